@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ISOLATED := scripts/loopback-only
+DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+# Ray starts many times slower from source than from bytecode.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test test-slow lint format bench pins clean
+help: ## List these targets
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
+
+demo: .venv/.engine ## Run a real model, edit the grader, and regrade with no engine
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(ISOLATED) examples/demo/demo.sh
+
+test: .venv/.installed ## Run the tests
+	$(ISOLATED) $(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+
+test-slow: .venv/.engine ## Run the slow tests: crashes, a real model, the wheel
+	$(ISOLATED) $(BIN)/pytest -n 2 -m slow $(ARGS)
+
+lint: .venv/.installed ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: .venv/.installed ## Mend the style
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+bench: .venv/.installed ## Measure speed and memory
+	$(ISOLATED) $(BIN)/python benchmarks/speed.py $(ARGS)
+
+pins: .venv/.installed ## Write constraints.txt from the newest versions that fit
+	(head -n 1 constraints.txt; grep -E '^(torch|uv)==' constraints.txt \
+	  | $(BIN)/uv pip compile --quiet pyproject.toml - --all-extras --no-header --no-annotate \
+	  | grep -vE '^(nvidia-|cuda-|triton)') > constraints.new
+	mv constraints.new constraints.txt
+
+clean: ## Remove the environment and the demo's run
+	rm -rf .venv .tools runs
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "owed needs Python 3.11 or later: try make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt uv
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# pip installs torch, since it honours a CPU build that the machine's pip settings offer.
+.venv/.engine: .venv/.installed
+	$(BIN)/python -m pip install --quiet -c constraints.txt torch
+	$(INSTALL) 'transformers[serving]'
+	$(BIN)/hf download --quiet $(DEMO_MODEL) --include '*.json' --include '*.txt' --include '*.safetensors'
+	touch $@

@@ -1,0 +1,1 @@
+"""Bytes and rows: stores, file formats and sources of tasks."""

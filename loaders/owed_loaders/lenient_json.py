@@ -1,0 +1,39 @@
+"""JSON as Python programs really write it: with NaN, Infinity and half a surrogate pair."""
+
+import json
+import math
+
+import msgspec
+
+from owed_loaders.rows import Json
+
+_strict = msgspec.json.Decoder()
+
+
+def decode(data: bytes | str) -> Json:
+    """Parse into values that strict JSON can hold. Raises ValueError, or RecursionError on deep nesting.
+
+    NaN, which marks a missing value, becomes null; an infinity becomes text; a lone surrogate becomes U+FFFD.
+    """
+    try:
+        value: Json = _strict.decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        return _mended(json.loads(data))
+    return value
+
+
+def whole_text(text: str) -> str:
+    """The text with each lone surrogate replaced, so that it can be encoded."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _mended(value: Json) -> Json:
+    if isinstance(value, str):
+        return whole_text(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else json.dumps(value)
+    if isinstance(value, list):
+        return [_mended(item) for item in value]
+    if isinstance(value, dict):
+        return {whole_text(key): _mended(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,91 @@
+"""A store in a folder."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from owed_loaders.errors import StoreError
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._location = str(root)
+        self._root = root.absolute()
+
+    @property
+    def location(self) -> str:
+        return self._location
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
+            for entry in os.scandir(self._root / folder):
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.is_file() and not entry.name.startswith("."):
+                        found[f"{folder}/{entry.name}"] = entry.stat().st_size
+        return dict(sorted(found.items()))
+
+    def get(self, name: str) -> bytes | None:
+        return self.get_range(name, 0, -1)
+
+    def get_range(self, name: str, start: int, length: int) -> bytes | None:
+        with self._doing("read", name), contextlib.suppress(FileNotFoundError), open(self._root / name, "rb") as file:
+            file.seek(start)
+            return file.read(length)
+        return None
+
+    def get_versioned(self, name: str) -> tuple[bytes, str] | None:
+        data = self.get(name)
+        return None if data is None else (data, _version(data))
+
+    def put(self, name: str, data: bytes) -> None:
+        path = self._root / name
+        draft = path.with_name(f".{os.urandom(8).hex()}.draft")
+        with self._doing("write", name):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with open(draft, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def swap(self, name: str, data: bytes, version: str | None) -> str | None:
+        with self._doing("write", name), self._locked():
+            current = self.get_versioned(name)
+            if (current[1] if current else None) != version:
+                return None
+            self.put(name, data)
+            return _version(data)
+
+    def delete(self, name: str) -> None:
+        with self._doing("delete", name):
+            (self._root / name).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._root.mkdir(parents=True, exist_ok=True)
+        with open(self._root / ".lock", "ab") as lock:
+            # Some network file systems have no locks. A swap is then only nearly atomic, which a lease can bear.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def _doing(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(
+                f"can't {verb} {name} in the store {self.location}: {error.strerror}. "
+                "Mend that, or name another folder with `store` or -o."
+            ) from error
+
+
+def _version(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
