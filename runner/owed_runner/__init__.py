@@ -1,0 +1,1 @@
+"""All that decides. It knows no Ray."""

@@ -1,0 +1,1 @@
+"""Users' code: what it sees, what identifies it, and where it runs."""

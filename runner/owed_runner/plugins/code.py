@@ -1,0 +1,65 @@
+"""A user's function, with all the files that it may use. Those files are its identity."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Json
+from owed_runner.plugins import imports
+from owed_runner.plugins.files import File, digests, matching, read_file
+
+
+@dataclass(frozen=True)
+class Code:
+    function: str
+    file: File
+    modules: tuple[File, ...] = ()
+    depends_on: tuple[File, ...] = ()
+
+    @property
+    def reference(self) -> str:
+        return f"{self.file.path}:{self.function}"
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return (self.file, *self.modules, *self.depends_on)
+
+    @cached_property
+    def identity(self) -> dict[str, Json]:
+        return {
+            "function": self.function,
+            "code": self.file.digest,
+            "files": digests((*self.modules, *self.depends_on)),
+        }
+
+    @cached_property
+    def handle(self) -> str:
+        """Equal for two values only if one running process can serve both."""
+        parts = (self.function, [(file.path, file.digest) for file in self.files])
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def load_code(reference: str, depends_on: Sequence[str], folder: Path) -> Code:
+    """Read `file.py:function`, the local modules that it imports, and its `depends_on` files. Runs nothing."""
+    name, _, function = reference.rpartition(":")
+    if not name.endswith(".py") or not function.isidentifier():
+        raise InputError(f'"{reference}" must name a file and a function in it, like "grader.py:grade".')
+    path = Path(os.path.normpath(folder / os.path.expanduser(name)))
+    file = read_file(path, folder)
+    try:
+        imports.parse(file.data, name)
+    except (SyntaxError, ValueError) as error:
+        line = getattr(error, "lineno", None) or 1
+        raise InputError(f"{name}:{line} is not valid Python: {getattr(error, 'msg', error)}.") from None
+    listed = [each for each in matching(depends_on, folder) if each != path]
+    modules = imports.local_modules([path, *listed], [path.parent, folder])
+    return Code(
+        function,
+        file,
+        tuple(read_file(each, folder) for each in modules),
+        tuple(read_file(each, folder) for each in listed),
+    )

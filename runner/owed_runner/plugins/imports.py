@@ -1,0 +1,76 @@
+"""Finding the local modules that Python files import, without running them."""
+
+import ast
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+
+def parse(source: bytes, name: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(source, name)
+
+
+def local_modules(starts: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
+    """Every file under `roots` that `starts` import, directly or not, in any branch or function."""
+    waiting = [path for path in starts if path.suffix == ".py"]
+    given = set(waiting)
+    seen = set(waiting)
+    while waiting:
+        for path in _imported_by(waiting.pop(), roots):
+            module = Path(os.path.normpath(path))
+            if module not in seen:
+                seen.add(module)
+                waiting.append(module)
+    return sorted(seen - given)
+
+
+def _imported_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    try:
+        tree = parse(path.read_bytes(), path.name)
+    except (SyntaxError, ValueError, OSError):
+        return  # The file is still covered. Importing it says what is wrong with it.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _files_of(alias.name, roots)
+        elif isinstance(node, ast.ImportFrom):
+            yield from _from_import(node, path, roots)
+        elif isinstance(node, ast.Call) and (name := _imported_by_call(node)):
+            yield from _files_of(name, roots)
+
+
+def _from_import(node: ast.ImportFrom, importer: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    if node.level:
+        if node.level > len(importer.parents):
+            return
+        roots = [importer.parents[node.level - 1]]
+        package = roots[0]
+        while (package / "__init__.py").is_file() and package != package.parent:
+            yield package / "__init__.py"
+            package = package.parent
+    for alias in node.names:
+        module = node.module or ""
+        yield from _files_of(f"{module}.{alias.name}".lstrip("."), roots)
+        if alias.name == "*":  # A package's __all__ can name any of its modules.
+            for root in roots:
+                yield from root.joinpath(*module.split(".")).glob("*.py")
+
+
+def _imported_by_call(call: ast.Call) -> str | None:
+    """The name in `importlib.import_module("name")` or `__import__("name")`."""
+    function = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+    if function in ("import_module", "__import__") and call.args and isinstance(call.args[0], ast.Constant):
+        name = call.args[0].value
+        return name if isinstance(name, str) and not name.startswith(".") else None
+    return None
+
+
+def _files_of(dotted: str, roots: Sequence[Path]) -> Iterator[Path]:
+    """The module, and each package on the way to it."""
+    for root in roots:
+        for part in dotted.split("."):
+            root = root / part
+            yield from (file for file in (root / "__init__.py", root.parent / f"{part}.py") if file.is_file())

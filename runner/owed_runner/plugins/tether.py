@@ -1,0 +1,86 @@
+"""A subprocess that dies, with all its children, when this process does: also on SIGKILL."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+# The command gets a process group of its own, shared with a watcher that reads a pipe. Only this process holds the
+# other end, so however it dies, the read ends and the watcher kills the group. A parent-death signal would reach the
+# command alone, and leave an engine's workers holding their GPUs.
+_LAUNCH = """
+( exec 3<&0; ( trap '' TERM INT HUP; read _ <&3; kill -s KILL 0 ) >/dev/null 2>&1 & )
+exec "$@" </dev/null
+"""
+
+
+class Tethered:
+    def __init__(
+        self, command: Sequence[str], folder: Path, environment: Mapping[str, str], log: Path, keep: Sequence[int] = ()
+    ) -> None:
+        """`keep` lists file descriptors that the command inherits."""
+        self._log = log
+        with open(log, "ab") as output:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _LAUNCH, "owed", *command],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                pass_fds=keep,
+            )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def ending(self) -> str | None:
+        """How it ended, in words, or None while it runs."""
+        code = self._process.poll()
+        if code is None:
+            return None
+        return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+
+    def output(self, most: int) -> str:
+        """The last bytes that it printed."""
+        with open(self._log, "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - most))
+            return log.read().decode(errors="replace")
+
+    def stop(self, grace: float = 0) -> None:
+        """End it and its children, after `grace` seconds in which to leave by themselves."""
+        assert self._process.stdin is not None
+        if self._process.stdin.closed:
+            return
+        children = self._children()
+        if grace and self._process.poll() is None:
+            self._signal_group(signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace)
+        self._signal_group(signal.SIGKILL)
+        for child in children:  # Some may have left the group.
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+        self._process.stdin.close()
+        self._process.wait()
+
+    def _children(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            if self._process.poll() is None:
+                return psutil.Process(self.pid).children(recursive=True)
+        return []
+
+    def _signal_group(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's environment, less what would let a child join the Ray cluster."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}

@@ -1,0 +1,154 @@
+"""The keys of a sweep file, and the values that they take."""
+
+import json
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+
+class Section(BaseModel):
+    """A table of the file. It takes no unknown key and converts no value."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True, allow_inf_nan=False)
+
+
+def _checked_sampling(sampling: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    for key in ("model", "messages", "prompt", "stream"):
+        if key in sampling:
+            raise ValueError(f'can\'t set "{key}", which owed fills in. Remove it')
+    if sampling.get("n", 1) != 1:
+        raise ValueError("can't set \"n\", since only one reply a call is kept. Use the benchmark's repeats")
+    try:
+        json.dumps(sampling, allow_nan=False)
+    except ValueError:
+        raise ValueError("can't hold nan or inf") from None
+    return sampling
+
+
+def _checked_name(name: str) -> str:
+    if name.strip() in ("", ".", "..") or "/" in name or not name.isprintable():
+        raise ValueError("must be usable as the name of a folder")
+    return name
+
+
+def _table_with(key: str) -> BeforeValidator:
+    """Lets a bare string stand for a table that holds it under `key`."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+Text = Annotated[str, Field(min_length=1)]
+Sampling = Annotated[dict[str, JsonValue], AfterValidator(_checked_sampling)]
+Seconds = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class ModelSection(Section):
+    model: Text
+    revision: Text | None = None
+    engine: Text | None = None
+    command: list[str] | None = None
+    engine_args: list[str] = []
+    depends_on: list[Text] = []
+    sampling: Sampling = {}
+
+    base_url: Text | None = None
+    api_key_env: Text | None = None
+    gpus: Annotated[int, Field(ge=0)] | None = None
+    replicas: Count = 1
+    concurrency: Count | None = None
+    infra_args: list[str] = []
+    startup_timeout: Seconds = 1800
+    max_infra_retries: Annotated[int, Field(ge=0)] = 5
+    infra_backoff: Annotated[float, Field(ge=0)] = 1.0
+
+    @model_validator(mode="after")
+    def _is_served_one_way(self) -> Self:
+        if (self.engine is None) == (self.base_url is None):
+            raise ValueError("needs either engine (owed launches it) or base_url (it is already up), and not both")
+        if (self.engine == "command") != bool(self.command):
+            raise ValueError('needs engine = "command" and a command together, like command = ["./serve.sh", "{port}"]')
+        for key in ("engine_args", "infra_args", "depends_on"):
+            if self.base_url and getattr(self, key):
+                raise ValueError(f"has {key}, which a model behind base_url would ignore. Remove it")
+        return self
+
+
+class ExtractSection(Section):
+    """`"name"`, `{ regex = "…" }` or `{ python = "file.py:function" }`."""
+
+    kind: Text | None = None
+    regex: Text | None = None
+    python: Text | None = None
+    depends_on: list[Text] = []
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if [self.kind, self.regex, self.python].count(None) != 2:
+            raise ValueError('must be a name, { regex = "…" } or { python = "file.py:function" }')
+        if self.depends_on and not self.python:
+            raise ValueError("has depends_on, which only a Python extractor can use")
+        return self
+
+
+Extract = Annotated[ExtractSection, _table_with("kind")]
+
+
+class GraderSection(Section):
+    """The keys that every grader takes. The others belong to its kind, which checks them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Text
+    name: Text | None = None
+    extract: Extract | None = None
+    threshold: Annotated[float, Field(gt=0, le=1)] = 1.0
+    timeout: Seconds = 60
+
+
+class MetricSection(Section):
+    function: Text
+    name: Text | None = None
+    depends_on: list[Text] = []
+    timeout: Seconds = 600
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_python_for_function(cls, value: object) -> object:
+        """An extractor's table says `python` and a grader's `function`. A metric's may say either."""
+        if isinstance(value, dict) and "python" in value and "function" not in value:
+            return {("function" if key == "python" else key): item for key, item in value.items()}
+        return value
+
+
+class BenchmarkSection(Section):
+    source: Text
+    id: Text | None = None
+    system: str | None = None
+    prompt: Text
+    target: str | None = None
+    repeats: Count = 1
+    timeout: Seconds | None = None
+    sampling: Sampling = {}
+    extract: Extract | None = None
+    graders: Annotated[list[Annotated[GraderSection, _table_with("kind")]], Field(min_length=1)] | None = None
+    metrics: list[Annotated[MetricSection, _table_with("function")]] = []
+    models: Annotated[list[Text], Field(min_length=1)] | None = None
+
+
+class PinSection(Section):
+    """The weights that a `model` and `revision` resolved to. A bundle carries these, so it resolves nothing again."""
+
+    model: Text
+    revision: Text | None = None
+    commit: Text | None = None
+    fingerprint: Text | None = None
+    folder: Text | None = None
+
+
+class SweepSection(Section):
+    name: Annotated[str, AfterValidator(_checked_name)] | None = None
+    store: Text | None = None
+    models: dict[str, ModelSection] = {}
+    benchmarks: dict[str, BenchmarkSection] = {}
+    infrastructure: dict[str, JsonValue] = {}
+    pins: list[PinSection] = []
