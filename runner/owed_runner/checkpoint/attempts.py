@@ -1,0 +1,121 @@
+"""What each attempt set out to do, and what it did. The next plan explains itself from these."""
+
+import logging
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import msgspec
+
+from owed_loaders.store import Store
+
+FOLDER = "attempts"
+_NAME = re.compile(rf"{FOLDER}/(\d+)\.json")
+log = logging.getLogger("owed")
+
+Description: TypeAlias = dict[str, Any]
+"""A JSON object that is only ever hashed, compared and shown. msgspec can't decode into a recursive type."""
+
+
+@dataclass(frozen=True)
+class EngineLaunch:
+    model: str
+    engine: str
+    replicas: int
+    gpus: int
+    """For each replica."""
+
+
+class CheckEntry(msgspec.Struct, frozen=True):
+    extractor: Description
+    grader: Description
+
+
+class CellEntry(msgspec.Struct, frozen=True):
+    model: str
+    benchmark: str
+    source: str
+    key: str
+    """The part of its answers' keys that they share, in hex."""
+    recipe: Description
+    tasks: str
+    """The digest that names its list of tasks."""
+    repeats: int
+    checks: dict[str, CheckEntry]
+    metrics: dict[str, Description]
+    infrastructure: Description
+    to_infer: int = 0
+    to_grade: int = 0
+    reasons: list[str] = []
+
+
+class AttemptEntry(msgspec.Struct, frozen=True):
+    number: int
+    started: str
+    bundle: str
+    cells: list[CellEntry]
+    """Those that were selected."""
+    sweep_cells: list[tuple[str, str]]
+    """The model and benchmark of every cell, selected or not."""
+    pins: list[Description]
+    infrastructure: Description
+    owed_version: str
+    limit: int | None = None
+    retry_failed: bool = False
+    launched: list[EngineLaunch] = []
+    ended: str | None = None
+    """None while it runs, and if it was killed. The counts are then missing too."""
+    stopped: str | None = None
+    inferred: int = 0
+    graded: int = 0
+    judged: int = 0
+
+
+class Attempts:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._read: dict[str, AttemptEntry | None] = {}
+
+    @property
+    def entries(self) -> list[AttemptEntry]:
+        """Latest first."""
+        return sorted(filter(None, self._read.values()), key=lambda entry: -entry.number)
+
+    def refresh(self) -> bool:
+        """Read the attempts that are new, and say whether there were any."""
+        new = [name for name in self._store.sizes(FOLDER) if _NAME.fullmatch(name) and name not in self._read]
+        with ThreadPoolExecutor(16) as threads:
+            self._read |= zip(new, threads.map(self._load, new), strict=True)
+        return bool(new)
+
+    def begin(self, entry: AttemptEntry, after: int) -> AttemptEntry:
+        """Store the entry under the next free number, which is above `after`."""
+        taken = [int(match[1]) for name in self._read if (match := _NAME.fullmatch(name))]
+        number = max([after, *taken]) + 1
+        while True:
+            entry = msgspec.structs.replace(entry, number=number)
+            if self._store.swap(_name_of(entry), _encoded(entry), None):
+                self._read[_name_of(entry)] = entry
+                return entry
+            number += 1
+
+    def update(self, entry: AttemptEntry) -> None:
+        self._store.put(_name_of(entry), _encoded(entry))
+        self._read[_name_of(entry)] = entry
+
+    def _load(self, name: str) -> AttemptEntry | None:
+        try:
+            return msgspec.json.decode(self._store.get(name) or b"", type=AttemptEntry)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            where = f"{self._store.location}/{name}"
+            log.warning("%s is damaged (%s). No answer is lost, but the plan may explain less.", where, error)
+            return None
+
+
+def _name_of(entry: AttemptEntry) -> str:
+    return f"{FOLDER}/{entry.number:06}.json"
+
+
+def _encoded(entry: AttemptEntry) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(entry)) + b"\n"

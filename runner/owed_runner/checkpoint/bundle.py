@@ -1,0 +1,78 @@
+"""A bundle: all that a run needs besides its records. Its files are stored once each, by content."""
+
+import gzip
+import hashlib
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from owed_loaders.errors import InputError
+from owed_loaders.store import Store
+from owed_runner.plugins.files import File, lay_out
+
+_MANIFESTS, _BLOBS = "bundles", "blobs"
+
+
+class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    blob: str
+    executable: bool = False
+
+
+class _Manifest(msgspec.Struct, frozen=True):
+    sweep: str
+    files: dict[str, _Entry]
+
+
+def save(store: Store, sweep: File, files: Sequence[File]) -> str:
+    """Store what is not there yet, and give the bundle's digest."""
+    hashed = [(file, _hash(file.data)) for file in (sweep, *files)]
+    entries = {file.path: _Entry(blob, file.executable) for file, blob in hashed}
+    manifest = msgspec.json.format(msgspec.json.encode(_Manifest(sweep.path, entries), order="sorted"))
+    stored = store.sizes(_BLOBS)
+    missing = {name: file.data for file, blob in hashed if (name := _blob_name(blob)) not in stored}
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda name: store.put(name, gzip.compress(missing[name], 1, mtime=0)), missing))
+    # Last, so that a manifest always has its files.
+    store.put(f"{_MANIFESTS}/{_hash(manifest)}.json", manifest)
+    return _hash(manifest)
+
+
+def unpack(store: Store, digest: str, root: Path) -> Path:
+    """Lay the bundle out under `root`, and give its sweep file."""
+    name = f"{_MANIFESTS}/{digest}.json"
+    manifest = msgspec.json.decode(_checked(store, name, digest, store.get(name)), type=_Manifest)
+
+    def fetch(path: str) -> File:
+        entry = manifest.files[path]
+        name = _blob_name(entry.blob)
+        return File(path, _checked(store, name, entry.blob, _inflated(store.get(name))), entry.executable)
+
+    with ThreadPoolExecutor(8) as threads:
+        return lay_out(threads.map(fetch, manifest.files), root) / manifest.sweep
+
+
+def _checked(store: Store, name: str, digest: str, data: bytes | None) -> bytes:
+    if data is None or _hash(data) != digest:
+        raise InputError(
+            f"{store.location}/{name} is missing or damaged, so the bundle can't be used. "
+            "Delete it if it is there, and run the sweep file, which stores it again. No answer is lost."
+        )
+    return data
+
+
+def _inflated(data: bytes | None) -> bytes | None:
+    try:
+        return None if data is None else gzip.decompress(data)
+    except (OSError, EOFError, zlib.error):
+        return None
+
+
+def _blob_name(digest: str) -> str:
+    return f"{_BLOBS}/{digest}.gz"
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

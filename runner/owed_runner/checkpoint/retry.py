@@ -1,0 +1,28 @@
+"""Riding out a store that is briefly down."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+from owed_loaders.errors import StoreError
+
+T = TypeVar("T")
+WRITE_PATIENCE = 120.0
+READ_PATIENCE = 3.0
+log = logging.getLogger("owed")
+
+
+def patiently(action: Callable[[], T], seconds: float, give_up: Callable[[], bool] = lambda: False) -> T:
+    def announce(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 1 and state.outcome and seconds > READ_PATIENCE:
+            log.warning("%s Trying again for up to %.0f s.", state.outcome.exception(), seconds)
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(StoreError),
+        stop=lambda state: (state.seconds_since_start or 0) >= seconds or give_up(),
+        wait=tenacity.wait_exponential(multiplier=0.1, max=2),
+        before_sleep=announce,
+        reraise=True,
+    )(action)

@@ -1,0 +1,36 @@
+"""run.json: it marks a folder as a run, and carries the version of all that is stored there."""
+
+import msgspec
+
+from owed_loaders.errors import InputError
+from owed_loaders.store import Store
+
+FORMAT = 1
+_NAME = "run.json"
+
+
+class _RunFile(msgspec.Struct):
+    format: int
+
+
+def is_run(store: Store) -> bool:
+    """Whether a run is here. One in a format that this release doesn't know is refused."""
+    data = store.get(_NAME)
+    if data is None:
+        return False
+    where = f"{store.location}/{_NAME}"
+    try:
+        found = msgspec.json.decode(data, type=_RunFile).format
+    except (msgspec.DecodeError, UnicodeError):
+        raise InputError(
+            f'{where} is damaged, or is not owed\'s. If this is a run of format {FORMAT}, write {{"format": {FORMAT}}} '
+            "in it. If not, choose another folder with -o."
+        ) from None
+    if found > FORMAT:
+        raise InputError(f"{where} says format {found}, and this owed reads up to format {FORMAT}. Upgrade owed.")
+    return True
+
+
+def mark_as_run(store: Store) -> None:
+    if not is_run(store):
+        store.put(_NAME, msgspec.json.encode(_RunFile(FORMAT)) + b"\n")

@@ -1,0 +1,95 @@
+"""The only writer of records: about twice a second, all that has arrived becomes one segment."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from owed_loaders.errors import StoreError
+from owed_runner.checkpoint import segments
+from owed_runner.checkpoint.checkpoint import Checkpoint, Place
+from owed_runner.checkpoint.retry import WRITE_PATIENCE, patiently
+from owed_runner.records.record import Record
+
+INTERVAL = 0.42
+_BEHIND = 1.0
+_PATIENCE_WHEN_STOPPING = 10.0
+
+Committed: TypeAlias = Callable[[list[Place]], None]
+
+
+class Writer:
+    def __init__(self, checkpoint: Checkpoint, attempt: int) -> None:
+        self._checkpoint = checkpoint
+        self._attempt = attempt
+        self._sequence = 0
+        self._batches: list[tuple[Sequence[Record], Committed]] = []
+        self._oldest_waiting: float | None = None
+        self._oldest_in_commit: float | None = None
+        self._wake = asyncio.Event()
+        self._closing = False
+        self._give_up_at = float("inf")
+
+    @property
+    def behind(self) -> bool:
+        """Whether a crash would now lose more than it may. Buying pauses until this clears."""
+        oldest = self._oldest_in_commit or self._oldest_waiting
+        return oldest is not None and time.monotonic() - oldest > _BEHIND
+
+    def add(self, records: Sequence[Record], committed: Committed) -> None:
+        """`committed` is told where the records are, once they are safe."""
+        self._batches.append((records, committed))
+        self._oldest_waiting = self._oldest_waiting or time.monotonic()
+
+    async def flush(self) -> None:
+        """Wait until all that was added so far is committed."""
+        done = asyncio.Event()
+        self.add([], lambda _: done.set())
+        await done.wait()
+
+    def hurry(self) -> None:
+        """Commit now, since little more is coming."""
+        self._wake.set()
+
+    def lose_patience(self) -> None:
+        """The attempt is being stopped, so a store that is down isn't waited for long."""
+        self._give_up_at = min(self._give_up_at, time.monotonic() + _PATIENCE_WHEN_STOPPING)
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        """Commit until closed. Raises StoreError if the store stays down."""
+        due = time.monotonic() + INTERVAL
+        while self._batches or not self._closing:
+            if not self._closing:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), due - time.monotonic())
+            self._wake.clear()
+            due = time.monotonic() + INTERVAL
+            await self._commit_waiting()
+
+    async def _commit_waiting(self) -> None:
+        batches, self._batches = self._batches, []
+        self._oldest_in_commit, self._oldest_waiting = self._oldest_waiting, None
+        records = [record for batch, _ in batches for record in batch]
+        try:
+            name = await asyncio.to_thread(self._commit, records) if records else ""
+        except StoreError as error:
+            lost = len(records) + sum(len(batch) for batch, _ in self._batches)
+            raise StoreError(f"{error} {lost:,} results could not be saved, and are still owed.") from error
+        self._oldest_in_commit, row = None, 0
+        for batch, committed in batches:
+            committed([Place(name, each) for each in range(row, row + len(batch))])
+            row += len(batch)
+
+    def _commit(self, records: Sequence[Record]) -> str:
+        self._sequence += 1
+        table = segments.table_of(records, self._attempt, self._sequence)
+        name, data = segments.encode(table, self._attempt, self._sequence)
+        store = self._checkpoint.store
+        patiently(lambda: store.put(name, data), WRITE_PATIENCE, lambda: time.monotonic() > self._give_up_at)
+        self._checkpoint.add(name, table)
+        return name

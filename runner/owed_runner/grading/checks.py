@@ -1,0 +1,69 @@
+"""A check is one grader with its extractor: the unit that a grade is keyed by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from owed_loaders.errors import InputError, suggest
+from owed_loaders.rows import Json
+from owed_runner.grading.extractors import build_extractor
+from owed_runner.grading.extractors.base import Extractor
+from owed_runner.grading.graders import KINDS
+from owed_runner.grading.graders.base import Grader, Setting
+from owed_runner.models.model import Model
+from owed_runner.records import keys
+from owed_runner.sweep.schema import BenchmarkSection, GraderSection
+from owed_runner.sweep.validation import within
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    name: str
+    place: str
+    extractor: Extractor
+    has_own_extractor: bool
+    grader: Grader
+    threshold: float
+    timeout: float
+
+    @property
+    def extractor_place(self) -> str:
+        return f"{self.place if self.has_own_extractor else self.place.rpartition('.graders.')[0]}.extract"
+
+    @property
+    def grader_identity(self) -> dict[str, Json]:
+        return self.grader.identity | ({"threshold": self.threshold} if self.threshold != 1 else {})
+
+    @cached_property
+    def digest(self) -> bytes:
+        return keys.settings_digest({"extractor": self.extractor.identity, "grader": self.grader_identity})
+
+
+def build_checks(section: BenchmarkSection, place: str, folder: Path, models: Mapping[str, Model]) -> list[Check]:
+    if section.graders is None and section.target is None:
+        raise InputError(f"{place} has no graders and no target. Add graders, or a target to match exactly.")
+    with within(f"{place}.extract"):
+        common = build_extractor(section.extract, folder)
+    checks: dict[str, Check] = {}
+    for number, table in enumerate(section.graders or [GraderSection(kind="exact")]):
+        here = f"{place}.graders.{number}"
+        with within(here):
+            if table.kind not in KINDS:
+                raise InputError(f'"{table.kind}" is not a known kind. {suggest(table.kind, KINDS)}')
+            grader = KINDS[table.kind](Setting(table, here, folder, models, section.target is not None))
+            extractor = build_extractor(table.extract, folder) if table.extract else common
+            name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
+        checks[name] = Check(name, here, extractor, bool(table.extract), grader, table.threshold, table.timeout)
+    return list(checks.values())
+
+
+def unique_name(given: str | None, default: str, taken: Mapping[str, object]) -> str:
+    """The given name, which must be free; or else the default, numbered if need be."""
+    if given in taken:
+        raise InputError(f'the name "{given}" is used twice. Give each its own.')
+    name, count = given or default, 1
+    while name in taken:
+        count += 1
+        name = f"{default}_{count}"
+    return name

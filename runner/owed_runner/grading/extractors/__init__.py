@@ -1,0 +1,32 @@
+"""The extractors that a sweep can name."""
+
+from pathlib import Path
+
+from owed_loaders.errors import InputError, suggest
+from owed_runner.grading import numbers
+from owed_runner.grading.extractors.base import BuiltinExtractor, Extractor
+from owed_runner.grading.extractors.python import PythonExtractor
+from owed_runner.grading.extractors.regex import RegexExtractor
+from owed_runner.plugins.code import load_code
+from owed_runner.sweep.schema import ExtractSection
+
+NAMED = {
+    extractor.kind: extractor
+    for extractor in (
+        BuiltinExtractor("whole", 1, str),
+        BuiltinExtractor("last_number", 1, numbers.last_number),
+    )
+}
+
+
+def build_extractor(section: ExtractSection | None, folder: Path) -> Extractor:
+    if section is None:
+        return NAMED["whole"]
+    if section.regex:
+        return RegexExtractor(section.regex)
+    if section.python:
+        return PythonExtractor(load_code(section.python, section.depends_on, folder))
+    kind = section.kind or ""
+    if kind not in NAMED:
+        raise InputError(f'"{kind}" is not a known extractor. {suggest(kind, NAMED)}')
+    return NAMED[kind]

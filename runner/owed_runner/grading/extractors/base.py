@@ -1,0 +1,37 @@
+"""What an extractor is: from a reply's text to the part that is graded, or None if it has none."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from owed_loaders.rows import Json
+from owed_runner.plugins.code import Code
+from owed_runner.plugins.isolation import Processes
+from owed_runner.plugins.worker import Broke
+
+
+class Extractor(Protocol):
+    @property
+    def identity(self) -> dict[str, Json]: ...
+
+    @property
+    def code(self) -> Code | None: ...
+
+    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]: ...
+
+
+@dataclass(frozen=True)
+class BuiltinExtractor:
+    """One that can't hang, and so needs no process of its own. Raise `version` when any result changes."""
+
+    kind: str
+    version: int
+    function: Callable[[str], str | None]
+    code: None = None
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        return {"kind": self.kind, "version": self.version}
+
+    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | None]:
+        return [self.function(output) for output in outputs]

@@ -1,0 +1,22 @@
+"""A user's function: `extract(output: str) -> str | None`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from owed_loaders.rows import Json
+from owed_runner.plugins.code import Code
+from owed_runner.plugins.isolation import Processes
+from owed_runner.plugins.worker import Broke
+
+
+@dataclass(frozen=True)
+class PythonExtractor:
+    code: Code
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        return {"kind": "python", **self.code.identity}
+
+    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]:
+        return cast("list[str | Broke | None]", processes.of(self.code, "extractor").map(outputs, timeout))

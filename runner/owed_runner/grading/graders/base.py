@@ -1,0 +1,86 @@
+"""What a grader is: an identity, the models that it may ask, and trial → grade."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Json
+from owed_runner.models.model import Model
+from owed_runner.models.reply import Reply
+from owed_runner.models.request import Request
+from owed_runner.plugins.api import Grade, Trial
+from owed_runner.plugins.code import Code
+from owed_runner.plugins.isolation import Processes
+from owed_runner.plugins.worker import Broke
+from owed_runner.sweep.schema import GraderSection, Section
+from owed_runner.sweep.templates import Template
+from owed_runner.sweep.validation import validated
+
+S = TypeVar("S", bound=Section)
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """A grader needs a model's reply. It is called again, with that reply added to its case."""
+
+    model: str
+    request: Request
+    scope: tuple[Json, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    trial: Trial
+    replies: tuple[Reply, ...] = ()
+
+
+Step: TypeAlias = Grade | Ask | Broke
+
+
+class Grader(ABC):
+    """A grader never spends and keeps no state, so any actor can take any step of one."""
+
+    code: Code | None = None
+    asks: Mapping[str, int] = {}
+    """The most calls that one trial can cost, by model."""
+    templates: Sequence[Template] = ()
+    """Rendered over the row and `target`. They are tried on every task before anything is bought."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> dict[str, Json]:
+        """All that shapes its verdicts, besides the trial."""
+
+    @abstractmethod
+    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]: ...
+
+    def doubt(self, target: str) -> str | None:
+        """What is wrong with a target that no answer could meet."""
+        return None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a grader is built from."""
+
+    section: GraderSection
+    place: str
+    folder: Path
+    models: Mapping[str, Model]
+    has_target: bool
+
+    def options(self, schema: type[S]) -> S:
+        """The keys that belong to this kind of grader."""
+        return validated(schema, self.section.model_extra or {}, also_known=GraderSection.model_fields)
+
+    def require_target(self) -> None:
+        if not self.has_target:
+            raise InputError(
+                f'{self.section.kind} compares with a target. Give the benchmark one: target = "{{{{ … }}}}".'
+            )
+
+
+Builder: TypeAlias = Callable[[Setting], Grader]

@@ -1,0 +1,30 @@
+"""A user's function: `grade(trial: owed.Trial) -> bool | float | owed.Grade`."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from owed_loaders.rows import Json
+from owed_runner.grading.graders.base import Case, Grader, Setting, Step
+from owed_runner.plugins.code import Code, load_code
+from owed_runner.plugins.isolation import Processes
+from owed_runner.sweep.schema import Section, Text
+
+
+class _Options(Section):
+    function: Text
+    depends_on: list[Text] = []
+
+
+class Python(Grader):
+    code: Code
+
+    def __init__(self, setting: Setting) -> None:
+        options = setting.options(_Options)
+        self.code = load_code(options.function, options.depends_on, setting.folder)
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        return {"kind": "python", **self.code.identity}
+
+    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
+        return cast("list[Step]", processes.of(self.code, "grader").map([case.trial for case in cases], timeout))

@@ -1,0 +1,1 @@
+"""Models: who they are, how they are launched, and how they are asked."""

@@ -1,0 +1,94 @@
+"""The one place where a failed request is classified. A bad trial is data, not a crash."""
+
+import email.utils
+import math
+import re
+import time
+from collections.abc import Mapping
+from enum import Enum, auto
+
+import aiohttp
+
+from owed_runner.models.reply import Reply
+
+
+class Fault(Enum):
+    PASSING = auto()
+    """Infrastructure: worth another try."""
+    UNREACHABLE = auto()
+    """The same, but once the tries are spent no other request would fare better."""
+    PROMPT = auto()
+    """This prompt can't be answered. Final, and against the model."""
+    REJECTED = auto()
+    """The server won't take this request, and may take none. Not retried, and not final."""
+    MODEL = auto()
+    """Every request would fail like this, so the model stops."""
+
+
+class CallError(Exception):
+    def __init__(self, fault: Fault, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.fault, self.retry_after = fault, retry_after
+
+
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|(organization|project)_(spend|usage)_limit_exceeded"
+)
+_BAD_PROMPT = re.compile(
+    r"maximum context length|context_length_exceeded|exceed_context_size|takes at most|prompt is too long"
+    r"|longer than the (model's context|maximum model) length|exceeds the (available )?context|string_above_max_length"
+    r"|content_filter|content_policy_violation|invalid_prompt",
+    re.IGNORECASE,
+)
+_MENDS = {
+    401: "Check the key that api_key_env names",
+    403: "Check what the key may do",
+    404: "Check model and base_url",
+}
+_LONGEST_MESSAGE = 500
+
+
+def of_response(status: int, body: str, headers: Mapping[str, str]) -> CallError:
+    said = f"HTTP {status}: {' '.join(body.split())[:_LONGEST_MESSAGE]}".removesuffix(": ")
+    if status == 402 or (status in (400, 403, 429) and _NO_QUOTA.search(body)):
+        return CallError(Fault.MODEL, f"{said}. The account has no quota left")
+    if status in (408, 409, 429) or status >= 500:
+        return CallError(Fault.PASSING, said, _retry_after(headers))
+    if status == 413 or (status in (400, 422) and _BAD_PROMPT.search(body)):
+        return CallError(Fault.PROMPT, said)
+    if status in (400, 422):
+        return CallError(Fault.REJECTED, said)
+    return CallError(Fault.MODEL, f"{said}. {_MENDS.get(status, 'Check base_url')}")
+
+
+def of_exception(error: Exception) -> CallError:
+    said = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}".removesuffix(": ")
+    if isinstance(error, aiohttp.InvalidURL | aiohttp.ClientConnectorCertificateError):
+        return CallError(Fault.MODEL, said)
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return CallError(Fault.UNREACHABLE, said)
+    return CallError(Fault.PASSING, said)
+
+
+def of_unreadable(body: str, error: Exception) -> CallError:
+    """A 200 that holds no completion, as proxies send when what is behind them breaks."""
+    return CallError(Fault.PASSING, f"the reply is no chat completion ({error}): {' '.join(body.split())[:200]}")
+
+
+def of_reply(reply: Reply) -> CallError | None:
+    if reply.finish_reason in ("abort", "error"):
+        return CallError(Fault.PASSING, f'the engine gave up on the request (finish_reason "{reply.finish_reason}")')
+    if reply.finish_reason == "content_filter":
+        return CallError(Fault.PROMPT, "the reply was filtered")
+    return None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            seconds = float(headers[name]) * unit
+        except (KeyError, ValueError):
+            continue
+        return seconds if math.isfinite(seconds) else 0.0
+    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
+    return email.utils.mktime_tz(date) - time.time() if date else 0.0

@@ -1,0 +1,79 @@
+"""What a model said, read from the OpenAI protocol as servers really speak it."""
+
+import re
+
+import msgspec
+
+from owed_loaders import lenient_json
+
+_THINKING = re.compile(r"<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
+
+
+class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    text: str
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    @property
+    def truncated(self) -> bool:
+        return self.finish_reason == "length"
+
+
+class _Part(msgspec.Struct):
+    text: str | None = None
+
+
+class _Message(msgspec.Struct):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: float | None = None
+    completion_tokens: float | None = None
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice]
+    usage: _Usage | None = None
+
+
+_completion = msgspec.json.Decoder(_Completion)
+
+
+def parse_reply(body: bytes) -> Reply:
+    """Raises ValueError if the body is no chat completion."""
+    try:
+        completion = _completion.decode(body)
+    except (msgspec.DecodeError, UnicodeError):
+        completion = msgspec.convert(lenient_json.decode(body.decode(errors="replace")), _Completion, strict=False)
+    if not completion.choices:
+        raise ValueError("it has no choices")
+    choice, usage = completion.choices[0], completion.usage or _Usage()
+    message = choice.message
+    content = message.content or message.refusal or ""
+    text, thoughts = _without_thinking(content if isinstance(content, str) else "".join(p.text or "" for p in content))
+    reasoning = "\n".join(filter(None, [message.reasoning or message.reasoning_content, *thoughts])) or None
+    return Reply(text, reasoning, choice.finish_reason, _count(usage.prompt_tokens), _count(usage.completion_tokens))
+
+
+def _count(tokens: float | None) -> int:
+    return int(tokens) if tokens and 0 < tokens < 2**31 else 0
+
+
+def _without_thinking(content: str) -> tuple[str, list[str]]:
+    if "think>" not in content:
+        return content, []
+    before, closed, _ = content.partition("</think>")
+    if closed and "<think>" not in before:  # The chat template opened the tag.
+        content = f"<think>{content}"
+    return _THINKING.sub("", content), _THINKING.findall(content)

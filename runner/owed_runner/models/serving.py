@@ -1,0 +1,34 @@
+"""How to reach or launch a model: all that a replica needs, and no part of any key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from owed_runner.plugins.files import File
+from owed_runner.sweep.schema import PinSection
+
+
+@dataclass(frozen=True)
+class Launch:
+    """An engine to start. `{port}` in the command stands for a free port."""
+
+    engine: str
+    command: tuple[str, ...]
+    files: tuple[File, ...]
+    gpus: int
+    startup_timeout: float
+    environment: Mapping[str, str]
+    weights: PinSection | None
+
+
+@dataclass(frozen=True)
+class Serving:
+    model: str
+    """The name to put in a request."""
+    concurrency: int
+    max_infra_retries: int
+    infra_backoff: float
+    launch: Launch | None = None
+    base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The names of values that must not be stored, by value."""

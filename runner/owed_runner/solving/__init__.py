@@ -1,0 +1,1 @@
+"""From a task to what is asked of a model."""
