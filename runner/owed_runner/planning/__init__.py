@@ -1,0 +1,1 @@
+"""What is wanted, what is stored, and so what is owed."""

@@ -1,0 +1,148 @@
+"""From a sweep to its cells: every model and benchmark resolved, and every task rendered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from owed_loaders.errors import InputError, suggest
+from owed_loaders.rows import Json
+from owed_loaders.sources import Findings, Source, read_rows
+from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
+from owed_runner.grading.checks import Check, build_checks, unique_name
+from owed_runner.models.model import Model, load_model
+from owed_runner.planning.tasks import TaskReader, Tasks
+from owed_runner.plugins.code import Code, load_code
+from owed_runner.records import keys
+from owed_runner.solving.prompt import PromptSolver
+from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.schema import BenchmarkSection, PinSection
+from owed_runner.sweep.templates import Template
+from owed_runner.sweep.validation import dotted, within
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    place: str
+    code: Code
+    timeout: float
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    name: str
+    section: BenchmarkSection
+    solver: PromptSolver
+    tasks: Tasks
+    checks: list[Check]
+    metrics: list[Metric]
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    model: Model
+    benchmark: Benchmark
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.name} × {self.benchmark.name}"
+
+    @property
+    def repeats(self) -> int:
+        return self.benchmark.section.repeats
+
+    @cached_property
+    def sampling(self) -> Mapping[str, Json]:
+        return self.model.section.sampling | self.benchmark.section.sampling
+
+    @cached_property
+    def key(self) -> bytes:
+        return keys.cell_key(self.model.identity, self.sampling)
+
+    @cached_property
+    def entry(self) -> CellEntry:
+        """The cell as an attempt records it."""
+        benchmark = self.benchmark
+        return CellEntry(
+            model=self.model.name,
+            benchmark=benchmark.name,
+            source=benchmark.section.source,
+            key=self.key.hex(),
+            recipe={**self.model.identity, **benchmark.solver.identity, "sampling": self.sampling},
+            tasks=benchmark.tasks.digests.digest,
+            repeats=self.repeats,
+            checks={each.name: CheckEntry(each.extractor.identity, each.grader_identity) for each in benchmark.checks},
+            metrics={metric.name: metric.code.identity for metric in benchmark.metrics},
+            infrastructure=self.model.infrastructure(),
+        )
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A whole sweep, ready to be planned."""
+
+    sweep: Sweep
+    models: dict[str, Model]
+    benchmarks: dict[str, Benchmark]
+    cells: list[Cell]
+
+
+def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
+    with within(sweep.label):
+        for table, example in (("models", "small"), ("benchmarks", "sums")):
+            if not getattr(sweep.section, table):
+                raise InputError(f"the sweep has no {table}. Add a section like [{table}.{example}].")
+        models = {name: load_model(name, sweep, recorded) for name in sweep.section.models}
+        benchmarks = {name: _load_benchmark(name, sweep, models) for name in sweep.section.benchmarks}
+        tested = _tested_by_default(models, list(benchmarks.values()))
+        cells = [
+            Cell(model, benchmark)
+            for model in models.values()
+            for benchmark in benchmarks.values()
+            if model.name in (benchmark.section.models or tested)
+        ]
+        for cell in cells:
+            with within(cell.name):
+                cell.model.check_sampling(cell.sampling)
+    return Matrix(sweep, models, benchmarks, cells)
+
+
+def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Benchmark:
+    section, place = sweep.section.benchmarks[name], dotted(["benchmarks", name])
+    for model in section.models or ():
+        if model not in models:
+            raise InputError(f'{place}.models has "{model}", which is not in the sweep. {suggest(model, models)}')
+
+    def template(text: str | None, key: str) -> Template | None:
+        return None if text is None else Template(text, f"{place}.{key}")
+
+    solver = PromptSolver(Template(section.prompt, f"{place}.prompt"), template(section.system, "system"))
+    checks = build_checks(section, place, sweep.folder, models)
+    metrics = _load_metrics(section, place, sweep)
+    reader = TaskReader(
+        place,
+        section.source,
+        lambda: read_rows(Source(section.source), sweep.folder, Findings()),
+        section.id,
+        solver,
+        template(section.target, "target"),
+        checks,
+    )
+    return Benchmark(name, section, solver, reader.read(), checks, metrics)
+
+
+def _load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[Metric]:
+    metrics: dict[str, Metric] = {}
+    for number, table in enumerate(section.metrics):
+        with within(here := f"{place}.metrics.{number}"):
+            code = load_code(table.function, table.depends_on, sweep.folder)
+            name = unique_name(table.name, code.function, metrics)
+        metrics[name] = Metric(name, here, code, table.timeout)
+    return list(metrics.values())
+
+
+def _tested_by_default(models: Mapping[str, Model], benchmarks: Sequence[Benchmark]) -> set[str]:
+    """Every model that is not only a judge. If all of them judge, all are tested."""
+    judges = {name for benchmark in benchmarks for check in benchmark.checks for name in check.grader.asks}
+    listed = {name for benchmark in benchmarks for name in benchmark.section.models or ()}
+    return set(models) - (judges - listed) or set(models)

@@ -1,0 +1,138 @@
+"""How a cell differs from its last attempt, stage by stage and in words."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from owed_runner.checkpoint.attempts import CellEntry, Description
+from owed_runner.checkpoint.task_lists import NO_ID, TaskList
+from owed_runner.planning.history import same
+from owed_runner.records import keys
+from owed_runner.records.keys import Mask, Positions
+
+_LONGEST_SHOWN = 48
+
+
+@dataclass(frozen=True)
+class TaskChanges:
+    asked_anew: Mask
+    """For each task of today: it is recognised, and its request is not what it was."""
+    dropped_trials: int
+    reasons: list[str]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def task_changes(last: CellEntry, before: TaskList, now: CellEntry, after: TaskList) -> TaskChanges:
+    same_settings = last.key == now.key
+    recognised = _recognised(after, before)
+    matched = recognised if before is after else np.where(recognised >= 0, recognised, keys.find(after.key, before.key))
+    stays = _recognised(before, after) >= 0
+    has_key = stays if before is after else keys.find(before.key, after.key) >= 0
+    dropped = int((~(stays | has_key) if same_settings else ~stays).sum())
+
+    known = matched >= 0
+    prompt = known & (after.prompt != before.prompt[matched])
+    target = known & ~prompt & (after.target != before.target[matched])
+    other = known & ~prompt & ~target & (after.row != before.row[matched])
+    found = [
+        (int(prompt.sum()) if same(last.recipe, now.recipe) else 0, "the prompts of {} changed"),
+        (int(target.sum()), "the targets of {} changed"),
+        (int(other.sum()), "other columns of {} changed"),
+        (int((~known).sum()), "{} added"),
+        (int((~(stays | has_key)).sum()), "{} removed"),
+    ]
+    reasons = [sentence.format(count(number, "task")) for number, sentence in found if number]
+    if last.repeats != now.repeats:
+        reasons.append(f"repeats {last.repeats} → {now.repeats}")
+    fewer_repeats = (len(before) - dropped) * max(0, last.repeats - now.repeats)
+    return TaskChanges(
+        (recognised >= 0) & (prompt | (not same_settings)), dropped * last.repeats + fewer_repeats, reasons
+    )
+
+
+def _recognised(tasks: TaskList, among: TaskList) -> Positions:
+    """Where each task stands in the other list: by its id, else by its row. -1 if nowhere."""
+    if tasks is among:
+        return np.arange(len(tasks))
+    by_row = keys.find(tasks.row, among.row)
+    if tasks.id[0].tobytes() == NO_ID:
+        return by_row
+    by_id = keys.find(tasks.id, among.id)
+    return np.where(by_id >= 0, by_id, by_row)
+
+
+def recipe_changes(last: CellEntry, now: CellEntry) -> list[str]:
+    owner = "command" if "command" in now.recipe else "engine_args"
+    return list(_differences(last.recipe, now.recipe, file_of=owner))
+
+
+def extractor_changes(last: CellEntry, now: CellEntry) -> list[str]:
+    pairs = [
+        (last.checks[name].extractor, check.extractor) for name, check in now.checks.items() if name in last.checks
+    ]
+    if not pairs:  # Every grader is new, so only the benchmark's own extractor can be compared.
+        pairs = [(next(iter(last.checks.values())).extractor, next(iter(now.checks.values())).extractor)]
+    return list(dict.fromkeys(_plugin_change("the extractor", *pair) for pair in pairs if not same(*pair)))
+
+
+def grader_changes(last: CellEntry, now: CellEntry) -> list[str]:
+    before, after = ({name: check.grader for name, check in entry.checks.items()} for entry in (last, now))
+    return list(_named_changes("grader", before, after))
+
+
+def metric_changes(last: CellEntry, now: CellEntry) -> list[str]:
+    return list(_named_changes("metric", last.metrics, now.metrics))
+
+
+def url_changes(last: CellEntry, now: CellEntry) -> list[str]:
+    before, after = last.infrastructure.get("base_url"), now.infrastructure.get("base_url")
+    if before and after and before != after:
+        return [f"base_url {before} → {after}, which is in no key: if another model is behind it, change revision"]
+    return []
+
+
+def _named_changes(noun: str, before: Mapping[str, Description], after: Mapping[str, Description]) -> Iterator[str]:
+    for name, now in after.items():
+        if name not in before:
+            yield f"{noun} {name} added"
+        elif not same(before[name], now):
+            yield _plugin_change(f"{noun} {name}", before[name], now)
+    yield from (f"{noun} {name} removed" for name in before if name not in after)
+
+
+def _plugin_change(what: str, before: Description, after: Description) -> str:
+    if before.get("kind") != after.get("kind"):
+        return f"{what} changed: {before.get('kind')} → {after.get('kind')}"
+    return f"{what}: {', '.join(_differences(before, after))}"
+
+
+def _differences(before: Description, after: Description, prefix: str = "", file_of: str = "") -> Iterator[str]:
+    for key in {**before, **after}:
+        old, new = before.get(key), after.get(key)
+        if same(old, new):
+            continue
+        if key == "files":
+            yield from _file_differences(old or {}, new or {}, f" (a file of {file_of})" if file_of else "")
+        elif isinstance(old or {}, dict) and isinstance(new or {}, dict) and (old or new):
+            yield from _differences(old or {}, new or {}, f"{prefix}{key}.")
+        elif key in ("code", "weights", "prompt", "system") or max(len(_shown(old)), len(_shown(new))) > _LONGEST_SHOWN:
+            yield f"{prefix}{key} changed"
+        else:
+            yield f"{prefix}{key} {_shown(old)} → {_shown(new)}"
+
+
+def _file_differences(before: Mapping[str, str], after: Mapping[str, str], note: str) -> Iterator[str]:
+    changed = [path for path in {**before, **after} if before.get(path) != after.get(path)]
+    for path in changed[:5]:
+        yield f"{path}{note} {'added' if path not in before else 'changed' if path in after else 'removed'}"
+    if len(changed) > 5:
+        yield f"{count(len(changed) - 5, 'more file')} changed"
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)

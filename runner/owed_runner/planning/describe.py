@@ -1,0 +1,57 @@
+"""From the work that is owed to the plan that a user reads."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from owed_loaders.errors import InputError
+from owed_runner.checkpoint.attempts import EngineLaunch
+from owed_runner.checkpoint.run import Run
+from owed_runner.planning.cells import Matrix
+from owed_runner.planning.document import Plan
+from owed_runner.planning.explain import explain, since_last_attempt
+from owed_runner.planning.history import pasts_of
+from owed_runner.planning.options import Options
+from owed_runner.planning.plan import Work
+from owed_runner.planning.refuse import cells_come_and_gone, refusal
+
+
+def describe(work: Work, matrix: Matrix, run: Run, options: Options) -> Plan:
+    to_infer = sum(each.to_infer for each in work.cells)
+    sweep_wide = cells_come_and_gone(matrix, next(iter(run.attempts.entries), None)) if options.strict else []
+    cells = []
+    for each, past in zip(work.cells, pasts_of(work.cells, matrix, run), strict=True):
+        since = since_last_attempt(each, past)
+        refused = refusal(each, past, since, options, sweep_wide, to_infer)
+        cells.append(dataclasses.replace(explain(each, past, since), refused=refused))
+    launch = [
+        EngineLaunch(name, model.section.engine, model.replicas_for(work.calls[name]), model.gpus)
+        for name, model in matrix.models.items()
+        if model.section.engine and work.calls[name]
+    ]
+    return Plan(
+        run=run.location,
+        needs_inference=bool(work.calls),
+        to_infer=to_infer,
+        to_grade=sum(cell.to_grade for cell in cells),
+        to_judge=sum(cell.to_judge for cell in cells),
+        launch=launch,
+        cells=cells,
+        refused=next((f"{cell.model} × {cell.benchmark}: {cell.refused}" for cell in cells if cell.refused), None),
+        warnings=list(dict.fromkeys(_warnings(work, matrix))),
+    )
+
+
+def _warnings(work: Work, matrix: Matrix) -> Iterator[str]:
+    for each in work.cells:
+        sampling = each.cell.sampling
+        unset = ["temperature"] * ("temperature" not in sampling)
+        unset += ["max_tokens"] * sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
+        if unset and each.to_infer:
+            yield f"{each.cell.model.name} leaves {' and '.join(unset)} to the engine, whose default may change."
+        if each.to_grade:
+            yield from each.cell.benchmark.tasks.warnings
+    for name in work.calls:
+        try:
+            matrix.models[name].api_key()
+        except InputError as missing:  # A plan needs no key, and may be made where there is none.
+            yield str(missing)

@@ -1,0 +1,84 @@
+"""A plan as its user reads it: what `owed plan --json` prints and `owed.plan()` returns."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from owed_runner.checkpoint.attempts import EngineLaunch
+
+Change: TypeAlias = Literal["new", "same", "changed"]
+Stage: TypeAlias = Literal["infer", "extract", "grade", "report"]
+Start: TypeAlias = Literal["fresh", "resume", "reuse"]
+
+
+@dataclass(frozen=True)
+class Stages:
+    data: Change
+    infer: Change
+    extract: Change
+    grade: Change
+    report: Change
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Counts of trials. Without `dropped`, they add up to the cell's."""
+
+    kept: int
+    new: int
+    restarted: int
+    retried: int
+    reextracted: int
+    regraded: int
+    rereported: int
+    dropped: int
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    model: str
+    benchmark: str
+    trials: int
+    start: Start
+    rerun_from: Stage | None
+    stages: Stages
+    outcomes: Outcomes
+    to_infer: int
+    to_grade: int
+    to_judge: int
+    needs_inference: bool
+    reasons: list[str]
+    refused: str | None = None
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{number:,} {outcome}" for outcome, number in vars(self.outcomes).items() if number)
+        parts = [f"{self.start} ({counts})", *([f"from {self.rerun_from}"] if self.rerun_from else [])]
+        parts += [f"{self.to_infer:,} to infer", f"{self.to_grade:,} to grade"]
+        return ", ".join([*parts, *([f"up to {self.to_judge:,} to judge"] if self.to_judge else [])])
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: str
+    needs_inference: bool
+    to_infer: int
+    to_grade: int
+    to_judge: int
+    launch: list[EngineLaunch]
+    cells: list[CellPlan]
+    refused: str | None
+    """The first cell's refusal, if any is refused."""
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        names = [f"{cell.model} × {cell.benchmark}" for cell in self.cells]
+        width = max(map(len, names)) + 3
+        lines = []
+        for name, cell in zip(names, self.cells, strict=True):
+            lines.append(f"{name:<{width}}{cell}")
+            notes = [*cell.reasons, *([f"refused: {cell.refused}"] if cell.refused else [])]
+            lines += [f"{'':<{width}}- {note}" for note in notes]
+        for each in self.launch:
+            replicas = f"{each.replicas} replica{'s' * (each.replicas != 1)}"
+            gpus = f"{each.gpus} GPU{'s' * (each.gpus != 1)} a replica" if each.gpus else "no GPU"
+            lines.append(f"Engine for {each.model}: {each.engine}, {replicas}, {gpus}.")
+        return "\n".join(lines if self.launch else [*lines, "No engine is needed."])

@@ -1,0 +1,105 @@
+"""Saying why a cell owes what it owes. Nothing here changes what is done."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from owed_runner.planning import changes
+from owed_runner.planning.changes import TaskChanges, count
+from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
+from owed_runner.planning.history import Past
+from owed_runner.planning.plan import CellWork
+from owed_runner.records.status import Status
+
+
+@dataclass(frozen=True)
+class Since:
+    """What changed since the cell's last attempt."""
+
+    stages: Stages
+    reasons: list[str]
+    tasks: TaskChanges | None = None
+
+
+def since_last_attempt(work: CellWork, past: Past) -> Since:
+    last, now = past.last, work.cell.entry
+    if last is None:
+        return Since(Stages("new", "new", "new", "new", "new"), [])
+    tasks = changes.task_changes(last, past.tasks, now, work.cell.benchmark.tasks.digests) if past.tasks else None
+    infer = changes.recipe_changes(last, now)
+    data = tasks.reasons if tasks else ["the tasks changed"]
+    if not data and not infer and last.tasks != now.tasks:
+        data = ["the id column changed"]
+    extract, grade = changes.extractor_changes(last, now), changes.grader_changes(last, now)
+    report = changes.metric_changes(last, now)
+    stages = [data, infer, extract, grade, report]
+    marks: list[Change] = ["changed" if reasons else "same" for reasons in stages]
+    return Since(Stages(*marks), [reason for reasons in stages for reason in reasons], tasks)
+
+
+def explain(work: CellWork, past: Past, since: Since) -> CellPlan:
+    outcomes = _outcomes(work, since)
+    stored = past.holds_answers or bool((work.standing.answers >= 0).any())
+    to_judge = work.to_judge.total()
+    moved = changes.url_changes(past.last, work.cell.entry) if past.last else []
+    return CellPlan(
+        model=work.cell.model.name,
+        benchmark=work.cell.benchmark.name,
+        trials=len(work.standing),
+        start="reuse" if not work.to_grade else "resume" if stored else "fresh",
+        rerun_from=_earliest_stage(outcomes, since.stages),
+        stages=since.stages,
+        outcomes=outcomes,
+        to_infer=work.to_infer,
+        to_grade=work.to_grade,
+        to_judge=to_judge,
+        needs_inference=bool(work.to_infer or to_judge),
+        reasons=[*since.reasons, *_left_over(work, since), *moved],
+    )
+
+
+def _outcomes(work: CellWork, since: Since) -> Outcomes:
+    standing, unanswered = work.standing, work.unanswered
+    retried = unanswered & (standing.answers >= 0)
+    restarted = np.zeros_like(unanswered)
+    if since.tasks:
+        restarted = unanswered & ~retried & np.repeat(since.tasks.asked_anew, work.cell.repeats)[: len(standing)]
+    owed, again = int(unanswered.sum()), work.to_grade - int(unanswered.sum())
+    done = len(standing) - work.to_grade
+    extractor, metrics = since.stages.extract == "changed", since.stages.report == "changed"
+    return Outcomes(
+        kept=0 if metrics else done,
+        new=owed - int(retried.sum()) - int(restarted.sum()),
+        restarted=int(restarted.sum()),
+        retried=int(retried.sum()),
+        reextracted=again if extractor else 0,
+        regraded=0 if extractor else again,
+        rereported=done if metrics else 0,
+        dropped=since.tasks.dropped_trials if since.tasks else 0,
+    )
+
+
+def _earliest_stage(outcomes: Outcomes, stages: Stages) -> Stage | None:
+    if outcomes.new or outcomes.restarted or outcomes.retried:
+        return "infer"
+    if outcomes.reextracted:
+        return "extract"
+    if outcomes.regraded:
+        return "grade"
+    return "report" if stages.report == "changed" else None
+
+
+def _left_over(work: CellWork, since: Since) -> list[str]:
+    """Reasons that lie in the checkpoint, and not in an edit."""
+    standing, index = work.standing, work.standing.index
+    found = [
+        (work.unanswered & index.has(Status.INFRA_ERROR, standing.answers), "{} last ended in an infra error"),
+        (work.unanswered & standing.lost, "{} failed or timed out, and --retry-failed is given"),
+        (index.has(Status.TIMEOUT, standing.answers) & ~standing.lost, "{} timed out, and timeout was raised"),
+        (index.has(Status.GRADER_ERROR, standing.grades).any(axis=0), "a grader broke on {}"),
+        (work.unanswered & ~work.buy, "an earlier cell buys the answers of {}"),
+    ]
+    reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]
+    if work.to_grade and since.stages.data != "new" and not since.reasons and not reasons:
+        return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
+    return reasons

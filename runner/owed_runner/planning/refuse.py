@@ -1,0 +1,39 @@
+"""When a plan is not carried out. Edited data just runs; a changed recipe must be meant."""
+
+from collections.abc import Sequence
+
+from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.planning import changes
+from owed_runner.planning.cells import Matrix
+from owed_runner.planning.changes import count
+from owed_runner.planning.explain import Since
+from owed_runner.planning.history import Past, same
+from owed_runner.planning.options import Options
+from owed_runner.planning.plan import CellWork
+
+
+def refusal(
+    work: CellWork, past: Past, since: Since, options: Options, sweep_wide: Sequence[str], total: int
+) -> str | None:
+    """`sweep_wide` lists the cells that came or went since the last attempt, and `total` is all that the plan buys."""
+    if options.strict and (changed := [*since.reasons, *sweep_wide]):
+        return f"--strict allows no change since the last attempt: {'; '.join(changed)}. Undo that, or drop --strict."
+    if not work.to_infer:
+        return None
+    now = work.cell.entry
+    recorded = any(same(entry.recipe, now.recipe) for entry in past.entries)
+    if past.last and past.holds_answers and not recorded and not options.reinfer:
+        fields = "; ".join(changes.recipe_changes(past.last, now))
+        return f"{fields}, so {count(work.to_infer, 'answer')} would be bought anew. Undo that, or add --reinfer."
+    if options.max_infer is not None and total > options.max_infer:
+        owes = count(total, "answer")
+        return f"the plan owes {owes}, and --max-infer is {options.max_infer:,}. Raise it, or add --limit."
+    return None
+
+
+def cells_come_and_gone(matrix: Matrix, last: AttemptEntry | None) -> list[str]:
+    if last is None:
+        return []
+    now = [(cell.model.name, cell.benchmark.name) for cell in matrix.cells]
+    added = [f"{' × '.join(name)} added" for name in now if name not in last.sweep_cells]
+    return added + [f"{' × '.join(name)} removed" for name in last.sweep_cells if name not in now]

@@ -1,0 +1,94 @@
+"""Writing trials to a file: JSON Lines, CSV or Parquet."""
+
+import csv
+import dataclasses
+import io
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from owed_loaders.errors import InputError, listing
+from owed_runner.results.trials import TrialRow
+
+_COLUMNS = [field.name for field in dataclasses.fields(TrialRow)]
+_NESTED = {"task", "grades", "errors"}
+_NOT_TEXT: dict[str, pa.DataType] = {
+    "repeat": pa.int32(),
+    "passed": pa.bool_(),
+    "tries": pa.int32(),
+    "truncated": pa.bool_(),
+}
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
+
+
+def write_jsonl(rows: Iterable[TrialRow], file: BinaryIO) -> None:
+    encoder = msgspec.json.Encoder()
+    for batch in _batches(rows):
+        file.write(encoder.encode_lines(batch))
+
+
+def write_csv(rows: Iterable[TrialRow], file: BinaryIO) -> None:
+    text = io.TextIOWrapper(file, encoding="utf-8", newline="")
+    writer = csv.writer(text)
+    writer.writerow(_COLUMNS)
+    writer.writerows([_inert(_flat(row, column)) for column in _COLUMNS] for row in rows)
+    text.detach()
+
+
+def write_parquet(rows: Iterable[TrialRow], file: BinaryIO) -> None:
+    schema = pa.schema([(column, _NOT_TEXT.get(column, pa.large_string())) for column in _COLUMNS])
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for batch in _batches(rows):
+            writer.write_table(pa.table({column: [_flat(row, column) for row in batch] for column in _COLUMNS}, schema))
+
+
+_WRITERS = {".jsonl": write_jsonl, ".csv": write_csv, ".parquet": write_parquet}
+
+
+def writer_for(path: Path) -> Callable[[Iterable[TrialRow]], None]:
+    """It writes beside the file and renames, so that a failure leaves no half of one."""
+    if (write := _WRITERS.get(path.suffix.lower())) is None:
+        raise InputError(f"{path}: the name must end in one of {listing(_WRITERS)}.")
+
+    def write_whole(rows: Iterable[TrialRow]) -> None:
+        draft = path.with_name(f".{os.urandom(8).hex()}.draft")
+        try:
+            with open(draft, "wb") as file:
+                write(rows, file)
+            draft.replace(path)
+        except OSError as error:
+            raise InputError(f"{path} can't be written ({error.strerror}). Choose another place.") from None
+        finally:
+            if draft.exists():
+                draft.unlink()
+
+    return write_whole
+
+
+def _batches(rows: Iterable[TrialRow]) -> Iterator[list[TrialRow]]:
+    remaining = iter(rows)
+    while batch := list(itertools.islice(remaining, 1024)):
+        yield batch
+
+
+def _flat(row: TrialRow, column: str) -> object:
+    """In a table, nested values are JSON text, and an id is text."""
+    value = getattr(row, column)
+    if column in _NESTED:
+        return msgspec.json.encode(value).decode()
+    return str(value) if column == "id" else value
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe marks it as text."""
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return str(value).lower() if isinstance(value, bool) else value

@@ -1,0 +1,130 @@
+"""The summary: what `owed run --json` and `owed report --json` print. It is counted from narrow columns alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
+from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.planning.standing import Standing
+from owed_runner.plugins.isolation import Processes
+from owed_runner.records.status import Status
+from owed_runner.results import statistics
+from owed_runner.results.metrics import custom_metrics
+
+
+@dataclass(frozen=True)
+class Counts:
+    failed: int
+    timeout: int
+    truncated: int
+    unparsed: int
+    infra_error: int
+    grader_error: int
+
+
+@dataclass(frozen=True)
+class Tokens:
+    prompt: int
+    completion: int
+
+
+@dataclass(frozen=True)
+class CellSummary:
+    model: str
+    benchmark: str
+    tasks: int
+    trials: int
+    scored: int
+    passed: int
+    score: float | None
+    ci95: tuple[float, float] | None
+    counts: Counts
+    pass_at: dict[str, float | None]
+    pass_all: dict[str, float | None]
+    metrics: dict[str, float | None]
+    tokens: Tokens
+    owed: int
+    graders: dict[str, float | None]
+    """Each grader's mean score over the scored trials."""
+
+
+@dataclass(frozen=True)
+class AttemptSummary:
+    inferred: int = 0
+    graded: int = 0
+    launched: list[EngineLaunch] = field(default_factory=list)
+    judged: int = 0
+    number: int | None = None
+    retry_failed: bool = False
+    stopped: str | None = None
+    """Why it ended early, or why some of its models did."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: str
+    complete: bool
+    attempt: AttemptSummary
+    cells: list[CellSummary]
+
+
+def summary_of(run: str, attempt: AttemptSummary, cells: Sequence[CellSummary]) -> Summary:
+    return Summary(run, not any(cell.owed for cell in cells), attempt, list(cells))
+
+
+def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
+    cell, index = standing.cell, standing.index
+    scored, passed = (mask.reshape(-1, cell.repeats).sum(axis=1) for mask in (standing.scored, standing.passed))
+    total, good = int(scored.sum()), int(passed.sum())
+    counts = Counts(
+        failed=int(index.has(Status.FAILED, standing.answers).sum()),
+        timeout=int(standing.timed_out.sum()),
+        truncated=int(index.truncated[standing.answers].sum()),
+        unparsed=int(index.unparsed[standing.grades].any(axis=0).sum()),
+        infra_error=int(index.has(Status.INFRA_ERROR, standing.answers).sum()),
+        grader_error=int(index.has(Status.GRADER_ERROR, standing.grades).any(axis=0).sum()),
+    )
+    return CellSummary(
+        model=cell.model.name,
+        benchmark=cell.benchmark.name,
+        tasks=len(scored),
+        trials=len(standing),
+        scored=total,
+        passed=good,
+        score=good / total if total else None,
+        ci95=statistics.interval(scored, passed),
+        counts=counts,
+        pass_at=statistics.pass_at(scored, passed, cell.repeats),
+        pass_all=statistics.pass_all(scored, passed, cell.repeats),
+        metrics=custom_metrics(standing, checkpoint, processes),
+        tokens=Tokens(
+            *(int(column[standing.answers].sum()) for column in (index.prompt_tokens, index.completion_tokens))
+        ),
+        owed=len(standing) - total,
+        graders={
+            check.name: float(index.score[found[standing.graded]].sum()) / total if total else None
+            for check, found in zip(cell.benchmark.checks, standing.grades, strict=True)
+        },
+    )
+
+
+def summarise_attempt(entry: AttemptEntry | None, standings: Sequence[Standing]) -> AttemptSummary:
+    if entry is None:
+        return AttemptSummary()
+    counts, stopped = (entry.inferred, entry.graded, entry.judged), entry.stopped
+    if entry.ended is None:
+        counts, stopped = _counted_from_records(entry.number, standings), "it is still running, or it was killed"
+    return AttemptSummary(counts[0], counts[1], entry.launched, counts[2], entry.number, entry.retry_failed, stopped)
+
+
+def _counted_from_records(number: int, standings: Sequence[Standing]) -> tuple[int, int, int]:
+    index, inferred, graded = standings[0].index, [], 0
+    for standing in standings:
+        own_answer = index.attempt[standing.answers] == number
+        own_grade = (index.attempt[standing.grades] == number).any(axis=0)
+        inferred.append(standing.answers[own_answer & (standing.replied | standing.lost)])
+        graded += int(((own_grade & standing.graded) | (own_answer & standing.lost)).sum())
+    calls = index.is_call & (index.attempt == number) & (index.status != Status.INFRA_ERROR.code)
+    return len(np.unique(np.concatenate(inferred))), graded, int(calls.sum())

@@ -1,0 +1,122 @@
+"""A cell's trials in full, read from the checkpoint a few at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from owed_loaders.rows import Json, Row
+from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.grading.verdict import Remarks, read_remarks
+from owed_runner.models.outcome import Payload, read_payload
+from owed_runner.planning.standing import Standing
+from owed_runner.records.keys import Positions
+from owed_runner.records.status import ABSENT, Status
+from owed_runner.solving.rendered import read_rendered
+
+OWED = "owed"
+_CHUNK = 4096
+_WORDS = {status.code: status.value for status in Status} | {ABSENT: OWED}
+
+
+@dataclass(frozen=True, slots=True)
+class GradeRow:
+    status: str
+    passed: bool | None = None
+    score: float | None = None
+    extracted: str | None = None
+    reason: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRow:
+    """What `owed export` writes for one trial."""
+
+    model: str
+    benchmark: str
+    id: Json
+    repeat: int
+    task: Row
+    output: str | None
+    extracted: str | None
+    target: str | None
+    status: str
+    passed: bool | None
+    grades: dict[str, GradeRow]
+    tries: int
+    prompt: str
+    reasoning: str | None
+    truncated: bool
+    errors: Sequence[str]
+
+
+def trial_rows(standing: Standing, checkpoint: Checkpoint) -> Iterator[TrialRow]:
+    """In the order of the source."""
+    for start in range(0, len(standing), _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        answers = _payloads(standing.answers[chunk], checkpoint)
+        grades = [_payloads(found[chunk], checkpoint) for found in standing.grades]
+        for trial, (answer, *remarks) in enumerate(zip(answers, *grades, strict=True), start):
+            yield _row(standing, trial, read_payload(answer) if answer else None, remarks)
+
+
+def _payloads(found: Positions, checkpoint: Checkpoint) -> list[bytes | None]:
+    payloads: list[bytes | None] = [None] * len(found)
+    stored = np.flatnonzero(found >= 0)
+    for position, payload in zip(stored.tolist(), checkpoint.payloads(checkpoint.places(found[stored])), strict=True):
+        payloads[position] = payload
+    return payloads
+
+
+def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequence[bytes | None]) -> TrialRow:
+    cell, benchmark = standing.cell, standing.cell.benchmark
+    task, repeat = divmod(trial, cell.repeats)
+    row, rendered = msgspec.json.decode(benchmark.tasks.rows[task]), read_rendered(benchmark.tasks.rendered[task])
+    reply = answer.reply if answer else None
+    grades = {
+        check.name: _grade(standing, int(found[trial]), read_remarks(own) if own else None, reply.text)
+        for check, found, own in zip(benchmark.checks, standing.grades, remarks, strict=True)
+        if reply
+    }
+    status = _status(standing, trial, answer, grades)
+    scored = status in (Status.OK, Status.FAILED, Status.TIMEOUT)
+    common = next((check for check in benchmark.checks if not check.has_own_extractor), benchmark.checks[0])
+    return TrialRow(
+        model=cell.model.name,
+        benchmark=benchmark.name,
+        id=row[benchmark.section.id] if benchmark.section.id else benchmark.tasks.digests.row[task].tobytes()[:6].hex(),
+        repeat=repeat,
+        task=row,
+        output=reply.text if reply else None,
+        extracted=grades[common.name].extracted if grades else None,
+        target=rendered.target,
+        status=status,
+        passed=bool(standing.passed[trial]) if scored else None,
+        grades=grades,
+        tries=answer.tries if answer else 0,
+        prompt=rendered.prompt,
+        reasoning=reply.reasoning if reply else None,
+        truncated=bool(reply and reply.truncated),
+        errors=list(answer.errors) if answer else [],
+    )
+
+
+def _grade(standing: Standing, position: int, remarks: Remarks | None, output: str) -> GradeRow:
+    if remarks is None:
+        return GradeRow(OWED)
+    index, extracted = standing.index, output if remarks.whole else remarks.extracted
+    if remarks.error is not None:
+        return GradeRow(Status.GRADER_ERROR.value, extracted=extracted, error=remarks.error)
+    return GradeRow(
+        Status.OK.value, bool(index.passed[position]), float(index.score[position]), extracted, remarks.reason
+    )
+
+
+def _status(standing: Standing, trial: int, answer: Payload | None, grades: dict[str, GradeRow]) -> str:
+    word = _WORDS[int(standing.index.status[standing.answers[trial]])] if answer else OWED
+    if word == Status.TIMEOUT and not standing.timed_out[trial]:
+        return OWED
+    endings = {grade.status for grade in grades.values()}
+    return next((ending for ending in (Status.GRADER_ERROR.value, OWED) if ending in endings), word)

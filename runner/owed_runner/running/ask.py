@@ -1,0 +1,92 @@
+"""The only way to spend: find the reply in the checkpoint, or buy it and commit it."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from owed_loaders.rows import Json
+from owed_runner.checkpoint.checkpoint import Checkpoint, Place
+from owed_runner.checkpoint.writer import Writer
+from owed_runner.models.outcome import Outcome, Payload, read_payload
+from owed_runner.models.request import Call, Request
+from owed_runner.records import keys
+from owed_runner.records.record import Kind, Record
+from owed_runner.records.status import Status
+from owed_runner.running.pool import Pool
+from owed_runner.running.problems import Problems
+from owed_runner.running.progress import Progress
+
+
+@dataclass(frozen=True)
+class Asked:
+    payload: Payload
+    fresh: bool
+    """Whether this attempt bought it."""
+
+
+class Spender:
+    def __init__(
+        self, pools: Mapping[str, Pool], checkpoint: Checkpoint, writer: Writer, progress: Progress, problems: Problems
+    ) -> None:
+        self._pools, self._checkpoint, self._writer = pools, checkpoint, writer
+        self._progress, self._problems = progress, problems
+        self._buying: dict[bytes, asyncio.Event] = {}
+        self._bought: dict[bytes, Place | Payload] = {}
+
+    async def buy(
+        self, model: str, calls: Iterator[Call], count: int, committed: Callable[[list[Record], list[Place]], None]
+    ) -> None:
+        """Buy answers in bulk. The planner has already looked for these in the checkpoint."""
+
+        def deliver(outcomes: list[Outcome]) -> None:
+            records = self._records(model, outcomes, "answer")
+            self._writer.add(records, lambda places: committed(records, places))
+
+        await self._pools[model].buy(calls, count, deliver)
+
+    async def ask(self, model: str, request: Request, scope: Sequence[Json]) -> Asked:
+        """One call. Askers of the same call share it, also while it is in flight."""
+        key = keys.call_key(self._pools[model].model.identity, request.content(), scope)
+        if key in self._stored and (payload := await self._read(self._stored[key])):
+            return Asked(payload, fresh=False)
+        if key in self._buying:
+            await self._buying[key].wait()
+        elif key not in self._bought:
+            self._buying[key] = asyncio.Event()
+            try:
+                await self._pools[model].buy(iter([Call(key, request)]), 1, lambda done: self._keep(model, done[0]))
+            finally:
+                self._buying.pop(key).set()
+        found = self._bought.get(key)
+        payload = await self._read(found) if isinstance(found, Place) else found
+        return Asked(payload or Payload(errors=(f"{model} has stopped",)), fresh=True)
+
+    def _keep(self, model: str, outcome: Outcome) -> None:
+        """Its payload stays in memory only until it is committed."""
+        self._bought[outcome.key] = outcome.payload
+
+        def committed(places: list[Place]) -> None:
+            self._bought[outcome.key] = places[0]
+            self._progress.judged += outcome.status is not Status.INFRA_ERROR
+
+        self._writer.add(self._records(model, [outcome], "call"), committed)
+
+    def _records(self, model: str, outcomes: Sequence[Outcome], kind: Kind) -> list[Record]:
+        for outcome in outcomes:
+            if outcome.status is not Status.OK:
+                self._problems.note(f"{model}: a call ended in {outcome.status}", outcome.payload.errors[-1])
+        return [outcome.record(kind) for outcome in outcomes]
+
+    async def _read(self, place: Place) -> Payload | None:
+        (payload,) = await asyncio.to_thread(self._checkpoint.payloads, [place])
+        return None if payload is None else read_payload(payload)
+
+    @cached_property
+    def _stored(self) -> dict[bytes, Place]:
+        index = self._checkpoint.index
+        # Backwards, so that the record that counts is the one that stays.
+        calls = np.flatnonzero(index.is_call & (index.status == Status.OK.code))[::-1]
+        return dict(zip(index.key[calls].tolist(), self._checkpoint.places(calls), strict=True))

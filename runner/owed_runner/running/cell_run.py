@@ -1,0 +1,86 @@
+"""One cell's share of an attempt: its answers are bought, and each goes on to the checks that lack it."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from owed_runner.checkpoint.checkpoint import Place
+from owed_runner.grading.checks import Check
+from owed_runner.models.request import Call, Request, for_repeat
+from owed_runner.planning.plan import CellWork
+from owed_runner.records.keys import Positions
+from owed_runner.records.record import Record
+from owed_runner.records.status import Status
+from owed_runner.running.lane import Answer, Desk, Lane
+from owed_runner.running.progress import CellProgress
+from owed_runner.solving.rendered import read_rendered
+
+
+class CellRun:
+    def __init__(self, work: CellWork, desk: Desk, room_for: Callable[[Check], asyncio.Semaphore]) -> None:
+        self.work, self.cell = work, work.cell
+        self.progress = CellProgress(work.cell.name, work.cell.model.name, work.to_infer, work.to_grade)
+        self.answered = asyncio.Event()
+        """Set once every answer that this cell buys is committed, or never will be."""
+        self._desk = desk
+        self._grades_left = work.ungraded.sum(axis=0)
+        self._in_flight: dict[bytes, int] = {}
+        borrowed = np.flatnonzero(work.unanswered & ~work.buy)
+        self.borrowed: dict[bytes, int] = dict(
+            zip(work.standing.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True)
+        )
+        """The trials whose answers an earlier cell buys, by key."""
+        self.lanes: list[Lane] = []
+        for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
+            if ungraded.any():
+                self.lanes.append(Lane(work.standing, check, desk, room_for(check), self._graded))
+                self.lanes[-1].add(self._stored_answers(np.flatnonzero(ungraded & ~work.unanswered)))
+
+    async def buy(self, borrowers: Sequence["CellRun"]) -> None:
+        def committed(records: list[Record], places: list[Place]) -> None:
+            self.progress.inferred += sum(record.status is not Status.INFRA_ERROR for record in records)
+            self._arrived(self._in_flight, records, places)
+            for other in borrowers:
+                other._arrived(other.borrowed, records, places)
+
+        if self.work.to_infer:
+            await self._desk.spender.buy(self.cell.model.name, self._calls(), self.work.to_infer, committed)
+
+    def _calls(self) -> Iterator[Call]:
+        standing, cell = self.work.standing, self.cell
+        rendered, timeout = cell.benchmark.tasks.rendered, cell.benchmark.section.timeout
+        samplings = [for_repeat(cell.sampling, repeat) for repeat in range(cell.repeats)]
+        trials = np.flatnonzero(self.work.buy)
+        # Those that broke last time go last, so that they can't stop the model before the rest have had their turn.
+        for trial in map(int, trials[np.argsort(standing.answers[trials] >= 0, kind="stable")]):
+            task, repeat = divmod(trial, cell.repeats)
+            key = standing.answer_keys[trial].tobytes()
+            self._in_flight[key] = trial
+            yield Call(key, Request(read_rendered(rendered[task]).messages, samplings[repeat]), timeout)
+
+    def _stored_answers(self, trials: Positions) -> Iterator[Answer]:
+        """In the order in which they are stored, so that each segment is read once."""
+        standing, index = self.work.standing, self.work.standing.index
+        trials = trials[np.argsort(index.segment[standing.answers[trials]], kind="stable")]
+        found = standing.answers[trials]
+        return map(Answer, trials.tolist(), index.digest[found].tolist(), self._desk.checkpoint.places(found))
+
+    def _arrived(self, expected: dict[bytes, int], records: Sequence[Record], places: Sequence[Place]) -> None:
+        answers = []
+        for record, place in zip(records, places, strict=True):
+            if (trial := expected.pop(record.key, None)) is None:
+                continue
+            if record.status is Status.OK:
+                answers.append(Answer(trial, record.digest, place))
+            elif record.status is Status.INFRA_ERROR:
+                self.progress.errors += 1
+            else:
+                self.progress.graded += 1  # It has lost, and no grader need say so.
+        for lane in self.lanes:
+            lane.add(answers)
+
+    def _graded(self, trials: list[int], errors: int) -> None:
+        self._grades_left[trials] -= 1
+        self.progress.graded += int((self._grades_left[trials] == 0).sum())
+        self.progress.errors += errors

@@ -1,0 +1,75 @@
+"""Putting a sweep into a bundle: a folder that gives the same keys anywhere, and needs nothing outside it."""
+
+import re
+from collections.abc import Container
+from typing import Any, TypeAlias
+
+import tomli_w
+
+from owed_loaders.store import Store
+from owed_runner.checkpoint import bundle
+from owed_runner.models import command_files
+from owed_runner.models.model import Model
+from owed_runner.planning.cells import Benchmark, Matrix
+from owed_runner.plugins.code import Code
+from owed_runner.plugins.files import File
+
+_Table: TypeAlias = dict[str, Any]
+
+
+def save_bundle(matrix: Matrix, store: Store) -> str:
+    files = {file.path: file for model in matrix.models.values() for file in (*model.files, *model.infra_files)}
+    files |= {file.path: file for each in matrix.benchmarks.values() for code in _code_of(each) for file in code.files}
+    table = matrix.sweep.section.model_dump(exclude_unset=True, exclude={"store"})
+    table |= {"name": matrix.sweep.name, "pins": pins_of(matrix)}
+    for name, model in matrix.models.items():
+        _settle_model(table["models"][name], model)
+    for name, benchmark in matrix.benchmarks.items():
+        source = _free(f"tasks/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}", ".jsonl", files)
+        files[source] = File(source, bytes(benchmark.tasks.rows.data))
+        _settle_benchmark(table["benchmarks"][name], benchmark, source)
+    sweep = File(_free("sweep", ".toml", files), tomli_w.dumps(table).encode())
+    return bundle.save(store, sweep, list(files.values()))
+
+
+def pins_of(matrix: Matrix) -> list[_Table]:
+    return [model.weights.model_dump(exclude_none=True) for model in matrix.models.values() if model.weights]
+
+
+def _code_of(benchmark: Benchmark) -> list[Code]:
+    of_checks = [code for check in benchmark.checks for code in (check.extractor.code, check.grader.code) if code]
+    return [*of_checks, *(metric.code for metric in benchmark.metrics)]
+
+
+def _settle_model(table: _Table, model: Model) -> None:
+    for key in table.keys() & {"command", "engine_args", "infra_args"}:
+        table[key] = command_files.portable(table[key], model.folder)
+    if model.section.depends_on:
+        table["depends_on"] = [file.path for file in model.files]
+
+
+def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
+    table["source"] = source
+    for position, check in enumerate(benchmark.checks):
+        if check.grader.code:
+            table["graders"][position] |= _reference(check.grader.code, "function")
+        if check.extractor.code:
+            owner = table["graders"][position] if check.has_own_extractor else table
+            owner["extract"] = _reference(check.extractor.code, "python")
+    if all(check.has_own_extractor for check in benchmark.checks):
+        table.pop("extract", None)
+    for position, metric in enumerate(benchmark.metrics):
+        table["metrics"][position] |= _reference(metric.code, "function")
+
+
+def _reference(code: Code, key: str) -> _Table:
+    """By relative paths, with each pattern replaced by the files that it matched."""
+    return {key: code.reference} | ({"depends_on": [file.path for file in code.depends_on]} if code.depends_on else {})
+
+
+def _free(stem: str, suffix: str, taken: Container[str]) -> str:
+    name, number = f"{stem}{suffix}", 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}{suffix}"
+    return name

@@ -1,0 +1,73 @@
+"""From what a user names, a sweep file or a run, to a sweep and its run."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from owed_loaders.errors import InputError, StoreError
+from owed_loaders.store import is_url, open_store
+from owed_runner.checkpoint import bundle
+from owed_runner.checkpoint.run import Run
+from owed_runner.planning.cells import Matrix, load_matrix
+from owed_runner.sweep.file import Sweep, read_sweep
+from owed_runner.sweep.schema import PinSection
+
+
+@dataclass(frozen=True)
+class Target:
+    """A sweep file; or, with `resume`, a run that is to be taken from its bundle."""
+
+    name: str
+    resume: bool = False
+    output_dir: str | None = None
+    settings: Sequence[str] = ()
+
+    @property
+    def names_a_run(self) -> bool:
+        return is_url(self.name) or os.path.isdir(self.name)
+
+
+@contextlib.contextmanager
+def opened(target: Target) -> Iterator[tuple[Matrix, Run]]:
+    """Writes nothing to the store or to the sweep's folder."""
+    if target.resume:
+        run = _existing_run(target)
+        with tempfile.TemporaryDirectory(prefix="owed-bundle-") as scratch:
+            path = bundle.unpack(run.store, run.attempts.entries[0].bundle, Path(scratch))
+            yield _matrix(read_sweep(path, target.settings, f"the bundle of {run.location}"), run), run
+    else:
+        if is_url(target.name):
+            raise InputError(f"{target.name} is not a sweep file. To go on with a run, use --resume {target.name}.")
+        sweep = read_sweep(Path(target.name), target.settings)
+        run = _run_of(sweep, target.output_dir)
+        yield _matrix(sweep, run), run
+
+
+def _matrix(sweep: Sweep, run: Run) -> Matrix:
+    return load_matrix(sweep, [PinSection(**pin) for attempt in run.attempts.entries for pin in attempt.pins])
+
+
+def _run_of(sweep: Sweep, output_dir: str | None) -> Run:
+    location = output_dir or sweep.run_location()
+    try:
+        return Run(open_store(location))
+    except (StoreError, InputError) as error:
+        raise InputError(f"{'--output-dir' if output_dir else f'{sweep.label}: store'}: {error}") from error
+
+
+def _existing_run(target: Target) -> Run:
+    if not target.names_a_run and not os.path.exists(target.name):
+        raise InputError(f"{target.name} does not exist. Give a sweep file, or a run's folder or URL.")
+    if not target.names_a_run:
+        run = _run_of(read_sweep(Path(target.name), target.settings), target.output_dir)
+    elif target.output_dir:
+        raise InputError(f"{target.name} is already the run, so --output-dir has nothing to say. Drop it.")
+    else:
+        run = Run(open_store(target.name))
+    if not run.attempts.entries:
+        what = "has no attempt yet" if run.exists else "is not a run: it has no run.json"
+        raise InputError(f"{run.location} {what}. A run's folder is <store>/<name>, and `owed run SWEEP` makes it.")
+    return run

@@ -1,0 +1,64 @@
+"""`owed plan`, which is also how `owed run` starts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from owed_loaders.errors import InputError
+from owed_runner.checkpoint.run import Run
+from owed_runner.planning.cells import Matrix
+from owed_runner.planning.describe import describe
+from owed_runner.planning.document import Plan
+from owed_runner.planning.options import Options
+from owed_runner.planning.plan import Work, plan
+from owed_runner.planning.standing import Standing, stand
+from owed_runner.plugins.code import Code
+from owed_runner.plugins.isolation import Processes
+from owed_runner.plugins.worker import Role
+from owed_runner.sweep.validation import within
+from owed_runner.workflows.opening import Target, opened
+
+
+@dataclass(frozen=True)
+class Planned:
+    standings: list[Standing]
+    """Of the whole sweep."""
+    work: Work
+    """Of the selected cells and tasks."""
+    document: Plan
+
+
+def plan_sweep(target: Target, options: Options) -> Plan:
+    with opened(target) as (matrix, run), Processes() as processes:
+        planned = make_plan(matrix, run, options)
+        check_usable(matrix, planned.work, processes)
+        return planned.document
+
+
+def make_plan(matrix: Matrix, run: Run, options: Options) -> Planned:
+    selected = set(options.select(matrix))
+    standings = stand(matrix.cells, run.checkpoint.index)
+    work = plan([each.first(options.limit) for each in standings if each.cell in selected], options.retry_failed)
+    return Planned(standings, work, describe(work, matrix, run, options))
+
+
+def check_usable(matrix: Matrix, work: Work, processes: Processes) -> None:
+    """Whatever the work needs must load. Plug-ins are imported in their own processes, and not called."""
+    with within(matrix.sweep.label):
+        for name in work.calls:
+            matrix.models[name].base_url()
+        for place, code, role in _plugins(work):
+            if broke := processes.of(code, role).load():
+                raise InputError(f"{place}: {code.reference} doesn't load: {broke.why}")
+
+
+def _plugins(work: Work) -> Iterator[tuple[str, Code, Role]]:
+    for each in work.cells:
+        for check, ungraded in zip(each.cell.benchmark.checks, map(np.any, each.ungraded), strict=True):
+            if ungraded and check.extractor.code:
+                yield check.extractor_place, check.extractor.code, "extractor"
+            if ungraded and check.grader.code:
+                yield check.place, check.grader.code, "grader"
+        for metric in each.cell.benchmark.metrics:
+            yield metric.place, metric.code, "metric"

@@ -1,0 +1,65 @@
+"""run.log, and the engines' logs beside it."""
+
+import contextlib
+import logging
+import re
+import time
+from collections import Counter, deque
+from typing import Self
+
+from owed_loaders.errors import StoreError
+from owed_loaders.store import Store
+
+NAME = "run.log"
+_logger = logging.getLogger("owed")
+
+
+class RunLog(logging.Handler):
+    """Inside `with`, it gathers all that is logged. Nothing reaches the store until `save`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        formatter = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+        formatter.converter = time.gmtime
+        self.setFormatter(formatter)
+        self._lines: list[str] = []
+        self._saved = 0
+        self._earlier: bytes | None = None
+        self._engine_logs: deque[tuple[str, str]] = deque()
+        self._launches: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        self._level_before = _logger.level
+        _logger.setLevel(logging.DEBUG)
+        _logger.addHandler(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _logger.removeHandler(self)
+        _logger.setLevel(self._level_before)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.append(f"{self.format(record)}\n")
+        # This handler's presence would otherwise silence Python's default of printing warnings.
+        if record.levelno >= logging.WARNING and logging.lastResort and not self._others_listen():
+            logging.lastResort.handle(record)
+
+    def keep_engine_log(self, model: str, text: str) -> None:
+        stem = re.sub(r"[^\w.-]", "_", model)[:80]
+        self._launches[stem] += 1
+        self._engine_logs.append((f"{stem}-{self._launches[stem]}", text))
+
+    def save(self, store: Store, attempt: int) -> None:
+        """A log that can't be stored is no reason to stop a run."""
+        with contextlib.suppress(StoreError):
+            if (count := len(self._lines)) > self._saved:
+                self._earlier = (store.get(NAME) or b"") if self._earlier is None else self._earlier
+                store.put(NAME, self._earlier + "".join(self._lines[:count]).encode(errors="replace"))
+                self._saved = count
+            while self._engine_logs:
+                name, text = self._engine_logs[0]
+                store.put(f"logs/{attempt:06}-{name}.log", text.encode())
+                self._engine_logs.popleft()
+
+    def _others_listen(self) -> bool:
+        return len(_logger.handlers) > 1 or bool(_logger.propagate and logging.getLogger().handlers)

@@ -1,0 +1,124 @@
+"""`owed run`: plan, take the lease, record the attempt, carry it out, and sum up."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from owed_loaders.errors import InputError, StoreError
+from owed_runner.checkpoint.lease import Lease
+from owed_runner.checkpoint.run import Run
+from owed_runner.planning.cells import Matrix
+from owed_runner.planning.document import Plan
+from owed_runner.planning.options import Options
+from owed_runner.plugins.isolation import Processes
+from owed_runner.results.summary import Summary
+from owed_runner.running.attempt import Attempt
+from owed_runner.running.executor import Executor
+from owed_runner.running.progress import Progress
+from owed_runner.running.stop import Stop
+from owed_runner.sweep.validation import dotted, within
+from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
+from owed_runner.workflows.opening import Target, opened
+from owed_runner.workflows.planning import Planned, check_usable, make_plan
+from owed_runner.workflows.recording import Recording, claim_folder
+from owed_runner.workflows.run_log import RunLog
+
+OpenExecutor: TypeAlias = Callable[[], AbstractContextManager[Executor]]
+Watch: TypeAlias = Callable[[Plan, Progress], AbstractContextManager[object]]
+"""Shows an attempt for as long as it runs."""
+_SAVE_LOG_EVERY = 15.0
+
+
+def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, watch: Watch | None = None) -> Summary:
+    with RunLog() as journal, opened(target) as (matrix, run), Processes() as processes:
+        # A first plan, so that bad input and refusals write nothing, not even a lease.
+        planned = _accepted_plan(matrix, run, options, processes)
+        claim_folder(run)
+        stop, summary = Stop(), None
+        with stop.on_signals(), Lease(run.store, stop.ask, stop.event) as lease:
+            if lease.held:
+                if run.refresh():
+                    planned = _accepted_plan(matrix, run, options, processes)
+                summary = _Driver(matrix, run, planned, options, journal, stop).drive(
+                    open_executor, watch, processes, lease
+                )
+        if stop.signal or summary is None:
+            raise Interrupted(stop.signal or 0, summary)
+        return summary
+
+
+def _accepted_plan(matrix: Matrix, run: Run, options: Options, processes: Processes) -> Planned:
+    planned = make_plan(matrix, run, options)
+    check_usable(matrix, planned.work, processes)
+    if planned.document.refused:
+        raise Refused(planned.document)
+    with within(matrix.sweep.label):
+        for name in planned.work.calls:
+            matrix.models[name].serving()
+    if planned.work.any:
+        processes.close()
+    return planned
+
+
+@dataclass
+class _Driver:
+    matrix: Matrix
+    run: Run
+    planned: Planned
+    options: Options
+    journal: RunLog
+    stop: Stop
+    progress: Progress = field(default_factory=Progress)
+    recording: Recording | None = None
+
+    def drive(self, open_executor: OpenExecutor, watch: Watch | None, processes: Processes, lease: Lease) -> Summary:
+        try:
+            with contextlib.ExitStack() as shown:
+
+                def begin() -> Recording:
+                    self.recording = Recording(self.matrix, self.run, self.planned, self.options, self.journal)
+                    shown.enter_context(watch(self.planned.document, self.progress) if watch else nullcontext())
+                    return self.recording
+
+                if self.planned.work.any:
+                    self._work_in_a_thread(open_executor, begin)
+                recording = self.recording or begin()
+            return recording.end(self.progress, self.stop.why, processes, owns_run=lease.held)
+        except StoreError as error:
+            if self.recording is None:
+                raise
+            raise Unfinished(f"{error} Then run the same command again.") from error
+
+    def _work_in_a_thread(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
+        """This thread stays free for signals, and the caller may already be inside an event loop."""
+        with ThreadPoolExecutor(1, "owed-driver") as thread:
+            working, saved = thread.submit(self._work, open_executor, begin), time.monotonic()
+            try:
+                while not wait([working], timeout=0.2).done:
+                    if self.recording and not self.stop.event.is_set():
+                        with contextlib.suppress(StoreError):
+                            self.recording.note_launches(self.progress)
+                        if time.monotonic() - saved > _SAVE_LOG_EVERY:
+                            self.recording.save_log()
+                            saved = time.monotonic()
+            except BaseException:
+                self.stop.ask("the caller failed")
+                raise
+            working.result()
+
+    def _work(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
+        with open_executor() as executor:
+            for name in self.planned.work.calls:
+                if why := executor.misfit(self.matrix.models[name].serving()):
+                    raise InputError(f"{self.matrix.sweep.label}: {dotted(['models', name, 'gpus'])}: {why}")
+            number, models = begin().entry.number, self.matrix.models
+            if not self.stop.event.is_set():
+                self.progress.phase = "running"
+                keep_log = self.journal.keep_engine_log
+                attempt = Attempt(number, self.run.checkpoint, executor, models, self.progress, self.stop, keep_log)
+                asyncio.run(attempt.carry_out(self.planned.work))
