@@ -1,0 +1,1 @@
+"""All that knows Ray: the executor, its actors and the engine process."""

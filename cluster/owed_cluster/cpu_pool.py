@@ -1,0 +1,77 @@
+"""The CPU actors of an attempt: one at first, and more while batches have to wait."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+from owed_cluster.cpu_actor import CpuActor
+from owed_runner.grading.batch import Item
+from owed_runner.grading.checks import Check
+from owed_runner.grading.graders.base import Ask
+from owed_runner.grading.verdict import Remarks, Verdict
+
+_WAIT_BEFORE_GROWING = 0.5
+_TRIES = 3
+# No CPU is reserved, so that a cluster whose CPUs are all taken can't stall a run that holds its GPUs.
+_Remote: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(CpuActor)
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    knows: set[int] = field(default_factory=set)
+    has_worked: bool = False
+
+
+class CpuPool:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._actors: set[_Actor] = set()
+        self._idle: asyncio.Queue[_Actor] = asyncio.Queue()
+        self._numbers: dict[Check, int] = {}
+        self._grow()
+
+    async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
+        number = self._numbers.setdefault(check, len(self._numbers))
+        for _ in range(_TRIES):
+            actor = await self._take()
+            try:
+                pending = actor.handle.grade.remote(number, None if number in actor.knows else check, items)
+                results: Sequence[Verdict | Ask] = await pending
+            except ray.exceptions.RayError as error:
+                self._actors.discard(actor)
+                ray.kill(actor.handle)
+                why = str(error).strip().splitlines()[-1]
+            else:
+                actor.knows.add(number)
+                actor.has_worked = True
+                self._idle.put_nowait(actor)
+                return results
+        return [Verdict(Remarks(error=f"its CPU actor was lost {_TRIES} times: {why}"))] * len(items)
+
+    def close(self) -> None:
+        # Those that are idle remove their scratch folders first. Their plug-ins' processes die with them either way.
+        idle = [self._idle.get_nowait() for _ in range(self._idle.qsize())]
+        if closing := [actor.handle.close.remote() for actor in idle if actor.has_worked]:
+            ray.wait(closing, num_returns=len(closing), timeout=2)
+        for actor in self._actors:
+            ray.kill(actor.handle)
+
+    async def _take(self) -> _Actor:
+        while True:
+            if not self._actors:
+                self._grow()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WAIT_BEFORE_GROWING):
+                    return await self._idle.get()
+            if len(self._actors) < self._most:
+                self._grow()
+
+    def _grow(self) -> None:
+        actor = _Actor(_Remote.remote())
+        self._actors.add(actor)
+        self._idle.put_nowait(actor)

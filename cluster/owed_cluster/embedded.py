@@ -1,0 +1,124 @@
+"""Connecting to Ray: a cluster by address, or one started here that listens on loopback and contacts nothing."""
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from unittest import mock
+from urllib.parse import urlsplit
+
+from owed_loaders.errors import InputError
+
+# Ray reads this when it is imported. Under `uv run` it would upload the current folder and start workers through uv.
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.job_config import JobConfig
+
+_OBJECT_STORE_BYTES = 512 << 20
+_LONGEST_TEMP_PATH = 20
+"""Ray names its sockets with some 85 bytes more than this, and a socket's path may have 107."""
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Must be entered and left on one thread: Ray's processes die with the thread that started them."""
+    if ray.is_initialized():
+        if address:
+            raise InputError(f"--address {address}: this process is already connected to a Ray cluster. Drop it.")
+        yield
+        return
+    with _cluster_at(address) if address else _embedded():
+        yield
+
+
+@contextlib.contextmanager
+def _cluster_at(address: str) -> Iterator[None]:
+    try:
+        if address != "auto":  # Ray itself would try for many minutes.
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
+        _init(address)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"--address {address}: can't join that Ray cluster ({cause}). Give its head's host:port."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _embedded() -> Iterator[None]:
+    settings = {
+        # Despite its name, this is Ray's switch for binding to loopback, on any system.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Loopback is shared with this machine's other users.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        # An engine inherits its actor's priority, and its memory is not Ray's to police.
+        "RAY_worker_niceness": "0",
+        "RAY_memory_monitor_refresh_ms": "0",
+    }
+    parent = tempfile.gettempdir()
+    with contextlib.ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(
+            "", "owed-", parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp", True
+        )
+        stack.enter_context(scratch)
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        stack.enter_context(_environment(settings))
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        # The API server asks cloud metadata addresses which cloud it is on, and no setting stops that. Nothing here
+        # needs it, nor the autoscaler or the log relay, and leaving them out saves a second. If a later Ray renames
+        # one, this raises and nothing starts.
+        with mock.patch.multiple(Node, start_api_server=_skip, start_monitor=_skip, start_log_monitor=_skip):
+            _init(
+                "local",
+                include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                _temp_dir=scratch.name,
+                _system_config={"enable_metrics_collection": False},
+            )
+        yield
+
+
+def _init(address: str, **options: object) -> None:
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    ray.init(address, job_config=_JobConfig(), log_to_driver=False, configure_logging=False, **options)  # type: ignore[arg-type]
+
+
+class _JobConfig(JobConfig):
+    def _serialize(self) -> str:
+        """Ray puts the current folder first on its workers' path, where a user's numbers.py would hide Python's."""
+        self._py_driver_sys_path = []
+        return super()._serialize()
+
+
+def _skip(*_: object, **__: object) -> None:
+    return None
+
+
+@contextlib.contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,55 @@
+"""A batch runner for benchmark sweeps that pays only for the work still owed.
+
+Names are imported on first use, so that `import owed` in a plug-in, and `owed --help`, cost next to nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from owed.api import export, plan, report, run
+    from owed_loaders.errors import InputError, OwedError, StoreError
+    from owed_runner.planning.document import Plan
+    from owed_runner.plugins.api import Grade, InfraError, Trial
+    from owed_runner.results.summary import Summary
+    from owed_runner.results.trials import TrialRow
+    from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
+
+_HOMES = {
+    "owed.api": ("export", "plan", "report", "run"),
+    "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
+    "owed_runner.planning.document": ("Plan",),
+    "owed_runner.plugins.api": ("Grade", "InfraError", "Trial"),
+    "owed_runner.results.summary": ("Summary",),
+    "owed_runner.results.trials": ("TrialRow",),
+    "owed_runner.workflows.errors": ("Interrupted", "Refused", "Unfinished"),
+}
+__all__ = [
+    "Grade",
+    "InfraError",
+    "InputError",
+    "Interrupted",
+    "OwedError",
+    "Plan",
+    "Refused",
+    "StoreError",
+    "Summary",
+    "Trial",
+    "TrialRow",
+    "Unfinished",
+    "export",
+    "plan",
+    "report",
+    "run",
+]
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'owed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

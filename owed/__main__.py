@@ -1,0 +1,5 @@
+"""`python -m owed`."""
+
+from owed.cli import main
+
+main()

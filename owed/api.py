@@ -1,0 +1,110 @@
+"""One function for each command. Each returns what `--json` prints, as typed objects."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TypeAlias, TypedDict, Unpack, overload
+
+from owed_loaders.errors import InputError
+from owed_runner.planning.document import Plan
+from owed_runner.planning.options import Options
+from owed_runner.results.export import writer_for
+from owed_runner.results.summary import Summary
+from owed_runner.results.trials import TrialRow
+from owed_runner.running.executor import Executor
+from owed_runner.workflows import planning, reporting, running
+from owed_runner.workflows.opening import Target
+
+Location: TypeAlias = str | os.PathLike[str]
+
+
+class Flags(TypedDict, total=False):
+    """The flags that `plan` and `run` share, under the names that they have on the command line."""
+
+    resume: Location | None
+    output_dir: Location | None
+    model: str | Sequence[str]
+    benchmark: str | Sequence[str]
+    limit: int | None
+    reinfer: bool
+    strict: bool
+    max_infer: int | None
+    retry_failed: bool
+    set: str | Sequence[str]
+
+
+def plan(sweep: Location | None = None, **flags: Unpack[Flags]) -> Plan:
+    """Say what `run` would do. It writes nothing, and a refusal is returned in `refused`."""
+    return planning.plan_sweep(*_parsed(sweep, flags))
+
+
+def run(
+    sweep: Location | None = None,
+    *,
+    address: str | None = None,
+    watch: running.Watch | None = None,
+    **flags: Unpack[Flags],
+) -> Summary:
+    """Do what is owed. If some still is, the summary's `complete` is false.
+
+    It runs on the Ray cluster at `address`; else on the one that this process has joined; else on one of its own.
+    """
+
+    def open_executor() -> AbstractContextManager[Executor]:
+        from owed_cluster.executor import ray_executor
+
+        return ray_executor(address)
+
+    return running.run_sweep(*_parsed(sweep, flags), open_executor, watch)
+
+
+def report(run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()) -> Summary:
+    """The whole sweep against the checkpoint. `run` is a sweep file, or a run's folder or URL."""
+    return reporting.report(_target(run, False, output_dir, set))
+
+
+@overload
+def export(
+    run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()
+) -> Iterator[TrialRow]: ...
+@overload
+def export(
+    run: Location, output: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()
+) -> None: ...
+def export(
+    run: Location, output: Location | None = None, *, output_dir: Location | None = None, set: str | Sequence[str] = ()
+) -> Iterator[TrialRow] | None:
+    """One row a trial: returned, or written to `output` (.jsonl, .csv or .parquet)."""
+    target = _target(run, False, output_dir, set)
+    if output is None:
+        return reporting.exported_rows(target)
+    writer_for(Path(output))(reporting.exported_rows(target))
+    return None
+
+
+def _parsed(sweep: Location | None, flags: Flags) -> tuple[Target, Options]:
+    if unknown := flags.keys() - Flags.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    resume = flags.get("resume")
+    name = sweep or resume
+    if name is None or (sweep and resume):
+        raise InputError("give either a sweep file or --resume RUN. Running a sweep file again also resumes it.")
+    options = Options(
+        models=_several(flags.get("model", ())),
+        benchmarks=_several(flags.get("benchmark", ())),
+        limit=flags.get("limit"),
+        reinfer=flags.get("reinfer", False),
+        strict=flags.get("strict", False),
+        max_infer=flags.get("max_infer"),
+        retry_failed=flags.get("retry_failed", False),
+    )
+    return _target(name, bool(resume), flags.get("output_dir"), flags.get("set", ())), options
+
+
+def _target(name: Location, resume: bool, output_dir: Location | None, settings: str | Sequence[str]) -> Target:
+    return Target(os.fspath(name), resume, os.fspath(output_dir) if output_dir else None, _several(settings))
+
+
+def _several(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given

@@ -1,0 +1,55 @@
+"""`owed run`."""
+
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+import owed
+from owed.cli import console, flags
+from owed.cli.plan import shared_flags, show_plan
+from owed.cli.report import show_summary
+
+
+def run(
+    context: typer.Context,
+    sweep: flags.Sweep = None,
+    resume: flags.Resume = None,
+    output_dir: flags.OutputDir = None,
+    model: flags.Models = None,
+    benchmark: flags.Benchmarks = None,
+    limit: flags.Limit = None,
+    reinfer: flags.Reinfer = False,
+    strict: flags.Strict = False,
+    max_infer: flags.MaxInfer = None,
+    retry_failed: flags.RetryFailed = False,
+    set: flags.Settings = None,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this Ray cluster.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="The same as `owed plan`.")] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Do what is owed. The same command resumes."""
+    from owed.cli.progress import watch
+
+    if dry_run:
+        show_plan(owed.plan(sweep, **shared_flags(context)), as_json)
+        return
+    again = shlex.join(["owed", *sys.argv[1:]])
+    try:
+        summary = owed.run(sweep, address=address, watch=watch, **shared_flags(context))
+    except owed.Refused as refused:
+        show_plan(refused.plan, as_json)
+        raise
+    except owed.Unfinished as error:
+        console.say(f"error: {error}")
+        raise typer.Exit(console.STILL_OWED) from None
+    except KeyboardInterrupt as interrupt:
+        if summary_so_far := getattr(interrupt, "summary", None):
+            show_summary(summary_so_far, as_json)
+        console.say(f"Interrupted. What had arrived is saved. To resume: {again}")
+        raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
+    show_summary(summary, as_json)
+    if not summary.complete:
+        console.say(f"Work is still owed. To resume: {again}")
+        raise typer.Exit(console.STILL_OWED)
