@@ -1,0 +1,54 @@
+import os
+import uuid
+
+import pytest
+
+# Before anything imports boto3, Ray or the hub's client, so that no test asks a cloud or the hub for anything.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_USAGE_STATS_ENABLED="0", HF_HUB_OFFLINE="1")
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from support.s3 import serve_s3
+
+    with serve_s3(tmp_path_factory.mktemp("s3")) as settings:
+        yield settings
+
+
+@pytest.fixture
+def s3_bucket(s3_server, monkeypatch):
+    """The name of a new bucket, with the environment pointed at its server."""
+    from owed_loaders.store.s3 import connect
+
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    bucket = f"test-{uuid.uuid4().hex[:12]}"
+    connect().create_bucket(Bucket=bucket)
+    return bucket
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """A real Ray with four logical GPUs, for commands to join with --address."""
+    from support.ray_head import serve_ray
+
+    with serve_ray() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def endpoint():
+    from support.endpoint import Endpoint
+
+    with Endpoint() as running:
+        yield running
+
+
+@pytest.fixture
+def project(tmp_path, endpoint):
+    """A sweep of 20 sums for one hosted model."""
+    from support.project import Project
+
+    return Project(tmp_path / "sweep", tasks=20).hosted("m", endpoint.url)

@@ -1,0 +1,1 @@
+"""Stand-in servers, and a sweep that tests can edit."""

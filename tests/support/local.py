@@ -1,0 +1,34 @@
+"""The driver with its actors in this process, for tests of what it decides. tests/e2e/ runs it on Ray."""
+
+import contextlib
+import pickle
+
+from owed_cluster.cpu_actor import CpuActor
+from owed_cluster.gpu_actor import GpuActor
+from owed_runner.planning.options import Options
+from owed_runner.workflows.opening import Target
+from owed_runner.workflows.running import run_sweep
+
+
+class LocalExecutor:
+    width = 2
+
+    def __init__(self):
+        self._actor = CpuActor()
+
+    def misfit(self, serving):
+        return None
+
+    def replica(self, serving):
+        return GpuActor(serving)
+
+    async def grade(self, check, items):
+        return self._actor.grade(0, pickle.loads(pickle.dumps(check)), items)
+
+    def close(self):
+        self._actor.close()
+
+
+def run_here(project, resume=None, **options):
+    target = Target(str(resume), resume=True) if resume else Target(str(project.save()))
+    return run_sweep(target, Options(**options), lambda: contextlib.closing(LocalExecutor()))
