@@ -52,3 +52,12 @@ def project(tmp_path, endpoint):
     from support.project import Project
 
     return Project(tmp_path / "sweep", tasks=20).hosted("m", endpoint.url)
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    from owed_loaders.store import open_store
+
+    if request.param == "folder":
+        return open_store(str(tmp_path / "run"))
+    return open_store(f"s3://{request.getfixturevalue('s3_bucket')}/some/run")

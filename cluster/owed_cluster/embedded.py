@@ -6,17 +6,20 @@ import os
 import secrets
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
+from owed_cluster.janitor import janitor
 from owed_loaders.errors import InputError
+from owed_runner.plugins.tether import SCRATCH
 
 # Ray reads this when it is imported. Under `uv run` it would upload the current folder and start workers through uv.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
@@ -58,6 +61,8 @@ def _cluster_at(address: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _embedded() -> Iterator[None]:
+    parent = tempfile.gettempdir()
+    scratch = tempfile.mkdtemp(prefix="owed-", dir=parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp")
     settings = {
         # Despite its name, this is Ray's switch for binding to loopback, on any system.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -68,30 +73,45 @@ def _embedded() -> Iterator[None]:
         # An engine inherits its actor's priority, and its memory is not Ray's to police.
         "RAY_worker_niceness": "0",
         "RAY_memory_monitor_refresh_ms": "0",
+        SCRATCH: scratch,
     }
-    parent = tempfile.gettempdir()
-    with contextlib.ExitStack() as stack:
-        scratch = tempfile.TemporaryDirectory(
-            "", "owed-", parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp", True
-        )
-        stack.enter_context(scratch)
-        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-        stack.enter_context(_environment(settings))
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        AuthenticationTokenLoader.instance().reset_cache()
-        stack.callback(ray.shutdown, wait_for_processes=True)
-        # The API server asks cloud metadata addresses which cloud it is on, and no setting stops that. Nothing here
-        # needs it, nor the autoscaler or the log relay, and leaving them out saves a second. If a later Ray renames
-        # one, this raises and nothing starts.
-        with mock.patch.multiple(Node, start_api_server=_skip, start_monitor=_skip, start_log_monitor=_skip):
-            _init(
-                "local",
-                include_dashboard=False,
-                object_store_memory=_OBJECT_STORE_BYTES,
-                _temp_dir=scratch.name,
-                _system_config={"enable_metrics_collection": False},
-            )
-        yield
+    forget_token = AuthenticationTokenLoader.instance().reset_cache
+    with (
+        janitor(scratch) as watch,
+        _environment(settings),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        try:
+            forget_token()
+            with _only_what_is_needed(), _in_watched_sessions(watch):
+                options = {"object_store_memory": _OBJECT_STORE_BYTES, "include_dashboard": False}
+                _init("local", _temp_dir=scratch, _system_config={"enable_metrics_collection": False}, **options)
+            yield
+        finally:
+            ray.shutdown()
+            forget_token()
+
+
+def _only_what_is_needed() -> contextlib.AbstractContextManager[object]:
+    """The API server asks cloud metadata addresses which cloud it is on, and no setting stops that.
+
+    Nothing here needs it, nor the autoscaler or the log relay, and leaving them out saves a second. If a later Ray
+    renames one, this raises and nothing starts.
+    """
+    skipped = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None)
+    return mock.patch.multiple(Node, **skipped)  # type: ignore[call-overload,no-any-return,unused-ignore]
+
+
+def _in_watched_sessions(watch: Callable[[int], None]) -> contextlib.AbstractContextManager[object]:
+    """In sessions of their own, Ray's processes can all be found, and a signal to the driver's group spares them."""
+    popen = services.ConsolePopen
+
+    def start(*arguments: Any, **options: Any) -> object:
+        process = popen(*arguments, start_new_session=True, **options)
+        watch(process.pid)
+        return process
+
+    return mock.patch.object(services, "ConsolePopen", start)
 
 
 def _init(address: str, **options: object) -> None:
@@ -106,19 +126,13 @@ class _JobConfig(JobConfig):
         return super()._serialize()
 
 
-def _skip(*_: object, **__: object) -> None:
-    return None
-
-
 @contextlib.contextmanager
 def _environment(settings: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in settings}
+    before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(before)

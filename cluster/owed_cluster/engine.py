@@ -6,7 +6,6 @@ import os
 import shutil
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import PORT
 from owed_runner.models.serving import Launch
 from owed_runner.plugins.files import lay_out
-from owed_runner.plugins.tether import Tethered, inherited_environment
+from owed_runner.plugins.tether import Tethered, inherited_environment, scratch_folder
 from owed_runner.sweep.environment import redact
 
 _GRACE = 3.0
@@ -34,7 +33,7 @@ class EngineProcess:
     def __init__(self, launch: Launch, secrets: Mapping[str, str]) -> None:
         self._launch, self._secrets = launch, secrets
         self._port = _free_port()
-        self._scratch = Path(tempfile.mkdtemp(prefix="owed-engine-"))
+        self._scratch = scratch_folder("engine")
         self._process: Tethered | None = None
 
     @property

@@ -29,6 +29,6 @@ class LocalExecutor:
         self._actor.close()
 
 
-def run_here(project, resume=None, **options):
-    target = Target(str(resume), resume=True) if resume else Target(str(project.save()))
+def run_here(project, resume=None, settings=(), **options):
+    target = Target(str(resume), resume=True) if resume else Target(str(project.save()), settings=settings)
     return run_sweep(target, Options(**options), lambda: contextlib.closing(LocalExecutor()))

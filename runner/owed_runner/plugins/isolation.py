@@ -3,7 +3,6 @@
 import shutil
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -12,7 +11,7 @@ from typing import Self
 
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
-from owed_runner.plugins.tether import Tethered, inherited_environment
+from owed_runner.plugins.tether import Tethered, inherited_environment, scratch_folder
 from owed_runner.plugins.worker import Broke, Role
 
 LOAD_TIMEOUT = 300.0
@@ -64,7 +63,7 @@ class Isolated:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _start(self) -> tuple[Tethered, Connection, Path]:
-        scratch = Path(tempfile.mkdtemp(prefix="owed-plugin-")).resolve()
+        scratch = scratch_folder("plugin")
         code, root = self._code, scratch / "files"
         folder = lay_out(code.files if isinstance(code, Code) else (), root)
         ours, theirs = socket.socketpair()

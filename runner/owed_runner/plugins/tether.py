@@ -4,10 +4,14 @@ import contextlib
 import os
 import signal
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
+
+SCRATCH = "OWED_SCRATCH"
+"""The environment variable that names a folder which is removed with the embedded Ray, however that ends."""
 
 # The command gets a process group of its own, shared with a watcher that reads a pipe. Only this process holds the
 # other end, so however it dies, the read ends and the watcher kills the group. A parent-death signal would reach the
@@ -84,3 +88,7 @@ class Tethered:
 def inherited_environment() -> dict[str, str]:
     """This process's environment, less what would let a child join the Ray cluster."""
     return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+
+
+def scratch_folder(purpose: str) -> Path:
+    return Path(tempfile.mkdtemp(prefix=f"owed-{purpose}-", dir=os.environ.get(SCRATCH))).resolve()

@@ -91,7 +91,7 @@ class _Unusable(Exception):
 def _describe(error: BaseException, root: Path) -> str:
     if isinstance(error, _Unusable):
         return str(error)
-    text = f"{type(error).__name__}: {error}".removesuffix(": ").replace(f"{os.getcwd()}/", "")[:2000]
+    text = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":").replace(f"{os.getcwd()}/", "")[:2000]
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(str(root))]
     if frames:
         text += f" ({os.path.relpath(frames[-1].filename)}:{frames[-1].lineno})"

@@ -1,0 +1,171 @@
+"""How each way for a call to end is classified, recorded and resumed."""
+
+import itertools
+import time
+
+import pytest
+
+import owed
+from support.endpoint import add_up, prompt_of, refused, said
+from support.local import run_here
+from support.servers import free_port
+
+
+def only_for(question, reply):
+    return lambda request: reply(request) if question in prompt_of(request) else add_up(request)
+
+
+def row_of(project, id):
+    return next(row for row in owed.export(project.save()) if row.id == id)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [refused(503, "busy"), refused(429, "slow down"), None, (200, b"<html>"), said("", finish_reason="abort")],
+    ids=["503", "429", "reset", "no completion", "aborted"],
+)
+def test_a_passing_fault_is_retried_and_kept_with_its_trial(project, endpoint, fault):
+    count = itertools.count(1)
+    endpoint.answer = lambda request: fault if next(count) % 7 == 0 else add_up(request)
+
+    assert run_here(project).cells[0].passed == 18
+
+    rows = list(owed.export(project.save()))
+    assert sum(row.tries for row in rows) == len(endpoint.requests) == 23
+    assert sum(len(row.errors) for row in rows) == 3
+
+
+def test_retry_after_is_waited_for(project, endpoint):
+    times = []
+    project.rows = project.rows[:1]
+
+    def answer(request):
+        times.append(time.monotonic())
+        return refused(429, "later", retry_after_ms=300) if len(times) == 1 else add_up(request)
+
+    endpoint.answer = answer
+    run_here(project)
+
+    assert times[1] - times[0] >= 0.3
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        refused(400, "This model's maximum context length is 2048 tokens"),
+        (400, {"error": {"type": "exceed_context_size_error"}}),
+        (400, {"detail": "The prompt has 10031 tokens, and this model takes at most 8192"}),
+        said(None, finish_reason="content_filter"),
+    ],
+    ids=["vllm", "llama.cpp", "transformers", "filtered"],
+)
+def test_a_prompt_that_cannot_be_answered_fails_for_good(project, endpoint, reply):
+    endpoint.answer = only_for("3+4", lambda _: reply)
+
+    summary = run_here(project)
+
+    cell = summary.cells[0]
+    assert (summary.complete, cell.scored, cell.passed, cell.counts.failed) == (True, 20, 17, 1)
+    assert (row_of(project, "t3").status, row_of(project, "t3").passed) == ("failed", False)
+    assert owed.plan(project.save()).to_infer == 0
+    endpoint.answer = add_up
+    again = run_here(project, retry_failed=True)
+    assert (again.attempt.inferred, again.attempt.retry_failed, again.cells[0].passed) == (1, True, 18)
+
+
+def test_a_timeout_stands_until_the_limit_is_raised(project, endpoint):
+    endpoint.answer = only_for("3+4", lambda request: time.sleep(2) or add_up(request))
+    project.benchmark["timeout"] = 1
+
+    assert run_here(project).cells[0].counts.timeout == 1
+    project.benchmark["timeout"] = 0.5
+    assert owed.plan(project.save()).to_infer == 0
+    project.benchmark["timeout"] = 30
+    assert owed.plan(project.save()).cells[0].outcomes.retried == 1
+    assert row_of(project, "t3").status == "owed"
+    assert run_here(project).cells[0].passed == 18
+
+
+@pytest.mark.parametrize(
+    ("reply", "most_requests"),
+    [
+        (refused(401, "bad key"), 2),
+        (refused(404, "no such model"), 2),
+        ((429, {"error": {"code": "insufficient_quota"}}), 2),
+        (refused(400, "unknown parameter"), 6),
+        (refused(503, "down"), 6 * 6),
+    ],
+    ids=["key", "model", "quota", "parameter", "down"],
+)
+def test_a_fault_that_hits_every_trial_stops_that_model_alone(project, endpoint, reply, most_requests):
+    project.models["m"]["concurrency"] = 2
+    project.hosted("good", endpoint.url)
+    endpoint.answer = lambda request: reply if request["model"] == "m" else add_up(request)
+
+    summary = run_here(project)
+
+    assert [cell.scored for cell in summary.cells] == [0, 20]
+    assert summary.attempt.stopped.startswith(f"m stopped: HTTP {reply[0]}")
+    assert len(endpoint.take()) <= 20 + most_requests
+    endpoint.answer = add_up
+    assert run_here(project).complete
+    assert len(endpoint.requests) == 20
+
+
+def test_an_endpoint_that_is_down_stops_its_model(project):
+    project.models["m"]["base_url"] = f"http://127.0.0.1:{free_port()}/v1"
+
+    summary = run_here(project)
+
+    assert (summary.cells[0].scored, summary.cells[0].score) == (0, None)
+    assert "Cannot connect" in summary.attempt.stopped
+
+
+def test_rejected_prompts_at_the_top_do_not_block_the_rest_for_ever(project, endpoint):
+    project.models["m"]["concurrency"] = 1
+    for row in project.rows[:6]:
+        row["question"] += " (odd)"
+    endpoint.answer = only_for("odd", lambda _: refused(400, "can't parse this"))
+
+    run_here(project)
+
+    assert run_here(project).cells[0].scored == 14
+
+
+def test_a_model_that_never_answered_is_not_refused_when_corrected(project, endpoint):
+    endpoint.answer = lambda request: add_up(request) if request["model"] == "right" else refused(404, "no such model")
+    run_here(project)
+    project.models["m"]["model"] = "right"
+
+    assert run_here(project).complete
+
+
+@pytest.mark.parametrize(
+    ("reply", "text", "reasoning"),
+    [
+        (said(None), "", None),
+        (said({"content": None, "reasoning": "It is 1."}), "", "It is 1."),
+        (said({"content": "2", "reasoning_content": "1?"}), "2", "1?"),
+        (said("<think>Perhaps 1.</think>\nIt is 8."), "It is 8.", "Perhaps 1."),
+        (said("<think>It could be 1, unless"), "", "It could be 1, unless"),
+        (said("Perhaps 1.</think>8"), "8", "Perhaps 1."),
+        (said({"content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}), "ab", None),
+        (said("half \ud83d, nul \0, line \u2028"), "half \ufffd, nul \0, line \u2028", None),
+        ((200, {"choices": [{"message": {"content": "no usage"}}]}), "no usage", None),
+    ],
+)
+def test_replies_are_read_as_they_come(project, endpoint, reply, text, reasoning):
+    project.rows, endpoint.answer = project.rows[:1], lambda _: reply
+
+    assert run_here(project).cells[0].passed == 0
+
+    assert (row_of(project, "t0").output, row_of(project, "t0").reasoning) == (text, reasoning)
+
+
+def test_truncated_and_unparsed_replies_are_counted(project, endpoint):
+    endpoint.answer = only_for("3+4", lambda _: said("Let me", finish_reason="length"))
+
+    cell = run_here(project).cells[0]
+
+    assert (cell.counts.truncated, cell.counts.unparsed, cell.passed, cell.scored) == (1, 1, 17, 20)
+    assert (cell.tokens.prompt, cell.tokens.completion) == (140, 60)
