@@ -18,7 +18,7 @@ def decode(data: bytes | str) -> Json:
     try:
         value: Json = _strict.decode(data)
     except (msgspec.DecodeError, UnicodeError):
-        return _mended(json.loads(data))
+        return mended(json.loads(data))
     return value
 
 
@@ -27,13 +27,14 @@ def whole_text(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _mended(value: Json) -> Json:
+def mended(value: Json) -> Json:
+    """The value with all that strict JSON can't hold replaced, as `decode` describes."""
     if isinstance(value, str):
         return whole_text(value)
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else json.dumps(value)
     if isinstance(value, list):
-        return [_mended(item) for item in value]
+        return [mended(item) for item in value]
     if isinstance(value, dict):
-        return {whole_text(key): _mended(item) for key, item in value.items()}
+        return {whole_text(key): mended(item) for key, item in value.items()}
     return value

@@ -3,8 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from owed_loaders.errors import InputError
+
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 Row: TypeAlias = dict[str, Json]
+
+MAX_SIZE = 64_000_000
+"""Of one row: characters in a text file, bytes in an Arrow table."""
+MAX_DEPTH = 100
+"""Levels of lists and objects, the row itself counted."""
 
 
 class Located(NamedTuple):
@@ -13,7 +20,30 @@ class Located(NamedTuple):
     row: Row
     file: str
     line: int
+    has_lines: bool = True
+    """False for Parquet and Hugging Face, where `line` counts rows."""
 
     @property
     def place(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" if self.has_lines else f"{self.file}, row {self.line}"
+
+
+def too_large(place: str) -> InputError:
+    return InputError(
+        f"{place}: this row is over the limit of {MAX_SIZE:,} characters. "
+        "Look for an unclosed quote, or move large content to a file of its own."
+    )
+
+
+def too_deep(place: str) -> InputError:
+    return InputError(f"{place}: this row is nested past the limit of {MAX_DEPTH} levels. Flatten it.")
+
+
+def is_too_deep(value: Json) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+        if not level:
+            return False
+    return True

@@ -1,30 +1,57 @@
 """From the name of a source to its rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from owed_loaders.errors import InputError
-from owed_loaders.formats import jsonl
+from owed_loaders.errors import InputError, suggest
+from owed_loaders.formats.names import FORMATS
 from owed_loaders.rows import Located
+from owed_loaders.source import Findings, Source
 
-
-@dataclass(frozen=True)
-class Source:
-    location: str
-
-
-@dataclass
-class Findings:
-    """What reading a source found besides its rows. It is complete once they have all been read."""
-
-    notices: list[str] = field(default_factory=list)
+__all__ = ["Findings", "Source", "read_rows"]
 
 
 def read_rows(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
     """The rows of a source, in order. A relative path starts at `folder`."""
-    try:
-        with (folder / Path(source.location).expanduser()).open("rb") as lines:
-            yield from jsonl.read(lines, source.location)
-    except OSError as error:
-        raise InputError(f"{source.location} can't be read ({error.strerror}). Paths start at {folder}.") from None
+    _check_options(source)
+    tasks = _open(source, folder, findings)
+    first = next(tasks, None)
+    if first is None:
+        raise InputError(f"{source.location} holds no tasks: it is empty, or has only a header. Add some.")
+    yield first
+    yield from tasks
+
+
+def _open(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
+    """Each place is imported when it is named, since boto3 and `datasets` take seconds to import."""
+    if source.location.startswith("hf:"):
+        from owed_loaders.places import hub
+
+        return hub.read(source, findings)
+    if source.location.startswith("s3://"):
+        from owed_loaders.places import bucket
+
+        return bucket.read(source, findings)
+    if "://" in source.location:
+        scheme = source.location.partition("://")[0]
+        raise InputError(f"a source can't be a {scheme}:// URL. Download it, or give s3://bucket/key or hf:org/name.")
+    from owed_loaders.places import disk
+
+    return disk.read(source, folder, findings)
+
+
+def _check_options(source: Source) -> None:
+    if not source.location.strip() or "\0" in source.location:
+        raise InputError(f"{source.location!r} names no source. Give a file, folder, glob, s3:// URL or hf:org/name.")
+    if source.format is not None and source.format not in FORMATS:
+        raise InputError(f'there is no format "{source.format}". {suggest(source.format.lower(), FORMATS)}')
+    if source.header_row is not None and not 1 <= source.header_row < 2**31:
+        raise InputError(f"`header_row` can't be {source.header_row}. Give the header's line, counted from 1.")
+    if source.encoding is not None:
+        from owed_loaders.formats.decoding import check_name
+
+        check_name(source.encoding)
+    if source.delimiter is not None:
+        from owed_loaders.formats.dialect import separator_named
+
+        separator_named(source.delimiter)

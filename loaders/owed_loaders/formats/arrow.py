@@ -1,0 +1,132 @@
+"""Arrow tables as rows, with a JSON form for each value that JSON lacks."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import types
+
+from owed_loaders import lenient_json
+from owed_loaders.errors import InputError
+from owed_loaders.formats import json_values, marks
+from owed_loaders.rows import MAX_DEPTH, MAX_SIZE, Json, Located, too_deep, too_large
+from owed_loaders.source import cause
+
+BATCH = 2048
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_Convert = Callable[[Any], Json]
+
+
+def read(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: str) -> Iterator[Located]:
+    kept = [index for index, name in enumerate(schema.names) if not _PANDAS_INDEX.fullmatch(name)]
+    names = [schema.names[index].strip() for index in kept]
+    if "" in names:
+        raise InputError(f"{file}: column {kept[names.index('')] + 1} has a blank name. Name it or remove it.")
+    marks.check_names(names, file)
+    converters = [
+        _converter(schema.types[index], f"{file}, column {name!r}", depth=1)
+        for index, name in zip(kept, names, strict=True)
+    ]
+    return marks.restored(_rows((batch.select(kept) for batch in batches), names, converters, file), names)
+
+
+def _rows(
+    batches: Iterable[pa.RecordBatch], names: list[str], converters: list[_Convert | None], file: str
+) -> Iterator[Located]:
+    number = 0
+    for batch in batches:
+        if batch.nbytes > MAX_SIZE:
+            for index in range(len(batch)):
+                if batch.slice(index, 1).nbytes > MAX_SIZE:
+                    raise too_large(f"{file}, row {number + index + 1}")
+        columns = [_values(*each, file, number) for each in zip(batch.columns, names, converters, strict=True)]
+        for cells in zip(*columns, strict=True):
+            number += 1
+            yield Located(dict(zip(names, cells, strict=False)), file, number, False)
+
+
+def _values(column: "pa.Array[Any]", name: str, convert: _Convert | None, file: str, before: int) -> list[Json]:
+    try:
+        values = column.to_pylist()
+        return values if convert is None else [_apply(convert, value) for value in values]
+    except (ValueError, OverflowError, RecursionError, KeyError) as error:
+        if len(column) > 1:
+            for index in range(len(column)):
+                _values(column.slice(index, 1), name, convert, file, before + index)
+        raise InputError(
+            f"{file}, row {before + 1}: the value of {name!r} can't be read ({cause(error)}). Mend or remove it."
+        ) from None
+
+
+def _apply(convert: _Convert | None, value: Any) -> Any:
+    return value if convert is None or value is None else convert(value)
+
+
+def _converter(kind: Any, place: str, depth: int) -> _Convert | None:
+    """What turns a Python value of this Arrow type into JSON, or None if it is JSON already."""
+    if isinstance(kind, pa.BaseExtensionType):
+        known: dict[str, _Convert] = {"arrow.json": json_values.parse, "arrow.uuid": str, "arrow.bool8": bool}
+        return known.get(kind.extension_name) or _converter(kind.storage_type, place, depth)
+    if types.is_dictionary(kind):
+        return _converter(kind.value_type, place, depth)
+    if types.is_nested(kind) and not types.is_union(kind):
+        if depth >= MAX_DEPTH:
+            raise too_deep(place)
+        return _nested_converter(kind, place, depth + 1)
+    for tests, convert in _SCALARS:
+        if any(test(kind) for test in tests):
+            return convert
+    raise InputError(f"{place}: the type {kind} has no JSON form. Convert the column to text, or remove it.")
+
+
+def _nested_converter(kind: Any, place: str, depth: int) -> _Convert | None:
+    if types.is_struct(kind):
+        fields = {field.name: _converter(field.type, place, depth) for field in kind}
+        if not any(fields.values()):
+            return None
+        return lambda value: {name: _apply(convert, value[name]) for name, convert in fields.items()}
+    if types.is_map(kind):
+        key, item = _converter(kind.key_type, place, depth), _converter(kind.item_type, place, depth)
+        return lambda pairs: _mapping([(_apply(key, one), _apply(item, two)) for one, two in pairs])
+    inner = _converter(kind.value_type, place, depth)
+    return None if inner is None else lambda values: [_apply(inner, value) for value in values]
+
+
+def _mapping(pairs: list[tuple[Json, Json]]) -> Json:
+    found = {str(key): value for key, value in pairs}
+    if len(found) != len(pairs):
+        raise ValueError("a map has the same key twice")
+    return found
+
+
+def _bytes(data: bytes) -> str:
+    try:
+        # Some writers store text without saying so.
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"data:application/octet-stream;base64,{base64.b64encode(data).decode()}"
+
+
+def _narrow_float(width: str) -> _Convert:
+    def shortest(value: float) -> Json:
+        import numpy as np
+
+        # The 32-bit 0.1 is 0.10000000149011612 when widened, which is not what anyone wrote.
+        return lenient_json.mended(float(str(np.dtype(width).type(value))))
+
+    return shortest
+
+
+_SCALARS: list[tuple[list[Callable[[Any], bool]], _Convert | None]] = [
+    ([types.is_string, types.is_large_string, types.is_string_view], None),
+    ([types.is_integer, types.is_boolean, types.is_null], None),
+    ([types.is_float64], lenient_json.mended),
+    ([types.is_float32], _narrow_float("float32")),
+    ([types.is_float16], _narrow_float("float16")),
+    ([types.is_date, types.is_time, types.is_timestamp], lambda value: value.isoformat()),
+    ([types.is_duration], lambda value: value.total_seconds()),
+    ([types.is_decimal], lambda value: format(value, "f")),
+    ([types.is_binary, types.is_large_binary, types.is_fixed_size_binary, types.is_binary_view], _bytes),
+]
