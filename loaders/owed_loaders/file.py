@@ -26,6 +26,7 @@ _OTHER_FILES = {
     b"BZh91AY&SY": ("packed with bzip2", _UNPACK),
     b"ARROW1\0": ("an Arrow file", "Save it as Parquet."),
     b"\xff\xff\xff\xff": ("an Arrow file", "Name the folder that `save_to_disk` wrote."),
+    b"```": ("text in a Markdown fence", "Remove the first and last lines."),
     b"%PDF-": ("a PDF", "Export the tasks as JSONL or CSV."),
     b"version https://git-lfs": ("a Git LFS pointer and not the data", "Run `git lfs pull`."),
     b"<!doctype html": ("a web page", "Download the raw file."),

@@ -13,10 +13,16 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
+# An accent before closing punctuation, as in German „Fuß“ or French « été », is valid UTF-8 only by chance.
+_BY_CHANCE = rb"[\xc4-\xe1\xe3-\xf4][\x85\x91-\x94\x96\x97\x99\xa0\xab\xae\xbb]+(?![\x80-\xff])"
+_UTF8_CHARACTER = re.compile(
+    rb"(?!%b)(?:%b)" % (_BY_CHANCE, rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
+)
 _ASCII = bytes(range(128))
 # Western text has an accent here and there. Whole words of them are another script.
 _FOREIGN_WORD = re.compile(rb"[\xa1-\xff\x81-\x84]{4,}")
+_WESTERN = "àáâãäåæçèéêëìíîïñòóôõöøùúûüß¡¿£¥«»°©®±½¼¾²³§µ"
+_WESTERN_BYTES = (_WESTERN + _WESTERN.replace("µ", "").upper()).encode("cp1252")
 
 
 class Undecodable(Exception):
@@ -60,10 +66,10 @@ class Decoder:
         try:
             text = self._decoder.decode(data, final=not data)
         except UnicodeDecodeError as error:
-            before = error.object[: error.start].decode(self.encoding, "replace")
-            if self._may_fall_back and before.isascii():
+            if self._may_fall_back:
                 self.fell_back = True
                 return _as_windows_1252(error.object)
+            before = error.object[: error.start].decode(self.encoding, "replace")
             raise Undecodable(before, f"the byte {error.object[error.start]:#04x} is not {self.encoding}") from None
         self._may_fall_back = self._may_fall_back and text.isascii()
         return text
@@ -73,21 +79,21 @@ def _as_windows_1252(data: bytes) -> str:
     unusual = len(data.translate(None, _ASCII))
     if not unusual:
         return data.decode("ascii")
+    if found := _UTF8_CHARACTER.search(data):
+        fault = found.start()
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            fault = error.start
+        raise Undecodable(data[:fault].decode(), "the file is only partly UTF-8")
     try:
         text = data.decode("cp1252")
     except UnicodeDecodeError as error:
         raise Undecodable(data[: error.start].decode("cp1252"), "this is neither UTF-8 nor Windows-1252") from None
-    words = list(_FOREIGN_WORD.finditer(data))
-    if sum(len(word[0]) for word in words) * 2 > unusual:
-        raise Undecodable(text[: words[0].start()], "this is not UTF-8, and makes no sense as Windows-1252")
-    if _UTF8_CHARACTER.search(data):
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            text = text[: error.start]
-        else:
-            text = text[: len(data) - len(data.lstrip(_ASCII))]
-        raise Undecodable(text, "the file mixes UTF-8 with another encoding")
+    words = _FOREIGN_WORD.findall(data)
+    is_odd = len(set(words)) > 3 or b"".join(words).translate(None, _WESTERN_BYTES)
+    if is_odd and sum(map(len, words)) * 2 > unusual:
+        raise Undecodable(text[: data.index(words[0])], "this is not UTF-8, and makes no sense as Windows-1252")
     return text
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from owed_loaders.errors import InputError
-from owed_loaders.formats import header
+from owed_loaders.formats import header, tab_quotes
 from owed_loaders.formats.header import Look, Record
 from owed_loaders.formats.text import Text
 from owed_loaders.rows import MAX_SIZE
@@ -22,7 +22,6 @@ NO_SEPARATOR = "\udfff"
 """For a file of one column: no decoded text holds half a surrogate pair."""
 _SPELLINGS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t| ]*[\r\n]*', re.IGNORECASE)
-_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _SAMPLE_RECORDS, _SAMPLE_SIZE = 200, 2_000_000
 
 
@@ -60,6 +59,12 @@ class _Reading:
         return self.records[self.index]
 
     @property
+    def splits_only_a_phrase(self) -> bool:
+        """As in a lone column called "Question, in full"."""
+        below = self.records[self.index + 1 :]
+        return self.header.is_spaced and bool(below) and all(len(record.cells) == 1 for record in below)
+
+    @property
     def merit(self) -> tuple[bool, bool, Look]:
         return header.fit(self.records, self.index) >= 0.5, len(self.header.filled) > 1, self.header.look
 
@@ -88,10 +93,11 @@ def detect(text: Text, source: Source, format: str) -> Dialect | None:
     chosen = readings[0] if given else _choose(readings, text, format, is_settled=bool(source.header_row))
     dialect = Dialect(chosen.separator, chosen.header.line, is_evident=all(chosen.merit))
     _account_for_titles(chosen, text)
-    if not source.delimiter and len(chosen.records) > chosen.index + 1 and _is_spaced(chosen):
+    if not source.delimiter and _is_spaced(chosen):
         text.findings.note(f"{text.name} has spaces after every separator, which were dropped; `delimiter` keeps them.")
         dialect = replace(dialect, spaced=True)
-    if format == "plain-tsv" or (dialect.separator == "\t" and source.format != "csv" and _is_plain(text, dialect)):
+    may_be_plain = dialect.separator == "\t" and source.format != "csv"
+    if format == "plain-tsv" or (may_be_plain and tab_quotes.are_text(text, dialect.first_line)):
         return replace(dialect, quoted=False)
     return dialect
 
@@ -114,8 +120,8 @@ def _sample(text: Text, dialect: Dialect) -> Iterator[Record]:
 
 def _choose(readings: list[_Reading], text: Text, format: str, *, is_settled: bool) -> _Reading:
     *split, whole = readings
-    tables = [each for each in split if len(each.header.cells) > 1]
-    if whole.index and not any(each.merit[0] for each in tables):
+    tables = [each for each in split if len(each.header.cells) > 1 and not each.splits_only_a_phrase]
+    if whole.index and not any(each.merit[0] or each.index for each in tables):
         tables = []
     if not tables:
         _check_one_column(whole, split, text, is_settled=is_settled)
@@ -164,32 +170,9 @@ def _title_or_header(text: Text, first: Record, second: Record) -> InputError:
 
 
 def _is_spaced(chosen: _Reading) -> bool:
-    if chosen.separator == "\t" or len(chosen.header.filled) < 2:
+    """Whether the separator is really ", ". A cell that needed quotes may go without the space."""
+    if chosen.separator == "\t" or len(chosen.header.filled) < 2 or not chosen.header.is_spaced:
         return False
-    return all(record.is_spaced for record in chosen.records[chosen.index :] if len(record.cells) > 1)
-
-
-def _is_plain(text: Text, dialect: Dialect) -> bool:
-    """Whether quotes in a file of tabs are just text. Spreadsheets quote cells, and most scripts don't."""
-    tabs = bare = opened = None
-    for number, line in enumerate(islice(text.lines(), dialect.first_line - 1, None), dialect.first_line):
-        if line.isspace():
-            continue
-        tabs = line.count("\t") if tabs is None else tabs
-        if line.count("\t") != tabs:
-            return False
-        if '"' in line:
-            for cell in line.rstrip("\r\n").split("\t"):
-                if cell.startswith('"') and not _QUOTED.fullmatch(cell):
-                    if cell.count('"') % 2:
-                        opened = opened or number
-                    else:
-                        bare = bare or number
-    if opened and tabs:
-        raise InputError(
-            f"{text.name}:{opened}: a cell has an unclosed quote on this line. Close it, or set `format`: "
-            '"plain-tsv" if quotes are just text, or "csv" if they wrap cells.'
-        )
-    if bare and not opened:
-        text.findings.note(f"{text.name}:{bare} has quotes that wrap no cell, so all its quotes were read as text.")
-    return bool(bare and not opened)
+    cells = [cell for record in chosen.records[chosen.index + 1 :] for cell in record.cells[1:] if cell]
+    unquoted = [cell for cell in cells if not any(each in cell for each in (chosen.separator, "\n", "\r"))]
+    return any(cell[0] == " " for cell in cells) and all(cell[0] == " " or '"' in cell for cell in unquoted)

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import pairwise
 
 from owed_loaders.formats import marks
 
 _MOST_TITLES = 30
 _IDENTIFIER = re.compile(r"[^\W\d][\w./-]{0,63}")
 _LABEL = re.compile(r"[^\W\d][\w./()\[\]%#'&-]{0,63}(?:\s+[\w./()\[\]%#'&-]{1,32}){0,3}(?<!\.)")
+_USUAL_NAME = re.compile(
+    r"(\w+_)?(id|question|prompt|problem|input|query|instruction|text|answer|target|solution|label|output)",
+    re.IGNORECASE,
+)
 
 
 class Look(IntEnum):
@@ -40,6 +43,17 @@ class Record:
             return Look.IDENTIFIERS
         return Look.LABELS if all(_LABEL.fullmatch(cell) for cell in self.filled) else Look.TEXT
 
+    @cached_property
+    def has_usual_name(self) -> bool:
+        """Whether a cell is a name that task files often use, which is the best sign of a header."""
+        if any(map(marks.is_marked, self.filled)):
+            return True
+        usual = [bool(_USUAL_NAME.fullmatch(cell)) for cell in self.filled]
+        # "First, answer" is a sentence that happens to end in one.
+        if self.is_spaced and not usual[0] and sum(usual) < 2:
+            return False
+        return any(usual) and (self.look is not Look.TEXT or sum(usual) > 1)
+
     @property
     def is_spaced(self) -> bool:
         """Whether a space follows each separator, as in a sentence."""
@@ -56,52 +70,60 @@ def fit(records: Sequence[Record], index: int) -> float:
 
 def find(records: Sequence[Record]) -> int:
     """The index of the header: the first record, unless those above a later one all read as titles."""
-    if any(map(marks.is_marked, records[0].filled)):
-        return 0
     # A file that is double-spaced throughout says nothing by its gaps.
     gaps_count = not all(record.after_gap for record in records[1:]) or len(records) == 2
     found = 0
-    for index in range(1, min(len(records) - 1, _MOST_TITLES + 1)):
-        header = records[index]
-        if header.look is Look.TEXT or not _heads_a_table(records, index):
-            continue
-        gap = gaps_count and header.after_gap
-        if all(_is_title(record, header, gap) for record in records[:index]):
-            found = index
-            if header.look is Look.IDENTIFIERS and len(header.filled) > 1:
-                break
+    for index, header in enumerate(records[: _MOST_TITLES + 1]):
+        if index and _heads_a_table(records, index):
+            gap, stands_out = gaps_count and header.after_gap, _stands_out(records, index)
+            if all(_is_title(record, header, gap, stands_out) for record in records[:index]):
+                found = index
+        if header.has_usual_name and (len(header.filled) > 1 or not index or found == index):
+            break
     return found
 
 
 def is_doubtful(records: Sequence[Record], index: int) -> bool:
-    """Whether the one word taken for a title might as well be the header, over rows with too many cells."""
-    if index != 1 or records[1].after_gap or records[0].look is not Look.IDENTIFIERS:
+    """Whether what is taken for a title might as well be the header, over rows with too many cells."""
+    first, header = records[0], records[index]
+    if not index or header.has_usual_name or len(first.filled) > 1 or first.look is Look.TEXT:
         return False
-    return records[0].filled[0].islower() or all(record.look >= records[1].look for record in records[2:])
+    if first.look is Look.IDENTIFIERS and not header.after_gap and (first.filled[0].islower() or index > 1):
+        return True
+    is_set_apart = header.after_gap or (len(first.cells) > 1 and first.look is Look.LABELS)
+    return not is_set_apart and not _stands_out(records, index)
+
+
+def _stands_out(records: Sequence[Record], index: int) -> bool:
+    """Whether a record looks more like names than what is under it."""
+    return records[index].has_usual_name or any(each.look < records[index].look for each in records[index + 1 :])
 
 
 def _heads_a_table(records: Sequence[Record], index: int) -> bool:
-    header = records[index]
-    if len(header.filled) == 1:
-        return header.look is Look.IDENTIFIERS and fit(records, index) == 1
-    if len(records[0].cells) > 1 or header.after_gap:
-        return fit(records, index) >= 0.5
-    # Under a single cell, "Hello, world" is the text of a one-column file.
-    if header.is_spaced and not (header.look is Look.IDENTIFIERS and records[0].look is not Look.IDENTIFIERS):
+    header, share = records[index], fit(records, index)
+    if header.has_usual_name:
+        return share >= 0.5 or (len(header.filled) > 1 and header.look is Look.IDENTIFIERS and not header.is_spaced)
+    if header.look is Look.TEXT or index == len(records) - 1:
         return False
-    steady = all(len(one.cells) == len(two.cells) for one, two in pairwise(records[index:]))
-    return steady or fit(records, index) >= (0.8 if records[0].look is Look.IDENTIFIERS else 0.5)
+    if len(header.filled) == 1:
+        return header.after_gap and header.look is Look.IDENTIFIERS and share == 1 and _stands_out(records, index)
+    if len(records[0].cells) > 1:
+        return share >= 0.5
+    # Under a single cell, "Hello, world" is the text of a one-column file.
+    if header.is_spaced and not (header.filled[0].islower() and header.after_gap):
+        return False
+    return share >= (0.8 if records[0].look is Look.IDENTIFIERS and not header.after_gap else 0.5)
 
 
-def _is_title(record: Record, header: Record, gap: bool) -> bool:
+def _is_title(record: Record, header: Record, gap: bool, stands_out: bool) -> bool:
     narrower = len(record.filled) < len(header.filled)
     if len(record.filled) == 1:
-        return narrower or record.look is Look.TEXT or (gap and record.look is Look.LABELS)
+        return narrower or record.look is not Look.IDENTIFIERS or (gap and header.has_usual_name)
     if record.look is Look.IDENTIFIERS:
-        return False
+        return gap and narrower and header.has_usual_name
     if gap:
-        return narrower or header.look > record.look
-    if record.filled[0].startswith("#") and len(record.filled[0]) > 1 and record.is_spaced:
-        return True
-    has_name = not record.is_spaced and any(_IDENTIFIER.fullmatch(cell) and cell.islower() for cell in record.filled)
-    return record.look is Look.TEXT and header.look is Look.IDENTIFIERS and not has_name
+        return narrower or header.has_usual_name or (header.look > record.look and stands_out)
+    is_remark = record.is_spaced or record.filled[0].endswith(":") or record.filled[0].startswith("# ")
+    if header.has_usual_name:
+        return narrower or (header.look > record.look and (is_remark or record.look is Look.TEXT))
+    return is_remark and record.look is Look.TEXT and header.look is Look.IDENTIFIERS and stands_out

@@ -8,7 +8,6 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi, constants, errors
@@ -46,7 +45,7 @@ def _load(datasets: Any, repo: str, source: Source, findings: Findings) -> tuple
     try:
         if datasets.config.HF_HUB_OFFLINE:
             raise errors.OfflineModeIsEnabled("offline mode is on")
-        commit = str(HfApi().dataset_info(repo, revision=revision, timeout=_TIMEOUT).sha)
+        about = HfApi().dataset_info(repo, revision=revision, timeout=_TIMEOUT)
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
         raise
     except Exception as error:
@@ -59,6 +58,9 @@ def _load(datasets: Any, repo: str, source: Source, findings: Findings) -> tuple
             ) from None
         findings.note(f"{source.location} was read from the cache, at commit {known[:12]}, as the hub was not reached.")
         return cached, known
+    if about.gated:
+        HfApi().auth_check(repo, repo_type="dataset")
+    commit = str(about.sha)
     dataset = _download(datasets, repo, commit, source)
     # A cache that can't be written to only costs the offline use of this name.
     with contextlib.suppress(OSError):
@@ -71,23 +73,27 @@ def _download(datasets: Any, repo: str, commit: str, source: Source) -> Any:
     path = f"hf://datasets/{repo}" if os.path.isdir(repo) else repo
     try:
         builder = datasets.load_dataset_builder(path, source.subset, revision=commit)
-    except ValueError:
-        subsets = datasets.get_dataset_config_names(path, revision=commit)
-        if source.subset in subsets or (source.subset is None and len(subsets) < 2):
+    except ValueError as error:
+        if not re.search(r"\bcache\b", str(error)):
+            _check_subset(source, datasets.get_dataset_config_names(path, revision=commit))
             raise
-        fault = f'has no subset "{source.subset}"' if source.subset else "needs a subset"
-        raise InputError(f"{source.location} {fault}. Set `subset` to one of: {listing(subsets, 100)}.") from None
-    if builder.config.data_files and Path(builder.cache_dir).name == commit:
-        split = checked_split(source, builder.config.data_files)
-        builder.download_and_prepare()
-        return builder.as_dataset(split=split)
-    # The library failed part way, and has fallen back on its cache. A gate is the usual reason.
-    HfApi().auth_check(repo, repo_type="dataset")
+    else:
+        if builder.hash == commit and builder.config.data_files:
+            split = checked_split(source, builder.config.data_files)
+            builder.download_and_prepare()
+            return builder.as_dataset(split=split)
+    # The library failed part way, and has turned to its cache.
     if (cached := hub_cache.load(datasets, repo, commit, source)) is None:
         raise InputError(
             f"{source.location}: the hub failed to serve {_wanted(source)}, and the cache has no copy. Try again."
         )
     return cached
+
+
+def _check_subset(source: Source, subsets: list[str]) -> None:
+    if source.subset not in subsets and (source.subset or len(subsets) > 1):
+        fault = f'has no subset "{source.subset}"' if source.subset else "needs a subset"
+        raise InputError(f"{source.location} {fault}. Set `subset` to one of: {listing(subsets, 100)}.") from None
 
 
 def _wanted(source: Source) -> str:

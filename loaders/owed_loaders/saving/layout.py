@@ -32,6 +32,9 @@ class Layout:
 
     def records(self, spool: Spool) -> Iterator[list[Json]]:
         """Each row's cells, with None for an empty one."""
+        if not self.as_json and not self.lists_keys:
+            yield from (list(row.values()) for row in spool.rows())
+            return
         columns = [(key, key in self.as_json) for key in self.keys]
         for row in spool.rows():
             cells = [encode(row[key]).decode() if marked and key in row else row.get(key) for key, marked in columns]

@@ -51,6 +51,8 @@ def _table(spool: Spool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     shapes: dict[str, _Shape] = {}
 
     def fits(key: str, value: Json) -> bool:
+        if type(value) is str and shapes.get(key) is str:
+            return True
         try:
             shapes[key] = _widened(shapes.get(key), value, 0)
         except _NoArrowType:
