@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from owed_loaders.formats import text
+from owed_loaders.rows import MAX_DEPTH
+
+ROWS = [{"q": "a\u2028b\x85c", "n": [1, 2.5e-7, None, {"z": True}]}, {"other": 10**30, "q": -1.0}]
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.json", "t.txt", "t.csv"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        LINES,
+        LINES.replace("\n", "\r").rstrip(),
+        "\n" + LINES.replace("\n", " \r\n\r\n\ufeff"),
+        json.dumps(ROWS),
+        json.dumps(ROWS, indent=2),
+        "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    ],
+)
+def test_lines_and_arrays_are_told_by_content(files, name, content):
+    assert json.dumps(files.rows(name, content)) == json.dumps(ROWS)
+
+
+@pytest.mark.parametrize("size", [4, 5, 7, 16])
+def test_rows_and_lines_are_the_same_wherever_a_piece_ends(files, monkeypatch, size):
+    monkeypatch.setattr(text, "PIECE", size)
+    tasks = files.tasks("t.json", json.dumps(ROWS * 3, indent=1).replace("\n", "\r\n"))
+    assert [task.row for task in tasks] == ROWS * 3
+    assert [task.line for task in tasks] == [2, 13, 17, 28, 32, 43]
+    tasks = files.tasks("t.jsonl", LINES.replace("\n", "\r\n") * 2)
+    assert [(task.line, task.row) for task in tasks] == list(enumerate(ROWS * 2, 1))
+    assert "t.json:1: broken JSON at column 108" in files.refusal("t.json", "[" + '{"a": 10},' * 10 + '{"a": x}]')
+
+
+def test_what_python_writes_beyond_json_gets_a_json_form(files):
+    rows = files.rows("t.jsonl", '{"a": NaN, "b": -Infinity, "c": 1e999, "d": "\\ud83d \\ud83d\\ude00"}')
+    assert rows == [{"a": None, "b": "-Infinity", "c": "Infinity", "d": "\ufffd 😀"}]
+
+
+@pytest.mark.parametrize("content", ['{"version": 1, "data": [{"q": "x"}]}', '{"q": {"0": "x"}, "a": {"0": "y"}}'])
+def test_a_lone_object_that_may_wrap_the_tasks_needs_format(files, content):
+    assert "`format`" in files.refusal("t.json", content)
+    assert files.rows("t.json", format="jsonl") == [json.loads(content)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "line", "why"),
+    [
+        ("t.jsonl", '{"a": 1}\n\n{"a": \n{"a": 2}', 3, "broken JSON"),
+        ("t.jsonl", '{"a": 1} {"a": 2}', 1, "broken JSON"),
+        ("t.jsonl", '{"a": 1}\n[1]', 2, "this is a list"),
+        ("t.jsonl", '{"a": 1}\nnull', 2, "this is null"),
+        ("t.jsonl", '{"a": 1}\n{"b": {"c": 1, "c": 2}}', 2, 'the key "c" twice'),
+        ("t.jsonl", '{"a": ' + "9" * 5000 + "}", 1, "too many digits"),
+        ("t.json", '[\n{"a": 1},\n{"a": 1, "a": 2}]', 3, 'the key "a" twice'),
+        ("t.jsonl", '{"a": 1, "a": "\\u003a"}', 1, 'the key "a" twice'),
+        ("t.json", '[\n{"a": 1},\n"text"]', 3, "this is text"),
+        ("t.json", '[\n{"a": 1}\n{"a": 2}]', 3, "a comma"),
+        ("t.json", '[\n{"a": 1},\n{"a":\n oops}]', 4, "from line 3"),
+        ("t.json", '[\n{"a": 1},\n{"a": 2}', 3, "cut short"),
+        ("t.json", '[\n{"a": "cut', 2, "Unterminated"),
+        ("t.json", '[{"a": 1}]\n[{"a": 2}]', 2, "more follows"),
+    ],
+)
+def test_broken_json_is_refused_at_its_line(files, name, content, line, why):
+    message = files.refusal(name, content)
+    assert message.startswith(f"{name}:{line}: ")
+    assert why in message
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.json"])
+def test_nesting_is_read_up_to_the_limit_and_refused_past_it(files, name):
+    def nested(levels):
+        return '{"q": 1, "a":' + "[" * (levels - 1) + "]" * (levels - 1) + "}"
+
+    assert files.rows(name, nested(MAX_DEPTH)) == [json.loads(nested(MAX_DEPTH))]
+    for levels in MAX_DEPTH + 1, 200_000:
+        assert f"{name}:1: this row is nested past" in files.refusal(name, nested(levels))
