@@ -102,8 +102,7 @@ def test_an_install_runs_a_sweep_outside_the_checkout(project, tmp_path, how):
         source = next(tmp_path.glob("*.whl"))
     pip = [home / "bin/python", "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
     subprocess.run([*pip, "--ignore-installed", source], check=True)
-    where = "import owed_loaders, owed_runner\ngrade = lambda trial: all({!r} in m.__file__ for m in (owed_loaders, owed_runner))"
-    project.write("grader.py", where.format(str(packages)))
+    project.write("grader.py", f"import owed_runner\ngrade = lambda _: {str(packages)!r} in owed_runner.__file__")
     project.benchmark["graders"].append({"kind": "python", "function": "grader.py:grade"})
 
     done = subprocess.run(

@@ -88,8 +88,8 @@ def test_a_file_that_another_plugin_lists_is_still_out_of_sight(project):
     ],
 )
 def test_a_grader_that_breaks_costs_that_grade_alone(project, statement, error):
-    source = f"import os\ndef grade(trial):\n    print('noise')\n    if trial.target == '7':\n        {statement}\n    return True\n"
-    use_grader(project, source, timeout=1)
+    lines = ["import os", "def grade(trial):", "  print('noise')", "  if trial.target == '7':", f"    {statement}"]
+    use_grader(project, "\n".join([*lines, "  return True"]), timeout=1)
 
     summary = run_here(project)
 

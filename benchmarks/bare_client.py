@@ -1,0 +1,27 @@
+"""The limit: an aiohttp client that sends each question and keeps nothing.
+
+bare_client.py URL TASKS.jsonl IN_FLIGHT
+"""
+
+import asyncio
+import json
+import sys
+
+import aiohttp
+import uvloop
+
+
+async def send_all(url: str, path: str, in_flight: int) -> None:
+    async def send_each() -> None:
+        for line in lines:
+            request = {"model": "m", "messages": [{"role": "user", "content": json.loads(line)["question"]}]}
+            async with session.post(f"{url}/chat/completions", json=request, raise_for_status=True) as response:
+                await response.json()
+
+    with open(path, "rb") as lines:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            await asyncio.gather(*(send_each() for _ in range(in_flight)))
+
+
+if __name__ == "__main__":
+    uvloop.run(send_all(sys.argv[1], sys.argv[2], int(sys.argv[3])))
