@@ -37,6 +37,7 @@ def test_a_table_saved_another_way_gives_the_same_rows(files, content):
     [
         "Maths tasks\n",
         "Tasks\n",
+        "Sample input\n",
         "Maths tasks,\n,\n",
         "tasks\n\n",
         "Author,Ann Lee\n\n",

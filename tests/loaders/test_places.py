@@ -116,6 +116,7 @@ def test_text_that_shows_no_format_needs_one(files):
         ("t.csv", {"format": "xlsx"}, 'no format "xlsx"'),
         ("t.csv", {"format": "hf"}, "not a folder"),
         ("t.csv", {"encoding": "rot13"}, 'no encoding "rot13"'),
+        ("t.csv", {"encoding": "idna"}, 'no encoding "idna"'),
         ("t.csv", {"delimiter": "::"}, "one character"),
         ("t.csv", {"header_row": 0}, "counted from 1"),
     ],

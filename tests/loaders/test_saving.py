@@ -91,6 +91,12 @@ def test_plain_text_is_saved_as_an_ordinary_csv(files):
     assert (files.folder / "t.csv").read_bytes() == b'question,answer\r\n"Say ""2,\n3""","-1,000.5"\r\n\'tis,007\r\n'
 
 
+def test_prose_that_starts_with_a_negative_number_needs_no_mark(files):
+    rows = [{"a": "-5 degrees"}, {"a": "-4 + (-3) = -7\nSo it is -7 degrees"}]
+    save_rows(rows, files.folder / "t.csv")
+    assert cells(files.folder / "t.csv") == [["a"], [rows[0]["a"]], [rows[1]["a"]]]
+
+
 def test_one_column_with_separators_is_saved_as_an_ordinary_csv(files):
     save_rows([{"Some text": "a;b"}, {"Some text": "c;d"}], files.folder / "t.csv")
     assert cells(files.folder / "t.csv") == [["Some text"], ["a;b"], ["c;d"]]
@@ -106,7 +112,9 @@ def test_the_marks_are_stored_as_documented(files):
     assert files.refusal("bad.csv", stored.replace("x,1", "x,TRUE")).startswith("bad.csv:2")
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+A1", "@SUM(A1)", "\t=1", " =1", "\r=1"])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+A1", "-2+A1", "-2+3", "-2 or+cmd|x!A0", "-1 or SUM(A1)", "@SUM(A1)", "\t=1", " =1", "\r=1"]
+)
 def test_no_saved_cell_runs_as_a_formula(files, text):
     rows = [{"q": text, text: "x"}]
     save_rows(rows, files.folder / "t.csv")

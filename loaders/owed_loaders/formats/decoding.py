@@ -35,6 +35,10 @@ class Undecodable(Exception):
 def check_name(encoding: str) -> None:
     try:
         "a".encode(encoding)
+        # Codecs for host names and escapes are no encodings of files.
+        b"\xff".decode(encoding, "replace")
+        if re.search("punycode|escape", codecs.lookup(encoding).name):
+            raise LookupError
     except (LookupError, ValueError):
         raise InputError(f'there is no encoding "{encoding}". Try utf-8, utf-16, cp1252 or shift_jis.') from None
 

@@ -12,7 +12,7 @@ _MOST_TITLES = 30
 _IDENTIFIER = re.compile(r"[^\W\d][\w./-]{0,63}")
 _LABEL = re.compile(r"[^\W\d][\w./()\[\]%#'&-]{0,63}(?:\s+[\w./()\[\]%#'&-]{1,32}){0,3}(?<!\.)")
 _USUAL_NAME = re.compile(
-    r"(\w+_)?(id|question|prompt|problem|input|query|instruction|text|answer|target|solution|label|output)",
+    r"(\w+[_ ])?(id|question|prompt|problem|input|query|instruction|text|answer|target|solution|label|output)",
     re.IGNORECASE,
 )
 
@@ -44,15 +44,19 @@ class Record:
         return Look.LABELS if all(_LABEL.fullmatch(cell) for cell in self.filled) else Look.TEXT
 
     @cached_property
+    def usual_names(self) -> int:
+        return sum(bool(_USUAL_NAME.fullmatch(cell)) for cell in self.filled)
+
+    @cached_property
     def has_usual_name(self) -> bool:
         """Whether a cell is a name that task files often use, which is the best sign of a header."""
         if any(map(marks.is_marked, self.filled)):
             return True
-        usual = [bool(_USUAL_NAME.fullmatch(cell)) for cell in self.filled]
+        if self.usual_names != 1:
+            return self.usual_names > 1
         # "First, answer" is a sentence that happens to end in one.
-        if self.is_spaced and not usual[0] and sum(usual) < 2:
-            return False
-        return any(usual) and (self.look is not Look.TEXT or sum(usual) > 1)
+        is_sentence = self.is_spaced and not _USUAL_NAME.fullmatch(self.filled[0])
+        return self.look is not Look.TEXT and not is_sentence
 
     @property
     def is_spaced(self) -> bool:
@@ -78,7 +82,7 @@ def find(records: Sequence[Record]) -> int:
             gap, stands_out = gaps_count and header.after_gap, _stands_out(records, index)
             if all(_is_title(record, header, gap, stands_out) for record in records[:index]):
                 found = index
-        if header.has_usual_name and (len(header.filled) > 1 or not index or found == index):
+        if header.has_usual_name and (len(header.filled) > 1 or (found == index and not _is_outdone(records, index))):
             break
     return found
 
@@ -94,6 +98,14 @@ def is_doubtful(records: Sequence[Record], index: int) -> bool:
     return not is_set_apart and not _stands_out(records, index)
 
 
+def _is_outdone(records: Sequence[Record], index: int) -> bool:
+    """Whether a lone name, such as "Maths problem", has a clearer header close under it."""
+    below = records[index + 1 : index + 4]
+    if records[index].look is Look.LABELS and any(each.after_gap and each.has_usual_name for each in below):
+        return True
+    return any(each.usual_names > 1 and not each.is_spaced for each in below)
+
+
 def _stands_out(records: Sequence[Record], index: int) -> bool:
     """Whether a record looks more like names than what is under it."""
     return records[index].has_usual_name or any(each.look < records[index].look for each in records[index + 1 :])
@@ -102,6 +114,9 @@ def _stands_out(records: Sequence[Record], index: int) -> bool:
 def _heads_a_table(records: Sequence[Record], index: int) -> bool:
     header, share = records[index], fit(records, index)
     if header.has_usual_name:
+        # A lone phrase such as "Wrong answer" may as well be a row, unless something sets it apart.
+        if len(header.filled) == 1 and header.look is Look.LABELS and not header.after_gap:
+            return False
         return share >= 0.5 or (len(header.filled) > 1 and header.look is Look.IDENTIFIERS and not header.is_spaced)
     if header.look is Look.TEXT or index == len(records) - 1:
         return False

@@ -12,11 +12,16 @@ from owed_loaders.saving.spool import Spool, encode
 MAX_COLUMNS = 16_000
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]([\d.,]+([eE][+-]?\d+)?%?)?\s*")
+_SENTENCE = re.compile(r'[+-]\d(?:[^"]*?\d)? [a-z]{2,}\b')
+_CALL_OR_LINK = re.compile(r"[^\W\d][\d.]{0,4}\s{0,80}\(|[|!\[]")
 
 
 def is_formula(text: str) -> bool:
     """Whether a spreadsheet would run this cell."""
-    return bool(_FORMULA.match(text)) and not _NUMBER.fullmatch(text)
+    if not _FORMULA.match(text) or _NUMBER.fullmatch(text):
+        return False
+    # No formula has a word straight after a number, as "-5 degrees" does.
+    return not _SENTENCE.match(text) or bool(_CALL_OR_LINK.search(text))
 
 
 @dataclass(frozen=True)
