@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from owed.api import export, plan, report, run
+    from owed.task_api import save_tasks, tasks
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.planning.document import Plan
     from owed_runner.plugins.api import Grade, InfraError, Trial
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
     from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
+    from owed_runner.workflows.listing import Task
 
 _HOMES = {
     "owed.api": ("export", "plan", "report", "run"),
+    "owed.task_api": ("save_tasks", "tasks"),
+    "owed_runner.workflows.listing": ("Task",),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
     "owed_runner.planning.document": ("Plan",),
     "owed_runner.plugins.api": ("Grade", "InfraError", "Trial"),
@@ -34,6 +38,7 @@ __all__ = [
     "Refused",
     "StoreError",
     "Summary",
+    "Task",
     "Trial",
     "TrialRow",
     "Unfinished",
@@ -41,6 +46,8 @@ __all__ = [
     "plan",
     "report",
     "run",
+    "save_tasks",
+    "tasks",
 ]
 
 

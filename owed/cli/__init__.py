@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from owed.cli import console, export, plan, report, run
+from owed.cli import console, export, plan, report, run, tasks
 from owed_loaders.errors import OwedError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (plan.plan, run.run, report.report, export.export):
+for command in (plan.plan, run.run, report.report, export.export, tasks.tasks):
     app.command()(command)
 
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import re
 import sys
+from collections.abc import Iterable
 
 BAD_INPUT, STILL_OWED = 2, 3
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_BARE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
 
 def set_up() -> None:
@@ -37,7 +40,22 @@ def show(text: str) -> None:
 def show_json(document: object) -> None:
     import msgspec
 
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    _write_json(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+
+
+def show_json_lines(documents: Iterable[object]) -> None:
+    import msgspec
+
+    encoder, remaining = msgspec.json.Encoder(), iter(documents)
+    while batch := list(itertools.islice(remaining, 256)):
+        _write_json(encoder.encode_lines(batch))
+
+
+def _write_json(data: bytes) -> None:
+    """JSON may hold these characters bare. Terminals obey some, and `splitlines` breaks a line at others."""
+    if not data.isascii():
+        data = _BARE_IN_JSON.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
+    sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 
 

@@ -1,12 +1,11 @@
 """`owed export`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 import owed
-from owed.cli import flags
+from owed.cli import console, flags
 
 
 def export(
@@ -18,10 +17,7 @@ def export(
     set: flags.Settings = None,
 ) -> None:
     """Write one row a trial: JSON lines on standard output, or a file."""
-    from owed_runner.results.export import write_jsonl
-
     if output:
         owed.export(run, output, output_dir=output_dir, set=set or ())
     else:
-        write_jsonl(owed.export(run, output_dir=output_dir, set=set or ()), sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+        console.show_json_lines(owed.export(run, output_dir=output_dir, set=set or ()))

@@ -3,6 +3,7 @@
 from rich.cells import cell_len
 
 from owed_runner.planning.changes import count
+from owed_runner.results.groups import GroupSummary
 from owed_runner.results.summary import CellSummary, Summary
 
 _HEADINGS = ["model", "benchmark", "score", "95% interval", "passed", "notes"]
@@ -10,7 +11,7 @@ _RIGHT = {"score", "passed"}
 
 
 def summary_text(summary: Summary) -> str:
-    rows = [_HEADINGS, *map(_row, summary.cells)]
+    rows = [_HEADINGS, *(row for cell in summary.cells for row in [_row(cell), *_group_rows(cell)])]
     if not any(row[-1] for row in rows[1:]):
         rows = [row[:-1] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -31,9 +32,19 @@ def _row(cell: CellSummary) -> list[str]:
     if len(cell.graders) > 1:
         notes += [f"{name} {score:.1%}" for name, score in cell.graders.items() if score is not None]
     notes += [f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in cell.metrics.items()]
-    score = "-" if cell.score is None else f"{cell.score:.1%}"
-    interval = f"{cell.ci95[0]:.1%} to {cell.ci95[1]:.1%}" if cell.ci95 else "-"
-    return [cell.model, cell.benchmark, score, interval, f"{cell.passed:,}/{cell.scored:,}", ", ".join(notes)]
+    if cell.macro is not None:
+        notes.append(f"macro {cell.macro:.1%}")
+    return [cell.model, cell.benchmark, *_figures(cell), ", ".join(notes)]
+
+
+def _group_rows(cell: CellSummary) -> list[list[str]]:
+    return [["", f"  {' '.join(name.split())[:60]}", *_figures(group), ""] for name, group in cell.groups.items()]
+
+
+def _figures(scores: CellSummary | GroupSummary) -> list[str]:
+    score = "-" if scores.score is None else f"{scores.score:.1%}"
+    interval = f"{scores.ci95[0]:.1%} to {scores.ci95[1]:.1%}" if scores.ci95 else "-"
+    return [score, interval, f"{scores.passed:,}/{scores.scored:,}"]
 
 
 def _closing(summary: Summary) -> list[str]:

@@ -209,3 +209,22 @@ def test_help_imports_nothing_heavy():
 
     assert "--max-infer" in result.stdout
     assert not re.findall(r"\| +(ray|pyarrow|numpy|jinja2|boto3|aiohttp)$", result.stderr, re.MULTILINE)
+
+
+def test_tasks_shows_rows_as_loaded_and_prompts_as_sent(project):
+    project.models.clear()
+    project.rows[0]["question"] = "{{ 7 * 7 }} \u2028 \x9b"
+    project.benchmark.update(system="Task {{ uid }}", target="={{ answer }}")
+
+    rows = project.owed("tasks", "tasks.jsonl").stdout
+    shown = project.owed("tasks", "eval.toml", "--benchmark", "sums", "--limit", "1").stdout
+
+    assert [json.loads(line) for line in rows.splitlines()] == project.rows
+    assert json.loads(shown) == {
+        "benchmark": "sums",
+        "id": "t0",
+        "system": "Task t0",
+        "prompt": project.rows[0]["question"],
+        "target": "=1",
+        "task": project.rows[0],
+    }

@@ -110,3 +110,14 @@ def test_an_install_runs_a_sweep_outside_the_checkout(project, tmp_path, how):
     )
 
     assert json.loads(done.stdout)["cells"][0]["passed"] == 18
+
+
+def test_gsm8k_saved_in_other_formats_owes_nothing(replayed):
+    replayed.json("run", "--model", "6b_finetuning")
+    original = replayed.benchmark["source"]
+
+    for name in ("test.csv", "test.parquet", "saved"):
+        replayed.owed("tasks", original, "--save", name)
+        replayed.benchmark["source"] = name
+        (cell,) = replayed.json("plan", "--model", "6b_finetuning")["cells"]
+        assert (cell["to_infer"], cell["to_grade"], cell["outcomes"]["kept"]) == (0, 0, 1319)

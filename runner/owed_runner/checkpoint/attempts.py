@@ -45,6 +45,8 @@ class CellEntry(msgspec.Struct, frozen=True):
     checks: dict[str, CheckEntry]
     metrics: dict[str, Description]
     infrastructure: Description
+    source_commit: str | None = None
+    group_by: str | None = None
     to_infer: int = 0
     to_grade: int = 0
     reasons: list[str] = []

@@ -6,17 +6,16 @@ from functools import cached_property
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
-from owed_loaders.sources import Findings, Source, read_rows
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
 from owed_runner.grading.checks import Check, build_checks, unique_name
 from owed_runner.models.model import Model, load_model
-from owed_runner.planning.tasks import TaskReader, Tasks
+from owed_runner.planning.tasks import Tasks, read_tasks
 from owed_runner.plugins.code import Code, load_code
 from owed_runner.records import keys
 from owed_runner.solving.prompt import PromptSolver
+from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import BenchmarkSection, PinSection
-from owed_runner.sweep.templates import Template
 from owed_runner.sweep.validation import dotted, within
 
 
@@ -74,6 +73,8 @@ class Cell:
             checks={each.name: CheckEntry(each.extractor.identity, each.grader_identity) for each in benchmark.checks},
             metrics={metric.name: metric.code.identity for metric in benchmark.metrics},
             infrastructure=self.model.infrastructure(),
+            source_commit=benchmark.tasks.commit,
+            group_by=benchmark.section.group_by,
         )
 
 
@@ -113,22 +114,10 @@ def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Ben
         if model not in models:
             raise InputError(f'{place}.models has "{model}", which is not in the sweep. {suggest(model, models)}')
 
-    def template(text: str | None, key: str) -> Template | None:
-        return None if text is None else Template(text, f"{place}.{key}")
-
-    solver = PromptSolver(Template(section.prompt, f"{place}.prompt"), template(section.system, "system"))
+    source = TaskSource(sweep, name)
     checks = build_checks(section, place, sweep.folder, models)
     metrics = _load_metrics(section, place, sweep)
-    reader = TaskReader(
-        place,
-        section.source,
-        lambda: read_rows(Source(section.source), sweep.folder, Findings()),
-        section.id,
-        solver,
-        template(section.target, "target"),
-        checks,
-    )
-    return Benchmark(name, section, solver, reader.read(), checks, metrics)
+    return Benchmark(name, section, source.solver, read_tasks(source, checks), checks, metrics)
 
 
 def _load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[Metric]:

@@ -86,7 +86,8 @@ def grader_changes(last: CellEntry, now: CellEntry) -> list[str]:
 
 
 def metric_changes(last: CellEntry, now: CellEntry) -> list[str]:
-    return list(_named_changes("metric", last.metrics, now.metrics))
+    grouping = _differences({"group_by": last.group_by}, {"group_by": now.group_by})
+    return [*_named_changes("metric", last.metrics, now.metrics), *grouping]
 
 
 def url_changes(last: CellEntry, now: CellEntry) -> list[str]:

@@ -48,8 +48,7 @@ def _warnings(work: Work, matrix: Matrix) -> Iterator[str]:
         unset += ["max_tokens"] * sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
         if unset and each.to_infer:
             yield f"{each.cell.model.name} leaves {' and '.join(unset)} to the engine, whose default may change."
-        if each.to_grade:
-            yield from each.cell.benchmark.tasks.warnings
+        yield from each.cell.benchmark.tasks.notices
     for name in work.calls:
         try:
             matrix.models[name].api_key()

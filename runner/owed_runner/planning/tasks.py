@@ -2,21 +2,20 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
 from owed_loaders.errors import InputError, listing
-from owed_loaders.rows import Located
+from owed_loaders.rows import Json, Located, Row
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.grading.checks import Check
 from owed_runner.records import keys
-from owed_runner.records.keys import Keys
-from owed_runner.solving.prompt import PromptSolver
-from owed_runner.sweep.templates import Template
-from owed_runner.sweep.validation import within
+from owed_runner.records.keys import Keys, Positions
+from owed_runner.sourcing.column_names import text_of
+from owed_runner.sourcing.source import TaskSource
 
 _encode = msgspec.json.Encoder().encode_into
 
@@ -38,93 +37,111 @@ class Lines:
 
 
 @dataclass(frozen=True, eq=False)
+class Groups:
+    names: list[str]
+    of_task: Positions
+
+
+@dataclass(frozen=True, eq=False)
 class Tasks:
     rows: Lines
     rendered: Lines
     digests: TaskList
     graded_against: Keys
     """Each task's row and target, as they enter a grade's key."""
-    warnings: list[str]
+    id_column: str | None
+    groups: Groups | None
+    commit: str | None
+    notices: list[str]
 
     def __len__(self) -> int:
         return len(self.digests)
 
+    def row(self, task: int) -> Row:
+        row: Row = msgspec.json.decode(self.rows[task])
+        return row
 
-@dataclass(frozen=True)
-class TaskReader:
-    place: str
-    """The benchmark's key in the sweep."""
-    source: str
-    rows: Callable[[], Iterator[Located]]
-    id_column: str | None
-    solver: PromptSolver
-    target: Template | None
-    checks: Sequence[Check]
+    def id_of(self, task: int, row: Row) -> Json:
+        return row[self.id_column] if self.id_column else self.digests.row[task].tobytes()[:6].hex()
+
+
+def read_tasks(source: TaskSource, checks: Sequence[Check]) -> Tasks:
+    return _Reader(source, checks).read()
+
+
+class _Reader:
+    def __init__(self, source: TaskSource, checks: Sequence[Check]) -> None:
+        self._source, self._section, self._checks = source, source.section, checks
+        self._rubrics = [template for check in checks for template in check.grader.templates]
+        self._rubric_columns = {name for template in self._rubrics for name in template.columns} - {"target"}
+        self._doubts: Counter[tuple[str, str]] = Counter()
 
     def read(self) -> Tasks:
-        rows, rendered = Lines(), Lines()
-        digests = bytearray()
+        source, section = self._source, self._section
+        rows, rendered, digests = Lines(), Lines(), bytearray()
         columns: dict[str, object] = {}
-        doubts: Counter[tuple[str, str]] = Counter()
-        for task in self._located():
-            messages = self.solver.messages(task)
-            target = self.target.render_task(task) if self.target else None
-            self._try_checks(task, target, doubts)
+        groups: dict[str, int] = {}
+        group_of = array("q")
+        for task in source.tasks(self._rubric_columns):
+            messages = source.solver.messages(task)
+            target = source.target.render_task(task) if source.target else None
+            self._try_checks(task, target)
             rows.append(task.row)
             rendered.append((messages, target))
             columns.update(task.row)
             row_and_target = keys.digest(task.row) + keys.text_digest(target)
             digests += row_and_target + keys.combined(row_and_target)
             digests += keys.digest({"messages": messages}) + self._id_digest(task)
-        self._check_columns(list(columns), len(digests))
+            if section.group_by:
+                group_of.append(groups.setdefault(self._label(task, section.group_by, "group_by"), len(groups)))
+        self._check_columns(list(columns))
         row, target_digest, against, prompt, ids = map(np.ascontiguousarray, keys.column(digests).reshape(-1, 5).T)
         self._check_ids(ids)
         listed = TaskList(keys.numbered(prompt, order_by=row), ids, keys.numbered(row), prompt, target_digest)
-        warnings = [
-            f"{place} fails {count:,} of the tasks whatever the answer: the target is {doubt}."
-            for (place, doubt), count in doubts.items()
-        ]
-        return Tasks(rows, rendered, listed, against, warnings)
+        grouped = Groups(list(groups), np.array(group_of, np.int64)) if groups else None
+        commit = source.findings.commit or section.source_commit
+        return Tasks(rows, rendered, listed, against, section.id, grouped, commit, self._notices())
 
-    def _located(self) -> Iterator[Located]:
-        with within(f"{self.place}.source"):
-            yield from self.rows()
-
-    def _try_checks(self, task: Located, target: str | None, doubts: Counter[tuple[str, str]]) -> None:
-        for check in self.checks:
-            for template in check.grader.templates:
-                template.render_task(task._replace(row={**task.row, "target": target}))
+    def _try_checks(self, task: Located, target: str | None) -> None:
+        for template in self._rubrics:
+            template.render_task(task._replace(row={**task.row, "target": target}))
+        for check in self._checks:
             if target is not None and (doubt := check.grader.doubt(target)):
-                doubts[check.place, doubt] += 1
+                self._doubts[check.place, doubt] += 1
+
+    def _notices(self) -> list[str]:
+        return [f"{self._source.place}: {notice}" for notice in self._source.findings.notices] + [
+            f"{place} fails {count:,} of the tasks whatever the answer: the target is {doubt}."
+            for (place, doubt), count in self._doubts.items()
+        ]
 
     def _id_digest(self, task: Located) -> bytes:
-        if self.id_column is None:
-            return NO_ID
-        value = task.row.get(self.id_column)
+        return keys.text_digest(self._label(task, self._section.id, "id")) if self._section.id else NO_ID
+
+    def _label(self, task: Located, column: str, key: str) -> str:
+        value = task.row.get(column)
         if value is None or value == "":
             raise InputError(
-                f'{self.place}.id is "{self.id_column}", but {task.place} has no value for it. '
+                f'{self._source.place}.{key} is "{column}", but {task.place} has no value for it. '
                 f"That row has the columns {listing(task.row)}."
             )
         if isinstance(value, list | dict):
-            raise InputError(f'{self.place}.id: {task.place} must have text or a number in "{self.id_column}".')
-        return keys.text_digest(str(value))
+            raise InputError(f'{self._source.place}.{key}: {task.place} must have text or a number in "{column}".')
+        return value if isinstance(value, str) else text_of(value)
 
-    def _check_columns(self, columns: list[str], size: int) -> None:
-        if not size:
-            raise InputError(f"{self.place}.source: {self.source} holds no tasks. Add some, or remove the benchmark.")
-        for template in filter(None, [*self.solver.templates, self.target]):
-            template.check_columns(columns, self.source)
-        for template in (each for check in self.checks for each in check.grader.templates):
-            template.check_columns([*columns, "target"], self.source)
+    def _check_columns(self, columns: list[str]) -> None:
+        for template in filter(None, [*self._source.solver.templates, self._source.target]):
+            template.check_columns(columns, self._section.source)
+        for template in self._rubrics:
+            template.check_columns([*columns, "target"], self._section.source)
 
     def _check_ids(self, ids: Keys) -> None:
-        if self.id_column is None or not len(repeats := np.flatnonzero(keys.occurrences(ids))):
+        if not (column := self._section.id) or not len(repeats := np.flatnonzero(keys.occurrences(ids))):
             return
         twin = ids[repeats[0]].tobytes()
-        twins = (task for task in self._located() if self._id_digest(task) == twin)
+        twins = (task for task in self._source.tasks(self._rubric_columns) if self._id_digest(task) == twin)
         first, second = next(twins), next(twins)
         raise InputError(
-            f'{self.place}.id: {second.place} has the {self.id_column} "{first.row[self.id_column]}", '
+            f'{self._source.place}.id: {second.place} has the {column} "{first.row[column]}", '
             f"and so has {first.place}. Give each task its own."
         )

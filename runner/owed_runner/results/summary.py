@@ -11,6 +11,7 @@ from owed_runner.planning.standing import Standing
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.status import Status
 from owed_runner.results import statistics
+from owed_runner.results.groups import GroupSummary, by_group, macro_average
 from owed_runner.results.metrics import custom_metrics
 
 
@@ -48,6 +49,12 @@ class CellSummary:
     owed: int
     graders: dict[str, float | None]
     """Each grader's mean score over the scored trials."""
+    groups: dict[str, GroupSummary]
+    micro: float | None
+    """With `group_by`: the average over trials, which is `score`."""
+    macro: float | None
+    """With `group_by`: the average over groups."""
+    source_commit: str | None
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Proces
     cell, index = standing.cell, standing.index
     scored, passed = (mask.reshape(-1, cell.repeats).sum(axis=1) for mask in (standing.scored, standing.passed))
     total, good = int(scored.sum()), int(passed.sum())
+    score, groups = good / total if total else None, by_group(cell.benchmark.tasks.groups, scored, passed)
     counts = Counts(
         failed=int(index.has(Status.FAILED, standing.answers).sum()),
         timeout=int(standing.timed_out.sum()),
@@ -93,7 +101,7 @@ def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Proces
         trials=len(standing),
         scored=total,
         passed=good,
-        score=good / total if total else None,
+        score=score,
         ci95=statistics.interval(scored, passed),
         counts=counts,
         pass_at=statistics.pass_at(scored, passed, cell.repeats),
@@ -107,6 +115,10 @@ def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Proces
             check.name: float(index.score[found[standing.graded]].sum()) / total if total else None
             for check, found in zip(cell.benchmark.checks, standing.grades, strict=True)
         },
+        groups=groups,
+        micro=score if groups else None,
+        macro=macro_average(groups),
+        source_commit=cell.benchmark.tasks.commit,
     )
 
 

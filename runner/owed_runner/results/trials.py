@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from owed_loaders.rows import Json, Row
@@ -73,7 +72,7 @@ def _payloads(found: Positions, checkpoint: Checkpoint) -> list[bytes | None]:
 def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequence[bytes | None]) -> TrialRow:
     cell, benchmark = standing.cell, standing.cell.benchmark
     task, repeat = divmod(trial, cell.repeats)
-    row, rendered = msgspec.json.decode(benchmark.tasks.rows[task]), read_rendered(benchmark.tasks.rendered[task])
+    row, rendered = benchmark.tasks.row(task), read_rendered(benchmark.tasks.rendered[task])
     reply = answer.reply if answer else None
     grades = {
         check.name: _grade(standing, int(found[trial]), read_remarks(own) if own else None, reply.text)
@@ -86,7 +85,7 @@ def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequen
     return TrialRow(
         model=cell.model.name,
         benchmark=benchmark.name,
-        id=row[benchmark.section.id] if benchmark.section.id else benchmark.tasks.digests.row[task].tobytes()[:6].hex(),
+        id=benchmark.tasks.id_of(task, row),
         repeat=repeat,
         task=row,
         output=reply.text if reply else None,

@@ -10,6 +10,10 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True):
     target: str | None
 
     @property
+    def system(self) -> str | None:
+        return self.messages[0].content if self.messages[0].role == "system" else None
+
+    @property
     def prompt(self) -> str:
         return self.messages[-1].content
 

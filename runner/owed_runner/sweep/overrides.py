@@ -9,6 +9,7 @@ _SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", re.DOTALL)
 _STEP = re.compile(r""""([^"]*)"|'([^']*)'|([^.\[\]\s]+)""")
 # These take text, so that `revision=2027` needs no second pair of quotes.
 _TEXT_KEYS = {"name", "store", "model", "revision", "source", "id", "system", "prompt", "target"}
+_TEXT_KEYS |= {"split", "subset", "group_by", "patches"}
 
 
 def apply(table: dict[str, object], setting: str) -> None:

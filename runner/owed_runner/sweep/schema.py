@@ -120,9 +120,54 @@ class MetricSection(Section):
         return value
 
 
-class BenchmarkSection(Section):
+class SourceOptions(Section):
+    format: Text | None = None
+    delimiter: Text | None = None
+    encoding: Text | None = None
+    header_row: Count | None = None
+    subset: Text | None = None
+    split: Text | None = None
+    revision: Text | None = None
+
+
+class SampleSection(Section):
+    """`100`, `0.1`, or a table with `n` or `fraction` and a `seed`."""
+
+    n: Count | None = None
+    fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_number(cls, value: object) -> object:
+        return {"fraction" if isinstance(value, float) else "n": value} if isinstance(value, int | float) else value
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if (self.n is None) == (self.fraction is None):
+            raise ValueError("needs either n or fraction, like { n = 100, seed = 1 }")
+        return self
+
+
+def _checked_where(where: JsonValue) -> JsonValue:
+    if isinstance(where, dict):
+        values = [each for value in where.values() for each in (value if isinstance(value, list) else [value])]
+        if not any(isinstance(each, dict | list) for each in values):
+            return where
+    elif isinstance(where, str):
+        return where
+    raise ValueError('must be like { subject = "algebra", level = [4, 5] }, or an expression like "level | int > 3"')
+
+
+class BenchmarkSection(SourceOptions):
     source: Text
+    source_commit: Text | None = None
+    """In a bundle: the hub commit that its tasks came from."""
     id: Text | None = None
+    patches: Text | None = None
+    where: Annotated[JsonValue, AfterValidator(_checked_where)] = None
+    sample: SampleSection | None = None
+    group_by: Text | None = None
     system: str | None = None
     prompt: Text
     target: str | None = None

@@ -60,6 +60,8 @@ class Template:
         self._names = self._needed | (loaded & self._globals.keys())
         self._optional = set(_guarded_names(tree))
         self._uses_row = "row" in loaded
+        self.columns = self._needed | set(_row_keys(tree))
+        """The columns that it names."""
         self._pieces = _plain_pieces(tree)
 
     def __reduce__(self) -> tuple[type["Template"], tuple[str, str]]:
@@ -104,6 +106,13 @@ def _guarded_names(tree: nodes.Template) -> Iterator[str]:
         assert isinstance(node, nodes.Test | nodes.Filter)
         if node.name in ("defined", "undefined", "default", "d") and isinstance(node.node, nodes.Name):
             yield node.node.name
+
+
+def _row_keys(tree: nodes.Template) -> Iterator[str]:
+    """The names in `row["name"]`."""
+    for item in tree.find_all(nodes.Getitem):
+        if isinstance(item.node, nodes.Name) and item.node.name == "row" and isinstance(item.arg, nodes.Const):
+            yield str(item.arg.value)
 
 
 def _plain_pieces(tree: nodes.Template) -> list[tuple[str, bool]] | None:

@@ -13,6 +13,7 @@ from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, Matrix
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File
+from owed_runner.sweep.schema import SourceOptions
 
 _Table: TypeAlias = dict[str, Any]
 
@@ -49,7 +50,11 @@ def _settle_model(table: _Table, model: Model) -> None:
 
 
 def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
+    for key in (*SourceOptions.model_fields, "patches", "where", "sample"):
+        table.pop(key, None)  # The bundle holds the tasks that came of these.
     table["source"] = source
+    if benchmark.tasks.commit:
+        table["source_commit"] = benchmark.tasks.commit
     for position, check in enumerate(benchmark.checks):
         if check.grader.code:
             table["graders"][position] |= _reference(check.grader.code, "function")

@@ -1,0 +1,50 @@
+"""`owed tasks` from Python."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Row
+from owed_loaders.saving import save_rows
+from owed_loaders.sources import Source
+from owed_runner.workflows.listing import Task, source_rows, sweep_tasks
+
+
+class SourceFlags(TypedDict, total=False):
+    split: str | None
+    subset: str | None
+    revision: str | None
+    format: str | None
+    delimiter: str | None
+    encoding: str | None
+    header_row: int | None
+
+
+def tasks(
+    source: str | os.PathLike[str],
+    *,
+    limit: int | None = None,
+    benchmark: str | Sequence[str] = (),
+    set: str | Sequence[str] = (),
+    **options: Unpack[SourceFlags],
+) -> Iterator[Row] | Iterator[Task]:
+    """A source's rows, as dicts. For a sweep file (.toml), its tasks with their prompts and targets."""
+    name = os.fspath(source)
+    if limit is not None and limit < 1:
+        raise InputError("--limit must be 1 or more.")
+    if not name.lower().endswith(".toml"):
+        if benchmark or set:
+            raise InputError(f"--benchmark and --set are for a sweep file, and {name} is a source. Drop them.")
+        return source_rows(Source(name, **options), limit)
+    for option, value in options.items():
+        if value is not None:
+            raise InputError(f"{name} is a sweep file, so {option} goes in its benchmark, or in --set.")
+    benchmarks, settings = ([each] if isinstance(each, str) else each for each in (benchmark, set))
+    return sweep_tasks(Path(name), benchmarks, settings, limit)
+
+
+def save_tasks(rows: Iterable[Row | Task], path: str | os.PathLike[str], format: str | None = None) -> int:
+    """Save rows so that they load as they were, and count them. A path with no suffix is a Hugging Face folder."""
+    return save_rows((row.task if isinstance(row, Task) else row for row in rows), Path(path), format)

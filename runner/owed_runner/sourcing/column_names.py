@@ -1,0 +1,45 @@
+"""A sweep finds its columns however a file spells them: `Question ` is `question`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from owed_loaders.rows import Json, Located
+from owed_loaders.sources import Findings
+
+
+def respelt(tasks: Iterable[Located], names: Iterable[str], findings: Findings) -> Iterator[Located]:
+    """Rename columns to the sweep's spelling, so that a row, and so its keys, are those of the clean file."""
+    wanted = frozenset(names)
+
+    @lru_cache(maxsize=1024)
+    def renames(columns: tuple[str, ...]) -> dict[str, str]:
+        spare = [column for column in columns if column not in wanted]
+        found = {column: name for name in sorted(wanted - set(columns)) if (column := spelling_of(name, spare))}
+        for column, name in found.items():
+            findings.note(f'the column "{column}" is read as "{name}".')
+        return found
+
+    for task in tasks:
+        if wanted <= task.row.keys() or not (new := renames(tuple(task.row))):
+            yield task
+        else:
+            yield task._replace(row={new.get(column, column): value for column, value in task.row.items()})
+
+
+def spelling_of(name: str, columns: Iterable[str]) -> str | None:
+    """The column that is `name`, or else the only one that differs from it just by letter case or spacing."""
+    alike = [column for column in columns if _folded(column) == _folded(name)]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def text_of(value: Json) -> str:
+    """A value as it is compared with others, so that a CSV's "3" and "TRUE" are a JSON file's 3 and true."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    text = str(value)
+    return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
