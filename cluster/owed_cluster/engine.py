@@ -64,11 +64,18 @@ class EngineProcess:
         ending = self._process and self._process.ending()
         return self._with_log(f"its engine {ending}") if ending else None
 
+    def new_output(self) -> str:
+        """What it has printed since the last call."""
+        return redact(self._process.new_lines(_KEPT_LOG), self._secrets) if self._process else ""
+
+    def cpu_seconds(self) -> float:
+        return self._process.cpu_seconds() if self._process else 0.0
+
     def stop(self) -> str:
-        """End it, and give its log."""
+        """End it, and give the rest of what it printed."""
         if self._process:
             self._process.stop(_GRACE)
-        log = self._log(_KEPT_LOG)
+        log = self.new_output()
         self._process = None
         shutil.rmtree(self._scratch, ignore_errors=True)
         return log

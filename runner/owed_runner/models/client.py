@@ -24,7 +24,7 @@ from owed_runner.sweep.environment import redact
 
 _LONGEST_BACKOFF = 60.0
 _LONGEST_RETRY_AFTER = 600.0
-_RETRIED = (Fault.PASSING, Fault.UNREACHABLE)
+_RETRIED = (Fault.PASSING, Fault.THROTTLED, Fault.UNREACHABLE)
 
 
 class Client:

@@ -4,7 +4,7 @@ import email.utils
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 import aiohttp
@@ -15,8 +15,10 @@ from owed_runner.models.reply import Reply
 class Fault(Enum):
     PASSING = auto()
     """Infrastructure: worth another try."""
+    THROTTLED = auto()
+    """The same, and the endpoint wants fewer requests at once."""
     UNREACHABLE = auto()
-    """The same, but once the tries are spent no other request would fare better."""
+    """Worth another try, but once the tries are spent no other request would fare better."""
     PROMPT = auto()
     """This prompt can't be answered. Final, and against the model."""
     REJECTED = auto()
@@ -48,12 +50,13 @@ _MENDS = {
 _LONGEST_MESSAGE = 500
 
 
-def of_response(status: int, body: str, headers: Mapping[str, str]) -> CallError:
+def of_response(status: int, body: str, headers: Mapping[str, str], infra: Sequence[str] = ()) -> CallError:
+    """`infra` holds the names of errors that the sweep counts as infrastructure, whatever their status."""
     said = f"HTTP {status}: {' '.join(body.split())[:_LONGEST_MESSAGE]}".removesuffix(": ")
     if status == 402 or (status in (400, 403, 429) and _NO_QUOTA.search(body)):
         return CallError(Fault.MODEL, f"{said}. The account has no quota left")
-    if status in (408, 409, 429) or status >= 500:
-        return CallError(Fault.PASSING, said, _retry_after(headers))
+    if status in (408, 409, 429) or status >= 500 or any(name in body for name in infra):
+        return CallError(Fault.THROTTLED if status == 429 else Fault.PASSING, said, _retry_after(headers))
     if status == 413 or (status in (400, 422) and _BAD_PROMPT.search(body)):
         return CallError(Fault.PROMPT, said)
     if status in (400, 422):

@@ -13,7 +13,7 @@ from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.models import command_files, weights
 from owed_runner.models.engines import ENGINES
-from owed_runner.models.engines.base import PORT, Engine
+from owed_runner.models.engines.base import MODEL, PORT, Engine
 from owed_runner.models.serving import Launch, Serving
 from owed_runner.plugins.files import File, digests
 from owed_runner.sweep import environment
@@ -105,12 +105,15 @@ class Model:
         """Reads the environment, so it is for a model that is owed calls."""
         section, launch, served_name = self.section, None, self.section.model
         if self.engine and section.engine:
-            invocation = self.engine.invocation(section, self.weights, self.gpus)
+            arguments = {
+                key: self._runnable(getattr(section, key) or ()) for key in ("command", "engine_args", "infra_args")
+            }
+            settled = section.model_copy(update={**arguments, "executable": self.executable})
+            invocation = self.engine.invocation(settled, self.weights, self.gpus)
             served_name = invocation.served_name
-            command = [*invocation.command, *section.engine_args, *section.infra_args]
             launch = Launch(
                 section.engine,
-                tuple(command_files.runnable(command, self.folder)),
+                (*invocation.command, *settled.engine_args, *settled.infra_args),
                 self.files + self.infra_files,
                 self.gpus,
                 section.startup_timeout,
@@ -119,6 +122,18 @@ class Model:
             )
         retries = (section.max_infra_retries, section.infra_backoff)
         return Serving(served_name, self.concurrency, *retries, launch, self.base_url(), self.api_key(), self.secrets())
+
+    @property
+    def executable(self) -> list[str]:
+        """With a relative program made absolute, since it belongs to an environment and is not copied."""
+        return [
+            os.path.normpath(self.folder / os.path.expanduser(word)) if "/" in word and not position else word
+            for position, word in enumerate(self.section.executable)
+        ]
+
+    def _runnable(self, arguments: Sequence[str]) -> list[str]:
+        model = self.weights.folder if self.weights and self.weights.folder else self.section.model
+        return [each.replace(MODEL, model) for each in command_files.runnable(arguments, self.folder)]
 
     @cached_property
     def infra_files(self) -> tuple[File, ...]:

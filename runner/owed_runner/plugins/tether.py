@@ -27,7 +27,7 @@ class Tethered:
         self, command: Sequence[str], folder: Path, environment: Mapping[str, str], log: Path, keep: Sequence[int] = ()
     ) -> None:
         """`keep` lists file descriptors that the command inherits."""
-        self._log = log
+        self._log, self._read_to = log, 0
         with open(log, "ab") as output:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _LAUNCH, "owed", *command],
@@ -56,6 +56,25 @@ class Tethered:
         with open(self._log, "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - most))
             return log.read().decode(errors="replace")
+
+    def new_lines(self, most: int) -> str:
+        """What it has printed since the last call: whole lines while it runs, and only the last `most` bytes."""
+        with open(self._log, "rb") as log:
+            start = log.seek(max(self._read_to, log.seek(0, os.SEEK_END) - most))
+            data = log.read()
+        if self._process.poll() is None:
+            data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+        self._read_to = start + len(data)
+        return data.decode(errors="replace")
+
+    def cpu_seconds(self) -> float:
+        """Of it and its children."""
+        total = 0.0
+        with contextlib.suppress(psutil.Error):
+            for process in [psutil.Process(self.pid), *self._children()]:
+                with contextlib.suppress(psutil.Error):
+                    total += sum(process.cpu_times()[:4])
+        return total
 
     def stop(self, grace: float = 0) -> None:
         """End it and its children, after `grace` seconds in which to leave by themselves."""

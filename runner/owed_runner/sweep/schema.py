@@ -40,6 +40,22 @@ Text = Annotated[str, Field(min_length=1)]
 Sampling = Annotated[dict[str, JsonValue], AfterValidator(_checked_sampling)]
 Seconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
+Price = Annotated[float, Field(ge=0)]
+
+
+class Prices(Section):
+    """In any one currency: for a million tokens, and for one GPU for an hour."""
+
+    prompt: Price = 0
+    completion: Price = 0
+    gpu_hour: Price = 0
+
+
+def _sampling_axes(matrix: object) -> object:
+    """`matrix.sampling.temperature` says the same as `matrix.temperature`."""
+    if isinstance(matrix, dict) and isinstance(nested := matrix.get("sampling"), dict):
+        return {key: values for key, values in matrix.items() if key != "sampling"} | nested
+    return matrix
 
 
 class ModelSection(Section):
@@ -51,13 +67,26 @@ class ModelSection(Section):
     depends_on: list[Text] = []
     sampling: Sampling = {}
 
+    matrix: Annotated[dict[str, Annotated[list[JsonValue], Field(min_length=1)]], BeforeValidator(_sampling_axes)] = {}
+    latest: Count | None = None
+    ready_file: Text | None = None
+
     base_url: Text | None = None
     api_key_env: Text | None = None
     gpus: Annotated[int, Field(ge=0)] | None = None
     replicas: Count = 1
     concurrency: Count | None = None
     infra_args: list[str] = []
+    executable: Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    context_length: Count | None = None
     startup_timeout: Seconds = 1800
+    stall_timeout: Seconds = 60
+    gpu_timeout: Seconds | None = None
+    headers: dict[str, str] = {}
+    requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+    tokens_per_minute: Annotated[float, Field(gt=0)] | None = None
+    prices: Prices | None = None
+    infra_exceptions: list[Text] = []
     max_infra_retries: Annotated[int, Field(ge=0)] = 5
     infra_backoff: Annotated[float, Field(ge=0)] = 1.0
 
@@ -67,9 +96,11 @@ class ModelSection(Section):
             raise ValueError("needs either engine (owed launches it) or base_url (it is already up), and not both")
         if (self.engine == "command") != bool(self.command):
             raise ValueError('needs engine = "command" and a command together, like command = ["./serve.sh", "{port}"]')
-        for key in ("engine_args", "infra_args", "depends_on"):
+        for key in ("engine_args", "infra_args", "depends_on", "executable"):
             if self.base_url and getattr(self, key):
                 raise ValueError(f"has {key}, which a model behind base_url would ignore. Remove it")
+        if self.command and self.executable:
+            raise ValueError("has both command and executable. Put the program first in command")
         return self
 
 
@@ -188,11 +219,15 @@ class PinSection(Section):
     commit: Text | None = None
     fingerprint: Text | None = None
     folder: Text | None = None
+    family: Text | None = None
+    """The glob that found it."""
 
 
 class SweepSection(Section):
     name: Annotated[str, AfterValidator(_checked_name)] | None = None
     store: Text | None = None
+    reuse_from: list[Text] = []
+    infra_exceptions: list[Text] = []
     models: dict[str, ModelSection] = {}
     benchmarks: dict[str, BenchmarkSection] = {}
     infrastructure: dict[str, JsonValue] = {}

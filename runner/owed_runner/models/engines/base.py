@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from owed_loaders.rows import Json
 from owed_runner.sweep.schema import ModelSection, PinSection
 
-PORT = "{port}"
+PORT, MODEL = "{port}", "{model}"
 
 
 @dataclass(frozen=True)
