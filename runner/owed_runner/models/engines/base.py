@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from owed_loaders.rows import Json
+from owed_runner.models.reply import Reply
 from owed_runner.sweep.schema import ModelSection, PinSection
 
 PORT, MODEL = "{port}", "{model}"
@@ -29,6 +30,12 @@ class Engine:
     """From sampling as the sweep wrote it to fields of this engine's request."""
     ignores: Callable[[ModelSection], frozenset[str]] = lambda _: frozenset()
     """Sampling keys that it would accept and not honour."""
+    check: Callable[[ModelSection], None] = lambda _: None
+    """Raises InputError if it can't be launched as the section says."""
+    check_sampling: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
+    """Raises InputError if it would not honour this sampling."""
+    finish: Callable[[Reply, Mapping[str, Json]], Reply] = lambda reply, _: reply
+    """Mends a reply, given the sampling as the sweep wrote it."""
     environment: tuple[tuple[str, str], ...] = ()
     install: str = "Install it, or correct its path"
     """What to do if its program is missing."""
