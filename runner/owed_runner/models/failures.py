@@ -39,8 +39,14 @@ _NO_QUOTA = re.compile(
 _BAD_PROMPT = re.compile(
     r"maximum context length|context_length_exceeded|exceed_context_size|takes at most|prompt is too long"
     r"|longer than the (model's context|maximum model) length|exceeds the (available )?context|string_above_max_length"
+    r"|exceeds the maximum allowed length|KV cache holds at most"
     r"|content_filter|content_policy_violation|invalid_prompt",
     re.IGNORECASE,
+)
+_CONTEXT = re.compile(r"(?:maximum context length (?:is|of)|supports at most|max_model_len\W[\w=]*?) ?(\d+)")
+_ASKED = re.compile(
+    r"(\d+) (?:tokens for the completion|in the completion|output tokens)"
+    r"|max_(?:completion_)?tokens\W*(?:is too large: |=)(\d+)"
 )
 _MENDS = {
     401: "Check the key that api_key_env names",
@@ -57,6 +63,8 @@ def of_response(status: int, body: str, headers: Mapping[str, str], infra: Seque
         return CallError(Fault.MODEL, f"{said}. The account has no quota left")
     if status in (408, 409, 429) or status >= 500 or any(name in body for name in infra):
         return CallError(Fault.THROTTLED if status == 429 else Fault.PASSING, said, _retry_after(headers))
+    if status in (400, 422) and _fits_no_prompt(body):
+        return CallError(Fault.REJECTED, f"{said.rstrip('.')}. No prompt would fit: lower max_tokens")
     if status == 413 or (status in (400, 422) and _BAD_PROMPT.search(body)):
         return CallError(Fault.PROMPT, said)
     if status in (400, 422):
@@ -84,6 +92,12 @@ def of_reply(reply: Reply) -> CallError | None:
     if reply.finish_reason == "content_filter":
         return CallError(Fault.PROMPT, "the reply was filtered")
     return None
+
+
+def _fits_no_prompt(body: str) -> bool:
+    """Servers word a `max_tokens` that alone fills the context like a prompt that does. Only the numbers differ."""
+    context, asked = _CONTEXT.search(body), _ASKED.search(body)
+    return bool(context and asked and int(asked[1] or asked[2]) >= int(context[1]))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

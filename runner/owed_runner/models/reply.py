@@ -23,6 +23,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 class _Part(msgspec.Struct):
     text: str | None = None
+    thinking: "str | list[_Part] | None" = None
 
 
 class _Message(msgspec.Struct):
@@ -61,9 +62,17 @@ def parse_reply(body: bytes) -> Reply:
     choice, usage = completion.choices[0], completion.usage or _Usage()
     message = choice.message
     content = message.content or message.refusal or ""
-    text, thoughts = _without_thinking(content if isinstance(content, str) else "".join(p.text or "" for p in content))
-    reasoning = "\n".join(filter(None, [message.reasoning or message.reasoning_content, *thoughts])) or None
+    text, thoughts = _without_thinking(_text(content))
+    if not isinstance(content, str):
+        thoughts += [_text(part.thinking or "") for part in content]
+    if apart := message.reasoning or message.reasoning_content:
+        text = text.lstrip()  # Some parsers leave the blank lines that follow the closing tag, and some don't.
+    reasoning = "\n".join(filter(None, [apart, *thoughts])) or None
     return Reply(text, reasoning, choice.finish_reason, _count(usage.prompt_tokens), _count(usage.completion_tokens))
+
+
+def _text(content: str | list[_Part]) -> str:
+    return content if isinstance(content, str) else "".join(part.text or "" for part in content)
 
 
 def _count(tokens: float | None) -> int:

@@ -1,5 +1,7 @@
 """What owed must know about an engine in order to launch it and speak to it."""
 
+import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -8,6 +10,8 @@ from owed_runner.models.reply import Reply
 from owed_runner.sweep.schema import ModelSection, PinSection
 
 PORT, MODEL = "{port}", "{model}"
+LOOPBACK = ("--host", "127.0.0.1", "--port", PORT)
+NO_TELEMETRY = (("DO_NOT_TRACK", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_UPDATE_CHECK", "1"))
 
 
 @dataclass(frozen=True)
@@ -28,14 +32,29 @@ class Engine:
     """Its own default, where the common one would not suit."""
     sampling: Callable[[Mapping[str, Json]], Mapping[str, Json]] = dict
     """From sampling as the sweep wrote it to fields of this engine's request."""
-    ignores: Callable[[ModelSection], frozenset[str]] = lambda _: frozenset()
-    """Sampling keys that it would accept and not honour."""
     check: Callable[[ModelSection], None] = lambda _: None
     """Raises InputError if it can't be launched as the section says."""
     check_sampling: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
     """Raises InputError if it would not honour this sampling."""
     finish: Callable[[Reply, Mapping[str, Json]], Reply] = lambda reply, _: reply
     """Mends a reply, given the sampling as the sweep wrote it."""
+    prepare: Callable[[list[str], PinSection | None], list[str]] = lambda command, _: command
+    """Completes the command on the node that runs it, which may alone see the weights. Raises InputError."""
     environment: tuple[tuple[str, str], ...] = ()
     install: str = "Install it, or correct its path"
     """What to do if its program is missing."""
+
+
+def program(section: ModelSection, name: str, *subcommand: str) -> list[str]:
+    """The words before the flags. An `executable` of several words that doesn't end in `name` is all of them."""
+    words = section.executable or [name]
+    return [*words, *subcommand] if len(words) == 1 or os.path.basename(words[-1]) == name else list(words)
+
+
+def plain_name(section: ModelSection) -> str:
+    """A name to serve the model under. To llama.cpp a comma parts two names, and to SGLang a colon names an adapter."""
+    return re.sub(r"[^\w./-]|^-", "_", section.model)
+
+
+def option(flag: str, value: str | int | None) -> list[str]:
+    return [] if value is None else [flag, str(value)]

@@ -3,34 +3,107 @@
 import json
 from collections.abc import Mapping
 
+import msgspec
+
+from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines.base import PORT, Engine, Invocation
+from owed_runner.models.engines import dialect, flags
+from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, program
+from owed_runner.models.reply import Reply
 from owed_runner.sweep.schema import ModelSection, PinSection
 
+_FLAGS = flags.Flags(
+    owned={"--host --port": flags.ADDRESS, "--force-model": flags.WEIGHTS},
+    answers="--dtype --quantization --reasoning --chat-template-kwargs --default-seed",
+    context="--max-model-len",
+)
 # It answers these with 422 as fields of a request, and honours them inside `generation_config`.
-_GENERATION_KEYS = ("top_k", "min_p", "repetition_penalty", "do_sample")
-_IGNORED = frozenset({"logprobs", "top_logprobs", "presence_penalty", "reasoning_effort", "response_format"})
+_GENERATION_KEYS = {
+    "top_k": "top_k",
+    "min_p": "min_p",
+    "repetition_penalty": "repetition_penalty",
+    "min_tokens": "min_new_tokens",
+}
+# It takes frequency_penalty too, but applies it as a repetition penalty, which is another thing.
+_HONOURED = dialect.COMMON | {"min_tokens", "generation_config", "tools"}
+_FILTERS = frozenset({"top_k", "top_p", "min_p"})
+_LOST_IN_A_BATCH = ("repetition_penalty", "logit_bias", "min_tokens", "generation_config")
 
 
 def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
     assert weights is not None
-    name = weights.folder or f"{weights.model}@{weights.commit}"
-    command = ["transformers", "serve", name, "--host", "127.0.0.1", "--port", PORT]
-    return Invocation([*command, "--device", "auto" if gpus else "cpu"], served_name=name)
+    repository, colon, file = weights.model.partition(":")
+    name = weights.folder or f"{repository}@{weights.commit}{colon}{file}"
+    command = [*program(section, "transformers", "serve"), name, *LOOPBACK, "--device", "auto" if gpus else "cpu"]
+    return Invocation([*command, *option("--max-model-len", section.context_length)], served_name=name)
 
 
 def _batches(section: ModelSection) -> bool:
-    return "--continuous-batching" in (*section.engine_args, *section.infra_args)
+    return flags.values(section, "--continuous-batching") is not None
+
+
+def _samples(sampling: Mapping[str, Json]) -> bool:
+    """Left to itself it stays greedy, whatever the temperature and the filters, unless the model says otherwise."""
+    fields = dialect.plain(sampling)
+    return bool(fields.get("temperature", sampling.get("do_sample") or not _FILTERS.isdisjoint(fields)))
+
+
+def _generation_config(value: Json) -> dict[str, Json] | None:
+    """From a table, or from the JSON string that the engine takes."""
+    try:
+        table = json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return None
+    return table if isinstance(table, dict) else None
+
+
+def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None:
+    rule: dialect.Rule = ("a table, or one as JSON", lambda value: _generation_config(value) is not None)
+    dialect.check(section, sampling, _HONOURED, {"generation_config": rule})
+    if not _batches(section):
+        return
+    if lost := [key for key in _LOST_IN_A_BATCH if key in dialect.plain(sampling)]:
+        raise InputError(
+            f'sampling sets "{lost[0]}", which transformers would ignore with --continuous-batching. Remove one.'
+        )
+    if _samples(sampling):
+        raise InputError(
+            "with --continuous-batching, transformers ignores a temperature, top_k or top_p unless the model's own "
+            "settings have one, and shares one seed between requests. Remove the flag, or set temperature = 0."
+        )
 
 
 def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
-    fields = dict(sampling)
-    generation = {key: fields.pop(key) for key in _GENERATION_KEYS if key in fields}
-    if fields.get("temperature"):  # A temperature alone leaves this engine greedy.
-        generation.setdefault("do_sample", True)
-    if generation:
-        fields["generation_config"] = json.dumps(generation | json.loads(str(fields.get("generation_config", "{}"))))
+    fields = dialect.plain(sampling)
+    # Its logits processors reject a whole number where they expect a float.
+    if isinstance(penalty := fields.get("repetition_penalty"), int):
+        fields["repetition_penalty"] = float(penalty)
+    if isinstance(biases := fields.get("logit_bias"), dict):
+        fields["logit_bias"] = {token: float(bias) for token, bias in biases.items() if isinstance(bias, int | float)}
+    generation = {name: fields.pop(key) for key, name in _GENERATION_KEYS.items() if key in fields}
+    if _samples(sampling):
+        generation["do_sample"] = True
+    if generation := generation | (_generation_config(fields.pop("generation_config", None)) or {}):
+        fields["generation_config"] = json.dumps(generation)
+    fields.pop("frequency_penalty", None)  # Even 0 would replace the repetition penalty.
     return fields
+
+
+def _finish(reply: Reply, sampling: Mapping[str, Json]) -> Reply:
+    """It leaves the stop text in the reply, and in a batch it writes on past it."""
+    stops = dialect.plain(sampling).get("stop")
+    if not isinstance(stops, list):
+        return reply
+    if (thought := _before(reply.reasoning or "", stops)) is not None:
+        return msgspec.structs.replace(reply, text="", reasoning=thought or None, finish_reason="stop")
+    if (text := _before(reply.text, stops)) is not None:
+        return msgspec.structs.replace(reply, text=text, finish_reason="stop")
+    return reply
+
+
+def _before(text: str, stops: list[Json]) -> str | None:
+    starts = [text.index(stop) for stop in stops if isinstance(stop, str) and stop in text]
+    return text[: min(starts)] if starts else None
 
 
 ENGINE = Engine(
@@ -38,7 +111,9 @@ ENGINE = Engine(
     # Without batching it serves one request at a time, and the rest would spend their timeouts in its queue.
     concurrency=lambda section: 16 if _batches(section) else 1,
     sampling=_sampling,
-    ignores=lambda section: _IGNORED | {"stop"} if _batches(section) else _IGNORED,
-    environment=(("HF_HUB_DISABLE_UPDATE_CHECK", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")),
+    check=_FLAGS.check,
+    check_sampling=_check_sampling,
+    finish=_finish,
+    environment=NO_TELEMETRY,
     install="Install it with: pip install torch 'transformers[serving]'",
 )

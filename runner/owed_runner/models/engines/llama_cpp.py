@@ -1,0 +1,110 @@
+"""llama.cpp's `llama-server`, which serves a GGUF file on the CPU or on GPUs."""
+
+import os
+from collections.abc import Mapping
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Json
+from owed_runner.models.engines import dialect, flags, gguf, gguf_choice
+from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, option, plain_name, program
+from owed_runner.sweep.schema import ModelSection, PinSection
+
+_SLOTS = 4
+_FILE = "{gguf}"
+_LAYERS = "--n-gpu-layers --gpu-layers -ngl"
+_FLAGS = flags.Flags(
+    owned={
+        "--host --port --reuse-port --api-prefix --api-key --api-key-file --ssl-*": flags.ADDRESS,
+        "--alias -a": flags.NAME,
+        "--model -m --model-url -mu --docker-repo -dr --hf-repo -hf -hfr --hf-file -hff --models-*": flags.WEIGHTS,
+        "--parallel -np": "it has a slot for each request at once. Set concurrency",
+        "--ctx-size -c": "that is shared out between slots. Set context_length, which each request then gets",
+    },
+    answers="""--lora --lora-* --control-vector --control-vector-* --override-kv --cache-type-k -ctk --cache-type-v -ctv
+    --rope-* --yarn-* --chat-template --chat-template-* --jinja --reasoning -rea --reasoning-* --skip-chat-parsing
+    --prefill-assistant --context-shift --keep --predict --n-predict -n --special -sp --reverse-prompt -r --seed -s
+    --samplers --sampler-seq --sampling-seq --ignore-eos --temp --temperature --top-* --min-p --xtc-* --typical*
+    --repeat-* --presence-penalty --frequency-penalty --dry-* --adaptive-* --dynatemp-* --mirostat* --logit-bias -l
+    --grammar --grammar-file --json-schema -j --json-schema-file -jf""",
+)
+_OWN_KEYS: dict[str, dialect.Rule] = {
+    **dict.fromkeys(("typical_p", "top_n_sigma", "xtc_probability", "xtc_threshold"), dialect.NUMBER),
+    **dict.fromkeys(("dynatemp_range", "dynatemp_exponent", "mirostat_tau", "mirostat_eta"), dialect.NUMBER),
+    **dict.fromkeys(("dry_multiplier", "dry_base"), dialect.NUMBER),
+    **dict.fromkeys(("repeat_last_n", "dry_allowed_length", "dry_penalty_last_n"), dialect.WHOLE),
+    **dict.fromkeys(("mirostat", "min_keep", "top_logprobs", "thinking_budget_tokens"), dialect.WHOLE),
+    **dict.fromkeys(("samplers", "dry_sequence_breakers", "tools"), dialect.LIST),
+    **dict.fromkeys(("ignore_eos", "logprobs", "cache_prompt", "parallel_tool_calls"), dialect.SWITCH),
+    **dict.fromkeys(("response_format", "json_schema"), dialect.TABLE),
+    "tool_choice": dialect.TEXT,
+    # It keeps 32 bits of a seed, and takes the largest for none.
+    "seed": ("a whole number below 4294967295", lambda seed: type(seed) is int and seed < 2**32 - 1),
+}
+# Its own order has the temperature last, so that top_p and min_p cut another distribution than in other engines.
+_SAMPLERS = ("penalties", "dry", "top_n_sigma", "temperature", "top_k", "typ_p", "top_p", "min_p", "xtc")
+
+
+def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
+    assert weights is not None
+    file = str(gguf_choice.locate(weights)) if weights.folder and os.path.exists(weights.folder) else _FILE
+    name, slots = plain_name(section), section.concurrency or _SLOTS
+    command = [*program(section, "llama-server"), "--model", file, *LOOPBACK, "--alias", name, "--offline"]
+    command += [
+        "--parallel",
+        str(slots),
+        *option("--ctx-size", section.context_length and section.context_length * slots),
+    ]
+    if not gpus:
+        command += ["--device", "none", "--n-gpu-layers", "0"]
+    elif flags.values(section, _LAYERS) is None:
+        command += ["--n-gpu-layers", "999"]
+    return Invocation(command, name)
+
+
+def _prepare(command: list[str], weights: PinSection | None) -> list[str]:
+    """Finds the file, and gives each slot the model's whole context, which llama.cpp would divide between them."""
+    assert weights is not None
+    file = gguf_choice.locate(weights)
+    command = [str(file) if word == _FILE else word for word in command]
+    if "--ctx-size" in command:
+        return command
+    with open(file, "rb") as data:
+        header = gguf.read_header(data)
+    slots = int(command[command.index("--parallel") + 1])
+    return command + option("--ctx-size", header.context_length * slots if header and header.context_length else None)
+
+
+def _check(section: ModelSection) -> None:
+    _FLAGS.check(section)
+    if not section.gpus and flags.values(section, f"{_LAYERS} --device -dev") not in (None, ["0"], ["none"]):
+        raise InputError("the model has no GPU to offload to, but its flags ask for one. Set gpus, or remove them.")
+
+
+def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None:
+    dialect.check(section, sampling, dialect.COMMON | dialect.PENALTIES | _OWN_KEYS.keys(), _OWN_KEYS)
+    if "repeat_last_n" not in sampling and (used := sorted(key for key in dialect.PENALTIES if sampling.get(key))):
+        raise InputError(
+            f'sampling sets "{used[0]}", which llama.cpp applies to the latest tokens, the prompt\'s too, and other '
+            "engines to the reply alone. Remove it, or set repeat_last_n to the number of tokens that it should cover."
+        )
+
+
+def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
+    fields = dialect.plain(sampling)
+    if "repetition_penalty" in fields:
+        fields["repeat_penalty"] = fields.pop("repetition_penalty")
+        fields.setdefault("repeat_last_n", -1)  # The whole context, and not the last 64 tokens.
+    if "top_p" in fields or "min_p" in fields:
+        fields.setdefault("samplers", list(_SAMPLERS))
+    return fields
+
+
+ENGINE = Engine(
+    invocation=_invocation,
+    concurrency=lambda _: _SLOTS,
+    sampling=_sampling,
+    check=_check,
+    check_sampling=_check_sampling,
+    prepare=_prepare,
+    install="Install llama.cpp, as from conda-forge or Homebrew, or set executable to the path of llama-server",
+)
