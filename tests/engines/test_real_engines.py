@@ -1,0 +1,117 @@
+"""SmolLM2 on real engines.
+
+vLLM and SGLang run only where OWED_TEST_VLLM or OWED_TEST_SGLANG holds their `executable`, as a shell would split it.
+OWED_TEST_GPUS is their `gpus`, 1 by default.
+"""
+
+import json
+import os
+import shlex
+import urllib.error
+import urllib.request
+from importlib.util import find_spec
+
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+from owed_runner.models import failures, weights
+from owed_runner.models.engines import ENGINES
+from owed_runner.models.failures import CallError, Fault
+from owed_runner.models.reply import parse_reply
+from owed_runner.sweep.schema import ModelSection
+from support.project import Project
+from support.servers import ROOT, require
+
+pytestmark = pytest.mark.slow
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA, GGUF = ROOT / ".tools/bin/llama-server", ROOT / ".tools/smol.gguf"
+CAPITAL, STORY = "What is the capital of France?", "Tell me a story."
+CONTEXT = 512
+
+
+def keys_for(engine):
+    keys = {"model": SMOL, "engine": engine, "context_length": CONTEXT}
+    if engine == "llama.cpp":
+        require(LLAMA.exists() and GGUF.exists(), "run .ci/run first: it installs llama.cpp and makes the GGUF file")
+        return keys | {"model": str(GGUF), "executable": str(LLAMA), "infra_args": ["--threads", "1"]}
+    cached = isinstance(try_to_load_from_cache(SMOL, "model.safetensors"), str)
+    require(cached and find_spec("transformers"), "run `make demo` first: it installs the engine and the model")
+    if engine == "transformers":
+        return keys | {"engine_args": ["--dtype", "float32"]}
+    if not (executable := os.environ.get(variable := f"OWED_TEST_{engine.upper()}")):
+        pytest.skip(f"set {variable} to run {engine}")
+    keys |= {"executable": shlex.split(executable), "gpus": int(os.environ.get("OWED_TEST_GPUS", "1"))}
+    return keys | {"infra_args": ["--enforce-eager"] if engine == "vllm" else []}
+
+
+@pytest.fixture(scope="module", params=["llama.cpp", "transformers", "vllm", "sglang"])
+def ask(request, engine_process):
+    section = ModelSection(**keys_for(request.param))
+    engine, pin = ENGINES[request.param], weights.resolve(section.model, None, ROOT, [])
+    name = engine.invocation(section, pin, section.gpus or 0).served_name
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def ask(prompt, **sampling):
+        sampling = {"max_completion_tokens": 8, **sampling}
+        engine.check_sampling(section.model_copy(update={"context_length": None}), sampling)
+        body = {"model": name, "messages": [{"role": "user", "content": prompt}], **engine.sampling(sampling)}
+        url, headers = f"{process.base_url}/chat/completions", {"Content-Type": "application/json"}
+        try:
+            with direct.open(urllib.request.Request(url, json.dumps(body).encode(), headers)) as response:
+                return engine.finish(parse_reply(response.read()), sampling)
+        except urllib.error.HTTPError as error:
+            raise failures.of_response(error.code, error.read().decode(), {}) from None
+
+    with engine_process(section, pin, OMP_NUM_THREADS="1") as process:
+        yield ask
+
+
+def test_stop_seed_and_temperature_mean_the_same(ask):
+    """One test, so that parallel workers load each engine once."""
+    greedy = ask(CAPITAL, temperature=0)
+    assert greedy.text.startswith("The capital of France is Paris")
+    assert ask(CAPITAL, do_sample=False, seed=1).text == greedy.text
+    assert ask(CAPITAL, temperature=2, top_k=1).text == greedy.text
+
+    for stop in (" is", ["never", "ce is"]):
+        stopped = ask(CAPITAL, temperature=0, stop=stop)
+        assert stopped.text == greedy.text.partition(stop if isinstance(stop, str) else stop[1])[0]
+        assert stopped.finish_reason == "stop"
+
+    first, other, again = (ask(STORY, temperature=1.5, top_k=-1, top_p=0.99, seed=seed) for seed in (1, 2, 1))
+    assert first.text == again.text != other.text
+
+    short = ask(CAPITAL, temperature=0, max_completion_tokens=3)
+    assert (short.text, short.truncated, short.completion_tokens) == ("The capital of", True, 3)
+    assert not ask(CAPITAL, temperature=0, logit_bias={"504": -100}).text.startswith("The ")
+    assert ask(CAPITAL, temperature=0, repetition_penalty=2).text != greedy.text
+
+    with pytest.raises(CallError) as too_long:
+        ask("word " * CONTEXT, temperature=0)
+    assert too_long.value.fault is Fault.PROMPT
+    try:
+        outcome = ask(CAPITAL, temperature=0, max_completion_tokens=2 * CONTEXT, stop=" is").text
+    except CallError as error:
+        outcome = error.fault
+    assert outcome in ("The capital of France", Fault.REJECTED)
+
+
+@pytest.mark.parametrize("engine", ["llama.cpp", "vllm", "sglang"])
+def test_a_real_model_answers_a_sweep(tmp_path, ray_cluster, engine):
+    project = Project(tmp_path / "sweep", tasks=0)
+    project.cluster = ray_cluster
+    capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "word " * CONTEXT: "none"}
+    project.rows = [
+        {"uid": city, "question": f"What is the capital of {country}?", "answer": city}
+        for country, city in capitals.items()
+    ]
+    project.benchmark.update(extract={"regex": r"is (\w+)"}, graders=[{"kind": "exact"}])
+    project.models["smol"] = keys_for(engine) | {"sampling": {"temperature": 0, "max_tokens": 8}}
+    project.environment["OMP_NUM_THREADS"] = "1"
+
+    summary = project.json("run")
+
+    assert [launch["engine"] for launch in summary["attempt"]["launched"]] == [engine]
+    assert (summary["cells"][0]["passed"], summary["cells"][0]["counts"]["failed"]) == (3, 1)
+    assert project.json("plan")["to_infer"] == 0
