@@ -31,6 +31,7 @@ format: .venv/.installed ## Mend the style
 
 bench: .venv/.installed ## Measure speed and memory
 	$(ISOLATED) $(BIN)/python benchmarks/speed.py $(ARGS)
+	$(ISOLATED) $(BIN)/python benchmarks/loading.py
 
 pins: .venv/.installed ## Write constraints.txt from the newest versions that fit
 	(head -n 1 constraints.txt; grep -E '^(torch|uv)==' constraints.txt \

@@ -70,9 +70,8 @@ def main() -> None:
         run = [OWED, "run", "eval.toml"]
         fresh = measure(run, folder, times, lambda: shutil.rmtree(folder / "runs", ignore_errors=True))
         print_row(f"run {trials:,} trials, Ray's start included", fresh, "the bare client", bare)
-        print_row(
-            "plan that finished run", measure([OWED, "plan", "eval.toml"], folder, times), "the bare client", bare
-        )
+        planned = measure([OWED, "plan", "eval.toml"], folder, times)
+        print_row("plan that finished run", planned, "the bare client", bare)
         print_row("run it again", measure(run, folder, times), "the bare client", bare)
 
         with urllib.request.urlopen(f"{url}/stats") as stats:

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from owed.api import export, plan, report, run
+    from owed.api import export, plan, report, run, status
     from owed.task_api import save_tasks, tasks
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.planning.document import Plan
@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from owed_runner.results.trials import TrialRow
     from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
     from owed_runner.workflows.listing import Task
+    from owed_runner.workflows.status import RunStatus
 
 _HOMES = {
-    "owed.api": ("export", "plan", "report", "run"),
+    "owed.api": ("export", "plan", "report", "run", "status"),
+    "owed_runner.workflows.status": ("RunStatus",),
     "owed.task_api": ("save_tasks", "tasks"),
     "owed_runner.workflows.listing": ("Task",),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
@@ -36,6 +38,7 @@ __all__ = [
     "OwedError",
     "Plan",
     "Refused",
+    "RunStatus",
     "StoreError",
     "Summary",
     "Task",
@@ -47,6 +50,7 @@ __all__ = [
     "report",
     "run",
     "save_tasks",
+    "status",
     "tasks",
 ]
 

@@ -1,5 +1,6 @@
 """One function for each command. Each returns what `--json` prints, as typed objects."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -15,6 +16,7 @@ from owed_runner.results.trials import TrialRow
 from owed_runner.running.executor import Executor
 from owed_runner.workflows import planning, reporting, running
 from owed_runner.workflows.opening import Target
+from owed_runner.workflows.status import RunStatus, status_of
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -43,6 +45,9 @@ def run(
     sweep: Location | None = None,
     *,
     address: str | None = None,
+    fail_fast: bool = False,
+    max_cost: float | None = None,
+    max_gpu_hours: float | None = None,
     watch: running.Watch | None = None,
     **flags: Unpack[Flags],
 ) -> Summary:
@@ -56,7 +61,14 @@ def run(
 
         return ray_executor(address)
 
-    return running.run_sweep(*_parsed(sweep, flags), open_executor, watch)
+    target, options = _parsed(sweep, flags)
+    options = dataclasses.replace(options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours)
+    return running.run_sweep(target, options, open_executor, watch)
+
+
+def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
+    """How far a run has got, from its store alone."""
+    return status_of(_target(run, True, output_dir, ()))
 
 
 def report(run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()) -> Summary:
@@ -79,7 +91,7 @@ def export(
     target = _target(run, False, output_dir, set)
     if output is None:
         return reporting.exported_rows(target)
-    writer_for(Path(output))(reporting.exported_rows(target))
+    writer_for(Path(output))(reporting.exported_rows(target, Path(output)))
     return None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from owed_cluster.embedded import connected  # isort: skip (it prepares the environment in which Ray is imported)
 
 import ray
+from ray._private.state import state
 
 from owed_cluster.cpu_pool import CpuPool
 from owed_cluster.gpu_actor import GpuActor
@@ -21,7 +22,7 @@ from owed_runner.running.executor import News
 
 _MOST_CPU_ACTORS = 64
 _CLOSE_SECONDS = 10
-_Remote: Any = ray.remote(num_cpus=0)(GpuActor)
+_Remote: Any = ray.remote(GpuActor)
 
 
 @contextlib.contextmanager
@@ -37,12 +38,19 @@ class RayExecutor:
         self._cpu_actors = CpuPool(self.width)
 
     def misfit(self, serving: Serving) -> str | None:
-        most = int(max(node.get("GPU", 0) for node in self._nodes))
+        """An autoscaler tells Ray the shapes of the nodes that it can add, and those count too."""
+        config = state.get_cluster_config()
+        shapes = (
+            [*self._nodes, *(group.resources for group in config.node_group_configs if group.max_count)]
+            if config
+            else self._nodes
+        )
+        most = int(max(shape.get("GPU", 0) for shape in shapes))
         if serving.launch is None or serving.launch.gpus <= most:
             return None
         return (
             f"a replica needs {serving.launch.gpus}, and the most GPUs on one node here is {most}. "
-            "Lower it, or run on a cluster with --address."
+            "Lower it, run on a cluster with --address, or set gpu_timeout to wait for a larger node."
         )
 
     def replica(self, serving: Serving) -> "RayReplica":
@@ -57,7 +65,10 @@ class RayExecutor:
 
 class RayReplica:
     def __init__(self, serving: Serving) -> None:
-        self._actor = _Remote.options(num_gpus=serving.launch.gpus if serving.launch else 0).remote(serving)
+        launch = serving.launch
+        self._actor = _Remote.options(
+            num_gpus=launch.gpus if launch else 0, num_cpus=launch.cpus if launch else 0
+        ).remote(serving)
         self._has_engine = False
         self._launches = serving.launch is not None
 
@@ -71,16 +82,18 @@ class RayReplica:
     async def exchange(self, calls: Sequence[Call]) -> News:
         return await _news(self._actor.exchange.remote(calls))
 
+    async def probe(self) -> News:
+        return await _news(self._actor.probe.remote())
+
     async def drain(self) -> News:
         return await _news(self._actor.drain.remote())
 
-    async def close(self) -> str:
+    async def close(self) -> News:
         try:
-            with contextlib.suppress(ray.exceptions.RayError, TimeoutError):
+            with contextlib.suppress(TimeoutError):
                 if self._has_engine:
-                    log: str = await asyncio.wait_for(self._actor.close.remote(), _CLOSE_SECONDS)
-                    return log
-            return ""
+                    return await asyncio.wait_for(_news(self._actor.close.remote()), _CLOSE_SECONDS)
+            return News()
         finally:
             ray.kill(self._actor)
 

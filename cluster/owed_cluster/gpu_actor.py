@@ -1,11 +1,13 @@
 """A GPU actor: it holds one replica's GPUs, owns its engine, and pumps requests into it."""
 
 import asyncio
-import time
+import contextlib
 from collections.abc import Sequence
 
 from owed_cluster.engine import EngineFailed, EngineProcess
+from owed_cluster.watchdog import Watchdog
 from owed_runner.models.client import Client
+from owed_runner.models.failures import Fault
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.pump import Pump
 from owed_runner.models.request import Call
@@ -14,57 +16,98 @@ from owed_runner.records.status import Status
 from owed_runner.running.executor import News
 
 _LONGEST_POLL = 0.1
-_DRAIN_SECONDS = 1.0
+_STARTING_POLL = 0.5
 
 
 class GpuActor:
     """An endpoint that is already up gets the same actor, with no engine and no GPU."""
 
+    _client: Client
+    _pump: Pump
+
     def __init__(self, serving: Serving) -> None:
         self._serving = serving
         self._engine: EngineProcess | None = None
-        self._pump: Pump | None = None
+        self._watchdog: Watchdog | None = None
+        self._starting: asyncio.Task[None] | None = None
+        self._closing = contextlib.AsyncExitStack()
         self._closed = False
 
     async def place(self) -> News:
         return News()
 
     async def start(self) -> News:
-        serving = self._serving
         if self._closed:  # Calls to an actor can overtake each other.
             return News(lost="it was closed")
-        if serving.launch:
-            self._engine = EngineProcess(serving.launch, serving.secrets)
-            try:
-                await self._engine.start()
-            except EngineFailed as failure:
-                return News(stopped=str(failure))
-        base_url = self._engine.base_url if self._engine else serving.base_url
-        assert base_url is not None
-        self._pump = Pump(Client(serving, base_url), serving.concurrency)
-        return News()
+        self._starting = self._starting or asyncio.create_task(self._start())
+        await asyncio.wait([self._starting], timeout=_STARTING_POLL)
+        if not self._starting.done() or self._closed:
+            return News(printed=self._printed(), pending=True)
+        try:
+            self._starting.result()
+        except EngineFailed as failure:
+            return News(printed=self._printed(), stopped=str(failure))
+        return News(printed=self._printed())
 
     async def exchange(self, calls: Sequence[Call]) -> News:
-        assert self._pump is not None
+        if self._watchdog and not self._pump.busy:
+            self._watchdog.expect_work()
         self._pump.submit(calls)
         outcomes = await self._pump.collect(_LONGEST_POLL)
-        if self._engine and (death := self._engine.death()):
-            return News(_final(outcomes), lost=death)
-        return News(outcomes, stopped=self._pump.stopped)
+        if self._engine is None or self._watchdog is None:
+            return News(outcomes, stopped=self._pump.stopped)
+        if any(outcome.status is Status.INFRA_ERROR for outcome in outcomes):
+            await asyncio.sleep(_LONGEST_POLL)  # A dying engine drops its connections before it has exited.
+        outcomes, death = self._watchdog.review(outcomes, self._pump.busy), self._engine.death()
+        if lost := death or self._silence():
+            hung, unstarted = self._watchdog.hung, self._pump.unstarted
+            return News(
+                _final(outcomes), self._printed(), lost=lost, crashed=bool(death), hung=hung, unstarted=unstarted
+            )
+        return News(outcomes, self._printed(), stopped=self._pump.stopped)
+
+    async def probe(self) -> News:
+        with contextlib.suppress(TimeoutError):
+            if await asyncio.wait_for(self._client.probe(), self._serving.stall_timeout):
+                return News()
+        await asyncio.sleep(_LONGEST_POLL)
+        return News(lost=(self._engine and self._engine.death()) or "its engine fails even a trivial request")
 
     async def drain(self) -> News:
-        assert self._pump is not None
         self._pump.halt()
-        deadline, outcomes = time.monotonic() + _DRAIN_SECONDS, []
-        while self._pump.busy and time.monotonic() < deadline:
-            outcomes += await self._pump.collect(_LONGEST_POLL)
-        return News(_final(outcomes))
+        news = await self.exchange(())
+        pending = self._pump.busy or bool(self._watchdog and self._watchdog.holds_outcomes)
+        return News(news.outcomes, news.printed, pending=pending and not news.lost)
 
-    async def close(self) -> str:
+    async def close(self) -> News:
         self._closed = True
-        if self._pump:
-            await self._pump.close()
-        return await asyncio.to_thread(self._engine.stop) if self._engine else ""
+        if self._starting:
+            self._starting.cancel()
+            await asyncio.wait([self._starting])
+        await self._closing.aclose()
+        return News(printed=await asyncio.to_thread(self._engine.stop) if self._engine else "")
+
+    async def _start(self) -> None:
+        serving = self._serving
+        if serving.launch:
+            self._engine = EngineProcess(serving.launch, serving.secrets)
+            await self._engine.start()
+        self._client = Client(serving, self._engine.base_url if self._engine else str(serving.base_url))
+        self._pump = Pump(self._client, serving)
+        self._closing.push_async_callback(self._client.close)
+        self._closing.push_async_callback(self._pump.close)
+        if self._engine:
+            self._watchdog = Watchdog(self._engine, self._client, serving.stall_timeout)
+            self._closing.callback(self._watchdog.close)
+
+    def _silence(self) -> str | None:
+        """Why an engine whose process still runs is of no more use."""
+        if self._watchdog and self._watchdog.hung:
+            return f"its engine hung: no sign of life in {self._serving.stall_timeout:g} s (stall_timeout)"
+        return "its engine no longer listens" if self._pump.last_fault is Fault.UNREACHABLE else None
+
+    def _printed(self) -> str:
+        return self._engine.new_output() if self._engine and not self._closed else ""
 
 
 def _final(outcomes: Sequence[Outcome]) -> list[Outcome]:

@@ -1,13 +1,11 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-import os
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from owed.cli import console, export, plan, report, run, tasks
+from owed.cli import console, export, plan, report, run, status, tasks
 from owed_loaders.errors import OwedError
 
 app = typer.Typer(
@@ -17,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (plan.plan, run.run, report.report, export.export, tasks.tasks):
+for command in (plan.plan, run.run, status.status, report.report, export.export, tasks.tasks):
     app.command()(command)
 
 
@@ -43,6 +41,3 @@ def main() -> None:
     except OwedError as error:
         console.say(f"error: {error}")
         sys.exit(console.BAD_INPUT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)

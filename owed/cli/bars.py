@@ -12,6 +12,8 @@ from owed.cli.console import inert
 from owed.cli.pace import Pace, counts
 from owed_runner.running.progress import CellProgress, Progress
 
+_WIDE = 110
+
 
 def bars(progress: Progress) -> Live:
     terminal = Console(stderr=True)
@@ -20,16 +22,17 @@ def bars(progress: Progress) -> Live:
     def render() -> RenderableType:
         cells = list(progress.cells)
         shown = _most_lively(cells, max(1, terminal.height - 4))
-        table = Table.grid(padding=(0, 2))
-        for _ in range(3):
-            table.add_column(no_wrap=True)
-        table.add_column(overflow="fold")
+        table = Table.grid(padding=(0, 1), expand=True)
+        table.add_column(no_wrap=True, max_width=terminal.width * 3 // 8)
+        table.add_column(ratio=1, min_width=8)
+        table.add_column(no_wrap=True, justify="right")
+        table.add_column(no_wrap=True, width=24)
 
         def add(name: str, own: list[CellProgress], state: str) -> None:
             done, total = sum(cell.graded for cell in own), sum(cell.to_grade for cell in own)
             paced = "  ".join(paces[name].describe(done, total))
-            bar = ProgressBar(total, done, width=max(6, min(30, terminal.width - 76)))
-            table.add_row(Text(inert(name)), bar, Text(counts(own)), Text(state or paced, "dim"))
+            figures = counts(own) if terminal.width >= _WIDE else f"{done:,}/{total:,}"
+            table.add_row(Text(inert(name)), ProgressBar(total, done), Text(figures), Text(state or paced, "dim"))
 
         for cell in shown:
             add(cell.name, [cell], progress.states.get(cell.model, "") if cell.inferred < cell.to_infer else "")

@@ -4,9 +4,12 @@ import contextlib
 import io
 import itertools
 import logging
+import os
 import re
+import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TextIO
 
 BAD_INPUT, STILL_OWED = 2, 3
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -29,12 +32,15 @@ def inert(text: str) -> str:
 
 
 def say(text: str) -> None:
-    with contextlib.suppress(OSError):  # A run outlives the terminal or pipe that watched it.
+    try:
         print(inert(text), file=sys.stderr, flush=True)
+    except OSError:  # A run outlives the terminal or pipe that watched it.
+        _discard(sys.stderr)
 
 
 def show(text: str) -> None:
-    print(inert(text), flush=True)
+    with _writing():
+        print(inert(text), flush=True)
 
 
 def show_json(document: object) -> None:
@@ -55,11 +61,31 @@ def _write_json(data: bytes) -> None:
     """JSON may hold these characters bare. Terminals obey some, and `splitlines` breaks a line at others."""
     if not data.isascii():
         data = _BARE_IN_JSON.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
+    with _writing():
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        say(f"error: standard output can't be written ({error.strerror}).")
+        sys.exit(BAD_INPUT)
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python would fail again, on flushing it at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "for_a_terminal") and not sys.stderr.isatty():
+            return
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         say(f"{label}{record.getMessage()}")

@@ -11,10 +11,10 @@ def report(
     show_summary(owed.report(run, output_dir=output_dir, set=set or ()), as_json)
 
 
-def show_summary(summary: "owed.Summary", as_json: bool) -> None:
+def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False) -> None:
     from owed.cli.table import summary_text
 
     if as_json:
         console.show_json(summary)
     else:
-        console.show(summary_text(summary))
+        console.show(summary_text(summary, narrowed))

@@ -26,6 +26,9 @@ def run(
     retry_failed: flags.RetryFailed = False,
     set: flags.Settings = None,
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this Ray cluster.")] = None,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first call that fails.")] = False,
+    max_cost: Annotated[float | None, typer.Option(metavar="MONEY", help="Stop once this much is spent.")] = None,
+    max_gpu_hours: Annotated[float | None, typer.Option(metavar="HOURS", help="Stop once this many are used.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="The same as `owed plan`.")] = False,
     as_json: flags.AsJson = False,
 ) -> None:
@@ -37,7 +40,15 @@ def run(
         return
     again = shlex.join(["owed", *sys.argv[1:]])
     try:
-        summary = owed.run(sweep, address=address, watch=watch, **shared_flags(context))
+        summary = owed.run(
+            sweep,
+            address=address,
+            fail_fast=fail_fast,
+            max_cost=max_cost,
+            max_gpu_hours=max_gpu_hours,
+            watch=watch,
+            **shared_flags(context),
+        )
     except owed.Refused as refused:
         show_plan(refused.plan, as_json)
         raise
@@ -49,7 +60,7 @@ def run(
             show_summary(summary_so_far, as_json)
         console.say(f"Interrupted. What had arrived is saved. To resume: {again}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
-    show_summary(summary, as_json)
+    show_summary(summary, as_json, narrowed=bool(model or benchmark or limit))
     if not summary.complete:
-        console.say(f"Work is still owed. To resume: {again}")
+        console.say(f"Still owed: {sum(cell.owed for cell in summary.cells):,} of the trials. To resume: {again}")
         raise typer.Exit(console.STILL_OWED)

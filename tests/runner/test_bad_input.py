@@ -90,7 +90,7 @@ CASES = {
     "broken regex": (benchmark(extract={"regex": "("}), "benchmarks.sums.extract: regex is not a valid pattern"),
     "unknown judge": (
         benchmark(graders=[{"kind": "judge", "model": "j", "rubric": "r"}]),
-        'model "j" is not in the sweep',
+        'model "j" is not one model of the sweep',
     ),
     "rubric column": (
         benchmark(graders=[{"kind": "judge", "model": "m", "rubric": "{{ x }}"}]),

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from owed_loaders.store import Store
+from owed_runner.records.usage import Usage
 
 FOLDER = "attempts"
 _NAME = re.compile(rf"{FOLDER}/(\d+)\.json")
@@ -66,6 +67,9 @@ class AttemptEntry(msgspec.Struct, frozen=True):
     limit: int | None = None
     retry_failed: bool = False
     launched: list[EngineLaunch] = []
+    usage: dict[str, Usage] = {}
+    """By model. It is renewed while the attempt runs, so a kill loses only the last seconds of it."""
+    states: dict[str, str] = {}
     ended: str | None = None
     """None while it runs, and if it was killed. The counts are then missing too."""
     stopped: str | None = None

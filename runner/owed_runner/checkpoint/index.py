@@ -17,20 +17,21 @@ from owed_runner.records.status import ABSENT, Status
 class Index:
     """Records in order of precedence. Every column ends in a blank entry, which position -1 (no record) selects."""
 
-    def __init__(self, tables: Sequence[pa.Table]) -> None:
-        """`tables` holds the narrow columns of each segment; `segment` refers to their order."""
+    def __init__(self, tables: Sequence[pa.Table], reused: Sequence[bool]) -> None:
+        """`tables` holds the narrow columns of each segment, and `reused` says which are another run's."""
         table = pa.concat_tables([segments.SCHEMA.empty_table().select(segments.NARROW), *tables])
         # A status from a later release is taken as one that is still owed.
         status = pc.index_in(table["status"], value_set=pa.array([*Status])).fill_null(Status.INFRA_ERROR.code)
         codes = status.to_numpy()
-        order = np.lexsort(
-            (table["sequence"].to_numpy(), table["attempt"].to_numpy(), -table["limit"].to_numpy(), codes)
-        )
+        counts = [len(each) for each in tables]
+        foreign = np.repeat(np.array(reused, bool), counts)
+        attempt, sequence, limit = (table[name].to_numpy() for name in ("attempt", "sequence", "limit"))
+        order = np.lexsort((sequence, attempt, foreign, -limit, codes))
+        order = order[(~foreign | (codes == Status.OK.code))[order]]
 
         def ordered(values: NDArray[Any], blank: object = 0) -> NDArray[Any]:
             return np.concatenate([values[order], np.array([blank], values.dtype)])
 
-        counts = [len(each) for each in tables]
         self.segment: Positions = ordered(np.repeat(np.arange(len(tables), dtype=np.int32), counts))
         self.row: Positions = ordered(np.concatenate([np.arange(count, dtype=np.int32) for count in [0, *counts]]))
         self.key: Keys = keys.from_arrow(table["key"])[order]
@@ -38,13 +39,15 @@ class Index:
         self.status: NDArray[np.int8] = ordered(codes.astype(np.int8), ABSENT)
         self.is_call: Mask = ordered(pc.equal(table["kind"], pa.scalar("call")).to_numpy())
         self.score: NDArray[np.float64] = ordered(table["score"].to_numpy())
-        self.limit: NDArray[np.float64] = ordered(table["limit"].to_numpy())
+        self.limit: NDArray[np.float64] = ordered(limit)
         self.passed: Mask = ordered(table["passed"].to_numpy())
         self.truncated: Mask = ordered(table["truncated"].to_numpy())
         self.unparsed: Mask = ordered(table["unparsed"].to_numpy())
         self.prompt_tokens: NDArray[np.int32] = ordered(table["prompt_tokens"].to_numpy())
         self.completion_tokens: NDArray[np.int32] = ordered(table["completion_tokens"].to_numpy())
-        self.attempt: NDArray[np.int32] = ordered(table["attempt"].to_numpy())
+        self.attempt: NDArray[np.int32] = ordered(np.where(foreign, 0, attempt).astype(np.int32))
+        self.sequence: NDArray[np.int32] = ordered(sequence)
+        self.is_reused: Mask = ordered(foreign)
 
     def find(self, wanted: Sequence[Keys]) -> list[Positions]:
         """The record that counts for each key, or -1. Each call hashes the whole index, so ask for all at once."""

@@ -19,7 +19,7 @@ from owed_loaders.errors import InputError, StoreError
 from owed_loaders.store import Store
 
 NAME = "lease.json"
-HEARTBEAT = 2.0
+HEARTBEAT = 2.5
 STILL = 30.0
 _LOOK_EVERY = 0.25
 log = logging.getLogger("owed")
@@ -36,6 +36,8 @@ class Holder(msgspec.Struct, frozen=True):
     """When the process started, counted from boot. A pid can be used again."""
     since: str
     beat: int = 0
+    beat_at: float = 0.0
+    """By the holder's clock, so it only ever informs."""
 
     def __str__(self) -> str:
         return f"{self.user} on {self.host} (pid {self.pid}, since {self.since})"
@@ -104,7 +106,7 @@ class Lease:
 
     def _beat(self) -> None:
         while self.held and not self._released.wait(HEARTBEAT):
-            self._holder = msgspec.structs.replace(self._holder, beat=self._holder.beat + 1)
+            self._holder = msgspec.structs.replace(self._holder, beat=self._holder.beat + 1, beat_at=time.time())
             with contextlib.suppress(StoreError):  # The writer reports a store that is down.
                 self._renew()
 
@@ -123,6 +125,12 @@ class Lease:
             self._on_lost(f"the lease was taken by {other}")
 
 
+def live_holder(store: Store) -> Holder | None:
+    """Who seems to be working on a run, at a glance."""
+    holder = _parsed(store.get(NAME))
+    return holder if holder and not holder.is_dead_here() and time.time() - holder.beat_at < STILL else None
+
+
 def _parsed(data: bytes | None) -> Holder | None:
     try:
         return msgspec.json.decode(data or b"", type=Holder)
@@ -137,7 +145,9 @@ def _this_process() -> Holder:
         user = f"uid {os.getuid()}"
     since = datetime.now(UTC).isoformat(timespec="seconds")
     age = _age(psutil.Process())
-    return Holder(os.urandom(8).hex(), user, socket.gethostname(), os.getpid(), _pid_space(), age, since)
+    return Holder(
+        os.urandom(8).hex(), user, socket.gethostname(), os.getpid(), _pid_space(), age, since, 0, time.time()
+    )
 
 
 def _age(process: psutil.Process) -> float:

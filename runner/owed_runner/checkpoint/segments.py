@@ -52,10 +52,37 @@ def table_of(records: Sequence[Record], attempt: int, sequence: int) -> pa.Table
     return pa.table(columns, schema=SCHEMA)
 
 
+def copy_of(narrow: pa.Table, payloads: Sequence[bytes | None], sequence: int) -> pa.Table:
+    """Another run's records. No attempt of this run bought them, so they carry the number 0."""
+    own = {"payload": list(payloads), "attempt": [0] * len(narrow), "sequence": [sequence] * len(narrow)}
+    return pa.table({name: own[name] if name in own else narrow[name] for name in _COLUMNS}, schema=SCHEMA)  # type: ignore[misc,unused-ignore]
+
+
 def encode(table: pa.Table, attempt: int, sequence: int) -> tuple[str, bytes]:
     """Its name and bytes. The name ends in their checksum, so writing it twice is harmless."""
+    return _named(table, f"{FOLDER}/{attempt:06}-{sequence:06}")
+
+
+def encode_merged(table: pa.Table, last_part: str, full: bool) -> tuple[str, bytes]:
+    start = "-".join(last_part.removesuffix(".parquet").split("-")[:2])
+    return _named(table, f"{start}-{'merged-full' if full else 'merged'}")
+
+
+def _named(table: pa.Table, stem: str) -> tuple[str, bytes]:
     data = parquet_bytes(table, use_dictionary=["kind", "status"])
-    return f"{FOLDER}/{attempt:06}-{sequence:06}-{zlib.crc32(data):08x}.parquet", data
+    return f"{stem}-{zlib.crc32(data):08x}.parquet", data
+
+
+def listed(store: Store) -> dict[str, int]:
+    return {name: size for name, size in store.sizes(FOLDER).items() if name.endswith(".parquet")}
+
+
+def is_merged(name: str) -> bool:
+    return "-merged-" in name
+
+
+def is_full(name: str) -> bool:
+    return "-merged-full-" in name
 
 
 def parquet_bytes(table: pa.Table, use_dictionary: Sequence[str] = ()) -> bytes:

@@ -12,7 +12,7 @@ from owed_runner.checkpoint.checkpoint import Checkpoint, Place
 from owed_runner.checkpoint.retry import WRITE_PATIENCE, patiently
 from owed_runner.records.record import Record
 
-INTERVAL = 0.42
+INTERVAL = 0.45
 _BEHIND = 1.0
 _PATIENCE_WHEN_STOPPING = 10.0
 
@@ -91,5 +91,5 @@ class Writer:
         name, data = segments.encode(table, self._attempt, self._sequence)
         store = self._checkpoint.store
         patiently(lambda: store.put(name, data), WRITE_PATIENCE, lambda: time.monotonic() > self._give_up_at)
-        self._checkpoint.add(name, table)
+        self._checkpoint.own.add(name, table)
         return name

@@ -1,5 +1,6 @@
 """What a CPU actor does with a batch of answers: extract, then grade."""
 
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -13,6 +14,9 @@ from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
 from owed_runner.solving.rendered import read_rendered
+
+_PAUSES = (0.2, 1.0)
+"""Before each retry of a grader whose surroundings failed."""
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):
@@ -33,13 +37,30 @@ def grade_batch(check: Check, items: Sequence[Item], processes: Processes) -> li
         for item, reply, text in zip(items, replies, extracted, strict=True)
         if isinstance(text, str)
     ]
-    steps = zip(cases, check.grader.grade(cases, processes, check.timeout) if cases else (), strict=True)
+    steps = zip(cases, _steps(check, cases, processes), strict=True)
     return [_concluded(*next(steps), check) if isinstance(text, str) else _not_extracted(text) for text in extracted]
+
+
+def _steps(check: Check, cases: Sequence[Case], processes: Processes) -> list[Step]:
+    steps = list(check.grader.grade(cases, processes, check.timeout)) if cases else []
+    for pause in _PAUSES:
+        again = [
+            at for at, step in enumerate(steps) if isinstance(step, Broke) and check.infra_exceptions & set(step.raised)
+        ]
+        if not again:
+            break
+        time.sleep(pause)
+        for at, step in zip(
+            again, check.grader.grade([cases[at] for at in again], processes, check.timeout), strict=True
+        ):
+            steps[at] = step
+    return steps
 
 
 def _trial(item: Item, reply: Reply, extracted: str) -> Trial:
     rendered = read_rendered(item.rendered)
-    row = msgspec.json.decode(item.row)
+    # Sorted, since the order of a row's columns is in no key.
+    row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted"))
     return Trial(
         reply.text, extracted, rendered.target, row, rendered.prompt, item.repeat, reply.reasoning, reply.truncated
     )

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
@@ -13,8 +12,11 @@ from owed_runner.grading.graders import KINDS
 from owed_runner.grading.graders.base import Grader, Setting
 from owed_runner.models.model import Model
 from owed_runner.records import keys
+from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import BenchmarkSection, GraderSection
 from owed_runner.sweep.validation import within
+
+_INFRA_EXCEPTIONS = frozenset({"InfraError", "ConnectionError", "MemoryError"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,8 @@ class Check:
     grader: Grader
     threshold: float
     timeout: float
+    infra_exceptions: frozenset[str]
+    """A grader that raises one of these is tried again."""
 
     @property
     def extractor_place(self) -> str:
@@ -40,21 +44,22 @@ class Check:
         return keys.settings_digest({"extractor": self.extractor.identity, "grader": self.grader_identity})
 
 
-def build_checks(section: BenchmarkSection, place: str, folder: Path, models: Mapping[str, Model]) -> list[Check]:
+def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Mapping[str, Model]) -> list[Check]:
+    infra = _INFRA_EXCEPTIONS | set(sweep.section.infra_exceptions)
     if section.graders is None and section.target is None:
         raise InputError(f"{place} has no graders and no target. Add graders, or a target to match exactly.")
     with within(f"{place}.extract"):
-        common = build_extractor(section.extract, folder)
+        common = build_extractor(section.extract, sweep)
     checks: dict[str, Check] = {}
     for number, table in enumerate(section.graders or [GraderSection(kind="exact")]):
         here = f"{place}.graders.{number}"
         with within(here):
             if table.kind not in KINDS:
                 raise InputError(f'"{table.kind}" is not a known kind. {suggest(table.kind, KINDS)}')
-            grader = KINDS[table.kind](Setting(table, here, folder, models, section.target is not None))
-            extractor = build_extractor(table.extract, folder) if table.extract else common
+            grader = KINDS[table.kind](Setting(table, here, sweep, models, section.target is not None))
+            extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
-        checks[name] = Check(name, here, extractor, bool(table.extract), grader, table.threshold, table.timeout)
+        checks[name] = Check(name, here, extractor, bool(table.extract), grader, table.threshold, table.timeout, infra)
     return list(checks.values())
 
 

@@ -1,141 +1,153 @@
 """Buying one call from an OpenAI-compatible endpoint, with retries."""
 
 import asyncio
-import ipaddress
+import math
 import random
-import socket
-import urllib.request
-from urllib.parse import urlsplit
+import time
+from dataclasses import dataclass, field
 
-import aiohttp
 import msgspec
 import tenacity
-from yarl import URL
 
-from owed_runner.models import failures
+from owed_runner.models.connection import Connection
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.outcome import Outcome, Payload
-from owed_runner.models.reply import Reply, parse_reply
-from owed_runner.models.request import Call
+from owed_runner.models.reply import Reply
+from owed_runner.models.request import Call, Message, Request
 from owed_runner.models.serving import Serving
+from owed_runner.models.throttle import Gate, Pacer
 from owed_runner.records.status import Status
-from owed_runner.sweep.environment import redact
 
 _LONGEST_BACKOFF = 60.0
 _LONGEST_RETRY_AFTER = 600.0
+_MOST_TRIES = 100
 _RETRIED = (Fault.PASSING, Fault.THROTTLED, Fault.UNREACHABLE)
+_PROBE = Request((Message("user", "0+0"),), {"max_tokens": 1})
+
+
+class Withdrawn(Exception):
+    """The client was halted before this try began. The call is simply still owed."""
+
+
+@dataclass(slots=True)
+class _Purchase:
+    call: Call
+    body: bytes
+    replies_before: int
+    errors: list[str] = field(default_factory=list)
+    forgiven: int = 0
+
+    def without_reply(self, status: Status, limit: float = 0.0) -> Outcome:
+        return Outcome(self.call.key, status, Payload(None, len(self.errors), tuple(self.errors)), limit)
 
 
 class Client:
     def __init__(self, serving: Serving, base_url: str) -> None:
         self._serving = serving
-        base = URL(base_url)
-        self._url = base.with_path(f"{base.path.rstrip('/')}/chat/completions").with_query(base.query)
-        self._dialect = ENGINES[serving.launch.engine].sampling if serving.launch else dict
-        headers = {"Content-Type": "application/json"}
-        if serving.api_key:
-            headers["Authorization"] = f"Bearer {serving.api_key}"
-        self._proxy = _proxy_for(base_url)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket_that_notices_a_dead_peer),
-            headers=headers,
-            # A slow generation is healthy, so only connecting has a deadline.
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._engine = ENGINES[serving.launch.engine] if serving.launch else None
+        self._connection = Connection(serving, base_url)
+        self._gate = Gate(serving.concurrency)
+        self._requests = Pacer(serving.requests_per_minute) if serving.requests_per_minute else None
+        self._tokens = Pacer(serving.tokens_per_minute) if serving.tokens_per_minute else None
+        self._replies = 0
+        self.halted = False
+        self.on_the_wire = 0
+        self.last_reply = time.monotonic()
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connection.close()
+
+    async def probe(self) -> bool:
+        """Whether the server deals with a trivial request. Turning it down will do."""
+        try:
+            await self._connection.post(self._body(_PROBE))
+        except CallError as error:
+            return error.fault not in (Fault.PASSING, Fault.UNREACHABLE)
+        return True
 
     async def buy(self, call: Call) -> tuple[Outcome, Fault | None]:
         """How the call ended, and the fault that ended it, if one did."""
-        request = call.request
-        body = msgspec.json.encode(
-            {"model": self._serving.model, "messages": request.messages, **self._dialect(request.sampling)}
-        )
-        errors: list[str] = []
+        purchase = _Purchase(call, self._body(call.request), self._replies)
         try:
             try:
-                reply = await self._try(body, call.timeout, errors)
+                reply = await self._try(purchase)
             except CallError as error:
-                reply = await self._retry(error, body, call.timeout, errors)
+                reply = await self._retry(purchase, error)
         except TimeoutError:
-            errors.append(f"no reply in {call.timeout:g} s")
-            return Outcome(call.key, Status.TIMEOUT, Payload(None, len(errors), tuple(errors)), call.timeout or 0), None
+            purchase.errors.append(f"no reply in {call.timeout:g} s")
+            return purchase.without_reply(Status.TIMEOUT, call.timeout or 0), None
         except CallError as error:
-            status = Status.FAILED if error.fault is Fault.PROMPT else Status.INFRA_ERROR
-            return Outcome(call.key, status, Payload(None, len(errors), tuple(errors))), error.fault
-        return Outcome(call.key, Status.OK, Payload(reply, len(errors) + 1, tuple(errors))), None
+            return purchase.without_reply(
+                Status.FAILED if error.fault is Fault.PROMPT else Status.INFRA_ERROR
+            ), error.fault
+        if self._engine:
+            reply = self._engine.finish(reply, call.request.sampling)
+        return Outcome(call.key, Status.OK, Payload(reply, len(purchase.errors) + 1, tuple(purchase.errors))), None
 
-    async def _retry(self, first: CallError, body: bytes, timeout: float | None, errors: list[str]) -> Reply:
+    def _body(self, request: Request) -> bytes:
+        sampling = self._engine.sampling(request.sampling) if self._engine else request.sampling
+        return msgspec.json.encode({"model": self._serving.model, "messages": request.messages, **sampling})
+
+    async def _retry(self, purchase: _Purchase, first: CallError) -> Reply:
         """Tenacity takes over from the first failure, since its set-up would double the cost of a call that works."""
-        retrying = tenacity.AsyncRetrying(
+        most = self._serving.max_infra_retries
+
+        def failures() -> int:
+            return len(purchase.errors) - purchase.forgiven
+
+        def wait(state: tenacity.RetryCallState) -> float:
+            error = state.outcome.exception() if state.outcome else None
+            asked = min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, CallError) else 0.0
+            backoff = min(math.ldexp(self._serving.infra_backoff, min(64, max(0, failures() - 1))), _LONGEST_BACKOFF)
+            return max(asked, backoff) * random.uniform(1, 1.1)
+
+        async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, CallError) and error.fault in _RETRIED),
-            stop=tenacity.stop_after_attempt(self._serving.max_infra_retries + 1),
-            wait=self._wait,
+            stop=lambda _: not most or failures() > most or purchase.forgiven >= _MOST_TRIES,
+            wait=wait,
             reraise=True,
-        )
-        async for attempt in retrying:
+        ):
             with attempt:
                 if attempt.retry_state.attempt_number == 1:
                     raise first
-                reply = await self._try(body, timeout, errors)
+                reply = await self._try(purchase)
         return reply
 
-    def _wait(self, state: tenacity.RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        asked = min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, CallError) else 0.0
-        backoff = tenacity.wait_exponential(multiplier=self._serving.infra_backoff, max=_LONGEST_BACKOFF)(state)
-        return max(asked, backoff) * random.uniform(1, 1.1)
-
-    async def _try(self, body: bytes, timeout: float | None, errors: list[str]) -> Reply:
+    async def _try(self, purchase: _Purchase) -> Reply:
+        """The call's timeout starts only once it has its turn."""
+        ticket, reply, fault = await self._gate.enter(), None, None
         try:
-            if timeout is None:
-                return await self._post(body)
-            async with asyncio.timeout(timeout):
-                return await self._post(body)
+            tokens = purchase.call.request.most_tokens() if self._tokens else 0
+            for pacer, amount in ((self._requests, 1), (self._tokens, tokens)):
+                if pacer:
+                    await pacer.take(amount)
+            reply = await self._send(purchase)
+            if self._tokens:
+                self._tokens.correct(tokens, reply.prompt_tokens + reply.completion_tokens or tokens)
+            return reply
         except CallError as error:
-            errors.append(self._redacted(str(error)))
+            fault = error.fault
+            purchase.errors.append(self._connection.redacted(str(error)))
+            # While other calls get through, a 429 says that we sent too many, and nothing against the endpoint.
+            purchase.forgiven += fault is Fault.THROTTLED and self._replies > purchase.replies_before
+            purchase.replies_before = self._replies
             raise
+        finally:
+            self._gate.leave(ticket, reply is not None, fault is Fault.THROTTLED)
 
-    async def _post(self, body: bytes) -> Reply:
+    async def _send(self, purchase: _Purchase) -> Reply:
+        if self.halted:
+            raise Withdrawn
+        self.on_the_wire += 1
         try:
-            async with self._session.post(self._url, data=body, allow_redirects=False, proxy=self._proxy) as response:
-                data = await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise failures.of_exception(error) from None
-        if response.status != 200:
-            raise failures.of_response(response.status, self._redacted(data.decode(errors="replace")), response.headers)
-        try:
-            reply = parse_reply(data)
-        except (ValueError, RecursionError) as error:
-            raise failures.of_unreadable(self._redacted(data.decode(errors="replace")), error) from None
-        if failure := failures.of_reply(reply):
-            raise failure
+            if purchase.call.timeout is None:
+                reply = await self._connection.post(purchase.body)
+            else:
+                async with asyncio.timeout(purchase.call.timeout):
+                    reply = await self._connection.post(purchase.body)
+        finally:
+            self.on_the_wire -= 1
+        self._replies += 1
+        self.last_reply = time.monotonic()
         return reply
-
-    def _redacted(self, text: str) -> str:
-        """Servers quote the key that they reject. A body is redacted before it is cut, which could split the key."""
-        return redact(text, self._serving.secrets)
-
-
-def _socket_that_notices_a_dead_peer(address: aiohttp.AddrInfoType) -> socket.socket:
-    """With no deadline on a reply, a connection to a host that has vanished would otherwise wait for ever."""
-    made = socket.socket(*address[:3])
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 15), ("TCP_KEEPCNT", 4)):
-        if hasattr(socket, option):
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    return made
-
-
-def _proxy_for(url: str) -> str | None:
-    """HTTPS_PROXY and its kin, read once: aiohttp's `trust_env` reads them again for each request."""
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    try:
-        local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        local = host == "localhost"
-    return None if local or urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(parts.scheme)

@@ -1,18 +1,27 @@
 """The files that a command line names. They are part of the model's identity, and travel with it."""
 
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from owed_runner.plugins import imports
-from owed_runner.plugins.files import File, matching, read_file
+from owed_runner.plugins.files import File, is_in_an_environment, matching, read_file
 
 
-def covered_files(arguments: Iterable[str], depends_on: Sequence[str], folder: Path) -> tuple[File, ...]:
+def covered_files(arguments: Sequence[str], depends_on: Sequence[str], folder: Path) -> tuple[File, ...]:
     """Each argument that is a file in the sweep's folder, the modules that those import, and `depends_on`."""
     named = [path for argument in arguments if (path := _covered(argument, folder))] + matching(depends_on, folder)
+    for flag, module in itertools.pairwise(arguments):
+        named += imports.files_of(f"{module}.__main__", [folder]) if flag == "-m" else ()
     modules = imports.local_modules(named, [*(path.parent for path in named), folder])
     return tuple(read_file(path, folder) for path in sorted({*named, *modules}))
+
+
+def left_out(arguments: Iterable[str], covered: Iterable[File], folder: Path) -> list[str]:
+    """Files of the sweep's folder that stand after a `=`, where they are not covered."""
+    named = (_covered(argument.partition("=")[2], folder) for argument in arguments)
+    return sorted({str(path.relative_to(folder)) for path in named if path} - {file.path for file in covered})
 
 
 def portable(arguments: Iterable[str], folder: Path) -> list[str]:
@@ -45,5 +54,4 @@ def _covered(argument: str, folder: Path) -> Path | None:
     if path is None or not path.is_relative_to(folder):
         return None
     # An environment's programs are infrastructure, and don't work from a copy.
-    inside = (folder / parent for parent in path.relative_to(folder).parents[:-1])
-    return None if any((each / "pyvenv.cfg").exists() or (each / "conda-meta").exists() for each in inside) else path
+    return None if is_in_an_environment(path, folder) else path

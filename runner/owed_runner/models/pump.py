@@ -5,10 +5,11 @@ import contextlib
 from collections import deque
 from collections.abc import Iterable
 
-from owed_runner.models.client import Client
+from owed_runner.models.client import Client, Withdrawn
 from owed_runner.models.failures import Fault
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call
+from owed_runner.models.serving import Serving
 from owed_runner.records.status import Status
 
 PATIENCE = 5
@@ -17,35 +18,38 @@ _LINGER_STEPS, _LINGER_STEP = 5, 0.01
 
 
 class Pump:
-    def __init__(self, client: Client, concurrency: int) -> None:
-        self._client = client
-        self._concurrency = concurrency
+    def __init__(self, client: Client, serving: Serving) -> None:
+        self._client, self._serving = client, serving
         self._waiting: deque[Call] = deque()
         self._workers: set[asyncio.Task[None]] = set()
         self._done: list[Outcome] = []
         self._news = asyncio.Event()
         self._misses = 0
         self._last_error = ""
-        self._hopeless = False
-        self._halted = False
+        self.last_fault: Fault | None = None
 
     @property
     def stopped(self) -> str | None:
         """Why this model can't go on. Calls in flight get their chance first, since one reply would clear it."""
-        settled = not self._workers and not self._done
-        return self._last_error if settled and not self._may_start() and self._misses else None
+        gave_up = self.last_fault is Fault.MODEL or self._misses >= PATIENCE
+        return self._last_error if gave_up and not self.busy else None
 
     @property
     def busy(self) -> bool:
-        return bool(self._workers or self._done)
+        """Once it is halted, a call that only waits for its turn or for a retry will come to nothing."""
+        return bool(self._done or (self._client.on_the_wire if self._client.halted else self._workers))
+
+    @property
+    def unstarted(self) -> list[bytes]:
+        return [call.key for call in self._waiting]
 
     def submit(self, calls: Iterable[Call]) -> None:
         self._waiting.extend(calls)
         self._fill_slots()
 
     def halt(self) -> None:
-        """Start no more calls."""
-        self._halted = True
+        """Send no more requests."""
+        self._client.halted = True
         self._news.set()
 
     async def collect(self, longest: float) -> list[Outcome]:
@@ -66,40 +70,44 @@ class Pump:
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
-        await self._client.close()
 
     def _may_start(self) -> bool:
-        return not (self._halted or self._hopeless or self._misses >= PATIENCE)
+        return bool(self._waiting) and not self._client.halted and self._misses < PATIENCE
 
     def _fill_slots(self) -> None:
-        while self._waiting and len(self._workers) < self._concurrency and self._may_start():
+        while len(self._workers) < self._serving.concurrency and self._may_start():
             self._workers.add(asyncio.create_task(self._work(self._waiting.popleft())))
 
     async def _work(self, call: Call) -> None:
         try:
             self._note(*await self._client.buy(call))
-            while self._waiting and self._may_start():
+            while self._may_start():
                 self._note(*await self._client.buy(self._waiting.popleft()))
+        except Withdrawn:
+            pass
         except Exception as error:
-            self._give_up(f"{type(error).__name__}: {error}")
+            self._blame(Fault.MODEL, f"{type(error).__name__}: {error}")
         finally:
             self._workers.discard(asyncio.current_task())
             self._news.set()
 
     def _note(self, outcome: Outcome, fault: Fault | None) -> None:
-        if fault is Fault.MODEL:
-            self._give_up(outcome.payload.errors[-1])
-            return
-        self._done.append(outcome)
-        self._news.set()
+        if fault is not Fault.MODEL:
+            self._done.append(outcome)
+            self._news.set()
         if outcome.status is Status.INFRA_ERROR:
-            self._misses += PATIENCE if fault is Fault.UNREACHABLE else 1
-            if not self._hopeless:
-                self._last_error = outcome.payload.errors[-1]
-        elif self._misses and not self._hopeless:
+            self._blame(fault, outcome.payload.errors[-1])
+        elif self._misses:
             self._misses = 0
             self._fill_slots()
+        # A launched engine's timeout may yet prove to be the engine's fault, so the driver decides on those.
+        unsure = outcome.status is Status.TIMEOUT and self._serving.launch
+        if self._serving.fail_fast and outcome.status is not Status.OK and not unsure:
+            self.halt()
 
-    def _give_up(self, why: str) -> None:
-        self._hopeless, self._last_error = True, why
-        self._misses += 1
+    def _blame(self, fault: Fault | None, why: str) -> None:
+        if self.last_fault is not Fault.MODEL:
+            self.last_fault, self._last_error = fault, why
+        self._misses += PATIENCE if fault is Fault.UNREACHABLE else 1
+        if fault is Fault.MODEL:
+            self.halt()

@@ -18,6 +18,7 @@ class Launch:
     startup_timeout: float
     environment: Mapping[str, str]
     weights: PinSection | None
+    cpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class Serving:
     infra_backoff: float
     launch: Launch | None = None
     base_url: str | None = field(default=None, repr=False)
-    api_key: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The names of values that must not be stored, by value."""
+    requests_per_minute: float = 0
+    tokens_per_minute: float = 0
+    infra_exceptions: tuple[str, ...] = ()
+    stall_timeout: float = 60
+    fail_fast: bool = False
+
+    @property
+    def reserves(self) -> bool:
+        """Whether a replica takes something that others must queue for."""
+        return bool(self.launch and (self.launch.gpus or self.launch.cpus))

@@ -8,9 +8,10 @@ from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
 from owed_runner.grading.checks import Check, build_checks, unique_name
-from owed_runner.models.model import Model, load_model
+from owed_runner.models.loading import load_models
+from owed_runner.models.model import Model
 from owed_runner.planning.tasks import Tasks, read_tasks
-from owed_runner.plugins.code import Code, load_code
+from owed_runner.plugins.code import Code
 from owed_runner.records import keys
 from owed_runner.solving.prompt import PromptSolver
 from owed_runner.sourcing.source import TaskSource
@@ -35,6 +36,11 @@ class Benchmark:
     tasks: Tasks
     checks: list[Check]
     metrics: list[Metric]
+
+    @property
+    def code(self) -> list[Code]:
+        of_checks = [code for check in self.checks for code in (check.extractor.code, check.grader.code) if code]
+        return [*of_checks, *(metric.code for metric in self.metrics)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,20 +93,25 @@ class Matrix:
     benchmarks: dict[str, Benchmark]
     cells: list[Cell]
 
+    @cached_property
+    def servers(self) -> dict[str, Model]:
+        """For each engine or endpoint, a model that it serves."""
+        return {model.server: model for model in self.models.values()}
+
 
 def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
     with within(sweep.label):
         for table, example in (("models", "small"), ("benchmarks", "sums")):
             if not getattr(sweep.section, table):
                 raise InputError(f"the sweep has no {table}. Add a section like [{table}.{example}].")
-        models = {name: load_model(name, sweep, recorded) for name in sweep.section.models}
+        models = load_models(sweep, recorded)
         benchmarks = {name: _load_benchmark(name, sweep, models) for name in sweep.section.benchmarks}
         tested = _tested_by_default(models, list(benchmarks.values()))
         cells = [
             Cell(model, benchmark)
             for model in models.values()
             for benchmark in benchmarks.values()
-            if model.name in (benchmark.section.models or tested)
+            if any(map(model.is_called, benchmark.section.models or tested))
         ]
         for cell in cells:
             with within(cell.name):
@@ -111,11 +122,11 @@ def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
 def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Benchmark:
     section, place = sweep.section.benchmarks[name], dotted(["benchmarks", name])
     for model in section.models or ():
-        if model not in models:
+        if not any(each.is_called(model) for each in models.values()):
             raise InputError(f'{place}.models has "{model}", which is not in the sweep. {suggest(model, models)}')
 
     source = TaskSource(sweep, name)
-    checks = build_checks(section, place, sweep.folder, models)
+    checks = build_checks(section, place, sweep, models)
     metrics = _load_metrics(section, place, sweep)
     return Benchmark(name, section, source.solver, read_tasks(source, checks), checks, metrics)
 
@@ -124,7 +135,7 @@ def _load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[M
     metrics: dict[str, Metric] = {}
     for number, table in enumerate(section.metrics):
         with within(here := f"{place}.metrics.{number}"):
-            code = load_code(table.function, table.depends_on, sweep.folder)
+            code = sweep.load_code(table.function, table.depends_on)
             name = unique_name(table.name, code.function, metrics)
         metrics[name] = Metric(name, here, code, table.timeout)
     return list(metrics.values())
@@ -134,4 +145,5 @@ def _tested_by_default(models: Mapping[str, Model], benchmarks: Sequence[Benchma
     """Every model that is not only a judge. If all of them judge, all are tested."""
     judges = {name for benchmark in benchmarks for check in benchmark.checks for name in check.grader.asks}
     listed = {name for benchmark in benchmarks for name in benchmark.section.models or ()}
-    return set(models) - (judges - listed) or set(models)
+    tested = {name for name, model in models.items() if model.server not in judges or any(map(model.is_called, listed))}
+    return tested or set(models)

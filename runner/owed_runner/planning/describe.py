@@ -7,6 +7,7 @@ from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.checkpoint.run import Run
 from owed_runner.planning.cells import Matrix
+from owed_runner.planning.cost import estimate
 from owed_runner.planning.document import Plan
 from owed_runner.planning.explain import explain, since_last_attempt
 from owed_runner.planning.history import pasts_of
@@ -25,7 +26,7 @@ def describe(work: Work, matrix: Matrix, run: Run, options: Options) -> Plan:
         cells.append(dataclasses.replace(explain(each, past, since), refused=refused))
     launch = [
         EngineLaunch(name, model.section.engine, model.replicas_for(work.calls[name]), model.gpus)
-        for name, model in matrix.models.items()
+        for name, model in matrix.servers.items()
         if model.section.engine and work.calls[name]
     ]
     return Plan(
@@ -35,6 +36,7 @@ def describe(work: Work, matrix: Matrix, run: Run, options: Options) -> Plan:
         to_grade=sum(cell.to_grade for cell in cells),
         to_judge=sum(cell.to_judge for cell in cells),
         launch=launch,
+        cost=estimate(work, matrix.servers, run.attempts.entries),
         cells=cells,
         refused=next((f"{cell.model} × {cell.benchmark}: {cell.refused}" for cell in cells if cell.refused), None),
         warnings=list(dict.fromkeys(_warnings(work, matrix))),
@@ -43,14 +45,19 @@ def describe(work: Work, matrix: Matrix, run: Run, options: Options) -> Plan:
 
 def _warnings(work: Work, matrix: Matrix) -> Iterator[str]:
     for each in work.cells:
-        sampling = each.cell.sampling
+        model, sampling = each.cell.model, each.cell.sampling
         unset = ["temperature"] * ("temperature" not in sampling)
         unset += ["max_tokens"] * sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
         if unset and each.to_infer:
-            yield f"{each.cell.model.name} leaves {' and '.join(unset)} to the engine, whose default may change."
+            yield f"{model.origin} leaves {' and '.join(unset)} to the engine, whose default may change."
         yield from each.cell.benchmark.tasks.notices
+        for code in each.cell.benchmark.code if each.to_grade else ():
+            for path in code.left_out:
+                yield f"{code.file.path} names {path}, which it will not find. If it reads it, list it in depends_on."
+        for path in model.left_out:
+            yield f"{model.origin} would not notice a change in {path}. If it reads it, list it in depends_on."
     for name in work.calls:
         try:
-            matrix.models[name].api_key()
+            matrix.servers[name].headers()
         except InputError as missing:  # A plan needs no key, and may be made where there is none.
             yield str(missing)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from owed_runner.checkpoint.attempts import EngineLaunch
+from owed_runner.planning.cost import Cost
 
 Change: TypeAlias = Literal["new", "same", "changed"]
 Stage: TypeAlias = Literal["infer", "extract", "grade", "report"]
@@ -64,6 +65,7 @@ class Plan:
     to_grade: int
     to_judge: int
     launch: list[EngineLaunch]
+    cost: Cost
     cells: list[CellPlan]
     refused: str | None
     """The first cell's refusal, if any is refused."""
@@ -77,6 +79,8 @@ class Plan:
             lines.append(f"{name:<{width}}{cell}")
             notes = [*cell.reasons, *([f"refused: {cell.refused}"] if cell.refused else [])]
             lines += [f"{'':<{width}}- {note}" for note in notes]
+        if self.cost.requests:
+            lines.append(f"Cost: {self.cost}.")
         for each in self.launch:
             replicas = f"{each.replicas} replica{'s' * (each.replicas != 1)}"
             gpus = f"{each.gpus} GPU{'s' * (each.gpus != 1)} a replica" if each.gpus else "no GPU"

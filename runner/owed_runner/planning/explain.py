@@ -97,6 +97,7 @@ def _left_over(work: CellWork, since: Since) -> list[str]:
         (work.unanswered & standing.lost, "{} failed or timed out, and --retry-failed is given"),
         (index.has(Status.TIMEOUT, standing.answers) & ~standing.lost, "{} timed out, and timeout was raised"),
         (index.has(Status.GRADER_ERROR, standing.grades).any(axis=0), "a grader broke on {}"),
+        (index.is_reused[standing.answers], "reuse_from gives the answers of {}"),
         (work.unanswered & ~work.buy, "an earlier cell buys the answers of {}"),
     ]
     reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]

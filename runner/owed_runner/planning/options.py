@@ -16,17 +16,22 @@ class Options:
     strict: bool = False
     max_infer: int | None = None
     retry_failed: bool = False
+    fail_fast: bool = False
+    max_cost: float | None = None
+    max_gpu_hours: float | None = None
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
             raise InputError("--limit must be 1 or more.")
-        if self.max_infer is not None and self.max_infer < 0:
-            raise InputError("--max-infer must be 0 or more.")
+        for flag, most in (("infer", self.max_infer), ("cost", self.max_cost), ("gpu-hours", self.max_gpu_hours)):
+            if most is not None and not most >= 0:
+                raise InputError(f"--max-{flag} must be 0 or more.")
 
     def select(self, matrix: Matrix) -> list[Cell]:
         label = matrix.sweep.label
+        models = dict.fromkeys([*matrix.sweep.section.models, *matrix.servers, *matrix.models])
         for kind, names, known in (
-            ("model", self.models, matrix.models),
+            ("model", self.models, models),
             ("benchmark", self.benchmarks, matrix.benchmarks),
         ):
             for name in names:
@@ -35,7 +40,7 @@ class Options:
         cells = [
             cell
             for cell in matrix.cells
-            if (not self.models or cell.model.name in self.models)
+            if (not self.models or any(map(cell.model.is_called, self.models)))
             and (not self.benchmarks or cell.benchmark.name in self.benchmarks)
         ]
         if not cells:

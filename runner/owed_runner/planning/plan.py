@@ -55,10 +55,10 @@ class Work:
 
     @cached_property
     def calls(self) -> Counter[str]:
-        """The most calls that each model can be owed. A model that is not here is never started."""
+        """The most calls that each engine or endpoint can be owed. One that is not here is never started."""
         calls: Counter[str] = Counter()
         for work in self.cells:
-            calls += work.to_judge + Counter({work.cell.model.name: work.to_infer})
+            calls += work.to_judge + Counter({work.cell.model.server: work.to_infer})
         return calls
 
 

@@ -18,13 +18,13 @@ def refusal(
     """`sweep_wide` lists the cells that came or went since the last attempt, and `total` is all that the plan buys."""
     if options.strict and (changed := [*since.reasons, *sweep_wide]):
         return f"--strict allows no change since the last attempt: {'; '.join(changed)}. Undo that, or drop --strict."
-    if not work.to_infer:
+    if not (owed := int(work.unanswered.sum())):
         return None
     now = work.cell.entry
     recorded = any(same(entry.recipe, now.recipe) for entry in past.entries)
     if past.last and past.holds_answers and not recorded and not options.reinfer:
         fields = "; ".join(changes.recipe_changes(past.last, now))
-        return f"{fields}, so {count(work.to_infer, 'answer')} would be bought anew. Undo that, or add --reinfer."
+        return f"{fields}, so {count(owed, 'answer')} would be bought anew. Undo that, or add --reinfer."
     if options.max_infer is not None and total > options.max_infer:
         owes = count(total, "answer")
         return f"the plan owes {owes}, and --max-infer is {options.max_infer:,}. Raise it, or add --limit."

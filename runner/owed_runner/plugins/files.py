@@ -97,3 +97,9 @@ def _with_plain_line_ends(data: bytes) -> bytes:
     except UnicodeDecodeError:
         return data
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def is_in_an_environment(path: Path, folder: Path) -> bool:
+    """Whether a path inside the sweep's folder belongs to a virtual or conda environment there."""
+    inside = (folder / parent for parent in path.relative_to(folder).parents[:-1])
+    return any((each / "pyvenv.cfg").exists() or (each / "conda-meta").exists() for each in inside)

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+_OWN_PACKAGES = ("owed", "owed_cluster", "owed_runner", "owed_loaders")
+
 
 def parse(source: bytes, name: str) -> ast.Module:
     with warnings.catch_warnings():
@@ -27,19 +29,31 @@ def local_modules(starts: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
     return sorted(seen - given)
 
 
-def _imported_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+def files_named_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    """The files under `roots` whose relative paths stand in a Python file as strings."""
+    for node in _nodes(path):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and not os.path.isabs(node.value):
+            yield from (
+                Path(os.path.normpath(root / node.value)) for root in roots if os.path.isfile(root / node.value)
+            )
+
+
+def _nodes(path: Path) -> Iterable[ast.AST]:
     try:
-        tree = parse(path.read_bytes(), path.name)
+        return ast.walk(parse(path.read_bytes(), path.name))
     except (SyntaxError, ValueError, OSError):
-        return  # The file is still covered. Importing it says what is wrong with it.
-    for node in ast.walk(tree):
+        return ()  # The file is still covered. Importing it says what is wrong with it.
+
+
+def _imported_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    for node in _nodes(path):
         if isinstance(node, ast.Import):
             for alias in node.names:
-                yield from _files_of(alias.name, roots)
+                yield from files_of(alias.name, roots)
         elif isinstance(node, ast.ImportFrom):
             yield from _from_import(node, path, roots)
         elif isinstance(node, ast.Call) and (name := _imported_by_call(node)):
-            yield from _files_of(name, roots)
+            yield from files_of(name, roots)
 
 
 def _from_import(node: ast.ImportFrom, importer: Path, roots: Sequence[Path]) -> Iterator[Path]:
@@ -53,7 +67,7 @@ def _from_import(node: ast.ImportFrom, importer: Path, roots: Sequence[Path]) ->
             package = package.parent
     for alias in node.names:
         module = node.module or ""
-        yield from _files_of(f"{module}.{alias.name}".lstrip("."), roots)
+        yield from files_of(f"{module}.{alias.name}".lstrip("."), roots)
         if alias.name == "*":  # A package's __all__ can name any of its modules.
             for root in roots:
                 yield from root.joinpath(*module.split(".")).glob("*.py")
@@ -68,9 +82,9 @@ def _imported_by_call(call: ast.Call) -> str | None:
     return None
 
 
-def _files_of(dotted: str, roots: Sequence[Path]) -> Iterator[Path]:
-    """The module, and each package on the way to it."""
-    for root in roots:
+def files_of(dotted: str, roots: Sequence[Path]) -> Iterator[Path]:
+    """The module, and each package on the way to it. owed itself is never local, also in its own checkout."""
+    for root in roots if dotted.partition(".")[0] not in _OWN_PACKAGES else ():
         for part in dotted.split("."):
             root = root / part
             yield from (file for file in (root / "__init__.py", root.parent / f"{part}.py") if file.is_file())

@@ -4,7 +4,7 @@ import shutil
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,7 @@ from typing import Self
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
 from owed_runner.plugins.tether import Tethered, inherited_environment, scratch_folder
-from owed_runner.plugins.worker import Broke, Role
+from owed_runner.plugins.worker import PACKAGE, Broke, Role
 
 LOAD_TIMEOUT = 300.0
 _MOST_PROCESSES = 16
@@ -22,8 +22,8 @@ _MAIN = "import sys; from owed_runner.plugins.worker import serve; serve(*sys.ar
 class Isolated:
     """One function in a process of its own. `code` is a user's, or `module:function` for one of ours."""
 
-    def __init__(self, code: Code | str, role: Role) -> None:
-        self._code = code
+    def __init__(self, code: Code | str, role: Role, cancelled: Callable[[], bool]) -> None:
+        self._code, self._cancelled = code, cancelled
         self._role = role
         self._running: tuple[Tethered, Connection, Path] | None = None
 
@@ -64,12 +64,13 @@ class Isolated:
 
     def _start(self) -> tuple[Tethered, Connection, Path]:
         scratch = scratch_folder("plugin")
-        code, root = self._code, scratch / "files"
+        code, root = self._code, scratch / PACKAGE
         folder = lay_out(code.files if isinstance(code, Code) else (), root)
         ours, theirs = socket.socketpair()
         with theirs:
             reference = code.reference if isinstance(code, Code) else code
             command = [sys.executable, "-P", "-B", "-c", _MAIN, str(theirs.fileno()), self._role, reference, str(root)]
+            command += code.python_path if isinstance(code, Code) else ()
             environment = inherited_environment() | {"PYTHONHASHSEED": "0"}
             process = Tethered(command, folder, environment, scratch / "log", keep=[theirs.fileno()])
         return process, Connection(ours.detach()), scratch
@@ -83,6 +84,9 @@ class Isolated:
             while not link.poll(min(0.1, timeout)):
                 if process.ending() and not link.poll():
                     raise EOFError
+                if self._cancelled():
+                    self.close()
+                    return Broke("it was interrupted")
                 if time.monotonic() > deadline:
                     self.close()
                     return Broke(f"it gave no result in {timeout:g} s, and was killed")
@@ -97,12 +101,13 @@ class Isolated:
 class Processes:
     """The plug-in processes of one CPU actor, kept between batches. The least recently used make room."""
 
-    def __init__(self) -> None:
+    def __init__(self, cancelled: Callable[[], bool] = lambda: False) -> None:
+        self._cancelled = cancelled
         self._open: dict[tuple[str, Role], Isolated] = {}
 
     def of(self, code: Code | str, role: Role) -> Isolated:
         key = (code.handle if isinstance(code, Code) else code, role)
-        self._open[key] = self._open.pop(key) if key in self._open else Isolated(code, role)
+        self._open[key] = self._open.pop(key) if key in self._open else Isolated(code, role, self._cancelled)
         if len(self._open) > _MOST_PROCESSES:
             self._open.pop(next(iter(self._open))).close()
         return self._open[key]

@@ -19,7 +19,8 @@ from owed_loaders.errors import suggest
 from owed_runner.plugins.api import Grade
 
 Role: TypeAlias = Literal["extractor", "grader", "metric"]
-_PACKAGE = "_owed_plugin"
+PACKAGE = "_owed_plugin"
+"""The name of the folder that holds the copy."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,14 @@ class Broke:
     """A plug-in gave no result."""
 
     why: str
+    raised: tuple[str, ...] = ()
+    """The names of the exception's class and of its bases, bare and with their modules."""
 
 
-def serve(link: str, role: Role, reference: str, copy: str) -> None:
+def serve(link: str, role: Role, reference: str, copy: str, *python_path: str) -> None:
     """`link` is the number of an inherited socket, and `copy` the folder that holds the plug-in's files."""
     parent, root = Connection(int(link)), Path(copy)
+    sys.path[:0] = map(os.path.abspath, python_path)
     try:
         function = _load(reference, root)
     except BaseException as error:
@@ -43,7 +47,8 @@ def serve(link: str, role: Role, reference: str, copy: str) -> None:
             try:
                 parent.send(_RESULTS[role](_settled(function(argument))))
             except BaseException as error:
-                parent.send(Broke(_describe(error, root)))
+                names = [(each.__name__, f"{each.__module__}.{each.__name__}") for each in type(error).__mro__]
+                parent.send(Broke(_describe(error, root), tuple(name for both in names for name in both)))
 
 
 def _load(reference: str, root: Path) -> Callable[[object], object]:
@@ -63,11 +68,11 @@ def _load(reference: str, root: Path) -> Callable[[object], object]:
 
 
 def _import_file(path: Path, root: Path) -> types.ModuleType:
-    """Import it as a member of a made-up package, so that both plain and relative imports work."""
-    sys.path[:0] = [str(path.parent), os.getcwd()]
-    package = sys.modules[_PACKAGE] = types.ModuleType(_PACKAGE)
+    """As a member of a package, so that plain and relative imports work, also in a process that it spawns."""
+    sys.path[:0] = [str(path.parent), os.getcwd(), str(root.parent)]
+    package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
     package.__path__ = [str(root)]
-    name = ".".join([_PACKAGE, *path.parent.relative_to(root).parts, path.stem.replace(".", "_")])
+    name = ".".join([PACKAGE, *path.parent.relative_to(root).parts, path.stem.replace(".", "_")])
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     assert spec.loader is not None

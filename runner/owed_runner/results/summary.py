@@ -7,12 +7,14 @@ import numpy as np
 
 from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.checkpoint.run import Run
 from owed_runner.planning.standing import Standing
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.status import Status
 from owed_runner.results import statistics
 from owed_runner.results.groups import GroupSummary, by_group, macro_average
 from owed_runner.results.metrics import custom_metrics
+from owed_runner.results.spending import Spending, spending_of
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class AttemptSummary:
     retry_failed: bool = False
     stopped: str | None = None
     """Why it ended early, or why some of its models did."""
+    usage: Spending = field(default_factory=Spending)
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,17 @@ class Summary:
     complete: bool
     attempt: AttemptSummary
     cells: list[CellSummary]
+    usage: Spending
+    """Of all the run's attempts."""
 
 
-def summary_of(run: str, attempt: AttemptSummary, cells: Sequence[CellSummary]) -> Summary:
-    return Summary(run, not any(cell.owed for cell in cells), attempt, list(cells))
+def summary_of(
+    run: Run, standings: Sequence[Standing], cells: Sequence[CellSummary], entry: AttemptEntry | None
+) -> Summary:
+    used = spending_of(each for attempt in run.attempts.entries for each in attempt.usage.values())
+    return Summary(
+        run.location, not any(cell.owed for cell in cells), summarise_attempt(entry, standings), list(cells), used
+    )
 
 
 def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
@@ -128,7 +138,8 @@ def summarise_attempt(entry: AttemptEntry | None, standings: Sequence[Standing])
     counts, stopped = (entry.inferred, entry.graded, entry.judged), entry.stopped
     if entry.ended is None:
         counts, stopped = _counted_from_records(entry.number, standings), "it is still running, or it was killed"
-    return AttemptSummary(counts[0], counts[1], entry.launched, counts[2], entry.number, entry.retry_failed, stopped)
+    (inferred, graded, judged), used = counts, spending_of(entry.usage.values())
+    return AttemptSummary(inferred, graded, entry.launched, judged, entry.number, entry.retry_failed, stopped, used)
 
 
 def _counted_from_records(number: int, standings: Sequence[Standing]) -> tuple[int, int, int]:

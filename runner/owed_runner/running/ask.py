@@ -47,8 +47,8 @@ class Spender:
 
         await self._pools[model].buy(calls, count, deliver)
 
-    async def ask(self, model: str, request: Request, scope: Sequence[Json]) -> Asked:
-        """One call. Askers of the same call share it, also while it is in flight."""
+    async def ask(self, model: str, request: Request, scope: Sequence[Json]) -> Asked | None:
+        """One call, which its askers share, also while it is in flight. None if the attempt stopped before it."""
         key = keys.call_key(self._pools[model].model.identity, request.content(), scope)
         if key in self._stored and (payload := await self._read(self._stored[key])):
             return Asked(payload, fresh=False)
@@ -60,7 +60,8 @@ class Spender:
                 await self._pools[model].buy(iter([Call(key, request)]), 1, lambda done: self._keep(model, done[0]))
             finally:
                 self._buying.pop(key).set()
-        found = self._bought.get(key)
+        if (found := self._bought.get(key)) is None and model not in self._progress.stopped:
+            return None
         payload = await self._read(found) if isinstance(found, Place) else found
         return Asked(payload or Payload(errors=(f"{model} has stopped",)), fresh=True)
 

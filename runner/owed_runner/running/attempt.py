@@ -2,37 +2,44 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.writer import Writer
 from owed_runner.models.model import Model
+from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work
+from owed_runner.records.usage import Usage
 from owed_runner.running.ask import Spender
 from owed_runner.running.cell_run import CellRun
 from owed_runner.running.executor import Executor
+from owed_runner.running.fleet import Fleet
 from owed_runner.running.lane import JUDGED_BATCH, Desk, Lane
-from owed_runner.running.pool import Fleet, Pool
+from owed_runner.running.meter import Meter
+from owed_runner.running.pool import Pool
 from owed_runner.running.problems import Problems
 from owed_runner.running.progress import Progress
 from owed_runner.running.stop import Stop
 
 
+@dataclass
 class Attempt:
-    def __init__(
-        self,
-        number: int,
-        checkpoint: Checkpoint,
-        executor: Executor,
-        models: Mapping[str, Model],
-        progress: Progress,
-        stop: Stop,
-        keep_log: Callable[[str, str], None],
-    ) -> None:
-        self._checkpoint, self._executor, self._models = checkpoint, executor, models
-        self._progress, self._stop, self._keep_log = progress, stop, keep_log
-        self._writer = Writer(checkpoint, number)
-        self._problems = Problems({value: name for model in models.values() for value, name in model.secrets().items()})
+    number: int
+    checkpoint: Checkpoint
+    executor: Executor
+    servers: Mapping[str, Model]
+    options: Options
+    progress: Progress
+    stop: Stop
+    open_log: Callable[[str], Callable[[str], None]]
+
+    def __post_init__(self) -> None:
+        self._writer = Writer(self.checkpoint, self.number)
+        self._meter = Meter(self.progress.usage, self.options.max_cost, self.options.max_gpu_hours)
+        self._problems = Problems(
+            {value: name for each in self.servers.values() for value, name in each.secrets().items()}
+        )
         self._pools: dict[str, Pool] = {}
         self._grading: list[asyncio.Task[None]] = []
 
@@ -41,8 +48,7 @@ class Attempt:
         writing, working = asyncio.create_task(self._writer.run()), asyncio.create_task(self._work(work))
         while not (writing.done() or working.done()):
             await asyncio.wait([writing, working], timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
-            if self._stop.event.is_set():
-                self._wind_down()
+            self._heed_limits()
         if not working.done():
             self._wind_down()
             working.cancel()
@@ -50,7 +56,7 @@ class Attempt:
         self._writer.close()
         while not writing.done():
             await asyncio.wait([writing], timeout=0.05)
-            if self._stop.event.is_set():
+            if self.stop.event.is_set():
                 self._writer.lose_patience()
         writing.result()
         if error := working.exception():
@@ -58,25 +64,46 @@ class Attempt:
 
     async def _work(self, work: Work) -> None:
         async with asyncio.TaskGroup() as tasks:
-            fleet = Fleet(self._executor, self._writer, self._progress, tasks, self._keep_log)
-            self._pools = {name: Pool(self._models[name], fleet) for name in work.calls}
-            spender = Spender(self._pools, self._checkpoint, self._writer, self._progress, self._problems)
-            desk = Desk(self._executor, spender, self._checkpoint, self._writer, self._problems)
+            self._open_pools(work, tasks)
+            spender = Spender(self._pools, self.checkpoint, self._writer, self.progress, self._problems)
+            desk = Desk(self.executor, spender, self.checkpoint, self._writer, self._problems)
             rooms = cache(self._room)
             runs = [
                 CellRun(each, desk, lambda check: rooms(tuple(check.grader.asks)))
                 for each in work.cells
                 if each.to_grade
             ]
-            self._progress.cells += [run.progress for run in runs]
+            self.progress.cells += [run.progress for run in runs]
             for position, run in enumerate(runs):
                 lenders = [other for other in runs[:position] if other.cell.key == run.cell.key] if run.borrowed else []
                 borrowers = [
                     other for other in runs[position + 1 :] if other.borrowed and other.cell.key == run.cell.key
                 ]
-                release = self._hold([run.cell.model.name] if run.work.to_infer else [])
+                release = self._hold([run.cell.model.server] if run.work.to_infer else [])
                 tasks.create_task(self._answer(run, release, lenders, borrowers))
                 self._grading += [self._grade(lane, tasks) for lane in run.lanes]
+
+    def _open_pools(self, work: Work, tasks: asyncio.TaskGroup) -> None:
+        fail_fast = self.options.fail_fast
+        fleet = Fleet(
+            self.executor, self._writer, self.progress, self._meter, self.stop, fail_fast, tasks, self.open_log
+        )
+        proven = {each.cell.model.server for each in work.cells if each.standing.replied.any()}
+        judges = {name for each in work.cells for name in each.to_judge}
+        for name in work.calls:
+            self.progress.usage.setdefault(name, Usage())
+            self._pools[name] = Pool(self.servers[name], fleet, name in proven, name in judges)
+        self._heed_limits()
+
+    def _heed_limits(self) -> None:
+        if any(pool.owed for pool in self._pools.values()) and (why := self._meter.spent()):
+            self.stop.ask_gently(why)
+        if self.stop.event.is_set():
+            self._wind_down()
+        elif self.stop.why:
+            self.progress.phase = "finishing what is in flight"
+            for pool in self._pools.values():
+                pool.halt()
 
     async def _answer(
         self, run: CellRun, release: Callable[[], None], lenders: Sequence[CellRun], borrowers: Sequence[CellRun]
@@ -114,12 +141,12 @@ class Attempt:
 
     def _room(self, judges: tuple[str, ...]) -> asyncio.Semaphore:
         """Lanes that ask a judge have room of their own, so that waiting for it holds up no other grading."""
-        slots = sum(self._models[name].concurrency * self._models[name].section.replicas for name in judges)
-        return asyncio.Semaphore(2 + 3 * slots // JUDGED_BATCH if judges else self._executor.width + 1)
+        slots = sum(self.servers[name].concurrency * self.servers[name].section.replicas for name in judges)
+        return asyncio.Semaphore(2 + 3 * slots // JUDGED_BATCH if judges else self.executor.width + 1)
 
     def _wind_down(self) -> None:
         """Grades cost nothing to do again, so only calls in flight are waited for."""
-        self._progress.phase = "saving what has arrived"
+        self.progress.phase = "saving what has arrived"
         self._writer.lose_patience()
         for pool in self._pools.values():
             pool.halt()

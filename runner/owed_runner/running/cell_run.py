@@ -20,7 +20,7 @@ from owed_runner.solving.rendered import read_rendered
 class CellRun:
     def __init__(self, work: CellWork, desk: Desk, room_for: Callable[[Check], asyncio.Semaphore]) -> None:
         self.work, self.cell = work, work.cell
-        self.progress = CellProgress(work.cell.name, work.cell.model.name, work.to_infer, work.to_grade)
+        self.progress = CellProgress(work.cell.name, work.cell.model.server, work.to_infer, work.to_grade)
         self.answered = asyncio.Event()
         """Set once every answer that this cell buys is committed, or never will be."""
         self._desk = desk
@@ -45,9 +45,9 @@ class CellRun:
                 other._arrived(other.borrowed, records, places)
 
         if self.work.to_infer:
-            await self._desk.spender.buy(self.cell.model.name, self._calls(), self.work.to_infer, committed)
+            await self._desk.spender.buy(self.cell.model.server, self._calls(borrowers), self.work.to_infer, committed)
 
-    def _calls(self) -> Iterator[Call]:
+    def _calls(self, borrowers: Sequence["CellRun"]) -> Iterator[Call]:
         standing, cell = self.work.standing, self.cell
         rendered, timeout = cell.benchmark.tasks.rendered, cell.benchmark.section.timeout
         samplings = [for_repeat(cell.sampling, repeat) for repeat in range(cell.repeats)]
@@ -57,7 +57,10 @@ class CellRun:
             task, repeat = divmod(trial, cell.repeats)
             key = standing.answer_keys[trial].tobytes()
             self._in_flight[key] = trial
-            yield Call(key, Request(read_rendered(rendered[task]).messages, samplings[repeat]), timeout)
+            # A shared answer is given as long as the most patient cell allows, or that cell would still owe it.
+            limits = [timeout, *(other.cell.benchmark.section.timeout for other in borrowers if key in other.borrowed)]
+            longest = None if None in limits else max(filter(None, limits))
+            yield Call(key, Request(read_rendered(rendered[task]).messages, samplings[repeat]), longest)
 
     def _stored_answers(self, trials: Positions) -> Iterator[Answer]:
         """In the order in which they are stored, so that each segment is read once."""

@@ -18,10 +18,23 @@ class News:
     """What a replica has to tell."""
 
     outcomes: Sequence[Outcome] = ()
+    printed: str = ""
+    """By its engine, since its last news. The log then outlives the node."""
+    pending: bool = False
+    """It is not done starting or draining, so ask again."""
     lost: str | None = None
     """Why this replica is of no more use. Another may do better."""
+    crashed: bool = False
+    """It is lost because its engine died, which one of the calls that it had begun may have caused."""
+    hung: bool = False
+    unstarted: Sequence[bytes] = ()
+    """The keys of the calls that a lost replica never began."""
     stopped: str | None = None
     """Why no replica of this model is of any use."""
+
+    @property
+    def is_bad(self) -> bool:
+        return bool(self.lost or self.stopped)
 
 
 class Replica(Protocol):
@@ -31,16 +44,19 @@ class Replica(Protocol):
         """Wait for its GPUs."""
 
     async def start(self) -> News:
-        """Launch its engine, and wait until that is ready."""
+        """Launch its engine. It is `pending` until that is ready."""
 
     async def exchange(self, calls: Sequence[Call]) -> News:
         """Hand over calls, and take the outcomes that there are. It returns within a fraction of a second."""
 
-    async def drain(self) -> News:
-        """Start no more calls, give those in flight a moment, and take their outcomes."""
+    async def probe(self) -> News:
+        """Put a trivial request to its engine. It is lost if that fails."""
 
-    async def close(self) -> str:
-        """End it and free its GPUs. Gives the engine's log."""
+    async def drain(self) -> News:
+        """Start no more calls. It is `pending` while some are in flight."""
+
+    async def close(self) -> News:
+        """End it and free its GPUs."""
 
 
 class Executor(Protocol):

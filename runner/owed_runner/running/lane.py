@@ -89,8 +89,8 @@ class Lane:
                 task, repeat = divmod(answer.trial, cell.repeats)
                 items.append(Item(tasks.rows[task], tasks.rendered[task], payload, repeat))
                 readable.append(answer)
-        if items:
-            self._commit(readable, await verdicts_on(items, self.check, self._desk.executor, self._desk.spender))
+        if items and (verdicts := await verdicts_on(items, self.check, self._desk.executor, self._desk.spender)):
+            self._commit([readable[position] for position in verdicts], list(verdicts.values()))
             self._resize(items, time.monotonic() - started)
 
     def _resize(self, items: Sequence[Item], seconds: float) -> None:

@@ -7,8 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from owed_runner.models.outcome import Outcome
+from msgspec.structs import replace
+
+from owed_runner.models.outcome import Outcome, Payload
 from owed_runner.models.request import Call
+from owed_runner.records.status import Status
+
+_NARROWING = 8
+_CRASHES_ALONE = 2
 
 
 @dataclass(eq=False)
@@ -24,33 +30,59 @@ Sent: TypeAlias = dict[bytes, tuple[Call, Order]]
 """The calls that one replica has, by key."""
 
 
+@dataclass
+class _Suspicion:
+    company: int = 1
+    """How many calls, itself included, may next be in its engine at once."""
+    crashes_alone: int = 0
+
+
 class Orders:
+    """Calls that were in an engine when it died go last, in ever smaller groups, until the one to blame is alone."""
+
     def __init__(self) -> None:
         self.owed = 0
+        self.unsent = 0
         self._open: set[Order] = set()
-        self._unsent: deque[Order] = deque()
+        self._fresh: deque[Order] = deque()
         self._returned: deque[tuple[Call, Order]] = deque()
+        self._suspects: deque[tuple[Call, Order]] = deque()
+        self._suspicion: dict[bytes, _Suspicion] = {}
+        self._lost_tries: dict[bytes, tuple[str, ...]] = {}
 
     def add(self, order: Order) -> None:
         self.owed += order.left
+        self.unsent += order.left
         self._open.add(order)
-        self._unsent.append(order)
+        self._fresh.append(order)
 
     def take(self, most: int, sent: Sent) -> list[Call]:
         """The next calls, which are noted in `sent`."""
+        if most <= 0 or (self._suspicion and next(iter(sent), None) in self._suspicion):
+            return []
         taken = [self._returned.popleft() for _ in range(min(most, len(self._returned)))]
-        while len(taken) < most and self._unsent:
-            order = self._unsent[0]
+        while len(taken) < most and self._fresh:
+            order = self._fresh[0]
             taken += [(call, order) for call in itertools.islice(order.calls, most - len(taken))]
             if len(taken) < most:
-                self._unsent.popleft()
+                self._fresh.popleft()
+        if not taken and not sent:
+            while self._suspects and len(taken) < (
+                most := min(most, self._suspicion[self._suspects[0][0].key].company)
+            ):
+                taken.append(self._suspects.popleft())
+        self.unsent -= len(taken)
         sent.update((pair[0].key, pair) for pair in taken)
         return [call for call, _ in taken]
+
+    def is_on_trial(self, call: Call) -> bool:
+        """Whether one more crash would be held against it."""
+        return call.key in self._suspicion and self._suspicion[call.key].crashes_alone >= _CRASHES_ALONE - 1
 
     def settle(self, outcomes: Sequence[Outcome], sent: Sent) -> None:
         by_order: dict[Order, list[Outcome]] = {}
         for outcome in outcomes:
-            by_order.setdefault(sent.pop(outcome.key)[1], []).append(outcome)
+            by_order.setdefault(sent.pop(outcome.key)[1], []).append(self._with_lost_tries(outcome))
         for order, own in by_order.items():
             order.deliver(own)
             order.left -= len(own)
@@ -59,10 +91,36 @@ class Orders:
                 self._open.discard(order)
                 order.ended.set()
 
-    def give_back(self, calls: Iterable[tuple[Call, Order]]) -> None:
-        self._returned.extend(calls)
+    def note_loss(self, begun: Iterable[bytes], why: str) -> None:
+        for key in begun:
+            self._lost_tries[key] = (*self._lost_tries.get(key, ()), why)
+
+    def suspect(self, begun: Sequence[bytes]) -> list[Outcome]:
+        """These calls were in an engine when it died. Gives the failure of one that has now twice done it alone."""
+        for key in begun:
+            suspicion = self._suspicion.setdefault(key, _Suspicion())
+            suspicion.company = max(1, len(begun) // _NARROWING)
+            suspicion.crashes_alone += len(begun) == 1
+        guilty = [key for key in begun if self._suspicion[key].crashes_alone >= _CRASHES_ALONE]
+        return [
+            Outcome(key, Status.FAILED, Payload(None, 0, ("this prompt alone crashed the engine twice",)))
+            for key in guilty
+        ]
+
+    def give_back(self, sent: Sent) -> None:
+        for key, pair in sent.items():
+            (self._suspects if key in self._suspicion else self._returned).append(pair)
+        self.unsent += len(sent)
+        sent.clear()
 
     def abandon(self) -> None:
         for order in self._open:
             order.ended.set()
         self._open.clear()
+
+    def _with_lost_tries(self, outcome: Outcome) -> Outcome:
+        if not self._lost_tries or (lost := self._lost_tries.pop(outcome.key, None)) is None:
+            return outcome
+        self._suspicion.pop(outcome.key, None)
+        payload = outcome.payload
+        return replace(outcome, payload=replace(payload, tries=payload.tries + len(lost), errors=lost + payload.errors))

@@ -1,184 +1,169 @@
 """One model's replicas. They start at the first call that must be bought, and stop with the last hold."""
 
 import asyncio
+import dataclasses
 import logging
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
 from owed_runner.checkpoint.attempts import EngineLaunch
-from owed_runner.checkpoint.writer import Writer
 from owed_runner.models.model import Model
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call
 from owed_runner.records.status import Status
-from owed_runner.running.executor import Executor, News, Replica
+from owed_runner.running.executor import News
+from owed_runner.running.feeder import Feeder
+from owed_runner.running.fleet import Fleet
 from owed_runner.running.orders import Order, Orders, Sent
-from owed_runner.running.progress import Progress
 
-_BACKLOG_SECONDS = 0.2
 _IDLE_BEFORE_YIELDING = 2.0
-_LOSSES_IN_A_ROW = 3
+_LOSSES_IN_A_ROW = 4
 log = logging.getLogger("owed")
 
 
-@dataclass
-class Fleet:
-    """What the pools of one attempt share."""
-
-    executor: Executor
-    writer: Writer
-    progress: Progress
-    tasks: asyncio.TaskGroup
-    keep_log: Callable[[str, str], None]
-    """Takes a model's name and what one of its engines printed."""
-    queued_for_gpus: list["Pool"] = field(default_factory=list)
-
-
 class Pool:
-    def __init__(self, model: Model, fleet: Fleet) -> None:
-        self.model = model
-        self._fleet = fleet
-        self._serving = model.serving()
-        self._orders = Orders()
+    def __init__(self, model: Model, fleet: Fleet, has_answered: bool, is_judge: bool) -> None:
+        """`has_answered` says that the model is known to work, so that a crash can be held against a prompt."""
+        self.model, self.orders, self.halted = model, Orders(), False
+        self._fleet, self._has_answered, self._is_judge = fleet, has_answered, is_judge
+        self._serving = dataclasses.replace(model.serving(), fail_fast=fleet.fail_fast)
+        self._feeders: dict[Feeder, asyncio.Task[None]] = {}
+        self._dismissed: set[Feeder] = set()
+        self._most = model.section.replicas
         self._holds = 0
-        self._replicas: set[asyncio.Task[None]] = set()
-        self._starting: set[asyncio.Task[None]] = set()
-        self._placed = 0
         self._losses = 0
-        self._halted = False
 
     @property
     def owed(self) -> int:
-        return 0 if self._halted else self._orders.owed
+        return 0 if self.halted else self.orders.owed
 
     def hold(self) -> None:
         self._holds += 1
 
     def release(self) -> None:
         self._holds -= 1
-        if not self._holds:
-            self._cancel_starting()
+        self._adjust()
 
     async def buy(self, calls: Iterator[Call], count: int, deliver: Callable[[list[Outcome]], None]) -> None:
         """Returns when every call has ended, or when the model has stopped and no more will."""
-        if count and not self._halted:
+        if count and not self.halted:
             order = Order(calls, count, deliver)
-            self._orders.add(order)
+            self.orders.add(order)
             self._adjust()
             await order.ended.wait()
 
     def halt(self) -> None:
-        """Buy no more. What is in flight gets a moment to arrive."""
-        self._halted = True
-        self._cancel_starting()
+        """Buy no more. What is in flight may still arrive."""
+        self.halted = True
         self._adjust()
 
-    def _cancel_starting(self) -> None:
-        while self._starting:
-            self._starting.pop().cancel()
+    def advanced(self, feeder: Feeder) -> None:
+        if not feeder.ready and (launch := self._serving.launch):
+            name, launched = self.model.server, self._fleet.progress.launched
+            most = max(sum(each.placed for each in self._working), launched[name].replicas if name in launched else 0)
+            launched[name] = EngineLaunch(name, launch.engine, most, launch.gpus)
+            self._fleet.meter.used[name].launches += 1
+            log.debug("Starting %s for %s.", launch.engine, name)
+        self._show()
 
-    def _adjust(self) -> None:
-        if self._halted and not self._replicas:
-            self._orders.abandon()
-        while self._holds and len(self._replicas) < self.model.replicas_for(self.owed):
-            task = self._fleet.tasks.create_task(self._serve())
-            self._replicas.add(task)
-            self._starting.add(task)
-            task.add_done_callback(self._ended)
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self._replicas.discard(task)
-        self._halted |= not task.cancelled() and task.exception() is not None
-        if not task.cancelled() or self._halted:
+    def settle(self, news: News, sent: Sent) -> None:
+        meter = self._fleet.meter
+        for outcome in news.outcomes:
+            meter.count(self.model, sent[outcome.key][0], outcome)
+            if outcome.status is Status.OK:
+                self._losses, self._has_answered = 0, True
+            elif self._fleet.fail_fast:
+                self._fleet.stop.ask_gently(
+                    f"--fail-fast, at a call to {self.model.server} that ended in {outcome.status}"
+                )
+        meter.in_flight[self.model.server] -= len(news.outcomes)
+        self.orders.settle(news.outcomes, sent)
+        if not self.orders.unsent:
             self._adjust()
 
-    async def _serve(self) -> None:
-        """The life of one replica."""
-        replica, sent, placed = self._fleet.executor.replica(self._serving), Sent(), False
-        try:
-            news = await self._place(replica)
-            if placed := not news.lost:
-                self._note_launch()
-                news = await replica.start()
-            self._starting.discard(asyncio.current_task())
-            if not (news.lost or news.stopped):
-                self._fleet.progress.states.pop(self.model.name, None)
-                news = await self._feed(replica, sent)
-            self._orders.give_back(sent.values())
-            self._heed(news)
-        finally:
-            self._starting.discard(asyncio.current_task())
-            self._placed -= placed
-            if printed := await replica.close():
-                self._fleet.keep_log(self.model.name, printed)
+    def can_spare(self, feeder: Feeder, idle_seconds: float) -> bool:
+        """Whether a replica with nothing to do should go."""
+        if not self._holds or not (self._is_judge or self.orders.unsent):
+            return True
+        # An idle judge must not keep the GPUs of a model whose answers it is waiting for.
+        others_wait = any(count for name, count in self._fleet.queued.items() if name != self.model.server)
+        return bool(
+            self._serving.reserves and others_wait and idle_seconds > _IDLE_BEFORE_YIELDING and not self.orders.unsent
+        )
 
-    async def _place(self, replica: Replica) -> News:
-        if not self.model.gpus:
-            return await replica.place()
-        self._show("waiting for GPUs")
-        self._fleet.queued_for_gpus.append(self)
-        try:
-            return await replica.place()
-        finally:
-            self._fleet.queued_for_gpus.remove(self)
+    @property
+    def _working(self) -> list[Feeder]:
+        return [feeder for feeder in self._feeders if feeder not in self._dismissed]
 
-    def _show(self, state: str) -> None:
-        if self._starting == self._replicas:
-            self._fleet.progress.states[self.model.name] = state
+    def _adjust(self) -> None:
+        """Have as many replicas as the calls that are owed can use."""
+        if self.halted or not self._holds or not (self.orders.unsent or self._is_judge):
+            for feeder in self._working:
+                if not feeder.ready:
+                    self._dismissed.add(feeder)
+                    self._feeders[feeder].cancel()
+        elif self.orders.unsent:
+            for _ in range(min(self._most, self.model.replicas_for(self.owed)) - len(self._working)):
+                self._add_replica()
+        if self.halted and not self._feeders:
+            self.orders.abandon()
+        self._show()
 
-    def _note_launch(self) -> None:
-        self._placed += 1
-        if launch := self._serving.launch:
-            launched, name = self._fleet.progress.launched, self.model.name
-            most = max(self._placed, launched[name].replicas if name in launched else 0)
-            launched[name] = EngineLaunch(name, launch.engine, most, launch.gpus)
-            self._show(f"starting {launch.engine}")
-            log.debug("Starting %s for %s.", launch.engine, name)
+    def _add_replica(self) -> None:
+        feeder = Feeder(self, self._serving, self._fleet)
 
-    async def _feed(self, replica: Replica, sent: Sent) -> News:
-        """Keep its slots full, with a backlog just long enough to last until the next exchange."""
-        slots, rate = self.model.concurrency, 0.0
-        last_news = last_work = time.monotonic()
-        while not self._halted:
-            room = slots + max(1, slots // 4, int(rate * _BACKLOG_SECONDS)) - len(sent)
-            calls = [] if self._fleet.writer.behind else self._orders.take(max(0, room), sent)
-            if not sent:
-                if not self._holds or self._should_yield(last_work):
-                    return News()
-                await asyncio.sleep(0.02)
-                continue
-            news = await replica.exchange(calls)
-            self._settle(news, sent)
-            if news.lost or news.stopped:
-                return news
-            last_work = time.monotonic()
-            rate += (len(news.outcomes) - rate * (last_work - last_news)) / max(0.5, last_work - last_news)
-            last_news = last_work
-        if sent:
-            self._settle(await replica.drain(), sent)
-        return News()
+        def ended(task: asyncio.Task[None]) -> None:
+            # Unless the pool asked for it, a cancellation or an exception means that the attempt is failing.
+            self.halted |= feeder not in self._dismissed if task.cancelled() else task.exception() is not None
+            del self._feeders[feeder]
+            self._dismissed.discard(feeder)
+            self._adjust()
 
-    def _settle(self, news: News, sent: Sent) -> None:
-        self._orders.settle(news.outcomes, sent)
-        if self._losses and any(outcome.status is Status.OK for outcome in news.outcomes):
-            self._losses = 0
+        self._feeders[feeder] = self._fleet.tasks.create_task(self._serve(feeder))
+        self._feeders[feeder].add_done_callback(ended)
 
-    def _should_yield(self, last_work: float) -> bool:
-        """An idle judge must not keep the GPUs of a model whose answers it is waiting for."""
-        if not self.model.gpus or self._orders.owed or time.monotonic() - last_work < _IDLE_BEFORE_YIELDING:
-            return False
-        return any(pool is not self and pool.owed for pool in self._fleet.queued_for_gpus)
-
-    def _heed(self, news: News) -> None:
-        self._losses += bool(news.lost)
-        why = news.stopped or (news.lost if self._losses >= _LOSSES_IN_A_ROW else None)
-        if self._halted:
+    async def _serve(self, feeder: Feeder) -> None:
+        news = await feeder.run()
+        if news.lost:
+            self._account_for_loss(news, feeder.sent)
+        self._fleet.meter.in_flight[self.model.server] -= len(feeder.sent)
+        self.orders.give_back(feeder.sent)
+        if self.halted or not news.is_bad:
             return
-        if why:
-            log.error("%s stopped: %s", self.model.name, why)
-            self._fleet.progress.stopped[self.model.name] = why
-            self._fleet.progress.states[self.model.name] = "stopped"
-            self.halt()
-        elif news.lost:
-            log.warning("A replica of %s is being replaced: %s", self.model.name, news.lost)
+        if news.stopped and not feeder.ready and any(other.ready for other in self._working):
+            self._most = max(1, self._most - 1)
+            log.warning("%s goes on with one replica fewer: %s", self.model.server, news.stopped)
+        elif news.stopped or self._losses >= _LOSSES_IN_A_ROW * self._most:
+            self._stop(news.stopped or f"its replicas keep being lost. The last time, {news.lost}")
+        else:
+            log.warning("A replica of %s is being replaced: %s", self.model.server, news.lost)
+
+    def _account_for_loss(self, news: News, sent: Sent) -> None:
+        begun = list(sent.keys() - set(news.unstarted))
+        self.orders.note_loss(begun, (news.lost or "").splitlines()[0].removesuffix(" The end of its log:"))
+        if news.hung:  # If it was only slow, it will in the end be given long enough.
+            self._serving = dataclasses.replace(self._serving, stall_timeout=2 * self._serving.stall_timeout)
+        failures = self.orders.suspect(begun) if news.crashed else []
+        if news.crashed and begun and self._has_answered:
+            self.settle(News(failures), sent)
+        else:
+            self._losses += 1
+
+    def _stop(self, why: str) -> None:
+        log.error("%s stopped: %s", self.model.server, why)
+        self._fleet.progress.stopped[self.model.server] = why
+        if self._fleet.fail_fast:
+            self._fleet.stop.ask_gently(f"--fail-fast, as {self.model.server} stopped")
+        self.halt()
+
+    def _show(self) -> None:
+        name, progress, working = self.model.server, self._fleet.progress, self._working
+        launch = self._serving.launch
+        if name in progress.stopped:
+            progress.states[name] = "stopped"
+        elif launch and working and not any(feeder.ready for feeder in working):
+            waiting = self._serving.reserves and not any(feeder.placed for feeder in working)
+            progress.states[name] = (
+                f"waiting for {'GPUs' if launch.gpus else 'a core'}" if waiting else f"starting {launch.engine}"
+            )
+        else:
+            progress.states.pop(name, None)

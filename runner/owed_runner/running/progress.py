@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from owed_runner.checkpoint.attempts import EngineLaunch
+from owed_runner.records.usage import Usage
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Progress:
     launched: dict[str, EngineLaunch] = field(default_factory=dict)
     stopped: dict[str, str] = field(default_factory=dict)
     """The models that gave up, and why."""
+    usage: dict[str, Usage] = field(default_factory=dict)
     judged: int = 0
 
     @property

@@ -17,6 +17,10 @@ class Stop:
         self.why = self.why or why
         self.event.set()
 
+    def ask_gently(self, why: str) -> None:
+        """Buy no more, but finish the calls in flight and grade what there is."""
+        self.why = self.why or why
+
     @contextlib.contextmanager
     def on_signals(self) -> Iterator[None]:
         """Ctrl-C and SIGTERM ask for a stop. Only the main thread can have them, so elsewhere this does nothing."""

@@ -1,6 +1,7 @@
 """Taking graders to their verdicts, when some of them must ask a model on the way."""
 
 import asyncio
+import itertools
 from collections.abc import Sequence
 
 import msgspec
@@ -13,21 +14,18 @@ from owed_runner.running.ask import Spender
 from owed_runner.running.executor import Executor
 
 
-async def verdicts_on(items: Sequence[Item], check: Check, executor: Executor, spender: Spender) -> list[Verdict]:
-    """Step each grader until it has a verdict, getting the replies that it asks for on the way."""
+async def verdicts_on(items: Sequence[Item], check: Check, executor: Executor, spender: Spender) -> dict[int, Verdict]:
+    """Each item's verdict by its position, except where the attempt stopped before a call that it needs."""
     steps = await executor.grade(check, items)
     verdicts = {position: step for position, step in enumerate(steps) if isinstance(step, Verdict)}
     talks = {position: _Talk(items[position], step) for position, step in enumerate(steps) if isinstance(step, Ask)}
-    while talks:
-        failures = await asyncio.gather(*(talk.ask(spender) for talk in talks.values()))
-        verdicts |= {position: failure for position, failure in zip(talks, failures, strict=True) if failure}
-        talks = {position: talk for position, talk in talks.items() if position not in verdicts}
-        steps = await executor.grade(check, [talk.item for talk in talks.values()]) if talks else ()
-        for position, step in zip(list(talks), steps, strict=True):
-            if verdict := talks[position].advance(step):
-                verdicts[position] = verdict
-                del talks[position]
-    return [verdicts[position] for position in range(len(items))]
+    going = list(talks.values())
+    while going:
+        replied = await asyncio.gather(*(talk.ask(spender) for talk in going))
+        if going := list(itertools.compress(going, replied)):
+            steps = await executor.grade(check, [talk.item for talk in going])
+            going = [talk for talk, step in zip(going, steps, strict=True) if talk.advance(step)]
+    return verdicts | {position: talk.verdict for position, talk in talks.items() if talk.verdict}
 
 
 class _Talk:
@@ -35,26 +33,30 @@ class _Talk:
 
     def __init__(self, item: Item, opening: Ask) -> None:
         self.item = item
+        self.verdict: Verdict | None = None
         self._opening = self._next = opening
         self._try = 0
         self._bought = False
 
-    async def ask(self, spender: Spender) -> Verdict | None:
-        """Get the reply that the grader waits for. If there is none, this gives the verdict: an error."""
+    async def ask(self, spender: Spender) -> bool:
+        """Get the reply that the grader waits for, and say whether there is one."""
         asked = await spender.ask(self._next.model, self._next.request, (*self._next.scope, self._try))
-        self._bought |= asked.fresh
+        if asked is None:
+            return False
         if asked.payload.reply is None:
-            return Verdict(Remarks(error=f"the judge gave no reply: {asked.payload.errors[-1]}"))
+            self.verdict = Verdict(Remarks(error=f"the judge gave no reply: {asked.payload.errors[-1]}"))
+            return False
+        self._bought |= asked.fresh
         self.item = msgspec.structs.replace(self.item, replies=(*self.item.replies, asked.payload.reply))
-        return None
+        return True
 
-    def advance(self, step: Verdict | Ask) -> Verdict | None:
+    def advance(self, step: Verdict | Ask) -> bool:
+        """Take the grader's next step, and say whether it needs another reply."""
         if isinstance(step, Ask):
             self._next = step
-            return None
-        if step.remarks.error is None or self._bought:
-            return step
-        # Stored replies that led to no verdict would do so for ever. Ask afresh.
-        self.item, self._next = msgspec.structs.replace(self.item, replies=()), self._opening
-        self._try += 1
-        return None
+        elif step.remarks.error is None or self._bought:
+            self.verdict = step
+        else:  # Stored replies that led to no verdict would do so for ever. Ask afresh.
+            self.item, self._next = msgspec.structs.replace(self.item, replies=()), self._opening
+            self._try += 1
+        return self.verdict is None

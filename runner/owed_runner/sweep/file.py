@@ -2,16 +2,20 @@
 
 import codecs
 import os
+import sys
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import tomli_w
 
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
-from owed_runner.sweep import overrides
+from owed_runner.plugins.code import Code, load_code
+from owed_runner.plugins.files import is_in_an_environment
+from owed_runner.sweep import defaults, overrides
 from owed_runner.sweep.environment import expand
 from owed_runner.sweep.schema import SweepSection
 from owed_runner.sweep.validation import validated, within
@@ -34,12 +38,25 @@ class Sweep:
     def name(self) -> str:
         return self.section.name or self.path.stem
 
-    def run_location(self) -> str:
+    @cached_property
+    def python_path(self) -> list[str]:
+        """The folders inside this one that Python imports from: through PYTHONPATH, or an editable install."""
+        paths = (Path(os.path.abspath(each)) for each in sys.path)
+        inside = [path for path in paths if self.folder in path.parents and not is_in_an_environment(path, self.folder)]
+        found = [str(path.relative_to(self.folder)) for path in inside if _holds_only_sources(path)]
+        return list(dict.fromkeys([*self.section.python_path, *found]))
+
+    def load_code(self, reference: str, depends_on: Sequence[str]) -> Code:
+        return load_code(reference, depends_on, self.folder, self.python_path)
+
+    def run_location(self, name: str | None = None) -> str:
+        """Of this sweep's run, or of another in the same store."""
         with within(f"{self.label}: store"):
-            store = expand(self.section.store or "runs")
-        if is_url(store):
-            return f"{store.rstrip('/')}/{self.name}"
-        return os.path.normpath(self.path.parent / os.path.expanduser(store) / self.name)
+            return f"{self.location(self.section.store or 'runs').rstrip('/')}/{name or self.name}".removeprefix("./")
+
+    def location(self, written: str) -> str:
+        place = expand(written)
+        return place if is_url(place) else os.path.normpath(self.path.parent / os.path.expanduser(place))
 
 
 def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = None) -> Sweep:
@@ -52,8 +69,15 @@ def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = Non
             raise InputError(f"this is not valid TOML: {error}. Mend that line.") from None
         for setting in settings:
             overrides.apply(table, setting)
-        section = validated(SweepSection, table)
-    return Sweep(path, label, tomli_w.dumps(table, multiline_strings=False) if settings else text, section)
+        if settings:
+            text = tomli_w.dumps(table)
+        defaults.apply(table)
+        return Sweep(path, label, text, validated(SweepSection, table, also_known=["defaults"]))
+
+
+def _holds_only_sources(path: Path) -> bool:
+    """A sweep in a home folder can have Python itself, or its packages, beneath it."""
+    return not path.is_relative_to(sys.base_prefix) and path.name not in ("site-packages", "dist-packages")
 
 
 def _text_of(path: Path) -> str:

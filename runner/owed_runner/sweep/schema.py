@@ -226,6 +226,7 @@ class PinSection(Section):
 class SweepSection(Section):
     name: Annotated[str, AfterValidator(_checked_name)] | None = None
     store: Text | None = None
+    python_path: list[Text] = []
     reuse_from: list[Text] = []
     infra_exceptions: list[Text] = []
     models: dict[str, ModelSection] = {}

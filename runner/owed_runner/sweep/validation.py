@@ -52,7 +52,7 @@ def within(place: str) -> Iterator[None]:
 
 def _sentence(error: ErrorDetails, schema: type[Section], also_known: Iterable[str]) -> str:
     path, kind = error["loc"], error["type"]
-    key = dotted(path)
+    key = dotted(path[:-1] if kind == "finite_number" and path[-1] == "float" else path)
     if kind == "extra_forbidden":
         return f"{key} is not a known key. {suggest(str(path[-1]), [*_keys_at(schema, path[:-1]), *also_known])}"
     if kind == "missing":

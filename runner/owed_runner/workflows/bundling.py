@@ -8,7 +8,6 @@ import tomli_w
 
 from owed_loaders.store import Store
 from owed_runner.checkpoint import bundle
-from owed_runner.models import command_files
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, Matrix
 from owed_runner.plugins.code import Code
@@ -20,10 +19,10 @@ _Table: TypeAlias = dict[str, Any]
 
 def save_bundle(matrix: Matrix, store: Store) -> str:
     files = {file.path: file for model in matrix.models.values() for file in (*model.files, *model.infra_files)}
-    files |= {file.path: file for each in matrix.benchmarks.values() for code in _code_of(each) for file in code.files}
-    table = matrix.sweep.section.model_dump(exclude_unset=True, exclude={"store"})
-    table |= {"name": matrix.sweep.name, "pins": pins_of(matrix)}
-    for name, model in matrix.models.items():
+    files |= {file.path: file for each in matrix.benchmarks.values() for code in each.code for file in code.files}
+    table = matrix.sweep.section.model_dump(exclude_unset=True, exclude={"store", "reuse_from"})
+    table |= {"name": matrix.sweep.name, "pins": pins_of(matrix), "python_path": matrix.sweep.python_path}
+    for name, model in {model.origin: model for model in matrix.models.values()}.items():
         _settle_model(table["models"][name], model)
     for name, benchmark in matrix.benchmarks.items():
         source = _free(f"tasks/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}", ".jsonl", files)
@@ -34,17 +33,14 @@ def save_bundle(matrix: Matrix, store: Store) -> str:
 
 
 def pins_of(matrix: Matrix) -> list[_Table]:
-    return [model.weights.model_dump(exclude_none=True) for model in matrix.models.values() if model.weights]
-
-
-def _code_of(benchmark: Benchmark) -> list[Code]:
-    of_checks = [code for check in benchmark.checks for code in (check.extractor.code, check.grader.code) if code]
-    return [*of_checks, *(metric.code for metric in benchmark.metrics)]
+    return [model.weights.model_dump(exclude_none=True) for model in matrix.servers.values() if model.weights]
 
 
 def _settle_model(table: _Table, model: Model) -> None:
     for key in table.keys() & {"command", "engine_args", "infra_args"}:
-        table[key] = command_files.portable(table[key], model.folder)
+        table[key] = model.portable(table[key])
+    if model.executable:
+        table["executable"] = model.executable
     if model.section.depends_on:
         table["depends_on"] = [file.path for file in model.files]
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owed_loaders.errors import InputError, StoreError
-from owed_loaders.store import is_url, open_store
+from owed_loaders.store import Store, is_url, open_store
 from owed_runner.checkpoint import bundle
+from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.run import Run
+from owed_runner.checkpoint.run_file import is_run
 from owed_runner.planning.cells import Matrix, load_matrix
 from owed_runner.sweep.file import Sweep, read_sweep
 from owed_runner.sweep.schema import PinSection
@@ -47,7 +49,26 @@ def opened(target: Target) -> Iterator[tuple[Matrix, Run]]:
 
 
 def _matrix(sweep: Sweep, run: Run) -> Matrix:
-    return load_matrix(sweep, [PinSection(**pin) for attempt in run.attempts.entries for pin in attempt.pins])
+    attempts = run.attempts.entries
+    for written in sweep.section.reuse_from:
+        other = _reused_store(written, sweep)
+        run.checkpoint.reuse(other)
+        # A hub id then means here the commit that it meant there.
+        theirs = Attempts(other)
+        theirs.refresh()
+        attempts += theirs.entries
+    return load_matrix(sweep, [PinSection(**pin) for attempt in attempts for pin in attempt.pins])
+
+
+def _reused_store(written: str, sweep: Sweep) -> Store:
+    """A run's folder or URL, or the name of a run in the same store."""
+    try:
+        for location in [sweep.location(written), *([] if "/" in written else [sweep.run_location(written)])]:
+            if is_run(store := open_store(location)):
+                return store
+        raise InputError(f"{location} is not a run: it has no run.json. Give a run's name, folder or URL.")
+    except (StoreError, InputError) as error:
+        raise InputError(f"{sweep.label}: reuse_from: {error}") from error
 
 
 def _run_of(sweep: Sweep, output_dir: str | None) -> Run:

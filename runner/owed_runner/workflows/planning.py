@@ -47,7 +47,7 @@ def check_usable(matrix: Matrix, work: Work, processes: Processes) -> None:
     """Whatever the work needs must load. Plug-ins are imported in their own processes, and not called."""
     with within(matrix.sweep.label):
         for name in work.calls:
-            matrix.models[name].base_url()
+            matrix.servers[name].base_url()
         for place, code, role in _plugins(work):
             if broke := processes.of(code, role).load():
                 raise InputError(f"{place}: {code.reference} doesn't load: {broke.why}")

@@ -1,23 +1,28 @@
 """All that an attempt writes besides its records: bundle, entry, config.toml, summary.json and log."""
 
+import contextlib
+import copy
 import importlib.metadata
 import logging
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
-from owed_loaders.errors import InputError
-from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
-from owed_runner.checkpoint.retry import patiently
+from owed_loaders.errors import InputError, StoreError
+from owed_runner.checkpoint import compaction
+from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.retry import WRITE_PATIENCE, patiently
 from owed_runner.checkpoint.run import Run
 from owed_runner.checkpoint.run_file import mark_as_run
 from owed_runner.planning.cells import Matrix
 from owed_runner.planning.options import Options
 from owed_runner.planning.standing import Standing, stand
 from owed_runner.plugins.isolation import Processes
-from owed_runner.results.summary import CellSummary, Summary, summarise_attempt, summarise_cell, summary_of
+from owed_runner.results.summary import CellSummary, Summary, summarise_cell, summary_of
 from owed_runner.running.progress import Progress
 from owed_runner.workflows import run_log
 from owed_runner.workflows.bundling import pins_of, save_bundle
@@ -25,6 +30,7 @@ from owed_runner.workflows.planning import Planned
 
 _CONFIG, _SUMMARY = "config.toml", "summary.json"
 _PATIENCE = 30.0
+_TEND_EVERY = 15.0
 log = logging.getLogger("owed")
 
 
@@ -44,11 +50,15 @@ class Recording:
 
     def __init__(self, matrix: Matrix, run: Run, planned: Planned, options: Options, journal: run_log.RunLog) -> None:
         self._matrix, self._run, self._planned, self._journal = matrix, run, planned, journal
-        self._limit = options.limit
+        self._limit, self._tended = options.limit, time.monotonic()
         cells = [
             replace(work.cell.entry, to_infer=cell.to_infer, to_grade=cell.to_grade, reasons=cell.reasons)
             for work, cell in zip(planned.work.cells, planned.document.cells, strict=True)
         ]
+        # Before the entry, since its bundle names no other run.
+        found = [each.ravel() for standing in planned.standings for each in (standing.answers, standing.grades)]
+        if copied := run.checkpoint.adopt(np.concatenate(found)):
+            log.debug("Copied %d records from the runs in reuse_from.", copied)
         run.task_lists.save([work.cell.benchmark.tasks.digests for work in planned.work.cells])
         entry = AttemptEntry(
             number=0,
@@ -70,38 +80,52 @@ class Recording:
                 planned.standings, [summarise_cell(each, run.checkpoint, None) for each in planned.standings]
             )
         self.save_log()
+        run.checkpoint.own.read_patience = WRITE_PATIENCE
 
     def save_log(self) -> None:
         self._journal.save(self._run.store, self.entry.number)
 
-    def note_launches(self, progress: Progress) -> None:
-        if (launched := self._launched(progress)) != self.entry.launched:
-            entry = replace(self.entry, launched=launched)
-            self._run.attempts.update(entry)
-            self.entry = entry
+    def tend(self, progress: Progress) -> None:
+        """While the attempt runs: keep its entry and logs current for `owed status`, and its segments few."""
+        due = time.monotonic() - self._tended > _TEND_EVERY
+        entry = self._with(progress)
+        with contextlib.suppress(StoreError):  # The writer reports a store that is down.
+            if due or (entry.launched, entry.states) != (self.entry.launched, self.entry.states):
+                self._run.attempts.update(entry)
+                self.entry = entry
+            if due or self._journal.has_new_engine:
+                self.save_log()
+            if due:
+                self._tended = time.monotonic()
+                self._compact(compaction.WHILE_RUNNING)
 
-    def end(self, progress: Progress, stopped: str | None, processes: Processes, owns_run: bool) -> Summary:
+    def end(
+        self, progress: Progress, stopped: str | None, processes: Processes, owns_run: bool, hurried: bool
+    ) -> Summary:
         """Close the entry, store the whole sweep's summary, and give that of the selection."""
         reasons = [
             *([stopped] if stopped else []),
             *(f"{name} stopped: {why}" for name, why in progress.stopped.items()),
         ]
         self.entry = replace(
-            self.entry,
+            self._with(progress),
             ended=_now(),
+            states={},
             stopped="\n".join(reasons) or None,
-            launched=self._launched(progress),
             inferred=progress.inferred,
             graded=progress.graded,
             judged=progress.judged,
         )
         patiently(lambda: self._run.attempts.update(self.entry), _PATIENCE)
         checkpoint, standings = self._run.checkpoint, self._planned.standings
+        if owns_run and self._planned.work.any and not hurried:
+            with contextlib.suppress(StoreError):
+                self._compact(compaction.AT_THE_END)
         checkpoint.refresh()
         if checkpoint.index is not standings[0].index:
             standings = stand(self._matrix.cells, checkpoint.index)
         whole = {each: summarise_cell(each, checkpoint, processes) for each in standings}
-        checkpoint.mark_damage()
+        checkpoint.own.mark_damage()
         log.debug("Attempt %d ended: %d inferred, %d graded.", self.entry.number, progress.inferred, progress.graded)
         if owns_run:
             self._write_summary(standings, list(whole.values()))
@@ -109,13 +133,19 @@ class Recording:
         selected = {work.cell for work in self._planned.work.cells}
         shown = [each.first(self._limit) for each in standings if each.cell in selected]
         cells = [whole.get(each) or summarise_cell(each, checkpoint, processes) for each in shown]
-        return summary_of(self._run.location, summarise_attempt(self.entry, standings), cells)
+        return summary_of(self._run, standings, cells, self.entry)
 
-    def _launched(self, progress: Progress) -> list[EngineLaunch]:
-        return [progress.launched[name] for name in self._matrix.models if name in progress.launched]
+    def _with(self, progress: Progress) -> AttemptEntry:
+        launched = [progress.launched[name] for name in self._matrix.servers if name in progress.launched]
+        usage = {name: copy.copy(used) for name, used in dict(progress.usage).items()}
+        return replace(self.entry, launched=launched, usage=usage, states=dict(progress.states))
+
+    def _compact(self, at_least: int) -> None:
+        while compaction.compact(self._run.store, at_least, set(self._run.checkpoint.own.damaged)):
+            pass
 
     def _write_summary(self, standings: Sequence[Standing], cells: Sequence[CellSummary]) -> None:
-        summary = summary_of(self._run.location, summarise_attempt(self.entry, standings), cells)
+        summary = summary_of(self._run, standings, cells, self.entry)
         data = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
         patiently(lambda: self._run.store.put(_SUMMARY, data), _PATIENCE)
 

@@ -4,13 +4,15 @@ import contextlib
 import logging
 import re
 import time
-from collections import Counter, deque
+from collections import Counter
+from collections.abc import Callable
 from typing import Self
 
 from owed_loaders.errors import StoreError
 from owed_loaders.store import Store
 
 NAME = "run.log"
+_KEPT = 1 << 20
 _logger = logging.getLogger("owed")
 
 
@@ -25,7 +27,9 @@ class RunLog(logging.Handler):
         self._lines: list[str] = []
         self._saved = 0
         self._earlier: bytes | None = None
-        self._engine_logs: deque[tuple[str, str]] = deque()
+        self._engine_logs: dict[str, str] = {}
+        self._unsaved: set[str] = set()
+        self.has_new_engine = False
         self._launches: Counter[str] = Counter()
 
     def __enter__(self) -> Self:
@@ -44,22 +48,37 @@ class RunLog(logging.Handler):
         if record.levelno >= logging.WARNING and logging.lastResort and not self._others_listen():
             logging.lastResort.handle(record)
 
-    def keep_engine_log(self, model: str, text: str) -> None:
-        stem = re.sub(r"[^\w.-]", "_", model)[:80]
-        self._launches[stem] += 1
-        self._engine_logs.append((f"{stem}-{self._launches[stem]}", text))
+    def open_engine_log(self, model: str) -> Callable[[str], None]:
+        """Gives the function that takes what one replica's engine prints."""
+        stem = re.sub(r"[^\w.=,-]", "_", model)[:80]
+        name = ""
+
+        def add(text: str) -> None:
+            nonlocal name
+            if text and not name:
+                self._launches[stem] += 1
+                name = f"{stem}-{self._launches[stem]}"
+                self.has_new_engine = True
+            if text:
+                self._engine_logs[name] = (self._engine_logs.get(name, "") + text)[-_KEPT:]
+                self._unsaved.add(name)
+
+        return add
 
     def save(self, store: Store, attempt: int) -> None:
         """A log that can't be stored is no reason to stop a run."""
+        self.has_new_engine = False
+        for name in list(self._unsaved):
+            self._unsaved.discard(name)
+            try:
+                store.put(f"logs/{attempt:06}-{name}.log", self._engine_logs[name].encode())
+            except StoreError:
+                self._unsaved.add(name)
         with contextlib.suppress(StoreError):
             if (count := len(self._lines)) > self._saved:
                 self._earlier = (store.get(NAME) or b"") if self._earlier is None else self._earlier
                 store.put(NAME, self._earlier + "".join(self._lines[:count]).encode(errors="replace"))
                 self._saved = count
-            while self._engine_logs:
-                name, text = self._engine_logs[0]
-                store.put(f"logs/{attempt:06}-{name}.log", text.encode())
-                self._engine_logs.popleft()
 
     def _others_listen(self) -> bool:
         return len(_logger.handlers) > 1 or bool(_logger.propagate and logging.getLogger().handlers)

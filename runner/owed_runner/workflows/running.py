@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import time
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
@@ -21,7 +21,7 @@ from owed_runner.running.attempt import Attempt
 from owed_runner.running.executor import Executor
 from owed_runner.running.progress import Progress
 from owed_runner.running.stop import Stop
-from owed_runner.sweep.validation import dotted, within
+from owed_runner.sweep.validation import within
 from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
 from owed_runner.workflows.opening import Target, opened
 from owed_runner.workflows.planning import Planned, check_usable, make_plan
@@ -31,15 +31,15 @@ from owed_runner.workflows.run_log import RunLog
 OpenExecutor: TypeAlias = Callable[[], AbstractContextManager[Executor]]
 Watch: TypeAlias = Callable[[Plan, Progress], AbstractContextManager[object]]
 """Shows an attempt for as long as it runs."""
-_SAVE_LOG_EVERY = 15.0
+log = logging.getLogger("owed")
 
 
 def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, watch: Watch | None = None) -> Summary:
-    with RunLog() as journal, opened(target) as (matrix, run), Processes() as processes:
+    stop, summary = Stop(), None
+    with RunLog() as journal, opened(target) as (matrix, run), Processes(lambda: bool(stop.signal)) as processes:
         # A first plan, so that bad input and refusals write nothing, not even a lease.
         planned = _accepted_plan(matrix, run, options, processes)
         claim_folder(run)
-        stop, summary = Stop(), None
         with stop.on_signals(), Lease(run.store, stop.ask, stop.event) as lease:
             if lease.held:
                 if run.refresh():
@@ -59,7 +59,11 @@ def _accepted_plan(matrix: Matrix, run: Run, options: Options, processes: Proces
         raise Refused(planned.document)
     with within(matrix.sweep.label):
         for name in planned.work.calls:
-            matrix.models[name].serving()
+            model = matrix.servers[name]
+            model.serving()
+            if options.max_cost is not None and model.costs_money and model.section.prices is None:
+                example = "gpu_hour = 2.5" if model.gpus else "prompt = 0.4, completion = 1.6"
+                raise InputError(f"--max-cost needs {model.field('prices')}. Add prices = {{ {example} }}.")
     if planned.work.any:
         processes.close()
     return planned
@@ -88,7 +92,7 @@ class _Driver:
                 if self.planned.work.any:
                     self._work_in_a_thread(open_executor, begin)
                 recording = self.recording or begin()
-            return recording.end(self.progress, self.stop.why, processes, owns_run=lease.held)
+            return recording.end(self.progress, self.stop.why, processes, lease.held, hurried=self.stop.event.is_set())
         except StoreError as error:
             if self.recording is None:
                 raise
@@ -97,28 +101,25 @@ class _Driver:
     def _work_in_a_thread(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
         """This thread stays free for signals, and the caller may already be inside an event loop."""
         with ThreadPoolExecutor(1, "owed-driver") as thread:
-            working, saved = thread.submit(self._work, open_executor, begin), time.monotonic()
+            working = thread.submit(self._work, open_executor, begin)
             try:
                 while not wait([working], timeout=0.2).done:
                     if self.recording and not self.stop.event.is_set():
-                        with contextlib.suppress(StoreError):
-                            self.recording.note_launches(self.progress)
-                        if time.monotonic() - saved > _SAVE_LOG_EVERY:
-                            self.recording.save_log()
-                            saved = time.monotonic()
+                        self.recording.tend(self.progress)
             except BaseException:
                 self.stop.ask("the caller failed")
                 raise
             working.result()
 
     def _work(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
+        log.info("Starting Ray…", extra={"for_a_terminal": True})
         with open_executor() as executor:
-            for name in self.planned.work.calls:
-                if why := executor.misfit(self.matrix.models[name].serving()):
-                    raise InputError(f"{self.matrix.sweep.label}: {dotted(['models', name, 'gpus'])}: {why}")
-            number, models = begin().entry.number, self.matrix.models
+            for model in map(self.matrix.servers.__getitem__, self.planned.work.calls):
+                # A sweep that sets gpu_timeout expects nodes that are not there yet.
+                if model.section.gpu_timeout is None and (why := executor.misfit(model.serving())):
+                    raise InputError(f"{self.matrix.sweep.label}: {model.field('gpus')}: {why}")
+            number = begin().entry.number
             if not self.stop.event.is_set():
                 self.progress.phase = "running"
-                keep_log = self.journal.keep_engine_log
-                attempt = Attempt(number, self.run.checkpoint, executor, models, self.progress, self.stop, keep_log)
-                asyncio.run(attempt.carry_out(self.planned.work))
+                parts = (self.run.checkpoint, executor, self.matrix.servers, self.options, self.progress, self.stop)
+                asyncio.run(Attempt(number, *parts, self.journal.open_engine_log).carry_out(self.planned.work))

@@ -1,13 +1,11 @@
 """The extractors that a sweep can name."""
 
-from pathlib import Path
-
 from owed_loaders.errors import InputError, suggest
 from owed_runner.grading import numbers
 from owed_runner.grading.extractors.base import BuiltinExtractor, Extractor
 from owed_runner.grading.extractors.python import PythonExtractor
 from owed_runner.grading.extractors.regex import RegexExtractor
-from owed_runner.plugins.code import load_code
+from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import ExtractSection
 
 NAMED = {
@@ -19,13 +17,13 @@ NAMED = {
 }
 
 
-def build_extractor(section: ExtractSection | None, folder: Path) -> Extractor:
+def build_extractor(section: ExtractSection | None, sweep: Sweep) -> Extractor:
     if section is None:
         return NAMED["whole"]
     if section.regex:
         return RegexExtractor(section.regex)
     if section.python:
-        return PythonExtractor(load_code(section.python, section.depends_on, folder))
+        return PythonExtractor(sweep.load_code(section.python, section.depends_on))
     kind = section.kind or ""
     if kind not in NAMED:
         raise InputError(f'"{kind}" is not a known extractor. {suggest(kind, NAMED)}')

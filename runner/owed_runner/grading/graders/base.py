@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from owed_loaders.errors import InputError
@@ -15,6 +14,7 @@ from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
+from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import GraderSection, Section
 from owed_runner.sweep.templates import Template
 from owed_runner.sweep.validation import validated
@@ -68,7 +68,7 @@ class Setting:
 
     section: GraderSection
     place: str
-    folder: Path
+    sweep: Sweep
     models: Mapping[str, Model]
     has_target: bool
 

@@ -31,12 +31,14 @@ class Judge(Grader):
     def __init__(self, setting: Setting) -> None:
         options = setting.options(_Options)
         if (model := setting.models.get(options.model)) is None:
-            raise InputError(f'model "{options.model}" is not in the sweep. {suggest(options.model, setting.models)}')
-        self._model, self._model_identity = model.name, model.identity
+            raise InputError(
+                f'model "{options.model}" is not one model of the sweep. {suggest(options.model, setting.models)}'
+            )
+        self._model, self._model_identity = model.server, model.identity
         self._sampling = model.section.sampling | options.sampling
         model.check_sampling(self._sampling)
         self._rubric = Template(options.rubric, f"{setting.place}.rubric")
-        self.asks, self.templates = {model.name: 1}, [self._rubric]
+        self.asks, self.templates = {model.server: 1}, [self._rubric]
 
     @property
     def identity(self) -> dict[str, Json]:

@@ -5,7 +5,7 @@ from typing import cast
 
 from owed_loaders.rows import Json
 from owed_runner.grading.graders.base import Case, Grader, Setting, Step
-from owed_runner.plugins.code import Code, load_code
+from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
 from owed_runner.sweep.schema import Section, Text
 
@@ -20,7 +20,7 @@ class Python(Grader):
 
     def __init__(self, setting: Setting) -> None:
         options = setting.options(_Options)
-        self.code = load_code(options.function, options.depends_on, setting.folder)
+        self.code = setting.sweep.load_code(options.function, options.depends_on)
 
     @property
     def identity(self) -> dict[str, Json]:

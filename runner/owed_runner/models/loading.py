@@ -1,0 +1,127 @@
+"""From the sweep's sections to its models: checked, with families and matrices spread out and weights resolved."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from owed_loaders.errors import InputError, suggest
+from owed_runner.models import command_files, families, weights
+from owed_runner.models.engines import ENGINES
+from owed_runner.models.engines.base import PORT
+from owed_runner.models.model import Model
+from owed_runner.plugins.files import File
+from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.validation import dotted, validated, within
+
+_SECRET_IN_URL = re.compile(r"://[^/@:]*:(?!\$\{)[^/@]+@|[?&][\w-]*(key|token|secret|sig)=(?!\$\{)", re.IGNORECASE)
+_SECRET_HEADER = re.compile(r"authorization|api[-_]?key|token|secret|cookie", re.IGNORECASE)
+_WEIGHT_FILES = ("config.json", "*.safetensors", "*.gguf", "*.bin", "*.pt", "*.pth")
+
+
+def load_models(sweep: Sweep, recorded: Sequence[PinSection]) -> dict[str, Model]:
+    """`recorded` holds the weights that earlier attempts resolved, latest first."""
+    models: dict[str, Model] = {}
+    for name, section in sweep.section.models.items():
+        with within(dotted(["models", name])):
+            _check(section)
+            for model in _models_of(name, sweep, recorded):
+                if model.name in models:
+                    raise InputError(f'it makes a second model named "{model.name}". Rename one, or remove a value.')
+                models[model.name] = model
+    return models
+
+
+def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Iterator[Model]:
+    section, folder = sweep.section.models[name], sweep.folder
+    section = section.model_copy(
+        update={"infra_exceptions": [*sweep.section.infra_exceptions, *section.infra_exceptions]}
+    )
+    family = section.model if families.is_family(section, folder) else None
+    paths = {name: section.model}
+    if family:
+        found = families.members(section, folder, sweep.section.pins, recorded)
+        paths = {f"{name}/{label}": path for label, path in found.items()}
+    files = _files_of(section, folder)
+    for server, path in paths.items():
+        member = section.model_copy(update={"model": path})
+        pin = _weights_of(member, sweep, recorded)
+        pin = pin and pin.model_copy(update={"family": family})
+        for label, combination in _combinations(member):
+            yield Model(f"{server}/{label}" if label else server, combination, name, server, folder, files, pin)
+
+
+def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:
+    for values in itertools.product(*section.matrix.values()):
+        chosen = dict(zip(section.matrix, values, strict=True))
+        written = section.model_dump(exclude_unset=True) | {"sampling": section.sampling | chosen, "matrix": {}}
+        label = ",".join(
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in chosen.items()
+        )
+        yield label, validated(ModelSection, written) if chosen else section
+
+
+def _files_of(section: ModelSection, folder: Path) -> tuple[File, ...]:
+    """The weights are fingerprinted and not copied, so an argument that names them is left out."""
+    arguments = [each for each in (*(section.command or ()), *section.engine_args) if each != section.model]
+    files = command_files.covered_files(arguments, section.depends_on, folder)
+    if section.command and "/" in (program := section.command[0]):
+        # A program in the sweep's folder is checked here. Any other may exist only on the nodes that run it.
+        relative = os.path.relpath(folder / program, folder)
+        file = next((file for file in files if file.path == relative), None)
+        if file and not file.executable:
+            raise InputError(f"command starts {program}, which is not executable. Run: chmod +x {program}")
+        if program.startswith("./") and "/" not in relative and file is None:
+            raise InputError(f"command starts {program}, which is not in {folder}. Correct its path.")
+    return files
+
+
+def _weights_of(section: ModelSection, sweep: Sweep, recorded: Sequence[PinSection]) -> PinSection | None:
+    if section.engine is None:
+        return None
+    known = [
+        pin
+        for pin in (*sweep.section.pins, *recorded)
+        if (pin.model, pin.revision) == (section.model, section.revision)
+    ]
+    if known and known[0] in sweep.section.pins:
+        return known[0]
+    if ENGINES[section.engine].loads_weights or _names_weights(section.model, sweep.folder):
+        return weights.resolve(section.model, section.revision, sweep.folder, recorded)
+    return next((pin for pin in known if pin.fingerprint), None)
+
+
+def _names_weights(model: str, folder: Path) -> bool:
+    """For a command, `model` may be just a name, and by chance also that of some folder."""
+    path = folder / os.path.expanduser(model)
+    if not os.path.isdir(path):
+        return path.suffix == ".gguf" and os.path.isfile(path)
+    return any(file.is_file() for pattern in (["*"] if "/" in model else _WEIGHT_FILES) for file in path.glob(pattern))
+
+
+def _check(section: ModelSection) -> None:
+    if section.engine and section.engine not in ENGINES:
+        raise InputError(f'"{section.engine}" is not a known engine. {suggest(section.engine, ENGINES)}')
+    if section.engine:
+        ENGINES[section.engine].check(section)
+    arguments = [*(section.command or ()), *section.engine_args, *section.infra_args]
+    if section.command and not any(PORT in argument for argument in arguments):
+        raise InputError(f'command must pass "{PORT}" to the program, which is how it learns where to listen.')
+    for key in section.matrix.keys() & ModelSection.model_fields.keys():
+        raise InputError(f"matrix takes sampling values, and {key} is not one. Write a section for each.")
+    _check_for_secrets(section)
+
+
+def _check_for_secrets(section: ModelSection) -> None:
+    if section.base_url and _SECRET_IN_URL.search(section.base_url):
+        raise InputError("base_url holds a secret, which would be stored with the run. Write ${NAME} in its place.")
+    if section.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", section.api_key_env):
+        raise InputError("api_key_env must be the name of an environment variable, and never the key itself.")
+    for header, value in section.headers.items():
+        if not re.fullmatch(r"[A-Za-z0-9_.-]+", header):
+            raise InputError(f"headers has {header!r}, which is no name for a header.")
+        if _SECRET_HEADER.search(header) and "${" not in value:
+            raise InputError(f"headers.{header} holds a secret, which would be stored. Write ${{NAME}} in its place.")

@@ -1,0 +1,104 @@
+"""What a plan will cost, from what the run's earlier attempts used. With no such history it is unknown: None."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.models.model import Model
+from owed_runner.planning.plan import CellWork, Work
+from owed_runner.records import usage
+from owed_runner.records.usage import Usage
+
+
+@dataclass(frozen=True)
+class ModelCost:
+    requests: int
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    gpu_hours: float | None
+    seconds: float | None
+    money: float | None
+
+
+@dataclass(frozen=True)
+class Cost(ModelCost):
+    """`seconds` is that of the slowest model, so it holds if all get their GPUs at once."""
+
+    models: dict[str, ModelCost]
+
+    def __str__(self) -> str:
+        tokens = _sum([self.prompt_tokens, self.completion_tokens])
+        parts = [f"{self.requests:,} request{'s' * (self.requests != 1)}"]
+        parts.append("tokens unknown" if tokens is None else f"about {tokens:,.0f} tokens")
+        if self.gpu_hours != 0:
+            parts.append("GPU-hours unknown" if self.gpu_hours is None else f"{self.gpu_hours:.3g} GPU-hours")
+        parts.append("time unknown" if self.seconds is None else duration(self.seconds))
+        return ", ".join([*parts, f"{self.money:.3g} in money"] if self.money else parts)
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )
+
+
+def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[AttemptEntry]) -> Cost:
+    models = {
+        name: _of_model(servers[name], calls, [each for each in work.cells if each.cell.model.server == name], attempts)
+        for name, calls in work.calls.items()
+    }
+    prompt, completion, gpu_hours, money = (
+        _sum(getattr(cost, field) for cost in models.values())
+        for field in ("prompt_tokens", "completion_tokens", "gpu_hours", "money")
+    )
+    times = [cost.seconds for cost in models.values()]
+    seconds = None if None in times else max(filter(None, times), default=0.0)
+    return Cost(work.calls.total(), _whole(prompt), _whole(completion), gpu_hours, seconds, money, models)
+
+
+def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Sequence[AttemptEntry]) -> ModelCost:
+    used = _history(model, attempts)
+    prompt, completion = (_tokens(field, calls, cells, used) for field in ("prompt_tokens", "completion_tokens"))
+    replicas, seconds = model.replicas_for(calls), None
+    if used.calls:
+        loading = used.loading_seconds / used.launches if used.launches else 0.0
+        seconds = loading + used.serving_seconds / used.calls * calls / replicas
+    gpu_hours = 0.0 if not model.gpus else None if seconds is None else seconds * replicas * model.gpus / 3600
+    money = None if model.costs_money else 0.0
+    if prices := model.section.prices:
+        amounts = ((prices.prompt / 1e6, prompt), (prices.completion / 1e6, completion), (prices.gpu_hour, gpu_hours))
+        money = _sum(None if amount is None else price * amount for price, amount in amounts if price)
+    return ModelCost(calls, _whole(prompt), _whole(completion), gpu_hours, seconds, money)
+
+
+def _history(model: Model, attempts: Sequence[AttemptEntry]) -> Usage:
+    """Its own; or for a new checkpoint of a family, that of the others."""
+    used = [(name, each) for attempt in attempts for name, each in attempt.usage.items() if each.calls]
+    own = [each for name, each in used if name == model.server]
+    return usage.total(own or (each for name, each in used if name.startswith(f"{model.origin}/")))
+
+
+def _tokens(field: str, calls: int, cells: Sequence[CellWork], used: Usage) -> float | None:
+    """Benchmarks differ, so a cell's own stored answers are the best guide. The rest go by the model's average."""
+    tokens = 0.0
+    for work in cells:
+        standing = work.standing
+        if work.to_infer and (stored := getattr(standing.index, field)[standing.answers[standing.replied]]).any():
+            tokens += float(stored.mean()) * work.to_infer
+            calls -= work.to_infer
+    if not calls:
+        return tokens
+    return tokens + getattr(used, field) / used.calls * calls if getattr(used, field) else None
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    every = list(values)
+    return None if None in every else float(sum(filter(None, every)))
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)

@@ -1,0 +1,36 @@
+"""What an attempt used of one model."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass
+class Usage:
+    calls: int = 0
+    """Every call that got a reply or ended for good, a judge's included."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    launches: int = 0
+    loading_seconds: float = 0.0
+    """This and the next are summed over the replicas."""
+    serving_seconds: float = 0.0
+    gpu_loading_hours: float = 0.0
+    gpu_serving_hours: float = 0.0
+    gpu_idle_hours: float = 0.0
+    token_cost: float = 0.0
+    gpu_cost: float = 0.0
+    unpriced_calls: int = 0
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.gpu_loading_hours + self.gpu_serving_hours + self.gpu_idle_hours
+
+    @property
+    def cost(self) -> float:
+        return self.token_cost + self.gpu_cost
+
+
+def total(usages: Iterable[Usage]) -> Usage:
+    every = list(usages)
+    return Usage(*(sum(getattr(each, field.name) for each in every) for field in dataclasses.fields(Usage)))
