@@ -33,6 +33,12 @@ class Trial:
     status: str = "ok"
     passed: bool | None = None
     grades: Mapping[str, Grade] = field(default_factory=dict)
+    other_targets: tuple[str, ...] = ()
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """Every accepted target. `target` is the first."""
+        return () if self.target is None else (self.target, *self.other_targets)
 
 
 class InfraError(Exception):

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from owed_loaders.errors import InputError, suggest
-from owed_runner.sweep.schema import BenchmarkSection, ModelSection, Section
+from owed_runner.sweep.schema import BenchmarkSection, ModelSection
+from owed_runner.sweep.section import Section
 
 _SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}
 _LAUNCHED = {"engine", "command", "engine_args", "infra_args", "depends_on", "executable", "latest", "ready_file"}

@@ -3,13 +3,10 @@
 import json
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-
-class Section(BaseModel):
-    """A table of the file. It takes no unknown key and converts no value."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True, allow_inf_nan=False)
+from owed_runner.sweep.kubernetes import KubernetesSection
+from owed_runner.sweep.section import Count, Seconds, Section, Text
 
 
 def _checked_sampling(sampling: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -36,10 +33,7 @@ def _table_with(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
-Text = Annotated[str, Field(min_length=1)]
 Sampling = Annotated[dict[str, JsonValue], AfterValidator(_checked_sampling)]
-Seconds = Annotated[float, Field(gt=0)]
-Count = Annotated[int, Field(ge=1)]
 Price = Annotated[float, Field(ge=0)]
 
 
@@ -232,4 +226,5 @@ class SweepSection(Section):
     models: dict[str, ModelSection] = {}
     benchmarks: dict[str, BenchmarkSection] = {}
     infrastructure: dict[str, JsonValue] = {}
+    kubernetes: KubernetesSection | None = None
     pins: list[PinSection] = []

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from owed_loaders.errors import InputError, suggest
-from owed_runner.sweep.schema import Section
+from owed_runner.sweep.section import Section
 
 S = TypeVar("S", bound=Section)
 

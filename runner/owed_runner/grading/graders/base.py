@@ -15,7 +15,8 @@ from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import GraderSection, Section
+from owed_runner.sweep.schema import GraderSection
+from owed_runner.sweep.section import Section
 from owed_runner.sweep.templates import Template
 from owed_runner.sweep.validation import validated
 

@@ -6,7 +6,7 @@ from owed_loaders.rows import Json
 from owed_runner.grading.graders.base import Case, Grader, Setting
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.isolation import Processes
-from owed_runner.sweep.schema import Section
+from owed_runner.sweep.section import Section
 
 
 class _Options(Section):

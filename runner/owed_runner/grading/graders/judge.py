@@ -10,7 +10,8 @@ from owed_runner.models.request import Message, Request
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
-from owed_runner.sweep.schema import Sampling, Section, Text
+from owed_runner.sweep.schema import Sampling
+from owed_runner.sweep.section import Section, Text
 from owed_runner.sweep.templates import Template
 
 _INSTRUCTIONS = (

@@ -11,7 +11,7 @@ from owed_runner.grading.graders.base import Case, Grader, Setting
 from owed_runner.grading.numbers import value_of
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.isolation import Processes
-from owed_runner.sweep.schema import Section
+from owed_runner.sweep.section import Section
 
 
 class _Options(Section):

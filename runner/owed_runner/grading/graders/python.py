@@ -7,7 +7,7 @@ from owed_loaders.rows import Json
 from owed_runner.grading.graders.base import Case, Grader, Setting, Step
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
-from owed_runner.sweep.schema import Section, Text
+from owed_runner.sweep.section import Section, Text
 
 
 class _Options(Section):
