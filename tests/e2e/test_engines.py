@@ -1,13 +1,9 @@
 """Launched engines on a real Ray with four logical GPUs."""
 
-import os
-import signal
-
-import psutil
 import pytest
 
-from support.project import Project, finish
-from support.servers import is_alive, wait_until
+from support.project import Project
+from support.servers import wait_until
 
 
 @pytest.fixture
@@ -15,11 +11,6 @@ def project(tmp_path, ray_cluster):
     project = Project(tmp_path / "sweep", tasks=20)
     project.cluster = ray_cluster
     return project
-
-
-def engines_are_gone(project):
-    pids = [pid for start in project.events("start") for pid in start["pids"]]
-    return not any(psutil.pid_exists(pid) and is_alive(psutil.Process(pid)) for pid in pids)
 
 
 def test_one_engine_serves_all_benchmarks_and_replicas_follow_the_work(project):
@@ -33,7 +24,7 @@ def test_one_engine_serves_all_benchmarks_and_replicas_follow_the_work(project):
     assert summary["attempt"]["inferred"] == len(project.events("request")) == 40
     gpus = [start["gpus"] for start in project.events("start")]
     assert 1 <= len(gpus) == len(set(gpus)) <= 2
-    wait_until(lambda: engines_are_gone(project), "the engines are gone", 10)
+    wait_until(project.engines_are_gone, "the engines are gone", 10)
 
 
 def test_a_judge_and_two_models_share_gpus_that_fit_only_one(project):
@@ -70,17 +61,3 @@ def test_an_engine_that_is_never_ready_is_given_up(project):
     project.models["m"]["command"] = ["sh", "-c", "sleep 600 # {port}"]
 
     assert "was not ready in 0.5 s (startup_timeout)" in project.owed("run", "eval.toml", code=3).stderr
-
-
-def test_a_killed_engine_is_replaced(project):
-    project.launched("m", delay=0.1, concurrency=2)
-    process = project.start("run", "eval.toml")
-    wait_until(lambda: len(project.events("request")) > 5, "it is under way")
-
-    os.kill(project.events("start")[0]["pids"][0], signal.SIGKILL)
-
-    assert "A replica of m is being replaced" in finish(process).stderr
-    assert [row["passed"] for row in project.export()].count(True) == 18
-    assert len(project.events("start")) == 2
-    assert len(project.events("request")) <= 22
-    wait_until(lambda: engines_are_gone(project), "the engines are gone", 10)

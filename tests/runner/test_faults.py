@@ -169,3 +169,30 @@ def test_truncated_and_unparsed_replies_are_counted(project, endpoint):
 
     assert (cell.counts.truncated, cell.counts.unparsed, cell.passed, cell.scored) == (1, 1, 17, 20)
     assert (cell.tokens.prompt, cell.tokens.completion) == (140, 60)
+
+
+def test_an_answer_that_two_cells_share_gets_the_longer_timeout(project, endpoint):
+    project.rows, project.benchmark["timeout"] = project.rows[:1], 0.1
+    project.sweep["benchmarks"]["patient"] = project.benchmark | {"timeout": 30}
+    endpoint.answer = lambda request: time.sleep(0.3) or add_up(request)
+
+    assert run_here(project).complete
+    assert len(endpoint.requests) == 1
+
+
+def test_a_slow_generation_is_not_taken_for_a_hung_engine(project):
+    project.models.clear()
+    project.launched("m", stall_timeout=2).rows[0]["question"] += " SLOW"
+
+    assert run_here(project).cells[0].passed == 18
+    assert len(project.events("start")) == 1
+
+
+def test_an_engine_that_crashes_on_every_prompt_fails_none_of_them(project):
+    project.models.clear()
+    project.launched("m").benchmark["prompt"] = "{{ question }} CRASH"
+
+    summary = run_here(project)
+
+    assert summary.cells[0].scored == 0
+    assert "its replicas keep being lost" in summary.attempt.stopped

@@ -147,3 +147,38 @@ def test_a_metric_sees_verdicts_and_one_that_breaks_is_null(project, caplog):
 
     assert run_here(project).cells[0].metrics == {"share": 0.9, "bad": None}
     assert "metric bad has no value: ZeroDivisionError" in caplog.text
+
+
+def test_a_module_found_through_the_python_path_is_covered(project, monkeypatch):
+    project.write("src/rules.py", "VERDICT = True\n")
+    monkeypatch.syspath_prepend(project.folder / "src")
+    use_grader(project, "import rules\ndef grade(trial):\n    return rules.VERDICT\n")
+    assert run_here(project).cells[0].passed == 20
+
+    project.write("src/rules.py", "VERDICT = False\n")
+
+    assert run_here(project).cells[0].passed == 0
+
+
+def test_a_file_that_a_plug_in_names_and_does_not_list_draws_a_warning(project):
+    project.write("words.txt", "")
+    use_grader(project, "def grade(trial):\n    return bool(open('words.txt').read())\n")
+
+    assert "grader.py names words.txt" in owed.plan(project.save()).warnings[0]
+
+
+def test_a_plug_in_can_spawn_processes_that_import_it(project):
+    project.rows = project.rows[:1]
+    pool = "with multiprocessing.get_context('spawn').Pool(1) as pool: return pool.apply(yes)"
+    use_grader(project, f"import multiprocessing\ndef yes():\n    return True\ndef grade(trial):\n    {pool}\n")
+
+    assert run_here(project).cells[0].passed == 1
+
+
+def test_a_grader_whose_surroundings_fail_is_tried_again(project):
+    project.rows = project.rows[:1]
+    project.sweep["infra_exceptions"] = ["Hiccup"]
+    once = "tries.append(1)\n    if len(tries) == 1: raise Hiccup"
+    use_grader(project, f"class Hiccup(Exception): pass\ntries = []\ndef grade(trial):\n    {once}\n    return True\n")
+
+    assert run_here(project).cells[0].passed == 1

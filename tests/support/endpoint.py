@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -93,18 +94,30 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _serve_as_engine(port, journal, name, delay=0):
+    """A prompt can make it CRASH, be TOO LONG or be SLOW. SIGUSR1 makes it take requests and never answer."""
+    awake = threading.Event()
+    awake.set()
+    signal.signal(signal.SIGUSR1, lambda *_: awake.clear())
+    signal.signal(signal.SIGTERM, lambda *_: (note(event="stop", pid=os.getpid()), os._exit(0)))
+
     def note(**event):
         with open(journal, "a") as file:
             file.write(json.dumps({"engine": name, "at": time.time(), **event}) + "\n")
 
     def answer(request):
-        note(event="request", prompt=prompt_of(request))
-        time.sleep(float(delay))
+        note(event="request", prompt=prompt_of(request), pid=os.getpid())
+        time.sleep(float(delay) + 3 * ("SLOW" in prompt_of(request)))
+        awake.wait()
+        if "CRASH" in prompt_of(request):
+            os._exit(1)
+        if "TOO LONG" in prompt_of(request):
+            return refused(400, "This model's maximum context length is 2048 tokens")
         return said("VERDICT: PASS") if "VERDICT" in prompt_of(request) else add_up(request)
 
     # Like a real engine, it has a worker that would outlive it.
     worker = subprocess.Popen(["sleep", "600"])
-    note(event="start", pids=[os.getpid(), worker.pid], gpus=os.environ.get("CUDA_VISIBLE_DEVICES"))
+    place = {"gpus": os.environ.get("CUDA_VISIBLE_DEVICES"), "node": os.environ.get("TEST_NODE")}
+    note(event="start", pids=[os.getpid(), worker.pid], actor=os.getppid(), **place)
     print("the stand-in engine is up", flush=True)
     with Endpoint(int(port)) as endpoint:
         endpoint.answer = answer

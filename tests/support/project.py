@@ -9,6 +9,8 @@ from pathlib import Path
 
 import tomli_w
 
+from support.servers import is_running
+
 OWED = str(Path(sys.executable).with_name("owed"))
 _ENGINE = Path(__file__).with_name("endpoint.py")
 
@@ -92,6 +94,10 @@ class Project:
     def events(self, kind):
         lines = self.journal.read_text().split("\n")[:-1] if self.journal.exists() else []
         return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+    def engines_are_gone(self):
+        pids = [pid for start in self.events("start") for pid in start["pids"]]
+        return not any(map(is_running, pids))
 
     def files(self):
         """All that a write anywhere in the folder would change."""

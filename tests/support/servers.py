@@ -51,6 +51,13 @@ def is_alive(process):
         return False
 
 
+def is_running(pid):
+    try:
+        return is_alive(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return False
+
+
 def require(present, why):
     """Skip a test whose part is missing, except in CI, where nothing may be."""
     if not present:
