@@ -9,9 +9,11 @@ from owed_cluster.embedded import connected  # isort: skip (it prepares the envi
 
 import ray
 from ray._private.state import state
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from owed_cluster.cpu_pool import CpuPool
 from owed_cluster.gpu_actor import GpuActor
+from owed_cluster.placement import Placement, misfit
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -33,28 +35,17 @@ def ray_executor(address: str | None = None) -> Iterator["RayExecutor"]:
 
 class RayExecutor:
     def __init__(self) -> None:
-        self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        self.width = max(1, min(_MOST_CPU_ACTORS, int(sum(node.get("CPU", 0) for node in self._nodes))))
+        self.width = max(1, min(_MOST_CPU_ACTORS, int(sum(node.get("CPU", 0) for node in _nodes().values()))))
         self._cpu_actors = CpuPool(self.width)
+        self._placement = Placement()
 
     def misfit(self, serving: Serving) -> str | None:
-        """An autoscaler tells Ray the shapes of the nodes that it can add, and those count too."""
         config = state.get_cluster_config()
-        shapes = (
-            [*self._nodes, *(group.resources for group in config.node_group_configs if group.max_count)]
-            if config
-            else self._nodes
-        )
-        most = int(max(shape.get("GPU", 0) for shape in shapes))
-        if serving.launch is None or serving.launch.gpus <= most:
-            return None
-        return (
-            f"a replica needs {serving.launch.gpus}, and the most GPUs on one node here is {most}. "
-            "Lower it, run on a cluster with --address, or set gpu_timeout to wait for a larger node."
-        )
+        to_come = [group.resources for group in config.node_group_configs if group.max_count] if config else []
+        return misfit(serving.gpus, [*_nodes().values(), *to_come])
 
     def replica(self, serving: Serving) -> "RayReplica":
-        return RayReplica(serving)
+        return RayReplica(serving, self._placement)
 
     async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
         return await self._cpu_actors.grade(check, items)
@@ -64,15 +55,22 @@ class RayExecutor:
 
 
 class RayReplica:
-    def __init__(self, serving: Serving) -> None:
-        launch = serving.launch
-        self._actor = _Remote.options(
-            num_gpus=launch.gpus if launch else 0, num_cpus=launch.cpus if launch else 0
-        ).remote(serving)
+    def __init__(self, serving: Serving, placement: Placement) -> None:
+        self._gpus, self._placement = serving.gpus, placement
+        self._node: str | None = None
+        options: dict[str, object] = {"num_gpus": self._gpus, "num_cpus": serving.launch.cpus if serving.launch else 0}
+        sizes = {name: node.get("GPU", 0) for name, node in _nodes().items()} if self._gpus else {}
+        if node := placement.tightest(self._gpus, sizes):
+            # Only a wish, since another job may have those GPUs.
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+            self._book(node)
+        self._actor = _Remote.options(**options).remote(serving)
         self._has_engine = False
         self._launches = serving.launch is not None
 
     async def place(self) -> News:
+        with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
+            self._book(await self._actor.__ray_call__.remote(_own_node))
         return await _news(self._actor.place.remote())
 
     async def start(self) -> News:
@@ -96,6 +94,22 @@ class RayReplica:
             return News()
         finally:
             ray.kill(self._actor)
+            self._book(None)
+
+    def _book(self, node: str | None) -> None:
+        if self._node:
+            self._placement.booked[self._node] -= self._gpus
+        if node:
+            self._placement.booked[node] += self._gpus
+        self._node = node
+
+
+def _own_node(_: GpuActor) -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def _nodes() -> dict[str, dict[str, float]]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
 
 
 async def _news(pending: Any) -> News:

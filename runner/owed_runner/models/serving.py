@@ -40,6 +40,10 @@ class Serving:
     fail_fast: bool = False
 
     @property
+    def gpus(self) -> int:
+        return self.launch.gpus if self.launch else 0
+
+    @property
     def reserves(self) -> bool:
         """Whether a replica takes something that others must queue for."""
         return bool(self.launch and (self.launch.gpus or self.launch.cpus))
