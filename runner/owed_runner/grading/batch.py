@@ -7,12 +7,13 @@ import msgspec
 
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask, Case, Step
-from owed_runner.grading.verdict import Remarks, Verdict
+from owed_runner.grading.verdict import ABSTAINS, Remarks, Verdict
 from owed_runner.models.outcome import read_payload
 from owed_runner.models.reply import Reply
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
+from owed_runner.records import keys
 from owed_runner.solving.rendered import read_rendered
 
 _PAUSES = (0.2, 1.0)
@@ -68,7 +69,7 @@ def _trial(item: Item, reply: Reply, extracted: str) -> Trial:
 
 def _not_extracted(result: Broke | None) -> Verdict:
     if result is None:
-        return Verdict(Remarks(), unparsed=True)
+        return Verdict(Remarks(), unparsed=True, ballot=ABSTAINS)
     return Verdict(Remarks(error=f"the extractor broke: {result.why}"))
 
 
@@ -81,4 +82,5 @@ def _concluded(case: Case, step: Step, check: Check) -> Verdict | Ask:
         return Verdict(Remarks(extracted, whole, error=step.why))
     score = step.score or 0.0
     passed = score >= check.threshold if step.passed is None else step.passed
-    return Verdict(Remarks(extracted, whole, step.reason), score, passed)
+    ballot = keys.text_digest(check.grader.canonical(case.trial.extracted or ""))
+    return Verdict(Remarks(extracted, whole, step.reason), score, passed, ballot=ballot)

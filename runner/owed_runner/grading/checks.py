@@ -1,6 +1,6 @@
 """A check is one grader with its extractor: the unit that a grade is keyed by."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,7 +37,7 @@ class Check:
 
     @property
     def grader_identity(self) -> dict[str, Json]:
-        return self.grader.identity | ({"threshold": self.threshold} if self.threshold != 1 else {})
+        return self.grader.identity | ({"threshold": self.threshold} if self.threshold != self.grader.threshold else {})
 
     @cached_property
     def digest(self) -> bytes:
@@ -56,11 +56,18 @@ def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Ma
         with within(here):
             if table.kind not in KINDS:
                 raise InputError(f'"{table.kind}" is not a known kind. {suggest(table.kind, KINDS)}')
-            grader = KINDS[table.kind](Setting(table, here, sweep, models, section.target is not None))
+            setting = Setting(table, here, sweep, models, section.target is not None)
+            grader = KINDS[table.kind](setting)
             extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
-        checks[name] = Check(name, here, extractor, bool(table.extract), grader, table.threshold, table.timeout, infra)
+        threshold, timeout = setting.given("threshold", grader.threshold), setting.given("timeout", grader.timeout)
+        checks[name] = Check(name, here, extractor, bool(table.extract), grader, threshold, timeout, infra)
     return list(checks.values())
+
+
+def main_check(checks: Sequence[Check]) -> int:
+    """The position of the check whose extracted text stands for a trial's answer."""
+    return next((position for position, check in enumerate(checks) if not check.has_own_extractor), 0)
 
 
 def unique_name(given: str | None, default: str, taken: Mapping[str, object]) -> str:

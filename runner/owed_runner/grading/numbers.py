@@ -1,29 +1,47 @@
 """Numbers as people and models write them."""
 
 import re
+import unicodedata
 from fractions import Fraction
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3}(?!\d))+|\d+)"
-_UNSIGNED = rf"(?:{_DIGITS}(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{{1,3}}(?!\d))?"
+_DIGITS = r"(?:\d{1,3}(?:,\d{3}(?!\d))+|\d{1,2}(?:,\d\d){1,4},\d{3}(?!\d)|\d+)"
+# A letter or digit of a script that puts spaces between its words.
+_WORD = r"[^\W_\u2e80-\ud7ff]"
+_UNSIGNED = rf"(?:{_DIGITS}(?:\.\d+)?|(?<!{_WORD})(?<!\.)\.\d+)(?:[eE][-+]?\d{{1,3}}(?!\d))?"
 # A dash straight after a word or a number joins or subtracts, as in "10-12". Elsewhere it is a sign.
-_SIGN = r"(?:(?<![\w)\]%-])-)?"
-_CURRENCY = r"(?:\\?[$€£¥₹])?"
-_NUMBER = re.compile(rf"({_SIGN}){_CURRENCY}({_UNSIGNED}(?:/{_UNSIGNED})?)")
-_ALONE = re.compile(rf"[\s*_`$(]*\+?{_NUMBER.pattern}\.?\s*(?:\\?%)?[\s*_`$).]*")
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
-_LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u2009\u202f])(?=\d{3}(?!\d))")
+_SIGN = rf"(?:(?<!{_WORD})(?<![)\]%°-])-)?"
+_CURRENCY = r"(?:\\?[$€£¥₹] ?)?"
+_NUMBER = re.compile(rf"(?=[-\\$€£¥₹.\d])({_SIGN}){_CURRENCY}({_UNSIGNED}(?:/{_UNSIGNED})?)")
+_ALONE = re.compile(rf"(?:[\s*_`$(]|\\[$(])*\+?{_NUMBER.pattern}\.?\s*+(?:\\?%|[°€£])?(?:[\s*_`$).]|\\\))*")
 _LONGEST = 2000
+
+_DASHES = str.maketrans(dict.fromkeys("\u2212\u2013\u2010\u2011\uff0d", "-") | {"\u2044": "/"})
+_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!\s?|\\,|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
+_LATEX_FRACTION = re.compile(r"(?:(?<=\d) )?\\[dt]?frac(?:\{(-?[\d.,]+)\}|(\d))(?:\{([\d.,]+)\}|(\d))")
+_ONE_SIGN_FRACTION = re.compile(r"(?:(?<=\d) )?([¼-¾⅐-⅞])")
+_MIXED = re.compile(r"(?<![\d.,/])(\d{1,9}) (\d{1,3})/(\d{1,3})(?![\d/]|[.,]\d)")
+_POWER_OF_TEN = re.compile(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10\^(?:\{([-+]?\d{1,3})\}|([-+]?\d{1,3}))")
+_POWER_OF_A_UNIT = re.compile(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z][}$]))\^(?:\{-?\d\}|-?\d)")
+_STYLED = re.compile(r"\\(?:text|math)(?:bf|rm|it)?\s*\{([^{}]*)\}")
+_UNIT = re.compile(r"(?<=[\d}])(?:\s|\\[ ,;]|~)*(?:\\(?:text|mathrm)\{[A-Za-z ./]*\}(?:\^\d)?|\^\{?\\circ\}?)\s*$")
+_SCALE = re.compile("hundred|thousand|illion|dozen", re.I)
 
 
 def last_number(text: str) -> str | None:
     """The last number, with its sign and without currency or thousands separators."""
-    found = _NUMBER.findall(_plain(text))
+    found = _NUMBER.findall(_plain(_POWER_OF_A_UNIT.sub("", text) if "^" in text else text))
     return "".join(found[-1]).replace(",", "") if found else None
 
 
 def value_of(text: str) -> Fraction | None:
     """The exact value of a text that is one number and nothing else."""
-    match = _ALONE.fullmatch(_plain(text)) if len(text) <= _LONGEST else None
+    if len(text) > _LONGEST:
+        return None
+    if text.isdecimal():
+        return Fraction(int(text))
+    if "\\" in text:
+        text = _STYLED.sub(r"\1", text if _SCALE.search(text) else _UNIT.sub("", text))
+    match = _ALONE.fullmatch(_plain(text))
     if match is None:
         return None
     top, _, bottom = (match[1] + match[2]).replace(",", "").partition("/")
@@ -34,7 +52,21 @@ def value_of(text: str) -> Fraction | None:
 
 
 def _plain(text: str) -> str:
-    if text.isascii() and "\\" not in text and "{" not in text:
-        return text
-    text = _LATEX_THOUSANDS.sub(",", text.replace("\u2212", "-"))
-    return _LATEX_FRACTION.sub(r"\1/\2", text)
+    """With each number in the one notation that `_NUMBER` reads."""
+    if not text.isascii() or "\\" in text or "{" in text:
+        text = _ONE_SIGN_FRACTION.sub(lambda sign: _fraction(sign, unicodedata.normalize("NFKC", sign[1])), text)
+        text = _THOUSANDS.sub(",", text.translate(_DASHES))
+        text = _LATEX_FRACTION.sub(lambda frac: _fraction(frac, f"{frac[1] or frac[2]}/{frac[3] or frac[4]}"), text)
+    if "^" in text:
+        text = _POWER_OF_TEN.sub(r"e\1\2", text)
+    return _MIXED.sub(_improper, text) if "/" in text else text
+
+
+def _fraction(match: re.Match[str], written: str) -> str:
+    """Kept apart from a whole number before it, as in 2½."""
+    return f" {written}" if match.string[match.start() - 1 : match.start()].isdecimal() else written
+
+
+def _improper(mixed: re.Match[str]) -> str:
+    whole, top, bottom = map(int, mixed.groups())
+    return f"{whole * bottom + top}/{bottom}" if top < bottom else mixed[0]

@@ -2,8 +2,11 @@
 
 import msgspec
 
+from owed_runner.records import keys
 from owed_runner.records.record import Record
 from owed_runner.records.status import Status
+
+UNKNOWN, ABSTAINS = bytes(keys.SIZE), keys.text_digest("")
 
 
 class Remarks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -21,11 +24,13 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     score: float = 0.0
     passed: bool = False
     unparsed: bool = False
+    ballot: bytes = UNKNOWN
+    """The digest of its answer in canonical form, by which a majority vote is counted."""
 
     def record(self, key: bytes) -> Record:
         status = Status.OK if self.remarks.error is None else Status.GRADER_ERROR
         payload = msgspec.json.encode(self.remarks)
-        return Record(key, "grade", status, payload, score=self.score, passed=self.passed, unparsed=self.unparsed)
+        return Record(key, "grade", status, payload, self.ballot, self.score, self.passed, unparsed=self.unparsed)
 
 
 read_remarks = msgspec.json.Decoder(Remarks).decode

@@ -3,6 +3,9 @@
 from owed_loaders.errors import InputError, suggest
 from owed_runner.grading import numbers
 from owed_runner.grading.extractors.base import BuiltinExtractor, Extractor
+from owed_runner.grading.extractors.boxed import boxed
+from owed_runner.grading.extractors.choice import choice
+from owed_runner.grading.extractors.code_block import code_block
 from owed_runner.grading.extractors.python import PythonExtractor
 from owed_runner.grading.extractors.regex import RegexExtractor
 from owed_runner.sweep.file import Sweep
@@ -13,6 +16,9 @@ NAMED = {
     for extractor in (
         BuiltinExtractor("whole", 1, str),
         BuiltinExtractor("last_number", 1, numbers.last_number),
+        BuiltinExtractor("boxed", 1, boxed),
+        BuiltinExtractor("choice", 1, choice),
+        BuiltinExtractor("code_block", 1, code_block),
     )
 }
 

@@ -7,11 +7,13 @@ from typing import TypeAlias, TypeVar
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
+from owed_runner.grading.numbers import value_of
 from owed_runner.models.model import Model
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import Request
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.code import Code
+from owed_runner.plugins.files import File
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
 from owed_runner.sweep.file import Sweep
@@ -21,6 +23,9 @@ from owed_runner.sweep.templates import Template
 from owed_runner.sweep.validation import validated
 
 S = TypeVar("S", bound=Section)
+A = TypeVar("A")
+R = TypeVar("R")
+PASSED, FAILED = Grade(1.0), Grade(0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +54,11 @@ class Grader(ABC):
     """The most calls that one trial can cost, by model."""
     templates: Sequence[Template] = ()
     """Rendered over the row and `target`. They are tried on every task before anything is bought."""
+    files: Sequence[File] = ()
+    """Of the sweep's folder, besides its code. A bundle holds them."""
+    threshold: float = 1.0
+    timeout: float = 60.0
+    """Each holds unless the sweep gives its own."""
 
     @property
     @abstractmethod
@@ -61,6 +71,43 @@ class Grader(ABC):
     def doubt(self, target: str) -> str | None:
         """What is wrong with a target that no answer could meet."""
         return None
+
+    def obstacle(self) -> str | None:
+        """Why it can't grade on this machine."""
+        return None
+
+    def canonical(self, answer: str) -> str:
+        """Equal for answers that count as one in a majority vote."""
+        value = value_of(answer)
+        return answer.strip() if value is None else str(value)
+
+
+class Comparison(Grader):
+    """A grader that passes an answer which matches any target. It runs in the actor, so it must take linear time."""
+
+    @abstractmethod
+    def compare(self, answer: str, target: str) -> Grade: ...
+
+    def targets(self, trial: Trial) -> Sequence[str]:
+        return trial.targets
+
+    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
+        return [contained(self._best, case.trial) for case in cases]
+
+    def _best(self, trial: Trial) -> Grade:
+        grade = FAILED
+        for target in self.targets(trial):
+            if (grade := self.compare(trial.extracted or "", target)).score:
+                break
+        return grade
+
+
+def contained(function: Callable[[A], R], argument: A) -> R | Broke:
+    """What raises costs one grade, and not its batch."""
+    try:
+        return function(argument)
+    except Exception as error:
+        return Broke(f"{type(error).__name__}: {error}"[:2000])
 
 
 @dataclass(frozen=True)
@@ -76,6 +123,10 @@ class Setting:
     def options(self, schema: type[S]) -> S:
         """The keys that belong to this kind of grader."""
         return validated(schema, self.section.model_extra or {}, also_known=GraderSection.model_fields)
+
+    def given(self, key: str, default: float) -> float:
+        """`threshold` or `timeout`, whose default depends on the kind."""
+        return float(getattr(self.section, key)) if key in self.section.model_fields_set else default
 
     def require_target(self) -> None:
         if not self.has_target:

@@ -1,26 +1,22 @@
 """The answer is the target, letter for letter. Only white space at either end is ignored."""
 
-from collections.abc import Sequence
-
 from owed_loaders.rows import Json
-from owed_runner.grading.graders.base import Case, Grader, Setting
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, Setting
+from owed_runner.grading.graders.options import CaseOptions
 from owed_runner.plugins.api import Grade
-from owed_runner.plugins.isolation import Processes
-from owed_runner.sweep.section import Section
 
 
-class _Options(Section):
-    pass
-
-
-class Exact(Grader):
+class Exact(Comparison):
     def __init__(self, setting: Setting) -> None:
-        setting.options(_Options)
+        self._ignore_case = setting.options(CaseOptions).ignore_case
         setting.require_target()
 
     @property
     def identity(self) -> dict[str, Json]:
-        return {"kind": "exact", "version": 1}
+        return {"kind": "exact", "version": 1, **({"ignore_case": True} if self._ignore_case else {})}
 
-    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Grade]:
-        return [Grade(float((c.trial.extracted or "").strip() == (c.trial.target or "").strip())) for c in cases]
+    def compare(self, answer: str, target: str) -> Grade:
+        return PASSED if self.canonical(answer) == self.canonical(target) else FAILED
+
+    def canonical(self, answer: str) -> str:
+        return answer.strip().casefold() if self._ignore_case else answer.strip()

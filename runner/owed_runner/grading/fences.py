@@ -1,0 +1,58 @@
+"""Markdown's fenced blocks, as models really write them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_FENCE = re.compile(r"`{3,}|~{3,}")
+_LANGUAGE = re.compile(r"\s*+\{?\.?([\w+#-]*+)(?:\}|[:\s].*)?")
+_LANGUAGE_IN_LINE = re.compile(r"(?:(python3?|py|json)\b\s*)?(.*)", re.DOTALL)
+
+
+class Block(NamedTuple):
+    language: str
+    text: str
+    closed: bool = True
+
+
+def blocks(text: str) -> Iterator[Block]:
+    """A fence may open at the end of a line of prose, close at the end of a line of code, or do both in one line."""
+    lines = iter(text.replace("\r\n", "\n").split("\n"))
+    for line in lines:
+        if not (fence := _FENCE.search(line)):
+            continue
+        before, after = line[: fence.start()], line[fence.end() :]
+        inside, closed, _ = after.partition(fence[0])
+        if closed and (parts := _LANGUAGE_IN_LINE.match(inside)):
+            if parts[2].strip():
+                yield Block(parts[1] or "", parts[2].strip())
+        elif (language := _LANGUAGE.fullmatch(after)) and not (before.strip() and len(after.split()) > 1):
+            indent = 0 if before.strip(" \t-*.0123456789") else len(before)
+            yield _read(lines, language[1].lower(), fence[0], indent)
+
+
+def fenced(text: str) -> str:
+    """In a fence longer than any inside the text, which therefore can't close it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def _read(lines: Iterator[str], language: str, fence: str, indent: int) -> Block:
+    """Up to the closing fence, and without the indentation that the whole block has in a list."""
+    body: list[str] = []
+    closed = False
+    for line in lines:
+        depth, code = len(line) - len(line.lstrip()), line.rstrip().rstrip(fence[0])
+        # A fence that is indented further belongs to the code, as in a docstring.
+        ends = line.rstrip().endswith(fence) and fence not in code
+        closed = ends and (depth < indent + 4 or bool(code.strip())) and not code.lstrip().startswith("#")
+        body.append(code if closed else line)
+        if closed:
+            break
+    shared = min([indent, *(len(line) - len(line.lstrip()) for line in body if line.strip())])
+    return Block(language, trimmed("\n".join(line[shared:] for line in body)), closed)
+
+
+def trimmed(code: str) -> str:
+    """Without blank lines at either end. The first line keeps its indentation."""
+    return code[code.rfind("\n", 0, len(code) - len(code.lstrip())) + 1 :].rstrip()

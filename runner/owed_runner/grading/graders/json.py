@@ -1,0 +1,82 @@
+"""The answer and the target are the same JSON value. The order of keys is ignored, and 1.0 is 1, but true is not."""
+
+import ast
+import json
+import warnings
+from decimal import Decimal
+
+from owed_loaders.rows import Json
+from owed_runner.grading.fences import blocks
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, Setting
+from owed_runner.grading.graders.options import NoOptions
+from owed_runner.plugins.api import Grade
+
+
+class SameJson(Comparison):
+    def __init__(self, setting: Setting) -> None:
+        setting.options(NoOptions)
+        setting.require_target()
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        return {"kind": "json", "version": 1}
+
+    def doubt(self, target: str) -> str | None:
+        return "not JSON" if _of_target(target) is None else None
+
+    def compare(self, answer: str, target: str) -> Grade:
+        got, wanted = _of_answer(answer), _of_target(target)
+        if got is None or wanted is None:
+            return Grade(0.0, reason=f"the {'target' if wanted is None else 'answer'} is not JSON")
+        return PASSED if got == wanted else FAILED
+
+    def canonical(self, answer: str) -> str:
+        return _of_answer(answer) or ""
+
+
+def _of_answer(text: str) -> str | None:
+    """The whole text, or else its last fenced block of JSON."""
+    if whole := _canonical(text):
+        return whole
+    found = list(blocks(text))
+    found = [block for block in found if block.language == "json"] or found
+    return _canonical(found[-1].text) if found else None
+
+
+def _of_target(text: str) -> str | None:
+    """A template prints a column that holds a table or a list as Python writes it."""
+    if whole := _canonical(text):
+        return whole
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _canonical(json.dumps(ast.literal_eval(text.strip())))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+
+
+def _canonical(text: str) -> str | None:
+    try:
+        return json.dumps(_DECODER.decode(text.strip().removeprefix("\ufeff")), sort_keys=True)
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+
+
+def _number(written: str) -> dict[str, list[object]]:
+    """Its exact value, in a form that no text or table can take: `_table` marks the keys of those."""
+    number = Decimal(written)
+    sign, digits, exponent = number.as_tuple()
+    if not isinstance(exponent, int):
+        raise ValueError("JSON has no NaN or Infinity")
+    significant = "".join(map(str, digits)).rstrip("0")
+    return {"number": [sign, significant, exponent + len(digits) - len(significant)] if number else []}
+
+
+def _table(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    table: dict[str, object] = {}
+    for key, value in pairs:
+        if table.setdefault(f".{key}", value) != value:
+            raise ValueError("a key has two values")
+    return table
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number, parse_constant=_number, object_pairs_hook=_table)
