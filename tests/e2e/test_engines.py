@@ -38,7 +38,7 @@ def test_a_judge_and_two_models_share_gpus_that_fit_only_one(project):
     project.benchmark["graders"][0]["rubric"] = "Is it polite?"
     before = len(project.events("start"))
     plan = project.json("plan")
-    assert (plan["to_infer"], plan["to_judge"], plan["needs_inference"]) == (0, 60, True)
+    assert (plan["to_infer"], plan["to_judge"], plan["needs_inference"]) == (0, 120, True)
     assert project.json("run")["attempt"]["launched"] == plan["launch"]
     assert [start["engine"] for start in project.events("start")[before:]] == ["judge"]
 

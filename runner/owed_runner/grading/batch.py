@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from owed_runner.grading.checks import Check
+from owed_runner.grading.deadline import map_within
 from owed_runner.grading.graders.base import Ask, Case, Step
 from owed_runner.grading.verdict import ABSTAINS, Remarks, Verdict
 from owed_runner.models.outcome import read_payload
@@ -38,7 +39,8 @@ def grade_batch(check: Check, items: Sequence[Item], processes: Processes) -> li
         for item, reply, text in zip(items, replies, extracted, strict=True)
         if isinstance(text, str)
     ]
-    steps = zip(cases, _steps(check, cases, processes), strict=True)
+    ballots = map_within(check.grader.canonical, (case.trial.extracted or "" for case in cases), check.timeout)
+    steps = zip(cases, _steps(check, cases, processes), ballots, strict=True)
     return [_concluded(*next(steps), check) if isinstance(text, str) else _not_extracted(text) for text in extracted]
 
 
@@ -73,7 +75,7 @@ def _not_extracted(result: Broke | None) -> Verdict:
     return Verdict(Remarks(error=f"the extractor broke: {result.why}"))
 
 
-def _concluded(case: Case, step: Step, check: Check) -> Verdict | Ask:
+def _concluded(case: Case, step: Step, canonical: str | Broke, check: Check) -> Verdict | Ask:
     if isinstance(step, Ask):
         return step
     whole = case.trial.extracted == case.trial.output
@@ -82,5 +84,5 @@ def _concluded(case: Case, step: Step, check: Check) -> Verdict | Ask:
         return Verdict(Remarks(extracted, whole, error=step.why))
     score = step.score or 0.0
     passed = score >= check.threshold if step.passed is None else step.passed
-    ballot = keys.text_digest(check.grader.canonical(case.trial.extracted or ""))
+    ballot = keys.text_digest(canonical if isinstance(canonical, str) else case.trial.extracted)
     return Verdict(Remarks(extracted, whole, step.reason), score, passed, ballot=ballot)

@@ -56,7 +56,7 @@ def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Ma
         with within(here):
             if table.kind not in KINDS:
                 raise InputError(f'"{table.kind}" is not a known kind. {suggest(table.kind, KINDS)}')
-            setting = Setting(table, here, sweep, models, section.target is not None)
+            setting = Setting(table, here, sweep, models, section)
             grader = KINDS[table.kind](setting)
             extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)

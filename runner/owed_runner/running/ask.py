@@ -47,7 +47,9 @@ class Spender:
 
         await self._pools[model].buy(calls, count, deliver)
 
-    async def ask(self, model: str, request: Request, scope: Sequence[Json]) -> Asked | None:
+    async def ask(
+        self, model: str, request: Request, scope: Sequence[Json], timeout: float | None = None
+    ) -> Asked | None:
         """One call, which its askers share, also while it is in flight. None if the attempt stopped before it."""
         key = keys.call_key(self._pools[model].model.identity, request.content(), scope)
         if key in self._stored and (payload := await self._read(self._stored[key])):
@@ -57,7 +59,8 @@ class Spender:
         elif key not in self._bought:
             self._buying[key] = asyncio.Event()
             try:
-                await self._pools[model].buy(iter([Call(key, request)]), 1, lambda done: self._keep(model, done[0]))
+                calls = iter([Call(key, request, timeout)])
+                await self._pools[model].buy(calls, 1, lambda done: self._keep(model, done[0]))
             finally:
                 self._buying.pop(key).set()
         if (found := self._bought.get(key)) is None and model not in self._progress.stopped:

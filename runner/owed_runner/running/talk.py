@@ -10,8 +10,11 @@ from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import Remarks, Verdict
+from owed_runner.models.request import for_repeat
 from owed_runner.running.ask import Spender
 from owed_runner.running.executor import Executor
+
+_SEEDS_A_TRY = 1000
 
 
 async def verdicts_on(items: Sequence[Item], check: Check, executor: Executor, spender: Spender) -> dict[int, Verdict]:
@@ -21,7 +24,7 @@ async def verdicts_on(items: Sequence[Item], check: Check, executor: Executor, s
     talks = {position: _Talk(items[position], step) for position, step in enumerate(steps) if isinstance(step, Ask)}
     going = list(talks.values())
     while going:
-        replied = await asyncio.gather(*(talk.ask(spender) for talk in going))
+        replied = await asyncio.gather(*(talk.ask(spender, check.timeout) for talk in going))
         if going := list(itertools.compress(going, replied)):
             steps = await executor.grade(check, [talk.item for talk in going])
             going = [talk for talk, step in zip(going, steps, strict=True) if talk.advance(step)]
@@ -38,9 +41,12 @@ class _Talk:
         self._try = 0
         self._bought = False
 
-    async def ask(self, spender: Spender) -> bool:
+    async def ask(self, spender: Spender, timeout: float) -> bool:
         """Get the reply that the grader waits for, and say whether there is one."""
-        asked = await spender.ask(self._next.model, self._next.request, (*self._next.scope, self._try))
+        # With its old seed, a fresh try would get the old reply.
+        sampling = for_repeat(self._next.request.sampling, self._try * _SEEDS_A_TRY)
+        request = msgspec.structs.replace(self._next.request, sampling=sampling)
+        asked = await spender.ask(self._next.model, request, (*self._next.scope, self._try), timeout)
         if asked is None:
             return False
         if asked.payload.reply is None:

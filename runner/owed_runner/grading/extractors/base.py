@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from owed_loaders.rows import Json
+from owed_runner.grading.deadline import map_within
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
@@ -22,7 +23,7 @@ class Extractor(Protocol):
 
 @dataclass(frozen=True)
 class BuiltinExtractor:
-    """One that can't hang, and so needs no process of its own. Raise `version` when any result changes."""
+    """One of ours, which needs no process of its own. Raise `version` when any result changes."""
 
     kind: str
     version: int
@@ -33,5 +34,5 @@ class BuiltinExtractor:
     def identity(self) -> dict[str, Json]:
         return {"kind": self.kind, "version": self.version}
 
-    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | None]:
-        return [self.function(output) for output in outputs]
+    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]:
+        return map_within(self.function, outputs, timeout)

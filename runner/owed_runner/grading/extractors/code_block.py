@@ -20,7 +20,9 @@ _STATEMENT = re.compile(
     r"|[\w.]++[(\[]|\w[\w.]*+(?:, ?\w++)*+(?:: [\w\[\], ]++)? ?[-+*/|]?="
 )
 _FIRST_LINE = re.compile(r"^[ \t]*+(?!#)\S.*", re.M)
-_PROSE_OR_QUOTES = re.compile(r"\"\"\"|'''|\n\n(?=(?:\*\*|#{2,4} )?[A-Z][a-z]*+(?:[ ,']++[A-Za-z`]|:\s*+$|:?\*\*))|\n```", re.M)
+_PROSE_OR_QUOTES = re.compile(
+    r"\"\"\"|'''|\n\n(?=(?:\*\*|#{2,4} )?[A-Z][a-z]*+(?:[ ,']++[A-Za-z`]|:\s*+$|:?\*\*))|\n```", re.M
+)
 
 
 def code_block(text: str) -> str | None:

@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
+from owed_runner.grading.deadline import map_within
 from owed_runner.grading.numbers import value_of
 from owed_runner.models.model import Model
 from owed_runner.models.reply import Reply
@@ -17,14 +18,12 @@ from owed_runner.plugins.files import File
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import GraderSection
+from owed_runner.sweep.schema import BenchmarkSection, GraderSection
 from owed_runner.sweep.section import Section
 from owed_runner.sweep.templates import Template
 from owed_runner.sweep.validation import validated
 
 S = TypeVar("S", bound=Section)
-A = TypeVar("A")
-R = TypeVar("R")
 PASSED, FAILED = Grade(1.0), Grade(0.0)
 
 
@@ -83,7 +82,7 @@ class Grader(ABC):
 
 
 class Comparison(Grader):
-    """A grader that passes an answer which matches any target. It runs in the actor, so it must take linear time."""
+    """A grader that passes an answer which matches any target."""
 
     @abstractmethod
     def compare(self, answer: str, target: str) -> Grade: ...
@@ -92,7 +91,7 @@ class Comparison(Grader):
         return trial.targets
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        return [contained(self._best, case.trial) for case in cases]
+        return map_within(self._best, (case.trial for case in cases), timeout)
 
     def _best(self, trial: Trial) -> Grade:
         grade = FAILED
@@ -100,14 +99,6 @@ class Comparison(Grader):
             if (grade := self.compare(trial.extracted or "", target)).score:
                 break
         return grade
-
-
-def contained(function: Callable[[A], R], argument: A) -> R | Broke:
-    """What raises costs one grade, and not its batch."""
-    try:
-        return function(argument)
-    except Exception as error:
-        return Broke(f"{type(error).__name__}: {error}"[:2000])
 
 
 @dataclass(frozen=True)
@@ -118,7 +109,11 @@ class Setting:
     place: str
     sweep: Sweep
     models: Mapping[str, Model]
-    has_target: bool
+    benchmark: BenchmarkSection
+
+    @property
+    def has_target(self) -> bool:
+        return self.benchmark.target is not None
 
     def options(self, schema: type[S]) -> S:
         """The keys that belong to this kind of grader."""

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
+from owed_runner.grading.deadline import map_within
 from owed_runner.grading.fences import fenced
-from owed_runner.grading.graders.base import Ask, Case, Grader, Setting, Step, contained
+from owed_runner.grading.graders.base import Ask, Case, Grader, Setting, Step
 from owed_runner.grading.ruling import read_ruling
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.models.reply import Reply
@@ -52,20 +53,20 @@ class Judge(Grader):
         return {"kind": "judge", "version": 1, "rubric": self._rubric.text, **judge}
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        return [contained(self._step, case) for case in cases]
+        return map_within(self._step, cases, timeout)
 
     def _step(self, case: Case) -> Step:
         """Go through the votes with the replies that there are, and ask for the first that is missing."""
-        replies = iter(case.replies)
+        replies, graded = iter(case.replies), case.trial.extracted or ""
         rulings, reviews = [], []
         for vote in range(self._votes):
             if (reply := next(replies, None)) is None:
                 return self._ask(case.trial, [_ENDING], "vote", vote)
             said = [reply]
-            if (ruling := read_ruling(reply.text, reply.truncated)) is None:
+            if (ruling := read_ruling(reply.text, reply.truncated, graded)) is None:
                 if (again := next(replies, None)) is None:
                     return self._ask(case.trial, [f"Your review:\n{fenced(reply.text)}", _REFORMAT], "reformat", vote)
-                ruling, said = read_ruling(again.text, again.truncated), [reply, again]
+                ruling, said = read_ruling(again.text, again.truncated, graded), [reply, again]
             rulings.append(ruling)
             reviews.append("\n\n".join(_words(said)))
         if not (valid := [ruling for ruling in rulings if ruling is not None]):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from owed_loaders.rows import Json
+from owed_runner.grading.deadline import map_within
 from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, Setting, Step
 from owed_runner.grading.graders.options import NoOptions
@@ -32,7 +33,7 @@ class Math(Grader):
         return None if _formula(target) else "empty"
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        steps: list[Step | None] = [self._at_a_glance(case.trial) for case in cases]
+        steps = map_within(self._at_a_glance, (case.trial for case in cases), timeout)
         hard = [_question(case.trial) for case, step in zip(cases, steps, strict=True) if step is None]
         results = iter(processes.of("owed_runner.grading.equivalence:matches_any", "grader").map(hard, timeout))
         return [step or cast("Step", next(results)) for step in steps]

@@ -8,7 +8,8 @@ from pydantic import AliasChoices, Field
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, Setting, Step, contained
+from owed_runner.grading.deadline import map_within
+from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, Setting, Step
 from owed_runner.grading.graders.options import CaseOptions
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade, Trial
@@ -37,7 +38,9 @@ class Regex(Grader):
         self._template = None
         if (pattern := self._options.pattern) is None:
             if not setting.has_target:
-                raise InputError('regex needs a pattern. Add pattern = "…", or give the benchmark a target that is one.')
+                raise InputError(
+                    'regex needs a pattern. Add pattern = "…", or give the benchmark a target that is one.'
+                )
         elif "{{" in pattern:
             self._template = TrialTemplate(pattern, f"{setting.place}.pattern")
             self.templates = [self._template]
@@ -52,7 +55,7 @@ class Regex(Grader):
         return "not a valid pattern" if self._options.pattern is None and _fault(target) else None
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        searches = [contained(self._search, case.trial) for case in cases]
+        searches = map_within(self._search, (case.trial for case in cases), timeout)
         process = processes.of(f"{__name__}:carry_out", "grader")
         results = iter(process.map([each for each in searches if isinstance(each, Search)], timeout))
         return [each if isinstance(each, Broke) else cast("Step", next(results)) for each in searches]
