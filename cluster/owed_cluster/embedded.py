@@ -17,6 +17,8 @@ from owed_runner.plugins.tether import SCRATCH
 
 # Ray reads this when it is imported. Under `uv run` it would upload the current folder and start workers through uv.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+# Its handler would abort the driver three seconds after a SIGTERM, in the middle of saving.
+os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
 
 import ray
 from ray._private import ray_constants, services

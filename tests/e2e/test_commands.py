@@ -228,3 +228,15 @@ def test_tasks_shows_rows_as_loaded_and_prompts_as_sent(project):
         "target": "=1",
         "task": project.rows[0],
     }
+
+
+def test_export_will_not_overwrite_a_source(project):
+    before = project.save().with_name("tasks.jsonl").read_text()
+
+    assert "would be lost" in project.owed("export", "eval.toml", "-o", "tasks.jsonl", code=2).stderr
+    assert (project.folder / "tasks.jsonl").read_text() == before
+
+
+def test_output_that_cannot_be_written_is_an_error_and_no_traceback(project):
+    with open("/dev/full", "w") as full:
+        assert "standard output can't be written" in project.owed("plan", "eval.toml", stdout=full, code=2).stderr
