@@ -11,6 +11,7 @@ from owed_runner.planning.cost import estimate
 from owed_runner.planning.document import Plan
 from owed_runner.planning.explain import explain, since_last_attempt
 from owed_runner.planning.history import pasts_of
+from owed_runner.planning.obstacles import obstacles
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work
 from owed_runner.planning.refuse import cells_come_and_gone, refusal
@@ -56,6 +57,7 @@ def _warnings(work: Work, matrix: Matrix) -> Iterator[str]:
                 yield f"{code.file.path} names {path}, which it will not find. If it reads it, list it in depends_on."
         for path in model.left_out:
             yield f"{model.origin} would not notice a change in {path}. If it reads it, list it in depends_on."
+    yield from obstacles(work)
     for name in work.calls:
         try:
             matrix.servers[name].headers()

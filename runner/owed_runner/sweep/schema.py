@@ -28,6 +28,12 @@ def _checked_name(name: str) -> str:
     return name
 
 
+def _checked_sandbox(choice: object) -> object:
+    if not choice or not all(isinstance(word, str) for word in (choice if isinstance(choice, list) else [choice])):
+        raise ValueError('must be "bubblewrap", "none", or a wrapper command like ["firejail", "--quiet"]')
+    return choice
+
+
 def _table_with(key: str) -> BeforeValidator:
     """Lets a bare string stand for a table that holds it under `key`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
@@ -35,6 +41,7 @@ def _table_with(key: str) -> BeforeValidator:
 
 Sampling = Annotated[dict[str, JsonValue], AfterValidator(_checked_sampling)]
 Price = Annotated[float, Field(ge=0)]
+SandboxChoice = Annotated[str | list[str], BeforeValidator(_checked_sandbox)]
 
 
 class Prices(Section):
@@ -201,6 +208,7 @@ class BenchmarkSection(SourceOptions):
     sampling: Sampling = {}
     extract: Extract | None = None
     graders: Annotated[list[Annotated[GraderSection, _table_with("kind")]], Field(min_length=1)] | None = None
+    sandbox: SandboxChoice | None = None
     metrics: list[Annotated[MetricSection, _table_with("function")]] = []
     models: Annotated[list[Text], Field(min_length=1)] | None = None
 
@@ -223,6 +231,7 @@ class SweepSection(Section):
     python_path: list[Text] = []
     reuse_from: list[Text] = []
     infra_exceptions: list[Text] = []
+    sandbox: SandboxChoice | None = None
     models: dict[str, ModelSection] = {}
     benchmarks: dict[str, BenchmarkSection] = {}
     infrastructure: dict[str, JsonValue] = {}

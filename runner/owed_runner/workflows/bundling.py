@@ -25,6 +25,7 @@ def save_bundle(matrix: Matrix, store: Store) -> str:
     for name, model in {model.origin: model for model in matrix.models.values()}.items():
         _settle_model(table["models"][name], model)
     for name, benchmark in matrix.benchmarks.items():
+        files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
         source = _free(f"tasks/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}", ".jsonl", files)
         files[source] = File(source, bytes(benchmark.tasks.rows.data))
         _settle_benchmark(table["benchmarks"][name], benchmark, source)

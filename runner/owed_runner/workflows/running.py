@@ -14,6 +14,7 @@ from owed_runner.checkpoint.lease import Lease
 from owed_runner.checkpoint.run import Run
 from owed_runner.planning.cells import Matrix
 from owed_runner.planning.document import Plan
+from owed_runner.planning.obstacles import obstacles
 from owed_runner.planning.options import Options
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.summary import Summary
@@ -58,6 +59,8 @@ def _accepted_plan(matrix: Matrix, run: Run, options: Options, processes: Proces
     if planned.document.refused:
         raise Refused(planned.document)
     with within(matrix.sweep.label):
+        if obstacle := next(obstacles(planned.work), None):
+            raise InputError(obstacle)
         for name in planned.work.calls:
             model = matrix.servers[name]
             model.serving()

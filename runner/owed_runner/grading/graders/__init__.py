@@ -1,6 +1,7 @@
 """The kinds of grader that a sweep can name."""
 
 from owed_runner.grading.graders.base import Builder
+from owed_runner.grading.graders.code import RunsCode
 from owed_runner.grading.graders.contains import Contains
 from owed_runner.grading.graders.exact import Exact
 from owed_runner.grading.graders.json import SameJson
@@ -19,6 +20,7 @@ KINDS: dict[str, Builder] = {
     "numeric": Numeric,
     "json": SameJson,
     "math": Math,
+    "code": RunsCode,
     "python": Python,
     "judge": Judge,
 }

@@ -1,0 +1,87 @@
+"""A program made of the answer and the task's tests runs to its end, in a sandbox."""
+
+import dataclasses
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import AliasChoices, Field
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Json
+from owed_runner.grading import harness
+from owed_runner.grading.deadline import map_within
+from owed_runner.grading.graders.base import PASSED, Case, Grader, Setting, Step
+from owed_runner.grading.program import Program, assemble
+from owed_runner.grading.sandbox import Limits, Ran, SandboxError, build_sandbox
+from owed_runner.grading.template import TrialTemplate
+from owed_runner.plugins.api import Grade
+from owed_runner.plugins.isolation import Processes
+from owed_runner.plugins.worker import Broke
+from owed_runner.sweep.schema import SandboxChoice
+from owed_runner.sweep.section import Count, Section, Text
+
+_HARNESS = Path(harness.__file__).read_text()
+_HARNESS_FRAMES = re.compile(r'  File "(?:<frozen runpy>|[^"\n]*\b(?:main|runpy)\.py)", line .*\n(?:    .*\n)*')
+_KEPT_OF_STDERR = 1500
+
+
+class _Options(Section):
+    program: Text
+    sandbox: SandboxChoice | None = None
+    python: Text | None = None
+    memory_mb: int = Field(Limits.memory_mb, ge=32, le=1 << 30)
+    output_mb: float = Field(Limits.output_mb, ge=0.001)
+    disk_mb: int = Field(Limits.disk_mb, ge=1, le=1 << 30)
+    processes: Count = Field(Limits.processes, le=1 << 20, validation_alias=AliasChoices("processes", "max_processes"))
+
+
+class RunsCode(Grader):
+    timeout = Limits.seconds
+
+    def __init__(self, setting: Setting) -> None:
+        options, sweep = setting.options(_Options), setting.sweep
+        self._template = TrialTemplate(options.program, f"{setting.place}.program", sees_answer=True)
+        if not self._template.uses_answer:
+            raise InputError("program never uses the answer. Put {{ extracted }} in it, before the tests.")
+        choice = options.sandbox or setting.benchmark.sandbox or sweep.section.sandbox
+        self._sandbox = build_sandbox(choice, options.python, sweep.folder)
+        seconds = setting.given("timeout", self.timeout)
+        self._limits = Limits(seconds, options.memory_mb, options.output_mb, options.processes, options.disk_mb)
+        self.templates, self.files = [self._template], self._sandbox.files
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        """A program that exceeds a limit has failed for good, so the limits are part of it."""
+        limits: dict[str, Json] = dataclasses.asdict(self._limits)
+        return {"kind": "code", "version": 1, "program": self._template.text, **limits, **self._sandbox.identity}
+
+    def obstacle(self) -> str | None:
+        return self._sandbox.obstacle()
+
+    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
+        programs = map_within(lambda case: assemble(self._template, case.trial), cases, timeout)
+        return [program if isinstance(program, Broke) else self._run(program) for program in programs]
+
+    def _run(self, program: Program) -> Step:
+        proof, files = secrets.token_hex(16).encode(), {harness.PROGRAM: program.text.encode()}
+        try:
+            ran = self._sandbox.run(_HARNESS, self._limits, proof, files)
+        except SandboxError as error:
+            return Broke(f"its sandbox can't start: {error}", raised=("InfraError",))
+        if (fault := _fault(ran, proof, program)) is None:
+            return PASSED
+        last_words = _HARNESS_FRAMES.sub("", ran.stderr[-4 * _KEPT_OF_STDERR :].decode(errors="replace"))
+        return Grade(0.0, reason=f"{fault}\n{last_words[-_KEPT_OF_STDERR:]}".strip())
+
+
+def _fault(ran: Ran, proof: bytes, program: Program) -> str | None:
+    if ran.exceeded:
+        return ran.exceeded
+    if ran.exit:
+        return f"it exited with code {ran.exit}" if ran.exit > 0 else f"it was killed by signal {-ran.exit}"
+    ending = re.search(proof + rb"(?:end|exit([ \d]*))\n", ran.stdout)
+    if ending and (ending[1] is None or program.exits_by_design([int(line) for line in ending[1].split()])):
+        return None
+    return "it exited before its tests had run"
