@@ -16,7 +16,7 @@ demo: .venv/.engine ## Run a real model, edit the grader, and regrade with no en
 test: .venv/.installed ## Run the tests
 	$(ISOLATED) $(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
-test-slow: .venv/.engine ## Run the slow tests: crashes, a real model, the wheel
+test-slow: .venv/.engine ## Run the slow tests: crashes, a real model, Kubernetes, the wheel
 	$(ISOLATED) $(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: .venv/.installed ## Check style, types and layers

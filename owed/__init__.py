@@ -7,7 +7,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from owed.api import export, plan, report, run, status
+    from owed.api import export, plan, report, run
+    from owed.job_api import cancel, logs, status, submit
     from owed.task_api import save_tasks, tasks
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.planning.document import Plan
@@ -15,11 +16,18 @@ if TYPE_CHECKING:
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
     from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
+    from owed_runner.workflows.following import Cancellation, Logs
     from owed_runner.workflows.listing import Task
+    from owed_runner.workflows.queue import JobStatus
     from owed_runner.workflows.status import RunStatus
+    from owed_runner.workflows.submitting import Submission
 
 _HOMES = {
-    "owed.api": ("export", "plan", "report", "run", "status"),
+    "owed.api": ("export", "plan", "report", "run"),
+    "owed.job_api": ("cancel", "logs", "status", "submit"),
+    "owed_runner.workflows.following": ("Cancellation", "Logs"),
+    "owed_runner.workflows.queue": ("JobStatus",),
+    "owed_runner.workflows.submitting": ("Submission",),
     "owed_runner.workflows.status": ("RunStatus",),
     "owed.task_api": ("save_tasks", "tasks"),
     "owed_runner.workflows.listing": ("Task",),
@@ -31,26 +39,33 @@ _HOMES = {
     "owed_runner.workflows.errors": ("Interrupted", "Refused", "Unfinished"),
 }
 __all__ = [
+    "Cancellation",
     "Grade",
     "InfraError",
     "InputError",
     "Interrupted",
+    "JobStatus",
+    "Logs",
     "OwedError",
     "Plan",
     "Refused",
     "RunStatus",
     "StoreError",
+    "Submission",
     "Summary",
     "Task",
     "Trial",
     "TrialRow",
     "Unfinished",
+    "cancel",
     "export",
+    "logs",
     "plan",
     "report",
     "run",
     "save_tasks",
     "status",
+    "submit",
     "tasks",
 ]
 

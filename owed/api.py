@@ -14,17 +14,17 @@ from owed_runner.results.export import writer_for
 from owed_runner.results.summary import Summary
 from owed_runner.results.trials import TrialRow
 from owed_runner.running.executor import Executor
-from owed_runner.workflows import planning, reporting, running
+from owed_runner.workflows import job_terms, planning, reporting, running
 from owed_runner.workflows.opening import Target
-from owed_runner.workflows.status import RunStatus, status_of
 
 Location: TypeAlias = str | os.PathLike[str]
 
 
 class Flags(TypedDict, total=False):
-    """The flags that `plan` and `run` share, under the names that they have on the command line."""
+    """The flags that `plan`, `run` and `submit` share, under the names that they have on the command line."""
 
     resume: Location | None
+    bundle: str | None
     output_dir: Location | None
     model: str | Sequence[str]
     benchmark: str | Sequence[str]
@@ -48,12 +48,14 @@ def run(
     fail_fast: bool = False,
     max_cost: float | None = None,
     max_gpu_hours: float | None = None,
+    job: str | None = None,
     watch: running.Watch | None = None,
     **flags: Unpack[Flags],
 ) -> Summary:
     """Do what is owed. If some still is, the summary's `complete` is false.
 
     It runs on the Ray cluster at `address`; else on the one that this process has joined; else on one of its own.
+    `job` is for the entry point that `submit` writes.
     """
 
     def open_executor() -> AbstractContextManager[Executor]:
@@ -61,14 +63,12 @@ def run(
 
         return ray_executor(address)
 
+    terms = None if job is None else job_terms.parse_terms(job)
     target, options = _parsed(sweep, flags)
-    options = dataclasses.replace(options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours)
+    options = dataclasses.replace(
+        options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours, job=terms
+    )
     return running.run_sweep(target, options, open_executor, watch)
-
-
-def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
-    """How far a run has got, from its store alone."""
-    return status_of(_target(run, True, output_dir, ()))
 
 
 def report(run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()) -> Summary:
@@ -111,7 +111,8 @@ def _parsed(sweep: Location | None, flags: Flags) -> tuple[Target, Options]:
         max_infer=flags.get("max_infer"),
         retry_failed=flags.get("retry_failed", False),
     )
-    return _target(name, bool(resume), flags.get("output_dir"), flags.get("set", ())), options
+    target = _target(name, bool(resume), flags.get("output_dir"), flags.get("set", ()))
+    return dataclasses.replace(target, bundle=flags.get("bundle")), options
 
 
 def _target(name: Location, resume: bool, output_dir: Location | None, settings: str | Sequence[str]) -> Target:

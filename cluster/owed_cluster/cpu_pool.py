@@ -9,6 +9,7 @@ from typing import Any
 import ray
 
 from owed_cluster.cpu_actor import CpuActor
+from owed_cluster.labels import STAYING
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -17,7 +18,7 @@ from owed_runner.grading.verdict import Remarks, Verdict
 _WAIT_BEFORE_GROWING = 0.5
 _TRIES = 3
 # No CPU is reserved, so that a cluster whose CPUs are all taken can't stall a run that holds its GPUs.
-_Remote: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(CpuActor)
+_Remote: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", label_selector=STAYING)(CpuActor)
 
 
 @dataclass(eq=False)

@@ -13,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from owed_cluster.cpu_pool import CpuPool
 from owed_cluster.gpu_actor import GpuActor
+from owed_cluster.labels import LEAVING, STAYING
 from owed_cluster.placement import Placement, misfit
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
@@ -35,7 +36,8 @@ def ray_executor(address: str | None = None) -> Iterator["RayExecutor"]:
 
 class RayExecutor:
     def __init__(self) -> None:
-        self.width = max(1, min(_MOST_CPU_ACTORS, int(sum(node.get("CPU", 0) for node in _nodes().values()))))
+        cores = sum(node.get("CPU", 0) for node in _nodes(without=LEAVING).values())
+        self.width = max(1, min(_MOST_CPU_ACTORS, int(cores)))
         self._cpu_actors = CpuPool(self.width)
         self._placement = Placement()
 
@@ -64,6 +66,8 @@ class RayReplica:
             # Only a wish, since another job may have those GPUs.
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
             self._book(node)
+        if not self._gpus:
+            options["label_selector"] = STAYING
         self._actor = _Remote.options(**options).remote(serving)
         self._has_engine = False
         self._launches = serving.launch is not None
@@ -108,8 +112,9 @@ def _own_node(_: GpuActor) -> str:
     return ray.get_runtime_context().get_node_id()
 
 
-def _nodes() -> dict[str, dict[str, float]]:
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
+def _nodes(without: str = "") -> dict[str, dict[str, float]]:
+    alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    return {node["NodeID"]: node["Resources"] for node in alive if without not in node["Labels"]}
 
 
 async def _news(pending: Any) -> News:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from owed.cli import console, export, plan, report, run, status, tasks
+from owed.cli import cancel, console, export, logs, plan, report, run, status, stop_driver, submit, tasks
 from owed_loaders.errors import OwedError
 
 app = typer.Typer(
@@ -15,8 +15,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (plan.plan, run.run, status.status, report.report, export.export, tasks.tasks):
+for command in (
+    plan.plan,
+    run.run,
+    submit.submit,
+    status.status,
+    logs.logs,
+    cancel.cancel,
+    report.report,
+    export.export,
+    tasks.tasks,
+):
     app.command()(command)
+app.command(hidden=True)(stop_driver.stop_driver)
 
 
 def _print_version(wanted: bool) -> None:

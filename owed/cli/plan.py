@@ -15,6 +15,7 @@ def plan(
     context: typer.Context,
     sweep: flags.Sweep = None,
     resume: flags.Resume = None,
+    bundle: flags.Bundle = None,
     output_dir: flags.OutputDir = None,
     model: flags.Models = None,
     benchmark: flags.Benchmarks = None,

@@ -16,6 +16,7 @@ def run(
     context: typer.Context,
     sweep: flags.Sweep = None,
     resume: flags.Resume = None,
+    bundle: flags.Bundle = None,
     output_dir: flags.OutputDir = None,
     model: flags.Models = None,
     benchmark: flags.Benchmarks = None,
@@ -26,9 +27,10 @@ def run(
     retry_failed: flags.RetryFailed = False,
     set: flags.Settings = None,
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this Ray cluster.")] = None,
-    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first call that fails.")] = False,
-    max_cost: Annotated[float | None, typer.Option(metavar="MONEY", help="Stop once this much is spent.")] = None,
-    max_gpu_hours: Annotated[float | None, typer.Option(metavar="HOURS", help="Stop once this many are used.")] = None,
+    fail_fast: flags.FailFast = False,
+    max_cost: flags.MaxCost = None,
+    max_gpu_hours: flags.MaxGpuHours = None,
+    job: Annotated[str | None, typer.Option(hidden=True)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="The same as `owed plan`.")] = False,
     as_json: flags.AsJson = False,
 ) -> None:
@@ -38,6 +40,10 @@ def run(
     if dry_run:
         show_plan(owed.plan(sweep, **shared_flags(context)), as_json)
         return
+    if job:
+        from owed_cluster.submit.driver import enter_job_environment
+
+        enter_job_environment()
     again = shlex.join(["owed", *sys.argv[1:]])
     try:
         summary = owed.run(
@@ -46,6 +52,7 @@ def run(
             fail_fast=fail_fast,
             max_cost=max_cost,
             max_gpu_hours=max_gpu_hours,
+            job=job,
             watch=watch,
             **shared_flags(context),
         )

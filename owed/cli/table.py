@@ -84,6 +84,8 @@ def _closing(summary: Summary, narrowed: bool) -> list[str]:
 
 
 def _attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
+    if attempt.number is None:
+        return []
     done = [f"{attempt.inferred:,} inferred", f"{attempt.graded:,} graded"]
     done += [f"{attempt.judged:,} judged"] * bool(attempt.judged) + ["with --retry-failed"] * attempt.retry_failed
     engines = listing((launch.model for launch in attempt.launched), most=5)

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import re
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,23 +27,32 @@ class _Manifest(msgspec.Struct, frozen=True):
     files: dict[str, _Entry]
 
 
-def save(store: Store, sweep: File, files: Sequence[File]) -> str:
-    """Store what is not there yet, and give the bundle's digest."""
-    hashed = [(file, _hash(file.data)) for file in (sweep, *files)]
-    entries = {file.path: _Entry(blob, file.executable) for file, blob in hashed}
-    manifest = msgspec.json.format(msgspec.json.encode(_Manifest(sweep.path, entries), order="sorted"))
-    stored = store.sizes(_BLOBS)
-    missing = {name: file.data for file, blob in hashed if (name := _blob_name(blob)) not in stored}
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda name: store.put(name, gzip.compress(missing[name], 1, mtime=0)), missing))
-    # Last, so that a manifest always has its files.
-    store.put(f"{_MANIFESTS}/{_hash(manifest)}.json", manifest)
-    return _hash(manifest)
+class Bundle:
+    """Its digest is known before anything is stored."""
+
+    def __init__(self, sweep: File, files: Sequence[File]) -> None:
+        self._hashed = [(file, _hash(file.data)) for file in (sweep, *files)]
+        entries = {file.path: _Entry(blob, file.executable) for file, blob in self._hashed}
+        self._manifest = msgspec.json.format(msgspec.json.encode(_Manifest(sweep.path, entries), order="sorted"))
+        self.digest = _hash(self._manifest)
+
+    def save(self, store: Store) -> None:
+        """Store what is not there yet."""
+        stored = store.sizes(_BLOBS)
+        missing = {name: file.data for file, blob in self._hashed if (name := _blob_name(blob)) not in stored}
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(lambda name: store.put(name, gzip.compress(missing[name], 1, mtime=0)), missing))
+        # Last, so that a manifest always has its files.
+        store.put(_manifest_name(self.digest), self._manifest)
+
+
+def is_stored(store: Store, digest: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{32}", digest)) and store.get(_manifest_name(digest)) is not None
 
 
 def unpack(store: Store, digest: str, root: Path) -> Path:
     """Lay the bundle out under `root`, and give its sweep file."""
-    name = f"{_MANIFESTS}/{digest}.json"
+    name = _manifest_name(digest)
     manifest = msgspec.json.decode(_checked(store, name, digest, store.get(name)), type=_Manifest)
 
     def fetch(path: str) -> File:
@@ -68,6 +78,10 @@ def _inflated(data: bytes | None) -> bytes | None:
         return None if data is None else gzip.decompress(data)
     except (OSError, EOFError, zlib.error):
         return None
+
+
+def _manifest_name(digest: str) -> str:
+    return f"{_MANIFESTS}/{digest}.json"
 
 
 def _blob_name(digest: str) -> str:

@@ -89,6 +89,8 @@ def _weights_of(section: ModelSection, sweep: Sweep, recorded: Sequence[PinSecti
     ]
     if known and known[0] in sweep.section.pins:
         return known[0]
+    if sweep.bundle:
+        return None
     if ENGINES[section.engine].loads_weights or _names_weights(section.model, sweep.folder):
         return weights.resolve(section.model, section.revision, sweep.folder, recorded)
     return next((pin for pin in known if pin.fingerprint), None)

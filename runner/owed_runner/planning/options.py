@@ -8,6 +8,24 @@ from owed_runner.planning.cells import Cell, Matrix
 
 
 @dataclass(frozen=True)
+class JobTerms:
+    """What `owed submit` tells its job. A job may be started many times, and these hold for all the starts together."""
+
+    after: int
+    """The run's latest attempt at submission."""
+    version: str | None = None
+    """Of the owed that submitted it."""
+    keys: str | None = None
+    """A digest of the keys that were planned."""
+    gpus: int = 0
+    """Of its largest worker, which may join after the driver has started."""
+    retries: int = 0
+
+    def __str__(self) -> str:
+        return ",".join(f"{name}={value}" for name, value in vars(self).items() if value is not None)
+
+
+@dataclass(frozen=True)
 class Options:
     models: Sequence[str] = ()
     benchmarks: Sequence[str] = ()
@@ -19,6 +37,7 @@ class Options:
     fail_fast: bool = False
     max_cost: float | None = None
     max_gpu_hours: float | None = None
+    job: JobTerms | None = None
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:

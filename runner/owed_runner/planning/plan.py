@@ -11,6 +11,7 @@ from owed_runner.planning.cells import Cell
 from owed_runner.planning.standing import Standing
 from owed_runner.records import keys
 from owed_runner.records.keys import Mask
+from owed_runner.records.status import Status
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +63,12 @@ class Work:
         return calls
 
 
-def plan(standings: Sequence[Standing], retry_failed: bool = False) -> Work:
+def plan(standings: Sequence[Standing], retry_failed: bool = False, job_after: int | None = None) -> Work:
+    """With `job_after`, a trial that failed in a later attempt than that has had its retry."""
     cells: list[CellWork] = []
     claimed: dict[bytes, list[keys.Keys]] = {}
     for standing in standings:
-        unanswered = ~(standing.replied if retry_failed else standing.replied | standing.lost)
+        unanswered = ~(standing.replied | (_lost_after(standing, job_after) if retry_failed else standing.lost))
         ungraded = unanswered | (standing.replied & ~standing.has_grade)
 
         # Two cells that need the same answer buy it once.
@@ -77,3 +79,12 @@ def plan(standings: Sequence[Standing], retry_failed: bool = False) -> Work:
 
         cells.append(CellWork(standing, unanswered, buy, ungraded))
     return Work(cells)
+
+
+def _lost_after(standing: Standing, attempt: int | None) -> Mask:
+    """Of two failures the earlier is the one that counts, so all of a key's records are looked at."""
+    if attempt is None:
+        return np.zeros_like(standing.lost)
+    index = standing.index
+    again = (index.attempt > attempt) & np.isin(index.status, [Status.FAILED.code, Status.TIMEOUT.code])
+    return standing.lost & (keys.find(standing.answer_keys, index.key[again[:-1]]) >= 0)

@@ -29,6 +29,8 @@ class Sweep:
     text: str
     """The file, with any `--set` applied."""
     section: SweepSection
+    bundle: str | None = None
+    """The digest of the bundle that it is, if nothing was `--set`. It then resolves no identity again."""
 
     @property
     def folder(self) -> Path:

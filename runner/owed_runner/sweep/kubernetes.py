@@ -1,11 +1,171 @@
-"""The `[kubernetes]` table of a sweep."""
+"""The `[kubernetes]` table of a sweep. A RayJob's definition checks little of its pods, so names are checked here."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainValidator, model_validator
 
 from owed_runner.sweep.section import Count, Section, Text
 
+_WORD = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(r"://[^/@:\s]*:(?!\$\{)[^/@\s]+@")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _like(pattern: str, what: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {what}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", value)):
+        raise ValueError('must be seconds, or like "90m" or "12h"')
+    return round(float(match[1]) * _SECONDS_IN[match[2]])
+
+
+def checked_requirement(line: str) -> str:
+    if re.search(r"https?://[^/@\s]+@|[$`]", line):
+        raise ValueError(
+            "holds a login, a $ or a backtick, which would reach a command line. "
+            "For a private index, put PIP_EXTRA_INDEX_URL in a Secret"
+        )
+    if re.match(r"[.~]|-[rce]|--(requirement|constraint|editable)", line):
+        raise ValueError("names a local file, which the job won't have. Name the packages themselves")
+    return line
+
+
+def _requirements(value: object) -> list[str] | str:
+    if isinstance(value, str) and value:
+        return value
+    if isinstance(value, list) and all(isinstance(each, str) and each.strip() for each in value):
+        return list(map(checked_requirement, value))
+    raise ValueError('must be a list like ["sympy==1.14"], or the name of a requirements file')
+
+
+_SMALL = "small letters, digits and dashes"
+Name = Annotated[str, _like(rf"(?=.{{1,253}}$){_WORD}(\.{_WORD})*", f"a Kubernetes name: {_SMALL}")]
+Label = Annotated[str, _like(rf"(?=.{{1,63}}$){_WORD}(\.{_WORD})*", f"a Kubernetes name: up to 63 {_SMALL}")]
+Image = Annotated[str, _like(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", 'an image, like "registry.example.com/owed:0.1"')]
+Cores = Annotated[
+    str, BeforeValidator(_number_as_text), _like(r"(?=.*[1-9])\d+(\.\d+|m)?", 'a number of cores, like 4 or "500m"')
+]
+Memory = Annotated[str, _like(r"(?=.*[1-9])\d+(\.\d+)?[MGT]i?", 'an amount with its unit, like "16Gi"')]
+Mount = Annotated[str, _like(r"/+[^/:][^:]*", 'an absolute path, like "/data"'), AfterValidator(posixpath.normpath)]
+
+
+class SecretKey(Section):
+    secret: Name
+    key: Text
+
+
+def _variable(value: object) -> str | SecretKey:
+    if isinstance(value, dict) and value.keys() == {"secret", "key"}:
+        return SecretKey.model_validate(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str | int | float):
+        return str(value)
+    raise ValueError('must be text, or like { secret = "hub", key = "token" }')
+
+
+class Toleration(Section):
+    key: Text | None = None
+    operator: Literal["Equal", "Exists"] | None = None
+    value: str | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    seconds: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_that_pods_take(self) -> Self:
+        if self.value and (self.operator == "Exists" or not self.key):
+            raise ValueError('has a value, so it needs a key, and can\'t have the operator "Exists"')
+        if self.seconds is not None and self.effect != "NoExecute":
+            raise ValueError('has seconds, so its effect must be "NoExecute"')
+        return self
+
+
+class Volume(Section):
+    claim: Name
+    path: Mount
+    sub_path: Text | None = None
+    read_only: bool = False
+
 
 class KubernetesSection(Section):
-    namespace: Text | None = None
-    queue: Text | None = None
-    image: Text | None = None
-    secrets: list[Text] = []
-    max_gpus: Count | None = None
+    context: Text | None = None
+    namespace: Annotated[str, _like(rf"(?=.{{1,63}}$){_WORD}", f"a namespace's name: up to 63 {_SMALL}")] | None = None
+    queue: Label | None = None
+    priority_class: Label | None = None
+    pod_priority_class: Name | None = None
+    service_account: Name | None = None
+    run_as_user: Count = 1000
+
+    image: Image | None = None
+    gpu_image: Image | None = None
+    pull_secrets: list[Name] = []
+    requirements: Annotated[list[str] | str, PlainValidator(_requirements)] = []
+    secrets: list[Name] = []
+    env: dict[str, Annotated[str | SecretKey, PlainValidator(_variable)]] = {}
+
+    max_gpus: Annotated[int, Field(ge=0)] | None = None
+    gpu_resource: Annotated[str, _like(rf"{_WORD}(\.{_WORD})*/[\w.-]+", 'like "nvidia.com/gpu"')] = "nvidia.com/gpu"
+    elastic: bool = False
+    cpu: Cores = "4"
+    memory: Memory = "16Gi"
+    cpu_workers: Annotated[int, Field(ge=0)] = 0
+    cpu_per_gpu: Cores = "4"
+    memory_per_gpu: Memory = "32Gi"
+
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+    gpu_node_selector: dict[str, str] = {}
+    gpu_tolerations: list[Toleration] = []
+    volumes: list[Volume] = []
+    model_cache: Name | None = None
+
+    deadline: Annotated[int, BeforeValidator(_seconds), Field(ge=1, lt=2**31)] | None = None
+    retries: Annotated[int, Field(ge=0)] = 2
+    restarts: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    patch: dict[str, JsonValue] = {}
+    pod_patch: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len({volume.path for volume in self.volumes}) < len(self.volumes):
+            raise ValueError("has two volumes at one path. Give each its own")
+        for name in self.env:
+            if not _VARIABLE.fullmatch(name):
+                raise ValueError(f'has "{name}" in env, which is no name for an environment variable')
+        if isinstance(metadata := self.patch.get("metadata"), dict) and metadata.keys() & {"name", "namespace"}:
+            raise ValueError("has a patch for the job's name or namespace, by which owed finds it. Remove that")
+        if self.priority_class and not self.queue:
+            raise ValueError("has a priority_class, which is Kueue's, and no queue. Add one, or use pod_priority_class")
+        patched = (pair for patch in (self.patch, self.pod_patch) for pair in _variables_in(patch))
+        for name, value in [*self.env.items(), *patched]:
+            if isinstance(value, str) and value and (_SECRET_NAME.search(name) or _SECRET_IN_URL.search(value)):
+                raise ValueError(
+                    f"gives {name} a secret value, which the manifest would show. "
+                    "Put it in a Secret, and name that in kubernetes.secrets"
+                )
+        return self
+
+
+def _variables_in(patch: JsonValue) -> Iterator[tuple[str, JsonValue]]:
+    if isinstance(patch, dict) and isinstance(name := patch.get("name"), str) and "value" in patch:
+        yield name, patch["value"]
+    for inner in patch.values() if isinstance(patch, dict) else patch if isinstance(patch, list) else ():
+        yield from _variables_in(inner)

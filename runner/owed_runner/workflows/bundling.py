@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import tomli_w
 
 from owed_loaders.store import Store
-from owed_runner.checkpoint import bundle
+from owed_runner.checkpoint.bundle import Bundle
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, Matrix
 from owed_runner.plugins.code import Code
@@ -18,9 +18,18 @@ _Table: TypeAlias = dict[str, Any]
 
 
 def save_bundle(matrix: Matrix, store: Store) -> str:
+    if matrix.sweep.bundle:
+        return matrix.sweep.bundle
+    bundle = bundle_of(matrix)
+    bundle.save(store)
+    return bundle.digest
+
+
+def bundle_of(matrix: Matrix) -> Bundle:
+    """Where a sweep is stored and where it runs are left out: they change nothing that it buys."""
     files = {file.path: file for model in matrix.models.values() for file in (*model.files, *model.infra_files)}
     files |= {file.path: file for each in matrix.benchmarks.values() for code in each.code for file in code.files}
-    table = matrix.sweep.section.model_dump(exclude_unset=True, exclude={"store", "reuse_from"})
+    table = matrix.sweep.section.model_dump(exclude_unset=True, exclude={"store", "reuse_from", "kubernetes"})
     table |= {"name": matrix.sweep.name, "pins": pins_of(matrix), "python_path": matrix.sweep.python_path}
     for name, model in {model.origin: model for model in matrix.models.values()}.items():
         _settle_model(table["models"][name], model)
@@ -30,7 +39,7 @@ def save_bundle(matrix: Matrix, store: Store) -> str:
         files[source] = File(source, bytes(benchmark.tasks.rows.data))
         _settle_benchmark(table["benchmarks"][name], benchmark, source)
     sweep = File(_free("sweep", ".toml", files), tomli_w.dumps(table).encode())
-    return bundle.save(store, sweep, list(files.values()))
+    return Bundle(sweep, list(files.values()))
 
 
 def pins_of(matrix: Matrix) -> list[_Table]:

@@ -1,6 +1,7 @@
 """From what a user names, a sweep file or a run, to a sweep and its run."""
 
 import contextlib
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from owed_loaders.errors import InputError, StoreError
 from owed_loaders.store import Store, is_url, open_store
-from owed_runner.checkpoint import bundle
+from owed_runner.checkpoint import bundle, job_file
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.run import Run
 from owed_runner.checkpoint.run_file import is_run
@@ -26,6 +27,8 @@ class Target:
     resume: bool = False
     output_dir: str | None = None
     settings: Sequence[str] = ()
+    bundle: str | None = None
+    """With `resume`: the digest of the one to take, in place of the latest."""
 
     @property
     def names_a_run(self) -> bool:
@@ -36,16 +39,46 @@ class Target:
 def opened(target: Target) -> Iterator[tuple[Matrix, Run]]:
     """Writes nothing to the store or to the sweep's folder."""
     if target.resume:
-        run = _existing_run(target)
-        with tempfile.TemporaryDirectory(prefix="owed-bundle-") as scratch:
-            path = bundle.unpack(run.store, run.attempts.entries[0].bundle, Path(scratch))
-            yield _matrix(read_sweep(path, target.settings, f"the bundle of {run.location}"), run), run
+        run = existing_run(target)
+        with unpacked(run, _chosen_bundle(run, target.bundle), target.settings) as matrix:
+            yield matrix, run
     else:
+        if target.bundle:
+            raise InputError(
+                "--bundle picks one of a run's bundles, so it needs --resume RUN in place of a sweep file."
+            )
         if is_url(target.name):
             raise InputError(f"{target.name} is not a sweep file. To go on with a run, use --resume {target.name}.")
         sweep = read_sweep(Path(target.name), target.settings)
         run = _run_of(sweep, target.output_dir)
         yield _matrix(sweep, run), run
+
+
+@contextlib.contextmanager
+def unpacked(run: Run, digest: str, settings: Sequence[str] = ()) -> Iterator[Matrix]:
+    with tempfile.TemporaryDirectory(prefix="owed-bundle-") as scratch:
+        sweep = read_sweep(bundle.unpack(run.store, digest, Path(scratch)), settings, f"the bundle of {run.location}")
+        yield _matrix(dataclasses.replace(sweep, bundle=None if settings else digest), run)
+
+
+def latest_bundle(run: Run) -> str:
+    """That of the latest attempt. A run that has had none has that of the job that was submitted for it."""
+    if run.attempts.entries:
+        return run.attempts.entries[0].bundle
+    if job := job_file.read(run.store):
+        return job.bundle
+    raise InputError(f"{run.location} has no attempt yet. `owed run SWEEP` makes one.")
+
+
+def _chosen_bundle(run: Run, digest: str | None) -> str:
+    if digest is None:
+        return latest_bundle(run)
+    if not bundle.is_stored(run.store, digest):
+        raise InputError(
+            f"--bundle {digest}: {run.location} has no such bundle. Give the digest of one in its bundles/ folder. "
+            "`owed submit` stores one, except with --print."
+        )
+    return digest
 
 
 def _matrix(sweep: Sweep, run: Run) -> Matrix:
@@ -79,7 +112,7 @@ def _run_of(sweep: Sweep, output_dir: str | None) -> Run:
         raise InputError(f"{'--output-dir' if output_dir else f'{sweep.label}: store'}: {error}") from error
 
 
-def _existing_run(target: Target) -> Run:
+def existing_run(target: Target) -> Run:
     if not target.names_a_run and not os.path.exists(target.name):
         raise InputError(f"{target.name} does not exist. Give a sweep file, or a run's folder or URL.")
     if not target.names_a_run:
@@ -88,7 +121,9 @@ def _existing_run(target: Target) -> Run:
         raise InputError(f"{target.name} is already the run, so --output-dir has nothing to say. Drop it.")
     else:
         run = Run(open_store(target.name))
-    if not run.attempts.entries:
-        what = "has no attempt yet" if run.exists else "is not a run: it has no run.json"
-        raise InputError(f"{run.location} {what}. A run's folder is <store>/<name>, and `owed run SWEEP` makes it.")
+    if not run.exists and not run.attempts.entries:
+        raise InputError(
+            f"{run.location} is not a run: it has no run.json. "
+            "A run's folder is <store>/<name>, and `owed run SWEEP` or `owed submit SWEEP` makes it."
+        )
     return run

@@ -39,7 +39,8 @@ def plan_sweep(target: Target, options: Options) -> Plan:
 def make_plan(matrix: Matrix, run: Run, options: Options) -> Planned:
     selected = set(options.select(matrix))
     standings = stand(matrix.cells, run.checkpoint.index)
-    work = plan([each.first(options.limit) for each in standings if each.cell in selected], options.retry_failed)
+    wanted = [each.first(options.limit) for each in standings if each.cell in selected]
+    work = plan(wanted, options.retry_failed, options.job.after if options.job else None)
     return Planned(standings, work, describe(work, matrix, run, options))
 
 
@@ -48,12 +49,12 @@ def check_usable(matrix: Matrix, work: Work, processes: Processes) -> None:
     with within(matrix.sweep.label):
         for name in work.calls:
             matrix.servers[name].base_url()
-        for place, code, role in _plugins(work):
+        for place, code, role in plugins_of(work):
             if broke := processes.of(code, role).load():
                 raise InputError(f"{place}: {code.reference} doesn't load: {broke.why}")
 
 
-def _plugins(work: Work) -> Iterator[tuple[str, Code, Role]]:
+def plugins_of(work: Work) -> Iterator[tuple[str, Code, Role]]:
     for each in work.cells:
         for check, ungraded in zip(each.cell.benchmark.checks, map(np.any, each.ungraded), strict=True):
             if ungraded and check.extractor.code:

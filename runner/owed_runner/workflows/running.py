@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from owed_loaders.errors import InputError, StoreError
+from owed_loaders.errors import InputError, OwedError, StoreError
 from owed_runner.checkpoint.lease import Lease
 from owed_runner.checkpoint.run import Run
 from owed_runner.planning.cells import Matrix
@@ -23,6 +24,7 @@ from owed_runner.running.executor import Executor
 from owed_runner.running.progress import Progress
 from owed_runner.running.stop import Stop
 from owed_runner.sweep.validation import within
+from owed_runner.workflows import job_terms
 from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
 from owed_runner.workflows.opening import Target, opened
 from owed_runner.workflows.planning import Planned, check_usable, make_plan
@@ -32,18 +34,40 @@ from owed_runner.workflows.run_log import RunLog
 OpenExecutor: TypeAlias = Callable[[], AbstractContextManager[Executor]]
 Watch: TypeAlias = Callable[[Plan, Progress], AbstractContextManager[object]]
 """Shows an attempt for as long as it runs."""
+_PREDECESSOR_SECONDS = 90.0
+"""Longer than Kubernetes gives a pod to end."""
 log = logging.getLogger("owed")
 
 
 def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, watch: Watch | None = None) -> Summary:
-    stop, summary = Stop(), None
+    """One attempt. Nobody is there to run a job again, so it makes more while work is owed."""
+    stop = Stop()
+    summary = _attempt(target, options, open_executor, watch, stop)
+    for retry in range(options.job.retries if options.job else 0):
+        in_vain = retry and not (summary.attempt.inferred or summary.attempt.graded)
+        if summary.complete or stop.why or in_vain:
+            break
+        log.info("Work is still owed, so the job makes another attempt.")
+        try:
+            summary = _attempt(target, options, open_executor, watch, stop)
+        except OwedError as error:  # It has bought answers by now, so this is no refusal.
+            raise Unfinished(str(error)) from error
+    return summary
+
+
+def _attempt(target: Target, asked: Options, open_executor: OpenExecutor, watch: Watch | None, stop: Stop) -> Summary:
+    summary = None
     with RunLog() as journal, opened(target) as (matrix, run), Processes(lambda: bool(stop.signal)) as processes:
+        job_terms.check_keys(asked.job, matrix)
         # A first plan, so that bad input and refusals write nothing, not even a lease.
+        options = job_terms.what_is_left(asked, target.bundle, matrix, run)
         planned = _accepted_plan(matrix, run, options, processes)
         claim_folder(run)
-        with stop.on_signals(), Lease(run.store, stop.ask, stop.event) as lease:
+        with stop.on_signals(), _leased(run, stop, _PREDECESSOR_SECONDS if asked.job else 0) as lease:
             if lease.held:
-                if run.refresh():
+                changed = run.refresh()
+                options = job_terms.what_is_left(asked, target.bundle, matrix, run)
+                if changed:
                     planned = _accepted_plan(matrix, run, options, processes)
                 summary = _Driver(matrix, run, planned, options, journal, stop).drive(
                     open_executor, watch, processes, lease
@@ -51,6 +75,20 @@ def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, wat
         if stop.signal or summary is None:
             raise Interrupted(stop.signal or 0, summary)
         return summary
+
+
+@contextlib.contextmanager
+def _leased(run: Run, stop: Stop, patience: float) -> Iterator[Lease]:
+    """A preempted or replaced job's driver can outlive its job for a while, so its successor waits for a live one."""
+    deadline, lease = time.monotonic() + patience, Lease(run.store, stop.ask, stop.event)
+    with contextlib.ExitStack() as held:
+        while not lease.held and not stop.event.is_set():
+            try:
+                held.enter_context(lease)
+            except InputError:
+                if time.monotonic() >= deadline:
+                    raise
+        yield lease
 
 
 def _accepted_plan(matrix: Matrix, run: Run, options: Options, processes: Processes) -> Planned:
@@ -118,8 +156,9 @@ class _Driver:
         log.info("Starting Ray…", extra={"for_a_terminal": True})
         with open_executor() as executor:
             for model in map(self.matrix.servers.__getitem__, self.planned.work.calls):
-                # A sweep that sets gpu_timeout expects nodes that are not there yet.
-                if model.section.gpu_timeout is None and (why := executor.misfit(model.serving())):
+                # A sweep that sets gpu_timeout expects nodes that are not there yet, and so does a job with workers.
+                expected = model.section.gpu_timeout or (self.options.job and model.gpus <= self.options.job.gpus)
+                if not expected and (why := executor.misfit(model.serving())):
                     raise InputError(f"{self.matrix.sweep.label}: {model.field('gpus')}: {why}")
             number = begin().entry.number
             if not self.stop.event.is_set():

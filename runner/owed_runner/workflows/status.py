@@ -3,13 +3,17 @@
 import dataclasses
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, TypeAlias
 
-from owed_runner.checkpoint import lease
+from owed_runner.checkpoint import job_file, lease
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.planning.standing import Standing, stand
 from owed_runner.results.summary import AttemptSummary, summarise_attempt
-from owed_runner.workflows.opening import Target, opened
+from owed_runner.workflows.following import job_of
+from owed_runner.workflows.opening import Target, existing_run, latest_bundle, unpacked
+from owed_runner.workflows.queue import JobStatus, OpenQueue
+
+State: TypeAlias = Literal["queued", "running", "complete", "stopped", "killed"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,8 @@ class CellStatus:
 @dataclass(frozen=True)
 class RunStatus:
     run: str
-    state: Literal["running", "complete", "stopped", "killed"]
+    state: State
+    """`queued` says that it has a job which is not at work yet, or not again."""
     complete: bool
     holder: str | None
     attempt: AttemptSummary
@@ -33,25 +38,30 @@ class RunStatus:
     """While it runs: what models are waiting for."""
     seconds_left: float | None
     cells: list[CellStatus]
+    job: JobStatus | None = None
+    """The last that was submitted for it."""
 
 
-def status_of(target: Target) -> RunStatus:
-    """Of the latest attempt's bundle, also when given a sweep file. It runs no plug-in."""
-    with opened(target) as (matrix, run):
-        standings, entry = stand(matrix.cells, run.checkpoint.index), run.attempts.entries[0]
-        holder = lease.live_holder(run.store)
+def status_of(target: Target, open_queue: OpenQueue) -> RunStatus:
+    """Of the bundle that is queued, or else the latest attempt's, also when given a sweep file. It runs no plug-in."""
+    run = existing_run(target)
+    submitted, entry = job_file.read(run.store), next(iter(run.attempts.entries), None)
+    job = job_of(submitted, run.store, open_queue) if submitted else None
+    holder = lease.live_holder(run.store)
+    queued = submitted if job and job.is_active and holder is None else None
+    with unpacked(run, queued.bundle if queued else latest_bundle(run)) as matrix:
+        standings = stand(matrix.cells, run.checkpoint.index)
     cells = list(map(_cell_status, standings))
     complete = all(cell.scored == cell.trials for cell in cells)
     attempt = summarise_attempt(entry, standings)
     if holder is None:
-        state: Literal["complete", "stopped", "killed"] = (
-            "complete" if complete else "stopped" if entry.ended else "killed"
+        unfinished: State = "queued" if queued else "killed" if entry and not entry.ended else "stopped"
+        return RunStatus(
+            run.location, "complete" if complete else unfinished, complete, None, attempt, {}, None, cells, job
         )
-        return RunStatus(run.location, state, complete, None, attempt, {}, None, cells)
     attempt = dataclasses.replace(attempt, stopped=None)
-    return RunStatus(
-        run.location, "running", complete, str(holder), attempt, entry.states, _left(entry, attempt), cells
-    )
+    models, left = (entry.states, _left(entry, attempt)) if entry else ({}, None)
+    return RunStatus(run.location, "running", complete, str(holder), attempt, models, left, cells, job)
 
 
 def _cell_status(standing: Standing) -> CellStatus:

@@ -1,0 +1,99 @@
+"""`owed submit`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+import owed
+from owed.cli import console, flags
+from owed.cli.plan import shared_flags, show_plan
+from owed.cli.report import show_summary
+
+
+def submit(
+    context: typer.Context,
+    sweep: flags.Sweep = None,
+    resume: flags.Resume = None,
+    bundle: flags.Bundle = None,
+    output_dir: flags.OutputDir = None,
+    model: flags.Models = None,
+    benchmark: flags.Benchmarks = None,
+    limit: flags.Limit = None,
+    reinfer: flags.Reinfer = False,
+    strict: flags.Strict = False,
+    max_infer: flags.MaxInfer = None,
+    retry_failed: flags.RetryFailed = False,
+    set: flags.Settings = None,
+    fail_fast: flags.FailFast = False,
+    max_cost: flags.MaxCost = None,
+    max_gpu_hours: flags.MaxGpuHours = None,
+    ray: Annotated[str | None, typer.Option(metavar="URL", help="Use this Ray Jobs server, not Kubernetes.")] = None,
+    print: Annotated[bool, typer.Option("--print", help="Only print the job. Contacts no cluster.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Cancel the run's job, if it is another.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the job, and exit with the run's code.")] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Plan, then queue a job that is sized to what is owed."""
+    try:
+        done = owed.submit(
+            sweep,
+            ray=ray,
+            print=print,
+            replace=replace,
+            wait=wait,
+            fail_fast=fail_fast,
+            max_cost=max_cost,
+            max_gpu_hours=max_gpu_hours,
+            **shared_flags(context),
+        )
+    except owed.Refused as refused:
+        if print and not as_json:  # Standard output is for the manifest alone.
+            console.say(str(refused.plan))
+        else:
+            show_plan(refused.plan, as_json)
+        raise
+    except owed.Unfinished as error:
+        console.say(f"error: {error}")
+        raise typer.Exit(console.STILL_OWED) from None
+    except KeyboardInterrupt:
+        console.say("Interrupted. A job that was created goes on: `owed status` shows it, and `owed cancel` ends it.")
+        raise typer.Exit(130) from None
+    if as_json:
+        console.show_json(done)
+    elif print:
+        _show_manifest(done)
+    else:
+        if done.summary:
+            show_summary(done.summary, False, narrowed=bool(model or benchmark or limit))
+        console.show(_text(done))
+    if done.summary:
+        raise typer.Exit(_exit_code(done.job, done.summary))
+
+
+def _show_manifest(done: "owed.Submission") -> None:
+    from owed_cluster.submit.printing import as_yaml
+
+    if done.manifest:
+        console.show(as_yaml(done.manifest).removesuffix("\n"))
+    else:
+        console.say(_text(done))
+
+
+def _text(done: "owed.Submission") -> str:
+    lines = [f"Cancelled the job {done.replaced}. What it bought is kept."] if done.replaced else []
+    if done.job is None:
+        return "\n".join([*lines, "Nothing is owed, so no job is needed."])
+    if done.summary:
+        return "\n".join([*lines, str(done.job)])
+    if not done.created:
+        lines.append("This sweep is already submitted, so no second job was created.")
+    elif done.workers:
+        lines.append(f"GPU workers: {', '.join(f'{each.replicas} × {each.gpus} GPU' for each in done.workers)}.")
+    return "\n".join([*lines, str(done.job), f"To see how it goes: owed status {shlex.quote(done.run)}"])
+
+
+def _exit_code(job: "owed.JobStatus | None", summary: "owed.Summary") -> int:
+    if job and job.exit_code is not None:
+        return job.exit_code
+    return 0 if summary.complete else console.STILL_OWED

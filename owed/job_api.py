@@ -1,0 +1,53 @@
+"""A run's job on a cluster, from Python: `submit`, `status`, `logs` and `cancel`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Unpack
+
+from owed.api import Flags, Location, _parsed, _target
+from owed_cluster.submit import open_queue
+from owed_runner.workflows.following import Cancellation, Logs, cancel_job, logs_of
+from owed_runner.workflows.status import RunStatus, status_of
+from owed_runner.workflows.submitting import Manner, Submission, submit_sweep
+
+
+def submit(
+    sweep: Location | None = None,
+    *,
+    ray: str | None = None,
+    print: bool = False,
+    replace: bool = False,
+    wait: bool = False,
+    fail_fast: bool = False,
+    max_cost: float | None = None,
+    max_gpu_hours: float | None = None,
+    **flags: Unpack[Flags],
+) -> Submission:
+    """Queue a job that does what is owed: on Kubernetes, or on the Ray Jobs server at `ray`.
+
+    With `print`, it only returns the job, in `manifest`.
+    """
+    target, options = _parsed(sweep, flags)
+    options = dataclasses.replace(options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours)
+    return submit_sweep(target, options, Manner(ray, print, replace, wait), open_queue)
+
+
+def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
+    """How far a run has got, from its store. If it was submitted, its cluster is asked about the job."""
+    return status_of(_target(run, True, output_dir, ()), open_queue)
+
+
+def logs(
+    run: Location,
+    *,
+    output_dir: Location | None = None,
+    model: str | None = None,
+    follow: Callable[[str], None] | None = None,
+) -> Logs:
+    """What the run's job has printed, or the engines of `model`. `follow` gets the text as it comes, until the end."""
+    return logs_of(_target(run, True, output_dir, ()), open_queue, model, follow)
+
+
+def cancel(run: Location, *, output_dir: Location | None = None) -> Cancellation:
+    """End the run's job. What it has bought stays."""
+    return cancel_job(_target(run, True, output_dir, ()), open_queue)
