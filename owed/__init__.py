@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from owed_runner.plugins.api import Grade, InfraError, Trial
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
+    from owed_runner.sweep.presets import Preset, presets
     from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
     from owed_runner.workflows.following import Cancellation, Logs
     from owed_runner.workflows.listing import Task
@@ -36,6 +37,7 @@ _HOMES = {
     "owed_runner.plugins.api": ("Grade", "InfraError", "Trial"),
     "owed_runner.results.summary": ("Summary",),
     "owed_runner.results.trials": ("TrialRow",),
+    "owed_runner.sweep.presets": ("Preset", "presets"),
     "owed_runner.workflows.errors": ("Interrupted", "Refused", "Unfinished"),
 }
 __all__ = [
@@ -48,6 +50,7 @@ __all__ = [
     "Logs",
     "OwedError",
     "Plan",
+    "Preset",
     "Refused",
     "RunStatus",
     "StoreError",
@@ -61,6 +64,7 @@ __all__ = [
     "export",
     "logs",
     "plan",
+    "presets",
     "report",
     "run",
     "save_tasks",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from owed.cli import cancel, console, export, logs, plan, report, run, status, stop_driver, submit, tasks
+from owed.cli import cancel, console, export, logs, plan, presets, report, run, status, stop_driver, submit, tasks
 from owed_loaders.errors import OwedError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     report.report,
     export.export,
     tasks.tasks,
+    presets.presets,
 ):
     app.command()(command)
 app.command(hidden=True)(stop_driver.stop_driver)

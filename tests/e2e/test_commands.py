@@ -227,6 +227,12 @@ def test_tasks_shows_rows_as_loaded_and_prompts_as_sent(project):
         "prompt": project.rows[0]["question"],
         "target": "=1",
         "task": project.rows[0],
+        "targets": ["=1"],
+        "messages": [
+            {"role": "system", "content": "Task t0"},
+            {"role": "user", "content": project.rows[0]["question"]},
+        ],
+        "continuations": [],
     }
 
 

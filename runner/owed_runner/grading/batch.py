@@ -65,7 +65,15 @@ def _trial(item: Item, reply: Reply, extracted: str) -> Trial:
     # Sorted, since the order of a row's columns is in no key.
     row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted"))
     return Trial(
-        reply.text, extracted, rendered.target, row, rendered.prompt, item.repeat, reply.reasoning, reply.truncated
+        reply.text,
+        extracted,
+        rendered.target,
+        row,
+        rendered.prompt,
+        item.repeat,
+        reply.reasoning,
+        reply.truncated,
+        other_targets=rendered.other_targets,
     )
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 import msgspec
 import tenacity
 
+from owed_runner.models import likelihood
 from owed_runner.models.connection import Connection
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.outcome import Outcome, Payload
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import Call, Message, Request
+from owed_runner.models.request import Call, Message, Request, as_text
 from owed_runner.models.serving import Serving
 from owed_runner.models.throttle import Gate, Pacer
 from owed_runner.records.status import Status
@@ -51,6 +52,9 @@ class Client:
         self._requests = Pacer(serving.requests_per_minute) if serving.requests_per_minute else None
         self._tokens = Pacer(serving.tokens_per_minute) if serving.tokens_per_minute else None
         self._replies = 0
+        self._raw = False
+        self._gives_likelihoods = False
+        self._first_likelihood = asyncio.Lock()
         self.halted = False
         self.on_the_wire = 0
         self.last_reply = time.monotonic()
@@ -61,13 +65,26 @@ class Client:
     async def probe(self) -> bool:
         """Whether the server deals with a trivial request. Turning it down will do."""
         try:
-            await self._connection.post(self._body(_PROBE))
+            probe = msgspec.structs.replace(_PROBE, raw=self._raw)
+            await self._connection.post(probe, self._body(probe))
         except CallError as error:
             return error.fault not in (Fault.PASSING, Fault.UNREACHABLE)
         return True
 
     async def buy(self, call: Call) -> tuple[Outcome, Fault | None]:
         """How the call ended, and the fault that ended it, if one did."""
+        self._raw = call.request.raw
+        if call.request.continuations and not self._gives_likelihoods:
+            # Only a reply tells whether a server gives them, so one call goes ahead of the rest.
+            async with self._first_likelihood:
+                if not self._gives_likelihoods:
+                    outcome, fault = await self._buy(call)
+                    self._gives_likelihoods = fault is not Fault.MODEL
+                    self.halted |= fault is Fault.MODEL
+                    return outcome, fault
+        return await self._buy(call)
+
+    async def _buy(self, call: Call) -> tuple[Outcome, Fault | None]:
         purchase = _Purchase(call, self._body(call.request), self._replies)
         try:
             try:
@@ -86,7 +103,11 @@ class Client:
         return Outcome(call.key, Status.OK, Payload(reply, len(purchase.errors) + 1, tuple(purchase.errors))), None
 
     def _body(self, request: Request) -> bytes:
+        if request.continuations:
+            return msgspec.json.encode({"model": self._serving.model, **likelihood.fields(request)})
         sampling = self._engine.sampling(request.sampling) if self._engine else request.sampling
+        if request.raw:
+            return msgspec.json.encode({"model": self._serving.model, "prompt": as_text(request.messages), **sampling})
         return msgspec.json.encode({"model": self._serving.model, "messages": request.messages, **sampling})
 
     async def _retry(self, purchase: _Purchase, first: CallError) -> Reply:
@@ -142,10 +163,10 @@ class Client:
         self.on_the_wire += 1
         try:
             if purchase.call.timeout is None:
-                reply = await self._connection.post(purchase.body)
+                reply = await self._connection.post(purchase.call.request, purchase.body)
             else:
                 async with asyncio.timeout(purchase.call.timeout):
-                    reply = await self._connection.post(purchase.body)
+                    reply = await self._connection.post(purchase.call.request, purchase.body)
         finally:
             self.on_the_wire -= 1
         self._replies += 1

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 import aiohttp
 from yarl import URL
 
-from owed_runner.models import failures
+from owed_runner.models import failures, likelihood
 from owed_runner.models.reply import Reply, parse_reply
+from owed_runner.models.request import Request
 from owed_runner.models.serving import Serving
 from owed_runner.sweep.environment import redact
 
@@ -18,7 +19,10 @@ class Connection:
     def __init__(self, serving: Serving, base_url: str) -> None:
         self._serving = serving
         base = URL(base_url)
-        self._url = base.with_path(f"{base.path.rstrip('/')}/chat/completions").with_query(base.query)
+        self._chat, self._raw = (
+            base.with_path(f"{base.path.rstrip('/')}/{route}").with_query(base.query)
+            for route in ("chat/completions", "completions")
+        )
         self._proxy = _proxy_for(base_url)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket_that_notices_a_dead_peer),
@@ -31,9 +35,10 @@ class Connection:
     async def close(self) -> None:
         await self._session.close()
 
-    async def post(self, body: bytes) -> Reply:
+    async def post(self, request: Request, body: bytes) -> Reply:
+        url = self._raw if request.raw else self._chat
         try:
-            async with self._session.post(self._url, data=body, allow_redirects=False, proxy=self._proxy) as response:
+            async with self._session.post(url, data=body, allow_redirects=False, proxy=self._proxy) as response:
                 data = await response.read()
         except (aiohttp.ClientError, OSError) as error:
             raise failures.of_exception(error) from None
@@ -45,7 +50,9 @@ class Connection:
                 self._serving.infra_exceptions,
             )
         try:
-            reply = parse_reply(data)
+            reply = likelihood.parse(data, request.continuations) if request.continuations else parse_reply(data)
+        except likelihood.NoLikelihoods:
+            raise failures.of_missing_likelihoods() from None
         except (ValueError, RecursionError) as error:
             raise failures.of_unreadable(self.redacted(data.decode(errors="replace")), error) from None
         if failure := failures.of_reply(reply):

@@ -83,7 +83,11 @@ def of_exception(error: Exception) -> CallError:
 
 def of_unreadable(body: str, error: Exception) -> CallError:
     """A 200 that holds no completion, as proxies send when what is behind them breaks."""
-    return CallError(Fault.PASSING, f"the reply is no chat completion ({error}): {' '.join(body.split())[:200]}")
+    return CallError(Fault.PASSING, f"the reply is no completion ({error}): {' '.join(body.split())[:200]}")
+
+
+def of_missing_likelihoods() -> CallError:
+    return CallError(Fault.MODEL, "it returns no log-probabilities of a prompt. Use vLLM or SGLang, or drop likelihood")
 
 
 def of_reply(reply: Reply) -> CallError | None:

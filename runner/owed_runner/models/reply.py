@@ -1,6 +1,8 @@
 """What a model said, read from the OpenAI protocol as servers really speak it."""
 
+import itertools
 import re
+from typing import Any
 
 import msgspec
 
@@ -9,12 +11,20 @@ from owed_loaders import lenient_json
 _THINKING = re.compile(r"<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 
 
+class ToolCall(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which may not be JSON."""
+
+
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
     reasoning: str | None = None
     finish_reason: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    tool_calls: tuple[ToolCall, ...] = ()
 
     @property
     def truncated(self) -> bool:
@@ -26,7 +36,18 @@ class _Part(msgspec.Struct):
     thinking: "str | list[_Part] | None" = None
 
 
+class _Function(msgspec.Struct):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _ToolCall(msgspec.Struct):
+    id: str | None = None
+    function: _Function = msgspec.field(default_factory=_Function)
+
+
 class _Message(msgspec.Struct):
+    tool_calls: list[_ToolCall] | None = None
     content: str | list[_Part] | None = None
     refusal: str | None = None
     reasoning: str | None = None
@@ -34,33 +55,39 @@ class _Message(msgspec.Struct):
 
 
 class _Choice(msgspec.Struct):
-    message: _Message
+    message: _Message | None = None
+    text: str | None = None
     finish_reason: str | None = None
 
 
-class _Usage(msgspec.Struct):
+class Usage(msgspec.Struct):
     prompt_tokens: float | None = None
     completion_tokens: float | None = None
+
+    def counts(self) -> tuple[int, int]:
+        return _count(self.prompt_tokens), _count(self.completion_tokens)
 
 
 class _Completion(msgspec.Struct):
     choices: list[_Choice]
-    usage: _Usage | None = None
+    usage: Usage | None = None
 
 
 _completion = msgspec.json.Decoder(_Completion)
 
 
 def parse_reply(body: bytes) -> Reply:
-    """Raises ValueError if the body is no chat completion."""
+    """Raises ValueError if the body is no completion."""
     try:
         completion = _completion.decode(body)
     except (msgspec.DecodeError, UnicodeError):
         completion = msgspec.convert(lenient_json.decode(body.decode(errors="replace")), _Completion, strict=False)
     if not completion.choices:
         raise ValueError("it has no choices")
-    choice, usage = completion.choices[0], completion.usage or _Usage()
-    message = choice.message
+    choice, usage = completion.choices[0], completion.usage or Usage()
+    if choice.message is None and choice.text is None:
+        raise ValueError("its choice has no message")
+    message = choice.message or _Message(content=choice.text)
     content = message.content or message.refusal or ""
     text, thoughts = _without_thinking(_text(content))
     if not isinstance(content, str):
@@ -68,7 +95,14 @@ def parse_reply(body: bytes) -> Reply:
     if apart := message.reasoning or message.reasoning_content:
         text = text.lstrip()  # Some parsers leave the blank lines that follow the closing tag, and some don't.
     reasoning = "\n".join(filter(None, [apart, *thoughts])) or None
-    return Reply(text, reasoning, choice.finish_reason, _count(usage.prompt_tokens), _count(usage.completion_tokens))
+    calls = tuple(itertools.starmap(_tool_call, enumerate(message.tool_calls))) if message.tool_calls else ()
+    return Reply(text, reasoning, choice.finish_reason, *usage.counts(), calls)
+
+
+def _tool_call(position: int, call: _ToolCall) -> ToolCall:
+    arguments = call.function.arguments or "{}"
+    written = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+    return ToolCall(call.id or f"call_{position}", call.function.name or "", written)
 
 
 def _text(content: str | list[_Part]) -> str:

@@ -1,15 +1,25 @@
 """What is asked of a model, in no engine's dialect."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
 from owed_loaders.rows import Json
 
 
-class Message(msgspec.Struct, frozen=True, gc=False):
+class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     role: str
-    content: str
+    content: str | list[dict[str, Any]] | None
+    tool_calls: list[dict[str, Any]] | None = None
+    tool_call_id: str | None = None
+    name: str | None = None
+    reasoning_content: str | None = None
+
+    @property
+    def text(self) -> str:
+        content = self.content or ""
+        return content if isinstance(content, str) else "".join(str(part.get("text", "")) for part in content)
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -17,13 +27,17 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
 
     messages: tuple[Message, ...]
     sampling: Mapping[str, Json] = {}
+    raw: bool = False
+    """The messages go as plain text to be completed, with no chat template."""
+    continuations: Sequence[str] = ()
+    """Texts whose likelihood after the messages is wanted, in place of a reply."""
 
     def content(self) -> Json:
         plain: Json = msgspec.to_builtins(self)
         return plain
 
     def prompt_tokens(self) -> int:
-        return sum(estimate_tokens(message.content) for message in self.messages)
+        return sum(estimate_tokens(message.text) for message in self.messages) * (1 + len(self.continuations))
 
     def most_tokens(self) -> int:
         """What it may use, as rate limits count it before the reply is known."""
@@ -37,6 +51,18 @@ class Call(msgspec.Struct, frozen=True):
     key: bytes
     request: Request
     timeout: float | None = None
+
+
+def as_text(messages: Iterable[Message]) -> str:
+    """As a base model reads them: an answer follows its question, and a blank line parts the rest."""
+    text = ""
+    for message in messages:
+        if text and message.role == "assistant":
+            text += "" if text[-1].isspace() else " "
+        elif text:
+            text += "\n\n"
+        text += message.text
+    return text
 
 
 def for_repeat(sampling: Mapping[str, Json], repeat: int) -> Mapping[str, Json]:

@@ -13,7 +13,6 @@ from owed_runner.models.model import Model
 from owed_runner.planning.tasks import Tasks, read_tasks
 from owed_runner.plugins.code import Code
 from owed_runner.records import keys
-from owed_runner.solving.prompt import PromptSolver
 from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import BenchmarkSection, PinSection
@@ -32,10 +31,15 @@ class Metric:
 class Benchmark:
     name: str
     section: BenchmarkSection
-    solver: PromptSolver
+    source: TaskSource
     tasks: Tasks
     checks: list[Check]
     metrics: list[Metric]
+
+    @property
+    def required(self) -> list[bool]:
+        """For each check, whether a trial must pass it."""
+        return [grader.required for grader in self.section.graders] if self.section.graders else [True]
 
     @property
     def code(self) -> list[Code]:
@@ -58,11 +62,35 @@ class Cell:
 
     @cached_property
     def sampling(self) -> Mapping[str, Json]:
-        return self.model.section.sampling | self.benchmark.section.sampling
+        """Nothing is sampled for a likelihood."""
+        section = self.benchmark.section
+        return {} if section.likelihood else self.model.section.sampling | section.sampling
+
+    @cached_property
+    def raw(self) -> bool:
+        section = self.benchmark.section
+        return bool(section.likelihood) or (section.api or self.model.section.api) == "completions"
+
+    @cached_property
+    def manner(self) -> dict[str, Json]:
+        """All else that shapes every answer, besides the model and the sampling."""
+        return {"api": "completions"} if self.raw else {}
 
     @cached_property
     def key(self) -> bytes:
-        return keys.cell_key(self.model.identity, self.sampling)
+        return keys.cell_key(self.model.identity, self.sampling, self.manner)
+
+    def check(self) -> None:
+        """Raises InputError if the model can't be asked as the benchmark says."""
+        engine = self.model.engine
+        if self.benchmark.section.likelihood and engine and not engine.likelihoods:
+            raise InputError(
+                f"likelihood needs the log-probabilities of a prompt, which {self.model.section.engine} doesn't "
+                "return. Use vllm or sglang, or leave this model out with the benchmark's models."
+            )
+        if self.raw and "chat_template_kwargs" in self.sampling:
+            raise InputError('sampling sets "chat_template_kwargs", and completions use no chat template. Remove it.')
+        self.model.check_sampling(self.sampling)
 
     @cached_property
     def entry(self) -> CellEntry:
@@ -73,7 +101,12 @@ class Cell:
             benchmark=benchmark.name,
             source=benchmark.section.source,
             key=self.key.hex(),
-            recipe={**self.model.identity, **benchmark.solver.identity, "sampling": self.sampling},
+            recipe={
+                **self.model.identity,
+                **benchmark.source.solver.identity,
+                **self.manner,
+                "sampling": self.sampling,
+            },
             tasks=benchmark.tasks.digests.digest,
             repeats=self.repeats,
             checks={each.name: CheckEntry(each.extractor.identity, each.grader_identity) for each in benchmark.checks},
@@ -115,7 +148,7 @@ def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
         ]
         for cell in cells:
             with within(cell.name):
-                cell.model.check_sampling(cell.sampling)
+                cell.check()
     return Matrix(sweep, models, benchmarks, cells)
 
 
@@ -128,7 +161,7 @@ def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Ben
     source = TaskSource(sweep, name)
     checks = build_checks(section, place, sweep, models)
     metrics = _load_metrics(section, place, sweep)
-    return Benchmark(name, section, source.solver, read_tasks(source, checks), checks, metrics)
+    return Benchmark(name, section, source, read_tasks(source, checks), checks, metrics)
 
 
 def _load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[Metric]:

@@ -121,7 +121,10 @@ def _differences(before: Description, after: Description, prefix: str = "", file
             yield from _file_differences(old or {}, new or {}, f" (a file of {file_of})" if file_of else "")
         elif isinstance(old or {}, dict) and isinstance(new or {}, dict) and (old or new):
             yield from _differences(old or {}, new or {}, f"{prefix}{key}.")
-        elif key in ("code", "weights", "prompt", "system") or max(len(_shown(old)), len(_shown(new))) > _LONGEST_SHOWN:
+        elif (
+            key in ("code", "weights", "prompt", "system", "examples")
+            or max(len(_shown(old)), len(_shown(new))) > _LONGEST_SHOWN
+        ):
             yield f"{prefix}{key} changed"
         else:
             yield f"{prefix}{key} {_shown(old)} → {_shown(new)}"

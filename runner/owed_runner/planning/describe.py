@@ -49,7 +49,7 @@ def _warnings(work: Work, matrix: Matrix) -> Iterator[str]:
         model, sampling = each.cell.model, each.cell.sampling
         unset = ["temperature"] * ("temperature" not in sampling)
         unset += ["max_tokens"] * sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
-        if unset and each.to_infer:
+        if unset and each.to_infer and not each.cell.benchmark.section.likelihood:
             yield f"{model.origin} leaves {' and '.join(unset)} to the engine, whose default may change."
         yield from each.cell.benchmark.tasks.notices
         for code in each.cell.benchmark.code if each.to_grade else ():

@@ -67,7 +67,7 @@ class Standing:
 
     @cached_property
     def passed(self) -> Mask:
-        every: Mask = np.logical_and.reduce(self.index.passed[self.grades])
+        every: Mask = np.logical_and.reduce(self.index.passed[self.grades[self.cell.benchmark.required]])
         return self.graded & every
 
 

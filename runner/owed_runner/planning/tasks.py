@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from owed_loaders.errors import InputError, listing
+from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located, Row
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.grading.checks import Check
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Positions
-from owed_runner.sourcing.column_names import text_of
+from owed_runner.sourcing.column_names import label_of
 from owed_runner.sourcing.source import TaskSource
 
 _encode = msgspec.json.Encoder().encode_into
@@ -83,15 +83,14 @@ class _Reader:
         groups: dict[str, int] = {}
         group_of = array("q")
         for task in source.tasks(self._rubric_columns):
-            messages = source.solver.messages(task)
-            target = source.target.render_task(task) if source.target else None
-            self._try_checks(task, target)
+            filled = source.render(task)
+            self._try_checks(task, filled.targets)
             rows.append(task.row)
-            rendered.append((messages, target))
+            rendered.append(filled)
             columns.update(task.row)
-            row_and_target = keys.digest(task.row) + keys.text_digest(target)
+            row_and_target = keys.digest(task.row) + filled.target_digest()
             digests += row_and_target + keys.combined(row_and_target)
-            digests += keys.digest({"messages": messages}) + self._id_digest(task)
+            digests += keys.digest(filled.asked()) + self._id_digest(task)
             if section.group_by:
                 group_of.append(groups.setdefault(self._label(task, section.group_by, "group_by"), len(groups)))
         self._check_columns(list(columns))
@@ -102,11 +101,11 @@ class _Reader:
         commit = source.findings.commit or section.source_commit
         return Tasks(rows, rendered, listed, against, section.id, grouped, commit, self._notices())
 
-    def _try_checks(self, task: Located, target: str | None) -> None:
+    def _try_checks(self, task: Located, targets: Sequence[str]) -> None:
         for template in self._rubrics:
-            template.render_task(task._replace(row={**task.row, "target": target}))
-        for check in self._checks:
-            if target is not None and (doubt := check.grader.doubt(target)):
+            template.render_task(task._replace(row={**task.row, "target": targets[0] if targets else None}))
+        for check in self._checks if targets else ():
+            if (doubt := check.grader.doubt(targets[0])) and all(map(check.grader.doubt, targets[1:])):
                 self._doubts[check.place, doubt] += 1
 
     def _notices(self) -> list[str]:
@@ -119,19 +118,12 @@ class _Reader:
         return keys.text_digest(self._label(task, self._section.id, "id")) if self._section.id else NO_ID
 
     def _label(self, task: Located, column: str, key: str) -> str:
-        value = task.row.get(column)
-        if value is None or value == "":
-            raise InputError(
-                f'{self._source.place}.{key} is "{column}", but {task.place} has no value for it. '
-                f"That row has the columns {listing(task.row)}."
-            )
-        if isinstance(value, list | dict):
-            raise InputError(f'{self._source.place}.{key}: {task.place} must have text or a number in "{column}".')
-        return value if isinstance(value, str) else text_of(value)
+        return label_of(task, column, f"{self._source.place}.{key}")
 
     def _check_columns(self, columns: list[str]) -> None:
-        for template in filter(None, [*self._source.solver.templates, self._source.target]):
-            template.check_columns(columns, self._section.source)
+        solver = self._source.solver
+        for template in (*solver.asked, *solver.targets):
+            template.check_columns([*columns, *solver.provided], self._section.source)
         for template in self._rubrics:
             template.check_columns([*columns, "target"], self._section.source)
 

@@ -37,9 +37,9 @@ def settings_digest(settings: Json) -> bytes:
     return digest(_whole_numbers(settings))
 
 
-def cell_key(model: Json, sampling: Mapping[str, Json]) -> bytes:
-    """The part of an answer's key that all of a cell's trials share."""
-    return settings_digest({"model": model, "sampling": sampling})
+def cell_key(model: Json, sampling: Mapping[str, Json], manner: Mapping[str, Json] = {}) -> bytes:
+    """The part of an answer's key that all of a cell's trials share. `manner` holds what most cells lack."""
+    return settings_digest({"model": model, "sampling": sampling, **manner})
 
 
 def numbered(digests: Keys, order_by: Keys | None = None) -> Keys:

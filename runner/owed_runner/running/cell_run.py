@@ -60,7 +60,8 @@ class CellRun:
             # A shared answer is given as long as the most patient cell allows, or that cell would still owe it.
             limits = [timeout, *(other.cell.benchmark.section.timeout for other in borrowers if key in other.borrowed)]
             longest = None if None in limits else max(filter(None, limits))
-            yield Call(key, Request(read_rendered(rendered[task]).messages, samplings[repeat]), longest)
+            asked = read_rendered(rendered[task])
+            yield Call(key, Request(asked.messages, samplings[repeat], cell.raw, asked.continuations), longest)
 
     def _stored_answers(self, trials: Positions) -> Iterator[Answer]:
         """In the order in which they are stored, so that each segment is read once."""

@@ -1,26 +1,124 @@
-"""The plain solver: a task becomes one request, and the reply is the answer."""
+"""From a task to what is asked about it, and to the targets that its answer is held against."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
+from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
+from owed_runner.models.request import Message
+from owed_runner.solving import choices
+from owed_runner.solving.choices import Choices, Options
+from owed_runner.solving.conversation import Conversation
+from owed_runner.solving.examples import Example, Examples
+from owed_runner.solving.rendered import Rendered
+from owed_runner.solving.values import texts_from
+from owed_runner.sweep.schema import BenchmarkSection
 from owed_runner.sweep.templates import Template
 
+_OPENING_ROLES = ("system", "developer")
 
-@dataclass(frozen=True)
+
 class PromptSolver:
-    prompt: Template
-    system: Template | None
+    def __init__(self, section: BenchmarkSection, place: str) -> None:
+        self._section, self._place = section, place
+        self._system = self._templates("system", section.system)
+        self.targets = self._templates("target", section.target)
+        self._shown_answer = self._templates("fewshot.answer", section.fewshot.answer if section.fewshot else None)
+        key = "likelihood_prompt" if section.likelihood and section.likelihood_prompt else "prompt"
+        self._prompt: str | None = getattr(section, key)
+        turns = [
+            (turn.role, Template(turn.content, f"{place}.messages.{number}"))
+            for number, turn in enumerate(section.messages)
+        ]
+        self._conversation = Conversation([*turns, *(("user", each) for each in self._templates(key, self._prompt))])
+        options = self._templates("choices", section.choices)
+        question = sorted(_columns(self._conversation.templates) - _columns(options) - set(choices.NAMES))
+        self._choices = Choices(options, question, section.shuffle, section.target_as, place) if options else None
+        self._whole_target = any(grader.kind == "json" for grader in section.graders or ())
+        self.examples: Examples | None = None
+        if section.shuffle is not None and section.likelihood != "text" and not self._shows_options:
+            raise InputError(f"{place} shuffles its choices, but its prompt doesn't show them. Use {{{{ lettered }}}}.")
+
+    @cached_property
+    def asked(self) -> list[Template]:
+        """The templates that shape a request."""
+        return [*self._system, *self._conversation.templates, *(self._choices.templates if self._choices else ())]
 
     @property
-    def templates(self) -> list[Template]:
-        return [self.prompt] if self.system is None else [self.system, self.prompt]
+    def provided(self) -> Sequence[str]:
+        """The names that those see besides the columns."""
+        return choices.NAMES if self._choices else ()
+
+    @property
+    def example_columns(self) -> set[str]:
+        return _columns([*self.asked, *self.targets, *self._shown_answer])
 
     @property
     def identity(self) -> dict[str, Json]:
         """Its part of a recipe. Keys hold what it renders, so a template can be reworded at no cost."""
-        return {"prompt": self.prompt.text} | ({"system": self.system.text} if self.system else {})
+        written = self._section.model_dump(include={"system", "messages", "choices", "shuffle", "likelihood"})
+        parts = written | {"prompt": self._prompt, "fewshot": self.examples.identity if self.examples else None}
+        return {key: value for key, value in parts.items() if value not in (None, [])}
 
-    def messages(self, task: Located) -> list[dict[str, str]]:
-        user = {"role": "user", "content": self.prompt.render_task(task)}
-        system = self.system.render_task(task) if self.system else ""
-        return [{"role": "system", "content": system}, user] if system else [user]
+    def render(self, task: Located, group: str = "") -> Rendered:
+        """`group` is the one that its examples come from."""
+        options = self._choices.of(task) if self._choices else None
+        seen = task._replace(row=task.row | options.variables()) if options else task
+        messages = self._conversation.of(seen)
+        if self.examples:
+            opening = sum(message.role in _OPENING_ROLES for message in messages[:1])
+            messages[opening:] = self.examples.before(messages[opening:], group, task)
+        if self._system and (system := self._system[0].render_task(seen)):
+            messages.insert(0, Message("system", system))
+        targets = self._targets(task, options)
+        continuations = tuple(self._continuations(options)) if options else ()
+        return Rendered(tuple(messages), targets[0] if targets else None, tuple(targets[1:]), continuations)
+
+    def example(self, task: Located, group: str) -> Example:
+        options = self._choices.of(task) if self._choices else None
+        row = task.row | options.variables() if options else task.row
+        question = [each for each in self._conversation.of(task._replace(row=row)) if each.role not in _OPENING_ROLES]
+        targets = self._targets(task, options)
+        if options and targets and self._section.likelihood:  # An example ends as its right continuation would.
+            return Example(question, self._continuations(options)[options.letters.index(targets[0])], group)
+        if self._shown_answer:
+            seen = task._replace(row=row | {"target": targets[0]} if targets else row)
+            return Example(question, self._shown_answer[0].render_task(seen), group)
+        if not targets:
+            raise InputError(f"{self._place}.fewshot needs an answer to show. Give it a template, or a target.")
+        return Example(question, self.as_reply(targets[0]), group)
+
+    def as_reply(self, target: str) -> str:
+        """A target, in the form that the benchmark's extractor looks for."""
+        wants_a_box = self._section.extract and self._section.extract.kind == "boxed"
+        return f"\\boxed{{{target}}}" if wants_a_box and "\\boxed" not in target else target
+
+    @property
+    def _shows_options(self) -> bool:
+        return bool({"choices", "lettered"} & _columns([*self._system, *self._conversation.templates]))
+
+    def _targets(self, task: Located, options: Options | None) -> list[str]:
+        if self._whole_target:  # A list is then one JSON value, and not several targets.
+            values = [template.value_of(task) for template in self.targets]
+            texts = [each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in values]
+        else:
+            texts = texts_from(self.targets, task)
+        if self.targets and not texts:
+            raise InputError(f"{self._place}.target gives an empty list on {task.place}. Give that task a target.")
+        if self._choices and options:
+            texts = [letter for text in texts for letter in self._choices.right_letters(text, options, task)]
+        return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
+
+    def _continuations(self, options: Options) -> list[str]:
+        how = self._section.likelihood
+        return options.shown if how == "text" else options.letters if how == "letter" else []
+
+    def _templates(self, key: str, written: str | Iterable[str] | None) -> list[Template]:
+        texts = [written] if isinstance(written, str) else list(written or ())
+        numbered = len(texts) > 1
+        return [Template(text, f"{self._place}.{key}{f'.{at}' * numbered}") for at, text in enumerate(texts)]
+
+
+def _columns(templates: Iterable[Template]) -> set[str]:
+    return {name for template in templates for name in template.columns}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from owed_loaders.errors import InputError, listing
 from owed_loaders.rows import Json, Located
 from owed_loaders.sources import Findings
 
@@ -31,6 +32,18 @@ def spelling_of(name: str, columns: Iterable[str]) -> str | None:
     """The column that is `name`, or else the only one that differs from it just by letter case or spacing."""
     alike = [column for column in columns if _folded(column) == _folded(name)]
     return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def label_of(task: Located, column: str, key: str) -> str:
+    """The value by which a column names a task or its group. `key` is the sweep's that names the column."""
+    value = task.row.get(column)
+    if value is None or value == "":
+        raise InputError(
+            f'{key} is "{column}", but {task.place} has no value for it. That row has the columns {listing(task.row)}.'
+        )
+    if isinstance(value, list | dict):
+        raise InputError(f'{key}: {task.place} must have text or a number in "{column}".')
+    return value if isinstance(value, str) else text_of(value)
 
 
 def text_of(value: Json) -> str:

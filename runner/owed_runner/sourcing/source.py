@@ -4,17 +4,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from owed_loaders.errors import InputError
-from owed_loaders.rows import Located
+from owed_loaders.rows import Located, Row
 from owed_loaders.sources import Findings, Source, read_rows
+from owed_runner.solving.examples import Examples
 from owed_runner.solving.prompt import PromptSolver
-from owed_runner.sourcing.column_names import respelt
+from owed_runner.solving.rendered import Rendered
+from owed_runner.sourcing.column_names import label_of, respelt
 from owed_runner.sourcing.patches import Patches
 from owed_runner.sourcing.sample import sampled
 from owed_runner.sourcing.where import Where
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import BenchmarkSection, SourceOptions
-from owed_runner.sweep.templates import Template
+from owed_runner.sweep.schema import BenchmarkSection, FewShotSection, SourceOptions
 from owed_runner.sweep.validation import dotted, within
+
+_OPTIONS = set(SourceOptions.model_fields)
 
 
 @dataclass
@@ -26,19 +29,24 @@ class TaskSource:
     def __post_init__(self) -> None:
         self.section: BenchmarkSection = self.sweep.section.benchmarks[self.name]
         self.place = dotted(["benchmarks", self.name])
-        prompt = Template(self.section.prompt, f"{self.place}.prompt")
-        self.solver = PromptSolver(prompt, self._template(self.section.system, "system"))
-        self.target = self._template(self.section.target, "target")
+        self.solver = PromptSolver(self.section, self.place)
+        self.example_rows: list[Row] = []
+        self.examples_are_ordered = True
+        self._same = None
+        if (shots := self.section.fewshot) and shots.n:
+            self._same = shots.same
+            self.solver.examples = self._examples(shots)
 
     def tasks(self, other_columns: Iterable[str] = ()) -> Iterator[Located]:
         """In the order of the source. `other_columns` are those that the graders name."""
         section, place = self.section, self.place
         where = None if section.where is None else Where(section.where, f"{place}.where")
-        asked = sorted({name for template in self.solver.templates for name in template.columns})
-        named = [*asked, *(self.target.columns if self.target else ()), *(where.columns if where else ())]
-        named += filter(None, [section.id, section.group_by, *other_columns])
+        asked = sorted({name for template in self.solver.asked for name in template.columns})
+        named = [*asked, *(name for template in self.solver.targets for name in template.columns)]
+        named += filter(None, [section.id, section.group_by, self._same, *other_columns])
 
-        tasks = respelt(self._rows(), named, self.findings)
+        rows = self._rows(self._source, "source", self.findings)
+        tasks = respelt(rows, [*named, *(where.columns if where else ())], self.findings)
         patches = Patches.read(section.patches, section.id, self.sweep.folder, f"{place}.patches")
         if patches:
             tasks = patches.correct(tasks)
@@ -53,10 +61,29 @@ class TaskSource:
         yield first
         yield from tasks
 
-    def _rows(self) -> Iterator[Located]:
-        options = self.section.model_dump(include=set(SourceOptions.model_fields))
-        with within(f"{self.place}.source"):
-            yield from read_rows(Source(self.section.source, **options), self.sweep.folder, self.findings)
+    def render(self, task: Located) -> Rendered:
+        return self.solver.render(task, self._group(task)) if self._same else self.solver.render(task)
 
-    def _template(self, text: str | None, key: str) -> Template | None:
-        return None if text is None else Template(text, f"{self.place}.{key}")
+    @property
+    def _source(self) -> Source:
+        return Source(self.section.source, **self.section.model_dump(include=_OPTIONS))
+
+    def _examples(self, shots: FewShotSection) -> Examples:
+        own = shots.model_dump(include=_OPTIONS, exclude_none=True)
+        inherited = {} if shots.source not in (None, self.section.source) else self.section.model_dump(include=_OPTIONS)
+        source, findings = Source(shots.source or self.section.source, **inherited | own), Findings()
+        columns = self.solver.example_columns | set(filter(None, [shots.same]))
+        tasks = list(respelt(self._rows(source, "fewshot", findings), columns, findings))
+        by_position = not shots.unordered and source != self._source
+        self.examples_are_ordered, self.example_rows = by_position, [task.row for task in tasks]
+        for notice in findings.notices:
+            self.findings.note(f"in its examples, {notice}")
+        examples = (self.solver.example(task, self._group(task)) for task in tasks)
+        return Examples(shots, examples, f"{self.place}.fewshot", by_position)
+
+    def _group(self, task: Located) -> str:
+        return label_of(task, self._same, f"{self.place}.fewshot.same") if self._same else ""
+
+    def _rows(self, source: Source, key: str, findings: Findings) -> Iterator[Located]:
+        with within(f"{self.place}.{key}"):
+            yield from read_rows(source, self.sweep.folder, findings)

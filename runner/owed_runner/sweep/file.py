@@ -15,7 +15,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
 from owed_runner.plugins.code import Code, load_code
 from owed_runner.plugins.files import is_in_an_environment
-from owed_runner.sweep import defaults, overrides
+from owed_runner.sweep import defaults, overrides, presets
 from owed_runner.sweep.environment import expand
 from owed_runner.sweep.schema import SweepSection
 from owed_runner.sweep.validation import validated, within
@@ -73,8 +73,9 @@ def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = Non
             overrides.apply(table, setting)
         if settings:
             text = tomli_w.dumps(table)
+        presets.apply(table, path.parent)  # First, since a preset's keys outrank the defaults.
         defaults.apply(table)
-        return Sweep(path, label, text, validated(SweepSection, table, also_known=["defaults"]))
+        return Sweep(path, label, text, validated(SweepSection, table, also_known=["defaults", "preset"]))
 
 
 def _holds_only_sources(path: Path) -> bool:

@@ -36,7 +36,7 @@ def _with_section_name(steps: list[str], sections: object) -> list[str]:
     for end in range(len(steps) - 1, 1, -1):
         if (name := ".".join(steps[1:end])) in names:
             return [steps[0], name, *steps[end:]]
-    if steps[2:] in (["model"], ["source"]):
+    if steps[2:] in (["model"], ["source"], ["preset"], ["agent"]):
         return steps  # This starts a new section.
     raise InputError(
         f'--set {".".join(steps)}: the sweep has no "{steps[1]}" in {steps[0]}. {suggest(steps[1], names)}'
@@ -54,4 +54,6 @@ def _value(text: str, wants_text: bool) -> object:
         parsed = tomllib.loads(f"value = {text}")
     except tomllib.TOMLDecodeError:
         return text
-    return text if len(parsed) > 1 or (wants_text and not isinstance(parsed["value"], str)) else parsed["value"]
+    value = parsed["value"]
+    is_text = all(isinstance(each, str) for each in (value if isinstance(value, list) and value else [value]))
+    return text if len(parsed) > 1 or (wants_text and not is_text) else value

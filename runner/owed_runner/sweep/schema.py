@@ -1,10 +1,11 @@
 """The keys of a sweep file, and the values that they take."""
 
 import json
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
+from owed_runner.sweep.choice_grading import with_choice_grading
 from owed_runner.sweep.kubernetes import KubernetesSection
 from owed_runner.sweep.section import Count, Seconds, Section, Text
 
@@ -40,6 +41,10 @@ def _table_with(key: str) -> BeforeValidator:
 
 
 Sampling = Annotated[dict[str, JsonValue], AfterValidator(_checked_sampling)]
+Templates = Annotated[
+    list[str], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+Api = Literal["chat", "completions"]
 Price = Annotated[float, Field(ge=0)]
 SandboxChoice = Annotated[str | list[str], BeforeValidator(_checked_sandbox)]
 
@@ -67,6 +72,7 @@ class ModelSection(Section):
     engine_args: list[str] = []
     depends_on: list[Text] = []
     sampling: Sampling = {}
+    api: Api = "chat"
 
     matrix: Annotated[dict[str, Annotated[list[JsonValue], Field(min_length=1)]], BeforeValidator(_sampling_axes)] = {}
     latest: Count | None = None
@@ -135,6 +141,8 @@ class GraderSection(Section):
     extract: Extract | None = None
     threshold: Annotated[float, Field(gt=0, le=1)] = 1.0
     timeout: Seconds = 60
+    required: bool = True
+    """If not, its score is reported and has no say in whether a trial passes."""
 
 
 class MetricSection(Section):
@@ -191,6 +199,45 @@ def _checked_where(where: JsonValue) -> JsonValue:
     raise ValueError('must be like { subject = "algebra", level = [4, 5] }, or an expression like "level | int > 3"')
 
 
+class TurnSection(Section):
+    """`{ role = "…", content = "…" }`, or a template that gives a list of a row's own messages."""
+
+    role: Literal["system", "developer", "user", "assistant"] | None = None
+    content: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_template(cls, value: object) -> object:
+        return {"content": value if "{{" in value else f"{{{{ row[{value!r}] }}}}"} if isinstance(value, str) else value
+
+
+class FewShotSection(SourceOptions):
+    n: Annotated[int, Field(ge=0)]
+    source: Text | None = None
+    seed: int | None = None
+    answer: str | None = None
+    same: Text | None = None
+    inline: bool = False
+    unordered: bool = False
+    """The order of the rows doesn't count, as when they are the benchmark's own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_number(cls, value: object) -> object:
+        return {"n": value} if isinstance(value, int) else value
+
+    @model_validator(mode="after")
+    def _names_its_examples(self) -> Self:
+        if self.n and not (self.source or self.split):
+            raise ValueError('needs a source or a split to take examples from, like { n = 5, split = "train" }')
+        return self
+
+
+def _switch(on: object) -> BeforeValidator:
+    """Lets `true` stand for one value, and `false` for none."""
+    return BeforeValidator(lambda value: on if value is True else None if value is False else value)
+
+
 class BenchmarkSection(SourceOptions):
     source: Text
     source_commit: Text | None = None
@@ -201,8 +248,19 @@ class BenchmarkSection(SourceOptions):
     sample: SampleSection | None = None
     group_by: Text | None = None
     system: str | None = None
-    prompt: Text
-    target: str | None = None
+    prompt: Text | None = None
+    messages: Annotated[
+        list[TurnSection], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = []
+    fewshot: FewShotSection | None = None
+    api: Api | None = None
+    choices: Templates | None = None
+    shuffle: Annotated[int | None, _switch(0)] = None
+    likelihood: Annotated[Literal["text", "letter"] | None, _switch("text")] = None
+    likelihood_prompt: Text | None = None
+    target: Templates | None = None
+    target_as: Literal["letter", "index", "text"] | None = None
+    gold: str | None = None
     repeats: Count = 1
     timeout: Seconds | None = None
     sampling: Sampling = {}
@@ -211,6 +269,22 @@ class BenchmarkSection(SourceOptions):
     sandbox: SandboxChoice | None = None
     metrics: list[Annotated[MetricSection, _table_with("function")]] = []
     models: Annotated[list[Text], Field(min_length=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _grades_choices(cls, table: object) -> object:
+        return with_choice_grading(table) if isinstance(table, dict) else table
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.prompt is None and not self.messages:
+            raise ValueError('has no prompt. Add one, like prompt = "{{ question }}", or messages, or a preset')
+        for key in ("shuffle", "likelihood", "target_as"):
+            if getattr(self, key) is not None and self.choices is None:
+                raise ValueError(f'has {key}, which needs choices. Add them, like choices = "{{{{ options }}}}"')
+        if self.graders and not any(grader.required for grader in self.graders):
+            raise ValueError("has no required grader, so nothing says whether a trial passes. Require one")
+        return self
 
 
 class PinSection(Section):

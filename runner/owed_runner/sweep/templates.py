@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 
 import jinja2
 from jinja2 import meta, nodes
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from owed_loaders.errors import InputError, listing
 from owed_loaders.rows import Json, Located, Row
+
+_RESULT = "result"
+_COLLECTIONS = (list, tuple, dict, Iterator)
 
 
 class _Absent(jinja2.StrictUndefined):
@@ -63,6 +67,7 @@ class Template:
         self.columns = self._needed | set(_row_keys(tree))
         """The columns that it names."""
         self._pieces = _plain_pieces(tree)
+        self._expression = _lone_expression(tree)
 
     def __reduce__(self) -> tuple[type["Template"], tuple[str, str]]:
         return Template, (self.text, self.field)
@@ -73,16 +78,43 @@ class Template:
             values = [row.get(piece) if is_column else piece for piece, is_column in self._pieces]
             if all(type(value) in (str, int) for value in values):
                 return "".join(map(str, values))
-        known = self._globals | {name: value for name in self._names if (value := row.get(name)) is not None}
-        if self._uses_row:
-            known["row"] = row.get("row", {name: value for name, value in row.items() if value is not None})
-        return "".join(self._template.root_render_func(self._template.new_context(known, shared=True)))
+        return "".join(self._template.root_render_func(self._context(row)))
 
     def render_task(self, task: Located) -> str:
         try:
             return self.render(task.row)
         except Exception as error:
             raise InputError(self._failure(error, task)) from None
+
+    def value_of(self, task: Located) -> Json:
+        """The list or table that a template of one `{{ expression }}` stands for. Any other gives its text."""
+        if isinstance(self._expression, nodes.Name):
+            value = task.row.get(self._expression.name)
+        elif self._expression is None:
+            value = None
+        else:
+            try:
+                context = self._context(task.row)
+                list(self._assignment.root_render_func(context))
+                value = context.vars[_RESULT]
+                return _plain(value) if isinstance(value, _COLLECTIONS) else self._text_around(value, task)
+            except Exception as error:
+                raise InputError(self._failure(error, task)) from None
+        return value if isinstance(value, list | dict) else self.render_task(task)
+
+    def _text_around(self, value: object, task: Located) -> str:
+        return str(_printable(value)) if self.text == self.text.strip() else self.render(task.row)
+
+    @cached_property
+    def _assignment(self) -> jinja2.Template:
+        store = nodes.Assign(nodes.Name(_RESULT, "store"), self._expression, lineno=1)
+        return _environment().from_string(nodes.Template([store], lineno=1).set_environment(_environment()))  # type: ignore[arg-type]
+
+    def _context(self, row: Mapping[str, Json]) -> Context:
+        known = self._globals | {name: value for name in self._names if (value := row.get(name)) is not None}
+        if self._uses_row:
+            known["row"] = row.get("row", {name: value for name, value in row.items() if value is not None})
+        return self._template.new_context(known, shared=True)
 
     def check_columns(self, columns: Iterable[str], source: str) -> None:
         """Catch a misspelt name that rendering lets by, as in `{% if hnit %}`."""
@@ -98,6 +130,23 @@ class Template:
                     null = "holds it as null, and " if name in row else ""
                     return f'{self.field} uses "{name}", but {task.place} {null}has the columns {listing(row)}.'
         return f"{self.field} fails on {task.place}: {error}. That row has the columns {listing(row)}."
+
+
+def _plain(value: object) -> Json:
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, _COLLECTIONS):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else str(_printable(value))
+
+
+def _lone_expression(tree: nodes.Template) -> nodes.Expr | None:
+    if len(tree.body) != 1 or not isinstance(output := tree.body[0], nodes.Output):
+        return None
+    parts = [node for node in output.nodes if not isinstance(node, nodes.TemplateData) or node.data.strip()]
+    return parts[0] if len(parts) == 1 and not isinstance(parts[0], nodes.TemplateData) else None
 
 
 def _guarded_names(tree: nodes.Template) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container
 from typing import Any, TypeAlias
 
+import msgspec
 import tomli_w
 
 from owed_loaders.store import Store
@@ -29,15 +30,21 @@ def bundle_of(matrix: Matrix) -> Bundle:
     """Where a sweep is stored and where it runs are left out: they change nothing that it buys."""
     files = {file.path: file for model in matrix.models.values() for file in (*model.files, *model.infra_files)}
     files |= {file.path: file for each in matrix.benchmarks.values() for code in each.code for file in code.files}
-    table = matrix.sweep.section.model_dump(exclude_unset=True, exclude={"store", "reuse_from", "kubernetes"})
+    left_out = {"store", "reuse_from", "kubernetes"}
+    table = matrix.sweep.section.model_dump(exclude_unset=True, exclude_none=True, exclude=left_out)
     table |= {"name": matrix.sweep.name, "pins": pins_of(matrix), "python_path": matrix.sweep.python_path}
     for name, model in {model.origin: model for model in matrix.models.values()}.items():
         _settle_model(table["models"][name], model)
     for name, benchmark in matrix.benchmarks.items():
         files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
-        source = _free(f"tasks/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}", ".jsonl", files)
+        stem = f"tasks/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
+        source = _free(stem, ".jsonl", files)
         files[source] = File(source, bytes(benchmark.tasks.rows.data))
         _settle_benchmark(table["benchmarks"][name], benchmark, source)
+        if examples := benchmark.source.example_rows:
+            source = _free(f"{stem}-examples", ".jsonl", files)
+            files[source] = File(source, msgspec.json.Encoder().encode_lines(examples))
+            _settle_examples(table["benchmarks"][name]["fewshot"], benchmark, source)
     sweep = File(_free("sweep", ".toml", files), tomli_w.dumps(table).encode())
     return Bundle(sweep, list(files.values()))
 
@@ -71,6 +78,12 @@ def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
         table.pop("extract", None)
     for position, metric in enumerate(benchmark.metrics):
         table["metrics"][position] |= _reference(metric.code, "function")
+
+
+def _settle_examples(table: _Table, benchmark: Benchmark, source: str) -> None:
+    for key in SourceOptions.model_fields:
+        table.pop(key, None)
+    table |= {"source": source, "unordered": not benchmark.source.examples_are_ordered}
 
 
 def _reference(code: Code, key: str) -> _Table:

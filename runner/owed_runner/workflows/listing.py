@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json, Row
 from owed_loaders.sources import Findings, Source, read_rows
@@ -26,6 +28,10 @@ class Task:
     prompt: str
     target: str | None
     task: Row
+    targets: Sequence[str]
+    messages: Json
+    """All that is sent, examples included."""
+    continuations: Sequence[str]
 
 
 def source_rows(source: Source, limit: int | None) -> Iterator[Row]:
@@ -50,7 +56,9 @@ def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], 
         _tell(tasks.notices, known[name].source, tasks.commit)
         for position in range(len(tasks))[:limit]:
             row, rendered = tasks.row(position), read_rendered(tasks.rendered[position])
-            yield Task(name, tasks.id_of(position, row), rendered.system, rendered.prompt, rendered.target, row)
+            shown = (rendered.system, rendered.prompt, rendered.target, row, rendered.targets)
+            messages = msgspec.to_builtins(list(rendered.messages))
+            yield Task(name, tasks.id_of(position, row), *shown, messages, rendered.continuations)
 
 
 def _tell(notices: Sequence[str], source: str, commit: str | None) -> None:

@@ -6,6 +6,7 @@ from owed_runner.grading.extractors.base import BuiltinExtractor, Extractor
 from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.extractors.choice import choice
 from owed_runner.grading.extractors.code_block import code_block
+from owed_runner.grading.extractors.likeliest import likeliest, likeliest_per_character
 from owed_runner.grading.extractors.python import PythonExtractor
 from owed_runner.grading.extractors.regex import RegexExtractor
 from owed_runner.sweep.file import Sweep
@@ -19,6 +20,8 @@ NAMED = {
         BuiltinExtractor("boxed", 1, boxed),
         BuiltinExtractor("choice", 1, choice),
         BuiltinExtractor("code_block", 1, code_block),
+        BuiltinExtractor("likeliest", 1, likeliest),
+        BuiltinExtractor("likeliest_per_character", 1, likeliest_per_character),
     )
 }
 

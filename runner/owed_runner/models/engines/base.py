@@ -28,6 +28,8 @@ class Engine:
     loads_weights: bool = True
     """Whether `model` names weights, and not just what to put in a request."""
     gpus: int = 0
+    likelihoods: bool = True
+    """Whether it may return the log-probabilities of a prompt."""
     concurrency: Callable[[ModelSection], int] | None = None
     """Its own default, where the common one would not suit."""
     sampling: Callable[[Mapping[str, Json]], Mapping[str, Json]] = dict

@@ -101,6 +101,7 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
 
 ENGINE = Engine(
     invocation=_invocation,
+    likelihoods=False,
     concurrency=lambda _: _SLOTS,
     sampling=_sampling,
     check=_check,

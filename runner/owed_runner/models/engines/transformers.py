@@ -108,6 +108,7 @@ def _before(text: str, stops: list[Json]) -> str | None:
 
 ENGINE = Engine(
     invocation=_invocation,
+    likelihoods=False,
     # Without batching it serves one request at a time, and the rest would spend their timeouts in its queue.
     concurrency=lambda section: 16 if _batches(section) else 1,
     sampling=_sampling,

@@ -1,0 +1,77 @@
+"""Presets: the standard benchmarks, each a data file beside this one that holds a benchmark's keys.
+
+A file never changes once it is released. `name.toml` is version 1, and a later version is `name@2.toml`.
+"""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from owed_loaders.errors import InputError, suggest
+from owed_runner.sweep.validation import dotted, within
+
+_FOLDER = Path(__file__).parent
+_OF_THE_HUB = ("subset", "split", "revision")
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    version: int
+    description: str
+    text: str
+
+
+def presets(name: str | None = None) -> list[Preset]:
+    """All of them, or the one that is named."""
+    texts = {each: text_of(each) for each in ([name] if name else names())}
+    return [
+        Preset(each, int(each.partition("@")[2] or 1), text.partition("\n")[0].removeprefix("# "), text)
+        for each, text in texts.items()
+    ]
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def text_of(name: object) -> str:
+    """A `[benchmarks.…]` section that a sweep can hold as it is."""
+    if (file := str(name).removesuffix("@1")) not in names():
+        raise InputError(f'there is no preset "{name}". {suggest(str(name), names())}')
+    return (_FOLDER / f"{file}.toml").read_text(encoding="utf-8")
+
+
+def keys_of(name: object) -> dict[str, object]:
+    (keys,) = tomllib.loads(text_of(name))["benchmarks"].values()
+    return dict(keys)
+
+
+def apply(table: dict[str, object], folder: Path) -> None:
+    """Replace each `preset` by its keys, in place. A section's own key wins, and `fewshot` merges key by key."""
+    sections = table.get("benchmarks")
+    for name, section in sections.items() if isinstance(sections, dict) else ():
+        if isinstance(section, dict) and "preset" in section:
+            with within(dotted(["benchmarks", name, "preset"])):
+                section.update(_overridden(keys_of(section.pop("preset")), section, folder))
+
+
+def _overridden(preset: dict[str, object], own: dict[str, object], folder: Path) -> dict[str, object]:
+    if "prompt" in own or "messages" in own:
+        preset = {key: value for key, value in preset.items() if key not in ("prompt", "likelihood_prompt")}
+    if "target" in own:
+        preset.pop("target_as", None)
+    keys = _fitted(preset, own.get("source"), folder) | own
+    shots, wanted = preset.get("fewshot"), own.get("fewshot", {})
+    wanted = {"n": wanted} if isinstance(wanted, int) else wanted
+    if isinstance(shots, dict) and isinstance(wanted, dict):
+        keys["fewshot"] = _fitted(shots, wanted.get("source", own.get("source")), folder) | wanted
+    return keys
+
+
+def _fitted(keys: dict[str, object], source: object, folder: Path) -> dict[str, object]:
+    """A local copy has no subset or revision, and splits only if it is a saved folder of them."""
+    if not isinstance(source, str) or source.startswith("hf:"):
+        return keys
+    kept = ["split"] if (folder / source / "dataset_dict.json").is_file() else []
+    return {key: value for key, value in keys.items() if key not in _OF_THE_HUB or key in kept}
