@@ -37,22 +37,14 @@ class CpuPool:
         self._grow()
 
     async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
-        number = self._numbers.setdefault(check, len(self._numbers))
         for _ in range(_TRIES):
-            actor = await self._take()
-            try:
-                pending = actor.handle.grade.remote(number, None if number in actor.knows else check, items)
-                results: Sequence[Verdict | Ask] = await pending
-            except ray.exceptions.RayError as error:
-                self._actors.discard(actor)
-                ray.kill(actor.handle)
-                why = str(error).strip().splitlines()[-1]
-            else:
-                actor.knows.add(number)
-                actor.has_worked = True
-                self._idle.put_nowait(actor)
+            if not isinstance(results := await self._try(check, items), str):
                 return results
-        return [Verdict(Remarks(error=f"its CPU actor was lost {_TRIES} times: {why}"))] * len(items)
+        if len(items) == 1 or isinstance(await self._try(check, []), str):
+            return [Verdict(Remarks(error=f"its CPU actor was lost {_TRIES} times: {results}"))] * len(items)
+        # Actors work, so an answer is what kills them. Halving finds it, and it costs no other its grade.
+        half = len(items) // 2
+        return [*await self.grade(check, items[:half]), *await self.grade(check, items[half:])]
 
     def close(self) -> None:
         # Those that are idle remove their scratch folders first. Their plug-ins' processes die with them either way.
@@ -61,6 +53,21 @@ class CpuPool:
             ray.wait(closing, num_returns=len(closing), timeout=2)
         for actor in self._actors:
             ray.kill(actor.handle)
+
+    async def _try(self, check: Check, items: Sequence[Item]) -> list[Verdict | Ask] | str:
+        """The results, or why the actor was lost."""
+        number, actor = self._numbers.setdefault(check, len(self._numbers)), await self._take()
+        try:
+            pending = actor.handle.grade.remote(number, None if number in actor.knows else check, items)
+            results: list[Verdict | Ask] = await pending
+        except ray.exceptions.RayError as error:
+            self._actors.discard(actor)
+            ray.kill(actor.handle)
+            return str(error).strip().splitlines()[-1]
+        actor.knows.add(number)
+        actor.has_worked = True
+        self._idle.put_nowait(actor)
+        return results
 
     async def _take(self) -> _Actor:
         while True:

@@ -53,8 +53,9 @@ def _padded(text: str, width: int, heading: str) -> str:
 def _row(cell: CellSummary) -> list[str]:
     notes = [f"{cell.owed:,} still owed"] if cell.owed else []
     notes += [f"{number:,} {name}" for name, number in vars(cell.counts).items() if number]
-    if (repeats := str(len(cell.pass_at))) != "1" and cell.pass_at[repeats] is not None:
-        notes.append(f"pass@{repeats} {cell.pass_at[repeats]:.1%}")
+    if (k := str(len(cell.pass_at))) != "1":
+        rates = {f"pass@{k}": cell.pass_at[k], f"pass^{k}": cell.pass_all[k], "majority": cell.majority}
+        notes += [f"{name} {rate:.1%}" for name, rate in rates.items() if rate is not None]
     if len(cell.graders) > 1:
         notes += [f"{name} {score:.1%}" for name, score in cell.graders.items() if score is not None]
     notes += [f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in cell.metrics.items()]

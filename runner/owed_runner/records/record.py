@@ -18,7 +18,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     status: Status
     payload: bytes
     digest: bytes = bytes(keys.SIZE)
-    """Of all in an answer that a grader can see."""
+    """Of all in an answer that a grader can see. In a grade, of what was extracted, for a majority vote."""
     score: float = 0.0
     passed: bool = False
     truncated: bool = False

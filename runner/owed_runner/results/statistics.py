@@ -30,8 +30,31 @@ def interval(scored: Counts, passed: Counts) -> tuple[float, float] | None:
     if trials == tasks or tasks == 1 or rate in (0, 1):
         return wilson(rate, tasks)
     variance = float(((passed - rate * scored) ** 2).sum()) / trials**2 * tasks / (tasks - 1)
-    worth = rate * (1 - rate) / variance if variance else trials
+    # With few tasks that variance is itself uncertain, as in Student's t.
+    worth = rate * (1 - rate) / variance * (Z95 / _t95(tasks - 1)) ** 2 if variance else trials
     return wilson(rate, min(max(worth, tasks), trials))
+
+
+def _t95(freedom: int) -> float:
+    """Student's quantile, as its Cornish-Fisher series: within 1% from four degrees of freedom."""
+    return Z95 + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3
+
+
+def majority(answers: Counts, passed: NDArray[np.bool_]) -> float | None:
+    """The share of tasks whose most frequent answer passes. A tie counts as the average of the tied answers.
+
+    Both have a row for each task and a column for each repeat. Equal answers have one number, and -1 casts no vote.
+    """
+    if not len(answers):
+        return None
+    task, repeat = np.nonzero(answers >= 0)
+    _, same, votes = np.unique(
+        task * (answers.max() + 1) + answers[task, repeat], return_inverse=True, return_counts=True
+    )
+    support = np.zeros(answers.shape, np.int64)
+    support[task, repeat] = votes[same]
+    leads = (support > 0) & (support == support.max(axis=1, keepdims=True))
+    return float(((leads & passed).sum(axis=1) / np.maximum(leads.sum(axis=1), 1)).mean())
 
 
 def pass_at(scored: Counts, passed: Counts, repeats: int) -> dict[str, float | None]:

@@ -8,8 +8,11 @@ import numpy as np
 from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.run import Run
+from owed_runner.grading.checks import main_check
+from owed_runner.grading.verdict import ABSTAINS, UNKNOWN
 from owed_runner.planning.standing import Standing
 from owed_runner.plugins.isolation import Processes
+from owed_runner.records import keys
 from owed_runner.records.status import Status
 from owed_runner.results import statistics
 from owed_runner.results.groups import GroupSummary, by_group, macro_average
@@ -46,6 +49,8 @@ class CellSummary:
     counts: Counts
     pass_at: dict[str, float | None]
     pass_all: dict[str, float | None]
+    majority: float | None
+    """With repeats: the share of tasks whose most frequent answer passes."""
     metrics: dict[str, float | None]
     tokens: Tokens
     owed: int
@@ -116,6 +121,7 @@ def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Proces
         counts=counts,
         pass_at=statistics.pass_at(scored, passed, cell.repeats),
         pass_all=statistics.pass_all(scored, passed, cell.repeats),
+        majority=_majority(standing),
         metrics=custom_metrics(standing, checkpoint, processes),
         tokens=Tokens(
             *(int(column[standing.answers].sum()) for column in (index.prompt_tokens, index.completion_tokens))
@@ -130,6 +136,18 @@ def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Proces
         macro=macro_average(groups),
         source_commit=cell.benchmark.tasks.commit,
     )
+
+
+def _majority(standing: Standing) -> float | None:
+    """Over the tasks that have all their repeats scored. A grade's digest is that of its answer in canonical form."""
+    if (repeats := standing.cell.repeats) == 1:
+        return None
+    ballots = standing.index.digest[standing.grades[main_check(standing.cell.benchmark.checks)]]
+    if (standing.graded & (ballots == np.void(UNKNOWN))).any():
+        return None  # An earlier release graded it.
+    answers = np.where(standing.graded & (ballots != np.void(ABSTAINS)), keys.find(ballots, ballots), -1)
+    whole = standing.scored.reshape(-1, repeats).all(axis=1)
+    return statistics.majority(answers.reshape(-1, repeats)[whole], standing.passed.reshape(-1, repeats)[whole])
 
 
 def summarise_attempt(entry: AttemptEntry | None, standings: Sequence[Standing]) -> AttemptSummary:

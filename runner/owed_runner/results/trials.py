@@ -7,6 +7,7 @@ import numpy as np
 
 from owed_loaders.rows import Json, Row
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import Remarks, read_remarks
 from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.standing import Standing
@@ -81,7 +82,7 @@ def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequen
     }
     status = _status(standing, trial, answer, grades)
     scored = status in (Status.OK, Status.FAILED, Status.TIMEOUT)
-    common = next((check for check in benchmark.checks if not check.has_own_extractor), benchmark.checks[0])
+    common = benchmark.checks[main_check(benchmark.checks)]
     return TrialRow(
         model=cell.model.name,
         benchmark=benchmark.name,
