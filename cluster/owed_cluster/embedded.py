@@ -21,7 +21,7 @@ os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
@@ -118,6 +118,8 @@ def _in_watched_sessions(watch: Callable[[int], None]) -> contextlib.AbstractCon
 
 def _init(address: str, **options: object) -> None:
     logging.getLogger("ray").setLevel(logging.ERROR)
+    # Ray would tell of a dead actor on standard output, which is for the command's result.
+    worker._worker_logs_enabled = False
     ray.init(address, job_config=_JobConfig(), log_to_driver=False, configure_logging=False, **options)  # type: ignore[arg-type]
 
 

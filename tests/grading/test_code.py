@@ -173,7 +173,7 @@ def test_humanevals_reference_solutions_pass_and_no_others(project, endpoint, re
     replies = {row["prompt"]: reply(row) for row in project.rows}
     endpoint.answer = lambda request: said(replies[prompt_of(request)])
     project.benchmark.update(id="task_id", prompt="{{ prompt }}", extract="code_block")
-    project.benchmark["graders"] = [{"kind": "code", "program": HUMANEVAL}]
+    project.benchmark["graders"] = [{"kind": "code", "program": HUMANEVAL, "timeout": 3}]
     del project.benchmark["target"]
 
     cell = run_here(project).cells[0]

@@ -43,6 +43,8 @@ def test_code_keeps_its_indentation_and_its_parts(reply, code):
     assert code_block(reply) == code
 
 
-@pytest.mark.parametrize("reply", ["", "I can't do that.", "Sorry (really), no.", "```python\n```"])
+@pytest.mark.parametrize(
+    "reply", ["", "I can't do that.", "Sorry (really), no.", "```python\n```", "```python\ndef f(x):\n    return ("]
+)
 def test_a_reply_with_no_code_gives_nothing(reply):
     assert code_block(reply) is None

@@ -33,8 +33,8 @@ def assemble(template: TrialTemplate, trial: Trial) -> Program:
     """As it is written, unless that can't compile for a reason that is only how the answer was pasted in."""
     answer = trial.extracted or ""
     text = template.render_trial(trial, answer)
-    if len(answer) < _LONGEST_MENDED and not _compiles(text):
-        text = next(filter(_compiles, _mended(template, trial, answer)), text)
+    if len(answer) < _LONGEST_MENDED and not compiles(text):
+        text = next(filter(compiles, _mended(template, trial, answer)), text)
     lines, others = (_LINE_END.split(each) for each in (text, template.render_trial(trial, "\0")))
     pairs = zip(reversed(lines), reversed(others), strict=False)
     shared = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
@@ -50,7 +50,7 @@ def _mended(template: TrialTemplate, trial: Trial, answer: str) -> Iterator[str]
         yield template.render_trial(trial, textwrap.indent(answer, "    "))
 
 
-def _compiles(text: str) -> bool:
+def compiles(text: str) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(text, "program", "exec", dont_inherit=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from owed_runner.grading.fences import Block, blocks, trimmed
+from owed_runner.grading.program import compiles
 
 _NOT_CODE = {"text", "txt", "plain", "plaintext", "output", "console", "pycon", "log", "markdown", "md", "math"}
 _BESIDE_CODE = {"bash", "sh", "shell", "zsh", "json", "yaml", "toml"}
@@ -29,7 +30,7 @@ def code_block(text: str) -> str | None:
     found = [block for block in blocks(text) if block.text]
     if not found:
         return _unfenced(text.replace("\r\n", "\n"))
-    if not found[-1].closed:
+    if not found[-1].closed and not _only_lacks_its_fence(found[-1]):
         # A reply that is cut off in its solution has none. One that is cut off in an example has.
         if len(found) == 1:
             return _unfenced(text.partition("```")[0]) if not found[0].language and "```" in text else None
@@ -37,6 +38,11 @@ def code_block(text: str) -> str | None:
             return None
     best = max(reversed(range(len(found))), key=lambda at: _rank(found[at]))
     return _with_what_it_needs(found[best], found[:best]) if _solves(found[best]) else found[best].text
+
+
+def _only_lacks_its_fence(block: Block) -> bool:
+    """As when the fence is a stop sequence."""
+    return _solves(block) and compiles(f"def f():\n{block.text}" if block.text[0].isspace() else block.text)
 
 
 def _rank(block: Block) -> tuple[bool, bool, bool, bool]:
