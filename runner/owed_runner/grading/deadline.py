@@ -1,15 +1,17 @@
 """A time limit for built-in code, which runs in the CPU actor itself because a process for it would be far slower."""
 
+import contextlib
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterable
-from typing import NoReturn, TypeVar
+from typing import Self, TypeVar
 
 from owed_runner.plugins.worker import Broke
 
 A = TypeVar("A")
 R = TypeVar("R")
-_LONGEST = 1e8
 
 
 class _OutOfTime(BaseException):
@@ -22,31 +24,43 @@ def map_within(function: Callable[[A], R], arguments: Iterable[A], timeout: floa
     The limit is an alarm, which also interrupts a regular expression or arithmetic on huge numbers. Only the main
     thread can take one, and that is where an actor works.
     """
-    if threading.current_thread() is not threading.main_thread():
-        return [_contained(function, argument, None) for argument in arguments]
-    handler = signal.signal(signal.SIGALRM, _ring)
-    earlier = signal.setitimer(signal.ITIMER_REAL, 0)
-    try:
-        return [_contained(function, argument, min(timeout, _LONGEST)) for argument in arguments]
-    finally:
-        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, *earlier)
+    results: list[R | Broke] = []
+    with _Alarm(timeout) as alarm:
+        for argument in arguments:
+            try:
+                try:
+                    alarm.due = time.monotonic() + timeout
+                    result: R | Broke = function(argument)
+                finally:
+                    alarm.due = math.inf
+            except _OutOfTime:
+                result = Broke(f"it gave no result in {timeout:g} s, and was stopped")
+            except Exception as error:
+                result = Broke(f"{type(error).__name__}: {error}"[:2000])
+            results.append(result)
+    return results
 
 
-def _contained(function: Callable[[A], R], argument: A, timeout: float | None) -> R | Broke:
-    try:
-        if timeout is None:
-            return function(argument)
-        try:
-            signal.setitimer(signal.ITIMER_REAL, timeout)
-            return function(argument)
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    except _OutOfTime:
-        return Broke(f"it gave no result in {timeout:g} s, and was stopped")
-    except Exception as error:
-        return Broke(f"{type(error).__name__}: {error}"[:2000])
+class _Alarm:
+    """It ticks and looks at `due`, since setting a timer for each argument would take longer than most grades."""
 
+    def __init__(self, timeout: float) -> None:
+        self.due = math.inf
+        self._tick = min(max(timeout / 10, 0.01), 1)
+        self._undo = contextlib.ExitStack()
 
-def _ring(*_: object) -> NoReturn:
-    raise _OutOfTime
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            handler = signal.signal(signal.SIGALRM, self._ring)
+            self._undo.callback(signal.signal, signal.SIGALRM, handler or signal.SIG_DFL)
+            earlier = signal.setitimer(signal.ITIMER_REAL, self._tick, self._tick)
+            self._undo.callback(signal.setitimer, signal.ITIMER_REAL, *earlier)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _ring(self, *_: object) -> None:
+        if time.monotonic() > self.due:
+            self.due = math.inf
+            raise _OutOfTime

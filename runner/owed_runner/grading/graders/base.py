@@ -77,6 +77,8 @@ class Grader(ABC):
 
     def canonical(self, answer: str) -> str:
         """Equal for answers that count as one in a majority vote."""
+        if answer.isascii() and answer.isdecimal():
+            return answer.lstrip("0") or "0"
         value = value_of(answer)
         return answer.strip() if value is None else str(value)
 
