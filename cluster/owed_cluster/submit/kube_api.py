@@ -14,7 +14,7 @@ from owed_cluster.submit.patching import Table
 from owed_loaders.errors import InputError, suggest
 from owed_runner.checkpoint.job_file import Place
 
-_TIMEOUT = (10.0, 60.0)
+_TIMEOUT = (5.0, 60.0)
 _UNSET = "unset"
 
 

@@ -67,7 +67,8 @@ def _spec(order: Order, workers: Sequence[Workers], settings: Mapping[str, str])
         "rayVersion": importlib.metadata.version("ray"),
         "authOptions": {"mode": "token"},
         "headGroupSpec": {
-            "rayStartParams": {"num-gpus": "0"},
+            # Ray may see its node's GPUs from a pod that was given none.
+            "rayStartParams": {"num-gpus": "0"} if workers else {},
             "template": pods.head_pod(section, settings, str(order.options.job)),
         },
         "workerGroupSpecs": _groups(section, workers, settings),
@@ -92,7 +93,8 @@ def _groups(section: KubernetesSection, workers: Sequence[Workers], settings: Ma
     def group(name: str, replicas: int, gpus: int, template: Table) -> Table:
         sizes = {"replicas": replicas, "minReplicas": replicas, "maxReplicas": replicas}
         leaves = {"minReplicas": 0, "labels": {LEAVING: "true"}} if gpus and section.elastic else {}
-        return {"groupName": name, **sizes, **leaves, "rayStartParams": {"num-gpus": str(gpus)}, "template": template}
+        start = {"num-gpus": str(gpus)} if workers else {}
+        return {"groupName": name, **sizes, **leaves, "rayStartParams": start, "template": template}
 
     groups = [
         group(f"gpu-{each.gpus}", each.replicas, each.gpus, pods.gpu_pod(section, settings, each.gpus))

@@ -22,7 +22,7 @@ class JobTerms:
     retries: int = 0
 
     def __str__(self) -> str:
-        return ",".join(f"{name}={value}" for name, value in vars(self).items() if value is not None)
+        return ",".join(f"{name}={value}" for name, value in vars(self).items() if value or name == "after")
 
 
 @dataclass(frozen=True)

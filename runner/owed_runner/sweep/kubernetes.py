@@ -119,7 +119,7 @@ class KubernetesSection(Section):
     pull_secrets: list[Name] = []
     requirements: Annotated[list[str] | str, PlainValidator(_requirements)] = []
     secrets: list[Name] = []
-    env: dict[str, Annotated[str | SecretKey, PlainValidator(_variable)]] = {}
+    env: dict[str, Annotated[str | SecretKey, BeforeValidator(_variable)]] = {}
 
     max_gpus: Annotated[int, Field(ge=0)] | None = None
     gpu_resource: Annotated[str, _like(rf"{_WORD}(\.{_WORD})*/[\w.-]+", 'like "nvidia.com/gpu"')] = "nvidia.com/gpu"
