@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from owed.api import export, plan, report, run
     from owed.job_api import cancel, logs, status, submit
     from owed.task_api import save_tasks, tasks
+    from owed.validation_api import validate
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.planning.document import Plan
-    from owed_runner.plugins.api import Grade, InfraError, Trial
+    from owed_runner.plugins.api import CallFailed, Grade, InfraError, Job, Trial, Workspace
+    from owed_runner.plugins.model_client import Response
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
     from owed_runner.sweep.presets import Preset, presets
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from owed_runner.workflows.queue import JobStatus
     from owed_runner.workflows.status import RunStatus
     from owed_runner.workflows.submitting import Submission
+    from owed_runner.workflows.validation.document import Validation
 
 _HOMES = {
     "owed.api": ("export", "plan", "report", "run"),
@@ -32,26 +35,32 @@ _HOMES = {
     "owed_runner.workflows.status": ("RunStatus",),
     "owed.task_api": ("save_tasks", "tasks"),
     "owed_runner.workflows.listing": ("Task",),
+    "owed.validation_api": ("validate",),
+    "owed_runner.workflows.validation.document": ("Validation",),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
     "owed_runner.planning.document": ("Plan",),
-    "owed_runner.plugins.api": ("Grade", "InfraError", "Trial"),
+    "owed_runner.plugins.api": ("CallFailed", "Grade", "InfraError", "Job", "Trial", "Workspace"),
+    "owed_runner.plugins.model_client": ("Response",),
     "owed_runner.results.summary": ("Summary",),
     "owed_runner.results.trials": ("TrialRow",),
     "owed_runner.sweep.presets": ("Preset", "presets"),
     "owed_runner.workflows.errors": ("Interrupted", "Refused", "Unfinished"),
 }
 __all__ = [
+    "CallFailed",
     "Cancellation",
     "Grade",
     "InfraError",
     "InputError",
     "Interrupted",
+    "Job",
     "JobStatus",
     "Logs",
     "OwedError",
     "Plan",
     "Preset",
     "Refused",
+    "Response",
     "RunStatus",
     "StoreError",
     "Submission",
@@ -60,6 +69,8 @@ __all__ = [
     "Trial",
     "TrialRow",
     "Unfinished",
+    "Validation",
+    "Workspace",
     "cancel",
     "export",
     "logs",
@@ -71,6 +82,7 @@ __all__ = [
     "status",
     "submit",
     "tasks",
+    "validate",
 ]
 
 

@@ -57,18 +57,12 @@ def run(
     It runs on the Ray cluster at `address`; else on the one that this process has joined; else on one of its own.
     `job` is for the entry point that `submit` writes.
     """
-
-    def open_executor() -> AbstractContextManager[Executor]:
-        from owed_cluster.executor import ray_executor
-
-        return ray_executor(address)
-
     terms = None if job is None else job_terms.parse_terms(job)
     target, options = _parsed(sweep, flags)
     options = dataclasses.replace(
         options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours, job=terms
     )
-    return running.run_sweep(target, options, open_executor, watch)
+    return running.run_sweep(target, options, _on_ray(address), watch)
 
 
 def report(run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()) -> Summary:
@@ -93,6 +87,15 @@ def export(
         return reporting.exported_rows(target)
     writer_for(Path(output))(reporting.exported_rows(target, Path(output)))
     return None
+
+
+def _on_ray(address: str | None) -> running.OpenExecutor:
+    def open_executor() -> AbstractContextManager[Executor]:
+        from owed_cluster.executor import ray_executor
+
+        return ray_executor(address)
+
+    return open_executor
 
 
 def _parsed(sweep: Location | None, flags: Flags) -> tuple[Target, Options]:

@@ -15,6 +15,7 @@ from owed_cluster.cpu_pool import CpuPool
 from owed_cluster.gpu_actor import GpuActor
 from owed_cluster.labels import LEAVING, STAYING
 from owed_cluster.placement import Placement, misfit
+from owed_cluster.workshop_actor import RayWorkshop
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -38,6 +39,7 @@ class RayExecutor:
     def __init__(self) -> None:
         cores = sum(node.get("CPU", 0) for node in _nodes(without=LEAVING).values())
         self.width = max(1, min(_MOST_CPU_ACTORS, int(cores)))
+        self.nodes = max(1, len(_nodes(without=LEAVING)))
         self._cpu_actors = CpuPool(self.width)
         self._placement = Placement()
 
@@ -48,6 +50,9 @@ class RayExecutor:
 
     def replica(self, serving: Serving) -> "RayReplica":
         return RayReplica(serving, self._placement)
+
+    def workshop(self) -> RayWorkshop:
+        return RayWorkshop()
 
     async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
         return await self._cpu_actors.grade(check, items)

@@ -5,7 +5,21 @@ from typing import Annotated
 
 import typer
 
-from owed.cli import cancel, console, export, logs, plan, presets, report, run, status, stop_driver, submit, tasks
+from owed.cli import (
+    cancel,
+    console,
+    export,
+    logs,
+    plan,
+    presets,
+    report,
+    run,
+    status,
+    stop_driver,
+    submit,
+    tasks,
+    validate,
+)
 from owed_loaders.errors import OwedError
 
 app = typer.Typer(
@@ -25,6 +39,7 @@ for command in (
     report.report,
     export.export,
     tasks.tasks,
+    validate.validate,
     presets.presets,
 ):
     app.command()(command)

@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from owed.cli.console import inert
-from owed.cli.pace import Pace, counts
+from owed.cli.pace import Figures, Pace
 from owed_runner.running.progress import CellProgress, Progress
 
 _WIDE = 110
 
 
-def bars(progress: Progress) -> Live:
+def bars(progress: Progress, counts: Figures) -> Live:
     terminal = Console(stderr=True)
     paces: dict[str, Pace] = defaultdict(Pace)
 

@@ -2,10 +2,13 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from datetime import timedelta
+from typing import TypeAlias
 
 from owed_runner.running.progress import CellProgress
 
+Figures: TypeAlias = Callable[[list[CellProgress]], str]
 _RATE_WINDOW = 20.0
 
 
@@ -40,3 +43,7 @@ def counts(cells: list[CellProgress]) -> str:
     parts = [f"{total('inferred'):,}/{total('to_infer'):,} inferred"] if total("to_infer") else []
     parts.append(f"{total('graded'):,}/{total('to_grade'):,} graded")
     return ", ".join([*parts, f"{total('errors'):,} errors"] if total("errors") else parts)
+
+
+def checks(cells: list[CellProgress]) -> str:
+    return f"{sum(cell.graded + cell.errors for cell in cells):,}/{sum(cell.to_grade for cell in cells):,} checks"

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from support.project import Project
+from support.project import Project, finish
 
 pytestmark = pytest.mark.slow
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,6 +32,7 @@ def direct_sums():
             yield sum(logprobs[at - 1, ids[at]].item() for at in range(start, len(ids)))
 
 
+@pytest.mark.timeout(1800)
 def test_vllms_likelihoods_agree_with_transformers(tmp_path):
     if not (executable := os.environ.get("OWED_TEST_VLLM")):
         pytest.skip("set OWED_TEST_VLLM to run vllm")
@@ -49,7 +50,7 @@ def test_vllms_likelihoods_agree_with_transformers(tmp_path):
     keys = {"prompt": "{{ context }}", "choices": "{{ options }}", "target": "A", "likelihood": "text"}
     project.sweep["benchmarks"] = {"facts": {"source": "tasks.jsonl", **keys}}
 
-    assert project.json("run")["complete"]
+    finish(project.start("run", "eval.toml"), seconds=1500)
 
     sums, direct = [each["logprob"] for row in project.export() for each in json.loads(row["output"])], [*direct_sums()]
     print("largest difference:", max(abs(ours - theirs) for ours, theirs in zip(sums, direct, strict=True)))

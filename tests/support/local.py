@@ -6,12 +6,14 @@ import pickle
 from owed_cluster.cpu_actor import CpuActor
 from owed_cluster.gpu_actor import GpuActor
 from owed_runner.planning.options import Options
+from owed_runner.solving.agents.workshop import Workshop
 from owed_runner.workflows.opening import Target
 from owed_runner.workflows.running import run_sweep
+from owed_runner.workflows.validation.validating import validate
 
 
 class LocalExecutor:
-    width = 2
+    width, nodes, workshop = 2, 1, Workshop
 
     def __init__(self):
         self._actor = CpuActor()
@@ -32,3 +34,8 @@ class LocalExecutor:
 def run_here(project, resume=None, settings=(), **options):
     target = Target(str(resume), resume=True) if resume else Target(str(project.save()), settings=settings)
     return run_sweep(target, Options(**options), lambda: contextlib.closing(LocalExecutor()))
+
+
+def validate_here(project, only=None, resume=None, **options):
+    target = Target(str(resume), resume=True) if resume else Target(str(project.save()))
+    return validate(target, only, Options(**options), 8, lambda: contextlib.closing(LocalExecutor()), None)

@@ -107,8 +107,8 @@ class Project:
         }
 
 
-def finish(process, code=0):
-    out, err = process.communicate(timeout=300)
+def finish(process, code=0, seconds=300):
+    out, err = process.communicate(timeout=seconds)
     assert process.returncode == code, f"exit {process.returncode}, not {code}\n{out}\n{err}"
     assert "Traceback" not in (err or "")
     return subprocess.CompletedProcess(process.args, code, out, err)

@@ -55,6 +55,14 @@ class Checkpoint:
                 found[position] = payload
         return found
 
+    def payloads_at(self, found: Positions) -> list[bytes | None]:
+        """The same by position in the index, with None for -1."""
+        payloads: list[bytes | None] = [None] * len(found)
+        stored = np.flatnonzero(found >= 0)
+        for position, payload in zip(stored.tolist(), self.payloads(self.places(found[stored])), strict=True):
+            payloads[position] = payload
+        return payloads
+
     def adopt(self, positions: Positions) -> int:
         """Copy those of these records that are another run's, so that this one stands alone. Gives their number."""
         if len(self._shelves) == 1:

@@ -56,6 +56,12 @@ class Index:
         found = keys.find(np.concatenate(wanted), self.key)
         return np.split(found, np.cumsum([len(each) for each in wanted])[:-1])
 
+    def latest(self, wanted: Keys) -> Positions:
+        """Each key's newest record, which need not be the one that counts. -1 if it has none."""
+        newest_first = np.append(np.lexsort((-self.sequence[:-1], -self.attempt[:-1])), -1)
+        latest: Positions = newest_first[keys.find(wanted, self.key[newest_first[:-1]])]
+        return latest
+
     def has(self, status: Status, positions: Positions) -> Mask:
         matches: Mask = self.status[positions] == status.code
         return matches

@@ -6,31 +6,39 @@ from owed_loaders.errors import InputError
 from owed_loaders.store import Store
 
 FORMAT = 1
+SWEEP, VALIDATION = "sweep", "validation"
 _NAME = "run.json"
 
 
-class _RunFile(msgspec.Struct):
+class _RunFile(msgspec.Struct, omit_defaults=True):
     format: int
+    kind: str = SWEEP
 
 
 def is_run(store: Store) -> bool:
-    """Whether a run is here. One in a format that this release doesn't know is refused."""
+    return kind_of(store) is not None
+
+
+def kind_of(store: Store) -> str | None:
+    """None if no run is here. One in a format that this release doesn't know is refused."""
     data = store.get(_NAME)
     if data is None:
-        return False
+        return None
     where = f"{store.location}/{_NAME}"
     try:
-        found = msgspec.json.decode(data, type=_RunFile).format
+        found = msgspec.json.decode(data, type=_RunFile)
     except (msgspec.DecodeError, UnicodeError):
         raise InputError(
             f'{where} is damaged, or is not owed\'s. If this is a run of format {FORMAT}, write {{"format": {FORMAT}}} '
             "in it. If not, choose another folder with -o."
         ) from None
-    if found > FORMAT:
-        raise InputError(f"{where} says format {found}, and this owed reads up to format {FORMAT}. Upgrade owed.")
-    return True
+    if found.format > FORMAT:
+        raise InputError(
+            f"{where} says format {found.format}, and this owed reads up to format {FORMAT}. Upgrade owed."
+        )
+    return found.kind
 
 
-def mark_as_run(store: Store) -> None:
+def mark_as_run(store: Store, kind: str) -> None:
     if not is_run(store):
-        store.put(_NAME, msgspec.json.encode(_RunFile(FORMAT)) + b"\n")
+        store.put(_NAME, msgspec.json.encode(_RunFile(FORMAT, kind)) + b"\n")

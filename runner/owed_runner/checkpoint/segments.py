@@ -112,9 +112,11 @@ def read(store: Store, name: str, size: int, columns: list[str]) -> pa.Table:
     return parse(source, pa.schema([SCHEMA.field(column) for column in columns]))
 
 
-def parse(source: object, schema: pa.Schema) -> pa.Table:
+def parse(source: object, schema: pa.Schema, optional: Sequence[str] = ()) -> pa.Table:
     try:
         file = pq.ParquetFile(cast(pa.NativeFile, source), page_checksum_verification=True, pre_buffer=False)
+        for name in optional and set(optional) - set(file.schema_arrow.names):
+            schema = schema.remove(schema.get_field_index(name))
         return file.read(schema.names, use_threads=False).select(schema.names).cast(schema)
     except (StoreError, Vanished):
         raise

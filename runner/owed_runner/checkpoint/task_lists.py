@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +31,8 @@ class TaskList:
     """The row, and which occurrence of that row it is."""
     prompt: Keys
     target: Keys
+    files: Sequence[str] | None = None
+    """Where tasks have files: JSON of their digests by name, the visible and then the hidden."""
 
     def __len__(self) -> int:
         return len(self.key)
@@ -41,7 +44,8 @@ class TaskList:
         return keys.combined(*(getattr(self, name)[order].tobytes() for name in _SCHEMA.names)).hex()
 
 
-_SCHEMA = pa.schema([(field.name, pa.binary(keys.SIZE)) for field in dataclasses.fields(TaskList)])
+_SCHEMA = pa.schema([(field.name, pa.binary(keys.SIZE)) for field in dataclasses.fields(TaskList)[:-1]])
+_WITH_FILES = _SCHEMA.append(pa.field("files", pa.large_string()))
 
 
 class TaskLists:
@@ -59,16 +63,19 @@ class TaskLists:
         for digest, tasks in {each.digest: each for each in lists}.items():
             if _name_of(digest) not in stored or self._read.get(digest, tasks) is None:
                 table = pa.table({name: keys.to_arrow(getattr(tasks, name)) for name in _SCHEMA.names})
+                if tasks.files is not None:
+                    table = table.append_column("files", pa.array(tasks.files, pa.large_string()))
                 self._store.put(_name_of(digest), segments.parquet_bytes(table))
 
     def _load(self, name: str) -> TaskList | None:
         try:
-            table = segments.parse(pa.BufferReader(self._store.get(name) or b""), _SCHEMA)
+            table = segments.parse(pa.BufferReader(self._store.get(name) or b""), _WITH_FILES, optional=["files"])
         except segments.Damaged:
             where = f"{self._store.location}/{name}"
             log.warning("%s is missing or damaged. No answer is lost, but the plan may explain less.", where)
             return None
-        return TaskList(**{name: keys.from_arrow(table[name]) for name in _SCHEMA.names})
+        files = list(map(str, table["files"].to_pylist())) if "files" in table.column_names else None
+        return TaskList(**{name: keys.from_arrow(table[name]) for name in _SCHEMA.names}, files=files)
 
 
 def _name_of(digest: str) -> str:

@@ -8,8 +8,9 @@ import msgspec
 from owed_runner.grading.checks import Check
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.graders.base import Ask, Case, Step
+from owed_runner.grading.trial_files import with_files
 from owed_runner.grading.verdict import ABSTAINS, Remarks, Verdict
-from owed_runner.models.outcome import read_payload
+from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.models.reply import Reply
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
@@ -29,14 +30,27 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     answer: bytes
     repeat: int
     replies: tuple[Reply, ...] = ()
+    files: dict[str, bytes] | None = None
+    """The task's, by digest, for a grader that reads them."""
+
+    @property
+    def size(self) -> int:
+        return (
+            len(self.answer)
+            + len(self.row)
+            + len(self.rendered)
+            + sum(map(len, self.files.values()) if self.files else ())
+        )
 
 
 def grade_batch(check: Check, items: Sequence[Item], processes: Processes) -> list[Verdict | Ask]:
-    replies = [read_payload(item.answer).reply or Reply("") for item in items]
-    extracted = check.extractor.extract([reply.text for reply in replies], processes, check.timeout)
+    answers = [read_payload(item.answer) for item in items]
+    extracted = check.extractor.extract(
+        [each.reply.text if each.reply else "" for each in answers], processes, check.timeout
+    )
     cases = [
-        Case(_trial(item, reply, text), item.replies)
-        for item, reply, text in zip(items, replies, extracted, strict=True)
+        Case(_trial(item, answer, text), item.replies)
+        for item, answer, text in zip(items, answers, extracted, strict=True)
         if isinstance(text, str)
     ]
     ballots = map_within(check.grader.canonical, (case.trial.extracted or "" for case in cases), check.timeout)
@@ -60,11 +74,11 @@ def _steps(check: Check, cases: Sequence[Case], processes: Processes) -> list[St
     return steps
 
 
-def _trial(item: Item, reply: Reply, extracted: str) -> Trial:
-    rendered = read_rendered(item.rendered)
+def _trial(item: Item, answer: Payload, extracted: str) -> Trial:
+    rendered, reply = read_rendered(item.rendered), answer.reply or Reply("")
     # Sorted, since the order of a row's columns is in no key.
     row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted"))
-    return Trial(
+    trial = Trial(
         reply.text,
         extracted,
         rendered.target,
@@ -75,6 +89,7 @@ def _trial(item: Item, reply: Reply, extracted: str) -> Trial:
         reply.truncated,
         other_targets=rendered.other_targets,
     )
+    return with_files(trial, rendered, answer.trace, item.files) if answer.trace or item.files else trial
 
 
 def _not_extracted(result: Broke | None) -> Verdict:

@@ -16,7 +16,7 @@ from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import BenchmarkSection, GraderSection
 from owed_runner.sweep.validation import within
 
-_INFRA_EXCEPTIONS = frozenset({"InfraError", "ConnectionError", "MemoryError"})
+INFRA_EXCEPTIONS = frozenset({"InfraError", "ConnectionError", "MemoryError"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Check:
     timeout: float
     infra_exceptions: frozenset[str]
     """A grader that raises one of these is tried again."""
+    required: bool = True
 
     @property
     def extractor_place(self) -> str:
@@ -45,7 +46,7 @@ class Check:
 
 
 def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Mapping[str, Model]) -> list[Check]:
-    infra = _INFRA_EXCEPTIONS | set(sweep.section.infra_exceptions)
+    infra = INFRA_EXCEPTIONS | set(sweep.section.infra_exceptions)
     if section.graders is None and section.target is None:
         raise InputError(f"{place} has no graders and no target. Add graders, or a target to match exactly.")
     with within(f"{place}.extract"):
@@ -61,7 +62,9 @@ def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Ma
             extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
         threshold, timeout = setting.given("threshold", grader.threshold), setting.given("timeout", grader.timeout)
-        checks[name] = Check(name, here, extractor, bool(table.extract), grader, threshold, timeout, infra)
+        checks[name] = Check(
+            name, here, extractor, bool(table.extract), grader, threshold, timeout, infra, table.required
+        )
     return list(checks.values())
 
 

@@ -38,6 +38,7 @@ class _Purchase:
     replies_before: int
     errors: list[str] = field(default_factory=list)
     forgiven: int = 0
+    sent_at: float = 0.0
 
     def without_reply(self, status: Status, limit: float = 0.0) -> Outcome:
         return Outcome(self.call.key, status, Payload(None, len(self.errors), tuple(self.errors)), limit)
@@ -100,7 +101,10 @@ class Client:
             ), error.fault
         if self._engine:
             reply = self._engine.finish(reply, call.request.sampling)
-        return Outcome(call.key, Status.OK, Payload(reply, len(purchase.errors) + 1, tuple(purchase.errors))), None
+        seconds = round(time.monotonic() - purchase.sent_at, 3) if call.timed else 0.0
+        return Outcome(
+            call.key, Status.OK, Payload(reply, len(purchase.errors) + 1, tuple(purchase.errors), seconds)
+        ), None
 
     def _body(self, request: Request) -> bytes:
         if request.continuations:
@@ -161,6 +165,7 @@ class Client:
         if self.halted:
             raise Withdrawn
         self.on_the_wire += 1
+        purchase.sent_at = time.monotonic()
         try:
             if purchase.call.timeout is None:
                 reply = await self._connection.post(purchase.call.request, purchase.body)

@@ -45,13 +45,16 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Itera
     if family:
         found = families.members(section, folder, sweep.section.pins, recorded)
         paths = {f"{name}/{label}": path for label, path in found.items()}
-    files = _files_of(section, folder)
+    files = _files_of(section, folder) if section.engine else ()
+    agent = None
+    if section.agent:
+        agent = sweep.load_code(section.agent.function, [*section.agent.depends_on, *section.depends_on])
     for server, path in paths.items():
         member = section.model_copy(update={"model": path})
         pin = _weights_of(member, sweep, recorded)
         pin = pin and pin.model_copy(update={"family": family})
         for label, combination in _combinations(member):
-            yield Model(f"{server}/{label}" if label else server, combination, name, server, folder, files, pin)
+            yield Model(f"{server}/{label}" if label else server, combination, name, server, folder, files, pin, agent)
 
 
 def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:

@@ -14,6 +14,7 @@ from owed_runner.models import command_files
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import MODEL, Engine
 from owed_runner.models.serving import Launch, Serving
+from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, digests
 from owed_runner.sweep import environment
 from owed_runner.sweep.schema import ModelSection, PinSection
@@ -37,6 +38,12 @@ class Model:
     folder: Path
     files: tuple[File, ...] = ()
     weights: PinSection | None = None
+    agent: Code | None = None
+
+    @property
+    def is_served(self) -> bool:
+        """Only an agent can be without an engine or an endpoint."""
+        return bool(self.section.engine or self.section.base_url)
 
     def is_called(self, name: str) -> bool:
         """A family's or a matrix's name stands for all its models."""
@@ -78,6 +85,7 @@ class Model:
             "command": self.portable(section.command or ()),
             "engine_args": self.portable(section.engine_args),
             "files": digests(self.files),
+            "agent": self.agent.identity if self.agent else None,
             # Two servers may both call their model "default".
             "name": self.server if section.base_url else None,
         }

@@ -1,11 +1,27 @@
 """How a call ended, and the record that keeps it."""
 
+from typing import Any
+
 import msgspec
 
 from owed_runner.models.reply import Reply
 from owed_runner.records import keys
 from owed_runner.records.record import Kind, Record
 from owed_runner.records.status import Status
+
+
+class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an agent did, besides its answer."""
+
+    transcript: list[dict[str, Any]] = []
+    files: dict[str, bytes] = {}
+    """Those that it wrote or changed."""
+    prepared: dict[str, bytes] = {}
+    """Those that setup wrote, and it left as they were."""
+    executable: list[str] = []
+    deleted: list[str] = []
+    left_out: list[str] = []
+    """Those that it wrote, and that are not kept: too large, or no plain files."""
 
 
 class Payload(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -15,6 +31,10 @@ class Payload(msgspec.Struct, frozen=True, omit_defaults=True):
     tries: int = 1
     errors: tuple[str, ...] = ()
     """One for each try that failed, in order."""
+    seconds: float = 0.0
+    """Of an agent's trial, or of one of its calls."""
+    trace: Trace | None = None
+    teardown_error: str | None = None
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -25,18 +45,35 @@ class Outcome(msgspec.Struct, frozen=True):
 
     def record(self, kind: Kind) -> Record:
         payload, reply = msgspec.json.encode(self.payload), self.payload.reply
+        trace = self.payload.trace
         if reply is None:
-            return Record(self.key, kind, self.status, payload, limit=self.limit)
+            prompt, completion = tokens_of(trace.transcript) if trace else (0, 0)
+            return Record(
+                self.key,
+                kind,
+                self.status,
+                payload,
+                prompt_tokens=prompt,
+                completion_tokens=completion,
+                limit=self.limit,
+            )
+        digest = keys.digest([reply.text, reply.reasoning, reply.truncated])
         return Record(
             self.key,
             kind,
             self.status,
             payload,
-            keys.digest([reply.text, reply.reasoning, reply.truncated]),
+            keys.combined(digest, msgspec.json.encode(trace)) if trace else digest,
             truncated=reply.truncated,
             prompt_tokens=reply.prompt_tokens,
             completion_tokens=reply.completion_tokens,
         )
+
+
+def tokens_of(transcript: list[dict[str, Any]]) -> tuple[int, int]:
+    return sum(each.get("prompt_tokens", 0) for each in transcript), sum(
+        each.get("completion_tokens", 0) for each in transcript
+    )
 
 
 read_payload = msgspec.json.Decoder(Payload).decode

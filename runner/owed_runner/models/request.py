@@ -51,6 +51,8 @@ class Call(msgspec.Struct, frozen=True):
     key: bytes
     request: Request
     timeout: float | None = None
+    timed: bool = False
+    """Whether the seconds that it took are kept."""
 
 
 def as_text(messages: Iterable[Message]) -> str:

@@ -7,12 +7,14 @@ from functools import cached_property
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
-from owed_runner.grading.checks import Check, build_checks, unique_name
+from owed_runner.grading.checks import INFRA_EXCEPTIONS, Check, build_checks, unique_name
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
 from owed_runner.planning.tasks import Tasks, read_tasks
 from owed_runner.plugins.code import Code
 from owed_runner.records import keys
+from owed_runner.solving.agents.messages import Assignment, Kit
+from owed_runner.solving.hooks import Hook
 from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import BenchmarkSection, PinSection
@@ -35,16 +37,19 @@ class Benchmark:
     tasks: Tasks
     checks: list[Check]
     metrics: list[Metric]
+    validator: Hook | None = None
+    """Loaded only for a validation."""
 
     @property
     def required(self) -> list[bool]:
         """For each check, whether a trial must pass it."""
-        return [grader.required for grader in self.section.graders] if self.section.graders else [True]
+        return [check.required for check in self.checks]
 
     @property
     def code(self) -> list[Code]:
         of_checks = [code for check in self.checks for code in (check.extractor.code, check.grader.code) if code]
-        return [*of_checks, *(metric.code for metric in self.metrics)]
+        hooks = [hook.code for hook in (self.source.setup, self.source.teardown, self.validator) if hook]
+        return [*of_checks, *hooks, *(metric.code for metric in self.metrics)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +69,7 @@ class Cell:
     def sampling(self) -> Mapping[str, Json]:
         """Nothing is sampled for a likelihood."""
         section = self.benchmark.section
-        return {} if section.likelihood else self.model.section.sampling | section.sampling
+        return {} if section.likelihood or not self.model.is_served else self.model.section.sampling | section.sampling
 
     @cached_property
     def raw(self) -> bool:
@@ -74,7 +79,36 @@ class Cell:
     @cached_property
     def manner(self) -> dict[str, Json]:
         """All else that shapes every answer, besides the model and the sampling."""
-        return {"api": "completions"} if self.raw else {}
+        section, setup = self.benchmark.section, self.benchmark.source.setup
+        parts: dict[str, Json] = {
+            "api": "completions" if self.raw and self.model.is_served else None,
+            "setup": setup.code.identity if setup else None,
+            "keep_files_mb": section.keep_files_mb if self.model.agent else None,
+        }
+        return {key: value for key, value in parts.items() if value is not None}
+
+    @cached_property
+    def kit(self) -> Kit | None:
+        """None where a trial is one call."""
+        model, section, source = self.model, self.benchmark.section, self.benchmark.source
+        if model.agent is None:
+            return None
+        infra = INFRA_EXCEPTIONS | set(model.section.infra_exceptions)
+        kept = int(section.keep_files_mb * 2**20)
+        return Kit(
+            model.server,
+            model.agent,
+            model.is_served,
+            source.setup,
+            source.teardown,
+            None,
+            section.timeout,
+            kept,
+            infra,
+        )
+
+    def assignment(self, key: bytes, task: int, repeat: int) -> Assignment:
+        return Assignment(key, self.benchmark.tasks.rendered[task], repeat)
 
     @cached_property
     def key(self) -> bytes:
@@ -83,6 +117,8 @@ class Cell:
     def check(self) -> None:
         """Raises InputError if the model can't be asked as the benchmark says."""
         engine = self.model.engine
+        if self.benchmark.section.likelihood and self.model.agent:
+            raise InputError("an agent has no likelihoods. Leave it out with the benchmark's models.")
         if self.benchmark.section.likelihood and engine and not engine.likelihoods:
             raise InputError(
                 f"likelihood needs the log-probabilities of a prompt, which {self.model.section.engine} doesn't "

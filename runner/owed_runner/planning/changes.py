@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from owed_loaders.errors import listing
 from owed_runner.checkpoint.attempts import CellEntry, Description
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.planning.history import same
@@ -39,20 +40,42 @@ def task_changes(last: CellEntry, before: TaskList, now: CellEntry, after: TaskL
     prompt = known & (after.prompt != before.prompt[matched])
     target = known & ~prompt & (after.target != before.target[matched])
     other = known & ~prompt & ~target & (after.row != before.row[matched])
+    files, which_files = _files_that_differ(before, after, matched, prompt, kind=0)
+    hidden, which_hidden = _files_that_differ(before, after, matched, target, kind=1)
+    asked = "the prompts, or what setup sees," if "setup" in now.recipe else "the prompts"
     found = [
-        (int(prompt.sum()) if same(last.recipe, now.recipe) else 0, "the prompts of {} changed"),
-        (int(target.sum()), "the targets of {} changed"),
+        (int(prompt.sum()) - files if same(last.recipe, now.recipe) else 0, asked + " of {} changed"),
+        (files, "the files of {} changed: {files}"),
+        (hidden, "the hidden files of {} changed: {hidden}"),
+        (int(target.sum()) - hidden, "the targets of {} changed"),
         (int(other.sum()), "other columns of {} changed"),
         (int((~known).sum()), "{} added"),
         (int((~(stays | has_key)).sum()), "{} removed"),
     ]
-    reasons = [sentence.format(count(number, "task")) for number, sentence in found if number]
+    reasons = [
+        sentence.format(count(number, "task"), files=which_files, hidden=which_hidden)
+        for number, sentence in found
+        if number
+    ]
     if last.repeats != now.repeats:
         reasons.append(f"repeats {last.repeats} → {now.repeats}")
     fewer_repeats = (len(before) - dropped) * max(0, last.repeats - now.repeats)
     return TaskChanges(
         (recognised >= 0) & (prompt | (not same_settings)), dropped * last.repeats + fewer_repeats, reasons
     )
+
+
+def _files_that_differ(
+    before: TaskList, after: TaskList, matched: Positions, among: Mask, kind: int
+) -> tuple[int, str]:
+    """How many of these tasks have other files than they had, and the first few changes. Kind 1 is the hidden."""
+    differing, changes = 0, dict[str, None]()
+    for task in np.flatnonzero(among).tolist() if before.files or after.files else ():
+        old = json.loads(before.files[matched[task]])[kind] if before.files else {}
+        new = json.loads(after.files[task])[kind] if after.files else {}
+        differing += old != new
+        changes |= dict.fromkeys(_file_differences(old, new, ""))
+    return differing, listing(changes, most=5)
 
 
 def _recognised(tasks: TaskList, among: TaskList) -> Positions:
@@ -120,7 +143,7 @@ def _differences(before: Description, after: Description, prefix: str = "", file
         if key == "files":
             yield from _file_differences(old or {}, new or {}, f" (a file of {file_of})" if file_of else "")
         elif isinstance(old or {}, dict) and isinstance(new or {}, dict) and (old or new):
-            yield from _differences(old or {}, new or {}, f"{prefix}{key}.")
+            yield from _differences(old or {}, new or {}, f"{prefix}{key}.", key if file_of else "")
         elif (
             key in ("code", "weights", "prompt", "system", "examples")
             or max(len(_shown(old)), len(_shown(new))) > _LONGEST_SHOWN

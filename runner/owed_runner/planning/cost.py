@@ -12,7 +12,8 @@ from owed_runner.records.usage import Usage
 
 @dataclass(frozen=True)
 class ModelCost:
-    requests: int
+    requests: int | None
+    """None for an agent, whose calls depend on its replies."""
     prompt_tokens: int | None
     completion_tokens: int | None
     gpu_hours: float | None
@@ -28,7 +29,9 @@ class Cost(ModelCost):
 
     def __str__(self) -> str:
         tokens = _sum([self.prompt_tokens, self.completion_tokens])
-        parts = [f"{self.requests:,} request{'s' * (self.requests != 1)}"]
+        parts = [
+            "requests unknown" if self.requests is None else f"{self.requests:,} request{'s' * (self.requests != 1)}"
+        ]
         parts.append("tokens unknown" if tokens is None else f"about {tokens:,.0f} tokens")
         if self.gpu_hours != 0:
             parts.append("GPU-hours unknown" if self.gpu_hours is None else f"{self.gpu_hours:.3g} GPU-hours")
@@ -51,17 +54,17 @@ def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[Attemp
         name: _of_model(servers[name], calls, [each for each in work.cells if each.cell.model.server == name], attempts)
         for name, calls in work.calls.items()
     }
-    prompt, completion, gpu_hours, money = (
+    requests, prompt, completion, gpu_hours, money = (
         _sum(getattr(cost, field) for cost in models.values())
-        for field in ("prompt_tokens", "completion_tokens", "gpu_hours", "money")
+        for field in ("requests", "prompt_tokens", "completion_tokens", "gpu_hours", "money")
     )
     times = [cost.seconds for cost in models.values()]
     seconds = None if None in times else max(filter(None, times), default=0.0)
-    return Cost(work.calls.total(), _whole(prompt), _whole(completion), gpu_hours, seconds, money, models)
+    return Cost(_whole(requests), _whole(prompt), _whole(completion), gpu_hours, seconds, money, models)
 
 
 def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Sequence[AttemptEntry]) -> ModelCost:
-    used = _history(model, attempts)
+    used = Usage() if model.agent else _history(model, attempts)
     prompt, completion = (_tokens(field, calls, cells, used) for field in ("prompt_tokens", "completion_tokens"))
     replicas, seconds = model.replicas_for(calls), None
     if used.calls:
@@ -72,7 +75,7 @@ def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Seq
     if prices := model.section.prices:
         amounts = ((prices.prompt / 1e6, prompt), (prices.completion / 1e6, completion), (prices.gpu_hour, gpu_hours))
         money = _sum(None if amount is None else price * amount for price, amount in amounts if price)
-    return ModelCost(calls, _whole(prompt), _whole(completion), gpu_hours, seconds, money)
+    return ModelCost(None if model.agent else calls, _whole(prompt), _whole(completion), gpu_hours, seconds, money)
 
 
 def _history(model: Model, attempts: Sequence[AttemptEntry]) -> Usage:

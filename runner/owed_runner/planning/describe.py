@@ -32,7 +32,7 @@ def describe(work: Work, matrix: Matrix, run: Run, options: Options) -> Plan:
     ]
     return Plan(
         run=run.location,
-        needs_inference=bool(work.calls),
+        needs_inference=bool(work.calls or to_infer),
         to_infer=to_infer,
         to_grade=sum(cell.to_grade for cell in cells),
         to_judge=sum(cell.to_judge for cell in cells),
@@ -49,10 +49,10 @@ def _warnings(work: Work, matrix: Matrix) -> Iterator[str]:
         model, sampling = each.cell.model, each.cell.sampling
         unset = ["temperature"] * ("temperature" not in sampling)
         unset += ["max_tokens"] * sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
-        if unset and each.to_infer and not each.cell.benchmark.section.likelihood:
+        if unset and each.to_infer and model.is_served and not each.cell.benchmark.section.likelihood:
             yield f"{model.origin} leaves {' and '.join(unset)} to the engine, whose default may change."
         yield from each.cell.benchmark.tasks.notices
-        for code in each.cell.benchmark.code if each.to_grade else ():
+        for code in [*each.cell.benchmark.code, *filter(None, [model.agent])] if each.to_grade else ():
             for path in code.left_out:
                 yield f"{code.file.path} names {path}, which it will not find. If it reads it, list it in depends_on."
         for path in model.left_out:

@@ -79,7 +79,7 @@ class Plan:
             lines.append(f"{name:<{width}}{cell}")
             notes = [*cell.reasons, *([f"refused: {cell.refused}"] if cell.refused else [])]
             lines += [f"{'':<{width}}- {note}" for note in notes]
-        if self.cost.requests:
+        if self.cost.models:
             lines.append(f"Cost: {self.cost}.")
         for each in self.launch:
             replicas = f"{each.replicas} replica{'s' * (each.replicas != 1)}"

@@ -56,10 +56,10 @@ class Work:
 
     @cached_property
     def calls(self) -> Counter[str]:
-        """The most calls that each engine or endpoint can be owed. One that is not here is never started."""
+        """The most calls that each engine or endpoint can be owed, or an agent's trials. No other is started."""
         calls: Counter[str] = Counter()
         for work in self.cells:
-            calls += work.to_judge + Counter({work.cell.model.server: work.to_infer})
+            calls += work.to_judge + Counter({work.cell.model.server: work.to_infer * work.cell.model.is_served})
         return calls
 
 

@@ -14,6 +14,7 @@ from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.grading.checks import Check
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Positions
+from owed_runner.solving.rendered import Rendered
 from owed_runner.sourcing.column_names import label_of
 from owed_runner.sourcing.source import TaskSource
 
@@ -65,8 +66,9 @@ class Tasks:
         return row[self.id_column] if self.id_column else self.digests.row[task].tobytes()[:6].hex()
 
 
-def read_tasks(source: TaskSource, checks: Sequence[Check]) -> Tasks:
-    return _Reader(source, checks).read()
+def read_tasks(source: TaskSource, checks: Sequence[Check], validating: bool = False) -> Tasks:
+    """A validation also renders `gold`, and goes on past a task that doesn't render."""
+    return _Reader(source, checks).read(validating)
 
 
 class _Reader:
@@ -76,15 +78,16 @@ class _Reader:
         self._rubric_columns = {name for template in self._rubrics for name in template.columns} - {"target"}
         self._doubts: Counter[tuple[str, str]] = Counter()
 
-    def read(self) -> Tasks:
+    def read(self, validating: bool) -> Tasks:
         source, section = self._source, self._section
         rows, rendered, digests = Lines(), Lines(), bytearray()
         columns: dict[str, object] = {}
         groups: dict[str, int] = {}
-        group_of = array("q")
+        group_of, files = array("q"), []
         for task in source.tasks(self._rubric_columns):
-            filled = source.render(task)
-            self._try_checks(task, filled.targets)
+            filled = self._with_gold_or_fault(task) if validating else self._render(task)
+            if section.files:
+                files.append(msgspec.json.encode([filled.files or {}, filled.hidden or {}]).decode())
             rows.append(task.row)
             rendered.append(filled)
             columns.update(task.row)
@@ -96,10 +99,24 @@ class _Reader:
         self._check_columns(list(columns))
         row, target_digest, against, prompt, ids = map(np.ascontiguousarray, keys.column(digests).reshape(-1, 5).T)
         self._check_ids(ids)
-        listed = TaskList(keys.numbered(prompt, order_by=row), ids, keys.numbered(row), prompt, target_digest)
+        listed = TaskList(
+            keys.numbered(prompt, order_by=row), ids, keys.numbered(row), prompt, target_digest, files or None
+        )
         grouped = Groups(list(groups), np.array(group_of, np.int64)) if groups else None
         commit = source.findings.commit or section.source_commit
         return Tasks(rows, rendered, listed, against, section.id, grouped, commit, self._notices())
+
+    def _render(self, task: Located) -> Rendered:
+        filled = self._source.render(task)
+        self._try_checks(task, filled.targets)
+        return filled
+
+    def _with_gold_or_fault(self, task: Located) -> Rendered:
+        try:
+            filled = self._render(task)
+            return msgspec.structs.replace(filled, gold=self._source.solver.gold(task, filled.target))
+        except InputError as error:
+            return Rendered((), None, fault=str(error))
 
     def _try_checks(self, task: Located, targets: Sequence[str]) -> None:
         for template in self._rubrics:
@@ -109,6 +126,8 @@ class _Reader:
                 self._doubts[check.place, doubt] += 1
 
     def _notices(self) -> list[str]:
+        if not self._source.files.hid_any:
+            self._source.findings.note("hidden matches no file, so an agent sees them all.")
         return [f"{self._source.place}: {notice}" for notice in self._source.findings.notices] + [
             f"{place} fails {count:,} of the tasks whatever the answer: the target is {doubt}."
             for (place, doubt), count in self._doubts.items()

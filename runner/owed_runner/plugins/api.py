@@ -1,8 +1,14 @@
 """What plug-ins are handed, and what they hand back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from owed_runner.plugins.trial_folder import TrialFolder
+
+if TYPE_CHECKING:
+    from owed_runner.plugins.model_client import ModelClient
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +40,49 @@ class Trial:
     passed: bool | None = None
     grades: Mapping[str, Grade] = field(default_factory=dict)
     other_targets: tuple[str, ...] = ()
+    transcript: Sequence[Mapping[str, Any]] = ()
+    """An agent's messages with its model, in order."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Those that an agent wrote or changed."""
+    hidden: Mapping[str, bytes] = field(default_factory=dict)
+    folder: TrialFolder = field(default_factory=TrialFolder, repr=False, compare=False)
+
+    @property
+    def workdir(self) -> Path:
+        """A copy of the trial's folder as the agent left it, with the hidden files laid over it."""
+        return self.folder.path()
 
     @property
     def targets(self) -> tuple[str, ...]:
         """Every accepted target. `target` is the first."""
         return () if self.target is None else (self.target, *self.other_targets)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """All that an agent is given."""
+
+    prompt: str
+    workdir: Path
+    model: "ModelClient | None" = None
+    system: str | None = None
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    """The system message, the examples and the prompt, as a plain model would be sent them."""
+    repeat: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """What `setup` and `teardown` are given."""
+
+    workdir: Path
+    prompt: str
+    task: Mapping[str, Any]
+    """The columns of the row that the answer's key covers."""
+
+
+class CallFailed(Exception):
+    """The model can't answer this request: it is too long, or was filtered."""
 
 
 class InfraError(Exception):

@@ -1,6 +1,7 @@
 """Finding the local modules that Python files import, without running them."""
 
 import ast
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +37,27 @@ def files_named_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
             yield from (
                 Path(os.path.normpath(root / node.value)) for root in roots if os.path.isfile(root / node.value)
             )
+
+
+def strings_used_by(function: str, source: bytes, modules: Iterable[bytes]) -> set[str]:
+    """The string constants in a function, in all that it uses of its file, and in the modules that it may import."""
+    definitions: dict[str, list[ast.stmt]] = {}
+    for statement in parse(source, function).body:
+        stored = (
+            node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        )
+        for name in [statement.name] if hasattr(statement, "name") else stored:
+            definitions.setdefault(name, []).append(statement)
+    nodes: list[ast.AST] = []
+    for module in modules:
+        with contextlib.suppress(SyntaxError, ValueError):
+            nodes += ast.walk(parse(module, function))
+    waiting = [function]
+    while waiting:
+        used = [node for statement in definitions.pop(waiting.pop(), ()) for node in ast.walk(statement)]
+        waiting += [node.id for node in used if isinstance(node, ast.Name)]
+        nodes += used
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
 
 
 def _nodes(path: Path) -> Iterable[ast.AST]:

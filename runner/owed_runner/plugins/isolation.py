@@ -11,12 +11,27 @@ from typing import Self
 
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
-from owed_runner.plugins.tether import Tethered, inherited_environment, scratch_folder
-from owed_runner.plugins.worker import PACKAGE, Broke, Role
+from owed_runner.plugins.loading import PACKAGE
+from owed_runner.plugins.tether import SCRATCH, Tethered, inherited_environment, scratch_folder
+from owed_runner.plugins.worker import Broke, Role
 
 LOAD_TIMEOUT = 300.0
 _MOST_PROCESSES = 16
-_MAIN = "import sys; from owed_runner.plugins.worker import serve; serve(*sys.argv[1:])"
+
+
+def start_plugin(code: Code | str, server: str, role: str) -> tuple[Tethered, socket.socket, Path]:
+    """Run the module `server` in a copy of the code's files. Gives the process, a link to it, and its folder."""
+    scratch = scratch_folder("plugin")
+    root = scratch / PACKAGE
+    folder = lay_out(code.files if isinstance(code, Code) else (), root)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        main = f"import sys; from {server} import serve; serve(*sys.argv[1:])"
+        reference = code.reference if isinstance(code, Code) else code
+        command = [sys.executable, "-P", "-B", "-c", main, str(theirs.fileno()), role, reference, str(root)]
+        command += code.python_path if isinstance(code, Code) else ()
+        environment = inherited_environment() | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", SCRATCH: str(scratch)}
+        return Tethered(command, folder, environment, scratch / "log", keep=[theirs.fileno()]), ours, scratch
 
 
 class Isolated:
@@ -63,17 +78,8 @@ class Isolated:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _start(self) -> tuple[Tethered, Connection, Path]:
-        scratch = scratch_folder("plugin")
-        code, root = self._code, scratch / PACKAGE
-        folder = lay_out(code.files if isinstance(code, Code) else (), root)
-        ours, theirs = socket.socketpair()
-        with theirs:
-            reference = code.reference if isinstance(code, Code) else code
-            command = [sys.executable, "-P", "-B", "-c", _MAIN, str(theirs.fileno()), self._role, reference, str(root)]
-            command += code.python_path if isinstance(code, Code) else ()
-            environment = inherited_environment() | {"PYTHONHASHSEED": "0"}
-            process = Tethered(command, folder, environment, scratch / "log", keep=[theirs.fileno()])
-        return process, Connection(ours.detach()), scratch
+        process, link, scratch = start_plugin(self._code, "owed_runner.plugins.worker", self._role)
+        return process, Connection(link.detach()), scratch
 
     def _receive(self, timeout: float) -> object:
         assert self._running is not None

@@ -18,11 +18,12 @@ from owed_loaders.errors import InputError, listing
 from owed_runner.results.trials import TrialRow
 
 _COLUMNS = [field.name for field in dataclasses.fields(TrialRow)]
-_NESTED = {"task", "grades", "errors"}
+_NESTED = {"task", "grades", "errors", "targets", "transcript", "files"}
 _NOT_TEXT: dict[str, pa.DataType] = {
     "repeat": pa.int32(),
     "passed": pa.bool_(),
     "tries": pa.int32(),
+    "seconds": pa.float64(),
     "truncated": pa.bool_(),
 }
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001

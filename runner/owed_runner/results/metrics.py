@@ -6,7 +6,7 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.standing import Standing
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
-from owed_runner.results.trials import TrialRow, trial_rows
+from owed_runner.results.trials import TrialRow, bytes_of, trial_rows
 from owed_runner.sweep.environment import redact
 
 log = logging.getLogger("owed")
@@ -43,4 +43,7 @@ def _trial(row: TrialRow) -> Trial:
         status=row.status,
         passed=row.passed,
         grades={name: Grade(grade.score, grade.passed, grade.reason) for name, grade in row.grades.items()},
+        other_targets=tuple(row.targets[1:]),
+        transcript=row.transcript,
+        files={name: bytes_of(text) for name, text in row.files.items()},
     )

@@ -168,4 +168,5 @@ def _counted_from_records(number: int, standings: Sequence[Standing]) -> tuple[i
         inferred.append(standing.answers[own_answer & (standing.replied | standing.lost)])
         graded += int(((own_grade & standing.graded) | (own_answer & standing.lost)).sum())
     calls = index.is_call & (index.attempt == number) & (index.status != Status.INFRA_ERROR.code)
-    return len(np.unique(np.concatenate(inferred))), graded, int(calls.sum())
+    judges = any(check.grader.asks for standing in standings for check in standing.cell.benchmark.checks)
+    return len(np.unique(np.concatenate(inferred))), graded, int(calls.sum()) * judges

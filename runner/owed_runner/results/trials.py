@@ -1,9 +1,10 @@
 """A cell's trials in full, read from the checkpoint a few at a time."""
 
+import base64
+import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import Any
 
 from owed_loaders.rows import Json, Row
 from owed_runner.checkpoint.checkpoint import Checkpoint
@@ -11,11 +12,11 @@ from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import Remarks, read_remarks
 from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.standing import Standing
-from owed_runner.records.keys import Positions
 from owed_runner.records.status import ABSENT, Status
 from owed_runner.solving.rendered import read_rendered
 
 OWED = "owed"
+_BINARY = "data:application/octet-stream;base64,"
 _CHUNK = 4096
 _WORDS = {status.code: status.value for status in Status} | {ABSENT: OWED}
 
@@ -50,31 +51,29 @@ class TrialRow:
     reasoning: str | None
     truncated: bool
     errors: Sequence[str]
+    targets: Sequence[str] = ()
+    transcript: Sequence[dict[str, Any]] = ()
+    files: dict[str, str] = field(default_factory=dict)
+    """What an agent wrote, as text. A file that is not UTF-8 is a data: URL."""
+    seconds: float | None = None
+    teardown_error: str | None = None
 
 
 def trial_rows(standing: Standing, checkpoint: Checkpoint) -> Iterator[TrialRow]:
     """In the order of the source."""
     for start in range(0, len(standing), _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        answers = _payloads(standing.answers[chunk], checkpoint)
-        grades = [_payloads(found[chunk], checkpoint) for found in standing.grades]
+        answers = checkpoint.payloads_at(standing.answers[chunk])
+        grades = [checkpoint.payloads_at(found[chunk]) for found in standing.grades]
         for trial, (answer, *remarks) in enumerate(zip(answers, *grades, strict=True), start):
             yield _row(standing, trial, read_payload(answer) if answer else None, remarks)
-
-
-def _payloads(found: Positions, checkpoint: Checkpoint) -> list[bytes | None]:
-    payloads: list[bytes | None] = [None] * len(found)
-    stored = np.flatnonzero(found >= 0)
-    for position, payload in zip(stored.tolist(), checkpoint.payloads(checkpoint.places(found[stored])), strict=True):
-        payloads[position] = payload
-    return payloads
 
 
 def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequence[bytes | None]) -> TrialRow:
     cell, benchmark = standing.cell, standing.cell.benchmark
     task, repeat = divmod(trial, cell.repeats)
     row, rendered = benchmark.tasks.row(task), read_rendered(benchmark.tasks.rendered[task])
-    reply = answer.reply if answer else None
+    reply, trace = (answer.reply, answer.trace) if answer else (None, None)
     grades = {
         check.name: _grade(standing, int(found[trial]), read_remarks(own) if own else None, reply.text)
         for check, found, own in zip(benchmark.checks, standing.grades, remarks, strict=True)
@@ -100,7 +99,24 @@ def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequen
         reasoning=reply.reasoning if reply else None,
         truncated=bool(reply and reply.truncated),
         errors=list(answer.errors) if answer else [],
+        targets=rendered.targets,
+        transcript=trace.transcript if trace else (),
+        files={name: _as_text(data) for name, data in trace.files.items()} if trace else {},
+        seconds=answer.seconds if answer and trace else None,
+        teardown_error=answer.teardown_error if answer else None,
     )
+
+
+def bytes_of(text: str) -> bytes:
+    """A file of a row, as it was."""
+    return base64.b64decode(text.removeprefix(_BINARY)) if text.startswith(_BINARY) else text.encode()
+
+
+def _as_text(data: bytes) -> str:
+    with contextlib.suppress(UnicodeDecodeError):
+        if not (text := data.decode()).startswith(_BINARY):
+            return text
+    return _BINARY + base64.b64encode(data).decode()
 
 
 def _grade(standing: Standing, position: int, remarks: Remarks | None, output: str) -> GradeRow:

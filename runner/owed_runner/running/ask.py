@@ -25,6 +25,7 @@ class Asked:
     payload: Payload
     fresh: bool
     """Whether this attempt bought it."""
+    status: Status = Status.OK
 
 
 class Spender:
@@ -35,6 +36,7 @@ class Spender:
         self._progress, self._problems = progress, problems
         self._buying: dict[bytes, asyncio.Event] = {}
         self._bought: dict[bytes, Place | Payload] = {}
+        self._failures: dict[bytes, Status] = {}
 
     async def buy(
         self, model: str, calls: Iterator[Call], count: int, committed: Callable[[list[Record], list[Place]], None]
@@ -48,7 +50,7 @@ class Spender:
         await self._pools[model].buy(calls, count, deliver)
 
     async def ask(
-        self, model: str, request: Request, scope: Sequence[Json], timeout: float | None = None
+        self, model: str, request: Request, scope: Sequence[Json], timeout: float | None = None, by_agent: bool = False
     ) -> Asked | None:
         """One call, which its askers share, also while it is in flight. None if the attempt stopped before it."""
         key = keys.call_key(self._pools[model].model.identity, request.content(), scope)
@@ -59,22 +61,26 @@ class Spender:
         elif key not in self._bought:
             self._buying[key] = asyncio.Event()
             try:
-                calls = iter([Call(key, request, timeout)])
-                await self._pools[model].buy(calls, 1, lambda done: self._keep(model, done[0]))
+                calls = iter([Call(key, request, timeout, timed=by_agent)])
+                await self._pools[model].buy(calls, 1, lambda done: self._keep(model, done[0], not by_agent))
             finally:
                 self._buying.pop(key).set()
         if (found := self._bought.get(key)) is None and model not in self._progress.stopped:
             return None
         payload = await self._read(found) if isinstance(found, Place) else found
-        return Asked(payload or Payload(errors=(f"{model} has stopped",)), fresh=True)
+        if payload is None:
+            return Asked(Payload(errors=(f"{model} has stopped",)), True, Status.INFRA_ERROR)
+        return Asked(payload, True, self._failures.get(key, Status.OK))
 
-    def _keep(self, model: str, outcome: Outcome) -> None:
+    def _keep(self, model: str, outcome: Outcome, judged: bool) -> None:
         """Its payload stays in memory only until it is committed."""
         self._bought[outcome.key] = outcome.payload
+        if outcome.status is not Status.OK:
+            self._failures[outcome.key] = outcome.status
 
         def committed(places: list[Place]) -> None:
             self._bought[outcome.key] = places[0]
-            self._progress.judged += outcome.status is not Status.INFRA_ERROR
+            self._progress.judged += judged and outcome.status is not Status.INFRA_ERROR
 
         self._writer.add(self._records(model, [outcome], "call"), committed)
 

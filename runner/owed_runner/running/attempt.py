@@ -1,6 +1,7 @@
 """The driver: it carries out a plan. Calls go to pools, records to the writer, and answers to the lanes."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,7 @@ from owed_runner.planning.plan import Work
 from owed_runner.records.usage import Usage
 from owed_runner.running.ask import Spender
 from owed_runner.running.cell_run import CellRun
+from owed_runner.running.crew import Crew
 from owed_runner.running.executor import Executor
 from owed_runner.running.fleet import Fleet
 from owed_runner.running.lane import JUDGED_BATCH, Desk, Lane
@@ -41,6 +43,7 @@ class Attempt:
             {value: name for each in self.servers.values() for value, name in each.secrets().items()}
         )
         self._pools: dict[str, Pool] = {}
+        self._crew: Crew | None = None
         self._grading: list[asyncio.Task[None]] = []
 
     async def carry_out(self, work: Work) -> None:
@@ -63,9 +66,13 @@ class Attempt:
             raise _first_of(error)
 
     async def _work(self, work: Work) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            self._open_pools(work, tasks)
+        async with contextlib.AsyncExitStack() as closing, asyncio.TaskGroup() as tasks:
+            parts = (self.executor, self._writer, self.progress, self._meter, self.stop, self.options.fail_fast)
+            fleet = Fleet(*parts, tasks, self.open_log)
             spender = Spender(self._pools, self.checkpoint, self._writer, self.progress, self._problems)
+            crew = self._crew = Crew(fleet, spender, self._problems)
+            closing.push_async_callback(crew.close)
+            self._open_pools(work, fleet)
             desk = Desk(self.executor, spender, self.checkpoint, self._writer, self._problems)
             rooms = cache(self._room)
             runs = [
@@ -79,15 +86,11 @@ class Attempt:
                 borrowers = [
                     other for other in runs[position + 1 :] if other.borrowed and other.cell.key == run.cell.key
                 ]
-                release = self._hold([run.cell.model.server] if run.work.to_infer else [])
-                tasks.create_task(self._answer(run, release, lenders, borrowers))
+                release = self._hold([run.cell.model.server] if run.work.to_infer and run.cell.model.is_served else [])
+                tasks.create_task(self._answer(run, crew, release, lenders, borrowers))
                 self._grading += [self._grade(lane, tasks) for lane in run.lanes]
 
-    def _open_pools(self, work: Work, tasks: asyncio.TaskGroup) -> None:
-        fail_fast = self.options.fail_fast
-        fleet = Fleet(
-            self.executor, self._writer, self.progress, self._meter, self.stop, fail_fast, tasks, self.open_log
-        )
+    def _open_pools(self, work: Work, fleet: Fleet) -> None:
         proven = {each.cell.model.server for each in work.cells if each.standing.replied.any()}
         judges = {name for each in work.cells for name in each.to_judge}
         for name in work.calls:
@@ -102,14 +105,23 @@ class Attempt:
             self._wind_down()
         elif self.stop.why:
             self.progress.phase = "finishing what is in flight"
+            if self._crew:
+                self._crew.halt()
             for pool in self._pools.values():
-                pool.halt()
+                # An agent that is in flight needs its model to finish, unless the money is gone.
+                if not pool.model.agent or self._meter.spent():
+                    pool.halt()
 
     async def _answer(
-        self, run: CellRun, release: Callable[[], None], lenders: Sequence[CellRun], borrowers: Sequence[CellRun]
+        self,
+        run: CellRun,
+        crew: Crew,
+        release: Callable[[], None],
+        lenders: Sequence[CellRun],
+        borrowers: Sequence[CellRun],
     ) -> None:
         try:
-            await run.buy(borrowers)
+            await run.buy(borrowers, crew)
         finally:
             release()
         if run.work.to_infer:
@@ -148,6 +160,8 @@ class Attempt:
         """Grades cost nothing to do again, so only calls in flight are waited for."""
         self.progress.phase = "saving what has arrived"
         self._writer.lose_patience()
+        if self._crew:
+            self._crew.abort()
         for pool in self._pools.values():
             pool.halt()
         while self._grading:

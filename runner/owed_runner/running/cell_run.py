@@ -1,17 +1,20 @@
 """One cell's share of an attempt: its answers are bought, and each goes on to the checks that lack it."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from owed_runner.checkpoint.checkpoint import Place
 from owed_runner.grading.checks import Check
+from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call, Request, for_repeat
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record
 from owed_runner.records.status import Status
+from owed_runner.running.crew import Crew
 from owed_runner.running.lane import Answer, Desk, Lane
 from owed_runner.running.progress import CellProgress
 from owed_runner.solving.rendered import read_rendered
@@ -37,26 +40,36 @@ class CellRun:
                 self.lanes.append(Lane(work.standing, check, desk, room_for(check), self._graded))
                 self.lanes[-1].add(self._stored_answers(np.flatnonzero(ungraded & ~work.unanswered)))
 
-    async def buy(self, borrowers: Sequence["CellRun"]) -> None:
+    async def buy(self, borrowers: Sequence["CellRun"], crew: Crew) -> None:
         def committed(records: list[Record], places: list[Place]) -> None:
             self.progress.inferred += sum(record.status is not Status.INFRA_ERROR for record in records)
             self._arrived(self._in_flight, records, places)
             for other in borrowers:
                 other._arrived(other.borrowed, records, places)
 
-        if self.work.to_infer:
+        def deliver(outcome: Outcome) -> None:
+            records = [outcome.record("answer")]
+            self._desk.writer.add(records, lambda places: committed(records, places))
+
+        if self.work.to_infer and self.cell.kit:
+            await crew.solve(self.cell, itertools.starmap(self.cell.assignment, self._to_buy()), deliver)
+        elif self.work.to_infer:
             await self._desk.spender.buy(self.cell.model.server, self._calls(borrowers), self.work.to_infer, committed)
 
-    def _calls(self, borrowers: Sequence["CellRun"]) -> Iterator[Call]:
-        standing, cell = self.work.standing, self.cell
-        rendered, timeout = cell.benchmark.tasks.rendered, cell.benchmark.section.timeout
-        samplings = [for_repeat(cell.sampling, repeat) for repeat in range(cell.repeats)]
-        trials = np.flatnonzero(self.work.buy)
+    def _to_buy(self) -> Iterator[tuple[bytes, int, int]]:
+        """Each trial's key, task and repeat."""
+        standing, trials = self.work.standing, np.flatnonzero(self.work.buy)
         # Those that broke last time go last, so that they can't stop the model before the rest have had their turn.
         for trial in map(int, trials[np.argsort(standing.answers[trials] >= 0, kind="stable")]):
-            task, repeat = divmod(trial, cell.repeats)
             key = standing.answer_keys[trial].tobytes()
             self._in_flight[key] = trial
+            yield key, *divmod(trial, self.cell.repeats)
+
+    def _calls(self, borrowers: Sequence["CellRun"]) -> Iterator[Call]:
+        cell = self.cell
+        rendered, timeout = cell.benchmark.tasks.rendered, cell.benchmark.section.timeout
+        samplings = [for_repeat(cell.sampling, repeat) for repeat in range(cell.repeats)]
+        for key, task, repeat in self._to_buy():
             # A shared answer is given as long as the most patient cell allows, or that cell would still owe it.
             limits = [timeout, *(other.cell.benchmark.section.timeout for other in borrowers if key in other.borrowed)]
             longest = None if None in limits else max(filter(None, limits))

@@ -11,6 +11,7 @@ from owed_runner.grading.verdict import Verdict
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
+from owed_runner.solving.agents.messages import Instruction, Report
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,27 @@ class Replica(Protocol):
         """End it and free its GPUs."""
 
 
+class WorkshopLost(Exception):
+    """Its trials are lost with it."""
+
+
+class WorkshopHandle(Protocol):
+    """A solving/agents/workshop.py somewhere. `tell` and `hear` raise WorkshopLost."""
+
+    async def tell(self, instructions: Sequence[Instruction]) -> None: ...
+
+    async def hear(self) -> Sequence[Report]: ...
+
+    async def close(self) -> None: ...
+
+
 class Executor(Protocol):
+    @property
+    def nodes(self) -> int:
+        """How many can hold a workshop."""
+
+    def workshop(self) -> WorkshopHandle: ...
+
     @property
     def width(self) -> int:
         """How many batches it can grade at once."""

@@ -21,6 +21,7 @@ from owed_runner.running.ask import Spender
 from owed_runner.running.executor import Executor
 from owed_runner.running.problems import Problems
 from owed_runner.running.talk import verdicts_on
+from owed_runner.solving.rendered import read_rendered
 
 _FIRST_BATCH, _LARGEST_BATCH, JUDGED_BATCH = 4, 2048, 16
 _BATCH_SECONDS = 0.2
@@ -87,17 +88,26 @@ class Lane:
         for answer, payload in zip(batch, payloads, strict=True):
             if payload is not None:
                 task, repeat = divmod(answer.trial, cell.repeats)
-                items.append(Item(tasks.rows[task], tasks.rendered[task], payload, repeat))
+                items.append(Item(tasks.rows[task], tasks.rendered[task], payload, repeat, files=self._files_of(task)))
                 readable.append(answer)
         if items and (verdicts := await verdicts_on(items, self.check, self._desk.executor, self._desk.spender)):
             self._commit([readable[position] for position in verdicts], list(verdicts.values()))
             self._resize(items, time.monotonic() - started)
 
+    def _files_of(self, task: int) -> dict[str, bytes] | None:
+        benchmark = self._standing.cell.benchmark
+        if not (self.check.grader.reads_files and benchmark.section.files):
+            return None
+        rendered, contents = read_rendered(benchmark.tasks.rendered[task]), benchmark.source.folder.contents
+        return {
+            digest: contents[digest] for names in (rendered.files, rendered.hidden) for digest in (names or {}).values()
+        }
+
     def _resize(self, items: Sequence[Item], seconds: float) -> None:
         """Large batches for a fast grader. Small ones for a slow grader, so that actors share it and little is lost."""
         if not self.check.grader.asks:
             by_time = len(items) * _BATCH_SECONDS / max(seconds, 1e-6)
-            by_bytes = len(items) * _BATCH_BYTES / sum(len(item.answer) + len(item.row) * 2 for item in items)
+            by_bytes = len(items) * _BATCH_BYTES / sum(item.size for item in items)
             self._size = max(1, int(min(_LARGEST_BATCH, 8 * self._size, by_time, by_bytes)))
 
     def _commit(self, answers: Sequence[Answer], verdicts: Sequence[Verdict]) -> None:

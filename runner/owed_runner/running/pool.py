@@ -25,7 +25,9 @@ class Pool:
         """`has_answered` says that the model is known to work, so that a crash can be held against a prompt."""
         self.model, self.orders, self.halted = model, Orders(), False
         self._fleet, self._has_answered, self._is_judge = fleet, has_answered, is_judge
-        self._serving = dataclasses.replace(model.serving(), fail_fast=fleet.fail_fast)
+        self._more_may_come = is_judge or model.agent is not None
+        self._fails_fast = fleet.fail_fast and model.agent is None  # An agent may get over a call that failed.
+        self._serving = dataclasses.replace(model.serving(), fail_fast=self._fails_fast)
         self._feeders: dict[Feeder, asyncio.Task[None]] = {}
         self._dismissed: set[Feeder] = set()
         self._most = model.section.replicas
@@ -45,7 +47,7 @@ class Pool:
 
     async def buy(self, calls: Iterator[Call], count: int, deliver: Callable[[list[Outcome]], None]) -> None:
         """Returns when every call has ended, or when the model has stopped and no more will."""
-        if count and not self.halted:
+        if count and self._holds and not self.halted:
             order = Order(calls, count, deliver)
             self.orders.add(order)
             self._adjust()
@@ -71,7 +73,7 @@ class Pool:
             meter.count(self.model, sent[outcome.key][0], outcome)
             if outcome.status is Status.OK:
                 self._losses, self._has_answered = 0, True
-            elif self._fleet.fail_fast:
+            elif self._fails_fast:
                 self._fleet.stop.ask_gently(
                     f"--fail-fast, at a call to {self.model.server} that ended in {outcome.status}"
                 )
@@ -82,13 +84,12 @@ class Pool:
 
     def can_spare(self, feeder: Feeder, idle_seconds: float) -> bool:
         """Whether a replica with nothing to do should go."""
-        if not self._holds or not (self._is_judge or self.orders.unsent):
+        if not self._holds or not (self._more_may_come or self.orders.unsent):
             return True
         # An idle judge must not keep the GPUs of a model whose answers it is waiting for.
         others_wait = any(count for name, count in self._fleet.queued.items() if name != self.model.server)
-        return bool(
-            self._serving.reserves and others_wait and idle_seconds > _IDLE_BEFORE_YIELDING and not self.orders.unsent
-        )
+        may_yield = self._is_judge and self._serving.reserves and others_wait
+        return bool(may_yield and idle_seconds > _IDLE_BEFORE_YIELDING and not self.orders.unsent)
 
     @property
     def _working(self) -> list[Feeder]:
@@ -96,7 +97,7 @@ class Pool:
 
     def _adjust(self) -> None:
         """Have as many replicas as the calls that are owed can use."""
-        if self.halted or not self._holds or not (self.orders.unsent or self._is_judge):
+        if self.halted or not self._holds or not (self.orders.unsent or self._more_may_come):
             for feeder in self._working:
                 if not feeder.ready:
                     self._dismissed.add(feeder)
@@ -104,7 +105,7 @@ class Pool:
         elif self.orders.unsent:
             for _ in range(min(self._most, self.model.replicas_for(self.owed)) - len(self._working)):
                 self._add_replica()
-        if self.halted and not self._feeders:
+        if (self.halted or not self._holds) and not self._feeders:
             self.orders.abandon()
         self._show()
 

@@ -12,6 +12,7 @@ from owed_runner.solving.choices import Choices, Options
 from owed_runner.solving.conversation import Conversation
 from owed_runner.solving.examples import Example, Examples
 from owed_runner.solving.rendered import Rendered
+from owed_runner.solving.task_files import TaskFiles
 from owed_runner.solving.values import texts_from
 from owed_runner.sweep.schema import BenchmarkSection
 from owed_runner.sweep.templates import Template
@@ -20,15 +21,16 @@ _OPENING_ROLES = ("system", "developer")
 
 
 class PromptSolver:
-    def __init__(self, section: BenchmarkSection, place: str) -> None:
-        self._section, self._place = section, place
+    def __init__(self, section: BenchmarkSection, place: str, files: TaskFiles) -> None:
+        self._section, self._place, self._files = section, place, files
         self._system = self._templates("system", section.system)
         self.targets = self._templates("target", section.target)
+        self._gold = self._templates("gold", section.gold)
         self._shown_answer = self._templates("fewshot.answer", section.fewshot.answer if section.fewshot else None)
         key = "likelihood_prompt" if section.likelihood and section.likelihood_prompt else "prompt"
         self._prompt: str | None = getattr(section, key)
         turns = [
-            (turn.role, Template(turn.content, f"{place}.messages.{number}"))
+            (turn.role, self._templates(f"messages.{number}", turn.content)[0])
             for number, turn in enumerate(section.messages)
         ]
         self._conversation = Conversation([*turns, *(("user", each) for each in self._templates(key, self._prompt))])
@@ -43,12 +45,17 @@ class PromptSolver:
     @cached_property
     def asked(self) -> list[Template]:
         """The templates that shape a request."""
-        return [*self._system, *self._conversation.templates, *(self._choices.templates if self._choices else ())]
+        options = self._choices.templates if self._choices else ()
+        return [*self._system, *self._conversation.templates, *options, *self._files.templates]
 
     @property
     def provided(self) -> Sequence[str]:
         """The names that those see besides the columns."""
         return choices.NAMES if self._choices else ()
+
+    @property
+    def only_of_the_target(self) -> set[str]:
+        return _columns(self.targets) - _columns(self.asked)
 
     @property
     def example_columns(self) -> set[str]:
@@ -58,6 +65,7 @@ class PromptSolver:
     def identity(self) -> dict[str, Json]:
         """Its part of a recipe. Keys hold what it renders, so a template can be reworded at no cost."""
         written = self._section.model_dump(include={"system", "messages", "choices", "shuffle", "likelihood"})
+        written["task_files"] = self._section.files
         parts = written | {"prompt": self._prompt, "fewshot": self.examples.identity if self.examples else None}
         return {key: value for key, value in parts.items() if value not in (None, [])}
 
@@ -73,7 +81,14 @@ class PromptSolver:
             messages.insert(0, Message("system", system))
         targets = self._targets(task, options)
         continuations = tuple(self._continuations(options)) if options else ()
-        return Rendered(tuple(messages), targets[0] if targets else None, tuple(targets[1:]), continuations)
+        first, files = targets[0] if targets else None, self._files.of(task) if self._files.templates else ()
+        return Rendered(tuple(messages), first, tuple(targets[1:]), continuations, *files)
+
+    def gold(self, task: Located, target: str | None) -> str | None:
+        """A reply that ought to pass."""
+        if self._gold:
+            return self._gold[0].render_task(task._replace(row={"target": target} | task.row))
+        return None if target is None else self.as_reply(target)
 
     def example(self, task: Located, group: str) -> Example:
         options = self._choices.of(task) if self._choices else None
@@ -117,7 +132,8 @@ class PromptSolver:
     def _templates(self, key: str, written: str | Iterable[str] | None) -> list[Template]:
         texts = [written] if isinstance(written, str) else list(written or ())
         numbered = len(texts) > 1
-        return [Template(text, f"{self._place}.{key}{f'.{at}' * numbered}") for at, text in enumerate(texts)]
+        read = {"read": self._files.read_for_a_grader if key in ("target", "gold") else self._files.read_for_a_model}
+        return [Template(text, f"{self._place}.{key}{f'.{at}' * numbered}", read) for at, text in enumerate(texts)]
 
 
 def _columns(templates: Iterable[Template]) -> set[str]:

@@ -1,5 +1,7 @@
 """A task with its templates filled in."""
 
+from typing import Any
+
 import msgspec
 
 from owed_loaders.rows import Json
@@ -12,6 +14,13 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     target: str | None
     other_targets: tuple[str, ...] = ()
     continuations: tuple[str, ...] = ()
+    files: dict[str, str] | None = None
+    """This and the next hold digests, by name in the trial's folder."""
+    hidden: dict[str, str] | None = None
+    for_setup: dict[str, Any] | None = None
+    gold: str | None = None
+    fault: str | None = None
+    """Why it could not be rendered. Only a validation goes on with such a task."""
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -29,10 +38,15 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     def asked(self) -> dict[str, Json]:
         """Its part of an answer's key."""
         content: dict[str, Json] = {"messages": msgspec.to_builtins(self.messages)}
-        return content | {"continuations": self.continuations} if self.continuations else content
+        if self.continuations or self.files or self.for_setup:
+            rest: dict[str, Json] = {"continuations": self.continuations, "files": self.files, "setup": self.for_setup}
+            content |= {key: value for key, value in rest.items() if value}
+        return content
 
     def target_digest(self) -> bytes:
-        return keys.digest(self.targets) if self.other_targets else keys.text_digest(self.target)
+        if self.other_targets or self.hidden:
+            return keys.digest([self.targets, self.hidden or {}])
+        return keys.text_digest(self.target)
 
 
 read_rendered = msgspec.json.Decoder(Rendered).decode

@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Located, Row
 from owed_loaders.sources import Findings, Source, read_rows
 from owed_runner.solving.examples import Examples
+from owed_runner.solving.folder import Folder
+from owed_runner.solving.hooks import SetupView, load_hook
 from owed_runner.solving.prompt import PromptSolver
 from owed_runner.solving.rendered import Rendered
+from owed_runner.solving.task_files import TaskFiles
 from owed_runner.sourcing.column_names import label_of, respelt
 from owed_runner.sourcing.patches import Patches
 from owed_runner.sourcing.sample import sampled
@@ -29,7 +34,14 @@ class TaskSource:
     def __post_init__(self) -> None:
         self.section: BenchmarkSection = self.sweep.section.benchmarks[self.name]
         self.place = dotted(["benchmarks", self.name])
-        self.solver = PromptSolver(self.section, self.place)
+        self.folder = Folder(self.sweep.path)
+        self.files = TaskFiles(self.section, self.place, self.folder)
+        self.solver = PromptSolver(self.section, self.place, self.files)
+        self.setup = load_hook(self.section.setup, f"{self.place}.setup", self.sweep)
+        self.teardown = load_hook(self.section.teardown, f"{self.place}.teardown", self.sweep)
+        self._view = None
+        if self.section.setup and self.setup:
+            self._view = SetupView(self.section.setup, self.setup.code, self.solver.only_of_the_target)
         self.example_rows: list[Row] = []
         self.examples_are_ordered = True
         self._same = None
@@ -43,6 +55,7 @@ class TaskSource:
         where = None if section.where is None else Where(section.where, f"{place}.where")
         asked = sorted({name for template in self.solver.asked for name in template.columns})
         named = [*asked, *(name for template in self.solver.targets for name in template.columns)]
+        named += (self._view.columns or ()) if self._view else ()
         named += filter(None, [section.id, section.group_by, self._same, *other_columns])
 
         rows = self._rows(self._source, "source", self.findings)
@@ -62,7 +75,8 @@ class TaskSource:
         yield from tasks
 
     def render(self, task: Located) -> Rendered:
-        return self.solver.render(task, self._group(task)) if self._same else self.solver.render(task)
+        rendered = self.solver.render(task, self._group(task)) if self._same else self.solver.render(task)
+        return msgspec.structs.replace(rendered, for_setup=self._view.of(task.row)) if self._view else rendered
 
     @property
     def _source(self) -> Source:

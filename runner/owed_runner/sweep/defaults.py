@@ -9,6 +9,7 @@ from owed_runner.sweep.section import Section
 _SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}
 _LAUNCHED = {"engine", "command", "engine_args", "infra_args", "depends_on", "executable", "latest", "ready_file"}
 _HOSTED = {"base_url", "api_key_env", "headers", "requests_per_minute", "tokens_per_minute"}
+_OF_ANY_AGENT = {"concurrency", "depends_on", "infra_exceptions", "max_infra_retries", "infra_backoff"}
 
 
 def apply(table: dict[str, object]) -> None:
@@ -27,15 +28,15 @@ def _by_kind(defaults: object) -> dict[str, dict[str, object]]:
     shared: dict[str, dict[str, object]] = {kind: {} for kind in _SCHEMAS}
     for key, value in defaults.items():
         if isinstance(value, dict) and (kind := f"{key.removesuffix('s')}s") in _SCHEMAS:
-            for inner in value.keys() - _SCHEMAS[kind].model_fields.keys():
+            for inner in value.keys() - _SCHEMAS[kind].known_keys().keys():
                 raise InputError(
-                    f"defaults.{key}.{inner} is not a known key. {suggest(inner, _SCHEMAS[kind].model_fields)}"
+                    f"defaults.{key}.{inner} is not a known key. {suggest(inner, _SCHEMAS[kind].known_keys())}"
                 )
             shared[kind] |= value
-        elif owner := next((kind for kind, schema in _SCHEMAS.items() if key in schema.model_fields), None):
+        elif owner := next((kind for kind, schema in _SCHEMAS.items() if key in schema.known_keys()), None):
             shared[owner].setdefault(key, value)
         else:
-            known = [*ModelSection.model_fields, *BenchmarkSection.model_fields]
+            known = [*ModelSection.known_keys(), *BenchmarkSection.known_keys()]
             raise InputError(f"defaults.{key} is not a known key. {suggest(key, known)}")
     return shared
 
@@ -45,6 +46,8 @@ def _fill(section: dict[str, object], shared: Mapping[str, object]) -> None:
     skipped = _LAUNCHED if "base_url" in section else _HOSTED if "engine" in section else set()
     if section.get("engine", shared.get("engine")) != shared.get("engine", section.get("engine")):
         skipped = skipped | {"command", "engine_args", "infra_args", "executable"}
+    if "agent" in section and section.keys().isdisjoint({"model", "engine", "base_url"}):
+        skipped = shared.keys() - _OF_ANY_AGENT if "model" not in shared else skipped
     for key, value in shared.items():
         own = section.get(key)
         if key == "sampling" and isinstance(own, dict) and isinstance(value, dict):

@@ -64,8 +64,35 @@ def _sampling_axes(matrix: object) -> object:
     return matrix
 
 
+class FunctionSection(Section):
+    """`"file.py:function"`, or a table that holds that."""
+
+    function: Text
+    depends_on: list[Text] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_other_spellings(cls, value: object) -> object:
+        """An extractor's table says `python` and a grader's `function`. These may say either."""
+        if isinstance(value, dict) and "python" in value and "function" not in value:
+            return {("function" if key == "python" else key): item for key, item in value.items()}
+        return {"function": value} if isinstance(value, str) else value
+
+
+class HookSection(FunctionSection):
+    timeout: Seconds | None = None
+
+
+class SetupSection(HookSection):
+    columns: list[Text] | None = None
+
+
+_NEED_A_MODEL = {"command", "engine_args", "infra_args", "executable", "matrix", "gpus", "headers"}
+
+
 class ModelSection(Section):
-    model: Text
+    model: str = ""
+    agent: FunctionSection | None = None
     revision: Text | None = None
     engine: Text | None = None
     command: list[str] | None = None
@@ -99,12 +126,18 @@ class ModelSection(Section):
 
     @model_validator(mode="after")
     def _is_served_one_way(self) -> Self:
+        if self.agent and not (self.model or self.engine or self.base_url):
+            if used := sorted(self.model_fields_set & _NEED_A_MODEL):
+                raise ValueError(f"has {used[0]}, which an agent with no model would ignore. Remove it")
+            return self
+        if not self.model:
+            raise ValueError('has no model. Add one, or an agent like agent = "agent.py:solve"')
         if (self.engine is None) == (self.base_url is None):
             raise ValueError("needs either engine (owed launches it) or base_url (it is already up), and not both")
         if (self.engine == "command") != bool(self.command):
             raise ValueError('needs engine = "command" and a command together, like command = ["./serve.sh", "{port}"]')
         for key in ("engine_args", "infra_args", "depends_on", "executable"):
-            if self.base_url and getattr(self, key):
+            if self.base_url and getattr(self, key) and not (self.agent and key == "depends_on"):
                 raise ValueError(f"has {key}, which a model behind base_url would ignore. Remove it")
         if self.command and self.executable:
             raise ValueError("has both command and executable. Put the program first in command")
@@ -145,19 +178,9 @@ class GraderSection(Section):
     """If not, its score is reported and has no say in whether a trial passes."""
 
 
-class MetricSection(Section):
-    function: Text
+class MetricSection(FunctionSection):
     name: Text | None = None
-    depends_on: list[Text] = []
     timeout: Seconds = 600
-
-    @model_validator(mode="before")
-    @classmethod
-    def _takes_python_for_function(cls, value: object) -> object:
-        """An extractor's table says `python` and a grader's `function`. A metric's may say either."""
-        if isinstance(value, dict) and "python" in value and "function" not in value:
-            return {("function" if key == "python" else key): item for key, item in value.items()}
-        return value
 
 
 class SourceOptions(Section):
@@ -260,14 +283,20 @@ class BenchmarkSection(SourceOptions):
     likelihood_prompt: Text | None = None
     target: Templates | None = None
     target_as: Literal["letter", "index", "text"] | None = None
+    files: Templates | None = None
+    hidden: Templates | None = None
+    setup: SetupSection | None = None
+    teardown: HookSection | None = None
+    keep_files_mb: Annotated[float, Field(ge=0, le=1024)] = 10
     gold: str | None = None
+    validator: HookSection | None = Field(None, alias="validate")
     repeats: Count = 1
     timeout: Seconds | None = None
     sampling: Sampling = {}
     extract: Extract | None = None
     graders: Annotated[list[Annotated[GraderSection, _table_with("kind")]], Field(min_length=1)] | None = None
     sandbox: SandboxChoice | None = None
-    metrics: list[Annotated[MetricSection, _table_with("function")]] = []
+    metrics: list[MetricSection] = []
     models: Annotated[list[Text], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")
@@ -282,6 +311,8 @@ class BenchmarkSection(SourceOptions):
         for key in ("shuffle", "likelihood", "target_as"):
             if getattr(self, key) is not None and self.choices is None:
                 raise ValueError(f'has {key}, which needs choices. Add them, like choices = "{{{{ options }}}}"')
+        if self.hidden and not self.files:
+            raise ValueError("has hidden, which picks among its files, and no files. Add them")
         if self.graders and not any(grader.required for grader in self.graders):
             raise ValueError("has no required grader, so nothing says whether a trial passes. Require one")
         return self

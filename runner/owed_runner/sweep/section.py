@@ -3,12 +3,20 @@
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
 
 class Section(BaseModel):
     """A table of the file. It takes no unknown key and converts no value."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, defer_build=True, allow_inf_nan=False, serialize_by_alias=True
+    )
+
+    @classmethod
+    def known_keys(cls) -> dict[str, FieldInfo]:
+        """Its fields, as a sweep writes them."""
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
 
 
 Text = Annotated[str, Field(min_length=1)]

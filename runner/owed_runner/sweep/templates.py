@@ -1,7 +1,7 @@
 """Jinja templates over a row: sandboxed, deterministic, and loud about a missing value."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 
 import jinja2
@@ -49,8 +49,8 @@ def _environment() -> jinja2.Environment:
 
 
 class Template:
-    def __init__(self, text: str, field: str) -> None:
-        """`field` is its key in the sweep, for messages."""
+    def __init__(self, text: str, field: str, functions: Mapping[str, Callable[..., str]] = {}) -> None:
+        """`field` is its key in the sweep, for messages. A column may have the name of a function that isn't called."""
         self.text, self.field = text, field
         environment = _environment()
         try:
@@ -60,8 +60,10 @@ class Template:
             raise InputError(f"{field} is not a valid template (its line {error.lineno}): {error.message}") from None
         self._globals = dict(environment.globals)
         loaded = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}
-        self._needed = meta.find_undeclared_variables(tree) - {"row"}
+        called = {call.node.name for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)}
+        self._needed = meta.find_undeclared_variables(tree) - {"row"} - (called & functions.keys())
         self._names = self._needed | (loaded & self._globals.keys())
+        self._globals |= {name: functions[name] for name in called & functions.keys()}
         self._optional = set(_guarded_names(tree))
         self._uses_row = "row" in loaded
         self.columns = self._needed | set(_row_keys(tree))
@@ -124,6 +126,8 @@ class Template:
 
     def _failure(self, error: Exception, task: Located) -> str:
         row: Row = task.row
+        if isinstance(error, InputError):
+            return f"{self.field} fails on {task.place}: {error}"
         if isinstance(error, jinja2.UndefinedError):
             for name in sorted(self._needed):
                 if row.get(name) is None and repr(name) in str(error):

@@ -70,12 +70,12 @@ def _keys_at(schema: type[Section], path: Sequence[str | int]) -> list[str]:
     """The keys of the section at `path`. A field that holds a list or a table of sections takes two steps."""
     steps = iter(path)
     for step in steps:
-        annotation = schema.model_fields[str(step)].annotation
+        annotation = schema.known_keys()[str(step)].annotation
         nested = list(_types_in(annotation))
         schema = next(each for each in nested if isinstance(each, type) and issubclass(each, Section))
         if list in nested or dict in nested:
             next(steps, None)
-    return list(schema.model_fields)
+    return list(schema.known_keys())
 
 
 def _types_in(annotation: object) -> Iterator[object]:

@@ -1,5 +1,6 @@
 """Putting a sweep into a bundle: a folder that gives the same keys anywhere, and needs nothing outside it."""
 
+import os
 import re
 from collections.abc import Container
 from typing import Any, TypeAlias
@@ -12,7 +13,8 @@ from owed_runner.checkpoint.bundle import Bundle
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, Matrix
 from owed_runner.plugins.code import Code
-from owed_runner.plugins.files import File
+from owed_runner.plugins.files import File, matching
+from owed_runner.solving.folder import OWN
 from owed_runner.sweep.schema import SourceOptions
 
 _Table: TypeAlias = dict[str, Any]
@@ -30,14 +32,19 @@ def bundle_of(matrix: Matrix) -> Bundle:
     """Where a sweep is stored and where it runs are left out: they change nothing that it buys."""
     files = {file.path: file for model in matrix.models.values() for file in (*model.files, *model.infra_files)}
     files |= {file.path: file for each in matrix.benchmarks.values() for code in each.code for file in code.files}
+    files |= {file.path: file for model in matrix.models.values() if model.agent for file in model.agent.files}
+    files |= {path: file for each in matrix.benchmarks.values() for path, file in each.source.folder.used.items()}
+    # A task's folder or glob must not take in the bundle's own files.
+    home = f"{OWN}/tasks" if any(each.section.files for each in matrix.benchmarks.values()) else "tasks"
     left_out = {"store", "reuse_from", "kubernetes"}
     table = matrix.sweep.section.model_dump(exclude_unset=True, exclude_none=True, exclude=left_out)
     table |= {"name": matrix.sweep.name, "pins": pins_of(matrix), "python_path": matrix.sweep.python_path}
     for name, model in {model.origin: model for model in matrix.models.values()}.items():
-        _settle_model(table["models"][name], model)
+        if name in table.get("models", ()):
+            _settle_model(table["models"][name], model)
     for name, benchmark in matrix.benchmarks.items():
         files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
-        stem = f"tasks/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
+        stem = f"{home}/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
         source = _free(stem, ".jsonl", files)
         files[source] = File(source, bytes(benchmark.tasks.rows.data))
         _settle_benchmark(table["benchmarks"][name], benchmark, source)
@@ -59,7 +66,10 @@ def _settle_model(table: _Table, model: Model) -> None:
     if model.executable:
         table["executable"] = model.executable
     if model.section.depends_on:
-        table["depends_on"] = [file.path for file in model.files]
+        listed = matching(model.section.depends_on, model.folder)
+        table["depends_on"] = [os.path.relpath(path, model.folder) for path in listed]
+    if model.agent:
+        table["agent"] = _reference(model.agent, "function")
 
 
 def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
@@ -76,6 +86,13 @@ def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
             owner["extract"] = _reference(check.extractor.code, "python")
     if all(check.has_own_extractor for check in benchmark.checks):
         table.pop("extract", None)
+    for key, hook in (
+        ("setup", benchmark.source.setup),
+        ("teardown", benchmark.source.teardown),
+        ("validate", benchmark.validator),
+    ):
+        if hook:
+            table[key] |= _reference(hook.code, "function")
     for position, metric in enumerate(benchmark.metrics):
         table["metrics"][position] |= _reference(metric.code, "function")
 

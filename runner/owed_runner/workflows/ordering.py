@@ -59,7 +59,8 @@ def _endpoints(models: Sequence[Model]) -> dict[str, str]:
 
 def _variables(matrix: Matrix, planned: Planned) -> dict[str, str]:
     found: dict[str, str] = {}
-    for model in map(matrix.servers.__getitem__, planned.work.calls):
+    agents = [work.cell.model.server for work in planned.work.cells if work.to_infer]
+    for model in map(matrix.servers.__getitem__, dict.fromkeys([*planned.work.calls, *agents])):
         section = model.section
         for key, text in [
             ("base_url", section.base_url or ""),

@@ -56,6 +56,10 @@ def check_usable(matrix: Matrix, work: Work, processes: Processes) -> None:
 
 def plugins_of(work: Work) -> Iterator[tuple[str, Code, Role]]:
     for each in work.cells:
+        if each.to_infer and (kit := each.cell.kit):
+            if kit.agent:
+                yield each.cell.model.field("agent"), kit.agent, "trial"
+            yield from ((hook.place, hook.code, "trial") for hook in (kit.setup, kit.teardown, kit.validate) if hook)
         for check, ungraded in zip(each.cell.benchmark.checks, map(np.any, each.ungraded), strict=True):
             if ungraded and check.extractor.code:
                 yield check.extractor_place, check.extractor.code, "extractor"

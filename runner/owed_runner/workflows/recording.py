@@ -28,7 +28,7 @@ from owed_runner.workflows import run_log
 from owed_runner.workflows.bundling import pins_of, save_bundle
 from owed_runner.workflows.planning import Planned
 
-_CONFIG, _SUMMARY = "config.toml", "summary.json"
+_CONFIG, SUMMARY, RESULTS = "config.toml", "summary.json", "results.jsonl"
 _PATIENCE = 30.0
 _TEND_EVERY = 15.0
 log = logging.getLogger("owed")
@@ -37,12 +37,12 @@ log = logging.getLogger("owed")
 def claim_folder(run: Run) -> None:
     """Make the folder a run, unless that would overwrite someone's files."""
     if not run.exists and not run.attempts.entries:
-        for name in (_CONFIG, _SUMMARY, run_log.NAME):
+        for name in (_CONFIG, SUMMARY, RESULTS, run_log.NAME):
             if run.store.get(name) is not None:
                 raise InputError(
                     f"{run.location} is not a run, and a run would overwrite its {name}. Choose another folder."
                 )
-    mark_as_run(run.store)
+    mark_as_run(run.store, run.kind)
 
 
 class Recording:
@@ -146,8 +146,10 @@ class Recording:
 
     def _write_summary(self, standings: Sequence[Standing], cells: Sequence[CellSummary]) -> None:
         summary = summary_of(self._run, standings, cells, self.entry)
-        data = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
-        patiently(lambda: self._run.store.put(_SUMMARY, data), _PATIENCE)
+        self._put(SUMMARY, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+
+    def _put(self, name: str, data: bytes) -> None:
+        patiently(lambda: self._run.store.put(name, data), _PATIENCE)
 
 
 def _now() -> str:

@@ -34,6 +34,7 @@ from owed_runner.workflows.run_log import RunLog
 OpenExecutor: TypeAlias = Callable[[], AbstractContextManager[Executor]]
 Watch: TypeAlias = Callable[[Plan, Progress], AbstractContextManager[object]]
 """Shows an attempt for as long as it runs."""
+Record: TypeAlias = Callable[[Matrix, Run, Planned, Options, RunLog], Recording]
 _PREDECESSOR_SECONDS = 90.0
 """Longer than Kubernetes gives a pod to end."""
 log = logging.getLogger("owed")
@@ -56,20 +57,32 @@ def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, wat
 
 
 def _attempt(target: Target, asked: Options, open_executor: OpenExecutor, watch: Watch | None, stop: Stop) -> Summary:
+    return attempt_on(opened(target), asked, open_executor, watch, stop, Recording, target.bundle)
+
+
+def attempt_on(
+    opening: AbstractContextManager[tuple[Matrix, Run]],
+    asked: Options,
+    open_executor: OpenExecutor,
+    watch: Watch | None,
+    stop: Stop,
+    record: Record,
+    bundle: str | None = None,
+) -> Summary:
     summary = None
-    with RunLog() as journal, opened(target) as (matrix, run), Processes(lambda: bool(stop.signal)) as processes:
+    with RunLog() as journal, opening as (matrix, run), Processes(lambda: bool(stop.signal)) as processes:
         job_terms.check_keys(asked.job, matrix)
         # A first plan, so that bad input and refusals write nothing, not even a lease.
-        options = job_terms.what_is_left(asked, target.bundle, matrix, run)
+        options = job_terms.what_is_left(asked, bundle, matrix, run)
         planned = _accepted_plan(matrix, run, options, processes)
         claim_folder(run)
         with stop.on_signals(), _leased(run, stop, _PREDECESSOR_SECONDS if asked.job else 0) as lease:
             if lease.held:
                 changed = run.refresh()
-                options = job_terms.what_is_left(asked, target.bundle, matrix, run)
+                options = job_terms.what_is_left(asked, bundle, matrix, run)
                 if changed:
                     planned = _accepted_plan(matrix, run, options, processes)
-                summary = _Driver(matrix, run, planned, options, journal, stop).drive(
+                summary = _Driver(matrix, run, planned, options, journal, stop, record).drive(
                     open_executor, watch, processes, lease
                 )
         if stop.signal or summary is None:
@@ -99,6 +112,9 @@ def _accepted_plan(matrix: Matrix, run: Run, options: Options, processes: Proces
     with within(matrix.sweep.label):
         if obstacle := next(obstacles(planned.work), None):
             raise InputError(obstacle)
+        for work in planned.work.cells:
+            if work.to_infer:
+                work.cell.model.headers()  # An agent with no model can still need its key.
         for name in planned.work.calls:
             model = matrix.servers[name]
             model.serving()
@@ -118,6 +134,7 @@ class _Driver:
     options: Options
     journal: RunLog
     stop: Stop
+    record: Record
     progress: Progress = field(default_factory=Progress)
     recording: Recording | None = None
 
@@ -126,7 +143,7 @@ class _Driver:
             with contextlib.ExitStack() as shown:
 
                 def begin() -> Recording:
-                    self.recording = Recording(self.matrix, self.run, self.planned, self.options, self.journal)
+                    self.recording = self.record(self.matrix, self.run, self.planned, self.options, self.journal)
                     shown.enter_context(watch(self.planned.document, self.progress) if watch else nullcontext())
                     return self.recording
 

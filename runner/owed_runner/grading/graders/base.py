@@ -55,6 +55,8 @@ class Grader(ABC):
     """Rendered over the row and `target`. They are tried on every task before anything is bought."""
     files: Sequence[File] = ()
     """Of the sweep's folder, besides its code. A bundle holds them."""
+    reads_files: bool = False
+    """Whether it needs the task's files."""
     threshold: float = 1.0
     timeout: float = 60.0
     """Each holds unless the sweep gives its own."""

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import AliasChoices, Field
@@ -14,7 +14,7 @@ from owed_runner.grading import harness
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.graders.base import PASSED, Case, Grader, Setting, Step
 from owed_runner.grading.program import Program, assemble
-from owed_runner.grading.sandbox import Limits, Ran, SandboxError, build_sandbox
+from owed_runner.grading.sandbox import Limits, Ran, SandboxError, build_sandbox, launcher
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.isolation import Processes
@@ -39,11 +39,14 @@ class _Options(Section):
 
 class RunsCode(Grader):
     timeout = Limits.seconds
+    reads_files = True
 
     def __init__(self, setting: Setting) -> None:
         options, sweep = setting.options(_Options), setting.sweep
         self._template = TrialTemplate(options.program, f"{setting.place}.program", sees_answer=True)
-        if not self._template.uses_answer:
+        # With no models, it is being validated, and may be meant for an agent.
+        may_have_files = setting.benchmark.files or any(model.section.agent for model in setting.models.values())
+        if not self._template.uses_answer and not may_have_files and sweep.section.models:
             raise InputError("program never uses the answer. Put {{ extracted }} in it, before the tests.")
         choice = options.sandbox or setting.benchmark.sandbox or sweep.section.sandbox
         self._sandbox = build_sandbox(choice, options.python, sweep.folder)
@@ -62,10 +65,15 @@ class RunsCode(Grader):
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
         programs = map_within(lambda case: assemble(self._template, case.trial), cases, timeout)
-        return [program if isinstance(program, Broke) else self._run(program) for program in programs]
+        return [
+            program if isinstance(program, Broke) else self._run(program, case.trial.folder.files)
+            for program, case in zip(programs, cases, strict=True)
+        ]
 
-    def _run(self, program: Program) -> Step:
-        proof, files = secrets.token_hex(16).encode(), {harness.PROGRAM: program.text.encode()}
+    def _run(self, program: Program, beside: Mapping[str, bytes]) -> Step:
+        proof = secrets.token_hex(16).encode()
+        files = {harness.PUT_ASIDE if name == launcher.MAIN else name: data for name, data in beside.items()}
+        files[harness.PROGRAM] = program.text.encode()
         try:
             ran = self._sandbox.run(_HARNESS, self._limits, proof, files)
         except SandboxError as error:

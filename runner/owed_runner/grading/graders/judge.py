@@ -1,6 +1,8 @@
 """Another model of the sweep reads the answer against a rubric, and votes."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
@@ -29,6 +31,7 @@ class _Options(Section):
     rubric: Text
     votes: Count = 1
     sampling: Sampling = {}
+    show: list[Literal["transcript", "files"]] = []
 
 
 class Judge(Grader):
@@ -41,6 +44,9 @@ class Judge(Grader):
             raise InputError(
                 f'model "{options.model}" is not one model of the sweep. {suggest(options.model, setting.models)}'
             )
+        if model.agent:
+            raise InputError(f'model "{options.model}" is an agent, and a judge must be a plain model. Name another.')
+        self._show = sorted(set(options.show))
         self._model, self._model_identity = model.server, model.identity
         self._sampling, self._votes = model.section.sampling | options.sampling, options.votes
         model.check_sampling(self._sampling)
@@ -50,7 +56,8 @@ class Judge(Grader):
     @property
     def identity(self) -> dict[str, Json]:
         judge: dict[str, Json] = {"model": self._model_identity, "sampling": self._sampling, "votes": self._votes}
-        return {"kind": "judge", "version": 1, "rubric": self._rubric.text, **judge}
+        shown: dict[str, Json] = {"show": self._show} if self._show else {}
+        return {"kind": "judge", "version": 1, "rubric": self._rubric.text, **judge, **shown}
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
         return map_within(self._step, cases, timeout)
@@ -79,6 +86,19 @@ class Judge(Grader):
     def _ask(self, trial: Trial, ending: Sequence[str], purpose: str, vote: int) -> Ask:
         reference = "Reference answer (any one is enough)" if trial.other_targets else "Reference answer"
         blocks = [("Task", trial.prompt), *((reference, target) for target in trial.targets)]
+        if "transcript" in self._show:
+            blocks.append(("Transcript", "\n".join(map(_line_of, trial.transcript))))
+        if "files" in self._show:
+            blocks.append(
+                (
+                    "Files written",
+                    json.dumps(
+                        {name: data.decode(errors="replace") for name, data in trial.files.items()},
+                        ensure_ascii=False,
+                        indent=1,
+                    ),
+                )
+            )
         blocks.append(("Answer to grade", trial.extracted or ""))
         parts = [_INSTRUCTIONS, f"Rubric:\n{self._rubric.render_trial(trial)}"]
         parts += [f"{title}:\n{fenced(text)}" for title, text in blocks]
@@ -89,3 +109,9 @@ class Judge(Grader):
 
 def _words(replies: Sequence[Reply]) -> Iterator[str]:
     return (text for reply in replies for text in (reply.reasoning, reply.text) if text)
+
+
+def _line_of(message: Mapping[str, object]) -> str:
+    return json.dumps(
+        {key: message[key] for key in ("role", "content", "tool_calls") if key in message}, ensure_ascii=False
+    )

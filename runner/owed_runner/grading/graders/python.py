@@ -17,6 +17,7 @@ class _Options(Section):
 
 class Python(Grader):
     code: Code
+    reads_files = True
 
     def __init__(self, setting: Setting) -> None:
         options = setting.options(_Options)

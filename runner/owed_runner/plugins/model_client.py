@@ -1,0 +1,116 @@
+"""`job.model`: an agent's line to its model. The driver finds or buys each reply, so it works from any node."""
+
+import asyncio
+import itertools
+import json
+import threading
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cached_property
+from multiprocessing.connection import Connection
+from typing import Any, Self, cast
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    raw_arguments: str
+
+    @property
+    def arguments(self) -> Any:
+        """Raises ValueError if the model did not write JSON."""
+        return json.loads(self.raw_arguments)
+
+
+@dataclass(frozen=True)
+class Response:
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """To append to the conversation."""
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.raw_arguments}}
+            for call in self.tool_calls
+        ]
+        return {"role": "assistant", "content": self.text} | ({"tool_calls": calls} if calls else {})
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __await__(self) -> Generator[None, None, Self]:
+        yield from ()
+        return self
+
+
+@dataclass(frozen=True)
+class Question:
+    number: int
+    body: str
+    """JSON: `messages`, and the other fields of the request."""
+
+
+class ModelClient:
+    def __init__(self, link: Connection) -> None:
+        self._link, self._lock = link, threading.Lock()
+        self._numbers = itertools.count()
+        self._waiting: dict[int, Future[Response]] = {}
+
+    def chat(self, messages: str | Sequence[Mapping[str, Any] | Response], **fields: Any) -> Response:
+        """One call. Await it in async code; elsewhere it blocks. `fields`, such as `tools`, go over the sampling.
+
+        Raises owed.CallFailed if the request is too long or is filtered. Infra errors are retried, and never show here.
+        """
+        reply = self._ask(messages, fields)
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return reply.result()
+
+        async def replied() -> Response:
+            return await asyncio.wrap_future(reply)
+
+        return cast(Response, replied())
+
+    @property
+    def base_url(self) -> str:
+        """With `api_key`, for code that speaks the OpenAI protocol itself."""
+        return self._relay[0]
+
+    @property
+    def api_key(self) -> str:
+        return self._relay[1]
+
+    def send(self, message: object) -> None:
+        with self._lock:
+            self._link.send(message)
+
+    @cached_property
+    def _relay(self) -> tuple[str, str]:
+        from owed_runner.plugins.relay import start_relay
+
+        return start_relay(self.chat)
+
+    def _ask(self, messages: str | Sequence[Mapping[str, Any] | Response], fields: dict[str, Any]) -> Future[Response]:
+        said = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        body = json.dumps({"messages": [m.message if isinstance(m, Response) else m for m in said], **fields})
+        number = next(self._numbers)
+        reply = self._waiting[number] = Future()
+        reply.set_running_or_notify_cancel()
+        if not number:
+            threading.Thread(target=self._listen, daemon=True).start()
+        self.send(Question(number, body))
+        return reply
+
+    def _listen(self) -> None:
+        while True:
+            number, result = self._link.recv()
+            reply = self._waiting.pop(number)
+            reply.set_exception(result) if isinstance(result, Exception) else reply.set_result(result)

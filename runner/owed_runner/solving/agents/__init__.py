@@ -1,0 +1,1 @@
+"""Running trials that are code: an agent, with the setup and teardown around it."""
