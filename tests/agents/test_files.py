@@ -56,7 +56,7 @@ def test_litter_and_times_change_nothing_and_a_hidden_file_only_regrades(lab, to
 
 
 def test_each_of_two_agents_sees_the_edited_ledger(lab, totals):
-    lab.with_ledgers().agent(totals).agent(f"{totals}# Another agent.", name="b")
+    lab.with_ledgers().agent(totals).agent(totals.replace("path", "file"), name="b")
     run_here(lab)
     lab.write("tasks/t0/ledger.txt", "40\n2\n")
 

@@ -84,7 +84,9 @@ def test_a_failure_keeps_its_reason_and_a_changed_limit_regrades(project, endpoi
     verdicts(project, endpoint, ["    return 1 / 0"], sandbox="none")
 
     reason = next(owed.export(project.save())).grades["code"].reason
-    assert reason.startswith('it exited with code 1\nTraceback (most recent call last):\n  File "program.py", line 5')
+    assert reason.startswith(
+        'it exited with code 1\nTraceback (most recent call last):\n  File "owed_program.py", line 5'
+    )
     assert reason.endswith("ZeroDivisionError: division by zero")
 
     project.benchmark["graders"][0]["timeout"] = 20

@@ -146,10 +146,11 @@ def test_any_of_several_targets_passes_and_adding_one_only_regrades(project, end
     assert len(endpoint.requests) == 20
 
 
-def test_for_a_json_grader_a_list_is_one_target(project, endpoint):
+@pytest.mark.parametrize("grader", ["json", "exact"])
+def test_a_list_of_other_things_is_one_target(project, endpoint, grader):
     project.rows = [{"uid": n, "question": reply, "answer": [1, None]} for n, reply in enumerate(["[1, null]", "1"])]
     endpoint.answer = lambda request: said(prompt_of(request))
-    project.benchmark.update(graders=["json"], extract="whole")
+    project.benchmark.update(graders=[grader], extract="whole")
     run_here(project)
 
     assert [row.passed for row in owed.export(project.run_folder)] == [True, False]

@@ -13,7 +13,6 @@ from owed_runner.solving.conversation import Conversation
 from owed_runner.solving.examples import Example, Examples
 from owed_runner.solving.rendered import Rendered
 from owed_runner.solving.task_files import TaskFiles
-from owed_runner.solving.values import texts_from
 from owed_runner.sweep.schema import BenchmarkSection
 from owed_runner.sweep.templates import Template
 
@@ -37,7 +36,7 @@ class PromptSolver:
         options = self._templates("choices", section.choices)
         question = sorted(_columns(self._conversation.templates) - _columns(options) - set(choices.NAMES))
         self._choices = Choices(options, question, section.shuffle, section.target_as, place) if options else None
-        self._whole_target = any(grader.kind == "json" for grader in section.graders or ())
+        self._kinds_of_target = _kinds_of_target(section)
         self.examples: Examples | None = None
         if section.shuffle is not None and section.likelihood != "text" and not self._shows_options:
             raise InputError(f"{place} shuffles its choices, but its prompt doesn't show them. Use {{{{ lettered }}}}.")
@@ -114,13 +113,15 @@ class PromptSolver:
         return bool({"choices", "lettered"} & _columns([*self._system, *self._conversation.templates]))
 
     def _targets(self, task: Located, options: Options | None) -> list[str]:
-        if self._whole_target:  # A list is then one JSON value, and not several targets.
-            values = [template.value_of(task) for template in self.targets]
-            texts = [each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in values]
-        else:
-            texts = texts_from(self.targets, task)
-        if self.targets and not texts:
-            raise InputError(f"{self._place}.target gives an empty list on {task.place}. Give that task a target.")
+        texts: list[str] = []
+        for template in self.targets:
+            value = template.value_of(task)
+            if isinstance(value, str):
+                texts.append(value)
+            elif isinstance(value, list) and value and all(type(each) in self._kinds_of_target for each in value):
+                texts += map(str, value)
+            else:
+                texts.append(json.dumps(value, ensure_ascii=False, sort_keys=True))
         if self._choices and options:
             texts = [letter for text in texts for letter in self._choices.right_letters(text, options, task)]
         return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
@@ -134,6 +135,12 @@ class PromptSolver:
         numbered = len(texts) > 1
         read = {"read": self._files.read_for_a_grader if key in ("target", "gold") else self._files.read_for_a_model}
         return [Template(text, f"{self._place}.{key}{f'.{at}' * numbered}", read) for at, text in enumerate(texts)]
+
+
+def _kinds_of_target(section: BenchmarkSection) -> tuple[type, ...]:
+    """A list of nothing but these is several targets. Any other list, such as [1, 2, 3] to sort, is one."""
+    graders = {grader.kind for grader in section.graders or ()}
+    return () if "json" in graders else (str, int, float) if "numeric" in graders or section.choices else (str,)
 
 
 def _columns(templates: Iterable[Template]) -> set[str]:
