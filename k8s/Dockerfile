@@ -2,8 +2,8 @@
 #   docker build -f k8s/Dockerfile -t registry.example.com/owed:0.1 .
 FROM python:3.12-slim
 
-# KubeRay's probes call wget.
-RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+# KubeRay's probes call wget, and the code grader runs programs in bubblewrap.
+RUN apt-get update && apt-get install -y --no-install-recommends wget bubblewrap && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY owed /src/owed
