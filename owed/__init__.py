@@ -7,17 +7,24 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from owed.api import export, plan, report, run
+    from owed.api import plan, report, run
+    from owed.gate_api import compare, gate, promote_baseline, save_baseline
     from owed.job_api import cancel, logs, status, submit
+    from owed.result_api import checkout, export
     from owed.task_api import save_tasks, tasks
     from owed.validation_api import validate
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.planning.document import Plan
     from owed_runner.plugins.api import CallFailed, Grade, InfraError, Job, Trial, Workspace
     from owed_runner.plugins.model_client import Response
+    from owed_runner.results.export import Exported
+    from owed_runner.results.gate.replacing import BaselineUpdate
+    from owed_runner.results.gate.result import Gate, GatedSummary
+    from owed_runner.results.paired.compare import Comparison
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
     from owed_runner.sweep.presets import Preset, presets
+    from owed_runner.workflows.checkout import Checkout
     from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
     from owed_runner.workflows.following import Cancellation, Logs
     from owed_runner.workflows.listing import Task
@@ -27,7 +34,7 @@ if TYPE_CHECKING:
     from owed_runner.workflows.validation.document import Validation
 
 _HOMES = {
-    "owed.api": ("export", "plan", "report", "run"),
+    "owed.api": ("plan", "report", "run"),
     "owed.job_api": ("cancel", "logs", "status", "submit"),
     "owed_runner.workflows.following": ("Cancellation", "Logs"),
     "owed_runner.workflows.queue": ("JobStatus",),
@@ -45,10 +52,23 @@ _HOMES = {
     "owed_runner.results.trials": ("TrialRow",),
     "owed_runner.sweep.presets": ("Preset", "presets"),
     "owed_runner.workflows.errors": ("Interrupted", "Refused", "Unfinished"),
+    "owed.gate_api": ("compare", "gate", "promote_baseline", "save_baseline"),
+    "owed.result_api": ("checkout", "export"),
+    "owed_runner.results.export": ("Exported",),
+    "owed_runner.results.gate.replacing": ("BaselineUpdate",),
+    "owed_runner.results.gate.result": ("Gate", "GatedSummary"),
+    "owed_runner.results.paired.compare": ("Comparison",),
+    "owed_runner.workflows.checkout": ("Checkout",),
 }
 __all__ = [
+    "BaselineUpdate",
     "CallFailed",
     "Cancellation",
+    "Checkout",
+    "Comparison",
+    "Exported",
+    "Gate",
+    "GatedSummary",
     "Grade",
     "InfraError",
     "InputError",
@@ -72,12 +92,17 @@ __all__ = [
     "Validation",
     "Workspace",
     "cancel",
+    "checkout",
+    "compare",
     "export",
+    "gate",
     "logs",
     "plan",
     "presets",
+    "promote_baseline",
     "report",
     "run",
+    "save_baseline",
     "save_tasks",
     "status",
     "submit",

@@ -2,17 +2,15 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import TypeAlias, TypedDict, Unpack, overload
+from typing import TypeAlias, TypedDict, Unpack, cast
 
+from owed.gate_flags import GateFlags, gatekeeper_of, given_gate_flags
 from owed_loaders.errors import InputError
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
-from owed_runner.results.export import writer_for
 from owed_runner.results.summary import Summary
-from owed_runner.results.trials import TrialRow
 from owed_runner.running.executor import Executor
 from owed_runner.workflows import job_terms, planning, reporting, running
 from owed_runner.workflows.opening import Target
@@ -36,6 +34,10 @@ class Flags(TypedDict, total=False):
     set: str | Sequence[str]
 
 
+class _RunFlags(Flags, GateFlags, total=False):
+    pass
+
+
 def plan(sweep: Location | None = None, **flags: Unpack[Flags]) -> Plan:
     """Say what `run` would do. It writes nothing, and a refusal is returned in `refused`."""
     return planning.plan_sweep(*_parsed(sweep, flags))
@@ -50,43 +52,31 @@ def run(
     max_gpu_hours: float | None = None,
     job: str | None = None,
     watch: running.Watch | None = None,
-    **flags: Unpack[Flags],
+    baselines: Location | None = None,
+    **flags: Unpack[_RunFlags],
 ) -> Summary:
     """Do what is owed. If some still is, the summary's `complete` is false.
 
     It runs on the Ray cluster at `address`; else on the one that this process has joined; else on one of its own.
+    With `baselines` it then gates what it selected, and returns a GatedSummary.
     `job` is for the entry point that `submit` writes.
     """
     terms = None if job is None else job_terms.parse_terms(job)
-    target, options = _parsed(sweep, flags)
+    keeper = gatekeeper_of(baselines, flags) if baselines is not None or given_gate_flags(flags) else None
+    target, options = _parsed(
+        sweep, cast(Flags, {k: v for k, v in flags.items() if k not in GateFlags.__annotations__})
+    )
     options = dataclasses.replace(
         options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours, job=terms
     )
-    return running.run_sweep(target, options, _on_ray(address), watch)
+    if keeper is None:
+        return running.run_sweep(target, options, _on_ray(address), watch)
+    return keeper.after(target, options, lambda: running.run_sweep(target, options, _on_ray(address), watch))
 
 
 def report(run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()) -> Summary:
     """The whole sweep against the checkpoint. `run` is a sweep file, or a run's folder or URL."""
     return reporting.report(_target(run, False, output_dir, set))
-
-
-@overload
-def export(
-    run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()
-) -> Iterator[TrialRow]: ...
-@overload
-def export(
-    run: Location, output: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()
-) -> None: ...
-def export(
-    run: Location, output: Location | None = None, *, output_dir: Location | None = None, set: str | Sequence[str] = ()
-) -> Iterator[TrialRow] | None:
-    """One row a trial: returned, or written to `output` (.jsonl, .csv or .parquet)."""
-    target = _target(run, False, output_dir, set)
-    if output is None:
-        return reporting.exported_rows(target)
-    writer_for(Path(output))(reporting.exported_rows(target, Path(output)))
-    return None
 
 
 def _on_ray(address: str | None) -> running.OpenExecutor:

@@ -6,9 +6,13 @@ from typing import Annotated
 import typer
 
 from owed.cli import (
+    baseline,
     cancel,
+    checkout,
+    compare,
     console,
     export,
+    gate,
     logs,
     plan,
     presets,
@@ -38,11 +42,15 @@ for command in (
     cancel.cancel,
     report.report,
     export.export,
+    compare.compare,
+    gate.gate,
+    checkout.checkout,
     tasks.tasks,
     validate.validate,
     presets.presets,
 ):
     app.command()(command)
+app.add_typer(baseline.app, name="baseline")
 app.command(hidden=True)(stop_driver.stop_driver)
 
 

@@ -57,6 +57,17 @@ def show_json_lines(documents: Iterable[object]) -> None:
         _write_json(encoder.encode_lines(batch))
 
 
+def show_json_array(documents: Iterable[object]) -> None:
+    """One document, written as its entries come."""
+    import msgspec
+
+    remaining, opening = iter(documents), b"[\n"
+    while batch := list(itertools.islice(remaining, 256)):
+        _write_json(opening + b",\n".join(map(msgspec.json.encode, batch)))
+        opening = b",\n"
+    _write_json(b"[]\n" if opening == b"[\n" else b"\n]\n")
+
+
 def _write_json(data: bytes) -> None:
     """JSON may hold these characters bare. Terminals obey some, and `splitlines` breaks a line at others."""
     if not data.isascii():

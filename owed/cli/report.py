@@ -1,20 +1,46 @@
 """`owed report`."""
 
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
 import owed
 from owed.cli import console, flags
 
+if TYPE_CHECKING:
+    from owed_runner.results.document import Block
+
+Markdown = Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request.")]
+
 
 def report(
-    run: flags.Run, output_dir: flags.RunOfSweep = None, set: flags.Settings = None, as_json: flags.AsJson = False
+    run: flags.Run,
+    output_dir: flags.RunOfSweep = None,
+    set: flags.Settings = None,
+    markdown: Markdown = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Show the scores of a run, and what it still owes."""
-    show_summary(owed.report(run, output_dir=output_dir, set=set or ()), as_json)
+    check_one_format(markdown, as_json)
+    show_summary(owed.report(run, output_dir=output_dir, set=set or ()), as_json, markdown=markdown)
 
 
-def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False) -> None:
-    from owed.cli.table import summary_text
+def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False, markdown: bool = False) -> None:
+    from owed_runner.results.wording import summary_blocks
 
     if as_json:
         console.show_json(summary)
     else:
-        console.show(summary_text(summary, narrowed))
+        show_blocks(summary_blocks(summary, narrowed), markdown)
+
+
+def show_blocks(blocks: Iterable["Block"], markdown: bool = False) -> None:
+    from owed_runner.results.document import as_markdown, as_text
+
+    console.show(as_markdown(blocks) if markdown else as_text(blocks))
+
+
+def check_one_format(markdown: bool, as_json: bool) -> None:
+    if markdown and as_json:
+        raise owed.InputError("--markdown and --json both ask for standard output. Drop one.")

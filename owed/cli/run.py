@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import owed
-from owed.cli import console, flags
+from owed.cli import console, flags, gate
 from owed.cli.plan import shared_flags, show_plan
 from owed.cli.report import show_summary
 
@@ -30,6 +30,17 @@ def run(
     fail_fast: flags.FailFast = False,
     max_cost: flags.MaxCost = None,
     max_gpu_hours: flags.MaxGpuHours = None,
+    baselines: gate.GateAfter = None,
+    require_baselines: gate.RequireBaselines = False,
+    against: gate.Against = None,
+    moderate: gate.Moderate = None,
+    severe: gate.Severe = None,
+    noise_band: gate.NoiseBand = None,
+    alpha: gate.Alpha = None,
+    max_owed: gate.MaxOwed = None,
+    json_file: gate.JsonFile = None,
+    junit: gate.Junit = None,
+    step_summary: gate.StepSummary = None,
     job: Annotated[str | None, typer.Option(hidden=True)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="The same as `owed plan`.")] = False,
     as_json: flags.AsJson = False,
@@ -38,6 +49,7 @@ def run(
     from owed.cli.progress import watch
 
     if dry_run:
+        gate.check_gate_flags(context)
         show_plan(owed.plan(sweep, **shared_flags(context)), as_json)
         return
     if job:
@@ -54,6 +66,8 @@ def run(
             max_gpu_hours=max_gpu_hours,
             job=job,
             watch=watch,
+            baselines=baselines,
+            **gate.gate_flags(context),
             **shared_flags(context),
         )
     except owed.Refused as refused:
@@ -68,6 +82,8 @@ def run(
         console.say(f"Interrupted. What had arrived is saved. To resume: {again}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
     show_summary(summary, as_json, narrowed=bool(model or benchmark or limit))
+    if isinstance(summary, owed.GatedSummary):
+        gate.end_run(summary, as_json)
     if not summary.complete:
         console.say(f"Still owed: {sum(cell.owed for cell in summary.cells):,} of the trials. To resume: {again}")
         raise typer.Exit(console.STILL_OWED)

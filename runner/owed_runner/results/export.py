@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import io
 import itertools
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from owed_loaders.errors import InputError, listing
+from owed_runner.results.output import whole_file
 from owed_runner.results.trials import TrialRow
 
 _COLUMNS = [field.name for field in dataclasses.fields(TrialRow)]
@@ -28,6 +28,12 @@ _NOT_TEXT: dict[str, pa.DataType] = {
 }
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
+
+
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    file: str
+    rows: int
 
 
 def write_jsonl(rows: Iterable[TrialRow], file: BinaryIO) -> None:
@@ -54,22 +60,15 @@ def write_parquet(rows: Iterable[TrialRow], file: BinaryIO) -> None:
 _WRITERS = {".jsonl": write_jsonl, ".csv": write_csv, ".parquet": write_parquet}
 
 
-def writer_for(path: Path) -> Callable[[Iterable[TrialRow]], None]:
-    """It writes beside the file and renames, so that a failure leaves no half of one."""
+def writer_for(path: Path) -> Callable[[Iterable[TrialRow]], Exported]:
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: the name must end in one of {listing(_WRITERS)}.")
 
-    def write_whole(rows: Iterable[TrialRow]) -> None:
-        draft = path.with_name(f".{os.urandom(8).hex()}.draft")
-        try:
-            with open(draft, "wb") as file:
-                write(rows, file)
-            draft.replace(path)
-        except OSError as error:
-            raise InputError(f"{path} can't be written ({error.strerror}). Choose another place.") from None
-        finally:
-            if draft.exists():
-                draft.unlink()
+    def write_whole(rows: Iterable[TrialRow]) -> Exported:
+        counter = itertools.count()
+        with whole_file(path) as file:
+            write((row for row, _ in zip(rows, counter, strict=False)), file)
+        return Exported(str(path), next(counter))
 
     return write_whole
 

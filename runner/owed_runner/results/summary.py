@@ -17,6 +17,7 @@ from owed_runner.records.status import Status
 from owed_runner.results import statistics
 from owed_runner.results.groups import GroupSummary, by_group, macro_average
 from owed_runner.results.metrics import custom_metrics
+from owed_runner.results.savings import Savings, savings_of
 from owed_runner.results.spending import Spending, spending_of
 
 
@@ -85,15 +86,16 @@ class Summary:
     cells: list[CellSummary]
     usage: Spending
     """Of all the run's attempts."""
+    saved: Savings
+    """By the latest attempt."""
 
 
 def summary_of(
     run: Run, standings: Sequence[Standing], cells: Sequence[CellSummary], entry: AttemptEntry | None
 ) -> Summary:
     used = spending_of(each for attempt in run.attempts.entries for each in attempt.usage.values())
-    return Summary(
-        run.location, not any(cell.owed for cell in cells), summarise_attempt(entry, standings), list(cells), used
-    )
+    complete, saved = not any(cell.owed for cell in cells), savings_of(entry, run.attempts.entries, standings)
+    return Summary(run.location, complete, summarise_attempt(entry, standings), list(cells), used, saved)
 
 
 def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:

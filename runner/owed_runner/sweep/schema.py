@@ -297,6 +297,7 @@ class BenchmarkSection(SourceOptions):
     graders: Annotated[list[Annotated[GraderSection, _table_with("kind")]], Field(min_length=1)] | None = None
     sandbox: SandboxChoice | None = None
     metrics: list[MetricSection] = []
+    min_score: Annotated[float, Field(ge=0, le=1)] | None = None
     models: Annotated[list[Text], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")

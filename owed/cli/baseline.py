@@ -1,0 +1,72 @@
+"""`owed baseline save` and `owed baseline promote`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, cast
+
+import typer
+from typer import Option
+
+import owed
+from owed.cli import console, flags
+from owed.cli.gate import Baselines, MaxOwed
+from owed.cli.report import show_blocks
+
+if TYPE_CHECKING:
+    from owed.gate_api import CellFlags
+    from owed_runner.results.gate.baselines import Kind
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Keep the results that the gate holds runs against."
+)
+
+
+@app.command()
+def save(
+    run: flags.Run,
+    baselines: Baselines,
+    kind: Annotated[
+        str | None, Option("--kind", metavar="KIND", help="canary, capability (the default) or experimental.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace canary and capability baselines.")] = False,
+    max_owed: MaxOwed = None,
+    model: flags.Models = None,
+    benchmark: flags.Benchmarks = None,
+    output_dir: flags.RunOfSweep = None,
+    set: flags.Settings = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Save a run's results as baselines."""
+    cells: CellFlags = {"model": model or (), "benchmark": benchmark or (), "output_dir": output_dir, "set": set or ()}
+    named = cast("Kind | None", kind)
+    _update(lambda: owed.save_baseline(run, baselines, kind=named, force=force, max_owed=max_owed, **cells), as_json)
+
+
+@app.command()
+def promote(
+    run: flags.Run,
+    baselines: Baselines,
+    force: Annotated[bool, Option("--force", help="Whatever the samples and the gain.")] = False,
+    max_owed: MaxOwed = None,
+    model: flags.Models = None,
+    benchmark: flags.Benchmarks = None,
+    output_dir: flags.RunOfSweep = None,
+    set: flags.Settings = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Replace the baselines that a run has bettered by 5%, on 10 samples or more. A canary stays."""
+    cells: CellFlags = {"model": model or (), "benchmark": benchmark or (), "output_dir": output_dir, "set": set or ()}
+    _update(lambda: owed.promote_baseline(run, baselines, force=force, max_owed=max_owed, **cells), as_json)
+
+
+def _update(act: Callable[[], "owed.BaselineUpdate"], as_json: bool) -> None:
+    from owed_runner.results.gate.wording import update_blocks
+
+    try:
+        update = act()
+    except owed.Unfinished as error:
+        console.say(f"error: {error}")
+        raise typer.Exit(console.STILL_OWED) from None
+    if as_json:
+        console.show_json(update)
+    else:
+        show_blocks(update_blocks(update))

@@ -1,0 +1,90 @@
+"""Holding results against others, from Python: `compare`, `save_baseline`, `promote_baseline` and `gate`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from owed.api import Location, _several, _target
+from owed.gate_flags import GateFlags, gatekeeper_of
+from owed_loaders.errors import InputError
+from owed_runner.planning.options import Options
+from owed_runner.results.gate.baselines import Kind
+from owed_runner.results.gate.replacing import BaselineUpdate
+from owed_runner.results.gate.result import Gate
+from owed_runner.results.gate.rules import MAX_OWED
+from owed_runner.results.output import local_path
+from owed_runner.results.paired.compare import Comparison
+from owed_runner.workflows import baselining, comparing
+from owed_runner.workflows.opening import Target
+
+
+class CellFlags(TypedDict, total=False):
+    """Where a sweep's run is, and which of its cells count."""
+
+    output_dir: Location | None
+    set: str | Sequence[str]
+    model: str | Sequence[str]
+    benchmark: str | Sequence[str]
+
+
+class _GateAndCellFlags(GateFlags, CellFlags, total=False):
+    pass
+
+
+def compare(
+    run: Location,
+    other: Location | None = None,
+    *,
+    models: Sequence[str] = (),
+    benchmark: str | Sequence[str] = (),
+    output_dir: Location | None = None,
+    set: str | Sequence[str] = (),
+) -> Comparison:
+    """Two runs, or two `models` of one, task by task. Differences are the second minus the first."""
+    if other is not None and output_dir:
+        raise InputError(
+            "--output-dir can't say which of two runs it means. Give the run's folder in place of its file."
+        )
+    second = None if other is None else _target(other, False, None, set)
+    return comparing.compare(_target(run, False, output_dir, set), second, _several(models), _several(benchmark))
+
+
+def save_baseline(
+    run: Location,
+    baselines: Location,
+    *,
+    kind: Kind | None = None,
+    force: bool = False,
+    max_owed: float | None = None,
+    **flags: Unpack[CellFlags],
+) -> BaselineUpdate:
+    """Add the run's cells to the file. Replacing a canary or a capability baseline takes `force`."""
+    allowed = MAX_OWED if max_owed is None else max_owed
+    update = baselining.Update(local_path(baselines, "--baselines"), False, force, allowed, kind)
+    return baselining.update_baselines(*_cells(run, flags), update)
+
+
+def promote_baseline(
+    run: Location,
+    baselines: Location,
+    *,
+    force: bool = False,
+    max_owed: float | None = None,
+    **flags: Unpack[CellFlags],
+) -> BaselineUpdate:
+    """Replace each capability baseline that the run has bettered, and never a canary."""
+    allowed = MAX_OWED if max_owed is None else max_owed
+    update = baselining.Update(local_path(baselines, "--baselines"), True, force, allowed)
+    return baselining.update_baselines(*_cells(run, flags), update)
+
+
+def gate(run: Location, baselines: Location, **flags: Unpack[_GateAndCellFlags]) -> Gate:
+    """Hold the run against its baselines. A failed gate is returned, with `passed` false, and not raised."""
+    cells = _cells(run, {name: value for name, value in flags.items() if name not in GateFlags.__annotations__})
+    return gatekeeper_of(baselines, flags).gate(*cells)
+
+
+def _cells(run: Location, flags: Mapping[str, Any]) -> tuple[Target, Options]:
+    if unknown := flags.keys() - CellFlags.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    options = Options(_several(flags.get("model") or ()), _several(flags.get("benchmark") or ()))
+    return _target(run, False, flags.get("output_dir"), flags.get("set") or ()), options

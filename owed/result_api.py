@@ -1,0 +1,80 @@
+"""Reading a run's trials and sources from Python: `export`, `show` and `checkout`."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import TypedDict, Unpack, overload
+
+from owed.api import Location, _several, _target
+from owed_runner.planning.options import Options
+from owed_runner.results.choosing import Filter
+from owed_runner.results.export import Exported, writer_for
+from owed_runner.results.output import local_path
+from owed_runner.results.trials import TrialRow
+from owed_runner.workflows import reporting
+from owed_runner.workflows.checkout import Checkout
+from owed_runner.workflows.checkout import checkout as _checkout
+from owed_runner.workflows.opening import Target
+
+
+class TrialFlags(TypedDict, total=False):
+    """The flags that `export` and `show` share."""
+
+    output_dir: Location | None
+    set: str | Sequence[str]
+    model: str | Sequence[str]
+    benchmark: str | Sequence[str]
+    id: str | int | Sequence[str | int]
+    group: str | Sequence[str]
+    status: str | Sequence[str]
+    passed: bool
+    wrong: bool
+    truncated: bool
+    unparsed: bool
+    disagree: bool
+    search: str | None
+
+
+@overload
+def export(run: Location, *, limit: int | None = None, **flags: Unpack[TrialFlags]) -> Iterator[TrialRow]: ...
+@overload
+def export(run: Location, output: Location, *, limit: int | None = None, **flags: Unpack[TrialFlags]) -> Exported: ...
+def export(
+    run: Location, output: Location | None = None, *, limit: int | None = None, **flags: Unpack[TrialFlags]
+) -> Iterator[TrialRow] | Exported:
+    """One row a trial: returned, or written to `output` (.jsonl, .csv or .parquet)."""
+    if output is None:
+        return reporting.exported_rows(*_choice(run, limit, flags))
+    path = local_path(output, "--output")
+    return writer_for(path)(reporting.exported_rows(*_choice(run, limit, flags), path))
+
+
+def checkout(
+    run: Location,
+    folder: Location,
+    *,
+    attempt: int | None = None,
+    bundle: str | None = None,
+    output_dir: Location | None = None,
+) -> Checkout:
+    """Unpack the run's latest bundle into a new or empty folder."""
+    target = dataclasses.replace(_target(run, True, output_dir, ()), bundle=bundle)
+    return _checkout(target, local_path(folder, "FOLDER"), attempt)
+
+
+def _choice(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
+    if unknown := flags.keys() - TrialFlags.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    ids = flags.get("id", ())
+    wanted = Filter(
+        ids=[str(each) for each in ([ids] if isinstance(ids, str | int) else ids)],
+        groups=_several(flags.get("group", ())),
+        statuses=_several(flags.get("status", ())),
+        passed=flags.get("passed", False),
+        wrong=flags.get("wrong", False),
+        truncated=flags.get("truncated", False),
+        unparsed=flags.get("unparsed", False),
+        disagree=flags.get("disagree", False),
+        search=flags.get("search"),
+    )
+    options = Options(_several(flags.get("model", ())), _several(flags.get("benchmark", ())), limit)
+    return _target(run, False, flags.get("output_dir"), flags.get("set", ())), options, wanted

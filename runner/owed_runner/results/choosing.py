@@ -1,0 +1,149 @@
+"""Choosing trials: by narrow columns first, so that only the payloads of those are read."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from owed_loaders.errors import InputError, suggest
+from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.planning.standing import Standing
+from owed_runner.records.keys import Mask
+from owed_runner.records.status import Status
+from owed_runner.results.trials import OWED, TrialRow, trial_rows
+
+STATUSES = [*(status.value for status in Status), OWED]
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A trial must meet all that is set, and any one value of a list."""
+
+    ids: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    statuses: Sequence[str] = ()
+    passed: bool = False
+    wrong: bool = False
+    truncated: bool = False
+    unparsed: bool = False
+    disagree: bool = False
+    search: str | None = None
+
+    def __post_init__(self) -> None:
+        for status in self.statuses:
+            if status not in STATUSES:
+                raise InputError(f"--status {status}: no trial ends so. {suggest(status, STATUSES)}")
+        if self.passed and self.wrong:
+            raise InputError("--passed and --wrong leave no trial between them. Drop one.")
+
+
+def chosen_rows(standings: Sequence[Standing], checkpoint: Checkpoint, wanted: Filter) -> Iterator[TrialRow]:
+    """Cell by cell. Bad input is raised here, and not at the first row."""
+    masks = chosen(standings, wanted)
+    return (
+        row for each, mask in zip(standings, masks, strict=True) for row in matching(each, checkpoint, mask, wanted)
+    )
+
+
+def chosen(standings: Sequence[Standing], wanted: Filter) -> list[Mask]:
+    """For each cell, the trials that meet all but `search`."""
+    _check_names(standings, wanted)
+    tasks: dict[str, Mask] = {}
+    for name, group in by_benchmark(standings).items():
+        tasks[name] = _tasks(group[0], wanted) & (disagreement(group) if wanted.disagree else True)
+    return [np.repeat(tasks[each.cell.benchmark.name], each.cell.repeats) & _trials(each, wanted) for each in standings]
+
+
+def matching(standing: Standing, checkpoint: Checkpoint, mask: Mask, wanted: Filter) -> Iterator[TrialRow]:
+    rows, needle = rows_at(standing, checkpoint, mask), (wanted.search or "").casefold()
+    return (row for row in rows if any(needle in text.casefold() for text in _texts(row))) if needle else rows
+
+
+def rows_at(standing: Standing, checkpoint: Checkpoint, mask: Mask) -> Iterator[TrialRow]:
+    if not mask.any():
+        return iter(())
+    answers, grades = np.where(mask, standing.answers, -1), np.where(mask, standing.grades, -1)
+    tasks = int(np.flatnonzero(mask)[-1]) // standing.cell.repeats + 1
+    only = dataclasses.replace(standing, answers=answers, grades=grades).first(tasks)
+    return itertools.compress(trial_rows(only, checkpoint), mask)
+
+
+def by_benchmark(standings: Sequence[Standing]) -> dict[str, list[Standing]]:
+    groups: dict[str, list[Standing]] = {}
+    for each in standings:
+        groups.setdefault(each.cell.benchmark.name, []).append(each)
+    return groups
+
+
+def disagreement(cells: Sequence[Standing]) -> Mask:
+    """For each task of one benchmark, whether two models that have scored it pass it at different rates."""
+    scored = np.array([each.scored.reshape(-1, each.cell.repeats).sum(axis=1) for each in cells])
+    passed = np.array([each.passed.reshape(-1, each.cell.repeats).sum(axis=1) for each in cells])
+    rates = passed / np.maximum(scored, 1)
+    differ: Mask = np.where(scored, rates, -1).max(axis=0) > np.where(scored, rates, 2).min(axis=0)
+    return differ
+
+
+def unparsed(standing: Standing) -> Mask:
+    some: Mask = np.logical_or.reduce(standing.index.unparsed[standing.grades])
+    return some
+
+
+def _check_names(standings: Sequence[Standing], wanted: Filter) -> None:
+    benchmarks = by_benchmark(standings)
+    groups = [
+        name for (first, *_) in benchmarks.values() if (g := first.cell.benchmark.tasks.groups) for name in g.names
+    ]
+    for group in wanted.groups:
+        if group not in groups:
+            hint = suggest(group, groups) if groups else "Give the benchmark a group_by column."
+            raise InputError(f"--group {group}: no task is in such a group. {hint}")
+    if wanted.disagree and all(len(cells) < 2 for cells in benchmarks.values()):
+        raise InputError("--disagree needs two models on one benchmark. For two runs, use `owed compare`.")
+
+
+def _tasks(standing: Standing, wanted: Filter) -> Mask:
+    tasks, total = standing.cell.benchmark.tasks, len(standing) // standing.cell.repeats
+    mask = np.ones(total, bool)
+    if ids := set(wanted.ids):
+        mask &= [str(tasks.id_of(task, tasks.row(task))) in ids for task in range(total)]
+    if wanted.groups:
+        named = [name in wanted.groups for name in tasks.groups.names] if tasks.groups else []
+        mask &= np.array(named)[tasks.groups.of_task[:total]] if tasks.groups else False
+    return mask
+
+
+def _trials(standing: Standing, wanted: Filter) -> Mask:
+    mask = np.ones(len(standing), bool)
+    for asked, meets in (
+        (wanted.passed, standing.passed),
+        (wanted.wrong, standing.scored & ~standing.passed),
+        (wanted.truncated, standing.index.truncated[standing.answers]),
+        (wanted.unparsed, unparsed(standing)),
+    ):
+        mask &= meets if asked else True
+    if wanted.statuses:
+        endings = _endings(standing)
+        mask &= np.logical_or.reduce([endings[status] for status in wanted.statuses])
+    return mask
+
+
+def _endings(standing: Standing) -> dict[str, Mask]:
+    """`owed` is every trial with no score, so it takes in both kinds of error."""
+    index = standing.index
+    return {
+        Status.OK: standing.graded,
+        Status.FAILED: index.has(Status.FAILED, standing.answers),
+        Status.TIMEOUT: standing.timed_out,
+        Status.INFRA_ERROR: index.has(Status.INFRA_ERROR, standing.answers),
+        Status.GRADER_ERROR: np.logical_or.reduce(index.has(Status.GRADER_ERROR, standing.grades)),
+        OWED: ~standing.scored,
+    }
+
+
+def _texts(row: TrialRow) -> Iterator[str]:
+    yield from filter(None, (str(row.id), row.prompt, row.output, row.target, row.reasoning, *row.errors))
+    yield from (str(value) for message in row.transcript for key, value in message.items() if value and key != "role")
+    yield from filter(None, (grade.reason or grade.error for grade in row.grades.values()))

@@ -1,0 +1,47 @@
+"""How the commands that only read begin: the whole sweep, held against the checkpoint."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from owed_loaders.errors import InputError
+from owed_runner.checkpoint.run import Run
+from owed_runner.planning.cells import Matrix
+from owed_runner.planning.options import Options
+from owed_runner.planning.standing import Standing, stand
+from owed_runner.workflows.opening import Target, opened
+
+
+@dataclass(frozen=True)
+class Reading:
+    matrix: Matrix
+    run: Run
+    standings: list[Standing]
+
+    def selected(self, options: Options) -> list[Standing]:
+        cells = set(options.select(self.matrix))
+        return [each.first(options.limit) for each in self.standings if each.cell in cells]
+
+
+@contextlib.contextmanager
+def reading(target: Target) -> Iterator[Reading]:
+    """The sweep is the file as it is now where one is given, and else the run's latest bundle."""
+    with opened(dataclasses.replace(target, resume=target.names_a_run)) as (matrix, run):
+        yield Reading(matrix, run, stand(matrix.cells, run.checkpoint.index))
+
+
+def check_is_no_input(output: Path, matrix: Matrix) -> None:
+    sweep = matrix.sweep
+    inputs: dict[str | Path, str] = {sweep.path.name: "the sweep file"}
+    for name, benchmark in matrix.benchmarks.items():
+        paths = [benchmark.section.source, benchmark.section.patches]
+        paths += [file.path for code in benchmark.code for file in code.files]
+        inputs |= dict.fromkeys(filter(None, paths), f"an input of the benchmark {name}")
+    for name, model in matrix.models.items():
+        inputs |= dict.fromkeys((file.path for file in model.files), f"an input of the model {name}")
+    for path, what in inputs.items():
+        if os.path.realpath(output) == os.path.realpath(sweep.folder / path):
+            raise InputError(f"{output} is {what}, and would be lost. Choose another name.")
