@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from owed.api import plan, report, run
     from owed.gate_api import compare, gate, promote_baseline, save_baseline
     from owed.job_api import cancel, logs, status, submit
-    from owed.result_api import checkout, export
+    from owed.result_api import checkout, export, show
+    from owed.starter.writing import Starter, init
     from owed.task_api import save_tasks, tasks
     from owed.validation_api import validate
     from owed_loaders.errors import InputError, OwedError, StoreError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from owed_runner.results.gate.replacing import BaselineUpdate
     from owed_runner.results.gate.result import Gate, GatedSummary
     from owed_runner.results.paired.compare import Comparison
+    from owed_runner.results.showing import Shown
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
     from owed_runner.sweep.presets import Preset, presets
@@ -53,12 +55,14 @@ _HOMES = {
     "owed_runner.sweep.presets": ("Preset", "presets"),
     "owed_runner.workflows.errors": ("Interrupted", "Refused", "Unfinished"),
     "owed.gate_api": ("compare", "gate", "promote_baseline", "save_baseline"),
-    "owed.result_api": ("checkout", "export"),
+    "owed.result_api": ("checkout", "export", "show"),
     "owed_runner.results.export": ("Exported",),
     "owed_runner.results.gate.replacing": ("BaselineUpdate",),
     "owed_runner.results.gate.result": ("Gate", "GatedSummary"),
     "owed_runner.results.paired.compare": ("Comparison",),
     "owed_runner.workflows.checkout": ("Checkout",),
+    "owed.starter.writing": ("Starter", "init"),
+    "owed_runner.results.showing": ("Shown",),
 }
 __all__ = [
     "BaselineUpdate",
@@ -82,6 +86,8 @@ __all__ = [
     "Refused",
     "Response",
     "RunStatus",
+    "Shown",
+    "Starter",
     "StoreError",
     "Submission",
     "Summary",
@@ -96,6 +102,7 @@ __all__ = [
     "compare",
     "export",
     "gate",
+    "init",
     "logs",
     "plan",
     "presets",
@@ -104,6 +111,7 @@ __all__ = [
     "run",
     "save_baseline",
     "save_tasks",
+    "show",
     "status",
     "submit",
     "tasks",

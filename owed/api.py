@@ -10,6 +10,7 @@ from owed.gate_flags import GateFlags, gatekeeper_of, given_gate_flags
 from owed_loaders.errors import InputError
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
+from owed_runner.results.output import local_path
 from owed_runner.results.summary import Summary
 from owed_runner.running.executor import Executor
 from owed_runner.workflows import job_terms, planning, reporting, running
@@ -74,9 +75,14 @@ def run(
     return keeper.after(target, options, lambda: running.run_sweep(target, options, _on_ray(address), watch))
 
 
-def report(run: Location, *, output_dir: Location | None = None, set: str | Sequence[str] = ()) -> Summary:
-    """The whole sweep against the checkpoint. `run` is a sweep file, or a run's folder or URL."""
-    return reporting.report(_target(run, False, output_dir, set))
+def report(
+    run: Location, *, html: Location | None = None, output_dir: Location | None = None, set: str | Sequence[str] = ()
+) -> Summary:
+    """The whole sweep against the checkpoint. `run` is a sweep file, or a run's folder or URL.
+
+    With `html`, it also writes the report there as one page.
+    """
+    return reporting.report(_target(run, False, output_dir, set), None if html is None else local_path(html, "--html"))
 
 
 def _on_ray(address: str | None) -> running.OpenExecutor:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import TypedDict, Unpack, overload
 
 from owed.api import Location, _several, _target
+from owed_loaders.errors import InputError
 from owed_runner.planning.options import Options
 from owed_runner.results.choosing import Filter
 from owed_runner.results.export import Exported, writer_for
 from owed_runner.results.output import local_path
+from owed_runner.results.showing import Shown
 from owed_runner.results.trials import TrialRow
 from owed_runner.workflows import reporting
 from owed_runner.workflows.checkout import Checkout
@@ -46,6 +48,13 @@ def export(
         return reporting.exported_rows(*_choice(run, limit, flags))
     path = local_path(output, "--output")
     return writer_for(path)(reporting.exported_rows(*_choice(run, limit, flags), path))
+
+
+def show(run: Location, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Shown:
+    """The first `limit` trials that match, task by task, and how many match."""
+    if limit < 1:
+        raise InputError("--limit must be 1 or more.")
+    return reporting.show(*_choice(run, None, flags), limit)
 
 
 def checkout(

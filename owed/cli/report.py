@@ -16,6 +16,7 @@ Markdown = Annotated[bool, Option("--markdown", help="Print Markdown, for a pull
 
 def report(
     run: flags.Run,
+    html: Annotated[str | None, Option("--html", metavar="FILE", help="Also write one page, with the trials.")] = None,
     output_dir: flags.RunOfSweep = None,
     set: flags.Settings = None,
     markdown: Markdown = False,
@@ -23,7 +24,9 @@ def report(
 ) -> None:
     """Show the scores of a run, and what it still owes."""
     check_one_format(markdown, as_json)
-    show_summary(owed.report(run, output_dir=output_dir, set=set or ()), as_json, markdown=markdown)
+    show_summary(owed.report(run, html=html, output_dir=output_dir, set=set or ()), as_json, markdown=markdown)
+    if html:
+        console.say(f"Wrote {html}.")
 
 
 def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False, markdown: bool = False) -> None:

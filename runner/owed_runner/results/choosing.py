@@ -41,10 +41,9 @@ class Filter:
 
 def chosen_rows(standings: Sequence[Standing], checkpoint: Checkpoint, wanted: Filter) -> Iterator[TrialRow]:
     """Cell by cell. Bad input is raised here, and not at the first row."""
-    masks = chosen(standings, wanted)
-    return (
-        row for each, mask in zip(standings, masks, strict=True) for row in matching(each, checkpoint, mask, wanted)
-    )
+    masks = zip(standings, chosen(standings, wanted), strict=True)
+    rows = (row for each, mask in masks for row in rows_at(each, checkpoint, mask))
+    return (row for row in rows if holds(row, wanted.search)) if wanted.search else rows
 
 
 def chosen(standings: Sequence[Standing], wanted: Filter) -> list[Mask]:
@@ -56,9 +55,8 @@ def chosen(standings: Sequence[Standing], wanted: Filter) -> list[Mask]:
     return [np.repeat(tasks[each.cell.benchmark.name], each.cell.repeats) & _trials(each, wanted) for each in standings]
 
 
-def matching(standing: Standing, checkpoint: Checkpoint, mask: Mask, wanted: Filter) -> Iterator[TrialRow]:
-    rows, needle = rows_at(standing, checkpoint, mask), (wanted.search or "").casefold()
-    return (row for row in rows if any(needle in text.casefold() for text in _texts(row))) if needle else rows
+def holds(row: TrialRow, search: str) -> bool:
+    return any(search.casefold() in text.casefold() for text in _texts(row))
 
 
 def rows_at(standing: Standing, checkpoint: Checkpoint, mask: Mask) -> Iterator[TrialRow]:
@@ -86,7 +84,7 @@ def disagreement(cells: Sequence[Standing]) -> Mask:
     return differ
 
 
-def unparsed(standing: Standing) -> Mask:
+def _unparsed(standing: Standing) -> Mask:
     some: Mask = np.logical_or.reduce(standing.index.unparsed[standing.grades])
     return some
 
@@ -121,7 +119,7 @@ def _trials(standing: Standing, wanted: Filter) -> Mask:
         (wanted.passed, standing.passed),
         (wanted.wrong, standing.scored & ~standing.passed),
         (wanted.truncated, standing.index.truncated[standing.answers]),
-        (wanted.unparsed, unparsed(standing)),
+        (wanted.unparsed, _unparsed(standing)),
     ):
         mask &= meets if asked else True
     if wanted.statuses:
@@ -144,6 +142,6 @@ def _endings(standing: Standing) -> dict[str, Mask]:
 
 
 def _texts(row: TrialRow) -> Iterator[str]:
-    yield from filter(None, (str(row.id), row.prompt, row.output, row.target, row.reasoning, *row.errors))
+    yield from filter(None, (str(row.id), row.prompt, row.output, *row.targets, row.reasoning, *row.errors))
     yield from (str(value) for message in row.transcript for key, value in message.items() if value and key != "role")
     yield from filter(None, (grade.reason or grade.error for grade in row.grades.values()))

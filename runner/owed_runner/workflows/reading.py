@@ -41,7 +41,8 @@ def check_is_no_input(output: Path, matrix: Matrix) -> None:
         paths += [file.path for code in benchmark.code for file in code.files]
         inputs |= dict.fromkeys(filter(None, paths), f"an input of the benchmark {name}")
     for name, model in matrix.models.items():
-        inputs |= dict.fromkeys((file.path for file in model.files), f"an input of the model {name}")
+        agent = model.agent.files if model.agent else ()
+        inputs |= dict.fromkeys((file.path for file in (*model.files, *agent)), f"an input of the model {name}")
     for path, what in inputs.items():
         if os.path.realpath(output) == os.path.realpath(sweep.folder / path):
             raise InputError(f"{output} is {what}, and would be lost. Choose another name.")

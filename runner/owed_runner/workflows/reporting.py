@@ -6,17 +6,34 @@ from pathlib import Path
 from owed_runner.planning.options import Options
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.choosing import Filter, chosen_rows
+from owed_runner.results.html.page import page_of
+from owed_runner.results.output import check_writable, whole_file
+from owed_runner.results.showing import Shown, shown_trials
 from owed_runner.results.summary import Summary, summarise_cell, summary_of
 from owed_runner.results.trials import TrialRow
 from owed_runner.workflows.opening import Target
 from owed_runner.workflows.reading import check_is_no_input, reading
 
 
-def report(target: Target) -> Summary:
+def report(target: Target, html: Path | None = None) -> Summary:
     with reading(target) as found, Processes() as processes:
         run = found.run
+        if html:
+            check_is_no_input(html, found.matrix)
+            check_writable(html)
         cells = [summarise_cell(each, run.checkpoint, processes) for each in found.standings]
-        return summary_of(run, found.standings, cells, next(iter(run.attempts.entries), None))
+        summary = summary_of(run, found.standings, cells, next(iter(run.attempts.entries), None))
+        if html:
+            with whole_file(html) as file:
+                file.writelines(
+                    part.encode(errors="replace") for part in page_of(summary, found.matrix, found.standings, run)
+                )
+        return summary
+
+
+def show(target: Target, options: Options, wanted: Filter, most: int) -> Shown:
+    with reading(target) as found:
+        return shown_trials(found.selected(options), found.run.checkpoint, wanted, most, found.run.location)
 
 
 def exported_rows(target: Target, options: Options, wanted: Filter, output: Path | None = None) -> Iterator[TrialRow]:

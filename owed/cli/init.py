@@ -1,0 +1,32 @@
+"""`owed init`."""
+
+import shlex
+from typing import Annotated
+
+from typer import Argument, Option
+
+import owed
+from owed.cli import console, flags
+
+
+def init(
+    folder: Annotated[str, Argument(metavar="[FOLDER]", help="Where to write it.")] = ".",
+    force: Annotated[bool, Option("--force", help="Overwrite the starter's files where they exist.")] = False,
+    source: Annotated[
+        str | None, Option("--source", metavar="URL", help="Where the workflow installs owed from.")
+    ] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Write a starter that runs at once, with no GPU, key or download."""
+    starter = owed.init(folder, force=force, source=source)
+    for warning in starter.warnings:
+        console.say(f"warning: {warning}")
+    if as_json:
+        console.show_json(starter)
+        return
+    steps = [f"cd {shlex.quote(starter.folder)}"] * (starter.folder != ".") + [
+        "owed run eval.toml",
+        "owed baseline save eval.toml --baselines baselines.json",
+        "owed gate eval.toml --baselines baselines.json",
+    ]
+    console.show("\n".join([f"Wrote {', '.join(starter.files)}. Next:", "", *(f"  {step}" for step in steps)]))

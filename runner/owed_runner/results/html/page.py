@@ -1,0 +1,66 @@
+"""Putting the page together."""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from importlib import resources
+
+import jinja2
+
+from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.run import Run
+from owed_runner.planning.cells import Matrix
+from owed_runner.planning.changes import count
+from owed_runner.planning.cost import duration
+from owed_runner.planning.standing import Standing
+from owed_runner.results import wording
+from owed_runner.results.document import percent
+from owed_runner.results.html.browser import LONGEST_TEXT, browser_of
+from owed_runner.results.html.charts import charts_of
+from owed_runner.results.summary import AttemptSummary, Summary, summarise_attempt
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    summary: AttemptSummary
+    started: str
+    took: str
+    reasons: dict[str, list[str]]
+    """The cells that each reason holds for."""
+
+
+def page_of(summary: Summary, matrix: Matrix, standings: Sequence[Standing], run: Run) -> Iterator[str]:
+    files = resources.files(__package__)
+    template, style, script = (files.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "page.js"))
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters.update(percent=percent, count=count, number="{:,}".format, amount=wording.amount)
+    cells = summary.cells
+    return environment.from_string(template).generate(
+        name=matrix.sweep.name,
+        summary=summary,
+        models=list(dict.fromkeys(cell.model for cell in cells)),
+        benchmarks=[name for name in matrix.benchmarks if any(cell.benchmark == name for cell in cells)],
+        cells={(cell.model, cell.benchmark): cell for cell in cells},
+        charts=charts_of(cells, matrix.models),
+        attempts=[_attempt(entry, standings) for entry in run.attempts.entries],
+        browser=browser_of(standings, run.checkpoint),
+        longest_text=LONGEST_TEXT,
+        wording=wording,
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _attempt(entry: AttemptEntry, standings: Sequence[Standing]) -> _Attempt:
+    reasons: dict[str, list[str]] = {}
+    for cell in entry.cells:
+        owed = f"{count(cell.to_infer, 'answer')} and {count(cell.to_grade, 'grade')} owed"
+        if cell.to_infer or cell.to_grade or cell.reasons:
+            why = f"{owed}: {'; '.join(cell.reasons)}" if cell.reasons else owed
+            reasons.setdefault(why, []).append(f"{cell.model} × {cell.benchmark}")
+    started = datetime.fromisoformat(entry.started)
+    took = duration((datetime.fromisoformat(entry.ended) - started).total_seconds()) if entry.ended else ""
+    return _Attempt(summarise_attempt(entry, standings), f"{started:%Y-%m-%d %H:%M %Z}", took, reasons)
