@@ -19,7 +19,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: "3.11"
       - name: Install
         env:
           # Always a URL: the name is another project's on PyPI. Keep a URL that holds a token in the secret.
