@@ -90,7 +90,8 @@ def _row(cell: CellSummary) -> list[str]:
 
 
 def _group_rows(cell: CellSummary) -> list[list[str]]:
-    return [["", f"  {' '.join(name.split())[:60]}", *_figures(group), ""] for name, group in cell.groups.items()]
+    groups = cell.groups if cell.scored else {}
+    return [["", f"  {' '.join(name.split())[:60]}", *_figures(group), ""] for name, group in groups.items()]
 
 
 def _figures(scores: CellSummary | GroupSummary) -> list[str]:
