@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from owed_loaders.errors import InputError
-from owed_runner.results.gate.rules import Rules
 from owed_runner.results.output import local_path
-from owed_runner.workflows import gating
+
+if TYPE_CHECKING:
+    from owed_runner.workflows.gating import Gatekeeper
 
 
 class GateFlags(TypedDict, total=False):
@@ -26,7 +27,10 @@ class GateFlags(TypedDict, total=False):
     step_summary: str | os.PathLike[str] | None
 
 
-def gatekeeper_of(baselines: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> gating.Gatekeeper:
+def gatekeeper_of(baselines: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> "Gatekeeper":
+    from owed_runner.results.gate.rules import Rules
+    from owed_runner.workflows import gating
+
     given = given_gate_flags(flags)
     if baselines is None:
         flag = f"--{min(given, default='baselines').replace('_', '-')}"

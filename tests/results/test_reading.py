@@ -82,8 +82,8 @@ def test_filters_choose_the_same_trials_for_export_and_show(mixed):
     assert list(owed.export(mixed.run_folder, wrong=True)) == [
         r for r in owed.export(mixed.run_folder) if r.passed is False
     ]
-    assert document(mixed, "export", "eval.toml", "--wrong", "-o", "out/wrong.csv") == {
-        "file": "out/wrong.csv",
+    assert document(mixed, "export", "eval.toml", "--wrong", "-o", "wrong.csv") == {
+        "file": "wrong.csv",
         "rows": 5,
     }
 
@@ -119,6 +119,7 @@ def test_a_reply_cannot_drive_a_terminal_or_a_spreadsheet(project, endpoint):
         (("show", "--disagree"), "needs two models"),
         (("export", "--model", "x"), "no such model"),
         (("export", "-o", "tasks.jsonl"), "would be lost"),
+        (("export", "-o", "no/rows.csv"), "no is not a folder"),
         (("report", "--html", "eval.toml"), "would be lost"),
         (("report", "--html", "."), "it is a folder"),
         (("checkout", "copy"), "is not a run"),

@@ -63,6 +63,8 @@ _WRITERS = {".jsonl": write_jsonl, ".csv": write_csv, ".parquet": write_parquet}
 def writer_for(path: Path) -> Callable[[Iterable[TrialRow]], Exported]:
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: the name must end in one of {listing(_WRITERS)}.")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"{path} can't be written ({path.parent} is not a folder). Choose another place.")
 
     def write_whole(rows: Iterable[TrialRow]) -> Exported:
         counter = itertools.count()

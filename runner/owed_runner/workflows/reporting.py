@@ -6,7 +6,6 @@ from pathlib import Path
 from owed_runner.planning.options import Options
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.choosing import Filter, chosen_rows
-from owed_runner.results.html.page import page_of
 from owed_runner.results.output import check_writable, whole_file
 from owed_runner.results.showing import Shown, shown_trials
 from owed_runner.results.summary import Summary, summarise_cell, summary_of
@@ -24,6 +23,8 @@ def report(target: Target, html: Path | None = None) -> Summary:
         cells = [summarise_cell(each, run.checkpoint, processes) for each in found.standings]
         summary = summary_of(run, found.standings, cells, next(iter(run.attempts.entries), None))
         if html:
+            from owed_runner.results.html.page import page_of
+
             with whole_file(html) as file:
                 file.writelines(
                     part.encode(errors="replace") for part in page_of(summary, found.matrix, found.standings, run)
