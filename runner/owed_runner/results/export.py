@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
