@@ -88,6 +88,18 @@ def test_filters_choose_the_same_trials_for_export_and_show(mixed):
     }
 
 
+def test_a_filtered_row_is_the_unfiltered_one_with_repeats_and_no_ids(project, endpoint):
+    del project.benchmark["id"]
+    project.benchmark["repeats"], project.models["m"]["sampling"]["seed"] = 3, 0
+    endpoint.answer = lambda request: wrong_on(m={4, 11} if request["seed"] == 1 else {11})(request)
+    command(project, "run", "eval.toml")
+
+    wrong = list(owed.export(project.run_folder, wrong=True))
+
+    assert [(row.task["uid"], row.repeat) for row in wrong] == [("t4", 1), ("t11", 0), ("t11", 1), ("t11", 2)]
+    assert wrong == [row for row in owed.export(project.run_folder) if not row.passed]
+
+
 def test_show_puts_the_answers_to_one_task_together(mixed):
     text = command(mixed, "show", "eval.toml", "--disagree", "-n", 3).stdout
 

@@ -5,16 +5,21 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from owed_loaders.errors import InputError, suggest
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.checkpoint.task_lists import TaskList
+from owed_runner.planning.cells import Cell
 from owed_runner.planning.standing import Standing
-from owed_runner.records.keys import Mask
+from owed_runner.planning.tasks import Lines
+from owed_runner.records.keys import Mask, Positions
 from owed_runner.records.status import Status
 from owed_runner.results.trials import OWED, TrialRow, trial_rows
 
 STATUSES = [*(status.value for status in Status), OWED]
+_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,32 @@ def holds(row: TrialRow, search: str) -> bool:
 
 
 def rows_at(standing: Standing, checkpoint: Checkpoint, mask: Mask) -> Iterator[TrialRow]:
-    if not mask.any():
-        return iter(())
-    answers, grades = np.where(mask, standing.answers, -1), np.where(mask, standing.grades, -1)
-    tasks = int(np.flatnonzero(mask)[-1]) // standing.cell.repeats + 1
-    only = dataclasses.replace(standing, answers=answers, grades=grades).first(tasks)
-    return itertools.compress(trial_rows(only, checkpoint), mask)
+    if mask.all():
+        yield from trial_rows(standing, checkpoint)
+        return
+    repeats = standing.cell.repeats
+    tasks, step = np.flatnonzero(mask.reshape(-1, repeats).any(axis=1)), -(-_CHUNK // repeats)
+    for start in range(0, len(tasks), step):
+        own = tasks[start : start + step]
+        trials = (own[:, None] * repeats + np.arange(repeats)).ravel()
+        columns = standing.answer_keys[trials], standing.answers[trials], standing.grades[:, trials]
+        part = Standing(_with_tasks(standing.cell, own), standing.index, *columns)
+        yield from itertools.compress(trial_rows(part, checkpoint), mask[trials])
+
+
+def _with_tasks(cell: Cell, positions: Positions) -> Cell:
+    """The cell as if its benchmark had only these."""
+    tasks, rows, rendered = cell.benchmark.tasks, Lines(), Lines()
+    for task in positions.tolist():
+        rows.append(msgspec.Raw(tasks.rows[task]))
+        rendered.append(msgspec.Raw(tasks.rendered[task]))
+    columns = {each.name: getattr(tasks.digests, each.name) for each in dataclasses.fields(TaskList)}
+    digests = TaskList(**{name: column[positions] for name, column in columns.items() if column is not None})
+    against = tasks.graded_against[positions]
+    fewer = dataclasses.replace(
+        tasks, rows=rows, rendered=rendered, digests=digests, graded_against=against, groups=None
+    )
+    return Cell(cell.model, dataclasses.replace(cell.benchmark, tasks=fewer))
 
 
 def by_benchmark(standings: Sequence[Standing]) -> dict[str, list[Standing]]:

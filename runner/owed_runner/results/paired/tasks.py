@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
@@ -18,6 +19,8 @@ from owed_runner.solving.rendered import read_rendered
 _DIGEST_BYTES = 6
 _WHOLE_ROW = re.compile(r"\{[{%][^}]*\brow\b(?![\[.])")
 _READS_A_TASKS_FILE = re.compile(r"""\{[{%][^}]*\bread\((?!\s*("[^"]*"|'[^']*')\s*\))""")
+_known = WeakKeyDictionary[Benchmark, list[tuple[str, str, str, str]]]()
+"""The fingerprints of a benchmark, which all its models share."""
 
 
 class TaskResult(msgspec.Struct, frozen=True, gc=False):
@@ -43,7 +46,9 @@ def task_results(standing: Standing) -> list[TaskResult]:
     )
     means = (sums.sum(axis=2) / np.maximum(scored, 1)).round(9).T.tolist()
     names = [check.name for check in benchmark.checks]
-    own = zip(_fingerprints(benchmark), scored.tolist(), passed.tolist(), means, strict=False)
+    if benchmark not in _known:
+        _known[benchmark] = list(_fingerprints(benchmark))
+    own = zip(_known[benchmark], scored.tolist(), passed.tolist(), means, strict=False)
     return [TaskResult(*marks, total, good, dict(zip(names, each, strict=True))) for marks, total, good, each in own]
 
 
