@@ -100,6 +100,20 @@ def test_a_filtered_row_is_the_unfiltered_one_with_repeats_and_no_ids(project, e
     assert wrong == [row for row in owed.export(project.run_folder) if not row.passed]
 
 
+def test_an_agents_tasks_with_files_are_shown_gated_and_checked_out(project):
+    project.write("agent.py", "def solve(job):\n    return (job.workdir / 'answer.txt').read_text()\n")
+    project.rows, project.sweep["models"] = project.rows[:3], {"m": {"agent": "agent.py:solve"}}
+    project.benchmark["files"] = "books/{{ uid }}"
+    for uid, answer in (("t0", "1"), ("t1", "0"), ("t2", "5")):
+        project.write(f"books/{uid}/answer.txt", answer)
+    command(project, "run", "eval.toml")
+
+    assert "task t1: wrong" in command(project, "show", "eval.toml", "--wrong").stdout
+    command(project, "baseline", "save", "eval.toml", "--baselines", "b.json")
+    sweep = document(project, "checkout", "eval.toml", "../copy")["sweep"]
+    assert document(project, "run", sweep, "--baselines", "b.json")["gate"]["cells"][0]["tasks"] == 3
+
+
 def test_show_puts_the_answers_to_one_task_together(mixed):
     text = command(mixed, "show", "eval.toml", "--disagree", "-n", 3).stdout
 

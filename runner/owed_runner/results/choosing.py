@@ -78,15 +78,15 @@ def rows_at(standing: Standing, checkpoint: Checkpoint, mask: Mask) -> Iterator[
         yield from itertools.compress(trial_rows(part, checkpoint), mask[trials])
 
 
-def _with_tasks(cell: Cell, positions: Positions) -> Cell:
+def _with_tasks(cell: Cell, at: Positions) -> Cell:
     """The cell as if its benchmark had only these."""
     tasks, rows, rendered = cell.benchmark.tasks, Lines(), Lines()
-    for task in positions.tolist():
+    for task in at.tolist():
         rows.append(msgspec.Raw(tasks.rows[task]))
         rendered.append(msgspec.Raw(tasks.rendered[task]))
-    columns = {each.name: getattr(tasks.digests, each.name) for each in dataclasses.fields(TaskList)}
-    digests = TaskList(**{name: column[positions] for name, column in columns.items() if column is not None})
-    against = tasks.graded_against[positions]
+    every = tasks.digests
+    digests = TaskList(every.key[at], every.id[at], every.row[at], every.prompt[at], every.target[at])
+    against = tasks.graded_against[at]
     fewer = dataclasses.replace(
         tasks, rows=rows, rendered=rendered, digests=digests, graded_against=against, groups=None
     )
