@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TypeAlias, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack, cast
 
 from owed.gate_flags import GateFlags, gatekeeper_of, given_gate_flags
 from owed_loaders.errors import InputError
@@ -12,9 +12,11 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.results.output import local_path
 from owed_runner.results.summary import Summary
-from owed_runner.running.executor import Executor
 from owed_runner.workflows import job_terms, planning, reporting, running
 from owed_runner.workflows.opening import Target
+
+if TYPE_CHECKING:
+    from owed_runner.running.executor import Executor
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -86,7 +88,7 @@ def report(
 
 
 def _on_ray(address: str | None) -> running.OpenExecutor:
-    def open_executor() -> AbstractContextManager[Executor]:
+    def open_executor() -> AbstractContextManager["Executor"]:
         from owed_cluster.executor import ray_executor
 
         return ray_executor(address)

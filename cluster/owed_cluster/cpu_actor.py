@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from owed_cluster.packing import Packed
 from owed_runner.grading.batch import Item, grade_batch
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -18,7 +19,8 @@ class CpuActor:
         """A check carries its plug-ins' files, so it is sent once and from then on named by its number."""
         if check is not None:
             self._checks[number] = check
-        return grade_batch(self._checks[number], items, self._processes)
+        results = grade_batch(self._checks[number], items, self._processes)
+        return results if self._checks[number].grader.asks else Packed(Verdict, results)
 
     def close(self) -> None:
         self._processes.close()

@@ -10,6 +10,7 @@ import ray
 
 from owed_cluster.cpu_actor import CpuActor
 from owed_cluster.labels import STAYING
+from owed_cluster.packing import Packed
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -58,7 +59,7 @@ class CpuPool:
         """The results, or why the actor was lost."""
         number, actor = self._numbers.setdefault(check, len(self._numbers)), await self._take()
         try:
-            pending = actor.handle.grade.remote(number, None if number in actor.knows else check, items)
+            pending = actor.handle.grade.remote(number, None if number in actor.knows else check, Packed(Item, items))
             results: list[Verdict | Ask] = await pending
         except ray.exceptions.RayError as error:
             self._actors.discard(actor)

@@ -26,6 +26,8 @@ from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
 
+from owed_cluster.idle_agents import without_agents
+
 _OBJECT_STORE_BYTES = 512 << 20
 _LONGEST_TEMP_PATH = 20
 """Ray names its sockets with some 85 bytes more than this, and a socket's path may have 107."""
@@ -108,8 +110,8 @@ def _in_watched_sessions(watch: Callable[[int], None]) -> contextlib.AbstractCon
     """In sessions of their own, Ray's processes can all be found, and a signal to the driver's group spares them."""
     popen = services.ConsolePopen
 
-    def start(*arguments: Any, **options: Any) -> object:
-        process = popen(*arguments, start_new_session=True, **options)
+    def start(command: list[str], **options: Any) -> object:
+        process = popen(without_agents(command), start_new_session=True, **options)
         watch(process.pid)
         return process
 

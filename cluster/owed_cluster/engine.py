@@ -20,6 +20,7 @@ from owed_loaders.errors import InputError
 from owed_runner.models import weights
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import PORT
+from owed_runner.models.failures import EngineFailed
 from owed_runner.models.serving import Launch
 from owed_runner.plugins.files import lay_out
 from owed_runner.plugins.tether import Tethered, inherited_environment, scratch_folder
@@ -30,10 +31,6 @@ _KEPT_LOG = 1 << 20
 _QUOTED_LINES = 12
 _PORTS = 4
 _PORT_IN_USE = re.compile(r"address already in use|couldn't bind|port is already allocated", re.IGNORECASE)
-
-
-class EngineFailed(Exception):
-    """It will not serve, and starting it again would not help."""
 
 
 class EngineProcess:

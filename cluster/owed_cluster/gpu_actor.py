@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from owed_cluster.engine import EngineFailed, EngineProcess
-from owed_cluster.watchdog import Watchdog
+from owed_cluster.packing import Packed
 from owed_runner.models.client import Client
-from owed_runner.models.failures import Fault
+from owed_runner.models.failures import EngineFailed, Fault
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.pump import Pump
 from owed_runner.models.request import Call
@@ -15,12 +15,16 @@ from owed_runner.models.serving import Serving
 from owed_runner.records.status import Status
 from owed_runner.running.executor import News
 
+if TYPE_CHECKING:
+    from owed_cluster.engine import EngineProcess
+    from owed_cluster.watchdog import Watchdog
+
 _LONGEST_POLL = 0.1
 _STARTING_POLL = 0.5
 
 
 class GpuActor:
-    """An endpoint that is already up gets the same actor, with no engine and no GPU."""
+    """An endpoint that is already up gets the same, with no engine and no GPU, inside a station."""
 
     _client: Client
     _pump: Pump
@@ -55,7 +59,7 @@ class GpuActor:
         self._pump.submit(calls)
         outcomes = await self._pump.collect(_LONGEST_POLL)
         if self._engine is None or self._watchdog is None:
-            return News(outcomes, stopped=self._pump.stopped)
+            return News(Packed(Outcome, outcomes), stopped=self._pump.stopped)
         if any(outcome.status is Status.INFRA_ERROR for outcome in outcomes):
             await asyncio.sleep(_LONGEST_POLL)  # A dying engine drops its connections before it has exited.
         outcomes, death = self._watchdog.review(outcomes, self._pump.busy), self._engine.death()
@@ -64,7 +68,7 @@ class GpuActor:
             return News(
                 _final(outcomes), self._printed(), lost=lost, crashed=bool(death), hung=hung, unstarted=unstarted
             )
-        return News(outcomes, self._printed(), stopped=self._pump.stopped)
+        return News(Packed(Outcome, outcomes), self._printed(), stopped=self._pump.stopped)
 
     async def probe(self) -> News:
         with contextlib.suppress(TimeoutError):
@@ -90,6 +94,8 @@ class GpuActor:
     async def _start(self) -> None:
         serving = self._serving
         if serving.launch:
+            from owed_cluster.engine import EngineProcess  # It imports much that an endpoint doesn't need.
+
             self._engine = EngineProcess(serving.launch, serving.secrets)
             await self._engine.start()
         self._client = Client(serving, self._engine.base_url if self._engine else str(serving.base_url))
@@ -97,6 +103,8 @@ class GpuActor:
         self._closing.push_async_callback(self._client.close)
         self._closing.push_async_callback(self._pump.close)
         if self._engine:
+            from owed_cluster.watchdog import Watchdog
+
             self._watchdog = Watchdog(self._engine, self._client, serving.stall_timeout)
             self._closing.callback(self._watchdog.close)
 

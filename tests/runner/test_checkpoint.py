@@ -17,6 +17,7 @@ from owed_runner.records.status import Status
 from support.endpoint import add_up, said
 from support.local import run_here
 from support.project import sums
+from support.segments import table_of
 
 KEY = b"k" * 16
 
@@ -33,7 +34,7 @@ KEY = b"k" * 16
 def test_the_best_record_of_a_key_counts_and_ties_go_to_the_earliest(tmp_path, records, winner):
     store = FolderStore(tmp_path)
     for attempt, (status, limit) in enumerate(records):
-        table = segments.table_of([Record(KEY, "answer", status, b"%d" % attempt, limit=limit)], attempt, 1)
+        table = table_of([Record(KEY, "answer", status, b"%d" % attempt, limit=limit)], attempt, 1)
         # Names in the opposite order, since they must not decide.
         store.put(*segments.encode(table, 9 - attempt, 1))
     checkpoint = Checkpoint(store)

@@ -11,6 +11,7 @@ from owed_runner.records.record import Record
 from owed_runner.records.status import Status
 from support.local import run_here
 from support.project import sums
+from support.segments import table_of
 
 ALL = {b"%016d" % n: b"%d" % n for n in range(120)}
 
@@ -19,7 +20,7 @@ ALL = {b"%016d" % n: b"%d" % n for n in range(120)}
 def store(store):
     records = [Record(key, "answer", Status.OK, payload) for key, payload in ALL.items()]
     for sequence in range(40):
-        store.put(*segments.encode(segments.table_of(records[3 * sequence :][:3], 1, sequence), 1, sequence))
+        store.put(*segments.encode(table_of(records[3 * sequence :][:3], 1, sequence), 1, sequence))
     return store
 
 

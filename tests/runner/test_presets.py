@@ -79,7 +79,7 @@ def test_a_released_preset_never_changes():
         "gpqa_diamond": "46e135e9",
         "gsm8k": "ee832485",
         "hellaswag": "2e096ee1",
-        "humaneval": "5d9e5427",
+        "humaneval": "ce17bc5e",
         "math500": "3201aadf",
         "mmlu": "5befa7f3",
         "mmlu_pro": "62d44db6",

@@ -1,8 +1,8 @@
 """A run's records: the union of its segments, and of the good records of any runs that it reuses."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from owed_loaders.store import Store
@@ -12,7 +12,7 @@ from owed_runner.checkpoint.shelf import Shelf
 from owed_runner.records.keys import Positions
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, frozen=True, gc=False):
     """Where a record's payload is."""
 
     segment: str
@@ -78,7 +78,10 @@ class Checkpoint:
             payloads = self._shelves[shelf].payloads(name, rows)
             if None not in payloads:
                 sequence, copied = sequence + 1, copied + len(rows)
-                table = segments.copy_of(self._shelves[shelf].tables[name].take(rows), payloads, sequence)
+                # No attempt of this run bought them, so they carry the number 0.
+                records = {column: values[rows] for column, values in self._shelves[shelf].tables[name].items()}
+                records["attempt"][:], records["sequence"][:] = 0, sequence
+                table = segments.table_of(records, [payload or b"" for payload in payloads])
                 self.store.put(*segments.encode(table, 0, sequence))
         return copied
 

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-import tenacity
-
 from owed_loaders.errors import StoreError
 
 T = TypeVar("T")
@@ -15,6 +13,18 @@ log = logging.getLogger("owed")
 
 
 def patiently(action: Callable[[], T], seconds: float, give_up: Callable[[], bool] = lambda: False) -> T:
+    """Tenacity takes over from the first failure, so a command that meets none never imports it."""
+    try:
+        return action()
+    except StoreError as error:
+        failures = [error]
+    import tenacity
+
+    def again() -> T:
+        if failures:
+            raise failures.pop()
+        return action()
+
     def announce(state: tenacity.RetryCallState) -> None:
         if state.attempt_number == 1 and state.outcome and seconds > READ_PATIENCE:
             log.warning("%s Trying again for up to %.0f s.", state.outcome.exception(), seconds)
@@ -25,4 +35,4 @@ def patiently(action: Callable[[], T], seconds: float, give_up: Callable[[], boo
         wait=tenacity.wait_exponential(multiplier=0.1, max=2),
         before_sleep=announce,
         reraise=True,
-    )(action)
+    )(again)

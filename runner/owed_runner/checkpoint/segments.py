@@ -10,17 +10,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from owed_loaders.errors import StoreError
-from owed_loaders.store import Store
+from owed_loaders.store import Store, is_url
+from owed_runner.checkpoint import columns, narrow
 from owed_runner.records import keys
-from owed_runner.records.record import Record
 
 FOLDER = "segments"
 _COLUMNS: dict[str, pa.DataType] = {
     # First in the file, so that the narrow columns lie together beside the footer.
     "payload": pa.large_string(),
     "key": pa.binary(keys.SIZE),
-    "kind": pa.string(),
-    "status": pa.string(),
+    "kind": columns.WORDS,
+    "status": columns.WORDS,
     "digest": pa.binary(keys.SIZE),
     "score": pa.float64(),
     "passed": pa.bool_(),
@@ -33,8 +33,10 @@ _COLUMNS: dict[str, pa.DataType] = {
     "sequence": pa.int32(),
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
-NARROW = [name for name in _COLUMNS if name != "payload"]
-_CHECKSUM = re.compile(r"-([0-9a-f]{8})\.parquet$")
+NARROW = list(narrow.DTYPES)
+LARGE = 8 << 20
+"""Bytes of payloads at which a segment is committed early, and is never merged."""
+_ENDING = re.compile(r"(?:-at(\d+))?-([0-9a-f]{8})\.parquet$")
 _READ_WHOLE = 256 << 10
 
 
@@ -46,21 +48,13 @@ class Vanished(Exception):
     """It was listed, and is gone."""
 
 
-def table_of(records: Sequence[Record], attempt: int, sequence: int) -> pa.Table:
-    columns = {name: [getattr(record, name) for record in records] for name in Record.__struct_fields__}
-    columns |= {"attempt": [attempt] * len(records), "sequence": [sequence] * len(records)}
-    return pa.table(columns, schema=SCHEMA)
-
-
-def copy_of(narrow: pa.Table, payloads: Sequence[bytes | None], sequence: int) -> pa.Table:
-    """Another run's records. No attempt of this run bought them, so they carry the number 0."""
-    own = {"payload": list(payloads), "attempt": [0] * len(narrow), "sequence": [sequence] * len(narrow)}
-    return pa.table({name: own[name] if name in own else narrow[name] for name in _COLUMNS}, schema=SCHEMA)  # type: ignore[misc,unused-ignore]
+def table_of(records: narrow.Narrow, payloads: Sequence[bytes]) -> pa.Table:
+    return pa.Table.from_arrays([columns.texts_to_arrow(payloads), *narrow.to_arrow(records)], schema=SCHEMA)
 
 
 def encode(table: pa.Table, attempt: int, sequence: int) -> tuple[str, bytes]:
     """Its name and bytes. The name ends in their checksum, so writing it twice is harmless."""
-    return _named(table, f"{FOLDER}/{attempt:06}-{sequence:06}")
+    return _named(table, f"{FOLDER}/{attempt:06}-{sequence:06}{'-full' * (table['payload'].nbytes >= LARGE)}")
 
 
 def encode_merged(table: pa.Table, last_part: str, full: bool) -> tuple[str, bytes]:
@@ -69,8 +63,10 @@ def encode_merged(table: pa.Table, last_part: str, full: bool) -> tuple[str, byt
 
 
 def _named(table: pa.Table, stem: str) -> tuple[str, bytes]:
+    """The name also says where the narrow columns start, so that one request fetches them and nothing else."""
     data = parquet_bytes(table, use_dictionary=["kind", "status"])
-    return f"{stem}-{zlib.crc32(data):08x}.parquet", data
+    start = pq.read_metadata(pa.BufferReader(data)).row_group(0).column(1).data_page_offset
+    return f"{stem}-at{start}-{zlib.crc32(data):08x}.parquet", data
 
 
 def listed(store: Store) -> dict[str, int]:
@@ -82,7 +78,7 @@ def is_merged(name: str) -> bool:
 
 
 def is_full(name: str) -> bool:
-    return "-merged-full-" in name
+    return "-full-" in name
 
 
 def parquet_bytes(table: pa.Table, use_dictionary: Sequence[str] = ()) -> bytes:
@@ -90,48 +86,62 @@ def parquet_bytes(table: pa.Table, use_dictionary: Sequence[str] = ()) -> bytes:
     pq.write_table(
         table,
         sink,
+        row_group_size=max(1, len(table)),
         compression="zstd",
         use_dictionary=list(use_dictionary),  # type: ignore[arg-type]
         write_statistics=False,
         write_page_checksum=True,
+        write_batch_size=64,
+        store_schema=False,
     )
     return sink.getvalue().to_pybytes()
 
 
-def read(store: Store, name: str, size: int, columns: list[str]) -> pa.Table:
-    """Some columns. A small segment is fetched and checked whole; a large one, only where those columns lie."""
-    if size > _READ_WHOLE and "payload" not in columns:
-        source: object = _Ranges(store, name, size)
-    else:
-        data = store.get(name)
-        if data is None:
+def read(store: Store, name: str, size: int, wanted: list[str]) -> pa.Table:
+    """Some columns. With the payloads, or if it is small and on a disk, it is fetched and checked whole."""
+    ending = _ENDING.search(name)
+    start = int(ending[1]) if ending and ending[1] else None
+    if "payload" not in wanted and start is not None and (size > _READ_WHOLE or is_url(store.location)):
+        if start >= size:
+            raise Damaged("it is cut off")
+        if (tail := store.get_range(name, start, size - start)) is None:
             raise Vanished(name)
-        if (checksum := _CHECKSUM.search(name)) and zlib.crc32(data) != int(checksum[1], 16):
+        source: object = _Tail(tail, start)
+    else:
+        if (data := store.get(name)) is None:
+            raise Vanished(name)
+        if ending and zlib.crc32(data) != int(ending[2], 16):
             raise Damaged("its checksum is wrong")
         source = pa.BufferReader(data)
-    return parse(source, pa.schema([SCHEMA.field(column) for column in columns]))
+    return parse(source, pa.schema([SCHEMA.field(column) for column in wanted]))
 
 
 def parse(source: object, schema: pa.Schema, optional: Sequence[str] = ()) -> pa.Table:
+    words = [field.name for field in schema if field.type == columns.WORDS]
     try:
-        file = pq.ParquetFile(cast(pa.NativeFile, source), page_checksum_verification=True, pre_buffer=False)
+        file = pq.ParquetFile(
+            cast(pa.NativeFile, source),
+            page_checksum_verification=True,
+            pre_buffer=False,
+            read_dictionary=words,
+            binary_type=pa.large_binary(),  # type: ignore[call-arg,unused-ignore]
+        )
         for name in optional and set(optional) - set(file.schema_arrow.names):
             schema = schema.remove(schema.get_field_index(name))
-        return file.read(schema.names, use_threads=False).select(schema.names).cast(schema)
-    except (StoreError, Vanished):
+        table = file.read(schema.names, use_threads=False).select(schema.names)
+        return table if table.schema.equals(schema) else table.cast(schema)
+    except StoreError:
         raise
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         # The store's own failures are StoreError, so an OSError here is Arrow's word for bad bytes.
         raise Damaged(" ".join(str(error).split())[:100]) from None
 
 
-class _Ranges(io.RawIOBase):
-    """An object as a file. It keeps the object's end, and reads further back only as far as it is asked to."""
+class _Tail(io.RawIOBase):
+    """A file of which only the end was fetched. Arrow reads generously around a footer, and gets zeros there."""
 
-    def __init__(self, store: Store, name: str, size: int) -> None:
-        self._store, self._name, self._size = store, name, size
-        self._position = 0
-        self._tail = b""
+    def __init__(self, tail: bytes, start: int) -> None:
+        self._tail, self._start, self._position = tail, start, 0
 
     def readable(self) -> bool:
         return True
@@ -140,16 +150,11 @@ class _Ranges(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        self._position = offset + (0, self._position, self._start + len(self._tail))[whence]
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        start, kept_from = self._position, self._size - len(self._tail)
-        if start < kept_from:
-            data = self._store.get_range(self._name, start, kept_from - start)
-            if data is None or len(data) != kept_from - start:
-                raise Vanished(self._name)
-            self._tail, kept_from = data + self._tail, start
-        data = self._tail[start - kept_from :][: size if size >= 0 else None]
-        self._position += len(data)
-        return data
+        first = self._position - self._start
+        end = len(self._tail) if size < 0 else min(len(self._tail), first + size)
+        self._position = self._start + end
+        return bytes(max(0, min(0, end) - first)) + self._tail[max(0, first) : max(0, end)]

@@ -1,5 +1,6 @@
 """The segments in one store: listed, read, cached, and found again after they are merged."""
 
+import contextlib
 import logging
 import threading
 from collections import OrderedDict
@@ -11,12 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from owed_loaders.errors import StoreError
-from owed_loaders.store import Store
-from owed_runner.checkpoint import segments
+from owed_loaders.store import Store, is_url
+from owed_runner.checkpoint import narrow, segments
+from owed_runner.checkpoint.columns import Texts
+from owed_runner.checkpoint.narrow import Narrow
 from owed_runner.checkpoint.retry import READ_PATIENCE, patiently
 
 _MARKS = "damaged"
-_CACHE_BYTES = 96 << 20
+_CACHE_BYTES, _CACHE_SEGMENTS = 16 << 20, 3
+"""It holds up to so many bytes, or else so many segments."""
 log = logging.getLogger("owed")
 
 
@@ -35,15 +39,15 @@ class Shelf:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.tables: dict[str, pa.Table] = {}
+        self.tables: dict[str, Narrow] = {}
         """The narrow columns of each segment."""
         self.damaged: set[str] = set()
         self.read_patience = READ_PATIENCE
         self._unmarked: set[str] = set()
         self._gone: dict[str, _Span] = {}
         self._moved: dict[str, tuple[str, int]] = {}
-        self._cache: OrderedDict[str, pa.Table] = OrderedDict()
-        self._lock, self._listing = threading.Lock(), threading.Lock()
+        self._cache: OrderedDict[str, Texts] = OrderedDict()
+        self._lock, self._listing, self._reading = threading.Lock(), threading.Lock(), threading.Lock()
 
     @property
     def usable(self) -> list[str]:
@@ -63,11 +67,11 @@ class Shelf:
                     return
         raise StoreError(f"segments keep vanishing from {self._store.location}. Is something deleting them?")
 
-    def add(self, name: str, table: pa.Table) -> None:
+    def add(self, name: str, records: Narrow, table: pa.Table) -> None:
         """Take in a segment that this process has just committed, so that it is not read back."""
         with self._lock:
-            self.tables[name] = table.select(segments.NARROW)
-        self._remember(name, table.select(["payload"]))
+            self.tables[name] = records
+        self._remember(name, Texts(table["payload"]))
 
     def payloads(self, name: str, rows: Sequence[int]) -> list[bytes | None]:
         """All None if the segment turns out to be damaged."""
@@ -81,7 +85,7 @@ class Shelf:
                 offset += further
         if table is None:
             return [None] * len(rows)
-        return table["payload"].cast(pa.large_binary()).take([offset + row for row in rows]).to_pylist()
+        return table.take(np.asarray(rows, np.int64) + offset)
 
     def mark_damage(self) -> None:
         """A plan reads no payload, so damage that was found in one is noted for it in the store."""
@@ -97,14 +101,19 @@ class Shelf:
             if (name := mark.replace(_MARKS, segments.FOLDER, 1)) in sizes:
                 self._note_damage(name, "an earlier attempt could not read it")
         new = [name for name in sizes if name not in self.tables and name not in self.damaged]
-        with ThreadPoolExecutor(16) as threads:
-            tables = list(threads.map(lambda name: self._read(name, sizes[name], segments.NARROW), new))
+
+        def read(name: str) -> Narrow | None:
+            table = self._read(name, sizes[name], segments.NARROW)
+            return None if table is None else narrow.of_table(table)
+
+        with ThreadPoolExecutor(8 if is_url(self._store.location) else 2) as threads:
+            tables = list(threads.map(read, new))
         with self._lock:
             self.tables |= {name: table for name, table in zip(new, tables, strict=True) if table is not None}
             for name in set(known) - sizes.keys():
-                if len(table := self.tables.pop(name)):
-                    first, last = table.slice(0, 1).to_pylist()[0], table["key"][len(table) - 1].as_py()
-                    self._gone[name] = _Span(first["attempt"], first["sequence"], len(table), first["key"], last)
+                if len(keys := (table := self.tables.pop(name))["key"]):
+                    ends = (keys[0].tobytes(), keys[-1].tobytes())
+                    self._gone[name] = _Span(table["attempt"][0], table["sequence"][0], len(keys), *ends)
 
     def _successor(self, name: str) -> tuple[str, int]:
         """The segment that holds this one's rows, and where they start in it."""
@@ -121,9 +130,9 @@ class Shelf:
         with self._lock:
             merged = [(name, table) for name, table in self.tables.items() if segments.is_merged(name)]
         for name, table in merged:
-            same = (table["attempt"].to_numpy() == span.attempt) & (table["sequence"].to_numpy() == span.sequence)
-            for start in map(int, np.flatnonzero(same[: len(table) - span.length + 1])):
-                if (table["key"][start].as_py(), table["key"][start + span.length - 1].as_py()) == span[3:]:
+            same = (table["attempt"] == span.attempt) & (table["sequence"] == span.sequence)
+            for start in map(int, np.flatnonzero(same[: max(0, len(same) - span.length + 1)])):
+                if (table["key"][start].tobytes(), table["key"][start + span.length - 1].tobytes()) == span[3:]:
                     return name, start
         return None
 
@@ -139,7 +148,14 @@ class Shelf:
             self.damaged.add(name)
             log.warning("%s/%s is damaged (%s). Its work is owed again.", self._store.location, name, why)
 
-    def _payload_table(self, name: str) -> pa.Table | None:
+    def _payload_table(self, name: str) -> Texts | None:
+        """Threads that miss the cache take turns, since they mostly want the same segment."""
+        with self._lock:
+            texts = self._cache.get(name)
+        with contextlib.nullcontext() if texts else self._reading:
+            return self._cached_or_read(name)
+
+    def _cached_or_read(self, name: str) -> Texts | None:
         with self._lock:
             if name in self._cache:
                 self._cache.move_to_end(name)
@@ -150,13 +166,13 @@ class Shelf:
             return None
         if (table := self._read(name, 0, ["payload"])) is None:
             self._unmarked.add(name)
-        else:
-            self._remember(name, table)
-        return table
+            return None
+        self._remember(name, texts := Texts(table["payload"]))
+        return texts
 
-    def _remember(self, name: str, table: pa.Table) -> None:
+    def _remember(self, name: str, table: Texts) -> None:
         with self._lock:
             self._cache[name] = table
             size = sum(each.nbytes for each in self._cache.values())
-            while size > _CACHE_BYTES and len(self._cache) > 1:
+            while size > _CACHE_BYTES and len(self._cache) > _CACHE_SEGMENTS:
                 size -= self._cache.popitem(last=False)[1].nbytes

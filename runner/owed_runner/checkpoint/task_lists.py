@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from owed_loaders.store import Store
-from owed_runner.checkpoint import segments
+from owed_runner.checkpoint import columns, segments
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys
 
@@ -40,7 +40,7 @@ class TaskList:
     @cached_property
     def digest(self) -> str:
         """The same in any order of the rows."""
-        order = np.argsort(self.row.view(">u8")[::2], kind="stable")
+        order = np.argsort(self.row.view(">u8")[::2].astype(np.uint64))
         return keys.combined(*(getattr(self, name)[order].tobytes() for name in _SCHEMA.names)).hex()
 
 
@@ -62,9 +62,13 @@ class TaskLists:
         stored = self._store.sizes(_FOLDER)
         for digest, tasks in {each.digest: each for each in lists}.items():
             if _name_of(digest) not in stored or self._read.get(digest, tasks) is None:
-                table = pa.table({name: keys.to_arrow(getattr(tasks, name)) for name in _SCHEMA.names})
+                table = pa.Table.from_arrays(
+                    [columns.to_arrow(getattr(tasks, name)) for name in _SCHEMA.names], schema=_SCHEMA
+                )
                 if tasks.files is not None:
-                    table = table.append_column("files", pa.array(tasks.files, pa.large_string()))
+                    table = table.append_column(
+                        "files", columns.texts_to_arrow([each.encode() for each in tasks.files])
+                    )
                 self._store.put(_name_of(digest), segments.parquet_bytes(table))
 
     def _load(self, name: str) -> TaskList | None:
@@ -75,7 +79,7 @@ class TaskLists:
             log.warning("%s is missing or damaged. No answer is lost, but the plan may explain less.", where)
             return None
         files = list(map(str, table["files"].to_pylist())) if "files" in table.column_names else None
-        return TaskList(**{name: keys.from_arrow(table[name]) for name in _SCHEMA.names}, files=files)
+        return TaskList(**{name: columns.to_numpy(table[name], f"V{keys.SIZE}") for name in _SCHEMA.names}, files=files)
 
 
 def _name_of(digest: str) -> str:

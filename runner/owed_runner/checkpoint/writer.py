@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from owed_loaders.errors import StoreError
-from owed_runner.checkpoint import segments
+from owed_runner.checkpoint import narrow, segments
 from owed_runner.checkpoint.checkpoint import Checkpoint, Place
 from owed_runner.checkpoint.retry import WRITE_PATIENCE, patiently
 from owed_runner.records.record import Record
 
-INTERVAL = 0.45
+INTERVAL = 0.55
 _BEHIND = 1.0
 _PATIENCE_WHEN_STOPPING = 10.0
 
@@ -23,7 +24,7 @@ class Writer:
     def __init__(self, checkpoint: Checkpoint, attempt: int) -> None:
         self._checkpoint = checkpoint
         self._attempt = attempt
-        self._sequence = 0
+        self._sequence = self._bytes = 0
         self._batches: list[tuple[Sequence[Record], Committed]] = []
         self._oldest_waiting: float | None = None
         self._oldest_in_commit: float | None = None
@@ -33,13 +34,16 @@ class Writer:
 
     @property
     def behind(self) -> bool:
-        """Whether a crash would now lose more than it may. Buying pauses until this clears."""
+        """Whether a crash would now lose more than it may, or much is in memory. Buying pauses until this clears."""
         oldest = self._oldest_in_commit or self._oldest_waiting
-        return oldest is not None and time.monotonic() - oldest > _BEHIND
+        return self._bytes >= segments.LARGE or (oldest is not None and time.monotonic() - oldest > _BEHIND)
 
     def add(self, records: Sequence[Record], committed: Committed) -> None:
         """`committed` is told where the records are, once they are safe."""
         self._batches.append((records, committed))
+        self._bytes += sum(len(record.payload) for record in records)
+        if self._bytes >= segments.LARGE:
+            self._wake.set()
         self._oldest_waiting = self._oldest_waiting or time.monotonic()
 
     async def flush(self) -> None:
@@ -72,7 +76,7 @@ class Writer:
             await self._commit_waiting()
 
     async def _commit_waiting(self) -> None:
-        batches, self._batches = self._batches, []
+        batches, self._batches, self._bytes = self._batches, [], 0
         self._oldest_in_commit, self._oldest_waiting = self._oldest_waiting, None
         records = [record for batch, _ in batches for record in batch]
         try:
@@ -82,14 +86,15 @@ class Writer:
             raise StoreError(f"{error} {lost:,} results could not be saved, and are still owed.") from error
         self._oldest_in_commit, row = None, 0
         for batch, committed in batches:
-            committed([Place(name, each) for each in range(row, row + len(batch))])
+            committed(list(map(Place, itertools.repeat(name), range(row, row + len(batch)))))
             row += len(batch)
 
     def _commit(self, records: Sequence[Record]) -> str:
         self._sequence += 1
-        table = segments.table_of(records, self._attempt, self._sequence)
+        columns = narrow.of_records(records, self._attempt, self._sequence)
+        table = segments.table_of(columns, [record.payload for record in records])
         name, data = segments.encode(table, self._attempt, self._sequence)
         store = self._checkpoint.store
         patiently(lambda: store.put(name, data), WRITE_PATIENCE, lambda: time.monotonic() > self._give_up_at)
-        self._checkpoint.own.add(name, table)
+        self._checkpoint.own.add(name, columns, table)
         return name

@@ -15,14 +15,14 @@ from owed_runner.models.reply import Reply
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
-from owed_runner.records import keys
+from owed_runner.records import digests
 from owed_runner.solving.rendered import read_rendered
 
 _PAUSES = (0.2, 1.0)
 """Before each retry of a grader whose surroundings failed."""
 
 
-class Item(msgspec.Struct, frozen=True, gc=False):
+class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """An answer and its task, still as stored: the driver parses neither."""
 
     row: bytes
@@ -107,5 +107,5 @@ def _concluded(case: Case, step: Step, canonical: str | Broke, check: Check) -> 
         return Verdict(Remarks(extracted, whole, error=step.why))
     score = step.score or 0.0
     passed = score >= check.threshold if step.passed is None else step.passed
-    ballot = keys.text_digest(canonical if isinstance(canonical, str) else case.trial.extracted)
+    ballot = digests.text_digest(canonical if isinstance(canonical, str) else case.trial.extracted)
     return Verdict(Remarks(extracted, whole, step.reason), score, passed, ballot=ballot)

@@ -8,10 +8,10 @@ from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.grading.extractors import build_extractor
 from owed_runner.grading.extractors.base import Extractor
-from owed_runner.grading.graders import KINDS
+from owed_runner.grading.graders import KINDS, build_grader
 from owed_runner.grading.graders.base import Grader, Setting
 from owed_runner.models.model import Model
-from owed_runner.records import keys
+from owed_runner.records import digests
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import BenchmarkSection, GraderSection
 from owed_runner.sweep.validation import within
@@ -42,7 +42,7 @@ class Check:
 
     @cached_property
     def digest(self) -> bytes:
-        return keys.settings_digest({"extractor": self.extractor.identity, "grader": self.grader_identity})
+        return digests.settings_digest({"extractor": self.extractor.identity, "grader": self.grader_identity})
 
 
 def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Mapping[str, Model]) -> list[Check]:
@@ -58,7 +58,7 @@ def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Ma
             if table.kind not in KINDS:
                 raise InputError(f'"{table.kind}" is not a known kind. {suggest(table.kind, KINDS)}')
             setting = Setting(table, here, sweep, models, section)
-            grader = KINDS[table.kind](setting)
+            grader = build_grader(setting)
             extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
         threshold, timeout = setting.given("threshold", grader.threshold), setting.given("timeout", grader.timeout)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_FENCE = re.compile(r"`{3,}|~{3,}")
-_LANGUAGE = re.compile(r"\s*+\{?\.?([\w+#-]*+)(?:\}|[:\s].*)?")
-_LANGUAGE_IN_LINE = re.compile(r"(?:(python3?|py|json)\b\s*)?(.*)", re.DOTALL)
+from owed_runner.grading.patterns import later
+
+_FENCE = later(r"`{3,}|~{3,}")
+_LANGUAGE = later(r"\s*+\{?\.?([\w+#-]*+)(?:\}|[:\s].*)?")
+_LANGUAGE_IN_LINE = later(r"(?:(python3?|py|json)\b\s*)?(.*)", re.DOTALL)
 
 
 class Block(NamedTuple):

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from fractions import Fraction
 
+from owed_runner.grading.patterns import later
+
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}(?!\d))+|\d{1,2}(?:,\d\d){1,4},\d{3}(?!\d)|\d+)"
 # A letter or digit of a script that puts spaces between its words.
 _WORD = r"[^\W_\u2e80-\ud7ff]"
@@ -11,24 +13,33 @@ _UNSIGNED = rf"(?:{_DIGITS}(?:\.\d+)?|(?<!{_WORD})(?<!\.)\.\d+)(?:[eE][-+]?\d{{1
 # A dash straight after a word or a number joins or subtracts, as in "10-12". Elsewhere it is a sign.
 _SIGN = rf"(?:(?<!{_WORD})(?<![)\]%°-])-)?"
 _CURRENCY = r"(?:\\?[$€£¥₹] ?)?"
-_NUMBER = re.compile(rf"(?=[-\\$€£¥₹.\d])({_SIGN}){_CURRENCY}({_UNSIGNED}(?:/{_UNSIGNED})?)")
-_ALONE = re.compile(rf"(?:[\s*_`$(]|\\[$(])*\+?{_NUMBER.pattern}\.?\s*+(?:\\?%|[°€£])?(?:[\s*_`$).]|\\\))*")
+_NUMBER = later(rf"(?=[-\\$€£¥₹.\d])({_SIGN}){_CURRENCY}({_UNSIGNED}(?:/{_UNSIGNED})?)")
+_ALONE = later(rf"(?:[\s*_`$(]|\\[$(])*\+?{_NUMBER.pattern}\.?\s*+(?:\\?%|[°€£])?(?:[\s*_`$).]|\\\))*")
 _LONGEST = 2000
+_TAIL = 160
+_TWO_WORDS = later("[a-z] [a-z]{2}")
 
 _DASHES = str.maketrans(dict.fromkeys("\u2212\u2013\u2010\u2011\uff0d", "-") | {"\u2044": "/"})
-_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!\s?|\\,|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
-_LATEX_FRACTION = re.compile(r"(?:(?<=\d) )?\\[dt]?frac(?:\{(-?[\d.,]+)\}|(\d))(?:\{([\d.,]+)\}|(\d))")
-_ONE_SIGN_FRACTION = re.compile(r"(?:(?<=\d) )?([¼-¾⅐-⅞])")
-_MIXED = re.compile(r"(?<![\d.,/])(\d{1,9}) (\d{1,3})/(\d{1,3})(?![\d/]|[.,]\d)")
-_POWER_OF_TEN = re.compile(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10\^(?:\{([-+]?\d{1,3})\}|([-+]?\d{1,3}))")
-_POWER_OF_A_UNIT = re.compile(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z][}$]))\^(?:\{-?\d\}|-?\d)")
-_STYLED = re.compile(r"\\(?:text|math)(?:bf|rm|it)?\s*\{([^{}]*)\}")
-_UNIT = re.compile(r"(?<=[\d}])(?:\s|\\[ ,;]|~)*(?:\\(?:text|mathrm)\{[A-Za-z ./]*\}(?:\^\d)?|\^\{?\\circ\}?)\s*$")
-_SCALE = re.compile("hundred|thousand|illion|dozen", re.I)
+_THOUSANDS = later(r"(?<=\d)(?:\{,\}|,\\!\s?|\\,|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
+_LATEX_FRACTION = later(r"(?:(?<=\d) )?\\[dt]?frac(?:\{(-?[\d.,]+)\}|(\d))(?:\{([\d.,]+)\}|(\d))")
+_ONE_SIGN_FRACTION = later(r"(?:(?<=\d) )?([¼-¾⅐-⅞])")
+_MIXED = later(r"(?<![\d.,/])(\d{1,9}) (\d{1,3})/(\d{1,3})(?![\d/]|[.,]\d)")
+_POWER_OF_TEN = later(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10\^(?:\{([-+]?\d{1,3})\}|([-+]?\d{1,3}))")
+_POWER_OF_A_UNIT = later(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z][}$]))\^(?:\{-?\d\}|-?\d)")
+_STYLED = later(r"\\(?:text|math)(?:bf|rm|it)?\s*\{([^{}]*)\}")
+_UNIT = later(r"(?<=[\d}])(?:\s|\\[ ,;]|~)*(?:\\(?:text|mathrm)\{[A-Za-z ./]*\}(?:\^\d)?|\^\{?\\circ\}?)\s*$")
+_SCALE = later("hundred|thousand|illion|dozen", re.I)
 
 
 def last_number(text: str) -> str | None:
     """The last number, with its sign and without currency or thousands separators."""
+    # No notation of a number reaches over two plain words, so a long text is first read only from its last such place.
+    if len(text) > _TAIL and (words := _TWO_WORDS.search(text, len(text) - _TAIL)):
+        return _last_in(text[words.start() :]) or _last_in(text[: words.end()])
+    return _last_in(text)
+
+
+def _last_in(text: str) -> str | None:
     found = _NUMBER.findall(_plain(_POWER_OF_A_UNIT.sub("", text) if "^" in text else text))
     return "".join(found[-1]).replace(",", "") if found else None
 

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from owed_runner.records import keys
+from owed_runner.records import digests
 from owed_runner.records.record import Record
 from owed_runner.records.status import Status
 
-UNKNOWN, ABSTAINS = bytes(keys.SIZE), keys.text_digest("")
+UNKNOWN, ABSTAINS = bytes(digests.SIZE), digests.text_digest("")
 
 
 class Remarks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -19,7 +19,7 @@ class Remarks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     error: str | None = None
 
 
-class Verdict(msgspec.Struct, frozen=True, gc=False):
+class Verdict(msgspec.Struct, frozen=True, array_like=True, gc=False):
     remarks: Remarks
     score: float = 0.0
     passed: bool = False

@@ -7,9 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-import aiohttp
-
 from owed_runner.models.reply import Reply
+from owed_runner.models.transport.base import Broken, Misconfigured, Unreachable
 
 
 class Fault(Enum):
@@ -25,6 +24,10 @@ class Fault(Enum):
     """The server won't take this request, and may take none. Not retried, and not final."""
     MODEL = auto()
     """Every request would fail like this, so the model stops."""
+
+
+class EngineFailed(Exception):
+    """It will not serve, and starting it again would not help."""
 
 
 class CallError(Exception):
@@ -72,13 +75,9 @@ def of_response(status: int, body: str, headers: Mapping[str, str], infra: Seque
     return CallError(Fault.MODEL, f"{said}. {_MENDS.get(status, 'Check base_url')}")
 
 
-def of_exception(error: Exception) -> CallError:
-    said = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}".removesuffix(": ")
-    if isinstance(error, aiohttp.InvalidURL | aiohttp.ClientConnectorCertificateError):
-        return CallError(Fault.MODEL, said)
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        return CallError(Fault.UNREACHABLE, said)
-    return CallError(Fault.PASSING, said)
+def of_exception(error: Broken) -> CallError:
+    fault = {Misconfigured: Fault.MODEL, Unreachable: Fault.UNREACHABLE}.get(type(error), Fault.PASSING)
+    return CallError(fault, str(error)[:_LONGEST_MESSAGE])
 
 
 def of_unreadable(body: str, error: Exception) -> CallError:

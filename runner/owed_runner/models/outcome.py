@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from owed_runner.models.reply import Reply
-from owed_runner.records import keys
+from owed_runner.records import digests
 from owed_runner.records.record import Kind, Record
 from owed_runner.records.status import Status
 
@@ -24,7 +24,7 @@ class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
     """Those that it wrote, and that are not kept: too large, or no plain files."""
 
 
-class Payload(msgspec.Struct, frozen=True, omit_defaults=True):
+class Payload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The payload of a call's or an answer's record."""
 
     reply: Reply | None = None
@@ -37,7 +37,7 @@ class Payload(msgspec.Struct, frozen=True, omit_defaults=True):
     teardown_error: str | None = None
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     key: bytes
     status: Status
     payload: Payload
@@ -57,13 +57,13 @@ class Outcome(msgspec.Struct, frozen=True):
                 completion_tokens=completion,
                 limit=self.limit,
             )
-        digest = keys.digest([reply.text, reply.reasoning, reply.truncated])
+        digest = digests.quick_digest([reply.text, reply.reasoning, reply.truncated])
         return Record(
             self.key,
             kind,
             self.status,
             payload,
-            keys.combined(digest, msgspec.json.encode(trace)) if trace else digest,
+            digests.combined(digest, msgspec.json.encode(trace)) if trace else digest,
             truncated=reply.truncated,
             prompt_tokens=reply.prompt_tokens,
             completion_tokens=reply.completion_tokens,

@@ -22,11 +22,11 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return content if isinstance(content, str) else "".join(str(part.get("text", "")) for part in content)
 
 
-class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+class Request(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Absent fields are left out of its content, so a field added later moves no stored key."""
 
     messages: tuple[Message, ...]
-    sampling: Mapping[str, Json] = {}
+    sampling: Mapping[str, Any] = {}
     raw: bool = False
     """The messages go as plain text to be completed, with no chat template."""
     continuations: Sequence[str] = ()
@@ -45,7 +45,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.prompt_tokens() + (limit if isinstance(limit, int) else 0)
 
 
-class Call(msgspec.Struct, frozen=True):
+class Call(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A request to buy, and the key that its reply is stored under."""
 
     key: bytes

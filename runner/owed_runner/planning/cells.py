@@ -13,7 +13,7 @@ from owed_runner.models.model import Model
 from owed_runner.planning.tasks import Tasks, read_tasks
 from owed_runner.plugins.code import Code
 from owed_runner.records import keys
-from owed_runner.solving.agents.messages import Assignment, Kit
+from owed_runner.solving.agents.kit import Assignment, Kit
 from owed_runner.solving.hooks import Hook
 from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.file import Sweep

@@ -13,6 +13,7 @@ from owed_loaders.rows import Json, Located, Row
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.grading.checks import Check
 from owed_runner.records import keys
+from owed_runner.records.digests import row_digest
 from owed_runner.records.keys import Keys, Positions
 from owed_runner.solving.rendered import Rendered
 from owed_runner.sourcing.column_names import label_of
@@ -91,13 +92,12 @@ class _Reader:
             rows.append(task.row)
             rendered.append(filled)
             columns.update(task.row)
-            row_and_target = keys.digest(task.row) + filled.target_digest()
-            digests += row_and_target + keys.combined(row_and_target)
-            digests += keys.digest(filled.asked()) + self._id_digest(task)
+            digests += row_digest(task.row) + filled.target_digest() + filled.asked_digest() + self._id_digest(task)
             if section.group_by:
                 group_of.append(groups.setdefault(self._label(task, section.group_by, "group_by"), len(groups)))
         self._check_columns(list(columns))
-        row, target_digest, against, prompt, ids = map(np.ascontiguousarray, keys.column(digests).reshape(-1, 5).T)
+        row, target_digest, prompt, ids = map(np.ascontiguousarray, keys.column(digests).reshape(-1, 4).T)
+        against = keys.hash_each(b"", row, target_digest)
         self._check_ids(ids)
         listed = TaskList(
             keys.numbered(prompt, order_by=row), ids, keys.numbered(row), prompt, target_digest, files or None

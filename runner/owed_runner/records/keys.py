@@ -1,40 +1,22 @@
-"""Keys: hashes of canonical content, the same on every machine, Python version and release.
+"""Keys, and columns of them."""
 
-Stored runs depend on every byte that is hashed here. tests/runner/test_keys.py pins them.
-"""
-
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import TypeAlias
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from owed_loaders.rows import Json
+from owed_runner.records.digests import SIZE, combined, digest, settings_digest, text_digest
 
-SIZE = 16
+__all__ = ["SIZE", "combined", "digest", "settings_digest", "text_digest"]
+
 Keys: TypeAlias = NDArray[np.void]
 """A column of keys or digests."""
 Positions: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
-
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
-
-
-def digest(content: Json) -> bytes:
-    return blake2b(_canonical(content).encode(), digest_size=SIZE).digest()
-
-
-def text_digest(text: str | None) -> bytes:
-    return blake2b(b"" if text is None else b"text" + text.encode(), digest_size=SIZE).digest()
-
-
-def settings_digest(settings: Json) -> bytes:
-    """For what a sweep sets, where `0` and `0.0` say the same. In a row they don't, since they print differently."""
-    return digest(_whole_numbers(settings))
+_CHUNK = 1 << 16
 
 
 def cell_key(model: Json, sampling: Mapping[str, Json], manner: Mapping[str, Json] = {}) -> bytes:
@@ -44,30 +26,26 @@ def cell_key(model: Json, sampling: Mapping[str, Json], manner: Mapping[str, Jso
 
 def numbered(digests: Keys, order_by: Keys | None = None) -> Keys:
     """Tell equal digests apart by which occurrence each is: in the order of `order_by`, and never of position."""
-    counts = occurrences(digests, order_by).tolist()
-    return _hash_each(b"%b#%d" % pair for pair in zip(digests.tolist(), counts, strict=True))
+    counts = occurrences(digests, order_by)
+    keys = hash_each(b"", digests, np.full(len(digests), b"#0", "V2"))
+    for position in np.flatnonzero(counts).tolist():
+        keys[position] = combined(digests[position].tobytes(), b"#%d" % counts[position])
+    return keys
 
 
 def answer_keys(cell: bytes, tasks: Keys, repeats: int) -> Keys:
     """One key a trial: all the repeats of the first task, then those of the second."""
-    starts = [b"answer%b%d:" % (cell, repeat) for repeat in range(repeats)]
-    return _hash_each(start + task for task in tasks.tolist() for start in starts)
+    return np.stack([hash_each(b"answer%b%d:" % (cell, repeat), tasks) for repeat in range(repeats)], axis=1).ravel()
 
 
 def grade_keys(check: bytes, answers: Keys, answer_digests: Keys, graded_against: Keys) -> Keys:
     """`check` digests an extractor and a grader, and `graded_against` a task's row and target."""
-    joined = np.stack([answers, answer_digests, graded_against], axis=1).view(f"V{3 * SIZE}").ravel()
-    start = b"grade" + check
-    return _hash_each(start + rest for rest in joined.tolist())
+    return hash_each(b"grade" + check, answers, answer_digests, graded_against)
 
 
 def call_key(model: Json, request: Json, scope: Sequence[Json]) -> bytes:
     """For a call that is not itself an answer."""
     return settings_digest({"call": {"model": model, "request": request, "scope": scope}})
-
-
-def combined(*digests: bytes) -> bytes:
-    return blake2b(b"".join(digests), digest_size=SIZE).digest()
 
 
 def occurrences(digests: Keys, order_by: Keys | None = None) -> Positions:
@@ -84,41 +62,39 @@ def occurrences(digests: Keys, order_by: Keys | None = None) -> Positions:
 
 
 def find(wanted: Keys, among: Keys) -> Positions:
-    """Where each wanted key first stands in `among`, or -1."""
-    found = pc.index_in(to_arrow(wanted), value_set=to_arrow(among))
-    positions: Positions = found.fill_null(-1).to_numpy().astype(np.int64)
-    return positions
+    """Where each wanted key first stands in `among`, or -1. It sorts by their first halves, and checks the second."""
+    found = np.full(len(wanted), -1, np.int64)
+    if not len(wanted) or not len(among):
+        return found
+    (heads, tails), (sought, sought_tails) = _halves(among), _halves(wanted)
+    order = np.argsort(heads)
+    ordered = heads[order]
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    firsts, in_turn = np.minimum.reduceat(order, starts), order if wanted is among else np.argsort(sought)
+    found[in_turn] = firsts[np.searchsorted(ordered[starts], sought[in_turn]).clip(max=len(starts) - 1)]
+    found[heads[found] != sought] = -1
+    for position in np.flatnonzero((found >= 0) & (tails[found] != sought_tails)):
+        found[position] = next(iter(np.flatnonzero(among == wanted[position])), -1)
+    return found
 
 
 def column(keys: Iterable[bytes] | bytes | bytearray) -> Keys:
     return np.frombuffer(keys if isinstance(keys, bytes | bytearray) else b"".join(keys), f"V{SIZE}")
 
 
-def to_arrow(keys: Keys) -> "pa.Array[pa.FixedSizeBinaryScalar]":
-    data = pa.py_buffer(np.ascontiguousarray(keys).view(np.uint8).data)
-    return pa.Array.from_buffers(pa.binary(SIZE), len(keys), [None, data])  # type: ignore[return-value,list-item,unused-ignore]
-
-
-def from_arrow(keys: "pa.ChunkedArray[pa.FixedSizeBinaryScalar]") -> Keys:
-    parts = [column(b"")]
-    for chunk in keys.chunks:
-        if len(chunk) and (data := chunk.buffers()[1]):
-            parts.append(column(data.slice(chunk.offset * SIZE, len(chunk) * SIZE).to_pybytes()))
-    return np.concatenate(parts)
-
-
-def _hash_each(contents: Iterable[bytes]) -> Keys:
-    hashes = bytearray()
-    for content in contents:
-        hashes += blake2b(content, digest_size=SIZE).digest()
+def hash_each(start: bytes, *columns: Keys) -> Keys:
+    """For each row of the columns, the hash of `start` and its entries."""
+    hashes, begun = bytearray(), blake2b(start, digest_size=SIZE).copy
+    for first in range(0, len(columns[0]), _CHUNK):
+        parts = [np.ascontiguousarray(each[first : first + _CHUNK]) for each in columns]
+        joined = np.hstack([part.view(np.uint8).reshape(len(part), -1) for part in parts])
+        for content in joined.view(f"V{joined.shape[1]}").ravel().tolist():
+            hasher = begun()
+            hasher.update(content)
+            hashes += hasher.digest()
     return column(hashes)
 
 
-def _whole_numbers(value: Json) -> Json:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(value, Mapping):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_whole_numbers(item) for item in value]
-    return value
+def _halves(keys: Keys) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    numbers = np.ascontiguousarray(keys).view(np.uint64)
+    return numbers[::2], numbers[1::2]

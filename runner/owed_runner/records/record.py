@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from owed_runner.records import keys
+from owed_runner.records import digests
 from owed_runner.records.status import Status
 
 Kind: TypeAlias = Literal["call", "answer", "grade"]
@@ -17,7 +17,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     kind: Kind
     status: Status
     payload: bytes
-    digest: bytes = bytes(keys.SIZE)
+    digest: bytes = bytes(digests.SIZE)
     """Of all in an answer that a grader can see. In a grade, of what was extracted, for a majority vote."""
     score: float = 0.0
     passed: bool = False

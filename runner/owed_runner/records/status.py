@@ -19,8 +19,9 @@ class Status(StrEnum):
     @property
     def code(self) -> int:
         """Its number in a column in memory. Segments hold the word."""
-        return list(Status).index(self)
+        return _CODES[self]
 
 
+_CODES = {status: code for code, status in enumerate(Status)}
 ABSENT = len(Status)
 """The code of a key that has no record."""

@@ -10,7 +10,8 @@ from owed_runner.records import keys
 from owed_runner.records.status import Status
 from owed_runner.running.ask import Spender
 from owed_runner.running.fleet import Fleet
-from owed_runner.solving.agents.messages import Abort, Asking, Assignment, End, Ending, Instruction, Replied
+from owed_runner.solving.agents.kit import Assignment
+from owed_runner.solving.agents.messages import Abort, Asking, End, Ending, Instruction, Replied
 
 _LIMITS = {"max_tokens", "max_completion_tokens"}
 

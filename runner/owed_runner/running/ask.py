@@ -39,7 +39,11 @@ class Spender:
         self._failures: dict[bytes, Status] = {}
 
     async def buy(
-        self, model: str, calls: Iterator[Call], count: int, committed: Callable[[list[Record], list[Place]], None]
+        self,
+        model: str,
+        calls: Iterator[list[Call]],
+        count: int,
+        committed: Callable[[list[Record], list[Place]], None],
     ) -> None:
         """Buy answers in bulk. The planner has already looked for these in the checkpoint."""
 
@@ -61,7 +65,7 @@ class Spender:
         elif key not in self._bought:
             self._buying[key] = asyncio.Event()
             try:
-                calls = iter([Call(key, request, timeout, timed=by_agent)])
+                calls = iter([[Call(key, request, timeout, timed=by_agent)]])
                 await self._pools[model].buy(calls, 1, lambda done: self._keep(model, done[0], not by_agent))
             finally:
                 self._buying.pop(key).set()

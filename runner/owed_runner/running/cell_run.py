@@ -17,6 +17,7 @@ from owed_runner.records.status import Status
 from owed_runner.running.crew import Crew
 from owed_runner.running.lane import Answer, Desk, Lane
 from owed_runner.running.progress import CellProgress
+from owed_runner.running.stretches import stretches
 from owed_runner.solving.rendered import read_rendered
 
 
@@ -52,29 +53,32 @@ class CellRun:
             self._desk.writer.add(records, lambda places: committed(records, places))
 
         if self.work.to_infer and self.cell.kit:
-            await crew.solve(self.cell, itertools.starmap(self.cell.assignment, self._to_buy()), deliver)
+            trials = itertools.chain.from_iterable(self._to_buy())
+            await crew.solve(self.cell, itertools.starmap(self.cell.assignment, trials), deliver)
         elif self.work.to_infer:
             await self._desk.spender.buy(self.cell.model.server, self._calls(borrowers), self.work.to_infer, committed)
 
-    def _to_buy(self) -> Iterator[tuple[bytes, int, int]]:
-        """Each trial's key, task and repeat."""
-        standing, trials = self.work.standing, np.flatnonzero(self.work.buy)
+    def _to_buy(self) -> Iterator[list[tuple[bytes, int, int]]]:
+        """Each trial's key, task and repeat, in stretches."""
+        standing, repeats = self.work.standing, self.cell.repeats
         # Those that broke last time go last, so that they can't stop the model before the rest have had their turn.
-        for trial in map(int, trials[np.argsort(standing.answers[trials] >= 0, kind="stable")]):
-            key = standing.answer_keys[trial].tobytes()
-            self._in_flight[key] = trial
-            yield key, *divmod(trial, self.cell.repeats)
+        for part in (self.work.buy & (standing.answers < 0), self.work.buy & (standing.answers >= 0)):
+            for trials in stretches(np.flatnonzero(part), repeats, self.cell.benchmark.tasks.rendered):
+                keys = standing.answer_keys[trials].tolist()
+                self._in_flight.update(zip(keys, trials, strict=True))
+                yield [(key, *divmod(trial, repeats)) for key, trial in zip(keys, trials, strict=True)]
 
-    def _calls(self, borrowers: Sequence["CellRun"]) -> Iterator[Call]:
-        cell = self.cell
+    def _calls(self, borrowers: Sequence["CellRun"]) -> Iterator[list[Call]]:
+        cell, raw = self.cell, self.cell.raw
         rendered, timeout = cell.benchmark.tasks.rendered, cell.benchmark.section.timeout
         samplings = [for_repeat(cell.sampling, repeat) for repeat in range(cell.repeats)]
-        for key, task, repeat in self._to_buy():
-            # A shared answer is given as long as the most patient cell allows, or that cell would still owe it.
-            limits = [timeout, *(other.cell.benchmark.section.timeout for other in borrowers if key in other.borrowed)]
-            longest = None if None in limits else max(filter(None, limits))
-            asked = read_rendered(rendered[task])
-            yield Call(key, Request(asked.messages, samplings[repeat], cell.raw, asked.continuations), longest)
+        for stretch in self._to_buy():
+            calls = []
+            for key, task, repeat in stretch:
+                asked = read_rendered(rendered[task])
+                request = Request(asked.messages, samplings[repeat], raw, asked.continuations)
+                calls.append(Call(key, request, timeout and _longest(timeout, key, borrowers)))
+            yield calls
 
     def _stored_answers(self, trials: Positions) -> Iterator[Answer]:
         """In the order in which they are stored, so that each segment is read once."""
@@ -101,3 +105,9 @@ class CellRun:
         self._grades_left[trials] -= 1
         self.progress.graded += int((self._grades_left[trials] == 0).sum())
         self.progress.errors += errors
+
+
+def _longest(timeout: float, key: bytes, borrowers: Sequence[CellRun]) -> float | None:
+    """A shared answer is given as long as the most patient cell allows, or that cell would still owe it."""
+    limits = [timeout, *(other.cell.benchmark.section.timeout for other in borrowers if key in other.borrowed)]
+    return None if None in limits else max(filter(None, limits))

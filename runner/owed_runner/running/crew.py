@@ -17,7 +17,8 @@ from owed_runner.running.ask import Spender
 from owed_runner.running.fleet import Fleet
 from owed_runner.running.problems import Problems
 from owed_runner.running.workshops import Workshops
-from owed_runner.solving.agents.messages import Assignment, End, Ending
+from owed_runner.solving.agents.kit import Assignment
+from owed_runner.solving.agents.messages import End, Ending
 from owed_runner.solving.rendered import read_rendered
 
 _LONGEST_BACKOFF = 60.0

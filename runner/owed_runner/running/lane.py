@@ -4,8 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
@@ -25,10 +24,10 @@ from owed_runner.solving.rendered import read_rendered
 
 _FIRST_BATCH, _LARGEST_BATCH, JUDGED_BATCH = 4, 2048, 16
 _BATCH_SECONDS = 0.2
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 2 << 20
 
 
-class Answer(NamedTuple):
+class Answer(msgspec.Struct, frozen=True, gc=False):
     trial: int
     digest: bytes
     place: Place
@@ -43,6 +42,8 @@ class Desk:
     checkpoint: Checkpoint
     writer: Writer
     problems: Problems
+    batch_sizes: dict[bytes, int] = field(default_factory=dict)
+    """By check, so that a new cell starts at the size that others have found."""
 
 
 class Lane:
@@ -60,7 +61,11 @@ class Lane:
         self._waiting: deque[Answer] = deque()
         self._more = asyncio.Event()
         self._closed = False
-        self._size = JUDGED_BATCH if check.grader.asks else _FIRST_BATCH
+        self._first_size = JUDGED_BATCH if check.grader.asks else _FIRST_BATCH
+
+    @property
+    def _size(self) -> int:
+        return self._desk.batch_sizes.get(self.check.digest, self._first_size)
 
     def add(self, answers: Iterable[Answer]) -> None:
         self._waiting.extend(answers)
@@ -108,7 +113,10 @@ class Lane:
         if not self.check.grader.asks:
             by_time = len(items) * _BATCH_SECONDS / max(seconds, 1e-6)
             by_bytes = len(items) * _BATCH_BYTES / sum(item.size for item in items)
-            self._size = max(1, int(min(_LARGEST_BATCH, 8 * self._size, by_time, by_bytes)))
+            size = max(1, int(min(_LARGEST_BATCH, 8 * self._size, by_time, by_bytes)))
+            # A batch that was short of answers says nothing against the size, unless it was slow or large all the same.
+            if len(items) >= self._size or size < len(items) or size > self._size:
+                self._desk.batch_sizes[self.check.digest] = size
 
     def _commit(self, answers: Sequence[Answer], verdicts: Sequence[Verdict]) -> None:
         standing, cell = self._standing, self._standing.cell

@@ -19,8 +19,8 @@ _CRASHES_ALONE = 2
 
 @dataclass(eq=False)
 class Order:
-    calls: Iterator[Call]
-    """Made only as they are sent, so that memory follows what is in flight."""
+    calls: Iterator[list[Call]]
+    """In stretches that one replica should have. They are made only when they are needed."""
     left: int
     deliver: Callable[[list[Outcome]], None]
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -45,6 +45,8 @@ class Orders:
         self.unsent = 0
         self._open: set[Order] = set()
         self._fresh: deque[Order] = deque()
+        self._stretches: dict[int, deque[tuple[Call, Order]]] = {}
+        """What each replica has yet to be sent of its stretch."""
         self._returned: deque[tuple[Call, Order]] = deque()
         self._suspects: deque[tuple[Call, Order]] = deque()
         self._suspicion: dict[bytes, _Suspicion] = {}
@@ -61,11 +63,16 @@ class Orders:
         if most <= 0 or (self._suspicion and next(iter(sent), None) in self._suspicion):
             return []
         taken = [self._returned.popleft() for _ in range(min(most, len(self._returned)))]
-        while len(taken) < most and self._fresh:
-            order = self._fresh[0]
-            taken += [(call, order) for call in itertools.islice(order.calls, most - len(taken))]
-            if len(taken) < most:
+        own = self._stretches.setdefault(id(sent), deque())
+        while len(own) < most - len(taken) and self._fresh:
+            if (stretch := next(self._fresh[0].calls, None)) is None:
                 self._fresh.popleft()
+            else:
+                own.extend(zip(stretch, itertools.repeat(self._fresh[0])))
+        taken += [own.popleft() for _ in range(min(most - len(taken), len(own)))]
+        # An idle replica is worse than a missed cache, so it takes from the far end of the others' stretches.
+        for other in self._stretches.values():
+            taken += [other.pop() for _ in range(min(most - len(taken), len(other)))]
         if not taken and not sent:
             while self._suspects and len(taken) < (
                 most := min(most, self._suspicion[self._suspects[0][0].key].company)
@@ -110,6 +117,7 @@ class Orders:
     def give_back(self, sent: Sent) -> None:
         for key, pair in sent.items():
             (self._suspects if key in self._suspicion else self._returned).append(pair)
+        self._returned += self._stretches.pop(id(sent), ())
         self.unsent += len(sent)
         sent.clear()
 

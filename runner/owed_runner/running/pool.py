@@ -45,7 +45,7 @@ class Pool:
         self._holds -= 1
         self._adjust()
 
-    async def buy(self, calls: Iterator[Call], count: int, deliver: Callable[[list[Outcome]], None]) -> None:
+    async def buy(self, calls: Iterator[list[Call]], count: int, deliver: Callable[[list[Outcome]], None]) -> None:
         """Returns when every call has ended, or when the model has stopped and no more will."""
         if count and self._holds and not self.halted:
             order = Order(calls, count, deliver)

@@ -6,19 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from owed_runner.running.executor import Executor, WorkshopHandle, WorkshopLost
-from owed_runner.solving.agents.messages import (
-    Abort,
-    Asking,
-    Assignment,
-    End,
-    Ended,
-    Ending,
-    Instruction,
-    Kit,
-    Printed,
-    Start,
-    Supply,
-)
+from owed_runner.solving.agents.kit import Assignment, Kit
+from owed_runner.solving.agents.messages import Abort, Asking, End, Ended, Ending, Instruction, Printed, Start, Supply
 
 _TRIALS_BEFORE_SPREADING = 4
 _TEARDOWN_SECONDS = 5.0

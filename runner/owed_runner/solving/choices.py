@@ -6,7 +6,7 @@ from string import ascii_uppercase as LETTERS
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
-from owed_runner.records import keys
+from owed_runner.records import digests
 from owed_runner.solving.values import list_from, text_from
 from owed_runner.sweep.templates import Template
 
@@ -58,8 +58,8 @@ class Choices:
         if self.seed is None:
             return Options(texts, range(len(texts)))
         # The order comes from the texts alone. One that came from the row's would give away, and key on, the target.
-        common = keys.digest([self.seed, sorted(texts), [str(task.row.get(name)) for name in self.question]])
-        lots = [keys.combined(common, text.encode()) for text in texts]
+        common = digests.digest([self.seed, sorted(texts), [str(task.row.get(name)) for name in self.question]])
+        lots = [digests.combined(common, text.encode()) for text in texts]
         return Options(texts, sorted(range(len(texts)), key=lots.__getitem__))
 
     def right_letters(self, target: str, options: Options, task: Located) -> list[str]:

@@ -6,7 +6,7 @@ import msgspec
 
 from owed_loaders.rows import Json
 from owed_runner.models.request import Message
-from owed_runner.records import keys
+from owed_runner.records import digests
 
 
 class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
@@ -35,18 +35,23 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
         """What the user said last."""
         return next((message.text for message in reversed(self.messages) if message.role == "user"), "")
 
-    def asked(self) -> dict[str, Json]:
-        """Its part of an answer's key."""
-        content: dict[str, Json] = {"messages": msgspec.to_builtins(self.messages)}
+    def _asked(self, messages: Any) -> dict[str, Json]:
+        content: dict[str, Json] = {"messages": messages}
         if self.continuations or self.files or self.for_setup:
             rest: dict[str, Json] = {"continuations": self.continuations, "files": self.files, "setup": self.for_setup}
             content |= {key: value for key, value in rest.items() if value}
         return content
 
+    def asked_digest(self) -> bytes:
+        """Its part of an answer's key."""
+        if self.for_setup or not all(type(each.content) is str and not each.tool_calls for each in self.messages):
+            return digests.digest(self._asked(msgspec.to_builtins(self.messages)))
+        return digests.quick_digest(self._asked(self.messages))
+
     def target_digest(self) -> bytes:
         if self.other_targets or self.hidden:
-            return keys.digest([self.targets, self.hidden or {}])
-        return keys.text_digest(self.target)
+            return digests.digest([self.targets, self.hidden or {}])
+        return digests.text_digest(self.target)
 
 
 read_rendered = msgspec.json.Decoder(Rendered).decode

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 
 from owed_loaders.rows import Located
-from owed_runner.records import keys
+from owed_runner.records import digests
 from owed_runner.sourcing.column_names import text_of
 from owed_runner.sweep.schema import SampleSection
 
@@ -15,7 +15,7 @@ def sampled(tasks: Iterable[Located], sample: SampleSection, columns: Sequence[s
     def lot(task: Located) -> int:
         row = task.row
         values = [text_of(row[name]) if row.get(name) is not None else "" for name in columns or sorted(row)]
-        return int.from_bytes(keys.digest([sample.seed, values])[:8])
+        return int.from_bytes(digests.digest([sample.seed, values])[:8])
 
     if sample.n is None:
         below = (sample.fraction or 0) * 2**64
@@ -32,4 +32,4 @@ class _ByContent:
         self.task = task
 
     def __lt__(self, other: "_ByContent") -> bool:
-        return keys.digest(self.task.row) < keys.digest(other.task.row)
+        return digests.digest(self.task.row) < digests.digest(other.task.row)

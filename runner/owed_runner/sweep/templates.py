@@ -77,9 +77,13 @@ class Template:
     def render(self, row: Mapping[str, Json]) -> str:
         """Raises whatever the template does. `render_task` turns that into a message."""
         if self._pieces is not None:
-            values = [row.get(piece) if is_column else piece for piece, is_column in self._pieces]
-            if all(type(value) in (str, int) for value in values):
-                return "".join(map(str, values))
+            text = ""
+            for piece, is_column in self._pieces:
+                if type(value := row.get(piece) if is_column else piece) not in (str, int):
+                    break
+                text += str(value)
+            else:
+                return text
         return "".join(self._template.root_render_func(self._context(row)))
 
     def render_task(self, task: Located) -> str:

@@ -1,6 +1,5 @@
 """`owed run`: plan, take the lease, record the attempt, carry it out, and sum up."""
 
-import asyncio
 import contextlib
 import logging
 import time
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from owed_loaders.errors import InputError, OwedError, StoreError
 from owed_runner.checkpoint.lease import Lease
@@ -19,8 +18,6 @@ from owed_runner.planning.obstacles import obstacles
 from owed_runner.planning.options import Options
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.summary import Summary
-from owed_runner.running.attempt import Attempt
-from owed_runner.running.executor import Executor
 from owed_runner.running.progress import Progress
 from owed_runner.running.stop import Stop
 from owed_runner.sweep.validation import within
@@ -31,7 +28,10 @@ from owed_runner.workflows.planning import Planned, check_usable, make_plan
 from owed_runner.workflows.recording import Recording, claim_folder
 from owed_runner.workflows.run_log import RunLog
 
-OpenExecutor: TypeAlias = Callable[[], AbstractContextManager[Executor]]
+if TYPE_CHECKING:
+    from owed_runner.running.executor import Executor
+
+OpenExecutor: TypeAlias = Callable[[], AbstractContextManager["Executor"]]
 Watch: TypeAlias = Callable[[Plan, Progress], AbstractContextManager[object]]
 """Shows an attempt for as long as it runs."""
 Record: TypeAlias = Callable[[Matrix, Run, Planned, Options, RunLog], Recording]
@@ -172,6 +172,11 @@ class _Driver:
     def _work(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
         log.info("Starting Ray…", extra={"for_a_terminal": True})
         with open_executor() as executor:
+            # Here, while Ray's workers start. A run that owes nothing does without them.
+            import uvloop
+
+            from owed_runner.running.attempt import Attempt
+
             for model in map(self.matrix.servers.__getitem__, self.planned.work.calls):
                 # A sweep that sets gpu_timeout expects nodes that are not there yet, and so does a job with workers.
                 expected = model.section.gpu_timeout or (self.options.job and model.gpus <= self.options.job.gpus)
@@ -181,4 +186,4 @@ class _Driver:
             if not self.stop.event.is_set():
                 self.progress.phase = "running"
                 parts = (self.run.checkpoint, executor, self.matrix.servers, self.options, self.progress, self.stop)
-                asyncio.run(Attempt(number, *parts, self.journal.open_engine_log).carry_out(self.planned.work))
+                uvloop.run(Attempt(number, *parts, self.journal.open_engine_log).carry_out(self.planned.work))

@@ -2,8 +2,10 @@
 
 import re
 
-_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?:\s*+\{(?!\s*+\})|\s++(-?\d++(?:\.\d++)?|[A-Za-z])(?![\w\\{^/])|\s*+\Z)")
-_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+from owed_runner.grading.patterns import later
+
+_BOX = later(r"\\(?:boxed|fbox|framebox)(?:\s*+\{(?!\s*+\})|\s++(-?\d++(?:\.\d++)?|[A-Za-z])(?![\w\\{^/])|\s*+\Z)")
+_BRACE = later(r"\\.|[{}]", re.DOTALL)
 
 
 def boxed(text: str) -> str | None:

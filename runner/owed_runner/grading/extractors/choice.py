@@ -2,17 +2,19 @@
 
 import re
 
+from owed_runner.grading.patterns import later
+
 _OPENING = r"(?:[\s*_`$\"'“‘(\[{<>:\uff1a\uff08]|\\[(\[ ]|\\(?:text|math)[a-z]{0,2}\{|\\boxed\{)"  # noqa: RUF001
 _CLOSING = r"(?:[*_`$\"'”’)\]}>\uff09]|\\[)\]])"  # noqa: RUF001
 _NOUN = r"(?i:(?:the )?(?:option|choice|letter)\b)"
 # Not the start of a word, of "I'm", "e.g." or "X-ray", nor a variable as in "C = 5".
 _LETTER = r"(?P<letter>[A-Za-z])(?![A-Za-z\d\u00c0-\u024f^+]|['\u2019._-][A-Za-z\d]| ?=)"
-_NAMED = re.compile(rf"{_OPENING}{{0,24}}+(?P<noun>{_NOUN}{_OPENING}{{1,12}}+)?{_LETTER}")
+_NAMED = later(rf"{_OPENING}{{0,24}}+(?P<noun>{_NOUN}{_OPENING}{{1,12}}+)?{_LETTER}")
 
 _SURELY = r"(?:,? (?:therefore|thus|then|indeed|actually|clearly|definitely|probably|(?:most )?likely),?){0,2}"
 _IS = rf"[*_]{{0,3}}{_SURELY} (?:is|was|(?:would|should|must|will) be|(?:seems|appears|has) to be|remains)\b{_SURELY}"
 _RIGHT = r"(?:correct|right|best|final|most (?:likely|appropriate|accurate))"
-_STATEMENT = re.compile(
+_STATEMENT = later(
     rf"(?:(?<![a-z])answer(?: choice| option| letter)?|\b(?:{_RIGHT}|my) (?:option|choice|letter|one|statement))"
     rf"(?:(?: (?:to|for) (?:the|this|your) (?:question|problem)| here)?{_IS}"
     r"|[*_\"']{0,3} ?(?:[:\uff1a=>\u2192]|[-\u2013\u2014]>?|\r?\n)|(?= [(\[*]| [a-z]\.?\s{0,4}\Z))"
@@ -20,28 +22,28 @@ _STATEMENT = re.compile(
     re.IGNORECASE,
 )
 _BEFORE_THE_VERB = rf"(?<![\w'])(?P<letter>[A-Z]){_CLOSING}{{0,4}}{_SURELY} is{_SURELY} "
-_STATEMENT_AFTER = re.compile(rf"{_BEFORE_THE_VERB}(?:the|my) (?:answer|{_RIGHT} (?:answer|option|choice))\b")
-_HINT = re.compile(r"\b(?:I(?:'d|'ll| would| will)? (?:choose|pick|select|say|go with)|(?:option|choice):)", re.I)
-_HINT_AFTER = re.compile(rf"{_BEFORE_THE_VERB}(?:correct|right)\b")
+_STATEMENT_AFTER = later(rf"{_BEFORE_THE_VERB}(?:the|my) (?:answer|{_RIGHT} (?:answer|option|choice))\b")
+_HINT = later(r"\b(?:I(?:'d|'ll| would| will)? (?:choose|pick|select|say|go with)|(?:option|choice):)", re.I)
+_HINT_AFTER = later(rf"{_BEFORE_THE_VERB}(?:correct|right)\b")
 
-_DENIED = re.compile(
+_DENIED = later(
     r"(?:\b(?:wrong|incorrect|tempting|neither|nor)|\b(?:if|whether|unless|suppose|assume|assuming|doubt"
     r"|(?:(?:not|might|may|could)|\w{2,6}n['\u2019]t) (?:think|believe|say|mean|sure))(?: that)?(?: the)?"
     r"(?: correct| right| option)?) \(?\Z",
     re.IGNORECASE,
 )
-_SECOND_OF_TWO = re.compile(rf"\b[A-Z]{_CLOSING}{{0,4}} ?(?:or|and|/) ?{_OPENING}{{0,4}}\Z")
-_WITHDRAWN = re.compile(r"[\s*:]{0,8}(?:cannot|can't|unknown|undetermined|unclear|none|neither|either|both)\b", re.I)
-_A_WORD_FOLLOWS = re.compile(r" (?!(?:because|since|as|is|for|which|given|based|due|with|or|and)\b)[A-Za-z\d]")
+_SECOND_OF_TWO = later(rf"\b[A-Z]{_CLOSING}{{0,4}} ?(?:or|and|/) ?{_OPENING}{{0,4}}\Z")
+_WITHDRAWN = later(r"[\s*:]{0,8}(?:cannot|can't|unknown|undetermined|unclear|none|neither|either|both)\b", re.I)
+_A_WORD_FOLLOWS = later(r" (?!(?:because|since|as|is|for|which|given|based|due|with|or|and)\b)[A-Za-z\d]")
 _OTHER = rf"{_OPENING}{{0,8}}(?:{_NOUN}{_OPENING}{{1,8}})?(?:[A-Z]|[b-j]|a(?! \w))(?![\w'\u2019]|\.\w)"
 _MAYBE = r"(?: (?:maybe|perhaps|possibly|else))?"
-_HEDGE = re.compile(
+_HEDGE = later(
     rf"(?:{_CLOSING}|\\text\{{){{0,6}}(?:,? ?\(?(?i:or|and/or)\b{_MAYBE}{_OTHER}"
     rf"| ?(?:,? ?(?i:and)\b|[,/&]){_MAYBE}{_OTHER}(?!{_CLOSING}{{0,4}} (?!or\b|and\b)[a-z]))"
     r"|[).](?:(?!\b(?:not|than|nor|unlike)\b|\. [A-Z][a-z]+ [a-z])[^\n]){1,60}? or \(?[A-J]\)"
 )
-_LABEL = re.compile(rf"^[ \t#-]{{0,8}}{_OPENING}{{0,4}}(?P<letter>[A-Z])[*_]{{0,2}}(?:[).:\]]| -)[*_]{{0,2}} ", re.M)
-_ALONE = re.compile(rf"[#\s]{{0,8}}{_NAMED.pattern}(?:{_CLOSING}|[\s.!\u3002]){{0,12}}")
+_LABEL = later(rf"^[ \t#-]{{0,8}}{_OPENING}{{0,4}}(?P<letter>[A-Z])[*_]{{0,2}}(?:[).:\]]| -)[*_]{{0,2}} ", re.M)
+_ALONE = later(rf"[#\s]{{0,8}}{_NAMED.pattern}(?:{_CLOSING}|[\s.!\u3002]){{0,12}}")
 _NEAR = 60
 
 

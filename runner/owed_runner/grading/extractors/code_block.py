@@ -4,24 +4,25 @@ import re
 from collections.abc import Sequence
 
 from owed_runner.grading.fences import Block, blocks, trimmed
+from owed_runner.grading.patterns import later
 from owed_runner.grading.program import compiles
 
 _NOT_CODE = {"text", "txt", "plain", "plaintext", "output", "console", "pycon", "log", "markdown", "md", "math"}
 _BESIDE_CODE = {"bash", "sh", "shell", "zsh", "json", "yaml", "toml"}
-_DEFINED = re.compile(r"^(?:(?:async )?def|class) +(\w+)", re.M)
-_BOUND = re.compile(r"^(?:(?:import|from [\w.]++ import) (.++)|([A-Z_][A-Z_\d]*+) ?=)", re.M)
-_RETURNS = re.compile(r"^[ \t]*+return\b", re.M)
-_TRIES_IT_OUT = re.compile(r"_?(?:run_)?(?:[Tt]ests?(?:_\w*|[A-Z]\w*)?|main|check|demo|examples?)|\w*Tests?(?:Case)?")
-_NAME = re.compile(r"\w+")
+_DEFINED = later(r"^(?:(?:async )?def|class) +(\w+)", re.M)
+_BOUND = later(r"^(?:(?:import|from [\w.]++ import) (.++)|([A-Z_][A-Z_\d]*+) ?=)", re.M)
+_RETURNS = later(r"^[ \t]*+return\b", re.M)
+_TRIES_IT_OUT = later(r"_?(?:run_)?(?:[Tt]ests?(?:_\w*|[A-Z]\w*)?|main|check|demo|examples?)|\w*Tests?(?:Case)?")
+_NAME = later(r"\w+")
 
 _OPENS_A_FILE = r"(?:async )?def \w++ ?\(|class \w++ ?[:(]|import [\w.]++(?:$|[,;]| as )|from [\w.]++ import |@\w"
-_FILE = re.compile(rf"^(?:{_OPENS_A_FILE})", re.M)
-_STATEMENT = re.compile(
+_FILE = later(rf"^(?:{_OPENS_A_FILE})", re.M)
+_STATEMENT = later(
     rf"{_OPENS_A_FILE}|(?:return|raise|assert|yield)\b|pass$|try:|(?:if|for|while|with)\b[^:]*+:|\"\"\"|'''"
     r"|[\w.]++[(\[]|\w[\w.]*+(?:, ?\w++)*+(?:: [\w\[\], ]++)? ?[-+*/|]?="
 )
-_FIRST_LINE = re.compile(r"^[ \t]*+(?!#)\S.*", re.M)
-_PROSE_OR_QUOTES = re.compile(
+_FIRST_LINE = later(r"^[ \t]*+(?!#)\S.*", re.M)
+_PROSE_OR_QUOTES = later(
     r"\"\"\"|'''|\n\n(?=(?:\*\*|#{2,4} )?[A-Z][a-z]*+(?:[ ,']++[A-Za-z`]|:\s*+$|:?\*\*))|\n```", re.M
 )
 

@@ -1,26 +1,23 @@
-"""The kinds of grader that a sweep can name."""
+"""The kinds of grader that a sweep can name. Each is imported only by a sweep that does."""
 
-from owed_runner.grading.graders.base import Builder
-from owed_runner.grading.graders.code import RunsCode
-from owed_runner.grading.graders.contains import Contains
-from owed_runner.grading.graders.exact import Exact
-from owed_runner.grading.graders.json import SameJson
-from owed_runner.grading.graders.judge import Judge
-from owed_runner.grading.graders.math import Math
-from owed_runner.grading.graders.normalized import Normalized
-from owed_runner.grading.graders.numeric import Numeric
-from owed_runner.grading.graders.python import Python
-from owed_runner.grading.graders.regex import Regex
+import pkgutil
 
-KINDS: dict[str, Builder] = {
-    "exact": Exact,
-    "normalized": Normalized,
-    "contains": Contains,
-    "regex": Regex,
-    "numeric": Numeric,
-    "json": SameJson,
-    "math": Math,
-    "code": RunsCode,
-    "python": Python,
-    "judge": Judge,
+from owed_runner.grading.graders.base import Grader, Setting
+
+KINDS = {
+    "exact": "exact:Exact",
+    "normalized": "normalized:Normalized",
+    "contains": "contains:Contains",
+    "regex": "regex:Regex",
+    "numeric": "numeric:Numeric",
+    "json": "json:SameJson",
+    "math": "math:Math",
+    "code": "code:RunsCode",
+    "python": "python:Python",
+    "judge": "judge:Judge",
 }
+
+
+def build_grader(setting: Setting) -> Grader:
+    grader: Grader = pkgutil.resolve_name(f"{__name__}.{KINDS[setting.section.kind]}")(setting)
+    return grader

@@ -1,7 +1,7 @@
 """What a grader is: an identity, the models that it may ask, and trial → grade."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -132,6 +132,3 @@ class Setting:
             raise InputError(
                 f'{self.section.kind} compares with a target. Give the benchmark one: target = "{{{{ … }}}}".'
             )
-
-
-Builder: TypeAlias = Callable[[Setting], Grader]

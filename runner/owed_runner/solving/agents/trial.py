@@ -17,7 +17,8 @@ from owed_runner.plugins.forks import Died, Fork, Forker
 from owed_runner.plugins.model_client import Question
 from owed_runner.plugins.trial_folder import TrialFolder
 from owed_runner.solving.agents.dialogue import Dialogue
-from owed_runner.solving.agents.messages import Abort, Asking, End, Ending, Kit, Replied, Report, Start
+from owed_runner.solving.agents.kit import Kit
+from owed_runner.solving.agents.messages import Abort, Asking, End, Ending, Replied, Report, Start
 from owed_runner.solving.agents.workdir import Workdir
 from owed_runner.solving.hooks import DEFAULT_TIMEOUT, Hook
 from owed_runner.solving.rendered import read_rendered

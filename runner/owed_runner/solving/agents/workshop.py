@@ -10,18 +10,8 @@ from owed_runner.plugins.code import Code
 from owed_runner.plugins.forking import Duty
 from owed_runner.plugins.forks import Forker
 from owed_runner.plugins.tether import scratch_folder
-from owed_runner.solving.agents.messages import (
-    Abort,
-    End,
-    Ended,
-    Ending,
-    Instruction,
-    Kit,
-    Printed,
-    Report,
-    Start,
-    Supply,
-)
+from owed_runner.solving.agents.kit import Kit
+from owed_runner.solving.agents.messages import Abort, End, Ended, Ending, Instruction, Printed, Report, Start, Supply
 from owed_runner.solving.agents.trial import Bench, TrialRun
 
 _LONGEST_POLL = 0.5

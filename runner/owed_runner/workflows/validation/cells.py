@@ -15,7 +15,7 @@ from owed_runner.planning.cells import Benchmark, Cell, Matrix
 from owed_runner.planning.tasks import Tasks, read_tasks
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records import keys
-from owed_runner.solving.agents.messages import Assignment, Kit
+from owed_runner.solving.agents.kit import Assignment, Kit
 from owed_runner.solving.hooks import Hook, load_hook
 from owed_runner.solving.rendered import read_rendered
 from owed_runner.sourcing.source import TaskSource

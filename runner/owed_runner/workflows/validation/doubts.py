@@ -12,7 +12,7 @@ from owed_runner.records import keys
 from owed_runner.records.keys import Mask
 from owed_runner.solving.rendered import Rendered
 
-_UNRENDERED = keys.digest(Rendered((), None).asked())
+_UNRENDERED = Rendered((), None).asked_digest()
 
 
 def repeated_tasks(benchmark: Benchmark) -> Iterator[str]:
