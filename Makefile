@@ -1,4 +1,6 @@
 PYTHON ?= python3
+PEER_PYTHON ?= python3.12
+PEERS := .tools/peers
 BIN := .venv/bin
 ISOLATED := scripts/loopback-only
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -29,9 +31,8 @@ format: .venv/.installed ## Mend the style
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-bench: .venv/.installed ## Measure speed and memory
-	$(ISOLATED) $(BIN)/python benchmarks/speed.py $(ARGS)
-	$(ISOLATED) $(BIN)/python benchmarks/loading.py
+bench: .venv/.installed $(PEERS)/.installed ## Measure speed and memory, beside the peers
+	$(ISOLATED) $(BIN)/python benchmarks/speed.py --peers $(PEERS) --chart docs/speed.svg $(ARGS)
 
 pins: .venv/.installed ## Write constraints.txt from the newest versions that fit
 	(head -n 1 constraints.txt; grep -E '^(torch|uv)==' constraints.txt \
@@ -54,4 +55,8 @@ clean: ## Remove the environment and the demo's run
 	$(BIN)/python -m pip install --quiet -c constraints.txt torch
 	$(INSTALL) 'transformers[serving]'
 	$(BIN)/hf download --quiet $(DEMO_MODEL) --include '*.json' --include '*.txt' --include '*.safetensors'
+	touch $@
+
+$(PEERS)/.installed: benchmarks/peers.py | .venv/.installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/peers.py install $(PEERS) --python $(PEER_PYTHON)
 	touch $@

@@ -105,14 +105,17 @@ def test_a_plan_on_s3_takes_one_request_a_segment_and_no_answer(project, endpoin
     endpoint.answer = lambda _: said(random.randbytes(5000).hex())
     store = S3Store(run_here(project).run)
     stored, fetched = segments.listed(store), []
-    for method in ("get", "get_range"):
 
-        def counted(self, name, *rest, plain=getattr(S3Store, method)):
+    def counted(plain):
+        def read(self, name, *rest):
             data = plain(self, name, *rest)
             fetched.extend([len(data)] if name in stored else [])
             return data
 
-        monkeypatch.setattr(S3Store, method, counted)
+        return read
+
+    monkeypatch.setattr(S3Store, "get", counted(S3Store.get))
+    monkeypatch.setattr(S3Store, "get_range", counted(S3Store.get_range))
 
     assert owed.plan(project.save()).to_grade == 0
 

@@ -124,7 +124,7 @@ def parse(source: object, schema: pa.Schema, optional: Sequence[str] = ()) -> pa
             page_checksum_verification=True,
             pre_buffer=False,
             read_dictionary=words,
-            binary_type=pa.large_binary(),  # type: ignore[call-arg,unused-ignore]
+            binary_type=None if words else pa.large_binary(),  # type: ignore[call-arg,unused-ignore]
         )
         for name in optional and set(optional) - set(file.schema_arrow.names):
             schema = schema.remove(schema.get_field_index(name))

@@ -20,7 +20,7 @@ class Grade:
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Freezing it would cost more than most grades do. Each grader has its own.
 class Trial:
     """One task, one model, one repeat.
 

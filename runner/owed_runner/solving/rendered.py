@@ -33,7 +33,10 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     @property
     def prompt(self) -> str:
         """What the user said last."""
-        return next((message.text for message in reversed(self.messages) if message.role == "user"), "")
+        for message in reversed(self.messages):
+            if message.role == "user":
+                return message.text
+        return ""
 
     def _asked(self, messages: Any) -> dict[str, Json]:
         content: dict[str, Json] = {"messages": messages}

@@ -1,0 +1,97 @@
+"""`owed` beside the bare client and the other harnesses, on one endpoint with no latency."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from rig import HERE, IN_FLIGHT, Meter, Rig, meter
+from timing import Cost, measure
+
+PEERS = {"lm-eval": "lm-eval", "nemo-evaluator": "nemo", "inspect-ai": "inspect"}
+_PATIENCE = 11
+"""A peer is stopped once it has taken this many times as long as `owed`, where its finished run is not needed."""
+
+
+def short(rig: Rig) -> None:
+    small, large = rig.count(10_000), rig.count(100_000)
+    with meter() as endpoint:
+        ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(small), small, rig.times)
+        again, plan = rig.owed("run", times=5), rig.owed("plan", times=5)
+        endpoint.expect(0)
+        peers = {name: _peer(rig, name, endpoint, rig.tasks(small)) for name in PEERS if rig.peers}
+        endpoint.expect(small * len(peers))
+        _compare(rig, f"{small:,} trials", ours, bare, peers, least=3)
+        rig.chart = {name: cost.seconds for name, cost in {"bare client": bare, "owed": ours, **peers}.items()}
+        rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
+        theirs = {name: _peer(rig, name, endpoint, rig.tasks(small), again=True) for name in peers}
+        endpoint.expect(0)
+        fastest = all(again.seconds < cost.seconds for cost in theirs.values())
+        rig.row(
+            "that finished run, run again",
+            f"{again}{_listed(theirs)}",
+            "faster than every peer",
+            fastest if theirs else None,
+        )
+
+        ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(large), large, 1)
+        # One that took twice as long as another on the small run can't be the fastest here.
+        near = [name for name, cost in peers.items() if cost.seconds < 2 * min(each.seconds for each in peers.values())]
+        peers = {name: _peer(rig, name, endpoint, rig.tasks(large), _PATIENCE * ours.seconds) for name in near}
+        _compare(rig, f"{large:,} trials", ours, bare, peers, least=10, most=1.5)
+
+
+def real_length(rig: Rig) -> None:
+    small, large = rig.count(10_000), rig.count(100_000)
+    with meter("--reply-bytes", 2000) as endpoint:
+        tasks = rig.tasks(small, real=True)
+        ours, bare = _ours_and_bare(rig, endpoint, tasks, small, 1)
+        plan = rig.owed("plan", times=3)
+        peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in PEERS if rig.peers}
+        _compare(rig, f"{small:,} trials of real length", ours, bare, peers, least=3)
+        rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
+        ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(large, real=True), large, 1)
+        _compare(rig, f"{large:,} trials of real length", ours, bare, {}, least=10, most=1.5)
+
+
+def _ours_and_bare(rig: Rig, endpoint: Meter, tasks: Path, count: int, times: int) -> tuple[Cost, Cost]:
+    rig.sweep([{"base_url": endpoint.url}], [tasks])
+    endpoint.take()
+    costs = rig.fresh_run(times), rig.bare_client(endpoint, tasks, times)
+    endpoint.expect(2 * times * count)
+    return costs
+
+
+def _peer(rig: Rig, name: str, endpoint: Meter, tasks: Path, most: float | None = None, again: bool = False) -> Cost:
+    if not again:
+        shutil.rmtree(rig.folder / name, ignore_errors=True)
+    command = [
+        sys.executable,
+        HERE / "peers.py",
+        "run",
+        rig.peers,
+        PEERS[name],
+        "--data",
+        tasks,
+        "--port",
+        endpoint.port,
+    ]
+    return measure([*command, "--concurrency", IN_FLIGHT, "--work", rig.folder / name], rig.folder, most=most)
+
+
+def _compare(rig: Rig, work: str, ours: Cost, bare: Cost, peers: dict[str, Cost], least: int, most: float = 0) -> None:
+    ratio = ours.seconds / bare.seconds
+    beside = f"{ours} in {ours.mebibytes:.0f} MiB; the bare client {bare}: {ratio:.2f}×"
+    rig.row(work, beside, f"at most {most}× the bare client" if most else "", ratio <= most if most else None)
+    if peers:
+        best = min(peers.values(), key=lambda cost: cost.seconds)
+        lead = best.seconds / ours.seconds
+        rig.row(
+            "the same, by the peers",
+            f"{'over ' * (not best.finished)}{lead:.1f}× as fast{_listed(peers)}",
+            f"at least {least}×",
+            lead >= least,
+        )
+
+
+def _listed(peers: dict[str, Cost]) -> str:
+    return "".join(f"; {name} {cost}" for name, cost in peers.items())

@@ -1,0 +1,84 @@
+"""How soon and how full `owed` keeps its engines, and how many one driver can feed."""
+
+import importlib
+import json
+import shutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from rig import HERE, Rig, meter
+from timing import measure
+
+_BARE_RAY = "import ray, sys, time; ray.init(include_dashboard=False); open('up', 'w').write(str(time.monotonic()))"
+
+
+def start(rig: Rig) -> None:
+    # A home with this file keeps a plain Ray from asking cloud metadata addresses.
+    (rig.folder / "ray_bootstrap_config.yaml").write_text("{}")
+    private = {"HOME": str(rig.folder), "RAY_USAGE_STATS_ENABLED": "0"}
+    began = measure([sys.executable, "-c", _BARE_RAY], rig.folder, environment=private).began
+    bare = float((rig.folder / "up").read_text()) - began
+    with meter() as endpoint:
+        rig.sweep([{"base_url": endpoint.url}], [rig.tasks(100)])
+        began = rig.fresh_run().began
+        ours = endpoint.expect(100)["first_at"] - began
+    rig.row(
+        "command to first request",
+        f"{ours:.2f} s; a bare `ray.init` {bare:.2f} s",
+        "at most 1.5 s more",
+        ours <= bare + 1.5,
+    )
+
+
+def slots(rig: Rig) -> None:
+    each = rig.count(1000)
+    with meter("--slots", 256, "--latency-ms", 200) as endpoint:
+        rig.sweep([{"base_url": endpoint.url, "concurrency": 320}], [rig.tasks(each, n * each) for n in range(20)])
+        rig.fresh_run()
+        counters = endpoint.expect(20 * each)
+    busy = counters["busy_slot_s"] / 256 / counters["active_s"]
+    rig.row(
+        f"256 slots × 200 ms, {20 * each:,} trials in 20 benchmarks", f"busy {busy:.1%}", "at least 95%", busy >= 0.95
+    )
+
+    flags = ["--slots", 128, "--latency-ms", 10, "--spread", 100, "--speeds", "1,2"]
+    rig.sweep(
+        [_launched(rig, flags, replicas=2, concurrency=160)], [rig.tasks(2 * each, 2 * n * each) for n in range(20)]
+    )
+    rig.fresh_run()
+    replicas = _counters(rig)
+    ideal = (
+        sum(each["busy_slot_s"] * each["speed"] for each in replicas) / 128 / sum(each["speed"] for each in replicas)
+    )
+    took = max(each["last_at"] for each in replicas) - min(each["first_at"] for each in replicas)
+    work = f"{40 * each:,} replies of 10 ms to 1 s, one replica twice as fast as the other"
+    rig.row(work, f"{took:.1f} s; ideal {ideal:.1f} s: {took / ideal - 1:+.1%}", "within 10%", took <= 1.1 * ideal)
+
+
+def fleet(rig: Rig) -> None:
+    sys.path.insert(0, str(HERE.parent / "tests"))
+    trials = rig.count(60_000)
+    rig.sweep(
+        [_launched(rig, ["--slots", 64, "--latency-ms", 2000], replicas=32, gpus=1, concurrency=80)],
+        [rig.tasks(trials)],
+    )
+    with importlib.import_module("support.ray_head").serve_ray(gpus=0) as cluster:
+        for node in "abcd":
+            cluster.add_node(node, gpus=8)
+        cost = rig.owed("run", "--address", cluster.address, environment=cluster.environment)
+    replicas = [each for each in _counters(rig) if each["requests"]]
+    busy = sum(each["busy_slot_s"] for each in replicas) / 64 / sum(each["active_s"] for each in replicas)
+    measured = f"{len(replicas)} replicas were busy {busy:.1%}; the driver used {cost.cpu:.1f} s of CPU in {cost}"
+    rig.row(f"32 replicas of 64 slots × 2 s on four nodes, {trials:,} trials", measured)
+
+
+def _launched(rig: Rig, flags: list[object], **keys: int) -> Mapping[str, Any]:
+    shutil.rmtree(rig.folder / "stats", ignore_errors=True)
+    (rig.folder / "stats").mkdir()
+    command = [sys.executable, HERE / "meter.py", "--port", "{port}", "--stats", rig.folder / "stats", *flags]
+    return {"engine": "command", "command": list(map(str, command)), **keys}
+
+
+def _counters(rig: Rig) -> list[dict[str, float]]:
+    return [json.loads(path.read_text()) for path in (rig.folder / "stats").glob("*.json")]
