@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from owed.result_api import checkout, export, show
     from owed.starter.writing import Starter, init
     from owed.task_api import save_tasks, tasks
+    from owed.tune_api import tune
     from owed.validation_api import validate
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.planning.document import Plan
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
     from owed_runner.sweep.presets import Preset, presets
+    from owed_runner.tuning.report import Tuning, TuningPlan
     from owed_runner.workflows.checkout import Checkout
     from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
     from owed_runner.workflows.following import Cancellation, Logs
@@ -44,6 +46,8 @@ _HOMES = {
     "owed_runner.workflows.status": ("RunStatus",),
     "owed.task_api": ("save_tasks", "tasks"),
     "owed_runner.workflows.listing": ("Task",),
+    "owed.tune_api": ("tune",),
+    "owed_runner.tuning.report": ("Tuning", "TuningPlan"),
     "owed.validation_api": ("validate",),
     "owed_runner.workflows.validation.document": ("Validation",),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
@@ -94,6 +98,8 @@ __all__ = [
     "Task",
     "Trial",
     "TrialRow",
+    "Tuning",
+    "TuningPlan",
     "Unfinished",
     "Validation",
     "Workspace",
@@ -115,6 +121,7 @@ __all__ = [
     "status",
     "submit",
     "tasks",
+    "tune",
     "validate",
 ]
 

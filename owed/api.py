@@ -17,6 +17,7 @@ from owed_runner.workflows.opening import Target
 
 if TYPE_CHECKING:
     from owed_runner.running.executor import Executor
+    from owed_runner.tuning.report import Tuning
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -79,12 +80,19 @@ def run(
 
 def report(
     run: Location, *, html: Location | None = None, output_dir: Location | None = None, set: str | Sequence[str] = ()
-) -> Summary:
+) -> "Summary | Tuning":
     """The whole sweep against the checkpoint. `run` is a sweep file, or a run's folder or URL.
 
-    With `html`, it also writes the report there as one page.
+    With `html`, it also writes the report there as one page. Of a tuning run, it gives the tuning's report.
     """
-    return reporting.report(_target(run, False, output_dir, set), None if html is None else local_path(html, "--html"))
+    from owed_runner.workflows.tuning.opening import tuning_store
+
+    target, page = _target(run, False, output_dir, set), None if html is None else local_path(html, "--html")
+    if store := tuning_store(target):
+        from owed_runner.workflows.tuning import tuning
+
+        return tuning.report(store, page)
+    return reporting.report(target, page)
 
 
 def _on_ray(address: str | None) -> running.OpenExecutor:

@@ -24,6 +24,7 @@ from owed.cli import (
     stop_driver,
     submit,
     tasks,
+    tune,
     validate,
 )
 from owed_loaders.errors import OwedError
@@ -51,6 +52,7 @@ for command in (
     checkout.checkout,
     tasks.tasks,
     validate.validate,
+    tune.tune,
     presets.presets,
 ):
     app.command()(command)

@@ -24,7 +24,11 @@ def report(
 ) -> None:
     """Show the scores of a run, and what it still owes."""
     check_one_format(markdown, as_json)
-    show_summary(owed.report(run, html=html, output_dir=output_dir, set=set or ()), as_json, markdown=markdown)
+    found = owed.report(run, html=html, output_dir=output_dir, set=set or ())
+    if isinstance(found, owed.Summary):
+        show_summary(found, as_json, markdown=markdown)
+    else:
+        show_tuning(found, as_json, markdown)
     if html:
         console.say(f"Wrote {html}.")
 
@@ -36,6 +40,15 @@ def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False,
         console.show_json(summary)
     else:
         show_blocks(summary_blocks(summary, narrowed), markdown)
+
+
+def show_tuning(tuning: "owed.Tuning", as_json: bool, markdown: bool = False) -> None:
+    from owed_runner.tuning.wording import report_blocks
+
+    if as_json:
+        console.show_json(tuning)
+    else:
+        show_blocks(report_blocks(tuning), markdown)
 
 
 def show_blocks(blocks: Iterable["Block"], markdown: bool = False) -> None:

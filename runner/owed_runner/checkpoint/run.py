@@ -4,7 +4,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.store import Store
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.checkpoint import Checkpoint
-from owed_runner.checkpoint.run_file import SWEEP, VALIDATION, kind_of
+from owed_runner.checkpoint.run_file import SWEEP, TUNING, VALIDATION, kind_of
 from owed_runner.checkpoint.task_lists import TaskLists
 
 
@@ -19,6 +19,8 @@ class Run:
             raise InputError(
                 f"{store.location} is a validation. Go on with it by `owed validate --resume`, or name a run."
             )
+        if found == TUNING != kind:
+            raise InputError(f"{store.location} is a tuning. Use `owed report` or `owed tune --resume`, or name a run.")
         if found not in (None, kind):
             raise InputError(f"{store.location} is the run of a {found}, and not of a {kind}. Name another folder.")
         self.attempts = Attempts(store)

@@ -6,7 +6,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.store import Store
 
 FORMAT = 1
-SWEEP, VALIDATION = "sweep", "validation"
+SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 _NAME = "run.json"
 
 

@@ -176,6 +176,10 @@ def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
         models = load_models(sweep, recorded)
         benchmarks = {name: _load_benchmark(name, sweep, models) for name in sweep.section.benchmarks}
         tested = _tested_by_default(models, list(benchmarks.values()))
+        if tune := sweep.section.tune:  # Like a judge, a proposer is not tested only for being there.
+            tested = {
+                name for name in tested if name == tune.model or not models[name].is_called(tune.proposer)
+            } or tested
         cells = [
             Cell(model, benchmark)
             for model in models.values()

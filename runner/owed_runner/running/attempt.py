@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Protocol
 
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.writer import Writer
@@ -23,6 +24,17 @@ from owed_runner.running.pool import Pool
 from owed_runner.running.problems import Problems
 from owed_runner.running.progress import Progress
 from owed_runner.running.stop import Stop
+
+
+class Sequel(Protocol):
+    """Gives an attempt more plans, each of which depends on what came of the last."""
+
+    @property
+    def held(self) -> Collection[str]:
+        """The models that any later plan can call. Their engines stay up in between."""
+
+    def following(self) -> Work | None:
+        """It is called in a thread, once all that came of the last plan is committed."""
 
 
 @dataclass
@@ -46,9 +58,9 @@ class Attempt:
         self._crew: Crew | None = None
         self._grading: list[asyncio.Task[None]] = []
 
-    async def carry_out(self, work: Work) -> None:
+    async def carry_out(self, work: Work, sequel: Sequel | None = None) -> None:
         """However the work ends, what has arrived is committed. Raises StoreError if it can't be."""
-        writing, working = asyncio.create_task(self._writer.run()), asyncio.create_task(self._work(work))
+        writing, working = asyncio.create_task(self._writer.run()), asyncio.create_task(self._work(work, sequel))
         while not (writing.done() or working.done()):
             await asyncio.wait([writing, working], timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
             self._heed_limits()
@@ -65,37 +77,60 @@ class Attempt:
         if error := working.exception():
             raise _first_of(error)
 
-    async def _work(self, work: Work) -> None:
+    async def _work(self, work: Work, sequel: Sequel | None) -> None:
         async with contextlib.AsyncExitStack() as closing, asyncio.TaskGroup() as tasks:
             parts = (self.executor, self._writer, self.progress, self._meter, self.stop, self.options.fail_fast)
             fleet = Fleet(*parts, tasks, self.open_log)
             spender = Spender(self._pools, self.checkpoint, self._writer, self.progress, self._problems)
             crew = self._crew = Crew(fleet, spender, self._problems)
             closing.push_async_callback(crew.close)
-            self._open_pools(work, fleet)
+            self._open_pools(work, fleet, sequel.held if sequel else ())
             desk = Desk(self.executor, spender, self.checkpoint, self._writer, self._problems)
-            rooms = cache(self._room)
-            runs = [
-                CellRun(each, desk, lambda check: rooms(tuple(check.grader.asks)))
-                for each in work.cells
-                if each.to_grade
-            ]
-            self.progress.cells += [run.progress for run in runs]
-            for position, run in enumerate(runs):
-                lenders = [other for other in runs[:position] if other.cell.key == run.cell.key] if run.borrowed else []
-                borrowers = [
-                    other for other in runs[position + 1 :] if other.borrowed and other.cell.key == run.cell.key
-                ]
-                release = self._hold([run.cell.model.server] if run.work.to_infer and run.cell.model.is_served else [])
-                tasks.create_task(self._answer(run, crew, release, lenders, borrowers))
-                self._grading += [self._grade(lane, tasks) for lane in run.lanes]
+            if sequel:
+                await self._follow(work, sequel, lambda each: self._start(each, desk, crew, tasks))
+            else:
+                self._start(work, desk, crew, tasks)
 
-    def _open_pools(self, work: Work, fleet: Fleet) -> None:
+    async def _follow(
+        self, work: Work | None, sequel: Sequel, start: Callable[[Work], Sequence[asyncio.Task[None]]]
+    ) -> None:
+        holds = {name: self._hold([name]) for name in sequel.held}
+        try:
+            while work and not self.stop.why:
+                if started := start(work):
+                    await asyncio.wait(started)
+                self._grading.clear()
+                self._writer.hurry()
+                await self._writer.flush()
+                work = None if self.stop.why else await asyncio.to_thread(sequel.following)
+                for name in holds.keys() - set(sequel.held):
+                    holds.pop(name)()
+        finally:
+            for release in holds.values():
+                release()
+
+    def _start(self, work: Work, desk: Desk, crew: Crew, tasks: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
+        """Gives the tasks that carry it out."""
+        rooms, answering = cache(self._room), []
+        runs = [
+            CellRun(each, desk, lambda check: rooms(tuple(check.grader.asks))) for each in work.cells if each.to_grade
+        ]
+        self.progress.cells += [run.progress for run in runs]
+        for position, run in enumerate(runs):
+            lenders = [other for other in runs[:position] if other.cell.key == run.cell.key] if run.borrowed else []
+            borrowers = [other for other in runs[position + 1 :] if other.borrowed and other.cell.key == run.cell.key]
+            release = self._hold([run.cell.model.server] if run.work.to_infer and run.cell.model.is_served else [])
+            answering.append(tasks.create_task(self._answer(run, crew, release, lenders, borrowers)))
+            self._grading += [self._grade(lane, tasks) for lane in run.lanes]
+        return [*answering, *self._grading]
+
+    def _open_pools(self, work: Work, fleet: Fleet, held: Collection[str]) -> None:
+        """A model that is held waits between its calls as a judge does."""
         proven = {each.cell.model.server for each in work.cells if each.standing.replied.any()}
         judges = {name for each in work.cells for name in each.to_judge}
-        for name in work.calls:
+        for name in dict.fromkeys([*work.calls, *held]):
             self.progress.usage.setdefault(name, Usage())
-            self._pools[name] = Pool(self.servers[name], fleet, name in proven, name in judges)
+            self._pools[name] = Pool(self.servers[name], fleet, name in proven, name in judges or name in held)
         self._heed_limits()
 
     def _heed_limits(self) -> None:

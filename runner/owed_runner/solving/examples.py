@@ -55,6 +55,11 @@ class Examples:
             return [Message("user", as_text([*messages, question[0]])), *question[1:]]
         return [*messages, *question]
 
+    def holds(self, messages: Sequence[Message]) -> bool:
+        """Whether a task's own question is among them."""
+        lot = self._lot([each for each in messages if each.role not in ("system", "developer")])
+        return any(lot in group for group in self._groups.values())
+
     def _chosen(self, own: int, group: str, task: Located) -> list[Example]:
         count, lots = self._section.n, self._lots.get(group, np.zeros(0, np.uint64))
         if self._section.seed is not None and len(lots):

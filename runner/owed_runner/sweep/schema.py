@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 from owed_runner.sweep.choice_grading import with_choice_grading
 from owed_runner.sweep.kubernetes import KubernetesSection
 from owed_runner.sweep.section import Count, Seconds, Section, Text
+from owed_runner.sweep.tune import TuneSection
 
 
 def _checked_sampling(sampling: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -342,4 +343,5 @@ class SweepSection(Section):
     benchmarks: dict[str, BenchmarkSection] = {}
     infrastructure: dict[str, JsonValue] = {}
     kubernetes: KubernetesSection | None = None
+    tune: TuneSection | None = None
     pins: list[PinSection] = []

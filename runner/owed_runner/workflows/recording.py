@@ -34,10 +34,10 @@ _TEND_EVERY = 15.0
 log = logging.getLogger("owed")
 
 
-def claim_folder(run: Run) -> None:
+def claim_folder(run: Run, also_written: Sequence[str] = ()) -> None:
     """Make the folder a run, unless that would overwrite someone's files."""
     if not run.exists and not run.attempts.entries:
-        for name in (_CONFIG, SUMMARY, RESULTS, run_log.NAME):
+        for name in (_CONFIG, SUMMARY, RESULTS, run_log.NAME, *also_written):
             if run.store.get(name) is not None:
                 raise InputError(
                     f"{run.location} is not a run, and a run would overwrite its {name}. Choose another folder."
@@ -62,7 +62,7 @@ class Recording:
         run.task_lists.save([work.cell.benchmark.tasks.digests for work in planned.work.cells])
         entry = AttemptEntry(
             number=0,
-            started=_now(),
+            started=now(),
             bundle=save_bundle(matrix, run.store),
             cells=cells,
             sweep_cells=[(cell.model.name, cell.benchmark.name) for cell in matrix.cells],
@@ -109,7 +109,7 @@ class Recording:
         ]
         self.entry = replace(
             self._with(progress),
-            ended=_now(),
+            ended=now(),
             states={},
             stopped="\n".join(reasons) or None,
             inferred=progress.inferred,
@@ -152,5 +152,5 @@ class Recording:
         patiently(lambda: self._run.store.put(name, data), _PATIENCE)
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")

@@ -76,7 +76,7 @@ def attempt_on(
         options = job_terms.what_is_left(asked, bundle, matrix, run)
         planned = _accepted_plan(matrix, run, options, processes)
         claim_folder(run)
-        with stop.on_signals(), _leased(run, stop, _PREDECESSOR_SECONDS if asked.job else 0) as lease:
+        with stop.on_signals(), leased(run, stop, _PREDECESSOR_SECONDS if asked.job else 0) as lease:
             if lease.held:
                 changed = run.refresh()
                 options = job_terms.what_is_left(asked, bundle, matrix, run)
@@ -91,7 +91,7 @@ def attempt_on(
 
 
 @contextlib.contextmanager
-def _leased(run: Run, stop: Stop, patience: float) -> Iterator[Lease]:
+def leased(run: Run, stop: Stop, patience: float) -> Iterator[Lease]:
     """A preempted or replaced job's driver can outlive its job for a while, so its successor waits for a live one."""
     deadline, lease = time.monotonic() + patience, Lease(run.store, stop.ask, stop.event)
     with contextlib.ExitStack() as held:

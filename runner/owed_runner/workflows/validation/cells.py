@@ -38,7 +38,7 @@ class _Passes(Grader):
         return [PASSED] * len(cases)
 
 
-_PASSES = Check("passes", "", NAMED["whole"], False, _Passes(), 1.0, 60, frozenset())
+PASSES = Check("passes", "", NAMED["whole"], False, _Passes(), 1.0, 60, frozenset())
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +97,9 @@ def why_no_gold(benchmark: Benchmark) -> str | None:
 
 def _checks_of(benchmark: Benchmark, wanted: Collection[str]) -> Iterator[tuple[str, list[Check]]]:
     if SETUP in wanted:
-        yield SETUP, [_PASSES]
+        yield SETUP, [PASSES]
     if GOLD in wanted and not why_no_gold(benchmark):
-        yield GOLD, [_PASSES] if benchmark.validator else _graders(benchmark)
+        yield GOLD, [PASSES] if benchmark.validator else _graders(benchmark)
     if GOLD in wanted and _graders(benchmark):
         yield EMPTY, _graders(benchmark)
 

@@ -1,0 +1,46 @@
+"""`owed.tune`."""
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+from owed.api import Location, _on_ray, _parsed
+from owed_runner.tuning.report import Tuning, TuningPlan
+from owed_runner.workflows.tuning import tuning
+
+
+@overload
+def tune(
+    sweep: Location | None = None,
+    *,
+    resume: Location | None = None,
+    output_dir: Location | None = None,
+    set: str | Sequence[str] = (),
+    address: str | None = None,
+    dry_run: Literal[False] = False,
+) -> Tuning: ...
+
+
+@overload
+def tune(
+    sweep: Location | None = None,
+    *,
+    resume: Location | None = None,
+    output_dir: Location | None = None,
+    set: str | Sequence[str] = (),
+    address: str | None = None,
+    dry_run: Literal[True],
+) -> TuningPlan: ...
+
+
+def tune(
+    sweep: Location | None = None,
+    *,
+    resume: Location | None = None,
+    output_dir: Location | None = None,
+    set: str | Sequence[str] = (),
+    address: str | None = None,
+    dry_run: bool = False,
+) -> Tuning | TuningPlan:
+    """Improve a prompt or script against sealed data. With no result, `complete` is false and `reason` says why."""
+    target, _ = _parsed(sweep, {"resume": resume, "output_dir": output_dir, "set": set})
+    return tuning.plan_tuning(target) if dry_run else tuning.tune(target, _on_ray(address))

@@ -1,0 +1,60 @@
+"""What the loop asks of the world, and what it is told."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from owed_runner.tuning.examples import DevExample, TestExample, ValidationExample
+
+
+@dataclass(frozen=True)
+class Prompt:
+    label: str
+    """It names the call, like round-01/strategy, and is part of its key."""
+    text: str
+
+
+@dataclass(frozen=True)
+class Said:
+    text: str
+    truncated: bool = False
+    failure: str | None = None
+    """Why the call ended for good with no reply."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How one example went. It holds no words."""
+
+    passed: bool
+    ran: bool
+    graders: Mapping[str, bool]
+
+
+@dataclass(frozen=True)
+class DevTrial:
+    example: DevExample
+    mark: Mark
+    output: str
+    remarks: str
+    """The graders' reasons, or why it did not run."""
+
+
+class Lab(Protocol):
+    """The same question always gets the same answer. Where there is none yet it raises, and the loop is replayed."""
+
+    def ask(self, prompts: Sequence[Prompt]) -> Sequence[Said]: ...
+
+    def try_out(
+        self, artifacts: Sequence[Artifact], examples: Sequence[DevExample]
+    ) -> Sequence[Sequence[DevTrial]]: ...
+
+    def mark(
+        self, artifacts: Sequence[Artifact], examples: Sequence[ValidationExample] | Sequence[TestExample]
+    ) -> Sequence[Sequence[Mark]]: ...

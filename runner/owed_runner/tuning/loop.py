@@ -1,0 +1,210 @@
+"""The loop: strategy, candidates, dev, and now and then a look at validation. It is never given the test split."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from owed_runner.sweep.tune import TuneSection
+from owed_runner.tuning import prompts
+from owed_runner.tuning.budget import Costs
+from owed_runner.tuning.examples import DevExample, ValidationExample, drawn
+from owed_runner.tuning.history import Candidate, History, Look, Round, Trigger, Why
+from owed_runner.tuning.lab import Artifact, DevTrial, Lab, Mark, Prompt, Said
+from owed_runner.tuning.replies import Directive, Malformed, Strategy, read_candidate, read_strategy
+from owed_runner.tuning.scores import duel, score_of
+
+T = TypeVar("T")
+_DEFAULT = Directive("Write the best candidate that you can. If you are given one, mend its weaknesses.", refine=True)
+_GROWTH = 4
+
+
+@dataclass
+class Loop:
+    tune: TuneSection
+    brief: prompts.Brief
+    dev: Sequence[DevExample]
+    validation: Sequence[ValidationExample]
+    costs: Costs
+    kept_back: int
+    """Calls for one last look and the test."""
+    lab: Lab
+    history: History = field(default_factory=History)
+
+    def __post_init__(self) -> None:
+        self._trials: dict[str, list[DevTrial]] = {}
+        self._marks: dict[str, Sequence[Mark]] = {}
+        self._spent = 0
+
+    def run(self) -> None:
+        history, number, why = self.history, 0, None
+        while why is None:
+            why = self._round(number := number + 1)
+        since = history.looks[-1].round if history.looks else 0
+        if any(each.round > since for each in self._ranked()):
+            self._look(history.rounds[-1].number, "end")
+        history.stopped_by = why
+
+    def _round(self, number: int) -> Why | None:
+        each = 1 + self.costs.of(len(self.dev))
+        if self._spare < 1 + each:
+            return "max_calls"
+        best, strategy = self._best(), self._strategy(number, each)
+        if strategy.stop:
+            return "strategy"
+        directives = strategy.directives[: int(min(self.tune.executors, self._spare / each))]
+        self._score(self._write(number, directives, best))
+        own = [each for each in self._ranked() if each.round == number]
+        self.history.rounds[-1].best_dev = own[0].dev.score if own and own[0].dev else None
+        gained = bool(own and best and duel(self._dev_marks(own[0]), self._dev_marks(best)).is_won)
+        due = number % self.tune.peek_every == 0
+        if (due or strategy.look or gained) and self._may_look():
+            self._look(number, "schedule" if due else "request" if strategy.look else "dev_gain")
+        return self._why_stop()
+
+    def _why_stop(self) -> Why | None:
+        tune, history, champion = self.tune, self.history, self.history.champion
+        if tune.target and champion and champion.validation and champion.validation.ci95[0] >= tune.target:
+            return "target"
+        if sum(not look.gain for look in history.looks[-tune.patience :]) == tune.patience:
+            return "patience"
+        if [each.fallback for each in history.rounds[-2:]] == [True, True]:
+            return "fallbacks"
+        return "max_rounds" if len(history.rounds) >= tune.max_rounds else None
+
+    def _strategy(self, number: int, promised: int) -> Strategy:
+        best, history = self._best(), self.history
+        failures = [each for each in self._trials[best.name] if not each.mark.passed] if best else []
+        board = [_entry(each) for each in sorted(history.candidates, key=_rank)]
+        notes = [(each.number, each.notes) for each in history.rounds if each.notes]
+        shown = _artifact(best) if best else None
+        prompt = prompts.strategy_prompt(self.brief, number, self.tune.executors, board, notes, shown, failures)
+        ((_, read),) = self._ask([prompt], read_strategy, promised)
+        history.calls.strategy += 1
+        strategy = read if isinstance(read, Strategy) else Strategy((_DEFAULT,))
+        history.rounds.append(Round(number, isinstance(read, Malformed), strategy.notes))
+        return strategy
+
+    def _write(self, number: int, directives: Sequence[Directive], best: Candidate | None) -> list[Candidate]:
+        """Gives the new candidates that are worth scoring."""
+        sample, shown = drawn(self.dev, self.tune.sample, self.tune.seed, number), _artifact(best) if best else None
+        asked = [
+            prompts.executor_prompt(self.brief, number, slot, directive, sample, shown)
+            for slot, directive in enumerate(directives, 1)
+        ]
+        promised = len(asked) * self.costs.of(len(self.dev))
+        replies = self._ask(asked, lambda said: read_candidate(said, self.brief.kind), promised)
+        self.history.calls.executor += len(asked)
+        known = self.history.candidates
+        for slot, (directive, (said, read)) in enumerate(zip(directives, replies, strict=True), 1):
+            candidate = Candidate(
+                f"r{number:02}-{slot}", number, directive, read if isinstance(read, str) else said.text
+            )
+            if isinstance(read, Malformed):
+                candidate.status, candidate.reason = "malformed", read.why
+            elif twin := next((each for each in known if each.text == read and each.status != "malformed"), None):
+                candidate.status, candidate.reason = "duplicate", f"the same as {twin.name}"
+            known.append(candidate)
+        return [each for each in known if each.status == "owed"]
+
+    def _ask(
+        self, asked: Sequence[Prompt], read: Callable[[Said], T | Malformed], promised: int
+    ) -> list[tuple[Said, T | Malformed]]:
+        """A malformed reply gets one request to reformat, if the budget has room beside the `promised` calls."""
+        replies = [(said, read(said)) for said in self.lab.ask(asked)]
+        self._spent += len(asked)
+        again: dict[int, Prompt] = {}
+        for place, (said, result) in enumerate(replies):
+            if isinstance(result, Malformed) and not said.failure and self._spare > promised:
+                again[place] = prompts.reformat_prompt(asked[place], said, result)
+                self._spent += 1
+        for place, said in zip(again, self.lab.ask(list(again.values())) if again else (), strict=True):
+            replies[place] = (replies[place][0] if said.failure else said), read(said)
+        self.history.calls.reformat += len(again)
+        return replies
+
+    def _score(self, going: Sequence[Candidate]) -> None:
+        """In growing stages, so that little is spent on one that can't run. "In a row" is in dev's own order."""
+        start, end = 0, self.tune.abandon_after
+        while going and (stage := self.dev[start:end]):
+            results = self.lab.try_out(list(map(_artifact, going)), stage)
+            self._count(len(going) * len(stage))
+            for candidate, trials in zip(going, results, strict=True):
+                self._trials.setdefault(candidate.name, []).extend(trials)
+                if reason := _why_abandoned(self._trials[candidate.name], self.tune.abandon_after, len(self.dev)):
+                    candidate.status, candidate.reason = "abandoned", reason
+            going, start, end = [each for each in going if each.status == "owed"], end, end * _GROWTH
+        for candidate in going:
+            candidate.status, candidate.dev = "scored", score_of(self._dev_marks(candidate))
+
+    def _may_look(self) -> bool:
+        """The last look is kept for the end, since no candidate that came after it could win."""
+        affordable = self._spare >= self.costs.of(len(self.validation))
+        return bool(self._ranked()) and affordable and len(self.history.looks) < self.tune.max_peeks - 1
+
+    def _look(self, number: int, trigger: Trigger) -> None:
+        finalists, champion = self._finalists(trigger == "end"), self.history.champion
+        results = self.lab.mark(list(map(_artifact, finalists)), self.validation) if finalists else ()
+        self._count(len(finalists) * len(self.validation))
+        for candidate, marks in zip(finalists, results, strict=True):
+            self._marks[candidate.name], candidate.validation = marks, score_of(marks)
+        challenger = min(finalists, key=lambda each: (-_validated(each), _rank(each)), default=None)
+        fought = duel(self._marks[challenger.name], self._marks[champion.name]) if challenger and champion else None
+        winner = challenger if champion is None or (fought and fought.is_won) else champion
+        assert winner is not None
+        names, challenged = [each.name for each in finalists], challenger.name if challenger else None
+        self.history.looks.append(Look(number, trigger, names, challenged, fought, winner is not champion, winner.name))
+
+    def _finalists(self, at_the_end: bool) -> list[Candidate]:
+        """Each round's best comes before any round's second, so that one overfitted idea can't fill a look."""
+        fresh = [each for each in self._ranked() if each.validation is None]
+        place = {each.name: sum(other.round == each.round for other in fresh[:at]) for at, each in enumerate(fresh)}
+        cost = self.costs.of(len(self.validation))
+        most = min(self.tune.finalists, self._spare / cost + at_the_end) if cost else self.tune.finalists
+        return sorted(fresh, key=lambda each: place[each.name])[: int(most)]
+
+    def _ranked(self) -> list[Candidate]:
+        return sorted((each for each in self.history.candidates if each.status == "scored"), key=_rank)
+
+    def _best(self) -> Candidate | None:
+        """On dev, leaving out those that validation has put below the champion."""
+        bar = _validated(self.history.champion) if self.history.champion else 0
+        return next((each for each in self._ranked() if each.validation is None or _validated(each) >= bar), None)
+
+    def _dev_marks(self, candidate: Candidate) -> list[Mark]:
+        return [each.mark for each in self._trials[candidate.name]]
+
+    def _count(self, trials: int) -> None:
+        self.history.calls.model += trials * self.costs.model
+        self._spent += self.costs.of(trials)
+
+    @property
+    def _spare(self) -> float:
+        return (self.tune.max_calls or float("inf")) - self._spent - self.kept_back
+
+
+def _why_abandoned(trials: Sequence[DevTrial], limit: int, examples: int) -> str | None:
+    """Also where dev is shorter than the limit, and it ran on none of it."""
+    for ran, streak in itertools.groupby(trials, lambda each: each.mark.ran):
+        if not ran and len(failed := list(streak)) >= (enough := min(limit, examples)):
+            return f"it failed to run {enough} times in a row: {failed[enough - 1].remarks}"
+    return None
+
+
+def _rank(candidate: Candidate) -> tuple[int, int]:
+    """Of two that pass as many, the shorter has less room to have memorised them."""
+    return -candidate.dev.passed if candidate.dev else 1, len(candidate.text)
+
+
+def _validated(candidate: Candidate) -> int:
+    return candidate.validation.passed if candidate.validation else 0
+
+
+def _artifact(candidate: Candidate) -> Artifact:
+    return Artifact(candidate.name, candidate.text)
+
+
+def _entry(candidate: Candidate) -> prompts.Entry:
+    dev, validation = (each.score if each else None for each in (candidate.dev, candidate.validation))
+    trouble = candidate.reason and f"{candidate.status}: {candidate.reason}"
+    return prompts.Entry(candidate.name, candidate.directive.instruction, dev, validation, trouble)

@@ -1,0 +1,163 @@
+"""One attempt at a tuning: replay the loop, carry out what it is owed, and again, until it ends or can't go on."""
+
+import contextlib
+import copy
+import importlib.metadata
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from msgspec.structs import replace
+
+from owed_loaders.errors import InputError, StoreError
+from owed_runner.checkpoint import compaction
+from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.lease import Lease
+from owed_runner.checkpoint.retry import WRITE_PATIENCE
+from owed_runner.checkpoint.run import Run
+from owed_runner.planning.options import Options
+from owed_runner.planning.plan import Work
+from owed_runner.running.progress import Progress
+from owed_runner.running.stop import Stop
+from owed_runner.tuning.report import Tuning, tuning_of, why_no_winner
+from owed_runner.workflows.bundling import pins_of, save_bundle
+from owed_runner.workflows.errors import Unfinished
+from owed_runner.workflows.recording import now
+from owed_runner.workflows.run_log import RunLog
+from owed_runner.workflows.running import OpenExecutor
+from owed_runner.workflows.tuning.cells import Cells
+from owed_runner.workflows.tuning.folder import Choice, Terms, TuningFolder, rules_of
+from owed_runner.workflows.tuning.replay import Owed, Replay
+from owed_runner.workflows.tuning.study import Study
+
+_TEND_EVERY = 15.0
+log = logging.getLogger("owed")
+
+
+class Driver:
+    """It is made under the lease. To the attempt it is the Sequel."""
+
+    def __init__(self, study: Study, cells: Cells, terms: Terms, run: Run, journal: RunLog, stop: Stop) -> None:
+        self._study, self._terms, self._run, self._journal, self._stop = study, terms, run, journal, stop
+        self._folder, self._progress = TuningFolder(run.store), Progress()
+        self._choice = self._folder.choice()
+        self._replay = Replay(study, cells, run.checkpoint, self._choice.history if self._choice else None)
+        self._entry: AttemptEntry | None = None
+        self._owed: Owed | None = None
+
+    @property
+    def held(self) -> set[str]:
+        return self._study.scorers if self._replay.history.stopped_by else self._study.servers
+
+    def drive(self, open_executor: OpenExecutor, lease: Lease) -> Tuning:
+        try:
+            self._owed = self._replay.advance()
+            if self._owed:
+                self._work_in_a_thread(open_executor, self._owed)
+            else:
+                self._begin()
+            return self._end(lease.held)
+        except StoreError as error:
+            if self._entry is None:
+                raise
+            raise Unfinished(f"{error} Then run the same command again.") from error
+
+    def following(self) -> Work | None:
+        """What is owed next. What is still owed after it was tried is left for another attempt."""
+        self._run.checkpoint.refresh()
+        last, self._owed = self._owed, self._replay.advance()
+        if self._owed is None or (last and last.question == self._owed.question):
+            return None
+        self._save_step(self._owed)
+        return self._owed.work
+
+    def _work_in_a_thread(self, open_executor: OpenExecutor, owed: Owed) -> None:
+        """This thread stays free for signals, and the caller may already be inside an event loop."""
+        with ThreadPoolExecutor(1, "owed-driver") as thread:
+            working, tended = thread.submit(self._work, open_executor, owed), time.monotonic()
+            try:
+                while not wait([working], timeout=0.2).done:
+                    if self._entry and time.monotonic() - tended > _TEND_EVERY and not self._stop.event.is_set():
+                        tended = time.monotonic()
+                        self._tend(compaction.WHILE_RUNNING)
+            except BaseException:
+                self._stop.ask("the caller failed")
+                raise
+            working.result()
+
+    def _work(self, open_executor: OpenExecutor, owed: Owed) -> None:
+        import uvloop
+
+        from owed_runner.running.attempt import Attempt
+
+        matrix = self._study.matrix
+        log.info("Starting Ray…", extra={"for_a_terminal": True})
+        with open_executor() as executor:
+            for model in map(matrix.servers.__getitem__, self.held):
+                if not model.section.gpu_timeout and (why := executor.misfit(model.serving())):
+                    raise InputError(f"{matrix.sweep.label}: {model.field('gpus')}: {why}")
+            number = self._begin().number
+            self._save_step(owed)
+            if not self._stop.event.is_set():
+                parts = (self._run.checkpoint, executor, matrix.servers, Options(), self._progress, self._stop)
+                uvloop.run(Attempt(number, *parts, self._journal.open_engine_log).carry_out(owed.work, self))
+
+    def _begin(self) -> AttemptEntry:
+        matrix, run = self._study.matrix, self._run
+        self._folder.begin(self._terms, matrix.sweep.text)
+        bundle, version = save_bundle(matrix, run.store), importlib.metadata.version("owed")
+        entry = AttemptEntry(0, now(), bundle, [], [], pins_of(matrix), matrix.sweep.section.infrastructure, version)
+        self._entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
+        run.checkpoint.own.read_patience = WRITE_PATIENCE
+        return self._entry
+
+    def _save_step(self, owed: Owed) -> None:
+        log.info("%s…", owed.doing[0].upper() + owed.doing[1:])
+        self._save(f"it is not finished. Its next step is {owed.doing}.", pages=False)
+
+    def _save(self, reason: str | None, pages: bool) -> Tuning:
+        tuning, history = self._report(reason), self._replay.history
+        # The prompts and replies go first: once there is a choice, no replay comes past them again.
+        if history.stopped_by and history.champion and self._choice is None:
+            self._folder.save_texts(tuning, self._replay.exchanges)
+            self._choice = Choice(history, rules_of(self._study))
+            self._folder.choose(self._choice)
+        self._folder.save(tuning, self._replay.exchanges, pages)
+        return tuning
+
+    def _report(self, reason: str | None) -> Tuning:
+        replay, subject = self._replay, self._study.subject(self._run.location)
+        if self._choice and self._choice.under != rules_of(self._study):
+            subject.warnings.append("the winner was chosen, and dev and validation scored, under earlier settings.")
+        return tuning_of(subject, replay.history, replay.test, replay.calls, reason)
+
+    def _tend(self, segments: int | None) -> None:
+        assert self._entry is not None
+        progress, run = self._progress, self._run
+        usage = {name: copy.copy(used) for name, used in dict(progress.usage).items()}
+        counts = {"inferred": progress.inferred, "graded": progress.graded, "judged": progress.judged}
+        self._entry = replace(self._entry, launched=list(progress.launched.values()), usage=usage, **counts)
+        with contextlib.suppress(StoreError):  # The writer reports a store that is down.
+            run.attempts.update(self._entry)
+            self._journal.save(run.store, self._entry.number)
+            while segments and compaction.compact(run.store, segments, set(run.checkpoint.own.damaged)):
+                pass
+
+    def _end(self, owns_run: bool) -> Tuning:
+        assert self._entry is not None
+        self._run.checkpoint.refresh()
+        reason = self._why_unfinished(self._replay.advance())
+        if not owns_run:
+            return self._report(reason)
+        self._run.checkpoint.own.mark_damage()
+        tuning = self._save(reason, pages=True)
+        self._entry = replace(self._entry, ended=now(), stopped=reason)
+        self._tend(None if self._stop.event.is_set() else compaction.AT_THE_END)
+        return tuning
+
+    def _why_unfinished(self, owed: Owed | None) -> str | None:
+        if owed is None:
+            return None if self._replay.test else why_no_winner(self._replay.history)
+        stopped = [f"{name} stopped: {why}" for name, why in self._progress.stopped.items()]
+        why = self._stop.why or next(iter(stopped), owed.trouble)
+        return f"work is still owed for {owed.doing}{f': {why}' if why else '.'}"
