@@ -8,6 +8,13 @@ from typer import Argument, Option
 import owed
 from owed.cli import console, flags
 
+_GATING = [
+    "owed run eval.toml",
+    "owed baseline save eval.toml --baselines baselines.json",
+    "owed gate eval.toml --baselines baselines.json",
+]
+_TUNING = ["owed tune eval.toml --dry-run", "owed tune eval.toml"]
+
 
 def init(
     folder: Annotated[str, Argument(metavar="[FOLDER]", help="Where to write it.")] = ".",
@@ -15,18 +22,15 @@ def init(
     source: Annotated[
         str | None, Option("--source", metavar="URL", help="Where the workflow installs owed from.")
     ] = None,
+    tune: Annotated[bool, Option("--tune", help="Write a starter for `owed tune`.")] = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Write a starter that runs at once, with no GPU, key or download."""
-    starter = owed.init(folder, force=force, source=source)
+    starter = owed.init(folder, force=force, source=source, tune=tune)
     for warning in starter.warnings:
         console.say(f"warning: {warning}")
     if as_json:
         console.show_json(starter)
         return
-    steps = [f"cd {shlex.quote(starter.folder)}"] * (starter.folder != ".") + [
-        "owed run eval.toml",
-        "owed baseline save eval.toml --baselines baselines.json",
-        "owed gate eval.toml --baselines baselines.json",
-    ]
+    steps = [f"cd {shlex.quote(starter.folder)}"] * (starter.folder != ".") + (_TUNING if tune else _GATING)
     console.show("\n".join([f"Wrote {', '.join(starter.files)}. Next:", "", *(f"  {step}" for step in steps)]))

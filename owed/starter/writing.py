@@ -10,8 +10,12 @@ from owed_loaders.errors import InputError, listing
 from owed_runner.results.output import check_writable, local_path, whole_file, writing
 
 _WORKFLOW, _IGNORED = ".github/workflows/eval.yml", ".gitignore"
-_FILES = {name: name for name in ("eval.toml", "tasks.jsonl", "agent.py", "grader.py", "README.md")}
-_FILES |= {_IGNORED: "ignored.txt", _WORKFLOW: "workflow.yml"}
+_FILES = {name: f"files/{name}" for name in ("eval.toml", "tasks.jsonl", "agent.py", "grader.py", "README.md")}
+_FILES |= {_IGNORED: "files/ignored.txt", _WORKFLOW: "files/workflow.yml"}
+_FOR_TUNING = {
+    name: f"tune_files/{name}" for name in ("eval.toml", "job.md", "tasks.jsonl", "proposer.py", "README.md")
+}
+_FOR_TUNING |= {_IGNORED: _FILES[_IGNORED]}
 
 
 @dataclass(frozen=True)
@@ -23,15 +27,21 @@ class Starter:
     warnings: list[str]
 
 
-def init(folder: str | os.PathLike[str] = ".", *, force: bool = False, source: str | None = None) -> Starter:
-    """Write a starter. Where one of its files exists it writes nothing, unless `force`."""
-    root, source = local_path(folder, "FOLDER"), installed_source() if source is None else given_source(source)
-    if not force and (taken := [name for name in _FILES if os.path.lexists(root / name)]):
+def init(
+    folder: str | os.PathLike[str] = ".", *, force: bool = False, source: str | None = None, tune: bool = False
+) -> Starter:
+    """Write a starter, or with `tune` one for `owed tune`. Where one of its files exists it writes none, unless `force`."""
+    root, files = local_path(folder, "FOLDER"), _FOR_TUNING if tune else _FILES
+    if tune and source is not None:
+        raise InputError("--source is for the CI workflow, which --tune doesn't write. Drop one.")
+    if not tune:
+        source = installed_source() if source is None else given_source(source)
+    if not force and (taken := [name for name in files if os.path.lexists(root / name)]):
         raise InputError(f"{root} already has {listing(taken)}, so nothing was written. Choose a folder, or --force.")
-    for name in _FILES:
+    for name in files:
         check_writable(root / name)
-    for name, stored in _FILES.items():
-        data = resources.files(__package__).joinpath("files", stored).read_bytes()
+    for name, stored in files.items():
+        data = resources.files(__package__).joinpath(stored).read_bytes()
         if name == _WORKFLOW:
             data = data.replace(b" || 'SOURCE'", f" || '{source}'".encode() if source else b"")
         with writing(root / name):
@@ -41,7 +51,7 @@ def init(folder: str | os.PathLike[str] = ".", *, force: bool = False, source: s
                 data = _with_lines((root / name).read_bytes(), data)
         with whole_file(root / name) as file:
             file.write(data)
-    return Starter(str(root), list(_FILES), source, _warnings(root, source))
+    return Starter(str(root), list(files), source, [] if tune else _warnings(root, source))
 
 
 def _with_lines(old: bytes, new: bytes) -> bytes:

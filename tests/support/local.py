@@ -9,6 +9,7 @@ from owed_runner.planning.options import Options
 from owed_runner.solving.agents.workshop import Workshop
 from owed_runner.workflows.opening import Target
 from owed_runner.workflows.running import run_sweep
+from owed_runner.workflows.tuning.tuning import tune
 from owed_runner.workflows.validation.validating import validate
 
 
@@ -39,3 +40,8 @@ def run_here(project, resume=None, settings=(), **options):
 def validate_here(project, only=None, resume=None, **options):
     target = Target(str(resume), resume=True) if resume else Target(str(project.save()))
     return validate(target, only, Options(**options), 8, lambda: contextlib.closing(LocalExecutor()), None)
+
+
+def tune_here(project, resume=None):
+    target = Target(str(resume), resume=True) if resume else Target(str(project.save()))
+    return tune(target, lambda: contextlib.closing(LocalExecutor()))

@@ -17,11 +17,12 @@ from owed_runner.grading.checks import INFRA_EXCEPTIONS
 from owed_runner.grading.sandbox import Limits, Sandbox, build_sandbox
 from owed_runner.models.model import Model
 from owed_runner.models.request import Message
-from owed_runner.planning.cells import Benchmark, Cell, Kit
+from owed_runner.planning.cells import Benchmark, Cell
 from owed_runner.planning.tasks import Lines, Tasks
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File
 from owed_runner.records import keys
+from owed_runner.solving.agents.kit import Kit
 from owed_runner.solving.rendered import Rendered, read_rendered
 from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.schema import BenchmarkSection, ModelSection
@@ -77,7 +78,9 @@ class Cells:
         stand_in = ModelSection.model_construct(model=_SCRIPT, concurrency=os.cpu_count() or 1, max_infra_retries=2)
         self._model = study.model or Model(_SCRIPT, stand_in, _SCRIPT, "the script", sweep.folder)
         # The proposer's benchmark shares nothing with the real one: no files, no setup and no sampling.
-        blank = BenchmarkSection(source=_PROPOSALS, prompt=_PROPOSALS, timeout=study.tune.proposer_timeout)
+        blank = BenchmarkSection(
+            source=_PROPOSALS, prompt=_PROPOSALS, validate=None, timeout=study.tune.proposer_timeout
+        )
         self._blank = TaskSource(with_benchmark(sweep, _PROPOSALS, blank), _PROPOSALS)
 
     def proposing(self, prompts: Sequence[Prompt]) -> Cell:

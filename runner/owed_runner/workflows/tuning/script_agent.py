@@ -28,7 +28,8 @@ def solve(job: Job) -> str:
         # A scratch folder's name differs from run to run, and this text reaches prompts.
         lines = _FOLDER.sub("", ran.stderr[-8 * _KEPT_OF_STDERR :].decode(errors="replace")).strip().splitlines()
         said = "\n".join(line for line in lines if not line.startswith("Traceback"))[-_KEPT_OF_STDERR:]
-        raise ScriptFailed(json.dumps(f"{ran.exceeded or f'it exited with code {ran.exit}'}\n{said}".strip()))
+        fault = ran.exceeded or f"it exited with code {ran.exit}"
+        raise ScriptFailed(json.dumps(f"{fault}\n{said}".strip(), ensure_ascii=False))
     return str(ran.stdout.decode(errors="replace")).removesuffix("\n")
 
 
