@@ -1,10 +1,10 @@
 """What the loop decides, against a lab in memory. A candidate's text says which examples it passes."""
 
 import json
+import math
 import re
 
 import pytest
-from scipy.stats import binomtest
 
 from owed_runner.sweep.tune import SplitSection, TuneSection
 from owed_runner.tuning.budget import Costs, ending_calls, fewest_calls, most_calls
@@ -79,7 +79,8 @@ def test_the_splits_share_out_every_example(count, sizes):
 def test_a_duel_is_mcnemars_exact_test(won, lost):
     yes, no = Mark(True, True, {}), Mark(False, True, {})
     fought = duel([yes] * won + [no] * lost + [yes], [no] * won + [yes] * lost + [yes])
-    assert fought.p_value == pytest.approx(binomtest(won, won + lost).pvalue)
+    tail = sum(math.comb(won + lost, k) for k in range(min(won, lost) + 1)) / 2 ** (won + lost)
+    assert fought.p_value == pytest.approx(min(1, 2 * tail))
     assert fought.is_won == ((won, lost) == (6, 0))
 
 

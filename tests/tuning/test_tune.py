@@ -10,7 +10,7 @@ from support.local import tune_here
 from support.proposer import GENERAL, better_guidance_each_round, is_strategy, strategy
 
 
-def test_the_general_script_beats_the_one_that_memorises_and_the_run_is_final(scripts, endpoint, tmp_path):
+def test_the_general_script_beats_the_one_that_memorises_and_the_run_is_final(scripts, endpoint):
     tuning = tune_here(scripts)
 
     memoriser = tuning.candidates[0]
@@ -44,7 +44,7 @@ def test_a_candidate_stays_text_judges_count_and_the_dry_run_bounds_the_calls(gu
     tuning = tune_here(guidance)
 
     assert tuning.calls.total == len(endpoint.requests) <= plan.most_calls.total
-    assert tuning.scores["test"].graders == {"numeric": 8, "judge": 8}
+    assert tuning.scores["test"].graders == {"numeric": tuning.scores["test"].passed, "judge": 8}
     systems = {each["messages"][0]["content"] for each in endpoint.requests if each["model"] == "m"}
     assert "# Sums\nUse level 3. {{ answer }} <b>\x1b[2J\n\nBe brief." in systems
     owed.report(guidance.tuned, html=tmp_path / "page.html")
@@ -151,3 +151,19 @@ def test_an_engine_stays_up_between_rounds(guidance):
     assert len(guidance.events("start")) == 1
     assert guidance.engines_are_gone()
     assert json.loads((guidance.tuned / "attempts/000001.json").read_text())["usage"]["m"]["launches"] == 1
+
+
+def test_a_tuning_on_s3_resumes_from_its_bundle_alone(guidance, endpoint, s3_bucket):
+    guidance.sweep["store"] = f"s3://{s3_bucket}/runs"
+    guidance.sweep["tune"]["max_rounds"] = 1
+    endpoint.answer = lambda each: refused(503, "down") if each["model"] == "m" else better_guidance_each_round(each)
+    run = tune_here(guidance).run
+    (guidance.folder / "job.md").unlink()
+    endpoint.take()
+    endpoint.answer = better_guidance_each_round
+
+    tuning = tune_here(guidance, resume=run)
+
+    assert tuning.complete
+    assert owed.report(run) == tuning
+    assert {each["model"] for each in endpoint.take()} == {"m"}

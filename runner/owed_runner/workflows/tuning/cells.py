@@ -73,6 +73,7 @@ class Cells:
         if study.model is None:
             with within(sweep.label):
                 sandbox = build_sandbox(section.sandbox or sweep.section.sandbox, None, sweep.folder)
+            study.benchmark.source.folder.used |= {file.path: file for file in sandbox.files}  # For the bundle.
             self.runner = ScriptRunner(sandbox, Limits(section.timeout or Limits.seconds))
         # One script to a core, since its limit is in seconds on the clock.
         stand_in = ModelSection.model_construct(model=_SCRIPT, concurrency=os.cpu_count() or 1, max_infra_retries=2)
