@@ -30,7 +30,7 @@ class Starter:
 def init(
     folder: str | os.PathLike[str] = ".", *, force: bool = False, source: str | None = None, tune: bool = False
 ) -> Starter:
-    """Write a starter, or with `tune` one for `owed tune`. Where one of its files exists it writes none, unless `force`."""
+    """Write a starter, with `tune` for `owed tune`. Where one of its files exists it writes none, unless `force`."""
     root, files = local_path(folder, "FOLDER"), _FOR_TUNING if tune else _FILES
     if tune and source is not None:
         raise InputError("--source is for the CI workflow, which --tune doesn't write. Drop one.")
