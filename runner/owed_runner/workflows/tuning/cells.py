@@ -46,7 +46,7 @@ class ScriptRunner:
 
     @cached_property
     def code(self) -> Code:
-        settings = File(script_agent.SETTINGS, pickle.dumps((self.sandbox, self.limits)))
+        settings = File(script_agent.SETTINGS.name, pickle.dumps((self.sandbox, self.limits)))
         return Code("solve", File("script_agent.py", Path(script_agent.__file__).read_bytes()), (), (settings,))
 
 

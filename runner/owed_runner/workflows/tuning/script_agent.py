@@ -8,7 +8,8 @@ from pathlib import Path
 from owed_runner.grading.sandbox import SandboxError
 from owed_runner.plugins.api import InfraError, Job
 
-SETTINGS = "sandbox.pickle"
+SETTINGS = Path(__file__).with_name("sandbox.pickle")
+"""It is there only in the copy that runs as a plug-in."""
 _FOLDER = re.compile(r"[^\s\"']*owed-code-[^/\s]*/sandbox/?")
 _KEPT_OF_STDERR = 600
 
@@ -18,7 +19,7 @@ class ScriptFailed(Exception):
 
 
 def solve(job: Job) -> str:
-    sandbox, limits = pickle.loads(Path(__file__).with_name(SETTINGS).read_bytes())
+    sandbox, limits = pickle.loads(SETTINGS.read_bytes())
     files = {str(path.relative_to(job.workdir)): path.read_bytes() for path in job.workdir.rglob("*") if path.is_file()}
     try:
         ran = sandbox.run(job.system, limits, job.prompt.encode(), files)
@@ -37,3 +38,7 @@ def own_words(error: str) -> str:
     """Of a trial's error, the part that is about the script."""
     found = re.search(r'ScriptFailed: ("(?:[^"\\]|\\.)*")', error)
     return str(json.loads(found[1])) if found else error
+
+
+if SETTINGS.exists():  # The sandbox's first use finds out how it can start. Each trial is a fork, and inherits that.
+    pickle.loads(SETTINGS.read_bytes())[0].obstacle()
