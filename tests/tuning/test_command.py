@@ -1,6 +1,7 @@
 """The real command line, real kills and a real model."""
 
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -8,9 +9,9 @@ from collections import Counter
 
 import pytest
 
-from support.endpoint import prompt_of
+from support.endpoint import prompt_of, said
 from support.local import tune_here
-from support.project import sums
+from support.project import finish, sums
 from support.proposer import better_guidance_each_round, is_strategy, round_of
 from support.servers import ROOT, require
 
@@ -86,3 +87,18 @@ def test_a_short_loop_reaches_its_report_with_a_real_model(guidance):
     assert tuning["scores"]["test"]["examples"] == 2
     assert (guidance.tuned / "AGENTS.md").read_text().strip()
     assert json.loads((guidance.tuned / "attempts/000001.json").read_text())["usage"]["smol"]["launches"] == 1
+
+
+def test_it_exits_130_on_ctrl_c_and_3_with_no_usable_candidate(scripts, endpoint):
+    asked = threading.Event()
+    endpoint.answer = lambda request: asked.set() or threading.Event().wait(20) or None
+    process = scripts.start("tune", "eval.toml")
+    assert asked.wait(120)
+    process.send_signal(signal.SIGINT)
+    assert "To resume" in finish(process, 130).stderr
+
+    endpoint.answer = lambda request: said("I would rather not.")
+    ended = scripts.owed("tune", "eval.toml", "--json", code=3)
+    assert "no usable candidate" in ended.stderr
+    assert json.loads(ended.stdout)["stopped_by"] == "fallbacks"
+    assert (scripts.tuned / "candidates/r02-1.malformed.txt").read_text() == "I would rather not."

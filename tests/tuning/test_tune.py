@@ -167,3 +167,20 @@ def test_a_tuning_on_s3_resumes_from_its_bundle_alone(guidance, endpoint, s3_buc
     assert tuning.complete
     assert owed.report(run) == tuning
     assert {each["model"] for each in endpoint.take()} == {"m"}
+
+
+def test_an_agent_with_a_model_proposes_a_script_that_sees_only_its_input_and_visible_files(scripts, endpoint):
+    script = "import os, sys\nprint(sys.stdin.read(), sorted(os.listdir()), open('note.txt').read())"
+    endpoint.answer = lambda each: strategy("try") if is_strategy(each) else said(f"```python\n{script}\n```")
+    scripts.write("p.py", "async def solve(job):\n    return (await job.model.chat(job.prompt)).text\n")
+    scripts.write("given/note.txt", "hello")
+    scripts.write("given/secret.txt", "no")
+    scripts.models["proposer"]["agent"] = "p.py:solve"
+    scripts.rows, scripts.sweep["tune"]["max_rounds"] = scripts.rows[:5], 1
+    scripts.benchmark.update(files="given", hidden="secret.txt", extract="whole", graders=["exact"])
+    scripts.benchmark["target"] = "{{ question }} ['main.py', 'note.txt'] hello"
+
+    tuning = tune_here(scripts)
+
+    assert [each.score for each in tuning.scores.values()] == [1, 1, 1]
+    assert len(endpoint.requests) == 2
