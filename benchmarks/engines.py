@@ -67,7 +67,7 @@ def fleet(rig: Rig) -> None:
         for node in "abcd":
             cluster.add_node(node, gpus=8)
         cost = rig.owed("run", "--address", cluster.address, environment=cluster.environment)
-    replicas = [each for each in _counters(rig) if each["requests"]]
+    replicas = _counters(rig)
     busy = sum(each["busy_slot_s"] for each in replicas) / 64 / sum(each["active_s"] for each in replicas)
     measured = f"{len(replicas)} replicas were busy {busy:.1%}; the driver used {cost.cpu:.1f} s of CPU in {cost}"
     rig.row(f"32 replicas of 64 slots × 2 s on four nodes, {trials:,} trials", measured)
@@ -81,4 +81,6 @@ def _launched(rig: Rig, flags: list[object], **keys: int) -> Mapping[str, Any]:
 
 
 def _counters(rig: Rig) -> list[dict[str, float]]:
-    return [json.loads(path.read_text()) for path in (rig.folder / "stats").glob("*.json")]
+    """Of the replicas that got any request."""
+    every = [json.loads(path.read_text()) for path in (rig.folder / "stats").glob("*.json")]
+    return [each for each in every if each["requests"]]

@@ -29,6 +29,11 @@ from ray.job_config import JobConfig
 from owed_cluster.idle_agents import without_agents
 
 _OBJECT_STORE_BYTES = 512 << 20
+_SYSTEM = {
+    "enable_metrics_collection": False,
+    # A batch is read once, so the object store would only keep its pages.
+    "max_direct_call_object_size": 8 << 20,
+}
 _LONGEST_TEMP_PATH = 20
 """Ray names its sockets with some 85 bytes more than this, and a socket's path may have 107."""
 
@@ -89,7 +94,7 @@ def _embedded() -> Iterator[None]:
             forget_token()
             with _only_what_is_needed(), _in_watched_sessions(watch):
                 options = {"object_store_memory": _OBJECT_STORE_BYTES, "include_dashboard": False}
-                _init("local", _temp_dir=scratch, _system_config={"enable_metrics_collection": False}, **options)
+                _init("local", _temp_dir=scratch, _system_config=_SYSTEM, **options)
             yield
         finally:
             ray.shutdown()

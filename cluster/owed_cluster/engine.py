@@ -60,6 +60,15 @@ class EngineProcess:
             late = f"{self._launch.engine} was not ready in {self._launch.startup_timeout:g} s (startup_timeout)"
             raise EngineFailed(self._with_log(late)) from None
 
+    async def version(self) -> str | None:
+        """If it tells."""
+        if where := ENGINES[self._launch.engine].version_at:
+            with contextlib.suppress(aiohttp.ClientError, OSError, ValueError, KeyError, TypeError):
+                url, timeout = f"http://127.0.0.1:{self._port.number}{where[0]}", aiohttp.ClientTimeout(total=5)
+                async with aiohttp.request("GET", url, timeout=timeout, allow_redirects=False) as response:
+                    return str((await response.json())[where[1]])[:100]
+        return None
+
     def death(self) -> str | None:
         """How it ended, with its last words, or None while it runs."""
         ending = self._process and self._process.ending()

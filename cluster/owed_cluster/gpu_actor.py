@@ -51,7 +51,8 @@ class GpuActor:
             self._starting.result()
         except EngineFailed as failure:
             return News(printed=self._printed(), stopped=str(failure))
-        return News(printed=self._printed())
+        version = await self._engine.version() if self._engine else None
+        return News(printed=self._printed(), observed={"engine_version": version} if version else {})
 
     async def exchange(self, calls: Sequence[Call]) -> News:
         if self._watchdog and not self._pump.busy:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ from owed_runner.models.serving import Serving
 from owed_runner.running.executor import News
 
 _CLOSE_SECONDS = 10
+_GPU_TYPE = "accelerator_type:"
 _LOST = "its actor was lost"
 _Actor: Any = ray.remote(GpuActor)
 _Station: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", label_selector=STAYING)(Station)
@@ -61,7 +63,12 @@ class EngineReplica(_Replica):
     async def place(self) -> News:
         with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
             self._book(await self._actor.__ray_call__.remote(_own_node))
-        return await self._call("place")
+        news = await self._call("place")
+        nodes = [node for node in ray.nodes() if self._gpus and node["NodeID"] == self._node]  # type: ignore[no-untyped-call]
+        kinds = [
+            name.removeprefix(_GPU_TYPE) for node in nodes for name in node["Resources"] if name.startswith(_GPU_TYPE)
+        ]
+        return dataclasses.replace(news, observed={"gpu_type": kinds[0]}) if kinds else news
 
     async def close(self) -> News:
         try:

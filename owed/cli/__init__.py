@@ -15,6 +15,7 @@ from owed.cli import (
     gate,
     init,
     logs,
+    memory,
     plan,
     presets,
     report,
@@ -76,6 +77,7 @@ def _root(
 
 
 def main() -> None:
+    memory.tune()
     console.set_up()
     try:
         app(prog_name="owed")

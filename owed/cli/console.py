@@ -1,8 +1,6 @@
 """Results go to standard output; progress and messages go to standard error."""
 
-import atexit
 import contextlib
-import gc
 import io
 import itertools
 import logging
@@ -19,8 +17,6 @@ _BARE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
 
 def set_up() -> None:
-    gc.set_threshold(200_000, 20)  # Imports and batches make many objects, and hardly any garbage.
-    atexit.register(gc.freeze)  # Or Python would go through them all once more on its way out.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

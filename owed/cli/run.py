@@ -85,5 +85,6 @@ def run(
     if isinstance(summary, owed.GatedSummary):
         gate.end_run(summary, as_json)
     if not summary.complete:
-        console.say(f"Still owed: {sum(cell.owed for cell in summary.cells):,} of the trials. To resume: {again}")
+        left = sum(cell.owed for cell in summary.cells)
+        console.say(f"Still owed: {f'{left:,} of the trials' if left else 'some of the retries'}. To resume: {again}")
         raise typer.Exit(console.STILL_OWED)

@@ -66,6 +66,8 @@ def test_three_models_of_two_gpus_queue_for_four(project):
     assert {(start["node"], start["gpus"]) for start in starts} <= {(n, g) for n in "ab" for g in ("0,1", "1,0")}
     for earlier, later in itertools.combinations(starts, 2):
         assert earlier["node"] != later["node"] or ends.get(earlier["pids"][0], 0) < later["at"]
+    observed = json.loads((project.run_folder / "attempts/000001.json").read_text())["observed"]
+    assert observed == {name: {"gpu_type": "logical"} for name in "mno"}
     share = summary["attempt"]["usage"]["gpu_share"]
     assert min(share["loading"], share["serving"]) > 0
     assert sum(share.values()) == pytest.approx(1)

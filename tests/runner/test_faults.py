@@ -196,3 +196,12 @@ def test_an_engine_that_crashes_on_every_prompt_fails_none_of_them(project):
 
     assert summary.cells[0].scored == 0
     assert "its replicas keep being lost" in summary.attempt.stopped
+
+
+def test_a_retry_that_got_no_answer_is_not_complete(project, endpoint):
+    endpoint.answer = lambda _: refused(400, "maximum context length is 9")
+    assert run_here(project, limit=1).complete
+
+    endpoint.answer = lambda _: refused(503, "busy")
+
+    assert not run_here(project, limit=1, retry_failed=True).complete

@@ -124,7 +124,7 @@ def test_a_plan_on_s3_takes_one_request_a_segment_and_no_answer(project, endpoin
 
 
 def test_long_answers_are_committed_in_segments_of_bounded_size(project, endpoint, monkeypatch):
-    monkeypatch.setattr(segments, "LARGE", 100_000)
+    monkeypatch.setattr(segments, "_LARGE_OF_LONG", 100_000)
     endpoint.answer = lambda _: said("word " * 10_000 + "1")
     project.models["m"]["concurrency"] = 2
 

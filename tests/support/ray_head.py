@@ -74,6 +74,7 @@ def _be_worker(address, gpus, cpus):
     from ray._private.parameter import RayParams
 
     sizes = {"num_gpus": int(gpus), "num_cpus": int(cpus), "object_store_memory": 100 << 20}
+    sizes["resources"] = {"accelerator_type:logical": 1} if int(gpus) else {}
     where = {"gcs_address": address, "node_ip_address": "127.0.0.1", "dashboard_agent_listen_port": 0}
     Node(RayParams(include_log_monitor=False, **sizes, **where), head=False)
     print("up", flush=True)

@@ -69,6 +69,8 @@ class AttemptEntry(msgspec.Struct, frozen=True):
     launched: list[EngineLaunch] = []
     usage: dict[str, Usage] = {}
     """By model. It is renewed while the attempt runs, so a kill loses only the last seconds of it."""
+    observed: dict[str, dict[str, str]] = {}
+    """By model: the GPU type and the engine's version, where they could be told."""
     states: dict[str, str] = {}
     ended: str | None = None
     """None while it runs, and if it was killed. The counts are then missing too."""

@@ -8,7 +8,8 @@ from owed_runner.checkpoint import segments
 
 WHILE_RUNNING, AT_THE_END = 32, 16
 """How many small segments it takes to start a merge."""
-_FULL_BYTES = 32 << 20
+_FULL = 4
+"""A merge stops at so many times the size of a large segment."""
 
 
 def compact(store: Store, at_least: int, skip: set[str]) -> bool:
@@ -23,7 +24,9 @@ def compact(store: Store, at_least: int, skip: set[str]) -> bool:
         return False
     # Parts stay whole and in order, so a reader that knew one finds its rows again from the first of them.
     table = pa.concat_tables(parts.values())
-    name, data = segments.encode_merged(table, last_part=max(parts), full=table.nbytes >= _FULL_BYTES)
+    name, data = segments.encode_merged(
+        table, last_part=max(parts), full=segments.is_large(table.nbytes // _FULL, len(table) // _FULL)
+    )
     store.put(name, data)
     if store.get(name) != data:
         raise StoreError(f"{store.location}/{name} did not read back as it was written, so its parts are kept.")
@@ -45,13 +48,13 @@ def _smallest(sizes: dict[str, int], fewest: int) -> list[str]:
 
 
 def _read_parts(store: Store, names: list[str]) -> dict[str, pa.Table]:
-    parts, size = {}, 0
+    parts, size, count = {}, 0, 0
     for name in names:
         try:
             parts[name] = segments.read(store, name, 0, segments.SCHEMA.names)
         except (segments.Damaged, segments.Vanished):
             continue
-        size += parts[name].nbytes
-        if size >= _FULL_BYTES and len(parts) > 1:
+        size, count = size + parts[name].nbytes, count + len(parts[name])
+        if segments.is_large(size // _FULL, count // _FULL) and len(parts) > 1:
             break
     return parts

@@ -34,8 +34,7 @@ _COLUMNS: dict[str, pa.DataType] = {
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
 NARROW = list(narrow.DTYPES)
-LARGE = 8 << 20
-"""Bytes of payloads at which a segment is committed early, and is never merged."""
+_LARGE, _LARGE_OF_LONG, _LONG = 8 << 20, 3 << 20, 8 << 10
 _ENDING = re.compile(r"(?:-at(\d+))?-([0-9a-f]{8})\.parquet$")
 _READ_WHOLE = 256 << 10
 
@@ -48,13 +47,20 @@ class Vanished(Exception):
     """It was listed, and is gone."""
 
 
+def is_large(size: int, records: int) -> bool:
+    """With so many bytes of payloads, a segment is committed early and never merged. Long answers reach it sooner."""
+    return size >= (_LARGE_OF_LONG if size > _LONG * records else _LARGE)
+
+
 def table_of(records: narrow.Narrow, payloads: Sequence[bytes]) -> pa.Table:
     return pa.Table.from_arrays([columns.texts_to_arrow(payloads), *narrow.to_arrow(records)], schema=SCHEMA)
 
 
 def encode(table: pa.Table, attempt: int, sequence: int) -> tuple[str, bytes]:
     """Its name and bytes. The name ends in their checksum, so writing it twice is harmless."""
-    return _named(table, f"{FOLDER}/{attempt:06}-{sequence:06}{'-full' * (table['payload'].nbytes >= LARGE)}")
+    return _named(
+        table, f"{FOLDER}/{attempt:06}-{sequence:06}{'-full' * is_large(table['payload'].nbytes, len(table))}"
+    )
 
 
 def encode_merged(table: pa.Table, last_part: str, full: bool) -> tuple[str, bytes]:

@@ -24,7 +24,7 @@ class Writer:
     def __init__(self, checkpoint: Checkpoint, attempt: int) -> None:
         self._checkpoint = checkpoint
         self._attempt = attempt
-        self._sequence = self._bytes = 0
+        self._sequence = self._bytes = self._count = 0
         self._batches: list[tuple[Sequence[Record], Committed]] = []
         self._oldest_waiting: float | None = None
         self._oldest_in_commit: float | None = None
@@ -36,13 +36,16 @@ class Writer:
     def behind(self) -> bool:
         """Whether a crash would now lose more than it may, or much is in memory. Buying pauses until this clears."""
         oldest = self._oldest_in_commit or self._oldest_waiting
-        return self._bytes >= segments.LARGE or (oldest is not None and time.monotonic() - oldest > _BEHIND)
+        return segments.is_large(self._bytes, self._count) or (
+            oldest is not None and time.monotonic() - oldest > _BEHIND
+        )
 
     def add(self, records: Sequence[Record], committed: Committed) -> None:
         """`committed` is told where the records are, once they are safe."""
         self._batches.append((records, committed))
+        self._count += len(records)
         self._bytes += sum(len(record.payload) for record in records)
-        if self._bytes >= segments.LARGE:
+        if segments.is_large(self._bytes, self._count):
             self._wake.set()
         self._oldest_waiting = self._oldest_waiting or time.monotonic()
 
@@ -76,7 +79,7 @@ class Writer:
             await self._commit_waiting()
 
     async def _commit_waiting(self) -> None:
-        batches, self._batches, self._bytes = self._batches, [], 0
+        batches, self._batches, self._bytes, self._count = self._batches, [], 0, 0
         self._oldest_in_commit, self._oldest_waiting = self._oldest_waiting, None
         records = [record for batch, _ in batches for record in batch]
         try:

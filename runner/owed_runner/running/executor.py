@@ -1,7 +1,7 @@
 """Where an attempt's work is done. owed_cluster does it on Ray."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from owed_runner.grading.batch import Item
@@ -32,6 +32,8 @@ class News:
     """The keys of the calls that a lost replica never began."""
     stopped: str | None = None
     """Why no replica of this model is of any use."""
+    observed: Mapping[str, str] = field(default_factory=dict)
+    """Infrastructure that no sweep states: `gpu_type` and `engine_version`."""
 
     @property
     def is_bad(self) -> bool:

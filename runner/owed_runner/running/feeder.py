@@ -12,7 +12,7 @@ from owed_runner.running.fleet import Fleet
 from owed_runner.running.meter import Clock
 from owed_runner.running.orders import Orders, Sent
 
-_BACKLOG_SECONDS = 0.2
+_BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
 _LAST_SECONDS = 1.0
 _GPU_TIMEOUT = 1800.0
 _MENTION_WAIT_AFTER = 5.0
@@ -45,7 +45,7 @@ class Feeder:
         self._replica = self._fleet.executor.replica(self._serving)
         clock = None
         try:
-            if (news := await self._place()).is_bad:
+            if (news := self._heard(await self._place())).is_bad:
                 return news
             clock = Clock(self._pool.model, self._fleet.meter.used[self._name])
             self._fleet.holding += self._serving.reserves
@@ -92,9 +92,9 @@ class Feeder:
     async def _feed(self, clock: Clock) -> News:
         """Keep its slots full, with a backlog just long enough to last until the next exchange."""
         pool, fleet, slots = self._pool, self._fleet, self._serving.concurrency
-        rate = idle = 0.0
+        rate, idle, size = 0.0, 0.0, 1
         while not pool.halted:
-            room = slots + max(1, slots // 4, int(rate * _BACKLOG_SECONDS)) - len(self.sent)
+            room = slots + max(1, slots // 4, int(min(rate * _BACKLOG_SECONDS, _BACKLOG_BYTES / size))) - len(self.sent)
             calls = pool.orders.take(0 if fleet.writer.behind else fleet.meter.affordable(pool.model, room), self.sent)
             fleet.meter.in_flight[self._name] += len(calls)
             if not self.sent:
@@ -114,6 +114,8 @@ class Feeder:
             seconds, idle = clock.spent_on("serving"), 0.0
             if news.is_bad:
                 return news
+            if news.outcomes and (reply := news.outcomes[-1].payload.reply):
+                size = max(size * 7 // 8, len(reply.text) + len(reply.reasoning or ""), 1)
             rate += (len(news.outcomes) - rate * seconds) / max(0.5, seconds)
         return News()
 

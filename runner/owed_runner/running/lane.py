@@ -24,7 +24,7 @@ from owed_runner.solving.rendered import read_rendered
 
 _FIRST_BATCH, _LARGEST_BATCH, JUDGED_BATCH = 4, 2048, 16
 _BATCH_SECONDS = 0.2
-_BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 1 << 20
 
 
 class Answer(msgspec.Struct, frozen=True, gc=False):

@@ -69,6 +69,9 @@ class Pool:
 
     def settle(self, news: News, sent: Sent) -> None:
         meter = self._fleet.meter
+        for name, value in news.observed.items():
+            seen = self._fleet.progress.observed.setdefault(self.model.server, {})
+            seen[name] = ", ".join(sorted({value, *seen.get(name, value).split(", ")}))
         for outcome in news.outcomes:
             meter.count(self.model, sent[outcome.key][0], outcome)
             if outcome.status is Status.OK:

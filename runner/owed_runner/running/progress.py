@@ -29,6 +29,7 @@ class Progress:
     stopped: dict[str, str] = field(default_factory=dict)
     """The models that gave up, and why."""
     usage: dict[str, Usage] = field(default_factory=dict)
+    observed: dict[str, dict[str, str]] = field(default_factory=dict)
     judged: int = 0
 
     @property

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import importlib.metadata
 import logging
 import time
@@ -133,12 +134,16 @@ class Recording:
         selected = {work.cell for work in self._planned.work.cells}
         shown = [each.first(self._limit) for each in standings if each.cell in selected]
         cells = [whole.get(each) or summarise_cell(each, checkpoint, processes) for each in shown]
-        return summary_of(self._run, standings, cells, self.entry)
+        summary = summary_of(self._run, standings, cells, self.entry)
+        # A failure stands until its retry has ended, and an attempt that was asked for that is not done before.
+        retried = not self.entry.retry_failed or progress.inferred >= self._planned.document.to_infer
+        return summary if retried else dataclasses.replace(summary, complete=False)
 
     def _with(self, progress: Progress) -> AttemptEntry:
         launched = [progress.launched[name] for name in self._matrix.servers if name in progress.launched]
         usage = {name: copy.copy(used) for name, used in dict(progress.usage).items()}
-        return replace(self.entry, launched=launched, usage=usage, states=dict(progress.states))
+        observed = {name: dict(seen) for name, seen in dict(progress.observed).items()}
+        return replace(self.entry, launched=launched, usage=usage, states=dict(progress.states), observed=observed)
 
     def _compact(self, at_least: int) -> None:
         while compaction.compact(self._run.store, at_least, set(self._run.checkpoint.own.damaged)):

@@ -42,6 +42,8 @@ class Engine:
     """Mends a reply, given the sampling as the sweep wrote it."""
     prepare: Callable[[list[str], PinSection | None], list[str]] = lambda command, _: command
     """Completes the command on the node that runs it, which may alone see the weights. Raises InputError."""
+    version_at: tuple[str, str] | None = None
+    """The route and the field of its JSON that give its version."""
     environment: tuple[tuple[str, str], ...] = ()
     install: str = "Install it, or correct its path"
     """What to do if its program is missing."""

@@ -102,6 +102,7 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
 ENGINE = Engine(
     invocation=_invocation,
     likelihoods=False,
+    version_at=("/props", "build_info"),
     concurrency=lambda _: _SLOTS,
     sampling=_sampling,
     check=_check,

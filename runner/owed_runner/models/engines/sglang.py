@@ -69,6 +69,7 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
 ENGINE = Engine(
     invocation=_invocation,
     gpus=_GPUS,
+    version_at=("/get_server_info", "version"),
     sampling=_sampling,
     check=_check,
     check_sampling=_check_sampling,

@@ -73,6 +73,7 @@ def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None
 ENGINE = Engine(
     invocation=_invocation,
     gpus=_GPUS,
+    version_at=("/version", "version"),
     sampling=dialect.plain,
     check=_check,
     check_sampling=_check_sampling,

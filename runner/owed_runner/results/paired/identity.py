@@ -40,7 +40,12 @@ def infrastructure_of(standing: Standing, attempts: Sequence[AttemptEntry]) -> D
     index, key, scored = standing.index, standing.cell.key.hex(), standing.scored
     answered = set(np.unique(index.attempt[standing.answers[scored]]).tolist())
     graded = set(np.unique(index.attempt[standing.grades[:, standing.graded]]).tolist())
-    models = {each.number: cell.infrastructure for each in attempts for cell in each.cells if cell.key == key}
+    models = {
+        each.number: cell.infrastructure | each.observed.get(standing.cell.model.server, {})
+        for each in attempts
+        for cell in each.cells
+        if cell.key == key
+    }
     tables = {each.number: dict(_flat(each.infrastructure, "infrastructure.")) for each in attempts}
     if not models:
         return {}
