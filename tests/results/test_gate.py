@@ -77,7 +77,7 @@ def test_a_drop_must_be_both_significant_and_moderate(project, endpoint):
     assert document(project, *GATE, "--severe", 0.04, code=1)["severity"] == "severe"
 
     project.rows = project.rows[6:26]
-    done = command(project, *GATE)
+    done = command(project, *GATE, "--max-owed", 0.9)
     assert "fell from 100.0% to 85.0%: not significant" in done.stdout
     assert "underpowered: 20 tasks can show a drop of about" in done.stdout
 
@@ -212,3 +212,22 @@ def test_a_narrowed_run_gates_what_it_selected(project, endpoint):
     assert document(project, "run", *GATE[1:], "--reinfer", "--limit", 10)["gate"]["cells"][0]["tasks"] == 10
     command(project, *GATE, code=3)
     command(project, "run", *GATE[1:], code=1)
+
+
+@pytest.mark.parametrize(("kind", "reworded"), [("canary", 10), ("capability", 10), ("canary", 1)])
+def test_reworded_questions_do_not_hide_a_drop(project, endpoint, kind, reworded):
+    save(project, endpoint, "--kind", kind)
+    for row in project.rows[:reworded]:
+        row["question"] += " ?"
+    rerun(project, endpoint, wrong_on(m=range(reworded)))
+
+    lines = command(project, *GATE, code=1).stdout.splitlines()
+
+    assert f"{1 - reworded / 20:.1%}" in next(line for line in lines if "BLOCKED" in line)
+
+
+def test_a_run_without_much_of_its_baseline_does_not_pass(project, endpoint):
+    save(project, endpoint)
+    project.rows = project.rows[:10]
+    assert "10 of the baseline's 20 tasks could not be compared" in command(project, *GATE, code=1).stdout
+    assert document(project, *GATE, "--max-owed", 0.5)["passed"]

@@ -30,6 +30,8 @@ class Candidate:
     min_score: float | None = None
     infra_errors: int = 0
     grader_errors: int = 0
+    narrowed: bool = False
+    """By --limit, so that the rest of the baseline is not missed."""
 
     @property
     def trials(self) -> int:
@@ -55,6 +57,7 @@ def candidate_of(standing: Standing, attempts: Sequence[AttemptEntry]) -> Candid
         cell.benchmark.section.min_score,
         int(index.has(Status.INFRA_ERROR, standing.answers).sum()),
         int(index.has(Status.GRADER_ERROR, standing.grades).any(axis=0).sum()),
+        len(standing) < len(cell.benchmark.tasks) * cell.repeats,
     )
 
 
@@ -112,7 +115,13 @@ class _Case:
     def canaries(self) -> list[tuple[TaskResult, TaskResult]]:
         """The tasks that passed in a canary, as they were and are."""
         every = [*zip(self.pairing.a, self.pairing.b, strict=True), *self.pairing.unscored]
-        return [pair for pair in every if pair[0].passed] if self.baseline and self.baseline.kind == "canary" else []
+        if not self.baseline or self.baseline.kind != "canary":
+            return []
+        # One that is reworded under its id must still pass.
+        were, are = ({pair[side].id for pair in every} for side in (0, 1))
+        rest = {task.id: task for task in self.now.tasks if task.id not in are}
+        every += [(task, rest[task.id]) for task in self.baseline.tasks if task.id not in were and task.id in rest]
+        return [pair for pair in every if pair[0].passed]
 
     def decide(self, family: Family) -> GateCell:
         now, baseline = self.now, self.baseline
@@ -154,6 +163,16 @@ class _Case:
                 yield f"{_fell(check)}: a {check.severity} drop ({_sureness(check)})"
         if fallen:
             yield f"{count(len(fallen), 'task')} that passed in the canary baseline now failed"
+        lost = self.pairing.changed + (0 if self.now.narrowed else self.pairing.only_in_a)
+        total = len(self.baseline.tasks) if self.baseline else 0
+        of = min(total, len(self.now.tasks)) if self.now.narrowed else total
+        if self.now.narrowed and not self.pairing.a and not self.pairing.unscored:
+            lost = of
+        if not self.unfinished and lost > self.rules.max_owed * of + ROUNDING:
+            yield (
+                f"{lost:,} of the baseline's {count(total, 'task')} could not be compared, being changed or gone, and "
+                f"--max-owed allows {self.rules.max_owed:.0%}. If that is meant, run `owed baseline save --force`"
+            )
         score, floor = self.now.score, self.now.min_score
         if not self.unfinished and score is not None and floor is not None and score < floor - ROUNDING:
             yield f"the score, {score:.1%}, is below min_score, {floor:.1%}"

@@ -76,7 +76,10 @@ def _rows(cell: GateCell) -> Iterator[list[str]]:
         (percent(c.baseline), percent(c.score), points(c.difference), p_text(c.log10_p_value)) for c in cell.checks
     ]
     for check, figures in zip(cell.checks, shown, strict=True):
-        if check.grader is None:
+        if check.grader is None and cell.tasks and percent(cell.score) != figures[1]:
+            yield [cell.model, cell.benchmark, cell.kind or "-", "-", percent(cell.score), "-", "-", result]
+            yield ["", f"  {count(cell.tasks, 'shared task')}", "", *figures, ""]
+        elif check.grader is None:
             yield [cell.model, cell.benchmark, cell.kind or "-", *figures, result]
         elif len(shown) > 2 or figures != shown[0]:
             yield ["", f"  {check.grader}", "", *figures, "blocks" if check.blocking else ""]
