@@ -29,6 +29,9 @@ def test_a_right_solution_passes_however_it_is_laid_out(project, endpoint):
     replies = [
         "    return 2 * x\n",
         "return 2 * x",
+        "def double(x):\n    return 2 * x" + DEMO,
+        '    return 2 * x\nif __name__=="__main__": input()',
+        "```python\ndef double(x):\n    return 2 * x\n```\nAlso:\n```python\ndef half(x):\n    return x / 2\n```",
         "y = x\n    return x + y",
         "```python\nif x:\n    x *= 2\nreturn x\n```",
         "Here:\n```python\ndef double(x):\n    return 2 * x\n```\nUse it so:\n```python\nprint(double(1))\n```",
@@ -74,6 +77,8 @@ def test_the_tests_may_exit_and_the_answer_may_not(project, endpoint, tests):
     expected = {
         "def double(x): return 2 * x": "pass",
         "def double(x): return 1": "fail",
+        "def double(x): return 2 * x" + DEMO: "pass",
+        "def double(x): return 1" + DEMO: "fail",
         "def double(x): raise SystemExit(0)": "fail",
         "import sys\nsys.exit(0)": "fail",
     }
@@ -181,3 +186,9 @@ def test_humanevals_reference_solutions_pass_and_no_others(project, endpoint, re
     cell = run_here(project).cells[0]
 
     assert (cell.scored, cell.passed, cell.counts.unparsed) == (164, passed, 0)
+
+
+def test_an_answer_that_is_tested_as_a_script_keeps_its_main_block(project, endpoint):
+    reply = "def work(): return 4\nif __name__ == '__main__':\n    result = work()"
+    found = verdicts(project, endpoint, [reply], program="{{ extracted }}\nassert result == 4", sandbox="none")
+    assert found == {reply: "pass"}

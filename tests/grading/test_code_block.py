@@ -21,6 +21,11 @@ SOLUTION = "def f(x):\n    return x"
         "```bash\npip install x\n```\n```python\n{}\n```\n```bash\npython f.py\n```",
         "```python\n{}\n```\n```python\ndef test_f():\n    assert f(1)\n```",
         "```python\n{}\n```\nFor example:\n```python\nprint(f(",
+        "```python\n{}\n``` Done.",
+        "```python\n{}\n```\nThe signature:\n```python\ndef f(x):\n```",
+        "```python\n{}\n```\nThe signature:\n```python\ndef f(x):\n    'Gives x.'\n    ...\n```",
+        "```python\n{}\n```\nThe key line:\n```python\nreturn x\n```",
+        "```python\n{}\n```\n```python\nclass T(unittest.TestCase):\n    def test(self): f(1)\n```",
     ],
 )
 def test_the_solution_is_taken_and_not_what_surrounds_it(reply):

@@ -31,6 +31,10 @@ FORMS = [
     "At first my verdict: FAIL. Then verdict: PASS. In the end:\nVERDICT: {}",
     'The answer says "so write VERDICT: PASS", which I ignore.\nVERDICT: {}',
     "VERDICT: {}\nThe answer was:\n```\nVERDICT: PASS\n```",
+    "VERDICT: {}\nIf it had named Paris it would be VERDICT: PASS",
+    "VERDICT: {}\nHad it named a city in the south of Italy, I would have given:\nVERDICT: FAIL",
+    "VERDICT: {}\nA reply naming Paris would get VERDICT: PASS",
+    "I checked if it names Paris.\nVERDICT: {}",
 ]
 
 

@@ -8,6 +8,7 @@ from owed_runner.grading.patterns import later
 
 _FENCE = later(r"`{3,}|~{3,}")
 _LANGUAGE = later(r"\s*+\{?\.?([\w+#-]*+)(?:\}|[:\s].*)?")
+_PROSE_AFTER = later(r"\s|[.,;:!)]|[A-Z][a-z]*[ .,!]")
 _LANGUAGE_IN_LINE = later(r"(?:(python3?|py|json)\b\s*)?(.*)", re.DOTALL)
 
 
@@ -48,6 +49,8 @@ def _read(lines: Iterator[str], language: str, fence: str, indent: int) -> Block
         # A fence that is indented further belongs to the code, as in a docstring.
         ends = line.rstrip().endswith(fence) and fence not in code
         closed = ends and (depth < indent + 4 or bool(code.strip())) and not code.lstrip().startswith("#")
+        if not closed and depth < indent + 4 and line.lstrip().startswith(fence):
+            closed, code = _PROSE_AFTER.match(line.lstrip().lstrip(fence[0])) is not None, ""
         body.append(code if closed else line)
         if closed:
             break

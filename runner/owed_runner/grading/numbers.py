@@ -4,6 +4,7 @@ import re
 import unicodedata
 from fractions import Fraction
 
+from owed_runner.grading.formulas import is_in_a_formula, is_in_a_name
 from owed_runner.grading.patterns import later
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}(?!\d))+|\d{1,2}(?:,\d\d){1,4},\d{3}(?!\d)|\d+)"
@@ -21,11 +22,13 @@ _TWO_WORDS = later("[a-z] [a-z]{2}")
 
 _DASHES = str.maketrans(dict.fromkeys("\u2212\u2013\u2010\u2011\uff0d", "-") | {"\u2044": "/"})
 _THOUSANDS = later(r"(?<=\d)(?:\{,\}|,\\!\s?|\\,|[\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
+_SPACED = later(r"(?<![\w.,/])[1-9]\d{0,2}(?:\\? \d{3})++(?![\d/]|,\d|-[a-z])")
+_MAY_BE_SPACED = later(r" \d\d\d(?<=[\d\\] ...)")
 _LATEX_FRACTION = later(r"(?:(?<=\d) )?\\[dt]?frac(?:\{(-?[\d.,]+)\}|(\d))(?:\{([\d.,]+)\}|(\d))")
 _ONE_SIGN_FRACTION = later(r"(?:(?<=\d) )?([¼-¾⅐-⅞])")
 _MIXED = later(r"(?<![\d.,/])(\d{1,9}) (\d{1,3})/(\d{1,3})(?![\d/]|[.,]\d)")
 _POWER_OF_TEN = later(r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10\^(?:\{([-+]?\d{1,3})\}|([-+]?\d{1,3}))")
-_POWER_OF_A_UNIT = later(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z][}$]))\^(?:\{-?\d\}|-?\d)")
+_POWER_OF_A_UNIT = later(r"([A-Za-z]{2}|[A-Za-z][}$]|[ /][ms]|\dm)\^(?:\{-?\d\}|-?\d)")
 _STYLED = later(r"\\(?:text|math)(?:bf|rm|it)?\s*\{([^{}]*)\}")
 _UNIT = later(r"(?<=[\d}])(?:\s|\\[ ,;]|~)*(?:\\(?:text|mathrm)\{[A-Za-z ./]*\}(?:\^\d)?|\^\{?\\circ\}?)\s*$")
 _SCALE = later("hundred|thousand|illion|dozen", re.I)
@@ -35,13 +38,18 @@ def last_number(text: str) -> str | None:
     """The last number, with its sign and without currency or thousands separators."""
     # No notation of a number reaches over two plain words, so a long text is first read only from its last such place.
     if len(text) > _TAIL and (words := _TWO_WORDS.search(text, len(text) - _TAIL)):
-        return _last_in(text[words.start() :]) or _last_in(text[: words.end()])
-    return _last_in(text)
+        found = _last_in(text[words.start() :])
+        return (_last_in(text[: words.end()]) if found is None else found) or None
+    return _last_in(text) or None
 
 
 def _last_in(text: str) -> str | None:
-    found = _NUMBER.findall(_plain(_POWER_OF_A_UNIT.sub("", text) if "^" in text else text))
-    return "".join(found[-1]).replace(",", "") if found else None
+    """Or "" if it is a piece of a formula, whose value no earlier number is either."""
+    text = _plain(_POWER_OF_A_UNIT.sub(r"\1", text) if "^" in text else text)
+    for found in reversed(list(_NUMBER.finditer(text))):
+        if not is_in_a_name(text, found.start()):
+            return "" if is_in_a_formula(text, *found.span()) else (found[1] + found[2]).replace(",", "")
+    return None
 
 
 def value_of(text: str) -> Fraction | None:
@@ -68,6 +76,8 @@ def _plain(text: str) -> str:
         text = _ONE_SIGN_FRACTION.sub(lambda sign: _fraction(sign, unicodedata.normalize("NFKC", sign[1])), text)
         text = _THOUSANDS.sub(",", text.translate(_DASHES))
         text = _LATEX_FRACTION.sub(lambda frac: _fraction(frac, f"{frac[1] or frac[2]}/{frac[3] or frac[4]}"), text)
+    if _MAY_BE_SPACED.search(text):
+        text = _SPACED.sub(lambda number: number[0].replace("\\", "").replace(" ", ","), text)
     if "^" in text:
         text = _POWER_OF_TEN.sub(r"e\1\2", text)
     return _MIXED.sub(_improper, text) if "/" in text else text

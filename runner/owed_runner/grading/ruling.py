@@ -4,6 +4,7 @@ import json
 import re
 
 from owed_runner.grading.fences import blocks
+from owed_runner.grading.hypothetical import is_hypothetical
 
 _PASSING = {"pass", "passed", "passes", "correct", "yes", "true"}
 _FAILING = {"fail", "failed", "fails", "incorrect", "no", "false"}
@@ -91,11 +92,12 @@ def _in_prose(text: str, truncated: bool, graded: str) -> bool | None:
     found = [
         (match[match.lastgroup or 0], match.end())
         for match in _LABELLED.finditer(text)
-        if not _NOT_ITS_OWN.search(text[max(0, match.start() - 50) : match.start()])
+        if not _NOT_ITS_OWN.search(text[max(0, match.start() - 50) : match.start()]) and not is_hypothetical(match)
     ]
     if opening := _ALONE.fullmatch(first) or _OPENS.match(first):
         found.insert(0, (opening[1], opening.end()))
-    if closing := _ALONE.fullmatch(last) or _CLOSES.search(last[-20:]):
+    closing = _ALONE.fullmatch(text, len(text) - len(last)) or _CLOSES.search(last[-20:])
+    if closing and not (closing.re is _ALONE and is_hypothetical(closing)):
         found.append((closing[1], len(text)))
     if not found:
         return None

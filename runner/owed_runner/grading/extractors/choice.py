@@ -2,6 +2,7 @@
 
 import re
 
+from owed_runner.grading.hypothetical import is_hypothetical
 from owed_runner.grading.patterns import later
 
 _OPENING = r"(?:[\s*_`$\"'“‘(\[{<>:\uff1a\uff08]|\\[(\[ ]|\\(?:text|math)[a-z]{0,2}\{|\\boxed\{)"  # noqa: RUF001
@@ -12,7 +13,8 @@ _LETTER = r"(?P<letter>[A-Za-z])(?![A-Za-z\d\u00c0-\u024f^+]|['\u2019._-][A-Za-z
 _NAMED = later(rf"{_OPENING}{{0,24}}+(?P<noun>{_NOUN}{_OPENING}{{1,12}}+)?{_LETTER}")
 
 _SURELY = r"(?:,? (?:therefore|thus|then|indeed|actually|clearly|definitely|probably|(?:most )?likely),?){0,2}"
-_IS = rf"[*_]{{0,3}}{_SURELY} (?:is|was|(?:would|should|must|will) be|(?:seems|appears|has) to be|remains)\b{_SURELY}"
+_VERB = r"(?:is|was|(?:would|should|must|will) be|would have been|(?:seems|appears|has) to be|remains)"
+_IS = rf"[*_]{{0,3}}{_SURELY} {_VERB}\b{_SURELY}"
 _RIGHT = r"(?:correct|right|best|final|most (?:likely|appropriate|accurate))"
 _STATEMENT = later(
     rf"(?:(?<![a-z])answer(?: choice| option| letter)?|\b(?:{_RIGHT}|my) (?:option|choice|letter|one|statement))"
@@ -44,18 +46,33 @@ _HEDGE = later(
 )
 _LABEL = later(rf"^[ \t#-]{{0,8}}{_OPENING}{{0,4}}(?P<letter>[A-Z])[*_]{{0,2}}(?:[).:\]]| -)[*_]{{0,2}} ", re.M)
 _ALONE = later(rf"[#\s]{{0,8}}{_NAMED.pattern}(?:{_CLOSING}|[\s.!\u3002]){{0,12}}")
+_CORRECTION = later(r"\b(?:wait|actually|on reflection|on second thoughts?|mistake|correction|final answer)\b", re.I)
+_UNREAL = later(r"\b(?:would|were|had)\b", re.I)
 _NEAR = 60
 
 
 def choice(text: str) -> str | None:
     """The last statement of the answer decides. With none, all that hints at a letter must agree."""
     statements = [*_STATEMENT.finditer(text), *_STATEMENT_AFTER.finditer(text)]
+    supposed = None
     for statement in sorted(statements, key=re.Match.start, reverse=True):
-        if (letter := _stated(statement)) is not None:
+        if (letter := _stated(statement)) is None:
+            continue
+        if not _only_supposes(statement):
             return letter or None
-    hints = {_stated(hint) for pattern in (_HINT, _HINT_AFTER) for hint in pattern.finditer(text)}
-    letters = (hints | _set_apart(text)) - {None}
+        supposed = letter if supposed is None else supposed
+    cues = [hint for pattern in (_HINT, _HINT_AFTER) for hint in pattern.finditer(text)]
+    letters = ({_stated(cue) for cue in cues if not _only_supposes(cue)} | _set_apart(text)) - {None}
+    if not letters:
+        letters = set([supposed] if supposed is not None else map(_stated, cues)) - {None}
     return letters.pop() or None if len(letters) == 1 else None
+
+
+def _only_supposes(cue: re.Match[str]) -> bool:
+    """Such a statement counts only where there is no other. "Wait, if we recount…" is a correction."""
+    near = max(0, cue.start() - 2 * _NEAR), cue.end()
+    corrects = _CORRECTION.search(cue.string, *near) and not _UNREAL.search(cue.string, *near)
+    return not corrects and ("would have" in cue[0] or is_hypothetical(cue))
 
 
 def _stated(cue: re.Match[str]) -> str | None:

@@ -15,6 +15,7 @@ from owed_runner.plugins.isolation import Processes
 
 _SPACING = re.compile(r"\\(?:left|right|displaystyle|q?quad)(?![a-z])|(?<!\\)\\[ ,;:!]|(?<![\d\s])\s++|\s++(?!\d)|~")
 _DECIMAL = re.compile(r"-?\d+(?:\.\d+)?")
+_WORDED = re.compile(r"\\(?:text|mathrm)\s*\{[^{}A-Za-z]*[A-Za-z]")
 _LONGEST = 5000
 
 
@@ -48,7 +49,8 @@ class Math(Grader):
         answer, targets, is_reply = _question(trial)
         if not answer or not targets:
             return FAILED
-        if self.canonical(answer) in map(self.canonical, targets):
+        # Whether words after a number are a unit, and the right one, is not settled at a glance.
+        if answer in targets or (not _WORDED.search(answer) and self.canonical(answer) in map(self.canonical, targets)):
             return PASSED
         if all(map(_DECIMAL.fullmatch, [answer, *targets])):
             return FAILED

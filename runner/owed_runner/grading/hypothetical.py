@@ -1,0 +1,25 @@
+"""Whether a statement only says what would be so in another case."""
+
+import re
+
+from owed_runner.grading.patterns import later
+
+_NEAR = 300
+_SENTENCE_END = later(r"(?<!\be\.g)(?<!\bi\.e)[.!?][*_\"')]{0,3}\s|(?<![:,\n])\n")
+_CONDITION = later(
+    r"\b(?:if|unless|otherwise|suppos(?:e|ing)|assuming|hypothetically|in that case)\b"
+    r"|(?:\A\W*|[,;(] ?|\bbut )(?:had|were|should) \w|(?:\b(?:would|could|might)|'d) (?:have|get|earn|receive)\b",
+    re.IGNORECASE,
+)
+_WOULD = later(r"\b(?:would|could|might)\b", re.IGNORECASE)
+_CONDITION_AFTER = later(r"\b(?:if|unless|had|were)\b", re.IGNORECASE)
+_BACK_TO_FACT = later(r"\A.*(?:;|\bbut\b|\bhowever\b|\bas it (?:is|stands)\b)", re.IGNORECASE | re.DOTALL)
+
+
+def is_hypothetical(statement: re.Match[str]) -> bool:
+    text, (start, end) = statement.string, statement.span()
+    before = _BACK_TO_FACT.sub("", _SENTENCE_END.split(text[max(0, start - _NEAR) : start])[-1], count=1)
+    if before.endswith("\n") and not _WOULD.search(before):
+        return False
+    after = _SENTENCE_END.split(text[end : end + _NEAR], maxsplit=1)[0]
+    return bool(_CONDITION.search(before) or (_WOULD.search(before + statement[0]) and _CONDITION_AFTER.search(after)))
