@@ -24,6 +24,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {listing(words)}." if words else "There are none."
 
 
+def header_hint(file: str) -> str:
+    """To follow a list of columns that lacks a wanted one, where a title may have been taken for the header."""
+    is_delimited = not {"csv", "tsv", "tab", "txt"}.isdisjoint(file.lower().split(".")[1:])
+    return " If the header is on another line, set `header_row`." if is_delimited else ""
+
+
 def listing(words: Iterable[str], most: int = 30) -> str:
     """Words with commas between them, cut short where there are too many for a message."""
     every = list(words)

@@ -215,6 +215,14 @@ def test_a_store_on_loopback_only_draws_a_warning(project, s3_server, caplog):
     assert "the store's endpoint" not in caplog.text
 
 
+@pytest.mark.usefixtures("on_s3")
+def test_a_reference_in_env_stays_text_and_draws_a_warning(project, caplog):
+    project.sweep["kubernetes"]["env"] = {"URL": "${URL}"}
+
+    assert pod.variables(pod.templates(printed(project))[0])["URL"] == "${URL}"
+    assert "kubernetes.env.URL is not filled in" in caplog.text
+
+
 def test_a_plugin_may_import_what_only_the_job_installs(project):
     project.write("grader.py", "import only_in_the_job\ndef grade(trial): return True")
     project.benchmark["graders"] = [{"kind": "python", "function": "grader.py:grade"}]

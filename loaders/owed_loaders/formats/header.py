@@ -137,8 +137,10 @@ def _is_title(record: Record, header: Record, gap: bool, stands_out: bool) -> bo
     if record.look is Look.IDENTIFIERS:
         return gap and narrower and header.has_usual_name
     if gap:
-        return narrower or header.has_usual_name or (header.look > record.look and stands_out)
+        is_sentence = record.is_spaced and not header.is_spaced
+        return narrower or header.has_usual_name or (header.look > record.look and (stands_out or is_sentence))
     is_remark = record.is_spaced or record.filled[0].endswith(":") or record.filled[0].startswith("# ")
     if header.has_usual_name:
-        return narrower or (header.look > record.look and (is_remark or record.look is Look.TEXT))
+        is_outnamed = header.usual_names > 1 and not record.usual_names
+        return narrower or (header.look > record.look and (is_remark or is_outnamed or record.look is Look.TEXT))
     return is_remark and record.look is Look.TEXT and header.look is Look.IDENTIFIERS and stands_out

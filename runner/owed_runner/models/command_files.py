@@ -18,12 +18,6 @@ def covered_files(arguments: Sequence[str], depends_on: Sequence[str], folder: P
     return tuple(read_file(path, folder) for path in sorted({*named, *modules}))
 
 
-def left_out(arguments: Iterable[str], covered: Iterable[File], folder: Path) -> list[str]:
-    """Files of the sweep's folder that stand after a `=`, where they are not covered."""
-    named = (_covered(argument.partition("=")[2], folder) for argument in arguments)
-    return sorted({str(path.relative_to(folder)) for path in named if path} - {file.path for file in covered})
-
-
 def portable(arguments: Iterable[str], folder: Path) -> list[str]:
     """The arguments with each covered file named from the sweep's folder, so that they hold wherever it is."""
     return [
@@ -51,7 +45,8 @@ def _file(argument: str, folder: Path) -> Path | None:
 
 def _covered(argument: str, folder: Path) -> Path | None:
     path = _file(argument, folder)
-    if path is None or not path.is_relative_to(folder):
+    # An engine writes its log, so that would move the key with every start.
+    if path is None or not path.is_relative_to(folder) or path.suffix == ".log":
         return None
     # An environment's programs are infrastructure, and don't work from a copy.
     return None if is_in_an_environment(path, folder) else path

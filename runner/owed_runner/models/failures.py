@@ -43,13 +43,19 @@ _BAD_PROMPT = re.compile(
     r"maximum context length|context_length_exceeded|exceed_context_size|takes at most|prompt is too long"
     r"|longer than the (model's context|maximum model) length|exceeds the (available )?context|string_above_max_length"
     r"|exceeds the maximum allowed length|KV cache holds at most"
+    r"|input token count.{0,40}exceeds|prompt token count of \d+ exceeds|maximum prompt length|input is too long"
+    r"|reduce the length of the (messages|input|prompt)|exceed context limit|greater than the context length"
+    r"|context window exceeds limit|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)"
     r"|content_filter|content_policy_violation|invalid_prompt",
     re.IGNORECASE,
 )
-_CONTEXT = re.compile(r"(?:maximum context length (?:is|of)|supports at most|max_model_len\W[\w=]*?) ?(\d+)")
+_CONTEXT = re.compile(
+    r"(?:maximum context length (?:is|of)|supports at most|max_model_len\W[\w=]*?"
+    r"|\+ `max_new_tokens` must be (?:<|\\u003c)=|context limit: \d+ \+ \d+ (?:>|\\u003e)) ?(\d+)"
+)
 _ASKED = re.compile(
-    r"(\d+) (?:tokens for the completion|in the completion|output tokens)"
-    r"|max_(?:completion_)?tokens\W*(?:is too large: |=)(\d+)"
+    r"(\d+) (?:tokens for the completion|in the (?:completion|output)|output tokens|`max_new_tokens`)"
+    r"|(?:max_(?:completion_)?tokens\W*(?:is too large: |=)|context limit: \d+ \+ )(\d+)"
 )
 _MENDS = {
     401: "Check the key that api_key_env names",

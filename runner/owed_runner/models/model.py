@@ -14,6 +14,7 @@ from owed_runner.models import command_files
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import MODEL, Engine
 from owed_runner.models.serving import Launch, Serving
+from owed_runner.models.unseen_files import unseen_files
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, digests
 from owed_runner.sweep import environment
@@ -110,6 +111,16 @@ class Model:
         if self.engine:
             self.engine.check_sampling(self.section, sampling)
 
+    def check_prices(self) -> None:
+        """For `--max-cost`: what it uses must have a price, if only 0. An empty table says that all is free."""
+        prices, needed = self.section.prices, {"gpu_hour"} if self.gpus else {"prompt", "completion"}
+        written = prices.model_fields_set if prices else None
+        if self.costs_money and (written is None or (written and written.isdisjoint(needed))):
+            used, example = ("GPUs", "gpu_hour = 2.5") if self.gpus else ("tokens", "prompt = 0.4, completion = 1.6")
+            raise InputError(
+                f"--max-cost needs {self.field('prices')}. Add prices = {{ {example} }}, or 0 if its {used} are free."
+            )
+
     def base_url(self) -> str | None:
         if self.section.base_url is None:
             return None
@@ -167,7 +178,8 @@ class Model:
     @cached_property
     def left_out(self) -> list[str]:
         arguments = [*(self.section.command or ()), *self.section.engine_args]
-        return command_files.left_out(arguments, self.files, self.folder)
+        weights = filter(None, [self.section.model, self.weights.folder if self.weights else None])
+        return unseen_files(arguments, self.files, weights, self.folder)
 
     @cached_property
     def infra_files(self) -> tuple[File, ...]:

@@ -189,7 +189,19 @@ def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
         for cell in cells:
             with within(cell.name):
                 cell.check()
+                if not sweep.bundle:  # What a run already holds must stay readable.
+                    _check_matrix(cell, sweep)
     return Matrix(sweep, models, benchmarks, cells)
+
+
+def _check_matrix(cell: Cell, sweep: Sweep) -> None:
+    varied, section = sweep.section.models[cell.model.origin].matrix, cell.benchmark.section
+    if not section.likelihood and (shared := sorted(varied.keys() & section.sampling.keys())):
+        raise InputError(
+            f"{dotted(['benchmarks', cell.benchmark.name, 'sampling', shared[0]])} would cancel "
+            f"{cell.model.field('matrix')}, and give the same answers several names. Remove one of the two (a preset "
+            "or [defaults] may set the first), or leave this model out with the benchmark's models."
+        )
 
 
 def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Benchmark:

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -12,6 +12,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located, Row
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.grading.checks import Check
+from owed_runner.planning import slips
 from owed_runner.records import keys
 from owed_runner.records.digests import row_digest
 from owed_runner.records.keys import Keys, Positions
@@ -19,6 +20,7 @@ from owed_runner.solving.rendered import Rendered
 from owed_runner.sourcing.column_names import label_of
 from owed_runner.sourcing.source import TaskSource
 
+_SAMPLE = 32
 _encode = msgspec.json.Encoder().encode_into
 
 
@@ -104,7 +106,18 @@ class _Reader:
         )
         grouped = Groups(list(groups), np.array(group_of, np.int64)) if groups else None
         commit = source.findings.commit or section.source_commit
-        return Tasks(rows, rendered, listed, against, section.id, grouped, commit, self._notices())
+        notices = [*self._notices(), *self._slips(rows, rendered, prompt)]
+        return Tasks(rows, rendered, listed, against, section.id, grouped, commit, notices)
+
+    def _slips(self, rows: Lines, rendered: Lines, prompts: Keys) -> Iterator[str]:
+        solver = self._source.solver
+        sample = [msgspec.json.decode(rows[at]) for at in range(0, len(prompts), len(prompts) // _SAMPLE + 1)]
+        for template in (*solver.asked, *solver.targets, *self._rubrics):
+            yield from slips.in_template(template, sample, solver.provided)
+        for template in solver.targets:
+            yield from slips.in_target(template, sample)
+        if not self._section.likelihood:  # There, the choices alone may be the task.
+            yield from slips.in_requests(self._source.place, prompts, rendered.data)
 
     def _render(self, task: Located) -> Rendered:
         filled = self._source.render(task)

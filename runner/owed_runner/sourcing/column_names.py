@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from owed_loaders.errors import InputError, listing
+from owed_loaders.errors import InputError, header_hint, listing
 from owed_loaders.rows import Json, Located
 from owed_loaders.sources import Findings
 
@@ -40,6 +40,7 @@ def label_of(task: Located, column: str, key: str) -> str:
     if value is None or value == "":
         raise InputError(
             f'{key} is "{column}", but {task.place} has no value for it. That row has the columns {listing(task.row)}.'
+            + ("" if column in task.row else header_hint(task.file))
         )
     if isinstance(value, list | dict):
         raise InputError(f'{key}: {task.place} must have text or a number in "{column}".')

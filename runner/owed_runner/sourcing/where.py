@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 
-from owed_loaders.errors import InputError, listing
+from owed_loaders.errors import InputError, header_hint, listing
 from owed_loaders.rows import Json, Located
 from owed_loaders.sources import Findings
 from owed_runner.sourcing.column_names import text_of
+from owed_runner.sourcing.loose_text import LooseText
 from owed_runner.sweep.templates import Template
 
 _VALUES_SHOWN = 12
@@ -28,19 +29,20 @@ class Where:
         columns: dict[str, object] = {}
         seen: dict[str, dict[str, None]] = {column: {} for column in self._allowed}
         unmet = {(column, value) for column, values in self._allowed.items() for value in values}
-        kept = 0
+        kept, file = 0, ""
         for task in tasks:
             columns.update(task.row)
+            file = task.file
             values = {column: text_of(task.row[column]) for column in seen if task.row.get(column) is not None}
             for column, value in values.items():
                 unmet.discard((column, value))
                 if len(seen[column]) <= _VALUES_SHOWN:
                     seen[column][value[:40]] = None
             matches = all(values.get(column) in allowed for column, allowed in self._allowed.items())
-            if matches and (self._test is None or self._test.render_task(task)):
+            if matches and (self._test is None or self._test.render_task(self._loosened(task))):
                 kept += 1
                 yield task
-        self._check_columns(list(columns))
+        self._check_columns(list(columns), file)
         # A misspelt value would otherwise drop tasks in silence.
         doubts = [
             f'no row has the {column} "{value}". Its values include {_quoted(seen[column])}.'
@@ -51,12 +53,20 @@ class Where:
         for doubt in doubts:
             findings.note(f"where: {doubt}")
 
-    def _check_columns(self, columns: list[str]) -> None:
+    @staticmethod
+    def _loosened(task: Located) -> Located:
+        row = {name: LooseText(value) if isinstance(value, str) else value for name, value in task.row.items()}
+        return task._replace(row=row)
+
+    def _check_columns(self, columns: list[str], file: str) -> None:
         if self._test:
-            self._test.check_columns(columns, "the source")
+            self._test.check_columns(columns, file)
         for column in self._allowed:
             if column not in columns:
-                raise InputError(f'{self._field} names "{column}", but the source has the columns {listing(columns)}.')
+                raise InputError(
+                    f'{self._field} names "{column}", but the source has the columns {listing(columns)}.'
+                    + header_hint(file)
+                )
 
 
 def _quoted(values: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from jinja2 import meta, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from owed_loaders.errors import InputError, listing
+from owed_loaders.errors import InputError, header_hint, listing
 from owed_loaders.rows import Json, Located, Row
 
 _RESULT = "result"
@@ -68,6 +68,8 @@ class Template:
         self._uses_row = "row" in loaded
         self.columns = self._needed | set(_row_keys(tree))
         """The columns that it names."""
+        self.looped = set(_looped_names(tree)) & self._needed
+        """The columns that it takes for lists."""
         self._pieces = _plain_pieces(tree)
         self._expression = _lone_expression(tree)
 
@@ -126,7 +128,9 @@ class Template:
         """Catch a misspelt name that rendering lets by, as in `{% if hnit %}`."""
         known = list(columns)
         if unknown := sorted(self._needed - self._optional - set(known)):
-            raise InputError(f'{self.field} uses "{unknown[0]}", but {source} has the columns {listing(known)}.')
+            raise InputError(
+                f'{self.field} uses "{unknown[0]}", but {source} has the columns {listing(known)}.{header_hint(source)}'
+            )
 
     def _failure(self, error: Exception, task: Located) -> str:
         row: Row = task.row
@@ -136,8 +140,10 @@ class Template:
             for name in sorted(self._needed):
                 if row.get(name) is None and repr(name) in str(error):
                     null = "holds it as null, and " if name in row else ""
-                    return f'{self.field} uses "{name}", but {task.place} {null}has the columns {listing(row)}.'
-        return f"{self.field} fails on {task.place}: {error}. That row has the columns {listing(row)}."
+                    columns = f"{listing(row)}.{header_hint(task.file)}"
+                    return f'{self.field} uses "{name}", but {task.place} {null}has the columns {columns}'
+        hint = header_hint(task.file) if isinstance(error, jinja2.UndefinedError) else ""
+        return f"{self.field} fails on {task.place}: {error}. That row has the columns {listing(row)}.{hint}"
 
 
 def _plain(value: object) -> Json:
@@ -163,6 +169,13 @@ def _guarded_names(tree: nodes.Template) -> Iterator[str]:
         assert isinstance(node, nodes.Test | nodes.Filter)
         if node.name in ("defined", "undefined", "default", "d") and isinstance(node.node, nodes.Name):
             yield node.node.name
+
+
+def _looped_names(tree: nodes.Template) -> Iterator[str]:
+    joined = (node.node for node in tree.find_all(nodes.Filter) if node.name == "join")
+    for each in (*joined, *(loop.iter for loop in tree.find_all(nodes.For))):
+        if isinstance(each, nodes.Name):
+            yield each.name
 
 
 def _row_keys(tree: nodes.Template) -> Iterator[str]:

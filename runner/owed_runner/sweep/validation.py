@@ -54,7 +54,10 @@ def _sentence(error: ErrorDetails, schema: type[Section], also_known: Iterable[s
     path, kind = error["loc"], error["type"]
     key = dotted(path[:-1] if kind == "finite_number" and path[-1] == "float" else path)
     if kind == "extra_forbidden":
-        return f"{key} is not a known key. {suggest(str(path[-1]), [*_keys_at(schema, path[:-1]), *also_known])}"
+        mend = suggest(str(path[-1]), [*_keys_at(schema, path[:-1]), *also_known])
+        if len(path) == 3 and path[0] in ("models", "benchmarks") and isinstance(error["input"], dict):
+            mend += f" If the dot is part of a name, quote that: [{dotted([path[0], f'{path[1]}.{path[2]}'])}]."
+        return f"{key} is not a known key. {mend}"
     if kind == "missing":
         return f"{key} is missing. Add it."
     if kind == "value_error":

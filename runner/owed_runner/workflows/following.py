@@ -148,12 +148,24 @@ def _stored_log(store: Store) -> str:
 def _engine_logs(store: Store, model: str, may_come: bool) -> str:
     """Of each replica in the last attempt that started this model's engine."""
     matches = [match for name in store.sizes("logs") if (match := _ENGINE_LOG.fullmatch(name))]
-    own = [match for match in matches if match[2] == re.sub(r"[^\w.=,-]", "_", model)[:80]]
+    stems = _stems_of(model, store)
+    own = [match for match in matches if match[2] in stems]
     if not own and not may_come:
         known = dict.fromkeys(match[2] for match in matches)
         raise InputError(f"--model {model}: {store.location} has no log of such an engine. {suggest(model, known)}")
-    names = [match[0] for match in own if match[1] == own[-1][1]]
+    last = {match[2]: match[1] for match in own}
+    names = [match[0] for match in own if match[1] == last[match[2]]]
     return "".join(f"==> {name}\n{(store.get(name) or b'').decode(errors='replace')}" for name in names)
+
+
+def _stems_of(model: str, store: Store) -> set[str]:
+    """A family has an engine for each member, and the combinations of a matrix share one."""
+    attempts = Attempts(store)
+    attempts.refresh()
+    names = {cell.model for entry in attempts.entries for cell in entry.cells}
+    meant = [name for name in names if f"{name}/".startswith(f"{model}/")]
+    shared = [name.rpartition("/")[0] for name in meant if "=" in name.rpartition("/")[2]]
+    return {run_log.stem_of(name) for name in (model, *meant, *shared)}
 
 
 @dataclass

@@ -32,6 +32,14 @@ def order_for(matrix: Matrix, run: Run, planned: Planned, options: Options, bund
         requirements = _requirements(sweep, section)
         _check_models(matrix, planned, options, section)
         _check_plugins(planned, requirements)
+    for name, value in section.env.items():
+        if isinstance(value, str) and environment.referenced(value):
+            log.warning(
+                "%s is not filled in from the environment, so the job gets the text %s. "
+                "Write the value, pass it with --set, or take it from a Secret.",
+                dotted(["kubernetes", "env", name]),
+                value,
+            )
     after = max([int(run.checkpoint.index.attempt.max()), *(entry.number for entry in run.attempts.entries)])
     terms = JobTerms(after, own_version(), keys_digest(matrix), retries=section.retries)
     most = plan.to_infer if options.max_infer is None else options.max_infer
@@ -83,9 +91,8 @@ def _check_models(matrix: Matrix, planned: Planned, options: Options, section: K
         # A variable may be set only where the job runs.
         if not environment.referenced(model.section.base_url or ""):
             model.base_url()
-        if options.max_cost is not None and model.costs_money and model.section.prices is None:
-            example = "gpu_hour = 2.5" if model.gpus else "prompt = 0.4, completion = 1.6"
-            raise InputError(f"--max-cost needs {model.field('prices')}. Add prices = {{ {example} }}.")
+        if options.max_cost is not None:
+            model.check_prices()
 
 
 def _check_plugins(planned: Planned, requirements: Sequence[str]) -> None:

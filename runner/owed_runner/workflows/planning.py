@@ -7,6 +7,7 @@ import numpy as np
 
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.run import Run
+from owed_runner.models.unseen_files import changed_in_place
 from owed_runner.planning.cells import Matrix
 from owed_runner.planning.describe import describe
 from owed_runner.planning.document import Plan
@@ -48,7 +49,14 @@ def check_usable(matrix: Matrix, work: Work, processes: Processes) -> None:
     """Whatever the work needs must load. Plug-ins are imported in their own processes, and not called."""
     with within(matrix.sweep.label):
         for name in work.calls:
-            matrix.servers[name].base_url()
+            model = matrix.servers[name]
+            model.base_url()
+            in_place = model.left_out if matrix.sweep.bundle and model.section.depends_on else ()
+            if path := next(changed_in_place(in_place, model.files), None):
+                raise InputError(
+                    f"{model.origin} reads {path}, which has changed since this bundle was made. "
+                    "Undo the edit, or run the sweep file."
+                )
         for place, code, role in plugins_of(work):
             if broke := processes.of(code, role).load():
                 raise InputError(f"{place}: {code.reference} doesn't load: {broke.why}")

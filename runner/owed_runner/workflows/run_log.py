@@ -50,7 +50,7 @@ class RunLog(logging.Handler):
 
     def open_engine_log(self, model: str) -> Callable[[str], None]:
         """Gives the function that takes what one replica's engine prints."""
-        stem = re.sub(r"[^\w.=,-]", "_", model)[:80]
+        stem = stem_of(model)
         name = ""
 
         def add(text: str) -> None:
@@ -82,3 +82,8 @@ class RunLog(logging.Handler):
 
     def _others_listen(self) -> bool:
         return len(_logger.handlers) > 1 or bool(_logger.propagate and logging.getLogger().handlers)
+
+
+def stem_of(model: str) -> str:
+    """A model's name as it stands in that of its engine's log."""
+    return re.sub(r"[^\w.=,-]", "_", model)[:80]

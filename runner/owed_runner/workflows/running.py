@@ -118,9 +118,8 @@ def _accepted_plan(matrix: Matrix, run: Run, options: Options, processes: Proces
         for name in planned.work.calls:
             model = matrix.servers[name]
             model.serving()
-            if options.max_cost is not None and model.costs_money and model.section.prices is None:
-                example = "gpu_hour = 2.5" if model.gpus else "prompt = 0.4, completion = 1.6"
-                raise InputError(f"--max-cost needs {model.field('prices')}. Add prices = {{ {example} }}.")
+            if options.max_cost is not None:
+                model.check_prices()
     if planned.work.any:
         processes.close()
     return planned

@@ -1,0 +1,221 @@
+"""Ordinary mistakes in a sweep, which must not pass in silence."""
+
+import json
+import sys
+
+import pytest
+
+import owed
+from owed_loaders.errors import InputError
+from owed_runner.models import failures
+from owed_runner.models.failures import Fault
+from support.local import run_here
+
+
+def warnings(project):
+    return "\n".join(owed.plan(project.save()).warnings)
+
+
+def launch_with(project, arguments):
+    project.models.clear()
+    project.launched("m", engine_args=arguments)
+    script = project.folder / "serve.sh"
+    script.write_text(script.read_text().replace('"$@"', '"$1" "$2" "$3"'))
+
+
+def use_csv(project, text):
+    project.write("tasks.csv", text)
+    project.benchmark["source"] = "tasks.csv"
+    del project.benchmark["id"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "path"),
+    [
+        (["../out/serve.py"], "../out/serve.py"),
+        (["OUT/serve.py"], "OUT/serve.py"),
+        (["sh", "-c", "python 'HERE/own.py' {port}"], "own.py"),
+        (["--chat-template=OUT/serve.py"], "OUT/serve.py"),
+        (["--lora-modules", "a=OUT"], "OUT"),
+        (["--lora-modules", '{"name": "a", "path": "OUT"}'], "OUT"),
+    ],
+)
+def test_a_file_that_identity_misses_draws_a_warning_and_depends_on_covers_it(project, arguments, path):
+    def placed(text):
+        return text.replace("OUT", str(project.folder.parent / "out")).replace("HERE", str(project.folder))
+
+    files = [project.write("../out/serve.py", "a = 1"), project.write("own.py", "a = 1")]
+    launch_with(project, [placed(each) for each in arguments])
+    assert f"change in {placed(path)}. If it reads it, list it in depends_on." in warnings(project)
+
+    project.models["m"]["depends_on"] = [placed(path)]
+    assert "depends_on" not in warnings(project)
+    run_here(project, limit=1)
+    assert owed.plan(project.save()).to_infer == 19
+    for file in files:
+        file.write_text("a = 2")
+    assert owed.plan(project.save()).to_infer == 20
+
+
+def test_a_resumed_run_buys_nothing_from_a_file_that_has_changed_in_its_place(project):
+    file = project.write("../out/chat.jinja", "one").resolve()
+    launch_with(project, [str(file)])
+    project.models["m"]["depends_on"] = [str(file)]
+    run_here(project, limit=1)
+    assert run_here(project, resume=project.run_folder, limit=2).attempt.inferred == 1
+
+    file.write_text("two")
+    with pytest.raises(InputError, match=r"chat\.jinja, which has changed"):
+        run_here(project, resume=project.run_folder, limit=3)
+
+
+def test_programs_weights_and_logs_draw_no_warning(project):
+    weights = str(project.write("../weights/config.json", "{}").parent.resolve())
+    written = str(project.write("../engine.txt", "up"))
+    arguments = [sys.executable, "/bin/sh", f"--model={weights}", "--log-file", written, f"cd / && serve . >{written}"]
+    project.launched("m", model=weights, engine_args=arguments)
+
+    assert "depends_on" not in warnings(project)
+
+
+def test_a_log_in_the_sweeps_folder_moves_no_key(project):
+    launch_with(project, [str(project.folder / "engine.log")])
+    run_here(project, limit=1)
+    project.write("engine.log", "up")
+
+    assert owed.plan(project.save()).to_infer == 19
+
+
+def test_a_benchmark_cant_cancel_a_matrix(project):
+    project.models["m"]["matrix"] = {"temperature": [0.3, 0.7]}
+    project.benchmark["sampling"] = {"top_p": 0.5}
+    assert owed.plan(project.save()).to_infer == 40
+
+    project.benchmark["sampling"] = {"temperature": 0}
+    with pytest.raises(InputError, match=r"sampling.temperature would cancel models.m.matrix"):
+        owed.plan(project.save())
+
+
+def test_max_cost_needs_the_price_of_what_a_model_uses(project):
+    project.models["m"]["prices"] = {"gpu_hour": 2}
+    with pytest.raises(InputError, match=r"--max-cost needs models.m.prices.*prompt = "):
+        run_here(project, max_cost=1)
+
+    project.launched("m", gpus=1, prices={"prompt": 1})
+    with pytest.raises(InputError, match=r"--max-cost needs models.m.prices.*gpu_hour = "):
+        run_here(project, max_cost=1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        ({"prompt": "Solve: {question}"}, "Write {{ question }}"),
+        ({"prompt": "Solve: {q}"}, "all 3 tasks the same request"),
+        ({"prompt": "{{ question }} Use \boxed{}."}, "\\boxed"),
+        ({"system": "Use \frac."}, "\\frac"),
+        ({"system": "Use \times."}, "\\times"),
+        ({"target": "answer"}, "Write {{ answer }}"),
+        ({"prompt": "{% for each in question %}{{ each }}{% endfor %}"}, "character by character"),
+        ({"prompt": "{{ question | join(', ') }}"}, "character by character"),
+        ({"prompt": "{{ hint }}"}, "2 of the tasks have an empty prompt"),
+        ({"prompt": "{{ hint }}\n"}, "2 of the tasks have an empty prompt"),
+    ],
+)
+def test_a_slip_in_a_template_draws_a_warning(project, keys, warning):
+    use_csv(project, "question,answer,hint\none,1,\ntwo,2,\nthree,3,odd\n")
+    project.benchmark["prompt"] = "{{question}}\n\tEnd with \\boxed{answer}."
+    assert warnings(project) == ""
+
+    project.benchmark.update(keys)
+    assert warning in warnings(project)
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("level != 2", "ac"),
+        ("level == 2", "b"),
+        ("level == '2'", "b"),
+        ("row.level in [1, 10]", "ac"),
+        ("2 < level", "c"),
+        ("level * 2 == 4", "b"),
+        ("level is even", "bc"),
+        ("ok", "a"),
+        ("ok == false", "bc"),
+    ],
+)
+def test_where_reads_a_cell_as_what_it_is_compared_with(project, where, kept):
+    use_csv(project, "question,answer,level,ok\na,1,1,TRUE\nb,1,2,FALSE\nc,1,10,0\n")
+    project.benchmark["where"] = where
+
+    assert "".join(task.task["question"] for task in owed.tasks(project.save())) == kept
+
+
+def test_where_stops_at_text_that_is_no_number(project):
+    project.benchmark["where"] = "question > 2"
+    with pytest.raises(InputError, match=r"is no number.*\| float"):
+        owed.plan(project.save())
+
+
+_TGI = "`inputs` tokens + `max_new_tokens` must be <= 4096"
+
+
+@pytest.mark.parametrize(
+    ("message", "fault"),
+    [
+        ("The input token count (1200000) exceeds the maximum number of tokens allowed", Fault.PROMPT),
+        ("Please reduce the length of the messages or completion.", Fault.PROMPT),
+        ("This model's maximum prompt length is 131072 but the request contains 537812 tokens", Fault.PROMPT),
+        ("Input is too long for requested model.", Fault.PROMPT),
+        (_TGI, Fault.PROMPT),
+        (f"{_TGI}. Given: 4090 `inputs` tokens and 16 `max_new_tokens`", Fault.PROMPT),
+        (f"{_TGI}. Given: 9 `inputs` tokens and 4096 `max_new_tokens`", Fault.REJECTED),
+        ("input length and `max_tokens` exceed context limit: 90402 + 116650 > 204648", Fault.PROMPT),
+        ("input length and `max_tokens` exceed context limit: 9 + 300000 > 204648", Fault.REJECTED),
+        ("maximum context length is 4096 tokens. However (9 of text input, 5000 in the output)", Fault.REJECTED),
+    ],
+)
+def test_a_prompt_is_too_long_in_any_servers_words(message, fault):
+    body = json.dumps({"error": message})
+    as_go_writes_it = body.replace("<", "\\u003c").replace(">", "\\u003e")
+
+    assert {failures.of_response(422, each, {}).fault for each in (body, as_go_writes_it)} == {fault}
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("My benchmark,v2\nquestion,answer\na,b", "question"),
+        ("Exported 2024-01-01, by Bob\n\nFrage,Antwort\na,b\nc,d", "Frage"),
+    ],
+)
+def test_a_title_as_wide_as_the_header_is_skipped(project, text, column):
+    use_csv(project, text)
+    project.benchmark.update(prompt=f"{{{{ {column} }}}}", target="1")
+
+    assert next(iter(owed.tasks(project.save()))).task[column] == "a"
+
+
+def test_a_column_that_a_csv_lacks_points_to_header_row(project):
+    use_csv(project, "Titel,v2\nFrage,Antwort\na,b\n")
+    with pytest.raises(InputError, match="header_row"):
+        owed.plan(project.save())
+
+
+def test_the_logs_of_a_family_are_those_of_its_members(project):
+    project.models.clear()
+    for step in (1, 2):
+        project.write(f"out/step{step}/config.json", f'{{"step": {step}}}')
+    project.launched("ck", model="out/step*").launched("ck_other")
+    script = project.folder / "serve.sh"
+    script.write_text(script.read_text().replace("exec", "echo up; exec", 1))
+    run_here(project, limit=1)
+
+    text = project.owed("logs", "eval.toml", "--model", "ck").stdout
+    assert [name in text for name in ("ck_step1", "ck_step2", "ck_other")] == [True, True, False]
+
+
+def test_a_dot_in_a_name_needs_quotes(project):
+    project.models["gpt-4"] = {"1": project.models.pop("m")}
+    with pytest.raises(InputError, match=r'\[models."gpt-4.1"\]'):
+        owed.plan(project.save())
