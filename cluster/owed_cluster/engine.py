@@ -132,7 +132,7 @@ class EngineProcess:
                 self._unread += f"owed: port {left.number} may be another's, so it moves to {self._port.number}\n"
             words = [word.replace(PORT, str(self._port.number)) for word in command]
             log = self._scratch / f"{self._port.number}.log"
-            self._process = Tethered(words, folder, self._environment(command[0]), log)
+            self._process = Tethered(words, folder, self._environment(command[0]), log, mark=uuid.uuid4().hex)
 
     async def _wait(self, trusted: bool) -> Holder:
         """Until it is ready, or its port is another's. Not even /health is asked of a listener that is not its own."""

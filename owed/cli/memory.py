@@ -15,5 +15,5 @@ def tune() -> None:
     # Both allocators would otherwise keep each thread's largest buffers, which triples a run with long answers.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     with contextlib.suppress(AttributeError):
-        for setting in ((_M_MMAP_THRESHOLD, 512 << 10), (_M_ARENA_MAX, 2)):
+        for setting in ((_M_MMAP_THRESHOLD, 128 << 10), (_M_ARENA_MAX, 2)):
             ctypes.CDLL(None).mallopt(*setting)

@@ -127,6 +127,8 @@ def test_an_agent_killed_at_turn_40_does_not_pay_for_those_turns_again(lab, endp
         ("open(job.workdir / 'absent')", "failed", 1),
         ("raise owed.InfraError", "infra_error", 3),
         ("raise ConnectionResetError", "infra_error", 3),
+        ("import urllib.error; raise urllib.error.URLError(ConnectionRefusedError())", "infra_error", 3),
+        ("raise ValueError from ConnectionError()", "failed", 1),
         ("raise MemoryError", "infra_error", 3),
         ("raise type('Flaky', (Exception,), {})", "infra_error", 3),
     ],
@@ -325,3 +327,77 @@ def test_an_agent_that_cannot_run_is_refused(lab, keys, words):
     with pytest.raises(owed.InputError, match=words):
         run_here(lab)
     assert not lab.run_folder.exists()
+
+
+def test_what_a_trial_writes_to_its_current_folder_is_its_own(lab):
+    lab.agent("""
+        def solve(job):
+            open("scratch", "w").write(job.prompt)
+            note("wrote")
+            while seen("wrote") < 3:
+                time.sleep(0.01)
+            return open("scratch").read()
+    """)
+
+    run_here(lab)
+
+    assert [trial.output for trial in lab.trials()] == [row["question"] for row in lab.rows]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "[path.read_text() for path in (HERE / 'prompts').glob('*.md')]",
+        "os.path.exists(f'prompts/{job.repeat}.md')",
+        "jinja2.Environment(loader=jinja2.FileSystemLoader(HERE / 'prompts')).get_template('0.md').render()",
+        "subprocess.run(['cat', HERE / 'prompts/0.md']).returncode",
+    ],
+)
+def test_an_agent_that_would_go_on_without_an_unlisted_file_is_stopped(lab, expression):
+    lab.write("prompts/0.md", "1")
+    lab.agent(f"import jinja2, pathlib\nHERE = pathlib.Path(__file__).parent\ndef solve(job):\n    return {expression}")
+    assert "names prompts" in owed.plan(lab.save()).warnings[0]
+
+    summary = run_here(lab)
+
+    assert ("list this one in depends_on" in summary.attempt.stopped, summary.cells[0].scored) == (True, 0)
+    lab.models["a"]["depends_on"] = ["prompts"]
+    assert run_here(lab).complete
+
+
+def test_a_grader_that_would_go_on_without_an_unlisted_file_gives_no_grade(lab):
+    lab.write("expected/t0.txt", "1")
+    lab.agent("def solve(job): pass").code(
+        "grader.py", "def grade(trial):\n    return os.path.exists(f'expected/{trial.task[\"uid\"]}.txt')"
+    )
+    lab.benchmark.update(extract="whole", graders=[{"kind": "python", "function": "grader.py:grade"}])
+
+    assert run_here(lab).cells[0].counts.grader_error == 3
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [("open('ledger.txt')", 'job.workdir / "ledger.txt"'), ("job.model.chat('1+1')", "Put await")],
+)
+def test_a_slip_in_an_agent_stops_it_with_the_mend(lab, endpoint, statement, words):
+    lab.with_ledgers().agent(f"async def solve(job):\n    return {statement}", endpoint.url)
+
+    summary = run_here(lab)
+
+    assert (words in summary.attempt.stopped, summary.cells[0].scored) == (True, 0)
+
+
+def test_a_grader_finds_what_setup_made_and_empty_folders(lab):
+    lab.agent("def solve(job):\n    (job.workdir / 'out/empty').mkdir(parents=True)\n    return 1")
+    lab.code(
+        "hooks.py",
+        """
+        def up(space):
+            (space.workdir / "database").write_bytes(bytes(2 << 20))
+        def grade(trial):
+            return (trial.workdir / "database").stat().st_size == 2 << 20 and (trial.workdir / "out/empty").is_dir()
+        """,
+    )
+    lab.benchmark.update(setup="hooks.py:up", graders=[{"kind": "python", "function": "hooks.py:grade"}])
+
+    assert run_here(lab).cells[0].passed == 3

@@ -115,7 +115,7 @@ def _serve_as_engine(port, journal, name, delay=0):
         return said("VERDICT: PASS") if "VERDICT" in prompt_of(request) else add_up(request)
 
     # Like a real engine, it has a worker that would outlive it.
-    worker = subprocess.Popen(["sleep", "600"])
+    worker = subprocess.Popen(["sleep", "600"], start_new_session=True)
     place = {"gpus": os.environ.get("CUDA_VISIBLE_DEVICES"), "node": os.environ.get("TEST_NODE")}
     note(event="start", pids=[os.getpid(), worker.pid], actor=os.getppid(), **place)
     print("the stand-in engine is up", flush=True)

@@ -34,7 +34,7 @@ _COLUMNS: dict[str, pa.DataType] = {
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
 NARROW = list(narrow.DTYPES)
-_LARGE, _LARGE_OF_LONG, _LONG = 8 << 20, 3 << 20, 8 << 10
+_LARGE, _LARGE_OF_LONG, _LONG = 8 << 20, 2 << 20, 8 << 10
 _ENDING = re.compile(r"(?:-at(\d+))?-([0-9a-f]{8})\.parquet$")
 _READ_WHOLE = 256 << 10
 

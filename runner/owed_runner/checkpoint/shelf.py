@@ -19,7 +19,7 @@ from owed_runner.checkpoint.narrow import Narrow
 from owed_runner.checkpoint.retry import READ_PATIENCE, patiently
 
 _MARKS = "damaged"
-_CACHE_BYTES, _CACHE_SEGMENTS = 8 << 20, 2
+_CACHE_BYTES, _CACHE_SEGMENTS = 6 << 20, 2
 """It holds up to so many bytes, or else so many segments."""
 log = logging.getLogger("owed")
 

@@ -20,7 +20,7 @@ def with_files(trial: Trial, task: Rendered, trace: Trace | None, contents: Mapp
     hidden = {name: contents[digest] for name, digest in secret.items() if contents}
     programs = {name for name, digest in given.items() if digest.endswith(EXECUTABLE) and name not in written}
     programs |= {*trace.executable, *(name for name, digest in secret.items() if digest.endswith(EXECUTABLE))}
-    folder = TrialFolder(_clear_of(left, hidden) | hidden, programs)
+    folder = TrialFolder(_clear_of(left, hidden) | hidden, programs, trace.folders)
     return dataclasses.replace(trial, transcript=trace.transcript, files=trace.files, hidden=hidden, folder=folder)
 
 

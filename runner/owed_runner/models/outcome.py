@@ -21,7 +21,9 @@ class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
     executable: list[str] = []
     deleted: list[str] = []
     left_out: list[str] = []
-    """Those that it wrote, and that are not kept: too large, or no plain files."""
+    """Those that it or setup wrote, and that are not kept: too large, or no plain files."""
+    folders: list[str] = []
+    """The empty ones."""
 
 
 class Payload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

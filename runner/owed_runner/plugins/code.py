@@ -22,7 +22,7 @@ class Code:
     python_path: tuple[str, ...] = ()
     """Other folders of the sweep's that its imports start from."""
     left_out: tuple[str, ...] = ()
-    """Files of the sweep's folder that its text names, and that it will not find."""
+    """Files and folders of the sweep's folder that its text names, and that it will not find."""
 
     @property
     def reference(self) -> str:
@@ -43,7 +43,7 @@ class Code:
     @cached_property
     def handle(self) -> str:
         """Equal for two values only if one running process can serve both."""
-        parts = (self.function, self.python_path, [(file.path, file.digest) for file in self.files])
+        parts = (self.function, self.python_path, self.left_out, [(file.path, file.digest) for file in self.files])
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
@@ -61,12 +61,13 @@ def load_code(reference: str, depends_on: Sequence[str], folder: Path, python_pa
         raise InputError(f"{name}:{line} is not valid Python: {getattr(error, 'msg', error)}.") from None
     listed = [each for each in matching(depends_on, folder) if each != path]
     modules = imports.local_modules([path, *listed], [path.parent, folder, *(folder / each for each in python_path)])
-    named = {each for source in (path, *modules) for each in imports.files_named_by(source, [source.parent, folder])}
+    named = {each for source in (path, *modules) for each in imports.paths_named_by(source, [source.parent, folder])}
+    covered = {each for source in (path, *modules, *listed) for each in (source, *source.parents)}
     return Code(
         function,
         file,
         tuple(read_file(each, folder) for each in modules),
         tuple(read_file(each, folder) for each in listed),
         tuple(python_path),
-        tuple(sorted(os.path.relpath(each, folder) for each in named - {path, *modules, *listed})),
+        tuple(sorted(os.path.relpath(each, folder) for each in named - covered)),
     )

@@ -5,7 +5,9 @@ A fork costs milliseconds, keeps one trial's globals from the next, and can be k
 
 import contextlib
 import dataclasses
+import functools
 import gc
+import inspect
 import json
 import numbers
 import os
@@ -24,6 +26,7 @@ from owed_runner.plugins.api import Job
 from owed_runner.plugins.loading import Unusable, class_names, describe, load, settled, what_is_missing
 from owed_runner.plugins.model_client import ModelClient, Response
 from owed_runner.plugins.supervisor import supervise
+from owed_runner.plugins.tripwire import Tripwire
 from owed_runner.plugins.worker import as_grade
 
 Duty: TypeAlias = Literal["solve", "prepare", "validate"]
@@ -45,6 +48,7 @@ class Raised:
 def serve(link: str, duty: Duty, reference: str, copy: str, *python_path: str) -> None:
     parent, root = socket.socket(fileno=int(link)), Path(copy)
     sys.path[:0] = map(os.path.abspath, python_path)
+    tripwire = Tripwire()
     with Connection(os.dup(parent.fileno())) as messages:
         try:
             function = load(reference, root)
@@ -58,13 +62,15 @@ def serve(link: str, duty: Duty, reference: str, copy: str, *python_path: str) -
         if not os.fork():
             parent.close()
             own, leash, folder = descriptors
-            supervise(lambda own=own: _work(function, duty, Connection(own), root), own, leash, folder)  # type: ignore[misc]
+            work = functools.partial(_work, function, duty, own, root, tripwire)
+            supervise(work, own, leash, folder)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _work(function: Callable[[object], object], duty: Duty, link: Connection, root: Path) -> None:
-    os.set_inheritable(link.fileno(), False)
+def _work(function: Callable[[object], object], duty: Duty, descriptor: int, root: Path, tripwire: Tripwire) -> None:
+    os.set_inheritable(descriptor, False)
+    link = Connection(descriptor)
     _reseed()
     argument, has_model = link.recv()
     client, me = ModelClient(link), os.getpid()
@@ -74,12 +80,27 @@ def _work(function: Callable[[object], object], duty: Duty, link: Connection, ro
         ending: Returned | Raised = Returned(_RESULTS[duty](settled(function(argument))))
     except BaseException as error:
         traceback.print_exc()
-        ending = Raised(describe(error, root), class_names(error), bool(what_is_missing(error, root)))
+        ending = _raised(error, root, getattr(argument, "workdir", root))
+    if advice := tripwire.advice():
+        ending = ending if isinstance(ending, Raised) and ending.every_time else Raised(advice, every_time=True)
     if os.getpid() == me:  # Not a fork of its own that has run on.
         client.send(ending)
         # It is killed when its trial is over. Until then, what a setup has started goes on serving.
         while True:
             time.sleep(3600)
+
+
+def _raised(error: BaseException, root: Path, workdir: Path) -> Raised:
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    if isinstance(name, str) and not os.path.isabs(name) and (workdir / name).exists():
+        return Raised(f'{name} is one of the task\'s files, so open it as job.workdir / "{name}"', every_time=True)
+    return Raised(
+        describe(error, root), class_names(error), isinstance(error, _Unawaited) or bool(what_is_missing(error, root))
+    )
+
+
+class _Unawaited(Unusable):
+    """A slip in the agent's code, and no answer of the model's."""
 
 
 def _reseed() -> None:
@@ -90,6 +111,8 @@ def _reseed() -> None:
 
 
 def _as_answer(result: object) -> str:
+    if inspect.iscoroutine(result):
+        raise _Unawaited("it returned a coroutine. Put await before the call that made it")
     if isinstance(result, Response):
         result = result.text
     if isinstance(result, dict | list):

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -30,13 +31,14 @@ def local_modules(starts: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
     return sorted(seen - given)
 
 
-def files_named_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
-    """The files under `roots` whose relative paths stand in a Python file as strings."""
+def paths_named_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    """The files and folders under `roots` that a Python file names in a string, or whose name starts a path there."""
     for node in _nodes(path):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and not os.path.isabs(node.value):
-            yield from (
-                Path(os.path.normpath(root / node.value)) for root in roots if os.path.isfile(root / node.value)
-            )
+        if isinstance(node, ast.Constant) and isinstance(text := node.value, str) and not os.path.isabs(text):
+            for root in roots:
+                name = text if os.path.exists(root / text) else os.path.dirname(re.split(r"[*?[{%]", text)[0])
+                if name.strip("./") and os.path.exists(root / name):
+                    yield Path(os.path.normpath(root / name))
 
 
 def strings_used_by(function: str, source: bytes, modules: Iterable[bytes]) -> set[str]:

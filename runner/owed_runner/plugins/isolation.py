@@ -1,5 +1,6 @@
 """Running users' code where it can be killed, among only the files that its identity covers."""
 
+import json
 import shutil
 import socket
 import sys
@@ -13,6 +14,7 @@ from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
 from owed_runner.plugins.loading import PACKAGE
 from owed_runner.plugins.tether import SCRATCH, Tethered, inherited_environment, scratch_folder
+from owed_runner.plugins.tripwire import LEFT_OUT
 from owed_runner.plugins.worker import Broke, Role
 
 LOAD_TIMEOUT = 300.0
@@ -31,6 +33,7 @@ def start_plugin(code: Code | str, server: str, role: str) -> tuple[Tethered, so
         command = [sys.executable, "-P", "-B", "-c", main, str(theirs.fileno()), role, reference, str(root)]
         command += code.python_path if isinstance(code, Code) else ()
         environment = inherited_environment() | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", SCRATCH: str(scratch)}
+        environment[LEFT_OUT] = json.dumps(code.left_out if isinstance(code, Code) else ())
         return Tethered(command, folder, environment, scratch / "log", keep=[theirs.fileno()]), ours, scratch
 
 

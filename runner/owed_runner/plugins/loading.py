@@ -8,6 +8,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 
 from owed_loaders.errors import suggest
@@ -34,7 +35,7 @@ def load(reference: str, root: Path) -> Callable[[object], object]:
 
 def _import_file(path: Path, root: Path) -> types.ModuleType:
     """As a member of a package, so that plain and relative imports work, also in a process that it spawns."""
-    sys.path[:0] = [str(path.parent), os.getcwd(), str(root.parent)]
+    sys.path[:0] = [str(path.parent), _copy(), str(root.parent)]
     package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
     package.__path__ = [str(root)]
     name = ".".join([PACKAGE, *path.parent.relative_to(root).parts, path.stem.replace(".", "_")])
@@ -61,10 +62,10 @@ class Unusable(Exception):
 def describe(error: BaseException, root: Path) -> str:
     if isinstance(error, Unusable):
         return str(error)
-    text = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":").replace(f"{os.getcwd()}/", "")[:2000]
+    text = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":").replace(f"{_copy()}/", "")[:2000]
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(str(root))]
     if frames:
-        text += f" ({os.path.relpath(frames[-1].filename)}:{frames[-1].lineno})"
+        text += f" ({os.path.relpath(frames[-1].filename, _copy())}:{frames[-1].lineno})"
     if advice := what_is_missing(error, root):
         text += f". {advice}"
     return text.encode(errors="replace").decode()
@@ -81,7 +82,18 @@ def what_is_missing(error: BaseException, root: Path) -> str | None:
 
 
 def class_names(error: BaseException) -> tuple[str, ...]:
-    return tuple(name for each in type(error).__mro__ for name in (each.__name__, f"{each.__module__}.{each.__name__}"))
+    """Of the error and its bases. A library's error also counts as the one that it wraps."""
+    module = type(error).__module__
+    wraps = isinstance(error, BaseExceptionGroup) or not (module == "builtins" or module.startswith(PACKAGE))
+    errors = [*_chain(error), getattr(error, "reason", None)] if wraps else [error]
+    classes = [each for cause in errors if isinstance(cause, BaseException) for each in type(cause).__mro__]
+    return tuple(name for each in classes for name in (each.__name__, f"{each.__module__}.{each.__name__}"))
+
+
+@cache
+def _copy() -> str:
+    """The folder that the plug-in was loaded in, which stands for the sweep's."""
+    return os.getcwd()
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

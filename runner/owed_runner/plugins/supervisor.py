@@ -5,6 +5,7 @@ import ctypes
 import os
 import shutil
 import signal
+import tempfile
 import threading
 from collections.abc import Callable
 from typing import NoReturn
@@ -26,6 +27,7 @@ def supervise(work: Callable[[], None], link: int, leash: int, folder: int) -> N
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with contextlib.suppress(AttributeError):  # Only Linux hands orphans to an ancestor.
             _LIBC.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        own_folder = _enter_own_folder()
         if not (worker := os.fork()):
             os.setpgid(0, 0)
             os.close(leash)
@@ -39,10 +41,20 @@ def supervise(work: Callable[[], None], link: int, leash: int, folder: int) -> N
         except OSError:
             word = b""
         _end_all(worker)
+        shutil.rmtree(own_folder, ignore_errors=True)
         if word != DONE:
             shutil.rmtree(os.readlink(f"/proc/self/fd/{folder}"), ignore_errors=True)
     finally:
         os._exit(0)
+
+
+def _enter_own_folder() -> str:
+    """Beside the copy, with links to all that is in it. What a trial writes by a relative path is then its own."""
+    copy = os.getcwd()
+    os.chdir(own := tempfile.mkdtemp(prefix=".trial-", dir=os.path.dirname(copy)))
+    for name in os.listdir(copy):
+        os.symlink(os.path.join(copy, name), name)
+    return own
 
 
 def _report_death(worker: int, leash: int) -> None:

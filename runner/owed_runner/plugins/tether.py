@@ -15,22 +15,31 @@ SCRATCH = "OWED_SCRATCH"
 
 # The command gets a process group of its own, shared with a watcher that reads a pipe. Only this process holds the
 # other end, so however it dies, the read ends and the watcher kills the group. A parent-death signal would reach the
-# command alone, and leave an engine's workers holding their GPUs.
+# command alone, and leave an engine's workers holding their GPUs. Those that have left the group are known by a mark
+# in their environment.
 _LAUNCH = """
-( exec 3<&0; ( trap '' TERM INT HUP; read _ <&3; kill -s KILL 0 ) >/dev/null 2>&1 & )
+strays() { [ -z "$0" ] || grep -lsaF "OWED_TETHER=$0" /proc/[0-9]*/environ | cut -d/ -f3; }
+( exec 3<&0; ( trap '' TERM INT HUP; read _ <&3; kill -s KILL $(strays) 0 ) >/dev/null 2>&1 & )
+export OWED_TETHER="$0"
 exec "$@" </dev/null
 """
 
 
 class Tethered:
     def __init__(
-        self, command: Sequence[str], folder: Path, environment: Mapping[str, str], log: Path, keep: Sequence[int] = ()
+        self,
+        command: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        log: Path,
+        keep: Sequence[int] = (),
+        mark: str = "",
     ) -> None:
-        """`keep` lists file descriptors that the command inherits."""
+        """`keep` lists file descriptors that the command inherits. `mark` is a word that no other has."""
         self._log, self._read_to = log, 0
         with open(log, "ab") as output:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _LAUNCH, "owed", *command],
+                ["/bin/sh", "-c", _LAUNCH, mark, *command],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.PIPE,

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.loading import Unusable, class_names, describe, load, settled
+from owed_runner.plugins.tripwire import Tripwire
 
 Role: TypeAlias = Literal["extractor", "grader", "metric", "trial"]
 """A `trial` function is only loaded here, to see that it does. It runs in plugins/forking.py."""
@@ -30,18 +31,20 @@ def serve(link: str, role: Role, reference: str, copy: str, *python_path: str) -
     """`link` is the number of an inherited socket, and `copy` the folder that holds the plug-in's files."""
     parent, root = Connection(int(link)), Path(copy)
     sys.path[:0] = map(os.path.abspath, python_path)
+    tripwire = Tripwire()
     try:
         function = load(reference, root)
     except BaseException as error:
         parent.send(Broke(describe(error, root)))
         return
-    parent.send(None)
+    parent.send(Broke(advice) if (advice := tripwire.advice()) else None)
     while True:
         for argument in parent.recv():
             try:
-                parent.send(_RESULTS[role](settled(function(argument))))
+                result = _RESULTS[role](settled(function(argument)))
+                parent.send(Broke(advice) if (advice := tripwire.advice()) else result)
             except BaseException as error:
-                parent.send(Broke(describe(error, root), class_names(error)))
+                parent.send(Broke(tripwire.advice() or describe(error, root), class_names(error)))
 
 
 def _as_extracted(result: object) -> str | None:

@@ -114,13 +114,13 @@ class Crew:
         payload, name = outcome.payload, cell.model.server
         if payload.teardown_error:
             self._problems.note(f"{cell.name}: a teardown broke", payload.teardown_error)
-        if cell.model.agent is None:  # A validation lists every task's trouble itself.
-            return
         if payload.trace and payload.trace.left_out:
             self._problems.note(
                 f"{cell.name}: a file is no plain file, or is past keep_files_mb, and is not kept",
                 payload.trace.left_out[0],
             )
+        if cell.model.agent is None:  # A validation lists every task's trouble itself.
+            return
         self._errors[name] = self._errors[name] + 1 if outcome.status is Status.INFRA_ERROR else 0
         if outcome.status is not Status.OK:
             self._problems.note(f"{cell.name}: a trial ended in {outcome.status}", payload.errors[-1])

@@ -14,7 +14,6 @@ from owed_runner.models.outcome import Trace
 from owed_runner.plugins.trial_folder import write_into
 from owed_runner.solving.folder import EXECUTABLE
 
-_PREPARED_BYTES = 1 << 20
 _MOST_NAMES = 10_000
 _LITTER = {"__pycache__", ".DS_Store"}
 
@@ -40,20 +39,23 @@ class Workdir:
         self._prepared = {name: digest for name, _ in self._walk() if (digest := self._digest(name))}
 
     def changes(self, room: int) -> Trace:
-        """The smallest files are the ones that are kept."""
+        """The smallest files are the ones that are kept, and the agent's before setup's."""
         found = dict(self._walk())
         same = {name for name in found.keys() & self._prepared.keys() if self._digest(name) == self._prepared[name]}
         files = self._read(sorted(found.keys() - same, key=lambda name: (found[name].st_size, name)), found, room)
         made = [name for name in sorted(same) if self._prepared[name] != self._given.get(name)]
-        small = sum(found[name].st_size for name in made) <= min(room, _PREPARED_BYTES)
-        prepared = self._read(made, found, room) if small else {}
-        left_out = [name.encode(errors="replace").decode() for name in sorted(found.keys() - same - files.keys())]
+        prepared = self._read(
+            sorted(made, key=lambda name: found[name].st_size), found, room - sum(map(len, files.values()))
+        )
+        lost = sorted({*(found.keys() - same), *made} - files.keys() - prepared.keys())
+        empty = [os.path.relpath(path, self.path) for path, *inside in os.walk(self.path) if not any(inside)]
         return Trace(
             files=dict(sorted(files.items())),
             prepared=prepared,
             executable=sorted(name for name in files | prepared if found[name].st_mode & 0o100),
             deleted=sorted(self._given.keys() - found.keys()),
-            left_out=left_out[:_MOST_NAMES],
+            left_out=[name.encode(errors="replace").decode() for name in lost[:_MOST_NAMES]],
+            folders=sorted(name for name in empty if name != "." and name.isprintable())[:_MOST_NAMES],
         )
 
     def remove(self) -> None:
