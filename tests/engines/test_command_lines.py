@@ -6,7 +6,8 @@ import pytest
 
 from owed_loaders.errors import InputError
 from owed_runner.models.engines import ENGINES
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 
 COMMIT = "c" * 40
 HUB = PinSection(model="org/name", commit=COMMIT)

@@ -7,7 +7,7 @@ from engines.gguf_file import gguf_bytes
 from owed_loaders.errors import InputError
 from owed_runner.models import weights
 from owed_runner.models.engines import ENGINES
-from owed_runner.sweep.schema import ModelSection
+from owed_runner.sweep.model_section import ModelSection
 
 COMMIT = "c" * 40
 SPLIT = ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"]

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from owed_cluster.engine import EngineFailed
-from owed_runner.sweep.schema import ModelSection
+from owed_runner.sweep.model_section import ModelSection
 from support.endpoint import Endpoint
 from support.servers import is_alive, server, wait_until
 

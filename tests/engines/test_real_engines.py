@@ -18,7 +18,7 @@ from owed_runner.models import failures, weights
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.reply import parse_reply
-from owed_runner.sweep.schema import ModelSection
+from owed_runner.sweep.model_section import ModelSection
 from support.project import Project
 from support.servers import ROOT, require
 

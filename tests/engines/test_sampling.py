@@ -7,7 +7,7 @@ import pytest
 from owed_loaders.errors import InputError
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.reply import Reply
-from owed_runner.sweep.schema import ModelSection
+from owed_runner.sweep.model_section import ModelSection
 
 NAMED = ["vllm", "sglang", "llama.cpp", "transformers"]
 BATCHING = {"infra_args": ["--continuous-batching"]}

@@ -12,8 +12,9 @@ from owed_runner.grading.graders import KINDS, build_grader
 from owed_runner.grading.graders.base import Grader, Setting
 from owed_runner.models.model import Model
 from owed_runner.records import digests
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import BenchmarkSection, GraderSection
+from owed_runner.sweep.grading_sections import GraderSection
 from owed_runner.sweep.validation import within
 
 INFRA_EXCEPTIONS = frozenset({"InfraError", "ConnectionError", "MemoryError"})

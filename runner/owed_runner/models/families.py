@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from owed_loaders.errors import InputError
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 
 _WILDCARD = re.compile(r"[*?[]")
 

@@ -14,7 +14,8 @@ from owed_runner.models.engines.base import PORT
 from owed_runner.models.model import Model
 from owed_runner.plugins.files import File
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.validation import dotted, validated, within
 
 _SECRET_IN_URL = re.compile(r"://[^/@:]*:(?!\$\{)[^/@]+@|[?&][\w-]*(key|token|secret|sig)=(?!\$\{)", re.IGNORECASE)

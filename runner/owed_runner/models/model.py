@@ -18,7 +18,8 @@ from owed_runner.models.unseen_files import unseen_files
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, digests
 from owed_runner.sweep import environment
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.validation import dotted, within
 
 _CONCURRENCY = 64

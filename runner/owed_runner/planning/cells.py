@@ -16,8 +16,9 @@ from owed_runner.records import keys
 from owed_runner.solving.agents.kit import Assignment, Kit
 from owed_runner.solving.hooks import Hook
 from owed_runner.sourcing.source import TaskSource
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import BenchmarkSection, PinSection
+from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.validation import dotted, within
 
 

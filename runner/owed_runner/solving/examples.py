@@ -12,7 +12,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
 from owed_runner.models.request import Message, as_text
 from owed_runner.records import keys
-from owed_runner.sweep.schema import FewShotSection
+from owed_runner.sweep.benchmark_section import FewShotSection
 
 
 @dataclass(frozen=True)

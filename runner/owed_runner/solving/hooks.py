@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from owed_loaders.rows import Row
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.imports import strings_used_by
+from owed_runner.sweep.benchmark_section import HookSection, SetupSection
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import HookSection, SetupSection
 from owed_runner.sweep.validation import within
 
 DEFAULT_TIMEOUT = 600.0

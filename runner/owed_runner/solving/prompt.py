@@ -13,7 +13,7 @@ from owed_runner.solving.conversation import Conversation
 from owed_runner.solving.examples import Example, Examples
 from owed_runner.solving.rendered import Rendered
 from owed_runner.solving.task_files import TaskFiles
-from owed_runner.sweep.schema import BenchmarkSection
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.templates import Template
 
 _OPENING_ROLES = ("system", "developer")

@@ -9,7 +9,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Located
 from owed_runner.solving.folder import Folder
 from owed_runner.solving.values import texts_from
-from owed_runner.sweep.schema import BenchmarkSection
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.templates import Template
 from owed_runner.sweep.validation import within
 

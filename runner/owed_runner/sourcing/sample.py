@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from owed_loaders.rows import Located
 from owed_runner.records import digests
 from owed_runner.sourcing.column_names import text_of
-from owed_runner.sweep.schema import SampleSection
+from owed_runner.sweep.benchmark_section import SampleSection
 
 
 def sampled(tasks: Iterable[Located], sample: SampleSection, columns: Sequence[str]) -> Iterator[Located]:

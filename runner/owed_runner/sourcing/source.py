@@ -18,8 +18,8 @@ from owed_runner.sourcing.column_names import label_of, respelt
 from owed_runner.sourcing.patches import Patches
 from owed_runner.sourcing.sample import sampled
 from owed_runner.sourcing.where import Where
+from owed_runner.sweep.benchmark_section import BenchmarkSection, FewShotSection, SourceOptions
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import BenchmarkSection, FewShotSection, SourceOptions
 from owed_runner.sweep.validation import dotted, within
 
 _OPTIONS = set(SourceOptions.model_fields)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from owed_loaders.errors import InputError, suggest
-from owed_runner.sweep.schema import BenchmarkSection, ModelSection
+from owed_runner.sweep.benchmark_section import BenchmarkSection
+from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.section import Section
 
 _SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}

@@ -15,7 +15,7 @@ from owed_runner.planning.cells import Benchmark, Matrix
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, matching
 from owed_runner.solving.folder import OWN
-from owed_runner.sweep.schema import SourceOptions
+from owed_runner.sweep.benchmark_section import SourceOptions
 
 _Table: TypeAlias = dict[str, Any]
 

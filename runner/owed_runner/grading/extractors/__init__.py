@@ -10,7 +10,7 @@ from owed_runner.grading.extractors.likeliest import likeliest, likeliest_per_ch
 from owed_runner.grading.extractors.python import PythonExtractor
 from owed_runner.grading.extractors.regex import RegexExtractor
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import ExtractSection
+from owed_runner.sweep.grading_sections import ExtractSection
 
 NAMED = {
     extractor.kind: extractor

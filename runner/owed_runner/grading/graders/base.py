@@ -17,8 +17,9 @@ from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import BenchmarkSection, GraderSection
+from owed_runner.sweep.grading_sections import GraderSection
 from owed_runner.sweep.section import Section
 from owed_runner.sweep.templates import Template
 from owed_runner.sweep.validation import validated

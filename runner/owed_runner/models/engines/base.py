@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from owed_loaders.rows import Json
 from owed_runner.models.reply import Reply
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 
 PORT, MODEL = "{port}", "{model}"
 LOOPBACK = ("--host", "127.0.0.1", "--port", PORT)

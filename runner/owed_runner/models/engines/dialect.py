@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
-from owed_runner.sweep.schema import ModelSection
+from owed_runner.sweep.model_section import ModelSection
 
 COMMON = frozenset(
     {"max_tokens", "temperature", "do_sample", "top_k", "top_p", "min_p", "seed", "stop"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from owed_loaders.errors import InputError
-from owed_runner.sweep.schema import ModelSection
+from owed_runner.sweep.model_section import ModelSection
 
 ADDRESS = "owed chooses how the engine is reached. Remove it"
 NAME = "owed chooses the served name. Remove it"

@@ -7,7 +7,8 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.engines import dialect, flags, gguf, gguf_choice
 from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, option, plain_name, program
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 
 _SLOTS = 4
 _FILE = "{gguf}"

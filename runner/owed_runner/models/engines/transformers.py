@@ -10,7 +10,8 @@ from owed_loaders.rows import Json
 from owed_runner.models.engines import dialect, flags
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, program
 from owed_runner.models.reply import Reply
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 
 _FLAGS = flags.Flags(
     owned={"--host --port": flags.ADDRESS, "--force-model": flags.WEIGHTS},

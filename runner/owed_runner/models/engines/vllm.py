@@ -6,7 +6,8 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.engines import dialect, flags
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, plain_name, program
-from owed_runner.sweep.schema import ModelSection, PinSection
+from owed_runner.sweep.model_section import ModelSection
+from owed_runner.sweep.schema import PinSection
 
 _GPUS = 1
 _FLAGS = flags.Flags(

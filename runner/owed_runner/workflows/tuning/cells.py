@@ -25,7 +25,8 @@ from owed_runner.records import keys
 from owed_runner.solving.agents.kit import Kit
 from owed_runner.solving.rendered import Rendered, read_rendered
 from owed_runner.sourcing.source import TaskSource
-from owed_runner.sweep.schema import BenchmarkSection, ModelSection
+from owed_runner.sweep.benchmark_section import BenchmarkSection
+from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.validation import within
 from owed_runner.tuning.lab import Artifact, Prompt
 from owed_runner.workflows.tuning import script_agent

@@ -13,8 +13,9 @@ from owed_runner.planning.tasks import Tasks, read_tasks
 from owed_runner.records import keys
 from owed_runner.solving.rendered import Rendered, read_rendered
 from owed_runner.sourcing.source import TaskSource
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import BenchmarkSection, PinSection
+from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.tune import SplitSection, TuneSection
 from owed_runner.sweep.validation import within
 from owed_runner.tuning.budget import Costs, fewest_calls

@@ -20,7 +20,7 @@ from owed_runner.solving.hooks import Hook, load_hook
 from owed_runner.solving.rendered import read_rendered
 from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.schema import ModelSection
+from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.validation import within
 
 SETUP, GOLD, EMPTY = "setup", "gold", "empty"

@@ -1,0 +1,154 @@
+"""The keys of a `[benchmarks.…]` table."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+
+from owed_runner.sweep.choice_grading import with_choice_grading
+from owed_runner.sweep.grading_sections import Extract, MetricSection, NamedGrader
+from owed_runner.sweep.section import Count, Seconds, Section, Text
+from owed_runner.sweep.values import Api, FunctionSection, Sampling, SandboxChoice, Templates
+
+
+class HookSection(FunctionSection):
+    timeout: Seconds | None = None
+
+
+class SetupSection(HookSection):
+    columns: list[Text] | None = None
+
+
+class SourceOptions(Section):
+    format: Text | None = None
+    delimiter: Text | None = None
+    encoding: Text | None = None
+    header_row: Count | None = None
+    subset: Text | None = None
+    split: Text | None = None
+    revision: Text | None = None
+
+
+class SampleSection(Section):
+    """`100`, `0.1`, or a table with `n` or `fraction` and a `seed`."""
+
+    n: Count | None = None
+    fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_number(cls, value: object) -> object:
+        return {"fraction" if isinstance(value, float) else "n": value} if isinstance(value, int | float) else value
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if (self.n is None) == (self.fraction is None):
+            raise ValueError("needs either n or fraction, like { n = 100, seed = 1 }")
+        return self
+
+
+def _checked_where(where: JsonValue) -> JsonValue:
+    if isinstance(where, dict):
+        values = [each for value in where.values() for each in (value if isinstance(value, list) else [value])]
+        if not any(isinstance(each, dict | list) for each in values):
+            return where
+    elif isinstance(where, str):
+        return where
+    raise ValueError('must be like { subject = "algebra", level = [4, 5] }, or an expression like "level | int > 3"')
+
+
+class TurnSection(Section):
+    """`{ role = "…", content = "…" }`, or a template that gives a list of a row's own messages."""
+
+    role: Literal["system", "developer", "user", "assistant"] | None = None
+    content: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_template(cls, value: object) -> object:
+        return {"content": value if "{{" in value else f"{{{{ row[{value!r}] }}}}"} if isinstance(value, str) else value
+
+
+class FewShotSection(SourceOptions):
+    n: Annotated[int, Field(ge=0)]
+    source: Text | None = None
+    seed: int | None = None
+    answer: str | None = None
+    same: Text | None = None
+    inline: bool = False
+    unordered: bool = False
+    """The order of the rows doesn't count, as when they are the benchmark's own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_number(cls, value: object) -> object:
+        return {"n": value} if isinstance(value, int) else value
+
+    @model_validator(mode="after")
+    def _names_its_examples(self) -> Self:
+        if self.n and not (self.source or self.split):
+            raise ValueError('needs a source or a split to take examples from, like { n = 5, split = "train" }')
+        return self
+
+
+def _switch(on: object) -> BeforeValidator:
+    """Lets `true` stand for one value, and `false` for none."""
+    return BeforeValidator(lambda value: on if value is True else None if value is False else value)
+
+
+class BenchmarkSection(SourceOptions):
+    source: Text
+    source_commit: Text | None = None
+    """In a bundle: the hub commit that its tasks came from."""
+    id: Text | None = None
+    patches: Text | None = None
+    where: Annotated[JsonValue, AfterValidator(_checked_where)] = None
+    sample: SampleSection | None = None
+    group_by: Text | None = None
+    system: str | None = None
+    prompt: Text | None = None
+    messages: Annotated[
+        list[TurnSection], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = []
+    fewshot: FewShotSection | None = None
+    api: Api | None = None
+    choices: Templates | None = None
+    shuffle: Annotated[int | None, _switch(0)] = None
+    likelihood: Annotated[Literal["text", "letter"] | None, _switch("text")] = None
+    likelihood_prompt: Text | None = None
+    target: Templates | None = None
+    target_as: Literal["letter", "index", "text"] | None = None
+    files: Templates | None = None
+    hidden: Templates | None = None
+    setup: SetupSection | None = None
+    teardown: HookSection | None = None
+    keep_files_mb: Annotated[float, Field(ge=0, le=1024)] = 10
+    gold: str | None = None
+    validator: HookSection | None = Field(None, alias="validate")
+    repeats: Count = 1
+    timeout: Seconds | None = None
+    sampling: Sampling = {}
+    extract: Extract | None = None
+    graders: Annotated[list[NamedGrader], Field(min_length=1)] | None = None
+    sandbox: SandboxChoice | None = None
+    metrics: list[MetricSection] = []
+    min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    models: Annotated[list[Text], Field(min_length=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _grades_choices(cls, table: object) -> object:
+        return with_choice_grading(table) if isinstance(table, dict) else table
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.prompt is None and not self.messages:
+            raise ValueError('has no prompt. Add one, like prompt = "{{ question }}", or messages, or a preset')
+        for key in ("shuffle", "likelihood", "target_as"):
+            if getattr(self, key) is not None and self.choices is None:
+                raise ValueError(f'has {key}, which needs choices. Add them, like choices = "{{{{ options }}}}"')
+        if self.hidden and not self.files:
+            raise ValueError("has hidden, which picks among its files, and no files. Add them")
+        if self.graders and not any(grader.required for grader in self.graders):
+            raise ValueError("has no required grader, so nothing says whether a trial passes. Require one")
+        return self

@@ -1,0 +1,82 @@
+"""The keys of a `[models.…]` table."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
+
+from owed_runner.sweep.section import Count, Seconds, Section, Text
+from owed_runner.sweep.values import Api, FunctionSection, Sampling
+
+Price = Annotated[float, Field(ge=0)]
+
+
+class Prices(Section):
+    """In any one currency: for a million tokens, and for one GPU for an hour."""
+
+    prompt: Price = 0
+    completion: Price = 0
+    gpu_hour: Price = 0
+
+
+def _sampling_axes(matrix: object) -> object:
+    """`matrix.sampling.temperature` says the same as `matrix.temperature`."""
+    if isinstance(matrix, dict) and isinstance(nested := matrix.get("sampling"), dict):
+        return {key: values for key, values in matrix.items() if key != "sampling"} | nested
+    return matrix
+
+
+_NEED_A_MODEL = {"command", "engine_args", "infra_args", "executable", "matrix", "gpus", "headers"}
+
+
+class ModelSection(Section):
+    model: str = ""
+    agent: FunctionSection | None = None
+    revision: Text | None = None
+    engine: Text | None = None
+    command: list[str] | None = None
+    engine_args: list[str] = []
+    depends_on: list[Text] = []
+    sampling: Sampling = {}
+    api: Api = "chat"
+
+    matrix: Annotated[dict[str, Annotated[list[JsonValue], Field(min_length=1)]], BeforeValidator(_sampling_axes)] = {}
+    latest: Count | None = None
+    ready_file: Text | None = None
+
+    base_url: Text | None = None
+    api_key_env: Text | None = None
+    gpus: Annotated[int, Field(ge=0)] | None = None
+    replicas: Count = 1
+    concurrency: Count | None = None
+    infra_args: list[str] = []
+    executable: Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    context_length: Count | None = None
+    startup_timeout: Seconds = 1800
+    stall_timeout: Seconds = 60
+    gpu_timeout: Seconds | None = None
+    headers: dict[str, str] = {}
+    requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+    tokens_per_minute: Annotated[float, Field(gt=0)] | None = None
+    prices: Prices | None = None
+    infra_exceptions: list[Text] = []
+    max_infra_retries: Annotated[int, Field(ge=0)] = 5
+    infra_backoff: Annotated[float, Field(ge=0)] = 1.0
+
+    @model_validator(mode="after")
+    def _is_served_one_way(self) -> Self:
+        if self.agent and not (self.model or self.engine or self.base_url):
+            if used := sorted(self.model_fields_set & _NEED_A_MODEL):
+                raise ValueError(f"has {used[0]}, which an agent with no model would ignore. Remove it")
+            return self
+        if not self.model:
+            raise ValueError('has no model. Add one, or an agent like agent = "agent.py:solve"')
+        if (self.engine is None) == (self.base_url is None):
+            raise ValueError("needs either engine (owed launches it) or base_url (it is already up), and not both")
+        if (self.engine == "command") != bool(self.command):
+            raise ValueError('needs engine = "command" and a command together, like command = ["./serve.sh", "{port}"]')
+        for key in ("engine_args", "infra_args", "depends_on", "executable"):
+            if self.base_url and getattr(self, key) and not (self.agent and key == "depends_on"):
+                raise ValueError(f"has {key}, which a model behind base_url would ignore. Remove it")
+        if self.command and self.executable:
+            raise ValueError("has both command and executable. Put the program first in command")
+        return self
