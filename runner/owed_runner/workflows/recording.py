@@ -31,7 +31,7 @@ from owed_runner.workflows.planning import Planned
 
 _CONFIG, SUMMARY, RESULTS = "config.toml", "summary.json", "results.jsonl"
 _PATIENCE = 30.0
-_TEND_EVERY = 15.0
+TEND_EVERY = 15.0
 log = logging.getLogger("owed")
 
 
@@ -88,7 +88,7 @@ class Recording:
 
     def tend(self, progress: Progress) -> None:
         """While the attempt runs: keep its entry and logs current for `owed status`, and its segments few."""
-        due = time.monotonic() - self._tended > _TEND_EVERY
+        due = time.monotonic() - self._tended > TEND_EVERY
         entry = self._with(progress)
         with contextlib.suppress(StoreError):  # The writer reports a store that is down.
             if due or (entry.launched, entry.states) != (self.entry.launched, self.entry.states):

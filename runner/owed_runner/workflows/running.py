@@ -104,6 +104,20 @@ def leased(run: Run, stop: Stop, patience: float) -> Iterator[Lease]:
         yield lease
 
 
+def work_in_a_thread(work: Callable[[], None], tend: Callable[[], None], stop: Stop) -> None:
+    """This thread stays free for signals and for `tend`, and the caller may already be inside an event loop."""
+    with ThreadPoolExecutor(1, "owed-driver") as thread:
+        working = thread.submit(work)
+        try:
+            while not wait([working], timeout=0.2).done:
+                if not stop.event.is_set():
+                    tend()
+        except BaseException:
+            stop.ask("the caller failed")
+            raise
+        working.result()
+
+
 def _accepted_plan(matrix: Matrix, run: Run, options: Options, processes: Processes) -> Planned:
     planned = make_plan(matrix, run, options)
     check_usable(matrix, planned.work, processes)
@@ -147,7 +161,7 @@ class _Driver:
                     return self.recording
 
                 if self.planned.work.any:
-                    self._work_in_a_thread(open_executor, begin)
+                    work_in_a_thread(lambda: self._work(open_executor, begin), self._tend, self.stop)
                 recording = self.recording or begin()
             return recording.end(self.progress, self.stop.why, processes, lease.held, hurried=self.stop.event.is_set())
         except StoreError as error:
@@ -155,18 +169,9 @@ class _Driver:
                 raise
             raise Unfinished(f"{error} Then run the same command again.") from error
 
-    def _work_in_a_thread(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
-        """This thread stays free for signals, and the caller may already be inside an event loop."""
-        with ThreadPoolExecutor(1, "owed-driver") as thread:
-            working = thread.submit(self._work, open_executor, begin)
-            try:
-                while not wait([working], timeout=0.2).done:
-                    if self.recording and not self.stop.event.is_set():
-                        self.recording.tend(self.progress)
-            except BaseException:
-                self.stop.ask("the caller failed")
-                raise
-            working.result()
+    def _tend(self) -> None:
+        if self.recording:
+            self.recording.tend(self.progress)
 
     def _work(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
         log.info("Starting Ray…", extra={"for_a_terminal": True})

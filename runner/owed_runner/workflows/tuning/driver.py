@@ -5,7 +5,6 @@ import copy
 import importlib.metadata
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
 
 from msgspec.structs import replace
 
@@ -22,15 +21,14 @@ from owed_runner.running.stop import Stop
 from owed_runner.tuning.report import Tuning, tuning_of, why_no_winner
 from owed_runner.workflows.bundling import pins_of, save_bundle
 from owed_runner.workflows.errors import Unfinished
-from owed_runner.workflows.recording import now
+from owed_runner.workflows.recording import TEND_EVERY, now
 from owed_runner.workflows.run_log import RunLog
-from owed_runner.workflows.running import OpenExecutor
+from owed_runner.workflows.running import OpenExecutor, work_in_a_thread
 from owed_runner.workflows.tuning.cells import Cells
 from owed_runner.workflows.tuning.folder import Choice, Terms, TuningFolder, rules_of
 from owed_runner.workflows.tuning.replay import Owed, Replay
 from owed_runner.workflows.tuning.study import Study
 
-_TEND_EVERY = 15.0
 log = logging.getLogger("owed")
 
 
@@ -53,7 +51,7 @@ class Driver:
         try:
             self._owed = self._replay.advance()
             if self._owed:
-                self._work_in_a_thread(open_executor, self._owed)
+                self._carry_out(open_executor, self._owed)
             else:
                 self._begin()
             return self._end(lease.held)
@@ -71,19 +69,16 @@ class Driver:
         self._save_step(self._owed)
         return self._owed.work
 
-    def _work_in_a_thread(self, open_executor: OpenExecutor, owed: Owed) -> None:
-        """This thread stays free for signals, and the caller may already be inside an event loop."""
-        with ThreadPoolExecutor(1, "owed-driver") as thread:
-            working, tended = thread.submit(self._work, open_executor, owed), time.monotonic()
-            try:
-                while not wait([working], timeout=0.2).done:
-                    if self._entry and time.monotonic() - tended > _TEND_EVERY and not self._stop.event.is_set():
-                        tended = time.monotonic()
-                        self._tend(compaction.WHILE_RUNNING)
-            except BaseException:
-                self._stop.ask("the caller failed")
-                raise
-            working.result()
+    def _carry_out(self, open_executor: OpenExecutor, owed: Owed) -> None:
+        tended = time.monotonic()
+
+        def tend_if_due() -> None:
+            nonlocal tended
+            if self._entry and time.monotonic() - tended > TEND_EVERY:
+                tended = time.monotonic()
+                self._tend(compaction.WHILE_RUNNING)
+
+        work_in_a_thread(lambda: self._work(open_executor, owed), tend_if_due, self._stop)
 
     def _work(self, open_executor: OpenExecutor, owed: Owed) -> None:
         import uvloop
