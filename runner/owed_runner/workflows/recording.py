@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import importlib.metadata
 import logging
 import time
 from collections.abc import Sequence
@@ -27,6 +26,7 @@ from owed_runner.results.summary import CellSummary, Summary, summarise_cell, su
 from owed_runner.running.progress import Progress
 from owed_runner.workflows import run_log
 from owed_runner.workflows.bundling import pins_of, save_bundle
+from owed_runner.workflows.job_terms import own_version
 from owed_runner.workflows.planning import Planned
 
 _CONFIG, SUMMARY, RESULTS = "config.toml", "summary.json", "results.jsonl"
@@ -46,6 +46,12 @@ def claim_folder(run: Run, also_written: Sequence[str] = ()) -> None:
     mark_as_run(run.store, run.kind)
 
 
+def adopt_reused(run: Run, planned: Planned) -> int:
+    """Copy in the records that the sweep takes from `reuse_from`, and count them."""
+    found = [each.ravel() for standing in planned.standings for each in (standing.answers, standing.grades)]
+    return run.checkpoint.adopt(np.concatenate(found))
+
+
 class Recording:
     """Making one records the attempt, which must come before it buys anything."""
 
@@ -56,9 +62,7 @@ class Recording:
             replace(work.cell.entry, to_infer=cell.to_infer, to_grade=cell.to_grade, reasons=cell.reasons)
             for work, cell in zip(planned.work.cells, planned.document.cells, strict=True)
         ]
-        # Before the entry, since its bundle names no other run.
-        found = [each.ravel() for standing in planned.standings for each in (standing.answers, standing.grades)]
-        if copied := run.checkpoint.adopt(np.concatenate(found)):
+        if copied := adopt_reused(run, planned):  # Before the entry, since its bundle names no other run.
             log.debug("Copied %d records from the runs in reuse_from.", copied)
         run.task_lists.save([work.cell.benchmark.tasks.digests for work in planned.work.cells])
         entry = AttemptEntry(
@@ -69,7 +73,7 @@ class Recording:
             sweep_cells=[(cell.model.name, cell.benchmark.name) for cell in matrix.cells],
             pins=pins_of(matrix),
             infrastructure=matrix.sweep.section.infrastructure,
-            owed_version=importlib.metadata.version("owed"),
+            owed_version=own_version(),
             limit=options.limit,
             retry_failed=options.retry_failed,
         )

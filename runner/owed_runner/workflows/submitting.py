@@ -3,9 +3,6 @@
 import dataclasses
 import logging
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-
-import numpy as np
 
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint import job_file, lease
@@ -27,7 +24,7 @@ from owed_runner.workflows.opening import Target, opened
 from owed_runner.workflows.ordering import order_for
 from owed_runner.workflows.planning import Planned, make_plan
 from owed_runner.workflows.queue import Found, JobStatus, Manifest, OpenQueue, Order, Queue, Workers
-from owed_runner.workflows.recording import claim_folder
+from owed_runner.workflows.recording import adopt_reused, claim_folder, now
 
 log = logging.getLogger("owed")
 
@@ -167,15 +164,16 @@ class _Desk:
         """All that the job will read. This is no attempt, so it records no recipe."""
         claim_folder(self.run)
         # A bundle names no other run, so the job finds what reuse_from gives only if it is copied in.
-        found = [each.ravel() for standing in self.planned.standings for each in (standing.answers, standing.grades)]
-        self.run.checkpoint.adopt(np.concatenate(found))
+        adopt_reused(self.run, self.planned)
         bundle.save(self.run.store)
 
     def _record(self, queue: Queue, found: Found) -> None:
-        job, now = found.status, datetime.now(UTC).isoformat(timespec="seconds")
+        job = found.status
         self.queue, self.submitted = queue, job_file.read(self.run.store)
         if self.submitted is None or self.submitted.uid != job.uid:
-            self.submitted = JobFile(job_file.FORMAT, queue.place, job.name, job.uid, str(job.bundle), found.after, now)
+            self.submitted = JobFile(
+                job_file.FORMAT, queue.place, job.name, job.uid, str(job.bundle), found.after, now()
+            )
             job_file.write(self.run.store, self.submitted)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import importlib.metadata
 import logging
 import time
 
@@ -21,6 +20,7 @@ from owed_runner.running.stop import Stop
 from owed_runner.tuning.report import Tuning, tuning_of, why_no_winner
 from owed_runner.workflows.bundling import pins_of, save_bundle
 from owed_runner.workflows.errors import Unfinished
+from owed_runner.workflows.job_terms import own_version
 from owed_runner.workflows.recording import TEND_EVERY, now
 from owed_runner.workflows.run_log import RunLog
 from owed_runner.workflows.running import OpenExecutor, work_in_a_thread
@@ -100,7 +100,7 @@ class Driver:
     def _begin(self) -> AttemptEntry:
         matrix, run = self._study.matrix, self._run
         self._folder.begin(self._terms, matrix.sweep.text)
-        bundle, version = save_bundle(matrix, run.store), importlib.metadata.version("owed")
+        bundle, version = save_bundle(matrix, run.store), own_version()
         entry = AttemptEntry(0, now(), bundle, [], [], pins_of(matrix), matrix.sweep.section.infrastructure, version)
         self._entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
         run.checkpoint.own.read_patience = WRITE_PATIENCE
