@@ -1,25 +1,18 @@
 """Choosing trials: by narrow columns first, so that only the payloads of those are read."""
 
-import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from owed_loaders.errors import InputError, suggest
 from owed_runner.checkpoint.checkpoint import Checkpoint
-from owed_runner.checkpoint.task_lists import TaskList
-from owed_runner.planning.cells import Cell
 from owed_runner.planning.standing import Standing
-from owed_runner.planning.tasks import Lines
-from owed_runner.records.keys import Mask, Positions
+from owed_runner.records.keys import Mask
 from owed_runner.records.status import Status
 from owed_runner.results.trials import OWED, TrialRow, trial_rows
 
 STATUSES = [*(status.value for status in Status), OWED]
-_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class Filter:
 def chosen_rows(standings: Sequence[Standing], checkpoint: Checkpoint, wanted: Filter) -> Iterator[TrialRow]:
     """Cell by cell. Bad input is raised here, and not at the first row."""
     masks = zip(standings, chosen(standings, wanted), strict=True)
-    rows = (row for each, mask in masks for row in rows_at(each, checkpoint, mask))
+    rows = (row for each, mask in masks for row in trial_rows(each, checkpoint, mask))
     return (row for row in rows if holds(row, wanted.search)) if wanted.search else rows
 
 
@@ -62,35 +55,6 @@ def chosen(standings: Sequence[Standing], wanted: Filter) -> list[Mask]:
 
 def holds(row: TrialRow, search: str) -> bool:
     return any(search.casefold() in text.casefold() for text in _texts(row))
-
-
-def rows_at(standing: Standing, checkpoint: Checkpoint, mask: Mask) -> Iterator[TrialRow]:
-    if mask.all():
-        yield from trial_rows(standing, checkpoint)
-        return
-    repeats = standing.cell.repeats
-    tasks, step = np.flatnonzero(mask.reshape(-1, repeats).any(axis=1)), -(-_CHUNK // repeats)
-    for start in range(0, len(tasks), step):
-        own = tasks[start : start + step]
-        trials = (own[:, None] * repeats + np.arange(repeats)).ravel()
-        columns = standing.answer_keys[trials], standing.answers[trials], standing.grades[:, trials]
-        part = Standing(_with_tasks(standing.cell, own), standing.index, *columns)
-        yield from itertools.compress(trial_rows(part, checkpoint), mask[trials])
-
-
-def _with_tasks(cell: Cell, at: Positions) -> Cell:
-    """The cell as if its benchmark had only these."""
-    tasks, rows, rendered = cell.benchmark.tasks, Lines(), Lines()
-    for task in at.tolist():
-        rows.append(msgspec.Raw(tasks.rows[task]))
-        rendered.append(msgspec.Raw(tasks.rendered[task]))
-    every = tasks.digests
-    digests = TaskList(every.key[at], every.id[at], every.row[at], every.prompt[at], every.target[at])
-    against = tasks.graded_against[at]
-    fewer = dataclasses.replace(
-        tasks, rows=rows, rendered=rendered, digests=digests, graded_against=against, groups=None
-    )
-    return Cell(cell.model, dataclasses.replace(cell.benchmark, tasks=fewer))
 
 
 def by_benchmark(standings: Sequence[Standing]) -> dict[str, list[Standing]]:

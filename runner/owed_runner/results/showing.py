@@ -14,9 +14,9 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.changes import count
 from owed_runner.planning.standing import Standing
 from owed_runner.records.keys import Mask
-from owed_runner.results.choosing import Filter, by_benchmark, chosen, holds, rows_at
+from owed_runner.results.choosing import Filter, by_benchmark, chosen, holds
 from owed_runner.results.document import one_line, printable
-from owed_runner.results.trials import GradeRow, TrialRow
+from owed_runner.results.trials import GradeRow, TrialRow, trial_rows
 from owed_runner.solving.rendered import read_rendered
 
 _LONGEST = 2000
@@ -57,7 +57,7 @@ def task_by_task(
 ) -> Iterator[tuple[int, TrialRow]]:
     """The chosen trials of one benchmark, each with its task's position."""
     streams = [
-        zip((np.flatnonzero(mask) // each.cell.repeats).tolist(), rows_at(each, checkpoint, mask), strict=True)
+        zip((np.flatnonzero(mask) // each.cell.repeats).tolist(), trial_rows(each, checkpoint, mask), strict=True)
         for each, mask in zip(cells, masks, strict=True)
     ]
     return iter(heapq.merge(*streams, key=lambda pair: pair[0]))

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from owed_loaders.rows import Json, Row
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import Remarks, read_remarks
 from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.standing import Standing
+from owed_runner.records.keys import Mask
 from owed_runner.records.status import ABSENT, Status
 from owed_runner.solving.rendered import read_rendered
 
@@ -59,13 +62,14 @@ class TrialRow:
     teardown_error: str | None = None
 
 
-def trial_rows(standing: Standing, checkpoint: Checkpoint) -> Iterator[TrialRow]:
-    """In the order of the source."""
-    for start in range(0, len(standing), _CHUNK):
-        chunk = slice(start, start + _CHUNK)
+def trial_rows(standing: Standing, checkpoint: Checkpoint, only: Mask | None = None) -> Iterator[TrialRow]:
+    """In the order of the source. With `only`, no other trial's payloads are read."""
+    trials = np.arange(len(standing)) if only is None else np.flatnonzero(only)
+    for start in range(0, len(trials), _CHUNK):
+        chunk = trials[start : start + _CHUNK]
         answers = checkpoint.payloads_at(standing.answers[chunk])
         grades = [checkpoint.payloads_at(found[chunk]) for found in standing.grades]
-        for trial, (answer, *remarks) in enumerate(zip(answers, *grades, strict=True), start):
+        for trial, answer, *remarks in zip(chunk.tolist(), answers, *grades, strict=True):
             yield _row(standing, trial, read_payload(answer) if answer else None, remarks)
 
 
