@@ -1,8 +1,11 @@
-"""One function for each command. Each returns what `--json` prints, as typed objects."""
+"""`plan`, `run` and `report` from Python, and the reading of arguments that the `*_api` modules share.
+
+Each command's function returns what `--json` prints, as typed objects.
+"""
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack, cast
 
@@ -44,7 +47,7 @@ class _RunFlags(Flags, GateFlags, total=False):
 
 def plan(sweep: Location | None = None, **flags: Unpack[Flags]) -> Plan:
     """Say what `run` would do. It writes nothing, and a refusal is returned in `refused`."""
-    return planning.plan_sweep(*_parsed(sweep, flags))
+    return planning.plan_sweep(*target_and_options(sweep, flags))
 
 
 def run(
@@ -67,15 +70,15 @@ def run(
     """
     terms = None if job is None else job_terms.parse_terms(job)
     keeper = gatekeeper_of(baselines, flags) if baselines is not None or given_gate_flags(flags) else None
-    target, options = _parsed(
+    target, options = target_and_options(
         sweep, cast(Flags, {k: v for k, v in flags.items() if k not in GateFlags.__annotations__})
     )
     options = dataclasses.replace(
         options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours, job=terms
     )
     if keeper is None:
-        return running.run_sweep(target, options, _on_ray(address), watch)
-    return keeper.after(target, options, lambda: running.run_sweep(target, options, _on_ray(address), watch))
+        return running.run_sweep(target, options, on_ray(address), watch)
+    return keeper.after(target, options, lambda: running.run_sweep(target, options, on_ray(address), watch))
 
 
 def report(
@@ -87,7 +90,7 @@ def report(
     """
     from owed_runner.workflows.tuning.opening import tuning_store
 
-    target, page = _target(run, False, output_dir, set), None if html is None else local_path(html, "--html")
+    target, page = target_of(run, False, output_dir, set), None if html is None else local_path(html, "--html")
     if store := tuning_store(target):
         from owed_runner.workflows.tuning import tuning
 
@@ -95,7 +98,7 @@ def report(
     return reporting.report(target, page)
 
 
-def _on_ray(address: str | None) -> running.OpenExecutor:
+def on_ray(address: str | None) -> running.OpenExecutor:
     def open_executor() -> AbstractContextManager["Executor"]:
         from owed_cluster.executor import ray_executor
 
@@ -104,29 +107,34 @@ def _on_ray(address: str | None) -> running.OpenExecutor:
     return open_executor
 
 
-def _parsed(sweep: Location | None, flags: Flags) -> tuple[Target, Options]:
-    if unknown := flags.keys() - Flags.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+def target_and_options(sweep: Location | None, flags: Flags) -> tuple[Target, Options]:
+    check_keywords(flags, Flags)
     resume = flags.get("resume")
     name = sweep or resume
     if name is None or (sweep and resume):
         raise InputError("give either a sweep file or --resume RUN. Running a sweep file again also resumes it.")
     options = Options(
-        models=_several(flags.get("model", ())),
-        benchmarks=_several(flags.get("benchmark", ())),
+        models=several(flags.get("model", ())),
+        benchmarks=several(flags.get("benchmark", ())),
         limit=flags.get("limit"),
         reinfer=flags.get("reinfer", False),
         strict=flags.get("strict", False),
         max_infer=flags.get("max_infer"),
         retry_failed=flags.get("retry_failed", False),
     )
-    target = _target(name, bool(resume), flags.get("output_dir"), flags.get("set", ()))
+    target = target_of(name, bool(resume), flags.get("output_dir"), flags.get("set", ()))
     return dataclasses.replace(target, bundle=flags.get("bundle")), options
 
 
-def _target(name: Location, resume: bool, output_dir: Location | None, settings: str | Sequence[str]) -> Target:
-    return Target(os.fspath(name), resume, os.fspath(output_dir) if output_dir else None, _several(settings))
+def target_of(name: Location, resume: bool, output_dir: Location | None, settings: str | Sequence[str]) -> Target:
+    return Target(os.fspath(name), resume, os.fspath(output_dir) if output_dir else None, several(settings))
 
 
-def _several(given: str | Sequence[str]) -> Sequence[str]:
+def check_keywords(flags: Mapping[str, object], known: type) -> None:
+    """`**flags` takes any name, so one that the TypedDict lacks is refused here, in Python's own words."""
+    if unknown := flags.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def several(given: str | Sequence[str]) -> Sequence[str]:
     return [given] if isinstance(given, str) else given

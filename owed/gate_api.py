@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from owed.api import Location, _several, _target
+from owed.api import Location, check_keywords, several, target_of
 from owed.gate_flags import GateFlags, gatekeeper_of
 from owed_loaders.errors import InputError
 from owed_runner.planning.options import Options
@@ -44,8 +44,8 @@ def compare(
         raise InputError(
             "--output-dir can't say which of two runs it means. Give the run's folder in place of its file."
         )
-    second = None if other is None else _target(other, False, None, set)
-    return comparing.compare(_target(run, False, output_dir, set), second, _several(models), _several(benchmark))
+    second = None if other is None else target_of(other, False, None, set)
+    return comparing.compare(target_of(run, False, output_dir, set), second, several(models), several(benchmark))
 
 
 def save_baseline(
@@ -84,7 +84,6 @@ def gate(run: Location, baselines: Location, **flags: Unpack[_GateAndCellFlags])
 
 
 def _cells(run: Location, flags: Mapping[str, Any]) -> tuple[Target, Options]:
-    if unknown := flags.keys() - CellFlags.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    options = Options(_several(flags.get("model") or ()), _several(flags.get("benchmark") or ()))
-    return _target(run, False, flags.get("output_dir"), flags.get("set") or ()), options
+    check_keywords(flags, CellFlags)
+    options = Options(several(flags.get("model") or ()), several(flags.get("benchmark") or ()))
+    return target_of(run, False, flags.get("output_dir"), flags.get("set") or ()), options

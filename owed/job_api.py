@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Unpack
 
-from owed.api import Flags, Location, _parsed, _target
+from owed.api import Flags, Location, target_and_options, target_of
 from owed_cluster.submit import open_queue
 from owed_runner.workflows.following import Cancellation, Logs, cancel_job, logs_of
 from owed_runner.workflows.status import RunStatus, status_of
@@ -27,14 +27,14 @@ def submit(
 
     With `print`, it only returns the job, in `manifest`.
     """
-    target, options = _parsed(sweep, flags)
+    target, options = target_and_options(sweep, flags)
     options = dataclasses.replace(options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours)
     return submit_sweep(target, options, Manner(ray, print, replace, wait), open_queue)
 
 
 def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
     """How far a run has got, from its store. If it was submitted, its cluster is asked about the job."""
-    return status_of(_target(run, True, output_dir, ()), open_queue)
+    return status_of(target_of(run, True, output_dir, ()), open_queue)
 
 
 def logs(
@@ -45,9 +45,9 @@ def logs(
     follow: Callable[[str], None] | None = None,
 ) -> Logs:
     """What the run's job has printed, or the engines of `model`. `follow` gets the text as it comes, until the end."""
-    return logs_of(_target(run, True, output_dir, ()), open_queue, model, follow)
+    return logs_of(target_of(run, True, output_dir, ()), open_queue, model, follow)
 
 
 def cancel(run: Location, *, output_dir: Location | None = None) -> Cancellation:
     """End the run's job. What it has bought stays."""
-    return cancel_job(_target(run, True, output_dir, ()), open_queue)
+    return cancel_job(target_of(run, True, output_dir, ()), open_queue)

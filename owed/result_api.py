@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import TypedDict, Unpack, overload
 
-from owed.api import Location, _several, _target
+from owed.api import Location, check_keywords, several, target_of
 from owed_loaders.errors import InputError
 from owed_runner.planning.options import Options
 from owed_runner.results.choosing import Filter
@@ -66,18 +66,17 @@ def checkout(
     output_dir: Location | None = None,
 ) -> Checkout:
     """Unpack the run's latest bundle into a new or empty folder."""
-    target = dataclasses.replace(_target(run, True, output_dir, ()), bundle=bundle)
+    target = dataclasses.replace(target_of(run, True, output_dir, ()), bundle=bundle)
     return _checkout(target, local_path(folder, "FOLDER"), attempt)
 
 
 def _choice(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
-    if unknown := flags.keys() - TrialFlags.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    check_keywords(flags, TrialFlags)
     ids = flags.get("id", ())
     wanted = Filter(
         ids=[str(each) for each in ([ids] if isinstance(ids, str | int) else ids)],
-        groups=_several(flags.get("group", ())),
-        statuses=_several(flags.get("status", ())),
+        groups=several(flags.get("group", ())),
+        statuses=several(flags.get("status", ())),
         passed=flags.get("passed", False),
         wrong=flags.get("wrong", False),
         truncated=flags.get("truncated", False),
@@ -85,5 +84,5 @@ def _choice(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target
         disagree=flags.get("disagree", False),
         search=flags.get("search"),
     )
-    options = Options(_several(flags.get("model", ())), _several(flags.get("benchmark", ())), limit)
-    return _target(run, False, flags.get("output_dir"), flags.get("set", ())), options, wanted
+    options = Options(several(flags.get("model", ())), several(flags.get("benchmark", ())), limit)
+    return target_of(run, False, flags.get("output_dir"), flags.get("set", ())), options, wanted

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, overload
 
-from owed.api import Location, _on_ray, _parsed
+from owed.api import Location, on_ray, target_and_options
 from owed_runner.tuning.report import Tuning, TuningPlan
 from owed_runner.workflows.tuning import tuning
 
@@ -42,5 +42,5 @@ def tune(
     dry_run: bool = False,
 ) -> Tuning | TuningPlan:
     """Improve a prompt or script against sealed data. With no result, `complete` is false and `reason` says why."""
-    target, _ = _parsed(sweep, {"resume": resume, "output_dir": output_dir, "set": set})
-    return tuning.plan_tuning(target) if dry_run else tuning.tune(target, _on_ray(address))
+    target, _ = target_and_options(sweep, {"resume": resume, "output_dir": output_dir, "set": set})
+    return tuning.plan_tuning(target) if dry_run else tuning.tune(target, on_ray(address))

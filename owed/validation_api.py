@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from owed.api import Location, _on_ray, _parsed
+from owed.api import Location, on_ray, target_and_options
 from owed_loaders.errors import InputError
 from owed_runner.workflows.running import Watch
 from owed_runner.workflows.validation import validating
@@ -27,8 +27,8 @@ def validate(
     """Check the tasks themselves, with no model. Only what is missing, broke or was edited is checked again."""
     if only_setup and only_gold:
         raise InputError("--only-setup and --only-gold rule each other out. For both checks, give neither.")
-    target, options = _parsed(
+    target, options = target_and_options(
         sweep, {"resume": resume, "output_dir": output_dir, "benchmark": benchmark, "limit": limit, "set": set}
     )
     only = SETUP if only_setup else GOLD if only_gold else None
-    return validating.validate(target, only, options, concurrency, _on_ray(address), watch)
+    return validating.validate(target, only, options, concurrency, on_ray(address), watch)
