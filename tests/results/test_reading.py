@@ -155,6 +155,16 @@ def test_bad_input_is_refused_with_the_mend(project, arguments, message):
     assert message in command(project, arguments[0], "eval.toml", *arguments[1:], code=2).stderr
 
 
+@pytest.mark.parametrize("keys", [{"fewshot": {"n": 1, "source": "mine.jsonl"}}, {"files": "mine.jsonl"}])
+def test_an_export_overwrites_neither_examples_nor_the_files_of_a_task(project, keys):
+    text = '{"question": "What is 50+50?", "answer": "100"}\n'
+    path = project.write("mine.jsonl", text)
+    project.benchmark.update(keys)
+
+    assert "would be lost" in command(project, "export", "eval.toml", "-o", "mine.jsonl", code=2).stderr
+    assert path.read_text() == text
+
+
 def test_a_checkout_reproduces_an_attempt_with_none_of_its_secrets(project, endpoint, monkeypatch):
     monkeypatch.setenv("THE_KEY", "very-secret")
     project.models["m"]["api_key_env"] = "THE_KEY"

@@ -37,7 +37,9 @@ def check_is_no_input(output: Path, matrix: Matrix) -> None:
     sweep = matrix.sweep
     inputs: dict[str | Path, str] = {sweep.path.name: "the sweep file"}
     for name, benchmark in matrix.benchmarks.items():
-        paths = [benchmark.section.source, benchmark.section.patches]
+        section = benchmark.section
+        paths = [section.source, section.patches, section.fewshot.source if section.fewshot else None]
+        paths += benchmark.source.folder.used
         paths += [file.path for code in benchmark.code for file in code.files]
         inputs |= dict.fromkeys(filter(None, paths), f"an input of the benchmark {name}")
     for name, model in matrix.models.items():
