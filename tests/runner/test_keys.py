@@ -49,3 +49,17 @@ def test_a_stored_run_can_be_carried_on(stored, endpoint, project):
     summary = run_here(project, resume=stored / "runs/eval", retry_failed=True)
 
     assert (summary.attempt.number, summary.cells[0].passed, len(endpoint.requests)) == (3, 8, 2)
+
+
+def test_stored_runs_of_agents_choices_a_validation_and_a_tuning_open_whole(tmp_path):
+    runs = shutil.copytree(FIXTURES / "kinds-1", tmp_path / "sweep") / "runs"
+
+    for plan in (owed.plan(runs.parent / "eval.toml", strict=True), owed.plan(resume=runs / "eval", strict=True)):
+        assert (plan.to_grade, plan.refused, [cell.outcomes.kept for cell in plan.cells]) == (0, None, [2, 2, 2])
+    first = next(owed.export(runs / "eval"))
+    assert (first.files, len(first.transcript)) == ({"notes.txt": "The answer is 3."}, 2)
+    validation = owed.validate(resume=runs / "eval-validate")
+    assert (validation.checked, [each.valid for each in validation.benchmarks]) == (0, [2, 2, 2])
+    segments = sorted((runs / "eval-tune/segments").iterdir())
+    assert owed.tune(resume=runs / "eval-tune").winner == "r02-1"
+    assert sorted((runs / "eval-tune/segments").iterdir()) == segments
