@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import owed
@@ -34,6 +34,9 @@ SCALARS = (
 
 
 @given(st.dictionaries(st.text(), SCALARS | st.lists(SCALARS), max_size=4))
+@example({"b": "".join(map(chr, range(127))), "a": -(2**70)})
+@example({"delete": "\x7f"})
+@example({"small": 1e-5})
 def test_the_quick_digest_is_the_plain_one(row):
     assert digests.row_digest(row) == digests.digest(row)
 
