@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 
 import pyarrow.parquet as pq
@@ -161,7 +162,14 @@ def test_export_writes_each_format_and_no_formula(project, endpoint):
 
 
 def test_a_terminal_gets_a_live_bar_and_a_pipe_gets_plain_lines(project, endpoint):
-    endpoint.answer = lambda request: time.sleep(0.35) or add_up(request)
+    shown = threading.Event()
+
+    def answer(request):
+        time.sleep(0.35)
+        shown.wait(60 * (len(endpoint.requests) == 4))  # The last reply waits until the bar has had a rate.
+        return add_up(request)
+
+    endpoint.answer = answer
     project.models["m"]["concurrency"] = 1
     project.environment = {"TERM": "xterm", "COLUMNS": "120"}
     ours, theirs = pty.openpty()
@@ -171,6 +179,8 @@ def test_a_terminal_gets_a_live_bar_and_a_pipe_gets_plain_lines(project, endpoin
     with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
         while True:
             screen += terminal.read(4096)
+            if b" left" in screen:
+                shown.set()
     table = finish(process).stdout
     piped = project.owed("run", "eval.toml").stderr
 

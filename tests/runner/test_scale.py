@@ -60,7 +60,7 @@ def test_find_gives_the_first_place_also_where_halves_collide(wanted, among):
     )
 )
 def test_the_last_number_of_a_texts_tail_is_that_of_the_whole(parts):
-    assert numbers.last_number("".join(parts)) == numbers._last_in("".join(parts))
+    assert numbers.last_number("".join(parts)) == (numbers._last_in("".join(parts)) or None)
 
 
 @pytest.mark.parametrize("seed", [1, 2**70])

@@ -219,3 +219,12 @@ def test_a_dot_in_a_name_needs_quotes(project):
     project.models["gpt-4"] = {"1": project.models.pop("m")}
     with pytest.raises(InputError, match=r'\[models."gpt-4.1"\]'):
         owed.plan(project.save())
+
+
+@pytest.mark.parametrize("source", ["data", "data/*.jsonl"])
+def test_an_export_does_not_replace_a_file_of_a_folder_or_glob_source(project, source):
+    part = project.write("data/part.jsonl", '{"uid": 1, "question": "1+1", "answer": "2"}')
+    project.benchmark["source"] = source
+
+    with pytest.raises(owed.InputError, match="would be lost"):
+        owed.export(project.save(), part)

@@ -45,6 +45,9 @@ def check_is_no_input(output: Path, matrix: Matrix) -> None:
     for name, model in matrix.models.items():
         agent = model.agent.files if model.agent else ()
         inputs |= dict.fromkeys((file.path for file in (*model.files, *agent)), f"an input of the model {name}")
+    real = Path(os.path.realpath(output))
     for path, what in inputs.items():
-        if os.path.realpath(output) == os.path.realpath(sweep.folder / path):
+        # A source can also be a folder or a glob.
+        named = Path(os.path.realpath(sweep.folder / os.path.expanduser(path)))
+        if real == named or (real.exists() and (real.parent == named or real.match(str(named)))):
             raise InputError(f"{output} is {what}, and would be lost. Choose another name.")
