@@ -15,7 +15,7 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.results.output import local_path
 from owed_runner.results.summary import Summary
-from owed_runner.workflows import job_terms, planning, reporting, running
+from owed_runner.workflows import job_terms, planning, running
 from owed_runner.workflows.opening import Target
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ def report(
 
     With `html`, it also writes the report there as one page. Of a tuning run, it gives the tuning's report.
     """
+    from owed_runner.workflows import reporting
     from owed_runner.workflows.tuning.opening import tuning_store
 
     target, page = target_of(run, False, output_dir, set), None if html is None else local_path(html, "--html")

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -78,6 +79,7 @@ def _root(
 
 def main() -> None:
     memory.tune()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every installed package for some.
     console.set_up()
     try:
         app(prog_name="owed")

@@ -82,7 +82,7 @@ def run(
         console.say(f"Interrupted. What had arrived is saved. To resume: {again}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
     show_summary(summary, as_json, narrowed=bool(model or benchmark or limit))
-    if isinstance(summary, owed.GatedSummary):
+    if baselines is not None and isinstance(summary, owed.GatedSummary):
         gate.end_run(summary, as_json)
     if not summary.complete:
         left = sum(cell.owed for cell in summary.cells)

@@ -99,7 +99,7 @@ class Model:
         return command_files.portable([MODEL if each in paths else each for each in arguments], self.folder)
 
     def infrastructure(self) -> dict[str, Json]:
-        written = self.section.model_dump(include=_INFRASTRUCTURE)
+        written = self.section.pick(_INFRASTRUCTURE)
         return {**written, "gpus": self.gpus, "concurrency": self.concurrency, "base_url": self._storable_url()}
 
     def secrets(self) -> dict[str, str]:

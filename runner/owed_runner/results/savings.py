@@ -34,7 +34,7 @@ def savings_of(entry: AttemptEntry | None, attempts: Sequence[AttemptEntry], sta
     models = {each.cell.model.server: each.cell.model for each in standings}
     answers, prompt, completion, hours, money = 0, 0, 0, 0.0, 0.0
     for server, parts in found.items():
-        kept = np.unique(np.concatenate(parts))
+        kept = np.flatnonzero(np.bincount(np.concatenate(parts)))  # Each once, though cells may share it.
         own = int(index.prompt_tokens[kept].sum()), int(index.completion_tokens[kept].sum())
         used = usage.total(each.usage[server] for each in attempts if server in each.usage)
         tokens = used.prompt_tokens + used.completion_tokens

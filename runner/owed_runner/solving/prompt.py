@@ -63,7 +63,8 @@ class PromptSolver:
     @property
     def identity(self) -> dict[str, Json]:
         """Its part of a recipe. Keys hold what it renders, so a template can be reworded at no cost."""
-        written = self._section.model_dump(include={"system", "messages", "choices", "shuffle", "likelihood"})
+        written = self._section.pick({"system", "choices", "shuffle", "likelihood"})
+        written["messages"] = [turn.pick({"role", "content"}) for turn in self._section.messages]
         written["task_files"] = self._section.files
         parts = written | {"prompt": self._prompt, "fewshot": self.examples.identity if self.examples else None}
         return {key: value for key, value in parts.items() if value not in (None, [])}

@@ -80,11 +80,11 @@ class TaskSource:
 
     @property
     def _source(self) -> Source:
-        return Source(self.section.source, **self.section.model_dump(include=_OPTIONS))
+        return Source(self.section.source, **self.section.pick(_OPTIONS))
 
     def _examples(self, shots: FewShotSection) -> Examples:
         own = shots.model_dump(include=_OPTIONS, exclude_none=True)
-        inherited = {} if shots.source not in (None, self.section.source) else self.section.model_dump(include=_OPTIONS)
+        inherited = {} if shots.source not in (None, self.section.source) else self.section.pick(_OPTIONS)
         source, findings = Source(shots.source or self.section.source, **inherited | own), Findings()
         columns = self.solver.example_columns | set(filter(None, [shots.same]))
         tasks = list(respelt(self._rows(source, "fewshot", findings), columns, findings))

@@ -1,6 +1,7 @@
 """What every table of a sweep file is made of."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
@@ -12,6 +13,10 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, defer_build=True, allow_inf_nan=False, serialize_by_alias=True
     )
+
+    def pick(self, keys: Iterable[str]) -> dict[str, Any]:
+        """Some plain values. `model_dump` would first build a schema, which takes longer than a plan's own work."""
+        return {key: getattr(self, key) for key in sorted(keys)}
 
     @classmethod
     def known_keys(cls) -> dict[str, FieldInfo]:
