@@ -10,6 +10,7 @@ import ray
 
 from owed_cluster.cpu_actor import CpuActor
 from owed_cluster.labels import STAYING
+from owed_cluster.losses import cause_of
 from owed_cluster.packing import Packed
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
@@ -64,7 +65,7 @@ class CpuPool:
         except ray.exceptions.RayError as error:
             self._actors.discard(actor)
             ray.kill(actor.handle)
-            return str(error).strip().splitlines()[-1]
+            return cause_of(error)
         actor.knows.add(number)
         actor.has_worked = True
         self._idle.put_nowait(actor)

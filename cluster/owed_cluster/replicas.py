@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from owed_cluster.gpu_actor import GpuActor
 from owed_cluster.labels import STAYING
+from owed_cluster.losses import LOST, loss
 from owed_cluster.packing import Packed
 from owed_cluster.placement import Placement
 from owed_cluster.station import Station
@@ -23,7 +24,6 @@ from owed_runner.running.executor import News
 
 _CLOSE_SECONDS = 10
 _GPU_TYPE = "accelerator_type:"
-_LOST = "its actor was lost"
 _Actor: Any = ray.remote(GpuActor)
 _Station: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", label_selector=STAYING)(Station)
 _numbers = itertools.count()
@@ -117,7 +117,7 @@ class EndpointReplica(_Replica):
         return self._heard(await _news(self._station.actor.call.remote(self._number, method, arguments)))
 
     def _heard(self, news: News) -> News:
-        self._station.is_lost |= bool(news.lost and news.lost.startswith(_LOST))
+        self._station.is_lost |= bool(news.lost and news.lost.startswith(LOST))
         return news
 
 
@@ -129,5 +129,5 @@ async def _news(pending: Any) -> News:
     try:
         news: News = await pending
     except ray.exceptions.RayError as error:
-        return News(lost=f"{_LOST}: {str(error).strip().splitlines()[-1][:300]}")
+        return News(lost=loss(error))
     return news

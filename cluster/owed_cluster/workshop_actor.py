@@ -8,6 +8,7 @@ from typing import Any
 import ray
 
 from owed_cluster.labels import STAYING
+from owed_cluster.losses import loss
 from owed_runner.running.executor import WorkshopLost
 from owed_runner.solving.agents.messages import Instruction, Report
 from owed_runner.solving.agents.workshop import Workshop
@@ -39,4 +40,4 @@ async def _result(pending: Any) -> Any:
     try:
         return await pending
     except ray.exceptions.RayError as error:
-        raise WorkshopLost(f"its actor was lost: {str(error).strip().splitlines()[-1][:300]}") from None
+        raise WorkshopLost(loss(error)) from None

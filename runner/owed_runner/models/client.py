@@ -1,7 +1,6 @@
 """Buying one call from an OpenAI-compatible endpoint, with retries."""
 
 import asyncio
-import math
 import random
 import time
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ import msgspec
 import tenacity
 
 from owed_runner.models import likelihood
+from owed_runner.models.backoff import backoff
 from owed_runner.models.connection import Connection
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
@@ -20,7 +20,6 @@ from owed_runner.models.serving import Serving
 from owed_runner.models.throttle import Gate, Pacer
 from owed_runner.records.status import Status
 
-_LONGEST_BACKOFF = 60.0
 _LONGEST_RETRY_AFTER = 600.0
 _MOST_TRIES = 100
 _RETRIED = (Fault.PASSING, Fault.THROTTLED, Fault.UNREACHABLE)
@@ -124,8 +123,8 @@ class Client:
         def wait(state: tenacity.RetryCallState) -> float:
             error = state.outcome.exception() if state.outcome else None
             asked = min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, CallError) else 0.0
-            backoff = min(math.ldexp(self._serving.infra_backoff, min(64, max(0, failures() - 1))), _LONGEST_BACKOFF)
-            return max(asked, backoff) * random.uniform(1, 1.1)
+            pause = backoff(self._serving.infra_backoff, max(0, failures() - 1))
+            return max(asked, pause) * random.uniform(1, 1.1)
 
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, CallError) and error.fault in _RETRIED),

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import logging
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from owed_runner.models.backoff import backoff
 from owed_runner.models.outcome import Outcome, Payload, tokens_of
 from owed_runner.models.reply import Reply
 from owed_runner.planning.cells import Cell
@@ -21,7 +21,6 @@ from owed_runner.solving.agents.kit import Assignment
 from owed_runner.solving.agents.messages import End, Ending
 from owed_runner.solving.rendered import read_rendered
 
-_LONGEST_BACKOFF = 60.0
 _ERRORS_IN_A_ROW = 20
 _STATUSES = {End.ANSWERED: Status.OK, End.FAILED: Status.FAILED, End.TIMED_OUT: Status.TIMEOUT}
 log = logging.getLogger("owed")
@@ -72,8 +71,7 @@ class Crew:
             if len(errors) >= section.max_infra_retries:
                 break
             with contextlib.suppress(TimeoutError):
-                pause = min(math.ldexp(section.infra_backoff, min(64, len(errors))), _LONGEST_BACKOFF)
-                await asyncio.wait_for(self._halted.wait(), pause)
+                await asyncio.wait_for(self._halted.wait(), backoff(section.infra_backoff, len(errors)))
             if not self._may_go_on(cell):
                 break
             errors.append(ending.text)
