@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO, cast
 
 from owed_loaders.errors import InputError
-from owed_loaders.formats import delimited, dialect, json_document, jsonl
+from owed_loaders.formats import json_document, jsonl
 from owed_loaders.formats.names import format_of
 from owed_loaders.formats.text import Text
 from owed_loaders.rows import Located
@@ -68,6 +68,8 @@ def _text_rows(text: Text, source: Source, format: str | None) -> Iterator[Locat
         if format == "json" or start.startswith("[") or _SPREAD_OBJECT.match(start):
             return json_document.read(text, may_be_wrapper=source.format != "jsonl")
         return jsonl.read(text)
+    from owed_loaders.formats import delimited, dialect
+
     source.allow_only("encoding", "delimiter", "header_row", name=text.name, kind="a table in a text file")
     found = dialect.detect(text, source, format or "csv")
     if found is None:

@@ -58,6 +58,10 @@ def test_a_lone_object_that_may_wrap_the_tasks_needs_format(files, content):
         ("t.jsonl", '{"a": ' + "9" * 5000 + "}", 1, "too many digits"),
         ("t.json", '[\n{"a": 1},\n{"a": 1, "a": 2}]', 3, 'the key "a" twice'),
         ("t.jsonl", '{"a": 1, "a": "\\u003a"}', 1, 'the key "a" twice'),
+        pytest.param("t.jsonl", '{"a": 1, "a": "%s"}' % ("b: " * 100), 1, 'the key "a" twice', id="long"),
+        pytest.param(
+            "t.jsonl", '{"a": [[]], "\\u0061": "%s"}' % ("\\u0022" * 100), 1, 'the key "a" twice', id="escapes"
+        ),
         ("t.json", '[\n{"a": 1},\n"text"]', 3, "this is text"),
         ("t.json", '[\n{"a": 1}\n{"a": 2}]', 3, "a comma"),
         ("t.json", '[\n{"a": 1},\n{"a":\n oops}]', 4, "from line 3"),

@@ -25,13 +25,18 @@ def read(text: Text) -> Iterator[Located]:
 
 def _quickly(line: str) -> Row | None:
     """The row, if the fast parser, which overlooks repeated keys, can be trusted with this line."""
-    if len(line) > 2 * MAX_DEPTH and line.count("[") + line.count("{") > MAX_DEPTH:
-        return None
     try:
         row: Row = _decode(line)
-    except (msgspec.DecodeError, ValueError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return None
-    # A key that is dropped takes its colon with it. An escaped colon could make up for that.
+    if len(line) > 2 * MAX_DEPTH:
+        kinds = list(map(type, row.values()))
+        if list in kinds or dict in kinds:
+            if line.count("[") + line.count("{") > MAX_DEPTH:
+                return None
+        elif line.count('"') == 2 * (len(row) + kinds.count(str)):  # Long text has fewer quotes than colons.
+            return row
+    # A key that is dropped takes its quotes and its colon with it. An escaped colon could make up for that.
     colons = line.count(":")
     if colons == len(row) or (colons == _encode(row).count(b":") and "\\u003" not in line):
         return row

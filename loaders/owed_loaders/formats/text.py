@@ -12,6 +12,7 @@ from owed_loaders.rows import MAX_SIZE, too_large
 from owed_loaders.source import Findings
 
 PIECE = 1 << 18
+_FALSE_ENDS = "\x0b\x0c\x1c\x1d\x1e\x85\u2028\u2029"
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Text:
         unfinished: list[str] = []
         size = done = 0
         for piece in self.pieces():
-            lines = io.StringIO(piece, newline="").readlines()
+            lines = _lines_of(piece)
             if size + len(lines[0]) > MAX_SIZE:
                 raise too_large(f"{self.name}:{done + 1}")
             tail = "" if piece.endswith(("\n", "\r")) else lines.pop()
@@ -82,6 +83,13 @@ class Text:
         # Some Windows tools still end a file with Ctrl-Z.
         if last := "".join(unfinished).removesuffix("\x1a"):
             yield [last]
+
+
+def _lines_of(piece: str) -> list[str]:
+    """`splitlines` is the faster, but it also ends a line at characters that mean no such thing here."""
+    if any(map(piece.__contains__, _FALSE_ENDS)):
+        return io.StringIO(piece, newline="").readlines()
+    return piece.splitlines(keepends=True)
 
 
 def line_ends(text: str) -> int:

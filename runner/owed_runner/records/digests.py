@@ -5,6 +5,7 @@ Stored runs depend on every byte that is hashed here and in keys.py. tests/runne
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import blake2b
 
 import msgspec
@@ -14,6 +15,9 @@ from owed_loaders.rows import Json
 SIZE = 16
 _BLANK = blake2b(digest_size=SIZE)
 _PLAIN = frozenset({str, int, bool, type(None)})
+_ALIKE = bytes(range(0x7F))
+_RARE = 32
+"""With more than one byte in so many to escape, Python's own encoder is faster."""
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _quick = msgspec.json.Encoder(order="sorted").encode
 
@@ -29,9 +33,30 @@ def digest(content: Json) -> bytes:
 
 
 def quick_digest(content: object) -> bytes:
-    """The same as `digest`, for content that holds no float. Where all is ASCII, the two encoders agree."""
+    """The same as `digest`, for content that holds no float. The two encoders differ only in what they escape."""
     data = _quick(content)
-    return of_bytes(data) if data.isascii() and b"\x7f" not in data else digest(msgspec.to_builtins(content))
+    if not data.isascii() or 0x7F in data:
+        unescaped = data.translate(None, _ALIKE)
+        if len(unescaped) * _RARE > len(data):
+            return digest(msgspec.to_builtins(content))
+        data = _escaped(data, unescaped.decode())
+    return of_bytes(data)
+
+
+def _escaped(data: bytes, characters: str) -> bytes:
+    """`characters` are all those in `data` that `digest` escapes, in order."""
+    pieces: list[bytes] = []
+    done = 0
+    for plain, escape in map(_spellings, characters):
+        at = data.index(plain[0], done)
+        pieces += (data[done:at], escape)
+        done = at + len(plain)
+    return b"".join([*pieces, data[done:]])
+
+
+@lru_cache(maxsize=1024)
+def _spellings(character: str) -> tuple[bytes, bytes]:
+    return character.encode(), _canonical(character)[1:-1].encode()
 
 
 def row_digest(row: Mapping[str, Json]) -> bytes:
