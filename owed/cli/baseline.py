@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from owed.gate_api import CellFlags
     from owed_runner.results.gate.baselines import Kind
 
-app = typer.Typer(
+baseline = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Keep the results that the gate holds runs against."
 )
 
 
-@app.command()
+@baseline.command()
 def save(
     run: flags.Run,
     baselines: Baselines,
@@ -41,7 +41,7 @@ def save(
     _update(lambda: owed.save_baseline(run, baselines, kind=named, force=force, max_owed=max_owed, **cells), as_json)
 
 
-@app.command()
+@baseline.command()
 def promote(
     run: flags.Run,
     baselines: Baselines,

@@ -7,7 +7,7 @@ import pytest
 from typer.main import get_command
 
 import owed
-from owed.cli import app
+from owed.cli import app_with
 from owed_loaders.store.s3 import connect
 from submit import pod
 from submit.kube import WORKLOADS, serve_kube
@@ -88,7 +88,7 @@ def start(monkeypatch):
 
     def run(job):
         try:
-            return get_command(app).main(pod.arguments(job)[1:], standalone_mode=False) or 0
+            return get_command(app_with()).main(pod.arguments(job)[1:], standalone_mode=False) or 0
         except owed.OwedError as error:
             print(f"error: {error}", file=sys.stderr)
             return 2
