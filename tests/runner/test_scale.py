@@ -5,7 +5,9 @@ import pickle
 import random
 import subprocess
 import sys
+import tracemalloc
 from collections import Counter, defaultdict
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from owed_loaders.store.s3 import S3Store
 from owed_runner.checkpoint import segments
 from owed_runner.grading import numbers
 from owed_runner.models.request import Call, Message, Request
+from owed_runner.planning import lines
 from owed_runner.records import digests, keys
 from support.endpoint import said
 from support.local import LocalExecutor, run_here
@@ -39,6 +42,60 @@ SCALARS = (
 @example({"small": 1e-5})
 def test_the_quick_digest_is_the_plain_one(row):
     assert digests.row_digest(row) == digests.digest(row)
+
+
+@given(st.dictionaries(st.text(max_size=3), st.text(max_size=6), max_size=4))
+@example({"\uffff": "”é\x7f“", "😀": "\\”\u2028", "z": "\x80"})
+def test_the_quick_digest_of_long_text_with_a_few_accents_is_the_plain_one(row):
+    row = {name: f"{text}{'plain ' * 500}{text}" for name, text in row.items()}
+
+    assert digests.row_digest(row) == digests.digest(row)
+
+
+@given(st.lists(st.text(max_size=60), max_size=40), st.randoms())
+def test_lines_come_back_whole_from_any_block_in_any_order(texts, draw):
+    with mock.patch.multiple(lines, _BLOCK=50, _PLAIN_BYTES=120, _UNPACKED_BLOCKS=2):
+        kept = lines.Lines()
+        for text in texts:
+            kept.append(text)
+
+        order = draw.sample(range(len(texts)), len(texts))
+        assert [json.loads(kept[at]) for at in order] == [texts[at] for at in order]
+        assert [json.loads(line) for block in kept.blocks() for line in block.splitlines()] == texts
+
+
+def test_a_header_that_every_task_repeats_takes_little_memory():
+    header, kept = random.randbytes(2000).hex(), lines.Lines()
+    tracemalloc.start()
+    for number in range(20_000):
+        kept.append(f"{header} {number}")
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert held < 20_000 * len(header) / 4
+
+
+def test_a_run_resumes_from_a_bundle_of_compressed_tasks(project, endpoint, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK", 200)
+    monkeypatch.setattr(lines, "_PLAIN_BYTES", 0)
+    run_here(project)
+
+    assert owed.plan(resume=project.run_folder).cells[0].outcomes.kept == 20
+    assert [row["task"] for row in project.export(project.run_folder)] == project.rows
+
+
+@pytest.mark.parametrize(("grader", "sent"), [("numeric", 0), ({"kind": "python", "function": "g.py:grade"}, 2)])
+def test_a_long_task_is_sent_only_to_a_grader_that_reads_it(project, monkeypatch, grader, sent):
+    project.rows = [row | {"question": f"{'Think. ' * 200}{row['question']}"} for row in project.rows]
+    project.write("g.py", "def grade(t):\n    return t.prompt == t.task['question'] and t.extracted == t.target\n")
+    project.benchmark["graders"], items, grade = [grader], [], LocalExecutor.grade
+    monkeypatch.setattr(
+        LocalExecutor, "grade", lambda self, check, batch: items.extend(batch) or grade(self, check, batch)
+    )
+
+    assert run_here(project).cells[0].passed == 18
+
+    assert {(item.row + item.rendered).count(b"Think.") for item in items} == {200 * sent}
 
 
 HALF = st.sampled_from([bytes([n]) * 8 for n in range(3)])

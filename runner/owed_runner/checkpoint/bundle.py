@@ -4,9 +4,10 @@ import gzip
 import hashlib
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 
@@ -15,6 +16,9 @@ from owed_loaders.store import Store
 from owed_runner.plugins.files import File, lay_out
 
 _MANIFESTS, _BLOBS = "bundles", "blobs"
+_GZIP = 16 + zlib.MAX_WBITS
+
+Pieces: TypeAlias = Callable[[], Iterable[bytes]]
 
 
 class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -30,18 +34,22 @@ class _Manifest(msgspec.Struct, frozen=True):
 class Bundle:
     """Its digest is known before anything is stored."""
 
-    def __init__(self, sweep: File, files: Sequence[File]) -> None:
-        self._hashed = [(file, _hash(file.data)) for file in (sweep, *files)]
-        entries = {file.path: _Entry(blob, file.executable) for file, blob in self._hashed}
+    def __init__(self, sweep: File, files: Sequence[File], tasks: Mapping[str, Pieces]) -> None:
+        """`tasks` are further files by path, which may be too large to hold whole."""
+        every = {file.path: file for file in (sweep, *files)}
+        contents = {path: _whole(file.data) for path, file in every.items()} | dict(tasks)
+        entries = {
+            path: _Entry(_hash(each()), path in every and every[path].executable) for path, each in contents.items()
+        }
+        self._blobs = {_blob_name(entries[path].blob): each for path, each in contents.items()}
         self._manifest = msgspec.json.format(msgspec.json.encode(_Manifest(sweep.path, entries), order="sorted"))
-        self.digest = _hash(self._manifest)
+        self.digest = _hash([self._manifest])
 
     def save(self, store: Store) -> None:
         """Store what is not there yet."""
-        stored = store.sizes(_BLOBS)
-        missing = {name: file.data for file, blob in self._hashed if (name := _blob_name(blob)) not in stored}
+        missing = self._blobs.keys() - store.sizes(_BLOBS).keys()
         with ThreadPoolExecutor(8) as threads:
-            list(threads.map(lambda name: store.put(name, gzip.compress(missing[name], 1, mtime=0)), missing))
+            list(threads.map(lambda name: store.put(name, _deflated(self._blobs[name]())), missing))
         # Last, so that a manifest always has its files.
         store.put(_manifest_name(self.digest), self._manifest)
 
@@ -65,12 +73,21 @@ def unpack(store: Store, digest: str, root: Path) -> Path:
 
 
 def _checked(store: Store, name: str, digest: str, data: bytes | None) -> bytes:
-    if data is None or _hash(data) != digest:
+    if data is None or _hash([data]) != digest:
         raise InputError(
             f"{store.location}/{name} is missing or damaged, so the bundle can't be used. "
             "Delete it if it is there, and run the sweep file, which stores it again. No answer is lost."
         )
     return data
+
+
+def _whole(data: bytes) -> Pieces:
+    return lambda: [data]
+
+
+def _deflated(pieces: Iterable[bytes]) -> bytes:
+    packer = zlib.compressobj(1, wbits=_GZIP)
+    return b"".join([*map(packer.compress, pieces), packer.flush()])
 
 
 def _inflated(data: bytes | None) -> bytes | None:
@@ -88,5 +105,8 @@ def _blob_name(digest: str) -> str:
     return f"{_BLOBS}/{digest}.gz"
 
 
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def _hash(pieces: Iterable[bytes]) -> str:
+    total = hashlib.sha256()
+    for piece in pieces:
+        total.update(piece)
+    return total.hexdigest()[:32]

@@ -27,6 +27,7 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     row: bytes
     rendered: bytes
+    """For a grader that doesn't read the task, the row is empty and this may have no messages."""
     answer: bytes
     repeat: int
     replies: tuple[Reply, ...] = ()
@@ -48,9 +49,8 @@ def grade_batch(check: Check, items: Sequence[Item], processes: Processes) -> li
     extracted = check.extractor.extract(
         [each.reply.text if each.reply else "" for each in answers], processes, check.timeout
     )
-    reads_row = bool(check.grader.code or check.grader.templates)
     cases = [
-        Case(_trial(item, answer, text, reads_row), item.replies)
+        Case(_trial(item, answer, text), item.replies)
         for item, answer, text in zip(items, answers, extracted, strict=True)
         if isinstance(text, str)
     ]
@@ -75,10 +75,10 @@ def _steps(check: Check, cases: Sequence[Case], processes: Processes) -> list[St
     return steps
 
 
-def _trial(item: Item, answer: Payload, extracted: str, reads_row: bool) -> Trial:
+def _trial(item: Item, answer: Payload, extracted: str) -> Trial:
     rendered, reply = read_rendered(item.rendered), answer.reply or Reply("")
     # Sorted, since the order of a row's columns is in no key.
-    row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted")) if reads_row else {}
+    row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted")) if item.row else {}
     trial = Trial(
         reply.text,
         extracted,

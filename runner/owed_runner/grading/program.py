@@ -6,7 +6,8 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Trial
@@ -18,8 +19,7 @@ _DEFINITION = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LONGEST_MENDED = 100_000
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(msgspec.Struct, frozen=True):
     text: str
     tests_from: int
     """The number of the first line after the answer."""

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import msgspec
+
 from owed_runner.plugins.files import File
 from owed_runner.sweep.schema import PinSection
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(msgspec.Struct, frozen=True):
     """An engine to start. `{port}` in the command stands for a free port."""
 
     engine: str

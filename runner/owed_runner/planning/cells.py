@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
+
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
@@ -22,8 +24,7 @@ from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.validation import dotted, within
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(msgspec.Struct, frozen=True):
     name: str
     place: str
     code: Code

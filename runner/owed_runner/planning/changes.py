@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from owed_loaders.errors import listing
@@ -16,8 +16,7 @@ from owed_runner.records.keys import Mask, Positions
 _LONGEST_SHOWN = 48
 
 
-@dataclass(frozen=True)
-class TaskChanges:
+class TaskChanges(msgspec.Struct, frozen=True):
     asked_anew: Mask
     """For each task of today: it is recognised, and its request is not what it was."""
     dropped_trials: int

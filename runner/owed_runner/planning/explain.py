@@ -1,7 +1,6 @@
 """Saying why a cell owes what it owes. Nothing here changes what is done."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 
 from owed_runner.planning import changes
@@ -12,8 +11,7 @@ from owed_runner.planning.plan import CellWork
 from owed_runner.records.status import Status
 
 
-@dataclass(frozen=True)
-class Since:
+class Since(msgspec.Struct, frozen=True):
     """What changed since the cell's last attempt."""
 
     stages: Stages

@@ -1,7 +1,8 @@
 """What earlier attempts recorded about each cell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from owed_runner.checkpoint.attempts import CellEntry
 from owed_runner.checkpoint.run import Run
@@ -12,8 +13,7 @@ from owed_runner.records import keys
 from owed_runner.records.status import Status
 
 
-@dataclass(frozen=True)
-class Past:
+class Past(msgspec.Struct, frozen=True):
     entries: list[CellEntry]
     """Latest first."""
     tasks: TaskList | None

@@ -1,7 +1,7 @@
 """Mistakes that leave a template valid. They are sought once for a benchmark, and never for each task."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -39,10 +39,11 @@ def in_target(template: Template, sample: Sequence[Row]) -> Iterator[str]:
         yield f'{template.field} is the word "{name}" for every task. Write {{{{ {name} }}}} for the column.'
 
 
-def in_requests(place: str, digests: Keys, rendered: bytearray) -> Iterator[str]:
+def in_requests(place: str, digests: Keys, rendered: Iterable[bytes]) -> Iterator[str]:
     """`rendered` is every task's request as JSON, where a string's own quotes are escaped and so can't match."""
     if len(digests) > 1 and (digests == digests[0]).all():
         yield f"{place} gives all {len(digests):,} tasks the same request. Name a column, like {{{{ question }}}}."
     before, _, after = msgspec.json.encode(Message("user", "?")).partition(b"?")
-    if empty := len(re.findall(re.escape(before) + rb"(?: |\\[nrt])*" + re.escape(after), rendered)):
+    blank = re.compile(re.escape(before) + rb"(?: |\\[nrt])*" + re.escape(after))
+    if empty := sum(len(blank.findall(lines)) for lines in rendered):
         yield f"{place}: {empty:,} of the tasks have an empty prompt. Fill them in, or leave them out with where."

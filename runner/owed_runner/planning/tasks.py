@@ -13,6 +13,7 @@ from owed_loaders.rows import Json, Located, Row
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.grading.checks import Check
 from owed_runner.planning import slips
+from owed_runner.planning.lines import Lines
 from owed_runner.records import keys
 from owed_runner.records.digests import row_digest
 from owed_runner.records.keys import Keys, Positions
@@ -21,27 +22,9 @@ from owed_runner.sourcing.column_names import label_of
 from owed_runner.sourcing.source import TaskSource
 
 _SAMPLE = 32
-_encode = msgspec.json.Encoder().encode_into
 
 
-class Lines:
-    """JSON Lines in one buffer: a fraction of the memory that a list of objects takes."""
-
-    def __init__(self) -> None:
-        self.data = bytearray()
-        self._ends = array("q", [0])
-
-    def append(self, value: object) -> None:
-        _encode(value, self.data, -1)
-        self.data.append(10)
-        self._ends.append(len(self.data))
-
-    def __getitem__(self, index: int) -> bytes:
-        return bytes(self.data[self._ends[index] : self._ends[index + 1] - 1])
-
-
-@dataclass(frozen=True, eq=False)
-class Groups:
+class Groups(msgspec.Struct, frozen=True, eq=False):
     names: list[str]
     of_task: Positions
 
@@ -117,7 +100,7 @@ class _Reader:
         for template in solver.targets:
             yield from slips.in_target(template, sample)
         if not self._section.likelihood:  # There, the choices alone may be the task.
-            yield from slips.in_requests(self._source.place, prompts, rendered.data)
+            yield from slips.in_requests(self._source.place, prompts, rendered.blocks())
 
     def _render(self, task: Located) -> Rendered:
         filled = self._source.render(task)

@@ -4,8 +4,9 @@ import glob
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from owed_loaders.errors import InputError
 
@@ -13,8 +14,7 @@ LARGEST_FILE = 512 << 20
 _LITTER = {"__pycache__", ".DS_Store", ".git", ".ipynb_checkpoints"}
 
 
-@dataclass(frozen=True)
-class File:
+class File(msgspec.Struct, frozen=True):
     """`path` is relative to the sweep's folder, and starts with `..` if the file is outside it."""
 
     path: str

@@ -5,10 +5,11 @@ import numbers
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, TypeAlias
+
+import msgspec
 
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.loading import Unusable, class_names, describe, load, settled
@@ -18,8 +19,7 @@ Role: TypeAlias = Literal["extractor", "grader", "metric", "trial"]
 """A `trial` function is only loaded here, to see that it does. It runs in plugins/forking.py."""
 
 
-@dataclass(frozen=True)
-class Broke:
+class Broke(msgspec.Struct, frozen=True):
     """A plug-in gave no result."""
 
     why: str

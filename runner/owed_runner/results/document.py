@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
+import msgspec
 from rich.cells import cell_len
 
 # An underscore inside a word is plain. GitHub makes links of mentions, issue numbers, emoji names and bare addresses.
@@ -15,13 +15,11 @@ _OPENS_A_BLOCK = re.compile(r"^(\d*)([-+=#]|(?<=\d)[.)](?=\s|$))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(msgspec.Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(msgspec.Struct, frozen=True):
     rows: Sequence[Sequence[str]]
     """The first holds the headings. A column that is blank in every row is left out."""
     right: Collection[str] = ()
@@ -32,8 +30,7 @@ class Table:
         return [[one_line(text) for text in column] for column in every if len(column) == 1 or any(column[1:])]
 
 
-@dataclass(frozen=True)
-class Points:
+class Points(msgspec.Struct, frozen=True):
     title: str
     points: Sequence[str] = ()
 

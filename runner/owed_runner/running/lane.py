@@ -20,7 +20,7 @@ from owed_runner.running.ask import Spender
 from owed_runner.running.executor import Executor
 from owed_runner.running.problems import Problems
 from owed_runner.running.talk import verdicts_on
-from owed_runner.solving.rendered import read_rendered
+from owed_runner.solving.rendered import read_rendered, without_messages
 
 _FIRST_BATCH, _LARGEST_BATCH, JUDGED_BATCH = 4, 2048, 16
 _BATCH_SECONDS = 0.2
@@ -89,11 +89,13 @@ class Lane:
     async def _grade(self, batch: Sequence[Answer]) -> None:
         cell, started = self._standing.cell, time.monotonic()
         payloads = await asyncio.to_thread(self._desk.checkpoint.payloads, [answer.place for answer in batch])
-        tasks, items, readable = cell.benchmark.tasks, [], []
+        tasks, whole, items, readable = cell.benchmark.tasks, self.check.grader.reads_task, [], []
         for answer, payload in zip(batch, payloads, strict=True):
             if payload is not None:
                 task, repeat = divmod(answer.trial, cell.repeats)
-                items.append(Item(tasks.rows[task], tasks.rendered[task], payload, repeat, files=self._files_of(task)))
+                rendered = tasks.rendered[task]
+                row, rendered = (tasks.rows[task], rendered) if whole else (b"", without_messages(rendered))
+                items.append(Item(row, rendered, payload, repeat, files=self._files_of(task)))
                 readable.append(answer)
         if items and (verdicts := await verdicts_on(items, self.check, self._desk.executor, self._desk.spender)):
             self._commit([readable[position] for position in verdicts], list(verdicts.values()))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from owed_runner.planning.tasks import Lines
+from owed_runner.planning.lines import Lines
 from owed_runner.records.keys import Positions
 
 _SHORTEST, _LONG, _LONGEST = 16, 256, 1024

@@ -1,8 +1,9 @@
 """A multiple-choice task's options: lettered, perhaps shuffled, and matched with its target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from string import ascii_uppercase as LETTERS
+
+import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
@@ -14,8 +15,7 @@ NAMES = ("choices", "letters", "lettered")
 """What the templates of a prompt see besides the row."""
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(msgspec.Struct, frozen=True):
     written: list[str]
     """In the row's order."""
     order: Sequence[int]
@@ -38,8 +38,7 @@ class Options:
         return [letter for letter, text in zip(LETTERS, self.shown, strict=False) if text == self.written[place]]
 
 
-@dataclass(frozen=True)
-class Choices:
+class Choices(msgspec.Struct, frozen=True):
     templates: Sequence[Template]
     question: Sequence[str]
     """The other columns that the prompt shows. They vary the order where all tasks have the same options."""

@@ -1,7 +1,6 @@
 """A task's own messages: the benchmark's `messages`, and then its `prompt`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import msgspec
 
@@ -14,8 +13,7 @@ from owed_runner.sweep.templates import Template
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
-@dataclass(frozen=True)
-class Conversation:
+class Conversation(msgspec.Struct, frozen=True):
     turns: Sequence[tuple[str | None, Template]]
     """A turn with no role stands for a list of the row's own."""
 

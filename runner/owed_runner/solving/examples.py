@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -15,8 +14,7 @@ from owed_runner.records import keys
 from owed_runner.sweep.benchmark_section import FewShotSection
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(msgspec.Struct, frozen=True):
     question: Sequence[Message]
     answer: str
     group: str

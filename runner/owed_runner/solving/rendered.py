@@ -8,6 +8,8 @@ from owed_loaders.rows import Json
 from owed_runner.models.request import Message
 from owed_runner.records import digests
 
+_SHORT = 500
+
 
 class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     messages: tuple[Message, ...]
@@ -58,3 +60,9 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
 
 
 read_rendered = msgspec.json.Decoder(Rendered).decode
+_read_parts = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def without_messages(rendered: bytes) -> bytes:
+    """A task as stored, for a reader that needs none of its messages. Short ones aren't worth taking out."""
+    return rendered if len(rendered) < _SHORT else b"[[],%b]" % b",".join(_read_parts(rendered)[1:])

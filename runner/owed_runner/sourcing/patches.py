@@ -1,9 +1,10 @@
 """`patches`: corrections and exclusions by id, laid over a source that can't be edited."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+import msgspec
 
 from owed_loaders import lenient_json
 from owed_loaders.errors import InputError, listing, suggest
@@ -16,15 +17,13 @@ _COMMENTS = ("reason", "note", "comment")
 _YES, _NO = ("true", "yes", "1", "x"), ("false", "no", "0", "")
 
 
-@dataclass(frozen=True)
-class _Patch:
+class _Patch(msgspec.Struct, frozen=True):
     place: str
     exclude: bool
     values: Row
 
 
-@dataclass(frozen=True)
-class Patches:
+class Patches(msgspec.Struct, frozen=True):
     field: str
     id_column: str
     by_id: dict[str, _Patch]

@@ -9,7 +9,7 @@ import msgspec
 import tomli_w
 
 from owed_loaders.store import Store
-from owed_runner.checkpoint.bundle import Bundle
+from owed_runner.checkpoint.bundle import Bundle, Pieces
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, Matrix
 from owed_runner.plugins.code import Code
@@ -42,18 +42,19 @@ def bundle_of(matrix: Matrix) -> Bundle:
     for name, model in {model.origin: model for model in matrix.models.values()}.items():
         if name in table.get("models", ()):
             _settle_model(table["models"][name], model)
+    tasks: dict[str, Pieces] = {}
     for name, benchmark in matrix.benchmarks.items():
         files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
         stem = f"{home}/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
-        source = _free(stem, ".jsonl", files)
-        files[source] = File(source, bytes(benchmark.tasks.rows.data))
+        source = _free(stem, ".jsonl", files, tasks)
+        tasks[source] = benchmark.tasks.rows.blocks
         _settle_benchmark(table["benchmarks"][name], benchmark, source)
         if examples := benchmark.source.example_rows:
-            source = _free(f"{stem}-examples", ".jsonl", files)
+            source = _free(f"{stem}-examples", ".jsonl", files, tasks)
             files[source] = File(source, msgspec.json.Encoder().encode_lines(examples))
             _settle_examples(table["benchmarks"][name]["fewshot"], benchmark, source)
     sweep = File(_free("sweep", ".toml", files), tomli_w.dumps(table).encode())
-    return Bundle(sweep, list(files.values()))
+    return Bundle(sweep, list(files.values()), tasks)
 
 
 def pins_of(matrix: Matrix) -> list[_Table]:
@@ -108,9 +109,9 @@ def _reference(code: Code, key: str) -> _Table:
     return {key: code.reference} | ({"depends_on": [file.path for file in code.depends_on]} if code.depends_on else {})
 
 
-def _free(stem: str, suffix: str, taken: Container[str]) -> str:
+def _free(stem: str, suffix: str, *taken: Container[str]) -> str:
     name, number = f"{stem}{suffix}", 1
-    while name in taken:
+    while any(name in each for each in taken):
         number += 1
         name = f"{stem}-{number}{suffix}"
     return name

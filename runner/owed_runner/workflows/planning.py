@@ -1,8 +1,8 @@
 """`owed plan`, which is also how `owed run` starts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from owed_loaders.errors import InputError
@@ -21,8 +21,7 @@ from owed_runner.sweep.validation import within
 from owed_runner.workflows.opening import Target, opened
 
 
-@dataclass(frozen=True)
-class Planned:
+class Planned(msgspec.Struct, frozen=True):
     standings: list[Standing]
     """Of the whole sweep."""
     work: Work

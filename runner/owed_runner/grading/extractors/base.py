@@ -1,8 +1,9 @@
 """What an extractor is: from a reply's text to the part that is graded, or None if it has none."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_within
@@ -21,8 +22,7 @@ class Extractor(Protocol):
     def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]: ...
 
 
-@dataclass(frozen=True)
-class BuiltinExtractor:
+class BuiltinExtractor(msgspec.Struct, frozen=True):
     """One of ours, which needs no process of its own. Raise `version` when any result changes."""
 
     kind: str

@@ -1,8 +1,9 @@
 """A user's function: `extract(output: str) -> str | None`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
+
+import msgspec
 
 from owed_loaders.rows import Json
 from owed_runner.plugins.code import Code
@@ -10,8 +11,7 @@ from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import Broke
 
 
-@dataclass(frozen=True)
-class PythonExtractor:
+class PythonExtractor(msgspec.Struct, frozen=True):
     code: Code
 
     @property

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
+
+import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
@@ -28,8 +29,7 @@ S = TypeVar("S", bound=Section)
 PASSED, FAILED = Grade(1.0), Grade(0.0)
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(msgspec.Struct, frozen=True):
     """A grader needs a model's reply. It is called again, with that reply added to its case."""
 
     model: str
@@ -37,8 +37,7 @@ class Ask:
     scope: tuple[Json, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Case:
+class Case(msgspec.Struct, frozen=True):
     trial: Trial
     replies: tuple[Reply, ...] = ()
 
@@ -61,6 +60,11 @@ class Grader(ABC):
     threshold: float = 1.0
     timeout: float = 60.0
     """Each holds unless the sweep gives its own."""
+
+    @property
+    def reads_task(self) -> bool:
+        """Whether it needs the task's row and prompt. Most need only its targets."""
+        return bool(self.code or self.templates or self.asks)
 
     @property
     @abstractmethod
@@ -106,8 +110,7 @@ class Comparison(Grader):
         return grade
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(msgspec.Struct, frozen=True):
     """What a grader is built from."""
 
     section: GraderSection

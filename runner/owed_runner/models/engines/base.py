@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from owed_loaders.rows import Json
 from owed_runner.models.reply import Reply
@@ -15,15 +16,13 @@ LOOPBACK = ("--host", "127.0.0.1", "--port", PORT)
 NO_TELEMETRY = (("DO_NOT_TRACK", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_UPDATE_CHECK", "1"))
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(msgspec.Struct, frozen=True):
     command: list[str]
     """Without `engine_args` and `infra_args`, which follow it."""
     served_name: str
 
 
-@dataclass(frozen=True)
-class Engine:
+class Engine(msgspec.Struct, frozen=True):
     invocation: Callable[[ModelSection, PinSection | None, int], Invocation]
     """From the model's section, its weights and its GPUs."""
     loads_weights: bool = True

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+import msgspec
 
 from owed_loaders.errors import InputError
 from owed_runner.sweep.model_section import ModelSection
@@ -17,8 +18,7 @@ GPUS = "that follows from gpus. Use that key"
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:\.[^=\s]*)?(?:=(.*))?", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Flags:
+class Flags(msgspec.Struct, frozen=True):
     """Flags are written with spaces between them, and may hold `*`."""
 
     owned: Mapping[str, str]

@@ -3,9 +3,10 @@
 import os
 import re
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
+
+import msgspec
 
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 _STRING, _ARRAY = 8, 9
@@ -13,8 +14,7 @@ _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 _LONGEST_KEY = 1 << 16
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(msgspec.Struct, frozen=True):
     context_length: int | None
     tensors: list[tuple[int, tuple[int, ...]]]
     """Where each starts in the file, and its shape with the outermost dimension first. In the file's order."""

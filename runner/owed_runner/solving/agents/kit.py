@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
 from owed_runner.plugins.code import Code
 from owed_runner.solving.hooks import Hook
 
@@ -21,8 +23,7 @@ class Kit:
     infra_exceptions: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(msgspec.Struct, frozen=True):
     key: bytes
     rendered: bytes
     repeat: int = 0

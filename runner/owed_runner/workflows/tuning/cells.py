@@ -18,7 +18,8 @@ from owed_runner.grading.sandbox import Limits, Sandbox, build_sandbox
 from owed_runner.models.model import Model
 from owed_runner.models.request import Message
 from owed_runner.planning.cells import Benchmark, Cell
-from owed_runner.planning.tasks import Lines, Tasks
+from owed_runner.planning.lines import Lines
+from owed_runner.planning.tasks import Tasks
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File
 from owed_runner.records import keys
