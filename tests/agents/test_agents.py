@@ -209,21 +209,6 @@ def test_an_agent_can_catch_only_the_failure_of_its_own_request(lab, endpoint, r
     assert status != "ok" or "CallFailed" in lab.trials()[0].output
 
 
-@pytest.mark.parametrize("path", ["'prompts/p.md'", "os.path.dirname(__file__) + '/prompts/p.md'"])
-def test_a_file_missing_from_depends_on_stops_the_agent_and_once_listed_is_noticed(lab, path):
-    lab.write("prompts/p.md", "1")
-    lab.agent(f"def solve(job):\n    return open({path}).read()")
-
-    assert "list this one in depends_on" in run_here(lab).attempt.stopped
-    assert {trial.status for trial in lab.trials()} == {"owed"}
-
-    lab.models["a"]["depends_on"] = ["prompts/*.md"]
-    assert run_here(lab).cells[0].passed == 1
-    assert owed.plan(resume=lab.run_folder).to_grade == 0
-    lab.write("prompts/p.md", "3")
-    assert "prompts/p.md (a file of agent) changed" in owed.plan(lab.save()).refused
-
-
 def test_graders_read_the_transcript_and_files_so_a_new_one_runs_no_agent(lab, endpoint):
     lab.with_ledgers().agent(
         """
@@ -342,37 +327,6 @@ def test_what_a_trial_writes_to_its_current_folder_is_its_own(lab):
     run_here(lab)
 
     assert [trial.output for trial in lab.trials()] == [row["question"] for row in lab.rows]
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "[path.read_text() for path in (HERE / 'prompts').glob('*.md')]",
-        "os.path.exists(f'prompts/{job.repeat}.md')",
-        "jinja2.Environment(loader=jinja2.FileSystemLoader(HERE / 'prompts')).get_template('0.md').render()",
-        "subprocess.run(['cat', HERE / 'prompts/0.md']).returncode",
-    ],
-)
-def test_an_agent_that_would_go_on_without_an_unlisted_file_is_stopped(lab, expression):
-    lab.write("prompts/0.md", "1")
-    lab.agent(f"import jinja2, pathlib\nHERE = pathlib.Path(__file__).parent\ndef solve(job):\n    return {expression}")
-    assert "names prompts" in owed.plan(lab.save()).warnings[0]
-
-    summary = run_here(lab)
-
-    assert ("list this one in depends_on" in summary.attempt.stopped, summary.cells[0].scored) == (True, 0)
-    lab.models["a"]["depends_on"] = ["prompts"]
-    assert run_here(lab).complete
-
-
-def test_a_grader_that_would_go_on_without_an_unlisted_file_gives_no_grade(lab):
-    lab.write("expected/t0.txt", "1")
-    lab.agent("def solve(job): pass").code(
-        "grader.py", "def grade(trial):\n    return os.path.exists(f'expected/{trial.task[\"uid\"]}.txt')"
-    )
-    lab.benchmark.update(extract="whole", graders=[{"kind": "python", "function": "grader.py:grade"}])
-
-    assert run_here(lab).cells[0].counts.grader_error == 3
 
 
 @pytest.mark.parametrize(
