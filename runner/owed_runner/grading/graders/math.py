@@ -28,7 +28,7 @@ class Math(Grader):
 
     @property
     def identity(self) -> dict[str, Json]:
-        return {"kind": "math", "version": 1}
+        return {"kind": "math", "version": 2}
 
     def doubt(self, target: str) -> str | None:
         return None if _formula(target) else "empty"
