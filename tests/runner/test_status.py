@@ -1,5 +1,6 @@
 """`owed status`, read while a run goes on."""
 
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -36,3 +37,13 @@ def test_a_run_that_ended_with_work_owed_is_stopped(project):
 
     assert project.json("status")["state"] == "stopped"
     assert "5/20" in project.owed("status", project.run_folder).stdout
+
+
+def test_an_attempt_that_never_ended_and_has_no_driver_was_killed(project):
+    run_here(project, limit=5)
+    entry = project.run_folder / "attempts/000001.json"
+    entry.write_text(json.dumps(json.loads(entry.read_text()) | {"ended": None}))
+
+    lines = project.owed("status", "runs/eval").stdout.splitlines()
+
+    assert lines[-2:] == ["It ended early: it was killed", "runs/eval: killed."]

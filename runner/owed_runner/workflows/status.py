@@ -55,7 +55,9 @@ def status_of(target: Target, open_queue: OpenQueue) -> RunStatus:
     complete = all(cell.scored == cell.trials for cell in cells)
     attempt = summarise_attempt(entry, standings)
     if holder is None:
-        unfinished: State = "queued" if queued else "killed" if entry and not entry.ended else "stopped"
+        if killed := bool(entry and not entry.ended):
+            attempt = dataclasses.replace(attempt, stopped="it was killed")
+        unfinished: State = "queued" if queued else "killed" if killed else "stopped"
         return RunStatus(
             run.location, "complete" if complete else unfinished, complete, None, attempt, {}, None, cells, job
         )
