@@ -7,6 +7,7 @@ from owed_loaders.errors import InputError, suggest
 from owed_loaders.formats.names import FORMATS
 from owed_loaders.rows import Located
 from owed_loaders.source import Findings, Source
+from owed_loaders.urls import is_url, split_s3
 
 __all__ = ["Findings", "Source", "read_rows"]
 
@@ -28,13 +29,11 @@ def _open(source: Source, folder: Path, findings: Findings) -> Iterator[Located]
         from owed_loaders.places import hub
 
         return hub.read(source, findings)
-    if source.location.startswith("s3://"):
+    if is_url(source.location) and ("://" in source.location or not (folder / source.location).exists()):
+        name, key = split_s3(source.location, "a source", "Download it, or give s3://bucket/key or hf:org/name.")
         from owed_loaders.places import bucket
 
-        return bucket.read(source, findings)
-    if "://" in source.location:
-        scheme = source.location.partition("://")[0]
-        raise InputError(f"a source can't be a {scheme}:// URL. Download it, or give s3://bucket/key or hf:org/name.")
+        return bucket.read(source, name, key, findings)
     from owed_loaders.places import disk
 
     return disk.read(source, folder, findings)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.parsers import ResponseParserError
 
 from owed_loaders import file
 from owed_loaders.errors import InputError, listing
@@ -15,28 +16,30 @@ from owed_loaders.places import choosing, saved_dataset
 from owed_loaders.rows import Located
 from owed_loaders.source import Findings, Source, cause
 from owed_loaders.store.s3 import connect
+from owed_loaders.urls import oddity
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 
-def read(source: Source, findings: Findings) -> Iterator[Located]:
+def read(source: Source, bucket: str, key: str, findings: Findings) -> Iterator[Located]:
     failed = f"{source.location} can't be read"
     try:
-        yield from _read(connect(), source, findings)
+        yield from _read(connect(), bucket, key, source, findings)
     except ClientError as error:
         code = error.response.get("Error", {}).get("Code", "")
+        if odd := oddity(bucket, key):
+            raise InputError(f"{failed} ({code}): {odd}") from None
         mend = "Check the bucket's name, the endpoint (AWS_ENDPOINT_URL), and that the credentials may list and read."
         raise InputError(f"{failed}: {code}. {mend}") from None
     except NoCredentialsError:
         mend = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
         raise InputError(f"{failed}: no credentials. {mend}") from None
-    except (BotoCoreError, Boto3Error, OSError, ValueError) as error:
+    except (BotoCoreError, Boto3Error, OSError, ResponseParserError, ValueError) as error:
         raise InputError(f"{failed}: {cause(error)}. Check the URL and the endpoint (AWS_ENDPOINT_URL).") from None
 
 
-def _read(client: "S3Client", source: Source, findings: Findings) -> Iterator[Located]:
-    bucket, _, key = source.location.removeprefix("s3://").partition("/")
+def _read(client: "S3Client", bucket: str, key: str, source: Source, findings: Findings) -> Iterator[Located]:
     if key and not key.endswith("/") and _exists(client, bucket, key):
         prefix, names = "", [key]
     else:
@@ -85,6 +88,8 @@ def _matching(client: "S3Client", bucket: str, key: str, source: Source) -> tupl
         prefix = "".join(f"{part}/" for part in parts[:fixed])
         if names := [name for name in _listed(client, bucket, prefix) if _matches(name.split("/"), parts[fixed:])]:
             return prefix, names
+    if odd := oddity(bucket, key):
+        raise InputError(f"{source.location} matches no object: {odd}")
     raise InputError(f"{source.location} matches no object that these credentials can read. Check the URL.")
 
 

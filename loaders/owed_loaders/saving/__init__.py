@@ -13,6 +13,7 @@ from owed_loaders.rows import Row
 from owed_loaders.saving import text
 from owed_loaders.saving.spool import Spool
 from owed_loaders.source import cause
+from owed_loaders.urls import is_url
 
 __all__ = ["save_rows"]
 
@@ -22,7 +23,7 @@ _FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "hf")
 def save_rows(rows: Iterable[Row], path: Path, format: str | None = None) -> int:
     """Write the rows whole or not at all, and count them. A path with no suffix is a Hugging Face folder."""
     name = str(path)
-    if "://" in name or name.startswith(("s3:/", "hf:")):
+    if is_url(name) or name.startswith("hf:"):
         raise InputError(f"can't save to {name}: only a path on disk will do. Save there, then upload it.")
     format = _format(Path(path), format)
     packed = name.lower().endswith(".gz")

@@ -2,22 +2,35 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import boto3
 import botocore.session
+from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.model import OperationModel
+from botocore.parsers import ResponseParserError
 
-from owed_loaders.errors import StoreError
+from owed_loaders.errors import InputError, StoreError
+from owed_loaders.urls import oddity
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _MISSING = {"NoSuchKey", "404"}
 _LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
+_NOT_S3 = "the server does not answer as S3 does"
+_SIGNS_OF_S3 = {
+    "GetObject": {"ETag"},
+    "HeadObject": {"ETag"},
+    "PutObject": {"ETag"},
+    "ListObjectsV2": {"Name", "IsTruncated", "KeyCount", "Contents"},
+}
+_OF_CREDENTIALS = re.compile("Access|Auth|Credential|Signature|Token|^40[13]$")
 _MENDS = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "AccessDenied": "The credentials must allow listing, reading, writing and deleting under this prefix.",
@@ -32,6 +45,8 @@ class S3Store:
         self._prefix = f"{prefix}/" if prefix else ""
         with self._doing("open"):
             self._client = connect()
+        if (odd := oddity(self._bucket, prefix)) and not self._is_in_use():
+            raise InputError(f"a run can't be at {self._location}: {odd}")
 
     @property
     def location(self) -> str:
@@ -83,6 +98,13 @@ class S3Store:
         with self._doing(f"delete {name} in", allow=_MISSING):
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
+    def _is_in_use(self) -> bool:
+        """Whether the server lists objects under the prefix as it is spelled. A run that is there stays readable."""
+        with contextlib.suppress(StoreError), self._doing("list"):
+            page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+            return any(item["Key"].startswith(self._prefix) for item in page.get("Contents", []))
+        return False
+
     @contextlib.contextmanager
     def _doing(self, what: str, allow: set[str] | None = None) -> Iterator[None]:
         """Turn boto3's errors into StoreError, except the codes in `allow`, which just end the block."""
@@ -92,14 +114,29 @@ class S3Store:
         except ClientError as error:
             code = error.response.get("Error", {}).get("Code", "")
             if code not in (allow or ()):
-                mend = _MENDS.get(code, "Check the credentials and the endpoint (AWS_ENDPOINT_URL).")
-                raise StoreError(f"{failed}: {code}. {mend}") from error
+                raise StoreError(f"{failed}: {_explained(code, error)}") from error
         except NoCredentialsError as error:
             mend = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
             raise StoreError(f"{failed}: no credentials. {mend}") from error
-        except (BotoCoreError, ValueError) as error:
-            cause = " ".join(str(error).split())[:200]
+        except (BotoCoreError, ResponseParserError, ValueError) as error:
+            cause = _NOT_S3 if isinstance(error, ResponseParserError) else _one_line(str(error))
             raise StoreError(f"{failed}: {cause}. Check the URL and the endpoint (AWS_ENDPOINT_URL).") from error
+
+
+def _explained(code: str, error: ClientError) -> str:
+    if code in _MENDS:
+        return f"{code}. {_MENDS[code]}"
+    if _OF_CREDENTIALS.search(code):
+        return f"{code}. Check the credentials and the endpoint (AWS_ENDPOINT_URL)."
+    if code in ("", "500"):  # S3's own failures have names, and boto3 gives this number to a 200 that is not XML.
+        cause = _NOT_S3
+    else:
+        cause = _one_line(f"{code}: {error.response.get('Error', {}).get('Message') or 'no reason given'}")
+    return f"{cause}. Check the URL and the endpoint (AWS_ENDPOINT_URL)."
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:200].removesuffix(".")
 
 
 def connect() -> "S3Client":
@@ -119,4 +156,13 @@ def connect() -> "S3Client":
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return boto3.Session(botocore_session=session).client("s3", config=config)
+    client = boto3.Session(botocore_session=session).client("s3", config=config)
+    client.meta.events.register("after-call.s3", _check_is_s3)
+    return client
+
+
+def _check_is_s3(http_response: AWSResponse, parsed: Mapping[str, object], model: OperationModel, **_: object) -> None:
+    """A web server can answer 200 to anything, and its page must not pass for an object or an empty listing."""
+    signs = _SIGNS_OF_S3.get(model.name)
+    if signs and http_response.status_code < 300 and signs.isdisjoint(parsed):
+        raise ValueError(_NOT_S3)

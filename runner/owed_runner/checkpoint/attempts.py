@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from owed_loaders.errors import StoreError
 from owed_loaders.store import Store
 from owed_runner.records.usage import Usage
 
@@ -104,6 +105,7 @@ class Attempts:
         while True:
             entry = msgspec.structs.replace(entry, number=number)
             if self._store.swap(_name_of(entry), _encoded(entry), None):
+                self._check_listed(_name_of(entry))
                 self._read[_name_of(entry)] = entry
                 return entry
             number += 1
@@ -111,6 +113,15 @@ class Attempts:
     def update(self, entry: AttemptEntry) -> None:
         self._store.put(_name_of(entry), _encoded(entry))
         self._read[_name_of(entry)] = entry
+
+    def _check_listed(self, name: str) -> None:
+        """Answers are found by listing, so a store that hides what it was given would have them bought each time."""
+        if name not in self._store.sizes(FOLDER):
+            self._store.delete(name)
+            raise StoreError(
+                f"the store {self._store.location} doesn't list {name}, which was just written to it, so it would "
+                "lose every answer. Nothing was bought. Check its URL and its server, or name another store."
+            )
 
     def _load(self, name: str) -> AttemptEntry | None:
         try:

@@ -28,6 +28,7 @@ def kind_of(store: Store) -> str | None:
     try:
         found = msgspec.json.decode(data, type=_RunFile)
     except (msgspec.DecodeError, UnicodeError):
+        store.sizes("attempts")  # A web server has a page for any name, and only a listing shows that it is no store.
         raise InputError(
             f'{where} is damaged, or is not owed\'s. If this is a run of format {FORMAT}, write {{"format": {FORMAT}}} '
             "in it. If not, choose another folder with -o."

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from owed_loaders.errors import InputError
+from owed_loaders.urls import is_url
 
 
 @contextlib.contextmanager
@@ -53,6 +54,6 @@ def check_writable(path: Path) -> None:
 
 def local_path(name: str | os.PathLike[str], flag: str) -> Path:
     text = os.fspath(name)
-    if not text or "://" in text:
+    if not text or is_url(text):
         raise InputError(f'{flag} takes the path of a file on this machine, and "{text}" is not one.')
     return Path(text)

@@ -12,7 +12,7 @@ from pathlib import Path
 import tomli_w
 
 from owed_loaders.errors import InputError
-from owed_loaders.store import is_url
+from owed_loaders.store import bucket_and_prefix, is_url
 from owed_runner.plugins.code import Code, load_code
 from owed_runner.plugins.files import is_in_an_environment
 from owed_runner.sweep import defaults, overrides, presets
@@ -58,7 +58,11 @@ class Sweep:
 
     def location(self, written: str) -> str:
         place = expand(written)
-        return place if is_url(place) else os.path.normpath(self.path.parent / os.path.expanduser(place))
+        if is_url(place):
+            bucket_and_prefix(place)  # Before a name is added, which would pass for the bucket of s3://.
+            return place
+        path = os.path.normpath(self.path.parent / os.path.expanduser(place))
+        return os.path.abspath(path) if is_url(path) else path
 
 
 def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = None) -> Sweep:

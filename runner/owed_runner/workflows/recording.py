@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from owed_loaders.errors import InputError, StoreError
 from owed_runner.checkpoint import compaction
 from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.nesting import check_not_nested
 from owed_runner.checkpoint.retry import WRITE_PATIENCE, patiently
 from owed_runner.checkpoint.run import Run
 from owed_runner.checkpoint.run_file import mark_as_run
@@ -36,8 +37,9 @@ log = logging.getLogger("owed")
 
 
 def claim_folder(run: Run, also_written: Sequence[str] = ()) -> None:
-    """Make the folder a run, unless that would overwrite someone's files."""
+    """Make the folder a run, unless that would overwrite someone's files or sit among another run's."""
     if not run.exists and not run.attempts.entries:
+        check_not_nested(run.location)
         for name in (_CONFIG, SUMMARY, RESULTS, run_log.NAME, *also_written):
             if run.store.get(name) is not None:
                 raise InputError(
