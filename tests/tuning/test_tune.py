@@ -127,6 +127,8 @@ def test_no_edit_puts_a_second_candidate_to_the_test(guidance, endpoint):
         ("tune.description=gone.md", "is not a file"),
         ("tune.executor=2", "executors"),
         ("tune.split=[0.5, 0.2, 0.2]", "add up to 1"),
+        ("tune.split=[0.5, 0.5]", "tune.split must be three shares"),
+        ("tune.split=0.5", "tune.split must be three shares"),
         ("tune.max_calls=1", "Raise it"),
         ("benchmarks.sums.sample=4", "at least 5"),
         ("benchmarks.sums.prompt=same", "different targets"),

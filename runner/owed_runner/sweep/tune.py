@@ -21,8 +21,11 @@ class SplitSection(Section):
     @model_validator(mode="before")
     @classmethod
     def _takes_a_list(cls, value: object) -> object:
-        is_three = isinstance(value, list) and len(value) == 3
-        return dict(zip(cls.model_fields, value, strict=True)) if isinstance(value, list) and is_three else value
+        if isinstance(value, dict | cls):
+            return value
+        if not isinstance(value, list) or len(value) != len(cls.model_fields):
+            raise ValueError("must be three shares, for dev, validation and test, like [0.6, 0.2, 0.2]")
+        return dict(zip(cls.model_fields, value, strict=True))
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
