@@ -1,5 +1,8 @@
+import contextlib
+
 import pytest
 
+from owed_runner.workflows.tuning import folder
 from support.project import sums
 from support.proposer import better_guidance_each_round, memorises_and_then_generalises
 
@@ -25,3 +28,16 @@ def guidance(scripts, endpoint):
     scripts.sweep["tune"] |= {"kind": "guidance", "model": "m"}
     endpoint.answer = better_guidance_each_round
     return scripts
+
+
+@pytest.fixture
+def in_format_1(monkeypatch):
+    """Inside `with in_format_1():`, a new tuning begins in the first format."""
+
+    @contextlib.contextmanager
+    def patched():
+        with monkeypatch.context() as patch:
+            patch.setattr(folder, "FORMAT", 1)
+            yield
+
+    return patched

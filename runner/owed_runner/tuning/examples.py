@@ -20,6 +20,10 @@ class Unsplit:
     identity: bytes
     expected: bytes
     row: bytes
+    values: tuple[str, ...] = ()
+    """The texts of its row that its input shows."""
+    likeness: bytes = b""
+    """Digests its input and targets, but for the white space around their parts."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class Splits:
         }
 
 
-def distinct(tasks: Sequence[Unsplit]) -> list[Unsplit]:
-    """One for each input, whatever the order of the rows."""
+def distinct(tasks: Sequence[Unsplit], exactly: bool = False) -> list[Unsplit]:
+    """One for each input, whatever the order of the rows. Unless `exactly`, also one for each likeness."""
     kept: dict[bytes, Unsplit] = {}
     for each in tasks:
         twin = kept.setdefault(each.identity, each)
@@ -65,6 +69,8 @@ def distinct(tasks: Sequence[Unsplit]) -> list[Unsplit]:
                 "targets. Correct one, or exclude it."
             )
         kept[each.identity] = min(twin, each, key=lambda one: one.row)
+    if not exactly:
+        kept = {each.likeness: each for each in sorted(kept.values(), key=lambda one: one.row, reverse=True)}
     if len(kept) < FEWEST:
         raise InputError(f"tuning needs at least {FEWEST} distinct examples, and it has {len(kept)}. Add more.")
     return list(kept.values())

@@ -20,11 +20,9 @@ from owed_runner.tuning.report import FILE_NAMES, Tuning
 from owed_runner.tuning.wording import report_blocks
 from owed_runner.workflows.recording import SUMMARY
 from owed_runner.workflows.tuning.cells import Cells
-from owed_runner.workflows.tuning.study import Study
+from owed_runner.workflows.tuning.study import FORMAT, Study
 
 T = TypeVar("T")
-FORMAT = 1
-"""Raise it when a prompt's wording or a decision of the loop changes: a replay would leave the stored path."""
 _TERMS, _CHOICE, _MARKDOWN, _PAGE = "tune.json", "choice.json", "report.md", "report.html"
 OWN_FILES = (_TERMS, _CHOICE, _MARKDOWN, _PAGE, *FILE_NAMES.values())
 _FIXED = ("kind", "seed", "executors", "sample", "abandon_after", "peek_every", "finalists")
@@ -61,7 +59,7 @@ def terms_of(study: Study, cells: Cells) -> Terms:
         **{f"tune.{key}": getattr(study.tune, key) for key in _FIXED},
     }
     names = {name: [str(tasks.id_of(task, tasks.row(task))) for task in own] for name, own in parts.items()}
-    return Terms(FORMAT, {what: keys.digest(value).hex() for what, value in fixed.items()}, names)
+    return Terms(study.format, {what: keys.digest(value).hex() for what, value in fixed.items()}, names)
 
 
 def rules_of(study: Study) -> str:
@@ -74,11 +72,13 @@ class TuningFolder:
         self._store = store
         self._written: dict[str, int] = {}
 
+    def format(self) -> int:
+        """A tuning ends in the format that it began in."""
+        return stored.format if (stored := self._terms()) else FORMAT
+
     def check(self, terms: Terms) -> None:
         if (stored := self._terms()) is None:
             return
-        if stored.format < FORMAT and self.choice() is None:
-            raise InputError(f"{self._store.location} was begun by an older owed. Finish it with that, or use -o.")
         changed = [what for what, digest in stored.fixed.items() if terms.fixed.get(what) != digest]
         if "the examples" in changed:
             changed = ["the examples"]

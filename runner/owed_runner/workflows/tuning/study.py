@@ -7,11 +7,9 @@ from functools import cached_property
 
 from owed_loaders.errors import InputError, listing, suggest
 from owed_runner.models.model import Model
-from owed_runner.models.request import as_text
 from owed_runner.planning.cells import Benchmark, Matrix, load_matrix
 from owed_runner.planning.tasks import Tasks, read_tasks
-from owed_runner.records import keys
-from owed_runner.solving.rendered import Rendered, read_rendered
+from owed_runner.solving.rendered import read_rendered
 from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
@@ -21,9 +19,15 @@ from owed_runner.sweep.validation import within
 from owed_runner.tuning.budget import Costs, fewest_calls
 from owed_runner.tuning.examples import Splits, Unsplit, distinct, split
 from owed_runner.tuning.report import Subject, too_small
+from owed_runner.workflows.tuning.inputs import inputs_of
+from owed_runner.workflows.tuning.sealing import Seal
 
-_SHORTEST_QUOTE = 12
-"""A shorter input could stand in any text by chance."""
+FORMAT = 2
+"""Raise it when the split, a prompt's wording or a decision of the loop changes, and keep the old way for the tunings
+of the old format: their replay would leave the stored path.
+
+Format 1 sees only quotes of a whole input and only exact duplicates, and takes unfenced guidance at once.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,9 @@ class Study:
     inputs: Sequence[Unsplit]
     splits: Splits
     notices: list[str]
+    format: int
+    breaches: list[str]
+    """Of the seal. Only a tuning of format 1 can have begun with any."""
 
     @cached_property
     def costs(self) -> Costs:
@@ -59,7 +66,7 @@ class Study:
         sizes = {name: len(tasks) for name, tasks in self.splits.tasks.items()}
         duplicates = len(self.inputs) - sum(sizes.values())
         warnings = [f"duplicate inputs are collapsed: {duplicates:,} of the tasks are left out."] * bool(duplicates)
-        warnings += [*self.notices, *too_small(sizes)]
+        warnings += [*self.notices, *self.breaches, *too_small(sizes)]
         model = self.model.name if self.model else None
         return Subject(run, self.benchmark.name, self.tune.kind, self.proposer.name, model, sizes, duplicates, warnings)
 
@@ -73,7 +80,7 @@ def tune_of(sweep: Sweep) -> TuneSection:
     return sweep.section.tune
 
 
-def load_study(sweep: Sweep, recorded: Sequence[PinSection]) -> Study:
+def load_study(sweep: Sweep, recorded: Sequence[PinSection], format: int = FORMAT) -> Study:
     tune = tune_of(sweep)
     with within(sweep.label):
         narrowed = _narrowed(sweep, tune)
@@ -84,16 +91,23 @@ def load_study(sweep: Sweep, recorded: Sequence[PinSection]) -> Study:
         model = _one_model(matrix, "model", tune.model) if tune.model and tune.kind != "script" else None
         description, bare = _description(tune, benchmark), _without_examples(narrowed, benchmark)
         rendered = [read_rendered(bare.rendered[task]) for task in range(len(bare))]
-        inputs = list(_inputs(bare, rendered))
+        columns = {name for template in benchmark.source.solver.asked for name in template.columns}
+        inputs = list(inputs_of(bare, rendered, columns))
         with within(benchmark.source.place):
-            examples = distinct(inputs)
-        quoted = {each.task for each in examples if _quotes(description, each)}
+            examples = distinct(inputs, exactly=format == 1)
+        seal = Seal(narrowed.folder, tune, benchmark, examples)
+        quoted = seal.quoted_whole(description) if format == 1 else seal.quotes.within(description)
         splits = split(examples, tune.split or SplitSection(), tune.seed, quoted)
+        breaches = list(seal.breaches(description, proposer, splits))
+        if breaches and format > 1:
+            raise InputError(breaches[0])
+        breaches = [f"its scores may be too high, so start another run with -o: {each}" for each in breaches]
         overlaps = bool((shots := benchmark.source.solver.examples) and any(shots.holds(r.messages) for r in rendered))
         tasks = bare if overlaps else benchmark.tasks
         notices = [*benchmark.tasks.notices, *_notices(tune, benchmark, len(quoted), overlaps)]
-        study = Study(matrix, tune, description, proposer, model, benchmark, tasks, inputs, splits, notices)
-        _check_proposers_files(study)
+        study = Study(
+            matrix, tune, description, proposer, model, benchmark, tasks, inputs, splits, notices, format, breaches
+        )
         if tune.max_calls and tune.max_calls < (fewest := fewest_calls(splits, study.costs)):
             raise InputError(f"tune.max_calls is {tune.max_calls}, and one candidate can take {fewest}. Raise it.")
     return study
@@ -150,19 +164,6 @@ def _without_examples(sweep: Sweep, benchmark: Benchmark) -> Tasks:
     return read_tasks(TaskSource(bare, benchmark.name), benchmark.checks)
 
 
-def _inputs(tasks: Tasks, rendered: Sequence[Rendered]) -> Iterator[Unsplit]:
-    """A system message is part of the input only where it differs between tasks."""
-    shared = len({each.system for each in rendered}) == 1 and rendered[0].system is not None
-    for task, each in enumerate(rendered):
-        identity, expected = (column[task].tobytes() for column in (tasks.digests.prompt, tasks.digests.target))
-        row = keys.digest(tasks.row(task))
-        yield Unsplit(task, as_text(each.messages[shared:]), each.targets, identity, expected, row)
-
-
-def _quotes(text: str, example: Unsplit) -> bool:
-    return len(quote := example.input.strip()) >= _SHORTEST_QUOTE and quote in text
-
-
 def _notices(tune: TuneSection, benchmark: Benchmark, quoted: int, overlaps: bool) -> Iterator[str]:
     if quoted:
         yield f"the description quotes {quoted:,} of the examples, which are therefore put in dev."
@@ -172,19 +173,3 @@ def _notices(tune: TuneSection, benchmark: Benchmark, quoted: int, overlaps: boo
         yield "repeats is left out: each candidate is tried once on each example."
     if tune.kind == "script" and tune.model:
         yield "tune.model is left out: a script is tried on no model."
-
-
-def _check_proposers_files(study: Study) -> None:
-    """An agent runs beside a copy of its `depends_on` files."""
-    benchmark, folder = study.benchmark, study.matrix.sweep.folder
-    sources = [(folder / each).resolve() for each in (benchmark.section.source, benchmark.section.patches) if each]
-    of_tasks = benchmark.source.folder.used.keys() - {benchmark.source.folder.confined(study.tune.description)}
-    held_out = [study.inputs[task] for name in ("validation", "test") for task in study.splits.tasks[name]]
-    for file in study.proposer.agent.depends_on if study.proposer.agent else ():
-        path, text = (folder / file.path).resolve(), file.data.decode(errors="replace")
-        is_source = any(path.is_relative_to(each) or path.match(str(each)) for each in sources)
-        if is_source or file.path in of_tasks or any(_quotes(text, each) for each in held_out):
-            raise InputError(
-                f"{study.proposer.field('depends_on')} would hand the proposer {file.path}, which holds validation "
-                "or test examples. Leave it out."
-            )

@@ -85,7 +85,7 @@ def report(store: Store, html: Path | None) -> Tuning:
 
 
 def _accepted(sweep: Sweep, run: Run) -> tuple[Study, Cells, Terms]:
-    study = load_study(sweep, pins_recorded(run))
+    study = load_study(sweep, pins_recorded(run), TuningFolder(run.store).format())
     cells = Cells(study)
     terms = terms_of(study, cells)
     TuningFolder(run.store).check(terms)
