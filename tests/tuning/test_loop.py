@@ -40,6 +40,8 @@ class Lab:
 
     def _reply(self, label, round):
         reply = self.plan(round) if "strategy" in label else self.write(round, label)
+        if "executor" in label and re.match(r"\d|crash", reply):
+            return f"```\n{reply}\n```"
         return reply if isinstance(reply, str) else json.dumps(reply)
 
     def try_out(self, artifacts, examples):
@@ -145,6 +147,21 @@ def test_a_malformed_candidate_gets_one_request_to_reformat():
     assert history.calls.reformat == 2
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "text"),
+    [
+        ("Say 1 1", "2 2", "2 2\n"),
+        ("Say 1 1", "Say 2 2", "Say 2 2\n"),
+        ("Say 1 1", "", "Say 1 1\n"),
+        ("Sorry, I cannot help with that.", "Say 2 2", "Say 2 2\n"),
+        ("Sorry, I cannot help with that.", "I\u2019m sorry, but I can\u2019t do that.", None),
+    ],
+)
+def test_unfenced_guidance_is_a_last_resort_and_a_refusal_is_none(first, second, text):
+    history, _ = looped(lambda _, label: second if "reformat" in label else first, max_rounds=1)
+    assert (history.champion and history.champion.text, history.calls.reformat) == (text, 1)
+
+
 @pytest.mark.parametrize(("runs", "tried"), [(0, 5), (3, 20), (116, 120)])
 def test_five_failures_in_a_row_abandon_a_candidate(runs, tried):
     history, _ = looped(lambda *_: f"crash {runs} 0", max_rounds=1)
@@ -177,6 +194,8 @@ SKILL = "---\nname: a\ndescription: b\n---\nDo:\n```python\nx\n```\nDone."
         ("skill", "Just add.", None),
         ("guidance", "# A\n```\nx\n```", "# A\n```\nx\n```"),
         ("guidance", "```\n```", None),
+        ("guidance", "```\nI can't help with that.\n```", None),
+        ("guidance", "```\nIf unsure, say: I cannot tell.\n```", "If unsure, say: I cannot tell."),
     ],
 )
 def test_a_candidate_is_read_as_models_write_it(kind, reply, text):

@@ -186,3 +186,16 @@ def test_an_agent_with_a_model_proposes_a_script_that_sees_only_its_input_and_vi
 
     assert [each.score for each in tuning.scores.values()] == [1, 1, 1]
     assert len(endpoint.requests) == 2
+
+
+def test_a_tuning_of_format_1_asks_for_no_reformat_of_the_prose_that_it_took(guidance, endpoint, in_format_1):
+    def answer(request):
+        is_executor = request["model"] == "proposer" and not is_strategy(request)
+        return said("Use level 1.") if is_executor else better_guidance_each_round(request)
+
+    endpoint.answer = lambda each: refused(503, "down") if each["model"] == "m" else answer(each)
+    with in_format_1():
+        tune_here(guidance)
+    endpoint.answer = answer
+    tuning = tune_here(guidance)
+    assert (tuning.winner, tuning.calls.reformat) == ("r01-1", 0)

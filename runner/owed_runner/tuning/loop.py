@@ -30,6 +30,8 @@ class Loop:
     """Calls for one last look and the test."""
     lab: Lab
     history: History = field(default_factory=History)
+    takes_prose: bool = False
+    """As guidance, with no request to reformat."""
 
     def __post_init__(self) -> None:
         self._trials: dict[str, list[DevTrial]] = {}
@@ -93,10 +95,11 @@ class Loop:
             for slot, directive in enumerate(directives, 1)
         ]
         promised = len(asked) * self.costs.of(len(self.dev))
-        replies = self._ask(asked, lambda said: read_candidate(said, self.brief.kind), promised)
+        replies = self._ask(asked, lambda said: read_candidate(said, self.brief.kind, self.takes_prose), promised)
         self.history.calls.executor += len(asked)
         known = self.history.candidates
         for slot, (directive, (said, read)) in enumerate(zip(directives, replies, strict=True), 1):
+            read = read.bare or read if isinstance(read, Malformed) else read
             candidate = Candidate(
                 f"r{number:02}-{slot}", number, directive, read if isinstance(read, str) else said.text
             )
@@ -119,7 +122,9 @@ class Loop:
                 again[place] = prompts.reformat_prompt(asked[place], said, result)
                 self._spent += 1
         for place, said in zip(again, self.lab.ask(list(again.values())) if again else (), strict=True):
-            replies[place] = (replies[place][0] if said.failure else said), read(said)
+            (first, before), after = replies[place], read(said)
+            if not (isinstance(before, Malformed) and before.bare and isinstance(after, Malformed) and not after.bare):
+                replies[place] = (first if said.failure else said), after
         self.history.calls.reformat += len(again)
         return replies
 

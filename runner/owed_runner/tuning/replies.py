@@ -17,13 +17,22 @@ from owed_runner.tuning.lab import Said
 _OPENING = re.compile(r"^ {0,3}(`{3,}|~{3,})[ \t]*([\w.]*)[ \t]*\n", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---[ \t]*(?:\n(.*))?", re.DOTALL)
 _OBJECT = re.compile(r'\{\s*"')
+_REFUSAL = re.compile(
+    r"(?:(?:(?:I'm|I am) (?:\w+ )?(?:sorry|afraid)|sorry|I apologi[sz]e|(?:my )?apologies|unfortunately|as an AI|no)"
+    r"\b.{0,100}?)?\bI(?: can'?t| can ?not| won't| will not| (?:must|have to) decline| refuse"
+    r"|(?: would|'d) rather not|(?: am|'m) (?:unable|not able))\b",
+    re.IGNORECASE,
+)
 _MOST_OBJECTS = 200
+_OPENS_A_DOCUMENT = ("---", "#")
 _CUT_OFF = "it was cut off at the token limit"
 
 
 @dataclass(frozen=True)
 class Malformed:
     why: str
+    bare: str | None = None
+    """Guidance that lacks only its fence. It is taken if a request to reformat brings nothing better."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,8 @@ def read_strategy(said: Said) -> Strategy | Malformed:
     return found
 
 
-def read_candidate(said: Said, kind: Kind) -> str | Malformed:
+def read_candidate(said: Said, kind: Kind, takes_prose: bool = False) -> str | Malformed:
+    """A script must parse and a skill has front matter, but any prose could pass for guidance."""
     text = said.text.replace("\r\n", "\n").strip()
     if said.failure or not text:
         return Malformed(said.failure or (_CUT_OFF if said.truncated else "it is empty"))
@@ -69,6 +79,11 @@ def read_candidate(said: Said, kind: Kind) -> str | Malformed:
         return found
     if not found.strip():
         return Malformed("its block is empty")
+    if kind == "guidance" and not takes_prose:
+        if _REFUSAL.match(found.replace("\u2019", "'")):
+            return Malformed("it declines the job")
+        if found == text and not text.startswith(_OPENS_A_DOCUMENT):
+            return Malformed("it holds no fenced block of Markdown", f"{found}\n")
     return (_fault_of_skill(found) if kind == "skill" else None) or f"{found}\n"
 
 
@@ -115,7 +130,7 @@ def _document(text: str, truncated: bool) -> str | Malformed:
     """A document can hold fences of its own, so its block runs to the last closing one. It may also come bare."""
     opening = _OPENING.search(text)
     language = opening[2].lower() if opening else ""
-    is_bare = text.startswith(("---", "#")) and not language.endswith(("markdown", "md"))
+    is_bare = text.startswith(_OPENS_A_DOCUMENT) and not language.endswith(("markdown", "md"))
     if opening and not is_bare and (language in ("", "text", "yaml") or language.endswith(("markdown", "md"))):
         rest = text[opening.end() :]
         closings = list(re.finditer(rf"^ {{0,3}}{opening[1]}[`~]*[ \t]*$", rest, re.MULTILINE))

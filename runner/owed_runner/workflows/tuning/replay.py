@@ -60,7 +60,8 @@ class Replay:
             if self.history.stopped_by is None:
                 self.history = History()
                 brief, kept = Brief(study.description, study.tune.kind), ending_calls(splits, study.costs)
-                Loop(study.tune, brief, splits.dev, splits.validation, study.costs, kept, self, self.history).run()
+                parts = (study.tune, brief, splits.dev, splits.validation, study.costs, kept)
+                Loop(*parts, self, self.history, takes_prose=study.format == 1).run()
             if winner := self.history.champion:
                 self.test = score_of(self.mark([Artifact(winner.name, winner.text)], splits.test)[0])
         except Owed as owed:
