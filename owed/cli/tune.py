@@ -36,7 +36,7 @@ def tune(
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
     show_tuning(tuning, as_json)
     if not tuning.complete:
-        hopeless = tuning.stopped_by and not tuning.looks
+        hopeless = tuning.stopped_by not in (None, "max_calls") and not tuning.looks
         mend = f"Read the replies in {tuning.run}/rounds, and try again with -o." if hopeless else f"To resume: {again}"
         console.say(f"error: {tuning.reason}\n{mend}")
         raise typer.Exit(console.STILL_OWED)

@@ -33,7 +33,7 @@ class Lab:
     def __init__(self, write, plan):
         self.write, self.plan, self.prompts, self.calls = write, plan, [], 0
 
-    def ask(self, prompts):
+    def ask(self, prompts, keep):
         self.prompts += prompts
         self.calls += len(prompts)
         return [Said(self._reply(each.label, int(each.label[6:8]))) for each in prompts]
@@ -44,11 +44,11 @@ class Lab:
             return f"```\n{reply}\n```"
         return reply if isinstance(reply, str) else json.dumps(reply)
 
-    def try_out(self, artifacts, examples):
+    def try_out(self, artifacts, examples, keep):
         marks = self._marks(artifacts, list(map(SPLITS.dev.index, examples)), 0)
         return [[DevTrial(e, mark, "", "boom") for e, mark in zip(examples, own, strict=True)] for own in marks]
 
-    def mark(self, artifacts, examples):
+    def mark(self, artifacts, examples, keep):
         return self._marks(artifacts, range(len(examples)), 1)
 
     def _marks(self, artifacts, places, which):

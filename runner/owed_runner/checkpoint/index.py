@@ -44,6 +44,7 @@ class Index:
         self.digest: Keys = ordered(joined("digest"), bytes(keys.SIZE))
         self.status: NDArray[np.int8] = ordered(codes, ABSENT)
         self.is_call: Mask = ordered(joined("kind") == KINDS.index("call"))
+        self.is_answer: Mask = ordered(joined("kind") == KINDS.index("answer"))
         self.score: NDArray[np.float64] = ordered(joined("score"))
         self.limit: NDArray[np.float64] = ordered(limit)
         self.passed: Mask = ordered(joined("passed"))

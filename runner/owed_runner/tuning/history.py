@@ -56,6 +56,8 @@ class Calls:
     judge: int = 0
     """With those that agents made."""
     total: int = 0
+    unused: int = 0
+    """To the proposer or the model: for a step that is unfinished, or that the loop no longer takes since an edit."""
 
 
 @dataclass

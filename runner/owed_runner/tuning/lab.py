@@ -46,15 +46,22 @@ class DevTrial:
     """The graders' reasons, or why it did not run."""
 
 
-class Lab(Protocol):
-    """The same question always gets the same answer. Where there is none yet it raises, and the loop is replayed."""
+class OverBudget(Exception):
+    """All that was ever paid for, with what is left of this step and the calls to `keep`, is above `max_calls`."""
 
-    def ask(self, prompts: Sequence[Prompt]) -> Sequence[Said]: ...
+
+class Lab(Protocol):
+    """The same question always gets the same answer. Where there is none yet it raises, and the loop is replayed.
+
+    A step that is already paid for is never over the budget, and one that is over it stays so.
+    """
+
+    def ask(self, prompts: Sequence[Prompt], keep: int) -> Sequence[Said]: ...
 
     def try_out(
-        self, artifacts: Sequence[Artifact], examples: Sequence[DevExample]
+        self, artifacts: Sequence[Artifact], examples: Sequence[DevExample], keep: int
     ) -> Sequence[Sequence[DevTrial]]: ...
 
     def mark(
-        self, artifacts: Sequence[Artifact], examples: Sequence[ValidationExample] | Sequence[TestExample]
+        self, artifacts: Sequence[Artifact], examples: Sequence[ValidationExample] | Sequence[TestExample], keep: int
     ) -> Sequence[Sequence[Mark]]: ...

@@ -1,5 +1,6 @@
 """The loop: strategy, candidates, dev, and now and then a look at validation. It is never given the test split."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,17 +11,20 @@ from owed_runner.tuning import prompts
 from owed_runner.tuning.budget import Costs
 from owed_runner.tuning.examples import DevExample, ValidationExample, drawn
 from owed_runner.tuning.history import Candidate, History, Look, Round, Trigger, Why
-from owed_runner.tuning.lab import Artifact, DevTrial, Lab, Mark, Prompt, Said
+from owed_runner.tuning.lab import Artifact, DevTrial, Lab, Mark, OverBudget, Prompt, Said
 from owed_runner.tuning.replies import Directive, Malformed, Strategy, read_candidate, read_strategy
 from owed_runner.tuning.scores import duel, score_of
 
 T = TypeVar("T")
+U = TypeVar("U")
 _DEFAULT = Directive("Write the best candidate that you can. If you are given one, mend its weaknesses.", refine=True)
 _GROWTH = 4
 
 
 @dataclass
 class Loop:
+    """It plans by the calls of its own path. The lab holds it to all that was paid, which after an edit is more."""
+
     tune: TuneSection
     brief: prompts.Brief
     dev: Sequence[DevExample]
@@ -51,7 +55,9 @@ class Loop:
         each = 1 + self.costs.of(len(self.dev))
         if self._spare < 1 + each:
             return "max_calls"
-        best, strategy = self._best(), self._strategy(number, each)
+        best = self._best()
+        if (strategy := self._strategy(number, each)) is None:
+            return "max_calls"
         if strategy.stop:
             return "strategy"
         directives = strategy.directives[: int(min(self.tune.executors, self._spare / each))]
@@ -60,8 +66,9 @@ class Loop:
         self.history.rounds[-1].best_dev = own[0].dev.score if own and own[0].dev else None
         gained = bool(own and best and duel(self._dev_marks(own[0]), self._dev_marks(best)).is_won)
         due = number % self.tune.peek_every == 0
-        if (due or strategy.look or gained) and self._may_look():
-            self._look(number, "schedule" if due else "request" if strategy.look else "dev_gain")
+        trigger: Trigger = "schedule" if due else "request" if strategy.look else "dev_gain"
+        if (due or strategy.look or gained) and self._may_look() and not self._look(number, trigger):
+            return "max_calls"
         return self._why_stop()
 
     def _why_stop(self) -> Why | None:
@@ -74,14 +81,16 @@ class Loop:
             return "fallbacks"
         return "max_rounds" if len(history.rounds) >= tune.max_rounds else None
 
-    def _strategy(self, number: int, promised: int) -> Strategy:
+    def _strategy(self, number: int, promised: int) -> Strategy | None:
         best, history = self._best(), self.history
         failures = [each for each in self._trials[best.name] if not each.mark.passed] if best else []
         board = [_entry(each) for each in sorted(history.candidates, key=_rank)]
         notes = [(each.number, each.notes) for each in history.rounds if each.notes]
         shown = _artifact(best) if best else None
         prompt = prompts.strategy_prompt(self.brief, number, self.tune.executors, board, notes, shown, failures)
-        ((_, read),) = self._ask([prompt], read_strategy, promised)
+        if not (replies := self._ask([prompt], read_strategy, promised)):
+            return None
+        ((_, read),) = replies
         history.calls.strategy += 1
         strategy = read if isinstance(read, Strategy) else Strategy((_DEFAULT,))
         history.rounds.append(Round(number, isinstance(read, Malformed), strategy.notes))
@@ -94,11 +103,11 @@ class Loop:
             prompts.executor_prompt(self.brief, number, slot, directive, sample, shown)
             for slot, directive in enumerate(directives, 1)
         ]
-        promised = len(asked) * self.costs.of(len(self.dev))
+        promised = self.costs.of(len(self.dev))
         replies = self._ask(asked, lambda said: read_candidate(said, self.brief.kind, self.takes_prose), promised)
-        self.history.calls.executor += len(asked)
+        self.history.calls.executor += len(replies)
         known = self.history.candidates
-        for slot, (directive, (said, read)) in enumerate(zip(directives, replies, strict=True), 1):
+        for slot, (directive, (said, read)) in enumerate(zip(directives, replies, strict=False), 1):
             read = read.bare or read if isinstance(read, Malformed) else read
             candidate = Candidate(
                 f"r{number:02}-{slot}", number, directive, read if isinstance(read, str) else said.text
@@ -113,28 +122,32 @@ class Loop:
     def _ask(
         self, asked: Sequence[Prompt], read: Callable[[Said], T | Malformed], promised: int
     ) -> list[tuple[Said, T | Malformed]]:
-        """A malformed reply gets one request to reformat, if the budget has room beside the `promised` calls."""
-        replies = [(said, read(said)) for said in self.lab.ask(asked)]
-        self._spent += len(asked)
+        """A malformed reply gets one request to reformat, if the budget has room beside each prompt's `promised`."""
+        answered = _most(asked, lambda some: self.lab.ask(some, self.kept_back + len(some) * promised))
+        replies, to_come = [(said, read(said)) for said in answered], len(answered) * promised
+        self._spent += len(replies)
         again: dict[int, Prompt] = {}
         for place, (said, result) in enumerate(replies):
-            if isinstance(result, Malformed) and not said.failure and self._spare > promised:
+            if isinstance(result, Malformed) and not said.failure and self._spare - len(again) > to_come:
                 again[place] = prompts.reformat_prompt(asked[place], said, result)
-                self._spent += 1
-        for place, said in zip(again, self.lab.ask(list(again.values())) if again else (), strict=True):
+        answered = _most(list(again.values()), lambda some: self.lab.ask(some, self.kept_back + to_come))
+        for place, said in zip(again, answered, strict=False):
             (first, before), after = replies[place], read(said)
             if not (isinstance(before, Malformed) and before.bare and isinstance(after, Malformed) and not after.bare):
                 replies[place] = (first if said.failure else said), after
-        self.history.calls.reformat += len(again)
+        self._spent += len(answered)
+        self.history.calls.reformat += len(answered)
         return replies
 
     def _score(self, going: Sequence[Candidate]) -> None:
         """In growing stages, so that little is spent on one that can't run. "In a row" is in dev's own order."""
         start, end = 0, self.tune.abandon_after
         while going and (stage := self.dev[start:end]):
-            results = self.lab.try_out(list(map(_artifact, going)), stage)
-            self._count(len(going) * len(stage))
-            for candidate, trials in zip(going, results, strict=True):
+            results = self._try_out(going, stage, len(self.dev[end:]))
+            self._count(len(results) * len(stage))
+            for candidate in going[len(results) :]:
+                candidate.status, candidate.reason = "abandoned", "the call budget had no room to score it"
+            for candidate, trials in zip(going, results, strict=False):
                 self._trials.setdefault(candidate.name, []).extend(trials)
                 if reason := _why_abandoned(self._trials[candidate.name], self.tune.abandon_after, len(self.dev)):
                     candidate.status, candidate.reason = "abandoned", reason
@@ -142,14 +155,25 @@ class Loop:
         for candidate in going:
             candidate.status, candidate.dev = "scored", score_of(self._dev_marks(candidate))
 
+    def _try_out(
+        self, going: Sequence[Candidate], stage: Sequence[DevExample], left: int
+    ) -> Sequence[Sequence[DevTrial]]:
+        artifacts, rest = list(map(_artifact, going)), self.costs.of(left)
+        return _most(artifacts, lambda some: self.lab.try_out(some, stage, self.kept_back + len(some) * rest))
+
     def _may_look(self) -> bool:
         """The last look is kept for the end, since no candidate that came after it could win."""
         affordable = self._spare >= self.costs.of(len(self.validation))
         return bool(self._ranked()) and affordable and len(self.history.looks) < self.tune.max_peeks - 1
 
-    def _look(self, number: int, trigger: Trigger) -> None:
+    def _look(self, number: int, trigger: Trigger) -> bool:
+        """Says whether the budget allowed it."""
         finalists, champion = self._finalists(trigger == "end"), self.history.champion
-        results = self.lab.mark(list(map(_artifact, finalists)), self.validation) if finalists else ()
+        keep = self.kept_back - self.costs.of(len(self.validation)) * (trigger == "end")
+        results = _most(list(map(_artifact, finalists)), lambda some: self.lab.mark(some, self.validation, keep))
+        if finalists and not results:
+            return False
+        finalists = finalists[: len(results)]
         self._count(len(finalists) * len(self.validation))
         for candidate, marks in zip(finalists, results, strict=True):
             self._marks[candidate.name], candidate.validation = marks, score_of(marks)
@@ -159,6 +183,7 @@ class Loop:
         assert winner is not None
         names, challenged = [each.name for each in finalists], challenger.name if challenger else None
         self.history.looks.append(Look(number, trigger, names, challenged, fought, winner is not champion, winner.name))
+        return True
 
     def _finalists(self, at_the_end: bool) -> list[Candidate]:
         """Each round's best comes before any round's second, so that one overfitted idea can't fill a look."""
@@ -186,6 +211,14 @@ class Loop:
     @property
     def _spare(self) -> float:
         return (self.tune.max_calls or float("inf")) - self._spent - self.kept_back
+
+
+def _most(wanted: Sequence[T], step: Callable[[Sequence[T]], Sequence[U]]) -> Sequence[U]:
+    """Takes the step for as many of the first as the budget allows."""
+    for count in range(len(wanted), 0, -1):
+        with contextlib.suppress(OverBudget):
+            return step(wanted[:count])
+    return ()
 
 
 def _why_abandoned(trials: Sequence[DevTrial], limit: int, examples: int) -> str | None:

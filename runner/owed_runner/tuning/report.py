@@ -59,7 +59,7 @@ def tuning_of(subject: Subject, history: History, test: Score | None, calls: Cal
     winner = history.champion if test else None
     found = {"dev": winner.dev, "validation": winner.validation, "test": test} if winner else {}
     scores = {name: score for name, score in found.items() if score}
-    total = calls.strategy + calls.executor + calls.reformat + calls.model + calls.judge
+    total = calls.strategy + calls.executor + calls.reformat + calls.model + calls.judge + calls.unused
     return Tuning(
         **vars(subject),
         complete=test is not None,
@@ -80,7 +80,8 @@ def why_no_winner(history: History) -> str:
     if not history.candidates:
         return "no usable candidate: the strategy asked to stop before any was written."
     last = next(each for each in reversed(history.candidates) if each.status != "duplicate")
-    return f"no usable candidate among {len(history.candidates)}. {last.name} is {last.status}: {last.reason}"
+    hint = "\nRaise tune.max_calls for more rounds." * (history.stopped_by == "max_calls")
+    return f"no usable candidate among {len(history.candidates)}. {last.name} is {last.status}: {last.reason}{hint}"
 
 
 def too_small(sizes: dict[str, int]) -> list[str]:

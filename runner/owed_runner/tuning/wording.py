@@ -49,9 +49,10 @@ def report_blocks(tuning: Tuning) -> Iterator[Block]:
     if skipped := [f"{each.name} is {each.status}: {each.reason[-200:]}" for each in tuning.candidates if each.reason]:
         yield Points("Not scored:", skipped)
     calls = tuning.calls
+    unused = f", {calls.unused:,} for steps that are unfinished or were left after an edit" * bool(calls.unused)
     yield (
         f"Calls: {calls.total:,} ({calls.strategy:,} strategy, {calls.executor:,} executor, {calls.reformat:,} "
-        f"reformat, {calls.model:,} model, {calls.judge:,} judge or agent)."
+        f"reformat, {calls.model:,} model, {calls.judge:,} judge or agent{unused})."
     )
 
 

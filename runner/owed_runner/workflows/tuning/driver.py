@@ -38,8 +38,10 @@ class Driver:
     def __init__(self, study: Study, cells: Cells, terms: Terms, run: Run, journal: RunLog, stop: Stop) -> None:
         self._study, self._terms, self._run, self._journal, self._stop = study, terms, run, journal, stop
         self._folder, self._progress = TuningFolder(run.store), Progress()
-        self._choice = self._folder.choice()
-        self._replay = Replay(study, cells, run.checkpoint, self._choice.history if self._choice else None)
+        self._choice, self._ledger = self._folder.choice(), self._folder.ledger()
+        self._replay = Replay(
+            study, cells, run.checkpoint, self._choice.history if self._choice else None, self._ledger
+        )
         self._entry: AttemptEntry | None = None
         self._owed: Owed | None = None
 
@@ -112,8 +114,13 @@ class Driver:
 
     def _save(self, reason: str | None, pages: bool) -> Tuning:
         tuning, history = self._report(reason), self._replay.history
+        self._folder.save_ledger(self._ledger)
+        # A winner that the budget can't test is not chosen yet, since a higher one may find a better.
+        chooses = history.stopped_by and history.champion and not self._replay.no_room
+        if self._choice is None and (chooses or pages):
+            self._folder.drop_other_texts(tuning, self._replay.exchanges)
         # The prompts and replies go first: once there is a choice, no replay comes past them again.
-        if history.stopped_by and history.champion and self._choice is None:
+        if self._choice is None and chooses:
             self._folder.save_texts(tuning, self._replay.exchanges)
             self._choice = Choice(history, rules_of(self._study))
             self._folder.choose(self._choice)
@@ -152,7 +159,7 @@ class Driver:
 
     def _why_unfinished(self, owed: Owed | None) -> str | None:
         if owed is None:
-            return None if self._replay.test else why_no_winner(self._replay.history)
+            return None if self._replay.test else self._replay.no_room or why_no_winner(self._replay.history)
         stopped = [f"{name} stopped: {why}" for name, why in self._progress.stopped.items()]
         why = self._stop.why or next(iter(stopped), owed.trouble)
         return f"work is still owed for {owed.doing}{f': {why}' if why else '.'}"

@@ -1,15 +1,17 @@
 """A tuning run's own files: its terms, its choice, its report, and every prompt, reply and candidate."""
 
+import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_loaders.store import Store
+from owed_loaders.store import Store, is_url
 from owed_runner.checkpoint.retry import patiently
 from owed_runner.records import keys
 from owed_runner.results.document import as_markdown
@@ -20,14 +22,17 @@ from owed_runner.tuning.report import FILE_NAMES, Tuning
 from owed_runner.tuning.wording import report_blocks
 from owed_runner.workflows.recording import SUMMARY
 from owed_runner.workflows.tuning.cells import Cells
+from owed_runner.workflows.tuning.ledger import Ledger
 from owed_runner.workflows.tuning.study import FORMAT, Study
 
 T = TypeVar("T")
 _TERMS, _CHOICE, _MARKDOWN, _PAGE = "tune.json", "choice.json", "report.md", "report.html"
-OWN_FILES = (_TERMS, _CHOICE, _MARKDOWN, _PAGE, *FILE_NAMES.values())
+_LEDGER = "ledger.json"
+OWN_FILES = (_TERMS, _LEDGER, _CHOICE, _MARKDOWN, _PAGE, *FILE_NAMES.values())
 _FIXED = ("kind", "seed", "executors", "sample", "abandon_after", "peek_every", "finalists")
 _LIMITS = {"max_peeks", "max_rounds", "target", "patience", "max_calls"}
 _PATIENCE = 30.0
+_TEXT = re.compile(r"rounds/.+\.(prompt|reply)\.txt|candidates/r\d+-\d+\.(py|md|malformed\.txt)")
 
 
 class Terms(msgspec.Struct, frozen=True):
@@ -91,6 +96,9 @@ class TuningFolder:
     def choice(self) -> Choice | None:
         return self._read(_CHOICE, Choice)
 
+    def ledger(self) -> Ledger:
+        return self._read(_LEDGER, Ledger) or Ledger()
+
     def report(self) -> Tuning | None:
         self._terms()
         found = self._read(SUMMARY, Tuning)
@@ -102,6 +110,24 @@ class TuningFolder:
 
     def choose(self, choice: Choice) -> None:
         self._put(_CHOICE, _json(choice))
+
+    def save_ledger(self, ledger: Ledger) -> None:
+        self._put(_LEDGER, _json(ledger))
+
+    def drop_other_texts(self, tuning: Tuning, exchanges: Mapping[Prompt, Said]) -> None:
+        """Those of steps that the loop no longer takes. The checkpoint keeps them, should it take them again."""
+        wanted, stored = {name for name, _ in _texts(tuning, exchanges)}, list(self._store.sizes("candidates"))
+        rounds: list[str] = []
+        while names := self._store.sizes(folder := f"rounds/round-{len(rounds) + 1:02}"):
+            stored += names
+            rounds.append(folder)
+        for name in reversed(stored):  # From the last round, so that a kill leaves no gap for the listing to stop at.
+            if name not in wanted and _TEXT.fullmatch(name):
+                self._store.delete(name)
+                self._written.pop(name, None)
+        for folder in () if is_url(self._store.location) else rounds:
+            with contextlib.suppress(OSError):  # It is not empty.
+                Path(self._store.location, folder).rmdir()
 
     def save_texts(self, tuning: Tuning, exchanges: Mapping[Prompt, Said]) -> None:
         for name, text in _texts(tuning, exchanges):
