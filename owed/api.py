@@ -95,7 +95,7 @@ def report(
     if store := tuning_store(target):
         from owed_runner.workflows.tuning import tuning
 
-        return tuning.report(store, page)
+        return tuning.report(target, store, page)
     return reporting.report(target, page)
 
 

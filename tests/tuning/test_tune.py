@@ -22,10 +22,11 @@ def test_the_general_script_beats_the_one_that_memorises_and_the_run_is_final(sc
     assert {path.read_text() for path in scripts.tuned.glob("rounds/*/*.prompt.txt")} == set(map(prompt_of, requests))
     assert len(list(scripts.tuned.glob("candidates/*"))) == 3
 
-    scripts.sweep["tune"]["max_rounds"] = 9
     scripts.rows.reverse()
     assert tune_here(scripts) == tune_here(scripts, resume=scripts.tuned) == tuning
     assert owed.report(scripts.tuned) == owed.report(scripts.save()) == tuning
+    scripts.sweep["tune"]["max_rounds"] = 9
+    assert tune_here(scripts).scores == tuning.scores
     assert endpoint.take() == []
 
 

@@ -53,6 +53,8 @@ class Tuning(Subject):
     rounds: list[Round]
     candidates: list[Candidate]
     calls: Calls
+    under: str | None = None
+    """A digest of the graders and limits of the attempt that wrote it."""
 
 
 def tuning_of(subject: Subject, history: History, test: Score | None, calls: Calls, reason: str | None) -> Tuning:

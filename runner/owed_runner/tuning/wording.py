@@ -54,6 +54,8 @@ def report_blocks(tuning: Tuning) -> Iterator[Block]:
         f"Calls: {calls.total:,} ({calls.strategy:,} strategy, {calls.executor:,} executor, {calls.reformat:,} "
         f"reformat, {calls.model:,} model, {calls.judge:,} judge or agent{unused})."
     )
+    if tuning.warnings:
+        yield Points("Warnings:", tuning.warnings)
 
 
 def _title(subject: Subject) -> str:

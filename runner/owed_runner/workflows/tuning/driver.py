@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import logging
 import time
 
@@ -131,7 +132,8 @@ class Driver:
         replay, subject = self._replay, self._study.subject(self._run.location)
         if self._choice and self._choice.under != rules_of(self._study):
             subject.warnings.append("the winner was chosen, and dev and validation scored, under earlier settings.")
-        return tuning_of(subject, replay.history, replay.test, replay.calls, reason)
+        tuning = tuning_of(subject, replay.history, replay.test, replay.calls, reason)
+        return dataclasses.replace(tuning, under=rules_of(self._study))
 
     def _tend(self, segments: int | None) -> None:
         assert self._entry is not None

@@ -90,7 +90,8 @@ class TuningFolder:
         if changed:
             raise InputError(
                 f"refused: {' and '.join(changed)} changed since {self._store.location} began, and its scores hold "
-                "only for what it began with. Undo that, or start another run with -o."
+                "only for what it began with. Undo that, or start another run with -o. "
+                f"`owed report {self._store.location}` shows it as it was."
             )
 
     def choice(self) -> Choice | None:

@@ -1,5 +1,6 @@
 """`owed tune`, its dry run, and its report."""
 
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -40,7 +41,8 @@ def plan_tuning(target: Target) -> TuningPlan:
         study, cells, _ = _accepted(sweep, run)
         subject, report = study.subject(run.location), TuningFolder(run.store).report()
         final = bool(report and report.complete)
-        subject.warnings.extend(() if final else _obstacles(study, cells))
+        found = _doubts(study, run, report) if report and final else _obstacles(study, cells)
+        subject.warnings.extend(each for each in found if each not in subject.warnings)
         return TuningPlan(
             **vars(subject),
             margins={name: margin(size) for name, size in subject.split.items()},
@@ -72,9 +74,14 @@ def tune(target: Target, open_executor: OpenExecutor) -> Tuning:
     return result
 
 
-def report(store: Store, html: Path | None) -> Tuning:
+def report(target: Target, store: Store, html: Path | None) -> Tuning:
+    """Where the target gives a sweep file or settings, the report is held against them as `tune` would."""
     if (tuning := TuningFolder(store).report()) is None:
         raise InputError(f"{store.location} has no report yet. `owed tune` makes it.")
+    if target.settings or not target.names_a_run:
+        with opened(dataclasses.replace(target, resume=target.names_a_run)) as (sweep, run):
+            study, _, _ = _accepted(sweep, run)
+            tuning = dataclasses.replace(tuning, warnings=[*tuning.warnings, *_doubts(study, run, tuning)])
     if html:
         if html.exists() and html.suffix not in (".html", ".htm") and html.is_file():
             raise InputError(f"{html} is not a page, and would be lost. Choose another name.")
@@ -93,12 +100,31 @@ def _accepted(sweep: Sweep, run: Run) -> tuple[Study, Cells, Terms]:
 
 
 def _final(study: Study, run: Run) -> Tuning | None:
-    folder = TuningFolder(run.store)
-    if not run.exists or (found := folder.report()) is None or not found.complete:
+    if not run.exists or (found := TuningFolder(run.store).report()) is None or not found.complete:
         return None
-    if (choice := folder.choice()) and choice.under != rules_of(study):
-        log.warning("%s is final, and was made under other graders or limits. For these, use -o.", run.location)
-    return found
+    for doubt in (doubts := _doubts(study, run, found)):
+        log.warning("%s", doubt)
+    return dataclasses.replace(found, warnings=[*found.warnings, *doubts])
+
+
+def _doubts(study: Study, run: Run, stored: Tuning) -> list[str]:
+    """What the stored report does not say of itself, against the sweep as it is now."""
+    doubts = [each for each in study.breaches if each not in stored.warnings]
+    under = stored.under or (choice.under if (choice := TuningFolder(run.store).choice()) else None)
+    if under is None and not stored.complete:
+        under = _rules_of_the_bundle(run)
+    if under not in (None, rules_of(study)):
+        doubts.append(
+            f"{run.location} is final, and was made under other graders or limits. For these, use -o."
+            if stored.complete
+            else "this report was made under other graders or limits. `owed tune` goes on under these."
+        )
+    return doubts
+
+
+def _rules_of_the_bundle(run: Run) -> str:
+    with opened(Target(run.location, resume=True)) as (sweep, _):
+        return rules_of(load_study(sweep, pins_recorded(run), TuningFolder(run.store).format()))
 
 
 def _check_ready(study: Study, cells: Cells) -> None:
