@@ -9,6 +9,7 @@ from owed_cluster.submit import open_queue
 from owed_runner.workflows.following import Cancellation, Logs, cancel_job, logs_of
 from owed_runner.workflows.status import RunStatus, status_of
 from owed_runner.workflows.submitting import Manner, Submission, submit_sweep
+from owed_runner.workflows.tuning.opening import tuning_store
 
 
 def submit(
@@ -34,7 +35,12 @@ def submit(
 
 def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
     """How far a run has got, from its store. If it was submitted, its cluster is asked about the job."""
-    return status_of(target_of(run, True, output_dir, ()), open_queue)
+    target = target_of(run, True, output_dir, ())
+    if store := tuning_store(target):
+        from owed_runner.workflows.tuning.status import status_of_tuning
+
+        return status_of_tuning(store)
+    return status_of(target, open_queue)
 
 
 def logs(

@@ -63,3 +63,26 @@ def test_a_grader_changed_during_the_test_is_told_in_every_form(guidance, endpoi
 
     assert [text.count("under earlier settings") for text in texts] == [1, 1, 1, 1]
     assert tune_here(guidance) == tuning
+
+
+def test_status_logs_and_checkout_read_a_tuning_and_export_says_what_does(guidance, endpoint, tmp_path):
+    seen = []
+    endpoint.answer = lambda request: seen.append(owed.status(guidance.tuned)) or refused(503, "down")
+    tune_here(guidance)
+    assert (seen[0].state, seen[0].cells) == ("running", [])
+    assert "round-01/strategy" in seen[0].models["tuning"]
+    assert "eval-tune: stopped." in guidance.owed("status", "eval.toml").stdout
+    endpoint.answer = better_guidance_each_round
+    tune_here(guidance)
+
+    status = owed.status(guidance.save())
+
+    assert (status.state, status.attempt.number) == ("complete", 2)
+    assert [(each.model, each.passed) for each in status.cells if each.benchmark == "sums/test"] == [("r02-1", 5)]
+    assert "on 8 of test" in owed.logs(guidance.save()).text
+    assert "job.md" in owed.checkout(guidance.tuned, tmp_path / "out").files
+    assert owed.tune(tmp_path / "out/sweep.toml", output_dir=guidance.tuned, dry_run=True).final
+    with pytest.raises(owed.InputError, match=r"no job was submitted for .*eval-tune"):
+        owed.cancel(guidance.save())
+    with pytest.raises(owed.InputError, match=r"is a tuning\. `owed report`, `status`"):
+        list(owed.export(guidance.tuned))

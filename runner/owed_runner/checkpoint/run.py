@@ -20,7 +20,10 @@ class Run:
                 f"{store.location} is a validation. Go on with it by `owed validate --resume`, or name a run."
             )
         if found == TUNING != kind:
-            raise InputError(f"{store.location} is a tuning. Use `owed report` or `owed tune --resume`, or name a run.")
+            raise InputError(
+                f"{store.location} is a tuning. `owed report`, `status`, `logs` and `checkout` read it, `owed tune "
+                "--resume` goes on with it, and its rounds/ and candidates/ hold its texts. Or name a sweep's run."
+            )
         if found not in (None, kind):
             raise InputError(f"{store.location} is the run of a {found}, and not of a {kind}. Name another folder.")
         self.attempts = Attempts(store)

@@ -1,7 +1,7 @@
 """Which examples a text quotes."""
 
-import json
 import itertools
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -12,7 +12,8 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.results.output import writing
 from owed_runner.sweep import environment
 from owed_runner.sweep.file import read_sweep
-from owed_runner.workflows.opening import Target, existing_run, latest_bundle
+from owed_runner.workflows.opening import Target, latest_bundle
+from owed_runner.workflows.tuning.opening import run_or_tuning
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Checkout:
 
 
 def checkout(target: Target, folder: Path, attempt: int | None) -> Checkout:
-    run = existing_run(target)
+    run = run_or_tuning(target)
     digest = _digest(run, target.bundle, attempt)
     with writing(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

@@ -16,8 +16,9 @@ from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.job_file import JobFile
 from owed_runner.workflows import run_log
 from owed_runner.workflows.errors import Unfinished
-from owed_runner.workflows.opening import Target, existing_run
+from owed_runner.workflows.opening import Target
 from owed_runner.workflows.queue import JobStatus, OpenQueue, Queue
+from owed_runner.workflows.tuning.opening import run_or_tuning
 
 _LOOK_EVERY = 2.0
 _OUT_OF_SIGHT_SECONDS = 300.0
@@ -72,7 +73,7 @@ def wait_for(submitted: JobFile, store: Store, queue: Queue) -> JobStatus:
 
 def logs_of(target: Target, open_queue: OpenQueue, model: str | None, follow: Callable[[str], None] | None) -> Logs:
     """`follow` is given the text as it grows, until the job has ended."""
-    run = existing_run(target)
+    run = run_or_tuning(target)
     submitted, tail = job_file.read(run.store), _Tail(follow or (lambda _: None))
     queue = open_queue(submitted.place) if submitted else None
     while True:
@@ -90,9 +91,9 @@ def logs_of(target: Target, open_queue: OpenQueue, model: str | None, follow: Ca
 
 
 def cancel_job(target: Target, open_queue: OpenQueue) -> Cancellation:
-    run = existing_run(target)
+    run = run_or_tuning(target)
     if (submitted := job_file.read(run.store)) is None:
-        raise InputError(f"no job was submitted for {run.location}. Ctrl-C or SIGTERM stops an `owed run`.")
+        raise InputError(f"no job was submitted for {run.location}. Ctrl-C or SIGTERM stops an `owed run` or `tune`.")
     job = cancel(submitted, run.store, open_queue(submitted.place))
     return Cancellation(run.location, job.state == "cancelled" and not submitted.cancelled, job)
 

@@ -14,7 +14,7 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.checkpoint.run_file import TUNING, is_run, kind_of
 from owed_runner.sweep.file import Sweep, read_sweep
 from owed_runner.sweep.schema import PinSection
-from owed_runner.workflows.opening import Target
+from owed_runner.workflows.opening import Target, existing_run
 
 _SUFFIX = "-tune"
 
@@ -60,3 +60,8 @@ def tuning_store(target: Target) -> Store | None:
         if kind_of(store := open_store(location)) == TUNING:
             return store
     return None
+
+
+def run_or_tuning(target: Target) -> Run:
+    """For a command that reads only what every run has: its attempts, logs and bundles."""
+    return Run(store, TUNING) if (store := tuning_store(target)) else existing_run(target)
