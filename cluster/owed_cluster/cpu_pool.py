@@ -8,8 +8,8 @@ from typing import Any
 
 import ray
 
+from owed_cluster.actor_options import WITHOUT_GPUS
 from owed_cluster.cpu_actor import CpuActor
-from owed_cluster.labels import STAYING
 from owed_cluster.losses import cause_of
 from owed_cluster.packing import Packed
 from owed_runner.grading.batch import Item
@@ -19,8 +19,7 @@ from owed_runner.grading.verdict import Remarks, Verdict
 
 _WAIT_BEFORE_GROWING = 0.5
 _TRIES = 3
-# No CPU is reserved, so that a cluster whose CPUs are all taken can't stall a run that holds its GPUs.
-_Remote: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", label_selector=STAYING)(CpuActor)
+_Remote: Any = ray.remote(**WITHOUT_GPUS)(CpuActor)
 
 
 @dataclass(eq=False)

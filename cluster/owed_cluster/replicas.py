@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from owed_cluster.actor_options import UNTRACED, WITHOUT_GPUS
 from owed_cluster.gpu_actor import GpuActor
 from owed_cluster.labels import STAYING
 from owed_cluster.losses import LOST, loss
@@ -24,8 +25,8 @@ from owed_runner.running.executor import News
 
 _CLOSE_SECONDS = 10
 _GPU_TYPE = "accelerator_type:"
-_Actor: Any = ray.remote(GpuActor)
-_Station: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", label_selector=STAYING)(Station)
+_Actor: Any = ray.remote(**UNTRACED)(GpuActor)
+_Station: Any = ray.remote(**WITHOUT_GPUS)(Station)
 _numbers = itertools.count()
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import ray
 
-from owed_cluster.labels import STAYING
+from owed_cluster.actor_options import WITHOUT_GPUS
 from owed_cluster.losses import loss
 from owed_runner.running.executor import WorkshopLost
 from owed_runner.solving.agents.messages import Instruction, Report
 from owed_runner.solving.agents.workshop import Workshop
 
 _CLOSE_SECONDS = 10
-_Remote: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", label_selector=STAYING)(Workshop)
+_Remote: Any = ray.remote(**WITHOUT_GPUS)(Workshop)
 
 
 class RayWorkshop:
