@@ -110,8 +110,11 @@ class Client:
             return msgspec.json.encode({"model": self._serving.model, **likelihood.fields(request)})
         sampling = self._engine.sampling(request.sampling) if self._engine else request.sampling
         if request.raw:
-            return msgspec.json.encode({"model": self._serving.model, "prompt": as_text(request.messages), **sampling})
-        return msgspec.json.encode({"model": self._serving.model, "messages": request.messages, **sampling})
+            return msgspec.json.encode(
+                {"model": self._serving.model, "prompt": as_text(request.conversation), **sampling}
+            )
+        messages = msgspec.Raw(request.messages) if isinstance(request.messages, bytes) else request.messages
+        return msgspec.json.encode({"model": self._serving.model, "messages": messages, **sampling})
 
     async def _retry(self, purchase: _Purchase, first: CallError) -> Reply:
         """Tenacity takes over from the first failure, since its set-up would double the cost of a call that works."""

@@ -42,7 +42,7 @@ class _Completion(msgspec.Struct):
 
 def fields(request: Request) -> dict[str, Json]:
     """The context goes alone as well, to show where its tokens end. Not every engine takes `max_tokens = 0`."""
-    text = as_text(request.messages)
+    text = as_text(request.conversation)
     gap = "" if text[-1:].isspace() else " "
     prompts = [text.rstrip(), *(text + gap + each for each in request.continuations)]
     return {"prompt": prompts, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}

@@ -22,22 +22,30 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return content if isinstance(content, str) else "".join(str(part.get("text", "")) for part in content)
 
 
+_read_messages = msgspec.json.Decoder(tuple[Message, ...]).decode
+
+
 class Request(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Absent fields are left out of its content, so a field added later moves no stored key."""
 
-    messages: tuple[Message, ...]
+    messages: tuple[Message, ...] | bytes
+    """Bytes are the same as JSON: a stored task's go to the engine as they are, and are parsed nowhere on the way."""
     sampling: Mapping[str, Any] = {}
     raw: bool = False
     """The messages go as plain text to be completed, with no chat template."""
     continuations: Sequence[str] = ()
     """Texts whose likelihood after the messages is wanted, in place of a reply."""
 
+    @property
+    def conversation(self) -> tuple[Message, ...]:
+        return _read_messages(self.messages) if isinstance(self.messages, bytes) else self.messages
+
     def content(self) -> Json:
-        plain: Json = msgspec.to_builtins(self)
+        plain: Json = msgspec.to_builtins(msgspec.structs.replace(self, messages=self.conversation))
         return plain
 
     def prompt_tokens(self) -> int:
-        return sum(estimate_tokens(message.text) for message in self.messages) * (1 + len(self.continuations))
+        return sum(estimate_tokens(message.text) for message in self.conversation) * (1 + len(self.continuations))
 
     def most_tokens(self) -> int:
         """What it may use, as rate limits count it before the reply is known."""

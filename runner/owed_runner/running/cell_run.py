@@ -18,7 +18,7 @@ from owed_runner.running.crew import Crew
 from owed_runner.running.lane import Answer, Desk, Lane
 from owed_runner.running.progress import CellProgress
 from owed_runner.running.stretches import stretches
-from owed_runner.solving.rendered import read_rendered
+from owed_runner.solving.rendered import read_unparsed
 
 
 class CellRun:
@@ -75,8 +75,8 @@ class CellRun:
         for stretch in self._to_buy():
             calls = []
             for key, task, repeat in stretch:
-                asked = read_rendered(rendered[task])
-                request = Request(asked.messages, samplings[repeat], raw, asked.continuations)
+                asked = read_unparsed(rendered[task])
+                request = Request(bytes(asked.messages), samplings[repeat], raw, asked.continuations)
                 calls.append(Call(key, request, timeout and _longest(timeout, key, borrowers)))
             yield calls
 

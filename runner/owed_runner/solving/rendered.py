@@ -59,6 +59,16 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
         return digests.text_digest(self.target)
 
 
+class Unparsed(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """The start of a `Rendered`, with its messages left as JSON."""
+
+    messages: msgspec.Raw
+    target: msgspec.Raw
+    other_targets: msgspec.Raw = msgspec.Raw()
+    continuations: tuple[str, ...] = ()
+
+
+read_unparsed = msgspec.json.Decoder(Unparsed).decode
 read_rendered = msgspec.json.Decoder(Rendered).decode
 _read_parts = msgspec.json.Decoder(list[msgspec.Raw]).decode
 

@@ -71,7 +71,7 @@ class Dialogue:
         entries: list[dict[str, Any]] = []
         before: list[Message] = []
         for number, call in enumerate(self._calls.values()):
-            messages = list(call.request.messages)
+            messages = list(call.request.conversation)
             pairs = enumerate(zip(before, messages[:-1], strict=False))
             shared = next((at for at, (old, new) in pairs if not _same(old, new)), min(len(before), len(messages) - 1))
             entries += [{**msgspec.to_builtins(message), "call": number} for message in messages[shared:]]
