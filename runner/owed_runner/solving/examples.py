@@ -11,6 +11,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
 from owed_runner.models.request import Message, as_text
 from owed_runner.records import keys
+from owed_runner.records.digests import quick_digest
 from owed_runner.sweep.benchmark_section import FewShotSection
 
 
@@ -32,6 +33,9 @@ class Examples:
             self._groups.setdefault(example.group, {}).setdefault(lot, example)
         self._lots = {name: np.array(list(group), np.uint64) for name, group in self._groups.items()}
         self._is_fixed = section.seed is None and by_position
+        self._firsts = {name: set(itertools.islice(group, section.n)) for name, group in self._groups.items()}
+        self._usual: dict[str, list[Message]] = {}
+        """Without a seed, the header of every task in a group that is not itself among the first."""
 
     @property
     def identity(self) -> dict[str, Json]:
@@ -44,19 +48,29 @@ class Examples:
 
     def before(self, question: Sequence[Message], group: str, task: Located) -> list[Message]:
         """The question, with its examples in front."""
-        messages = [
-            message
-            for example in self._chosen(self._lot(question), group, task)
-            for message in (*example.question, Message("assistant", example.answer))
-        ]
+        own = self._lot(question)
+        if self._section.seed is not None or own in self._firsts.get(group, ()):
+            header = self._header(own, group, task)
+        elif group in self._usual:
+            header = self._usual[group]
+        else:
+            header = self._usual[group] = self._header(own, group, task)
         if self._section.inline:
-            return [Message("user", as_text([*messages, question[0]])), *question[1:]]
-        return [*messages, *question]
+            return [Message("user", as_text([*header, question[0]])), *question[1:]]
+        return [*header, *question]
 
     def holds(self, messages: Sequence[Message]) -> bool:
         """Whether a task's own question is among them."""
         lot = self._lot([each for each in messages if each.role not in ("system", "developer")])
         return any(lot in group for group in self._groups.values())
+
+    def _header(self, own: int, group: str, task: Located) -> list[Message]:
+        messages = [
+            message
+            for example in self._chosen(own, group, task)
+            for message in (*example.question, Message("assistant", example.answer))
+        ]
+        return [Message("user", as_text(messages))] if self._section.inline else messages
 
     def _chosen(self, own: int, group: str, task: Located) -> list[Example]:
         count, lots = self._section.n, self._lots.get(group, np.zeros(0, np.uint64))
@@ -76,7 +90,7 @@ class Examples:
 
     def _lot(self, question: Sequence[Message]) -> int:
         words = " ".join(as_text(question).casefold().split())
-        return int.from_bytes(keys.digest([self._section.seed, words])[:8])
+        return int.from_bytes(quick_digest([self._section.seed, words])[:8])
 
 
 def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -49,7 +49,11 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
 
     def asked_digest(self) -> bytes:
         """Its part of an answer's key."""
-        if self.for_setup or not all(type(each.content) is str and not each.tool_calls for each in self.messages):
+        may_hold_floats = bool(self.for_setup)
+        for each in self.messages:
+            if each.tool_calls or type(each.content) is not str:
+                may_hold_floats = True
+        if may_hold_floats:
             return digests.digest(self._asked(msgspec.to_builtins(self.messages)))
         return digests.quick_digest(self._asked(self.messages))
 
