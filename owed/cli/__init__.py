@@ -34,6 +34,7 @@ COMMANDS = (
 )
 """Each is a module here, with a function or a group of commands under the same name."""
 _HIDDEN = ("stop-driver",)
+_HELP = ["-h", "--help"]
 
 
 def app_with(commands: Iterable[str] = COMMANDS) -> typer.Typer:
@@ -42,7 +43,7 @@ def app_with(commands: Iterable[str] = COMMANDS) -> typer.Typer:
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": _HELP},
     )
     app.callback()(_root)
     for name in commands:
@@ -74,6 +75,8 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every installed package for some.
     console.set_up()
     named = [name for name in sys.argv[1:2] if name in COMMANDS]  # Typer takes a millisecond or two over each.
+    if named and not set(_HELP) & set(sys.argv):
+        memory.import_numpy()
     try:
         app_with(named or COMMANDS)(prog_name="owed")
     except OwedError as error:

@@ -1,12 +1,14 @@
-"""How the command's process manages its memory. A program that imports owed keeps its own settings."""
+"""How the command's process manages its memory and threads. A program that imports owed keeps its own settings."""
 
 import atexit
 import contextlib
 import ctypes
 import gc
+import importlib
 import os
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def tune() -> None:
@@ -18,3 +20,11 @@ def tune() -> None:
     with contextlib.suppress(AttributeError):
         for setting in ((_M_MMAP_THRESHOLD, 2 << 20), (_M_TRIM_THRESHOLD, 4 << 20), (_M_ARENA_MAX, 2)):
             ctypes.CDLL(None).mallopt(*setting)
+
+
+def import_numpy() -> None:
+    """Its BLAS would spin a thread on each core while the rest is imported. Engines must not inherit the setting."""
+    if _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
+        importlib.import_module("numpy")
+        del os.environ[_BLAS_THREADS]

@@ -59,13 +59,16 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Itera
 
 
 def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:
+    if not section.matrix:
+        yield "", section
+        return
     for values in itertools.product(*section.matrix.values()):
         chosen = dict(zip(section.matrix, values, strict=True))
         written = section.model_dump(exclude_unset=True) | {"sampling": section.sampling | chosen, "matrix": {}}
         label = ",".join(
             f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in chosen.items()
         )
-        yield label, validated(ModelSection, written) if chosen else section
+        yield label, validated(ModelSection, written)
 
 
 def _files_of(section: ModelSection, folder: Path) -> tuple[File, ...]:

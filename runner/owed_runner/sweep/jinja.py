@@ -1,0 +1,135 @@
+"""A template in Jinja's sandbox: deterministic, and loud about a missing value."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Json
+
+_RESULT = "result"
+_COLLECTIONS = (list, tuple, dict, Iterator)
+
+
+class _Absent(jinja2.StrictUndefined):
+    """A column that a row lacks or holds as null. It can be tested, and any other use is an error."""
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+
+def _printable(value: object) -> object:
+    if value is None:
+        raise ValueError("it would print a null value")
+    if not isinstance(value, jinja2.Undefined) and (callable(value) or isinstance(value, Iterator)):
+        # Its text would hold a memory address, and so differ in every run.
+        raise ValueError("it would print a function or a generator. Call it, or add a filter such as join")
+    return value
+
+
+def _to_json(value: Json, indent: int | None = None) -> str:
+    """Jinja's own filter escapes for HTML, which a model should not see."""
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    return json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=True)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = ImmutableSandboxedEnvironment(undefined=_Absent, finalize=_printable, keep_trailing_newline=True)
+    del environment.filters["random"], environment.globals["lipsum"]
+    environment.filters["tojson"] = _to_json
+    environment.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
+    return environment
+
+
+class Compiled:
+    def __init__(self, text: str, field: str, functions: Mapping[str, Callable[..., str]]) -> None:
+        environment = _environment()
+        try:
+            tree = environment.parse(text)
+            self._template = environment.from_string(text)
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(f"{field} is not a valid template (its line {error.lineno}): {error.message}") from None
+        self._globals = dict(environment.globals)
+        loaded = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}
+        called = {call.node.name for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)}
+        self.needed = meta.find_undeclared_variables(tree) - {"row"} - (called & functions.keys())
+        self._names = self.needed | (loaded & self._globals.keys())
+        self._globals |= {name: functions[name] for name in called & functions.keys()}
+        self.optional = set(_guarded_names(tree))
+        self._uses_row = "row" in loaded
+        self.columns = self.needed | set(_row_keys(tree))
+        self.looped = set(_looped_names(tree)) & self.needed
+        self._is_trimmed = text == text.strip()
+        expression = _lone_expression(tree)
+        self.lone_name = expression.name if isinstance(expression, nodes.Name) else None
+        self._expression = None if self.lone_name else expression
+
+    def render(self, row: Mapping[str, Json]) -> str:
+        return "".join(self._template.root_render_func(self._context(row)))
+
+    def value(self, row: Mapping[str, Json]) -> Json:
+        """The list or table that its one expression stands for, or else its text."""
+        if self._expression is None:
+            return self.render(row)
+        context = self._context(row)
+        list(self._assignment.root_render_func(context))
+        if isinstance(value := context.vars[_RESULT], _COLLECTIONS):
+            return _plain(value)
+        return str(_printable(value)) if self._is_trimmed else self.render(row)
+
+    @cached_property
+    def _assignment(self) -> jinja2.Template:
+        store = nodes.Assign(nodes.Name(_RESULT, "store"), self._expression, lineno=1)
+        return _environment().from_string(nodes.Template([store], lineno=1).set_environment(_environment()))  # type: ignore[arg-type]
+
+    def _context(self, row: Mapping[str, Json]) -> Context:
+        known = self._globals | {name: value for name in self._names if (value := row.get(name)) is not None}
+        if self._uses_row:
+            known["row"] = row.get("row", {name: value for name, value in row.items() if value is not None})
+        return self._template.new_context(known, shared=True)
+
+
+def _plain(value: object) -> Json:
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, _COLLECTIONS):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else str(_printable(value))
+
+
+def _lone_expression(tree: nodes.Template) -> nodes.Expr | None:
+    if len(tree.body) != 1 or not isinstance(output := tree.body[0], nodes.Output):
+        return None
+    parts = [node for node in output.nodes if not isinstance(node, nodes.TemplateData) or node.data.strip()]
+    return parts[0] if len(parts) == 1 and not isinstance(parts[0], nodes.TemplateData) else None
+
+
+def _guarded_names(tree: nodes.Template) -> Iterator[str]:
+    """Names that the template expects may be missing: `x is defined`, `x | default(…)`."""
+    for node in tree.find_all((nodes.Test, nodes.Filter)):
+        assert isinstance(node, nodes.Test | nodes.Filter)
+        if node.name in ("defined", "undefined", "default", "d") and isinstance(node.node, nodes.Name):
+            yield node.node.name
+
+
+def _looped_names(tree: nodes.Template) -> Iterator[str]:
+    joined = (node.node for node in tree.find_all(nodes.Filter) if node.name == "join")
+    for each in (*joined, *(loop.iter for loop in tree.find_all(nodes.For))):
+        if isinstance(each, nodes.Name):
+            yield each.name
+
+
+def _row_keys(tree: nodes.Template) -> Iterator[str]:
+    """The names in `row["name"]`."""
+    for item in tree.find_all(nodes.Getitem):
+        if isinstance(item.node, nodes.Name) and item.node.name == "row" and isinstance(item.arg, nodes.Const):
+            yield str(item.arg.value)
