@@ -52,6 +52,17 @@ def test_the_quick_digest_of_long_text_with_a_few_accents_is_the_plain_one(row):
     assert digests.row_digest(row) == digests.digest(row)
 
 
+AWKWARD = st.text('\\"uéè😀😁\x7f\n', max_size=5)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["a", "é", "long " * 200, "長" * 400]), AWKWARD, AWKWARD), max_size=8))
+@example([("long " * 200, "é", ""), ("long " * 200, "è", ""), ("long " * 200, "a", ""), ("long " * 200, "a", "")])
+def test_a_series_gives_the_plain_digests_whatever_start_they_share(parts):
+    rows, series = [{"q": header + question, "z": rest} for header, question, rest in parts], digests.Series()
+
+    assert list(map(series.digest, rows)) == list(map(digests.digest, rows))
+
+
 @given(st.lists(st.text(max_size=60), max_size=40), st.randoms())
 def test_lines_come_back_whole_from_any_block_in_any_order(texts, draw):
     with mock.patch.multiple(lines, _BLOCK=50, _PLAIN_BYTES=120, _UNPACKED_BLOCKS=2):

@@ -15,7 +15,7 @@ from owed_runner.grading.checks import Check
 from owed_runner.planning import slips
 from owed_runner.planning.lines import Lines
 from owed_runner.records import keys
-from owed_runner.records.digests import row_digest
+from owed_runner.records.digests import Series, row_digest
 from owed_runner.records.keys import Keys, Positions
 from owed_runner.solving.rendered import Rendered
 from owed_runner.sourcing.column_names import label_of
@@ -67,6 +67,7 @@ class _Reader:
     def read(self, validating: bool) -> Tasks:
         source, section = self._source, self._section
         rows, rendered, digests = Lines(), Lines(), bytearray()
+        of_rows, of_requests = Series().digest, Series().digest
         columns: dict[str, object] = {}
         groups: dict[str, int] = {}
         group_of, files = array("q"), []
@@ -77,7 +78,8 @@ class _Reader:
             rows.append(task.row)
             rendered.append(filled)
             columns.update(task.row)
-            digests += row_digest(task.row) + filled.target_digest() + filled.asked_digest() + self._id_digest(task)
+            digests += row_digest(task.row, of_rows) + filled.target_digest()
+            digests += filled.asked_digest(of_requests) + self._id_digest(task)
             if section.group_by:
                 group_of.append(groups.setdefault(self._label(task, section.group_by, "group_by"), len(groups)))
         self._check_columns(list(columns))

@@ -4,22 +4,24 @@ Stored runs depend on every byte that is hashed here and in keys.py. tests/runne
 """
 
 import json
-from collections.abc import Mapping
-from functools import lru_cache
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from hashlib import blake2b
+from typing import TypeAlias
 
 import msgspec
 
 from owed_loaders.rows import Json
+from owed_runner.records.escapes import escaped
 
 SIZE = 16
 _BLANK = blake2b(digest_size=SIZE)
 _PLAIN = frozenset({str, int, bool, type(None)})
-_ALIKE = bytes(range(0x7F))
-_RARE = 32
-"""With more than one byte in so many to escape, Python's own encoder is faster."""
+_LONG = 512
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _quick = msgspec.json.Encoder(order="sorted").encode
+
+Quick: TypeAlias = Callable[[object], bytes]
 
 
 def of_bytes(data: bytes) -> bytes:
@@ -34,33 +36,38 @@ def digest(content: Json) -> bytes:
 
 def quick_digest(content: object) -> bytes:
     """The same as `digest`, for content that holds no float. The two encoders differ only in what they escape."""
-    data = _quick(content)
-    if not data.isascii() or 0x7F in data:
-        unescaped = data.translate(None, _ALIKE)
-        if len(unescaped) * _RARE > len(data):
-            return digest(msgspec.to_builtins(content))
-        data = _escaped(data, unescaped.decode())
-    return of_bytes(data)
+    return of_bytes(escaped(_quick(content)))
 
 
-def _escaped(data: bytes, characters: str) -> bytes:
-    """`characters` are all those in `data` that `digest` escapes, in order."""
-    pieces: list[bytes] = []
-    done = 0
-    for plain, escape in map(_spellings, characters):
-        at = data.index(plain[0], done)
-        pieces += (data[done:at], escape)
-        done = at + len(plain)
-    return b"".join([*pieces, data[done:]])
+class Series:
+    """Gives the `quick_digest` of one task after another. A long start that they share is hashed just once."""
+
+    def __init__(self) -> None:
+        self._last = b""
+        self._start, self._begun = b"", _BLANK
+
+    def digest(self, content: object) -> bytes:
+        data = _quick(content)
+        if len(data) < _LONG:
+            return of_bytes(escaped(data))
+        if not (self._start and data.startswith(self._start)):
+            self._start, self._begun = _shared_start(data, self._last), _BLANK.copy()
+            self._begun.update(escaped(self._start))
+        self._last, hasher = data, self._begun.copy()
+        hasher.update(escaped(data[len(self._start) :]))
+        return hasher.digest()
 
 
-@lru_cache(maxsize=1024)
-def _spellings(character: str) -> tuple[bytes, bytes]:
-    return character.encode(), _canonical(character)[1:-1].encode()
+def _shared_start(data: bytes, other: bytes) -> bytes:
+    """In whole characters, and empty unless it is long."""
+    if data[:_LONG] != other[:_LONG]:
+        return b""
+    end = bisect_left(range(len(data)), True, _LONG, key=lambda at: not other.startswith(data[: at + 1]))
+    return data[:end].decode(errors="ignore").encode()
 
 
-def row_digest(row: Mapping[str, Json]) -> bytes:
-    return quick_digest(row) if _PLAIN.issuperset(map(type, row.values())) else digest(row)
+def row_digest(row: Mapping[str, Json], quick: Quick = quick_digest) -> bytes:
+    return quick(row) if _PLAIN.issuperset(map(type, row.values())) else digest(row)
 
 
 def text_digest(text: str | None) -> bytes:

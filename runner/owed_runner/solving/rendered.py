@@ -47,7 +47,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
             content |= {key: value for key, value in rest.items() if value}
         return content
 
-    def asked_digest(self) -> bytes:
+    def asked_digest(self, quick: digests.Quick = digests.quick_digest) -> bytes:
         """Its part of an answer's key."""
         may_hold_floats = bool(self.for_setup)
         for each in self.messages:
@@ -55,7 +55,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
                 may_hold_floats = True
         if may_hold_floats:
             return digests.digest(self._asked(msgspec.to_builtins(self.messages)))
-        return digests.quick_digest(self._asked(self.messages))
+        return quick(self._asked(self.messages))
 
     def target_digest(self) -> bytes:
         if self.other_targets or self.hidden:
