@@ -2,12 +2,14 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from rig import HERE, IN_FLIGHT, Meter, Rig, meter
-from timing import Cost, measure
+from timing import Cost, measure, median
 
 PEERS = {"lm-eval": "lm-eval", "nemo-evaluator": "nemo", "inspect-ai": "inspect"}
+_TURNS = 11
 _PATIENCE = 11
 """A peer is stopped once it has taken this many times as long as `owed`, where its finished run is not needed."""
 
@@ -16,28 +18,15 @@ def short(rig: Rig) -> None:
     small, large = rig.count(10_000), rig.count(100_000)
     with meter() as endpoint:
         ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(small), small, rig.times)
-        again, plan = rig.owed("run", times=5), rig.owed("plan", times=5)
+        plan = rig.owed("plan", times=5)
         endpoint.expect(0)
         peers = {name: _peer(rig, name, endpoint, rig.tasks(small)) for name in PEERS if rig.peers}
         endpoint.expect(small * len(peers))
         _compare(rig, f"{small:,} trials", ours, bare, peers, least=3)
         rig.chart = {name: cost.seconds for name, cost in {"bare client": bare, "owed": ours, **peers}.items()}
         rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
-        theirs = {name: _peer(rig, name, endpoint, rig.tasks(small), again=True) for name in peers}
-        endpoint.expect(0)
-        fastest = all(again.seconds < cost.seconds for cost in theirs.values())
-        rig.row(
-            "that finished run, run again",
-            f"{again}{_listed(theirs)}",
-            "faster than every peer",
-            fastest if theirs else None,
-        )
-
-        ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(large), large, 1)
-        # One that took twice as long as another on the small run can't be the fastest here.
-        near = [name for name, cost in peers.items() if cost.seconds < 2 * min(each.seconds for each in peers.values())]
-        peers = {name: _peer(rig, name, endpoint, rig.tasks(large), _PATIENCE * ours.seconds) for name in near}
-        _compare(rig, f"{large:,} trials", ours, bare, peers, least=10, most=1.5)
+        _again(rig, endpoint, rig.tasks(small), list(peers))
+        _large(rig, endpoint, f"{large:,} trials", rig.tasks(large), large, peers)
 
 
 def real_length(rig: Rig) -> None:
@@ -49,8 +38,35 @@ def real_length(rig: Rig) -> None:
         peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in PEERS if rig.peers}
         _compare(rig, f"{small:,} trials of real length", ours, bare, peers, least=3)
         rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
-        ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(large, real=True), large, 1)
-        _compare(rig, f"{large:,} trials of real length", ours, bare, {}, least=10, most=1.5)
+        fewshot = {"n": 8, "source": str(rig.shots()), "inline": True}
+        rig.sweep([{"base_url": endpoint.url}], [rig.tasks(small, real=True, shots=False)], fewshot=fewshot)
+        run, plan = rig.fresh_run(), rig.owed("plan", times=3)
+        rig.row("the same with its shots under `fewshot`", f"{run}; a plan {plan}", "under 1 s", plan.seconds < 1)
+        _large(rig, endpoint, f"{large:,} trials of real length", rig.tasks(large, real=True), large, peers)
+
+
+def _again(rig: Rig, endpoint: Meter, tasks: Path, peers: list[str]) -> None:
+    """`owed` and the fastest peer take turns, since they are closer than the machine's drift."""
+    theirs = {name: _peer(rig, name, endpoint, tasks, again=True) for name in peers}
+    rivals = sorted(theirs, key=lambda name: theirs[name].seconds)[:1]
+    turns = [
+        (rig.owed("run"), *(_peer(rig, name, endpoint, tasks, again=True) for name in rivals)) for _ in range(_TURNS)
+    ]
+    ours, *medians = map(median, zip(*turns, strict=True))
+    theirs |= zip(rivals, medians, strict=True)
+    endpoint.expect(0)
+    fastest = all(ours.seconds < cost.seconds for cost in theirs.values()) if theirs else None
+    rig.row("that finished run, run again", f"{ours}{_listed(theirs)}", "faster than every peer", fastest)
+
+
+def _large(rig: Rig, endpoint: Meter, work: str, tasks: Path, count: int, on_small: dict[str, Cost]) -> None:
+    ours, bare = _ours_and_bare(rig, endpoint, tasks, count, 1)
+    # One that took twice as long as another on the small run can't be the fastest here.
+    near = [
+        name for name, cost in on_small.items() if cost.seconds < 2 * min(each.seconds for each in on_small.values())
+    ]
+    peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in near}
+    _compare(rig, work, ours, bare, peers, least=10, most=1.5)
 
 
 def _ours_and_bare(rig: Rig, endpoint: Meter, tasks: Path, count: int, times: int) -> tuple[Cost, Cost]:
@@ -75,7 +91,9 @@ def _peer(rig: Rig, name: str, endpoint: Meter, tasks: Path, most: float | None 
         "--port",
         endpoint.port,
     ]
-    return measure([*command, "--concurrency", IN_FLIGHT, "--work", rig.folder / name], rig.folder, most=most)
+    cost = measure([*command, "--concurrency", IN_FLIGHT, "--work", rig.folder / name], rig.folder, most=most)
+    began = float((rig.folder / name / "began").read_text())
+    return replace(cost, seconds=cost.seconds - (began - cost.began), began=began)
 
 
 def _compare(rig: Rig, work: str, ours: Cost, bare: Cost, peers: dict[str, Cost], least: int, most: float = 0) -> None:

@@ -1,6 +1,6 @@
 """The limit: an aiohttp client that sends each question and keeps nothing.
 
-bare_client.py URL TASKS.jsonl IN_FLIGHT
+bare_client.py URL TASKS.jsonl IN_FLIGHT [SAMPLING_AS_JSON]
 """
 
 import asyncio
@@ -11,10 +11,11 @@ import aiohttp
 import uvloop
 
 
-async def send_all(url: str, path: str, in_flight: int) -> None:
+async def send_all(url: str, path: str, in_flight: int, sampling: dict[str, object]) -> None:
     async def send_each() -> None:
         for line in lines:
-            request = {"model": "m", "messages": [{"role": "user", "content": json.loads(line)["question"]}]}
+            messages = [{"role": "user", "content": json.loads(line)["question"]}]
+            request = {"model": "m", "messages": messages, **sampling}
             async with session.post(f"{url}/chat/completions", json=request, raise_for_status=True) as response:
                 await response.json()
 
@@ -24,4 +25,4 @@ async def send_all(url: str, path: str, in_flight: int) -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(send_all(sys.argv[1], sys.argv[2], int(sys.argv[3])))
+    uvloop.run(send_all(sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads("".join(sys.argv[4:]) or "{}")))

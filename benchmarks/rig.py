@@ -52,6 +52,7 @@ class Rig:
     scale: float
     times: int
     peers: Path | None
+    vllm: list[str]
     chart: dict[str, float] = field(default_factory=dict)
 
     def count(self, full: int) -> int:
@@ -60,16 +61,22 @@ class Rig:
     def row(self, work: str, measured: str, goal: str = "", met: bool | None = None) -> None:
         print(f"| {work} | {measured} | {goal}{', **missed**' * (met is False)} |", flush=True)
 
-    def tasks(self, count: int, first: int = 0, real: bool = False) -> Path:
-        """Sums. `real` puts eight solved word problems and one more before each."""
-        path = self.folder / f"{'real' if real else 'sums'}-{first}-{count}.jsonl"
+    def tasks(self, count: int, first: int = 0, real: bool = False, shots: bool = True) -> Path:
+        """Sums. `real` puts a word problem before each, and `shots` eight solved ones before that."""
+        path = self.folder / f"{'real' if real else 'sums'}-{first}-{count}{'' if shots else '-bare'}.jsonl"
         if not path.exists():
-            problems = _problems() if real else [("", "")]
-            shots = "".join(f"{question}\n{answer}\n\n" for question, answer in problems[:8]) if real else ""
+            solved = problems() if real else [("", "")]
+            header = "".join(f"{question}\n{answer}\n\n" for question, answer in solved[:8]) if real and shots else ""
             with open(path, "w") as file:
                 for n in range(first, first + count):
-                    question = f"{shots}{problems[n % len(problems)][0]}{' ' * 200 * real}What is {n}+{n + 1}?"
+                    question = f"{header}{solved[n % len(solved)][0]}{' ' * 200 * real}What is {n}+{n + 1}?"
                     file.write(json.dumps({"question": question, "answer": str(2 * n + 1)}) + "\n")
+        return path
+
+    def shots(self) -> Path:
+        path = self.folder / "shots.jsonl"
+        rows = [{"question": question, "answer": answer} for question, answer in problems()[:8]]
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return path
 
     def sweep(self, models: list[Mapping[str, Any]], sources: list[Path], store: str = "runs", **keys: Any) -> None:
@@ -97,7 +104,7 @@ class Rig:
         return measure([sys.executable, HERE / "bare_client.py", meter.url, tasks, IN_FLIGHT], self.folder, times)
 
 
-def _problems() -> list[tuple[str, str]]:
+def problems() -> list[tuple[str, str]]:
     """GSM8K's, or where that is not at hand, made-up words of the same length."""
     if GSM8K.exists():
         return [(row["question"], row["answer"]) for row in map(json.loads, GSM8K.read_bytes().splitlines())]

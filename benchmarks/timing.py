@@ -49,7 +49,11 @@ def measure(
     for _ in range(times):
         before()
         costs.append(_once(list(map(str, command)), folder, most, environment))
-    return sorted(costs, key=lambda cost: cost.seconds)[times // 2]
+    return median(costs)
+
+
+def median(costs: Sequence[Cost]) -> Cost:
+    return sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
 
 
 def _once(command: list[str], folder: Path, most: float | None, environment: Mapping[str, str]) -> Cost:
