@@ -179,3 +179,11 @@ def test_a_broken_table_is_refused_at_its_line(files, content, line, why):
     message = files.refusal("t.csv", content)
     assert message.startswith(f"t.csv:{line}: ")
     assert why in message
+
+
+@pytest.mark.parametrize(
+    ("last", "warned"), [("Total,3", True), (",GRAND TOTAL:", True), ("Total of 1 and 2?,3", False)]
+)
+def test_a_last_row_that_looks_like_a_sum_is_kept_and_named(files, last, warned):
+    assert len(files.rows("t.csv", f"{CLEAN}{last}\n")) == 3
+    assert ("t.csv:4 starts with" in files.notices) == warned

@@ -1,6 +1,7 @@
 """CSV and TSV: a header, then rows of text."""
 
 import csv
+import re
 from collections.abc import Iterator
 
 from owed_loaders.errors import InputError
@@ -10,6 +11,7 @@ from owed_loaders.formats.text import Text
 from owed_loaders.rows import MAX_SIZE, Located, Row, too_large
 
 _Records = Iterator[tuple[int, list[str]]]
+_TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|(sum|average|mean):?", re.IGNORECASE)
 
 
 def read(text: Text, dialect: Dialect) -> Iterator[Located]:
@@ -51,6 +53,7 @@ def _records(text: Text, dialect: Dialect) -> _Records:
 def _rows(records: _Records, header: list[str], names: list[str], text: Text) -> Iterator[Located]:
     file, width, has_gaps = text.name, len(names), "" in names
     first_short, short, first_repeat, repeats = 0, 0, 0, 0
+    line, cells = 0, list[str]()
     for line, cells in records:
         # Files that were joined bring their headers along, and their byte-order marks.
         if width > 1 and cells[-1] == header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
@@ -63,6 +66,8 @@ def _rows(records: _Records, header: list[str], names: list[str], text: Text) ->
             if len(cells) < width:
                 first_short, short = first_short or line, short + 1
         yield Located(row, file, line)
+    if width > 1 and _TOTAL.fullmatch(label := next(filter(None, map(str.strip, cells)), "")):
+        text.findings.note(f'{file}:{line} starts with "{label}", and is read as a task. Remove it if it is a sum.')
     if short:
         text.findings.note(
             f"{file}:{first_short} has fewer cells than the header, so it lacks the last columns ({short:,} in all)."
