@@ -146,3 +146,10 @@ def test_a_judge_that_hangs_costs_that_grade_alone(project, endpoint):
 
     assert (cell.passed, cell.counts.grader_error) == (19, 1)
     assert run_here(project).cells[0].passed == 20
+
+
+def test_a_judge_is_shown_the_whole_of_a_long_task(project, endpoint):
+    project.rows = [row | {"question": f"{'Think. ' * 200}{row['question']}"} for row in project.rows]
+    judging(endpoint, lambda prompt: said(f"VERDICT: {'PASS' if prompt.count('Think.') == 200 else 'FAIL'}"))
+
+    assert run_here(project).cells[0].passed == 20
