@@ -10,7 +10,15 @@ from owed_loaders.rows import Located
 from owed_runner.sweep import templates
 from owed_runner.sweep.templates import Template
 
-ROW = {"q": "{{ 7 * 7 }} <b>", "n": 3, "yes": True, "hint": None, "two words": "w", "range": "r", "list": ["é<", 1]}
+ROW = {"self": "me"} | {
+    "q": "{{ 7 * 7 }} <b>",
+    "n": 3,
+    "yes": True,
+    "hint": None,
+    "two words": "w",
+    "range": "r",
+    "list": ["é<", 1],
+}
 
 
 @pytest.mark.parametrize(
@@ -19,6 +27,7 @@ ROW = {"q": "{{ 7 * 7 }} <b>", "n": 3, "yes": True, "hint": None, "two words": "
         ("Q: {{ q }} {{ n }}\n", "Q: {{ 7 * 7 }} <b> 3\n"),
         ("{{ q | trim }} {{ yes }} {{ range }}", "{{ 7 * 7 }} <b> True r"),
         ("{{ row['two words'] }}", "w"),
+        ("{{ self }} {{ n }}", "me 3"),
         ("{% if hint %}a{% endif %}{% if absent %}b{% endif %}{{ hint | default('c') }}{{ hint is none }}", "cTrue"),
         ("{{ list | tojson }}", '["é<", 1]'),
         ("{% for item in list %}{{ loop.index }}{{ item }}{% endfor %}", "1é<21"),
@@ -34,6 +43,11 @@ def test_a_template_renders_a_row_as_data(text, rendered):
 def test_a_null_is_never_printed_and_a_row_is_never_changed(text):
     with pytest.raises(Exception, match=r"undefined|unsafe"):
         Template(text, "prompt").render(ROW)
+
+
+def test_jinjas_own_self_is_never_printed():
+    with pytest.raises(ValueError, match="Write row"):
+        Template("{{ self }}{% if q %}!{% endif %}", "prompt").render(ROW)
 
 
 NAMES = ["q", "n", "yes", "hint", "list", "absent", "row", "self", "not", "if", "in", "loop", "read", "_", "é", "1"]

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import jinja2
 from jinja2 import meta, nodes
-from jinja2.runtime import Context
+from jinja2.runtime import Context, TemplateReference
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from owed_loaders.errors import InputError
@@ -26,6 +26,8 @@ class _Absent(jinja2.StrictUndefined):
 def _printable(value: object) -> object:
     if value is None:
         raise ValueError("it would print a null value")
+    if isinstance(value, TemplateReference):
+        raise ValueError('"self" is a word of Jinja here. Write row["self"] for a column')
     if not isinstance(value, jinja2.Undefined) and (callable(value) or isinstance(value, Iterator)):
         # Its text would hold a memory address, and so differ in every run.
         raise ValueError("it would print a function or a generator. Call it, or add a filter such as join")
@@ -66,6 +68,7 @@ class Compiled:
         self._uses_row = "row" in loaded
         self.columns = self.needed | set(_row_keys(tree))
         self.looped = set(_looped_names(tree)) & self.needed
+        self.pieces = _plain_pieces(tree)
         self._is_trimmed = text == text.strip()
         expression = _lone_expression(tree)
         self.lone_name = expression.name if isinstance(expression, nodes.Name) else None
@@ -133,3 +136,19 @@ def _row_keys(tree: nodes.Template) -> Iterator[str]:
     for item in tree.find_all(nodes.Getitem):
         if isinstance(item.node, nodes.Name) and item.node.name == "row" and isinstance(item.arg, nodes.Const):
             yield str(item.arg.value)
+
+
+def _plain_pieces(tree: nodes.Template) -> list[tuple[str, bool]] | None:
+    """Where it comes to nothing but text and names, once its comments and line ends are dealt with."""
+    pieces = []
+    for output in tree.body:
+        if not isinstance(output, nodes.Output):
+            return None
+        for node in output.nodes:
+            if isinstance(node, nodes.TemplateData):
+                pieces.append((node.data, False))
+            elif isinstance(node, nodes.Name):
+                pieces.append((node.name, True))
+            else:
+                return None
+    return pieces

@@ -22,19 +22,17 @@ class Template:
         """`field` is its key in the sweep, for messages. A column may have the name of a function that isn't called."""
         self.text, self.field, self._functions = text, field, functions
         self._pieces = _plain_pieces(text)
+        self.columns = self._needed = {piece for piece, is_column in self._pieces or () if is_column}
+        """The columns that it names."""
         self.looped: set[str] = set()
         """The columns that it takes for lists."""
         self._optional: set[str] = set()
+        said = [(piece, is_column) for piece, is_column in self._pieces or () if piece.strip()]
+        self._lone_name = said[0][0] if len(said) == 1 and said[0][1] else None
         if self._pieces is None:
             compiled = self._compiled
-            self._needed, self._optional, self.looped = compiled.needed, compiled.optional, compiled.looped
-            self._lone_name = compiled.lone_name
-        else:
-            self._needed = {piece for piece, is_column in self._pieces if is_column}
-            said = [(piece, is_column) for piece, is_column in self._pieces if piece.strip()]
-            self._lone_name = said[0][0] if len(said) == 1 and said[0][1] else None
-        self.columns = self._compiled.columns if self._pieces is None else self._needed
-        """The columns that it names."""
+            self._pieces, self._lone_name, self._needed = compiled.pieces, compiled.lone_name, compiled.needed
+            self.columns, self.looped, self._optional = compiled.columns, compiled.looped, compiled.optional
 
     def __reduce__(self) -> tuple[type["Template"], tuple[str, str]]:
         return Template, (self.text, self.field)
