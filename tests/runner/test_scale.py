@@ -75,6 +75,14 @@ def test_lines_come_back_whole_from_any_block_in_any_order(texts, draw):
         assert [json.loads(line) for block in kept.blocks() for line in block.splitlines()] == texts
 
 
+def test_a_short_line_is_read_without_unpacking_a_long_neighbour():
+    kept = lines.Lines()
+    for text in ("short", "long " * 100_000, "short"):
+        kept.append(text)
+
+    assert list(map(len, kept.blocks())) == [8, 500_003, 8]
+
+
 def test_a_header_that_every_task_repeats_takes_little_memory():
     header, kept = random.randbytes(2000).hex(), lines.Lines()
     tracemalloc.start()

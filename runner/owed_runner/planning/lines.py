@@ -40,13 +40,11 @@ class Lines:
     def append(self, value: object) -> None:
         _encode(value, block := self._open, -1)
         block.append(10)
-        self._ends.append(size := len(block))
+        if len(block) >= 2 * _BLOCK and len(self._ends) > self._firsts[-1]:
+            self._close(self._ends[-1])  # Or each of the lines before it would cost as much to read.
+        self._ends.append(size := len(self._open))
         if size >= _BLOCK:
-            self._size += size
-            plain = self._size <= _PLAIN_BYTES
-            self._blocks.append(bytes(block) if plain else _Packed(pa.compress(block, _CODEC, asbytes=True), size))
-            self._firsts.append(len(self._ends))
-            self._open = bytearray()
+            self._close(size)
 
     def __getitem__(self, index: int) -> bytes:
         number = bisect_right(self._firsts, index) - 1
@@ -60,6 +58,14 @@ class Lines:
     def blocks(self) -> Iterator[bytes]:
         """All of it, in pieces of whole lines."""
         return map(self._block, range(len(self._firsts)))
+
+    def _close(self, size: int) -> None:
+        block, self._open = self._open, self._open[size:]
+        del block[size:]
+        self._size += size
+        plain = self._size <= _PLAIN_BYTES
+        self._blocks.append(bytes(block) if plain else _Packed(pa.compress(block, _CODEC, asbytes=True), size))
+        self._firsts.append(len(self._ends))
 
     def _block(self, number: int) -> bytes:
         block = self._blocks[number] if number < len(self._blocks) else bytes(self._open)
