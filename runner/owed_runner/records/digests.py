@@ -36,26 +36,34 @@ def digest(content: Json) -> bytes:
 
 def quick_digest(content: object) -> bytes:
     """The same as `digest`, for content that holds no float. The two encoders differ only in what they escape."""
-    return of_bytes(escaped(_quick(content)))
+    return _completed(_BLANK, _quick(content), content)
 
 
 class Series:
     """Gives the `quick_digest` of one task after another. A long start that they share is hashed just once."""
 
     def __init__(self) -> None:
-        self._last = b""
-        self._start, self._begun = b"", _BLANK
+        self._last = self._start = b""
+        self._begun: blake2b | None = _BLANK
 
     def digest(self, content: object) -> bytes:
         data = _quick(content)
         if len(data) < _LONG:
-            return of_bytes(escaped(data))
+            return _completed(_BLANK, data, content)
         if not (self._start and data.startswith(self._start)):
-            self._start, self._begun = _shared_start(data, self._last), _BLANK.copy()
-            self._begun.update(escaped(self._start))
-        self._last, hasher = data, self._begun.copy()
-        hasher.update(escaped(data[len(self._start) :]))
-        return hasher.digest()
+            self._start = _shared_start(data, self._last)
+            self._begun = None if (start := escaped(self._start)) is None else blake2b(start, digest_size=SIZE)
+        self._last = data
+        return _completed(self._begun, data[len(self._start) :], content)
+
+
+def _completed(begun: blake2b | None, rest: bytes, content: object) -> bytes:
+    """`begun` has hashed the content's JSON up to `rest`, unless there was too much to escape."""
+    if begun is None or (data := escaped(rest)) is None:
+        return digest(msgspec.to_builtins(content))
+    hasher = begun.copy()
+    hasher.update(data)
+    return hasher.digest()
 
 
 def _shared_start(data: bytes, other: bytes) -> bytes:

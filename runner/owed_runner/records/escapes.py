@@ -4,18 +4,17 @@ from functools import lru_cache
 from json.encoder import encode_basestring_ascii as _quoted
 
 _ALIKE = bytes(range(0x7F))
-_RARE = 32
-"""With more than one byte in so many to escape, going through all of them is faster."""
+_FEW, _RARE = 12, 80
+"""Past so many bytes to escape, and one in so many, Python's own encoder is faster."""
 
 
-def escaped(data: bytes) -> bytes:
-    """`data` may be any stretch of whole characters."""
+def escaped(data: bytes) -> bytes | None:
+    """`data` may be any stretch of whole characters. None if it has much to escape."""
     if data.isascii() and 0x7F not in data:
         return data
     unusual = data.translate(None, _ALIKE)
-    if len(unusual) * _RARE > len(data):
-        # This escapes the quotes and backslashes of the JSON too, which is then undone.
-        return _quoted(data.decode())[1:-1].encode().replace(b'\\"', b'"').replace(b"\\\\", b"\\")
+    if len(unusual) > _FEW + len(data) // _RARE:
+        return None
     pieces: list[bytes] = []
     done = 0
     for plain, escape in map(_spellings, unusual.decode()):
