@@ -61,10 +61,9 @@ def _again(rig: Rig, endpoint: Meter, tasks: Path, peers: list[str]) -> None:
 
 def _large(rig: Rig, endpoint: Meter, work: str, tasks: Path, count: int, on_small: dict[str, Cost]) -> None:
     ours, bare = _ours_and_bare(rig, endpoint, tasks, count, 1)
-    # One that took twice as long as another on the small run can't be the fastest here.
-    near = [
-        name for name, cost in on_small.items() if cost.seconds < 2 * min(each.seconds for each in on_small.values())
-    ]
+    # One that took half as long again as another on the small run can't be the fastest here.
+    least = min((cost.seconds for cost in on_small.values()), default=0)
+    near = [name for name, cost in on_small.items() if cost.seconds < 1.5 * least]
     peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in near}
     _compare(rig, work, ours, bare, peers, least=10, most=1.5)
 
