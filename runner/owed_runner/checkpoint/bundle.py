@@ -36,12 +36,9 @@ class Bundle:
 
     def __init__(self, sweep: File, files: Sequence[File], tasks: Mapping[str, Pieces]) -> None:
         """`tasks` are further files by path, which may be too large to hold whole."""
-        every = {file.path: file for file in (sweep, *files)}
-        contents = {path: _whole(file.data) for path, file in every.items()} | dict(tasks)
-        entries = {
-            path: _Entry(_hash(each()), path in every and every[path].executable) for path, each in contents.items()
-        }
-        self._blobs = {_blob_name(entries[path].blob): each for path, each in contents.items()}
+        self._blobs: dict[str, Pieces] = {}
+        entries = {file.path: self._add(_whole(file.data), file.executable) for file in (sweep, *files)}
+        entries |= {path: self._add(content) for path, content in tasks.items()}
         self._manifest = msgspec.json.format(msgspec.json.encode(_Manifest(sweep.path, entries), order="sorted"))
         self.digest = _hash([self._manifest])
 
@@ -52,6 +49,11 @@ class Bundle:
             list(threads.map(lambda name: store.put(name, _deflated(self._blobs[name]())), missing))
         # Last, so that a manifest always has its files.
         store.put(_manifest_name(self.digest), self._manifest)
+
+    def _add(self, content: Pieces, executable: bool = False) -> _Entry:
+        blob = _hash(content())
+        self._blobs[_blob_name(blob)] = content
+        return _Entry(blob, executable)
 
 
 def is_stored(store: Store, digest: str) -> bool:
