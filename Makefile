@@ -4,6 +4,9 @@ PEERS := .tools/peers
 BIN := .venv/bin
 ISOLATED := scripts/loopback-only
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+# Each is fetched by name, since a mirror of the hub may not list a commit's files.
+DEMO_FILES := config.json generation_config.json merges.txt model.safetensors special_tokens_map.json \
+  tokenizer.json tokenizer_config.json vocab.json
 # Ray starts many times slower from source than from bytecode.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
@@ -54,7 +57,7 @@ clean: ## Remove the environment and the demo's run
 .venv/.engine: .venv/.installed
 	$(BIN)/python -m pip install --quiet -c constraints.txt torch
 	$(INSTALL) 'transformers[serving]'
-	$(BIN)/hf download --quiet $(DEMO_MODEL) --include '*.json' --include '*.txt' --include '*.safetensors'
+	for file in $(DEMO_FILES); do $(BIN)/hf download --quiet $(DEMO_MODEL) $$file || exit; done
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers.py | .venv/.installed
