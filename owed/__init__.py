@@ -16,40 +16,40 @@ if TYPE_CHECKING:
     from owed.tune_api import tune
     from owed.validation_api import validate
     from owed_loaders.errors import InputError, OwedError, StoreError
+    from owed_runner.commands.checkout import Checkout
+    from owed_runner.commands.status import RunStatus
+    from owed_runner.commands.tasks import Task
+    from owed_runner.gate.replacing import BaselineUpdate
+    from owed_runner.gate.result import Gate, GatedSummary
+    from owed_runner.jobs.backend import JobStatus
+    from owed_runner.jobs.follow import Cancellation, Logs
+    from owed_runner.jobs.submit import Submission
+    from owed_runner.lifecycle.errors import Interrupted, Refused, Unfinished
     from owed_runner.planning.document import Plan
     from owed_runner.plugins.api import CallFailed, Grade, InfraError, Job, Trial, Workspace
     from owed_runner.plugins.model_client import Response
+    from owed_runner.results.compare.comparison import Comparison
     from owed_runner.results.export import Exported
-    from owed_runner.results.gate.replacing import BaselineUpdate
-    from owed_runner.results.gate.result import Gate, GatedSummary
-    from owed_runner.results.paired.compare import Comparison
-    from owed_runner.results.showing import Shown
+    from owed_runner.results.show import Shown
     from owed_runner.results.summary import Summary
     from owed_runner.results.trials import TrialRow
     from owed_runner.sweep.presets import Preset, presets
     from owed_runner.tuning.report import Tuning, TuningPlan
-    from owed_runner.workflows.checkout import Checkout
-    from owed_runner.workflows.errors import Interrupted, Refused, Unfinished
-    from owed_runner.workflows.following import Cancellation, Logs
-    from owed_runner.workflows.listing import Task
-    from owed_runner.workflows.queue import JobStatus
-    from owed_runner.workflows.status import RunStatus
-    from owed_runner.workflows.submitting import Submission
-    from owed_runner.workflows.validation.document import Validation
+    from owed_runner.validation.report import Validation
 
 _HOMES = {
     "owed.api": ("plan", "report", "run"),
     "owed.job_api": ("cancel", "logs", "status", "submit"),
-    "owed_runner.workflows.following": ("Cancellation", "Logs"),
-    "owed_runner.workflows.queue": ("JobStatus",),
-    "owed_runner.workflows.submitting": ("Submission",),
-    "owed_runner.workflows.status": ("RunStatus",),
+    "owed_runner.jobs.follow": ("Cancellation", "Logs"),
+    "owed_runner.jobs.backend": ("JobStatus",),
+    "owed_runner.jobs.submit": ("Submission",),
+    "owed_runner.commands.status": ("RunStatus",),
     "owed.task_api": ("save_tasks", "tasks"),
-    "owed_runner.workflows.listing": ("Task",),
+    "owed_runner.commands.tasks": ("Task",),
     "owed.tune_api": ("tune",),
     "owed_runner.tuning.report": ("Tuning", "TuningPlan"),
     "owed.validation_api": ("validate",),
-    "owed_runner.workflows.validation.document": ("Validation",),
+    "owed_runner.validation.report": ("Validation",),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
     "owed_runner.planning.document": ("Plan",),
     "owed_runner.plugins.api": ("CallFailed", "Grade", "InfraError", "Job", "Trial", "Workspace"),
@@ -57,16 +57,16 @@ _HOMES = {
     "owed_runner.results.summary": ("Summary",),
     "owed_runner.results.trials": ("TrialRow",),
     "owed_runner.sweep.presets": ("Preset", "presets"),
-    "owed_runner.workflows.errors": ("Interrupted", "Refused", "Unfinished"),
+    "owed_runner.lifecycle.errors": ("Interrupted", "Refused", "Unfinished"),
     "owed.gate_api": ("compare", "gate", "promote_baseline", "save_baseline"),
     "owed.result_api": ("checkout", "export", "show"),
     "owed_runner.results.export": ("Exported",),
-    "owed_runner.results.gate.replacing": ("BaselineUpdate",),
-    "owed_runner.results.gate.result": ("Gate", "GatedSummary"),
-    "owed_runner.results.paired.compare": ("Comparison",),
-    "owed_runner.workflows.checkout": ("Checkout",),
+    "owed_runner.gate.replacing": ("BaselineUpdate",),
+    "owed_runner.gate.result": ("Gate", "GatedSummary"),
+    "owed_runner.results.compare.comparison": ("Comparison",),
+    "owed_runner.commands.checkout": ("Checkout",),
     "owed.starter.writing": ("Starter", "init"),
-    "owed_runner.results.showing": ("Shown",),
+    "owed_runner.results.show": ("Shown",),
 }
 __all__ = [
     "BaselineUpdate",

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack, cast
 
 from owed.gate_flags import GateFlags, gatekeeper_of, given_gate_flags
 from owed_loaders.errors import InputError
+from owed_runner.lifecycle import attempt, sweep_plans
+from owed_runner.lifecycle.job_terms import parse_terms
+from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.results.output import local_path
 from owed_runner.results.summary import Summary
-from owed_runner.workflows import job_terms, planning, running
-from owed_runner.workflows.opening import Target
 
 if TYPE_CHECKING:
     from owed_runner.running.executor import Executor
@@ -47,7 +48,7 @@ class _RunFlags(Flags, GateFlags, total=False):
 
 def plan(sweep: Location | None = None, **flags: Unpack[Flags]) -> Plan:
     """Say what `run` would do. It writes nothing, and a refusal is returned in `refused`."""
-    return planning.plan_sweep(*target_and_options(sweep, flags))
+    return sweep_plans.plan_sweep(*target_and_options(sweep, flags))
 
 
 def run(
@@ -58,7 +59,7 @@ def run(
     max_cost: float | None = None,
     max_gpu_hours: float | None = None,
     job: str | None = None,
-    watch: running.Watch | None = None,
+    watch: attempt.Watch | None = None,
     baselines: Location | None = None,
     **flags: Unpack[_RunFlags],
 ) -> Summary:
@@ -68,7 +69,7 @@ def run(
     With `baselines` it then gates what it selected, and returns a GatedSummary.
     `job` is for the entry point that `submit` writes.
     """
-    terms = None if job is None else job_terms.parse_terms(job)
+    terms = None if job is None else parse_terms(job)
     keeper = gatekeeper_of(baselines, flags) if baselines is not None or given_gate_flags(flags) else None
     target, options = target_and_options(
         sweep, cast(Flags, {k: v for k, v in flags.items() if k not in GateFlags.__annotations__})
@@ -77,8 +78,8 @@ def run(
         options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours, job=terms
     )
     if keeper is None:
-        return running.run_sweep(target, options, on_ray(address), watch)
-    return keeper.after(target, options, lambda: running.run_sweep(target, options, on_ray(address), watch))
+        return attempt.run_sweep(target, options, on_ray(address), watch)
+    return keeper.after(target, options, lambda: attempt.run_sweep(target, options, on_ray(address), watch))
 
 
 def report(
@@ -88,18 +89,18 @@ def report(
 
     With `html`, it also writes the report there as one page. Of a tuning run, it gives the tuning's report.
     """
-    from owed_runner.workflows import reporting
-    from owed_runner.workflows.tuning.opening import tuning_store
+    from owed_runner.commands import report
+    from owed_runner.tuning.opening import tuning_store
 
     target, page = target_of(run, False, output_dir, set), None if html is None else local_path(html, "--html")
     if store := tuning_store(target):
-        from owed_runner.workflows.tuning import tuning
+        from owed_runner.tuning import command
 
-        return tuning.report(target, store, page)
-    return reporting.report(target, page)
+        return command.report(target, store, page)
+    return report.report(target, page)
 
 
-def on_ray(address: str | None) -> running.OpenExecutor:
+def on_ray(address: str | None) -> attempt.OpenExecutor:
     def open_executor() -> AbstractContextManager["Executor"]:
         from owed_cluster.executor import ray_executor
 

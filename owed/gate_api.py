@@ -6,15 +6,16 @@ from typing import Any, TypedDict, Unpack
 from owed.api import Location, check_keywords, several, target_of
 from owed.gate_flags import GateFlags, gatekeeper_of
 from owed_loaders.errors import InputError
+from owed_runner.commands import baseline
+from owed_runner.commands.compare import compare_runs
+from owed_runner.gate.baselines import Kind
+from owed_runner.gate.replacing import BaselineUpdate
+from owed_runner.gate.result import Gate
+from owed_runner.gate.rules import MAX_OWED
+from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
-from owed_runner.results.gate.baselines import Kind
-from owed_runner.results.gate.replacing import BaselineUpdate
-from owed_runner.results.gate.result import Gate
-from owed_runner.results.gate.rules import MAX_OWED
+from owed_runner.results.compare.comparison import Comparison
 from owed_runner.results.output import local_path
-from owed_runner.results.paired.compare import Comparison
-from owed_runner.workflows import baselining, comparing
-from owed_runner.workflows.opening import Target
 
 
 class CellFlags(TypedDict, total=False):
@@ -45,7 +46,7 @@ def compare(
             "--output-dir can't say which of two runs it means. Give the run's folder in place of its file."
         )
     second = None if other is None else target_of(other, False, None, set)
-    return comparing.compare(target_of(run, False, output_dir, set), second, several(models), several(benchmark))
+    return compare_runs(target_of(run, False, output_dir, set), second, several(models), several(benchmark))
 
 
 def save_baseline(
@@ -59,8 +60,8 @@ def save_baseline(
 ) -> BaselineUpdate:
     """Add the run's cells to the file. Replacing a canary or a capability baseline takes `force`."""
     allowed = MAX_OWED if max_owed is None else max_owed
-    update = baselining.Update(local_path(baselines, "--baselines"), False, force, allowed, kind)
-    return baselining.update_baselines(*_cells(run, flags), update)
+    update = baseline.Update(local_path(baselines, "--baselines"), False, force, allowed, kind)
+    return baseline.update_baselines(*_cells(run, flags), update)
 
 
 def promote_baseline(
@@ -73,8 +74,8 @@ def promote_baseline(
 ) -> BaselineUpdate:
     """Replace each capability baseline that the run has bettered, and never a canary."""
     allowed = MAX_OWED if max_owed is None else max_owed
-    update = baselining.Update(local_path(baselines, "--baselines"), True, force, allowed)
-    return baselining.update_baselines(*_cells(run, flags), update)
+    update = baseline.Update(local_path(baselines, "--baselines"), True, force, allowed)
+    return baseline.update_baselines(*_cells(run, flags), update)
 
 
 def gate(run: Location, baselines: Location, **flags: Unpack[_GateAndCellFlags]) -> Gate:

@@ -9,7 +9,7 @@ from owed_loaders.errors import InputError
 from owed_runner.results.output import local_path
 
 if TYPE_CHECKING:
-    from owed_runner.workflows.gating import Gatekeeper
+    from owed_runner.commands.gate import Gatekeeper
 
 
 class GateFlags(TypedDict, total=False):
@@ -28,8 +28,8 @@ class GateFlags(TypedDict, total=False):
 
 
 def gatekeeper_of(baselines: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> "Gatekeeper":
-    from owed_runner.results.gate.rules import Rules
-    from owed_runner.workflows import gating
+    from owed_runner.commands import gate
+    from owed_runner.gate.rules import Rules
 
     given = given_gate_flags(flags)
     if baselines is None:
@@ -45,7 +45,7 @@ def gatekeeper_of(baselines: str | os.PathLike[str] | None, flags: Mapping[str, 
     # A threshold that is set moves the other's default out of its way.
     given.setdefault("severe", max(Rules.severe, given.get("moderate", 0)))
     given.setdefault("moderate", min(Rules.moderate, max(given["severe"], 0)))
-    return gating.gatekeeper(local_path(baselines, "--baselines"), Rules(**given), gating.Outputs(**files))
+    return gate.gatekeeper(local_path(baselines, "--baselines"), Rules(**given), gate.Outputs(**files))
 
 
 def given_gate_flags(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from typing import Unpack
 
 from owed.api import Flags, Location, target_and_options, target_of
 from owed_cluster.submit import open_queue
-from owed_runner.workflows.following import Cancellation, Logs, cancel_job, logs_of
-from owed_runner.workflows.status import RunStatus, status_of
-from owed_runner.workflows.submitting import Manner, Submission, submit_sweep
-from owed_runner.workflows.tuning.opening import tuning_store
+from owed_runner.commands.status import RunStatus, status_of
+from owed_runner.jobs.follow import Cancellation, Logs, cancel_job, logs_of
+from owed_runner.jobs.submit import Manner, Submission, submit_sweep
+from owed_runner.tuning.opening import tuning_store
 
 
 def submit(
@@ -37,7 +37,7 @@ def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
     """How far a run has got, from its store. If it was submitted, its cluster is asked about the job."""
     target = target_of(run, True, output_dir, ())
     if store := tuning_store(target):
-        from owed_runner.workflows.tuning.status import status_of_tuning
+        from owed_runner.commands.status import status_of_tuning
 
         return status_of_tuning(store)
     return status_of(target, open_queue)

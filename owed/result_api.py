@@ -6,16 +6,16 @@ from typing import TypedDict, Unpack, overload
 
 from owed.api import Location, check_keywords, several, target_of
 from owed_loaders.errors import InputError
+from owed_runner.commands import report
+from owed_runner.commands.checkout import Checkout
+from owed_runner.commands.checkout import checkout as _checkout
+from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
-from owed_runner.results.choosing import Filter
 from owed_runner.results.export import Exported, writer_for
 from owed_runner.results.output import local_path
-from owed_runner.results.showing import Shown
+from owed_runner.results.selection import Filter
+from owed_runner.results.show import Shown
 from owed_runner.results.trials import TrialRow
-from owed_runner.workflows import reporting
-from owed_runner.workflows.checkout import Checkout
-from owed_runner.workflows.checkout import checkout as _checkout
-from owed_runner.workflows.opening import Target
 
 
 class TrialFlags(TypedDict, total=False):
@@ -45,16 +45,16 @@ def export(
 ) -> Iterator[TrialRow] | Exported:
     """One row a trial: returned, or written to `output` (.jsonl, .csv or .parquet)."""
     if output is None:
-        return reporting.exported_rows(*_choice(run, limit, flags))
+        return report.exported_rows(*_choice(run, limit, flags))
     path = local_path(output, "--output")
-    return writer_for(path)(reporting.exported_rows(*_choice(run, limit, flags), path))
+    return writer_for(path)(report.exported_rows(*_choice(run, limit, flags), path))
 
 
 def show(run: Location, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Shown:
     """The first `limit` trials that match, task by task, and how many match."""
     if limit < 1:
         raise InputError("--limit must be 1 or more.")
-    return reporting.show(*_choice(run, None, flags), limit)
+    return report.show(*_choice(run, None, flags), limit)
 
 
 def checkout(

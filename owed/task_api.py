@@ -9,7 +9,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Row
 from owed_loaders.saving import save_rows
 from owed_loaders.sources import Source
-from owed_runner.workflows.listing import Task, source_rows, sweep_tasks
+from owed_runner.commands.tasks import Task, source_rows, sweep_tasks
 
 
 class SourceFlags(TypedDict, total=False):

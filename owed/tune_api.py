@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, overload
 
 from owed.api import Location, on_ray, target_and_options
+from owed_runner.tuning import command
 from owed_runner.tuning.report import Tuning, TuningPlan
-from owed_runner.workflows.tuning import tuning
 
 
 @overload
@@ -43,4 +43,4 @@ def tune(
 ) -> Tuning | TuningPlan:
     """Improve a prompt or script against sealed data. With no result, `complete` is false and `reason` says why."""
     target, _ = target_and_options(sweep, {"resume": resume, "output_dir": output_dir, "set": set})
-    return tuning.plan_tuning(target) if dry_run else tuning.tune(target, on_ray(address))
+    return command.plan_tuning(target) if dry_run else command.tune(target, on_ray(address))

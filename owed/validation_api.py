@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from owed.api import Location, on_ray, target_and_options
 from owed_loaders.errors import InputError
-from owed_runner.workflows.running import Watch
-from owed_runner.workflows.validation import validating
-from owed_runner.workflows.validation.cells import GOLD, SETUP
-from owed_runner.workflows.validation.document import Validation
+from owed_runner.lifecycle.attempt import Watch
+from owed_runner.validation import command
+from owed_runner.validation.cells import GOLD, SETUP
+from owed_runner.validation.report import Validation
 
 
 def validate(
@@ -20,7 +20,7 @@ def validate(
     benchmark: str | Sequence[str] = (),
     limit: int | None = None,
     set: str | Sequence[str] = (),
-    concurrency: int = validating.CONCURRENCY,
+    concurrency: int = command.CONCURRENCY,
     address: str | None = None,
     watch: Watch | None = None,
 ) -> Validation:
@@ -31,4 +31,4 @@ def validate(
         sweep, {"resume": resume, "output_dir": output_dir, "benchmark": benchmark, "limit": limit, "set": set}
     )
     only = SETUP if only_setup else GOLD if only_gold else None
-    return validating.validate(target, only, options, concurrency, on_ray(address), watch)
+    return command.validate(target, only, options, concurrency, on_ray(address), watch)

@@ -61,3 +61,26 @@ def store(request, tmp_path):
     if request.param == "folder":
         return open_store(str(tmp_path / "run"))
     return open_store(f"s3://{request.getfixturevalue('s3_bucket')}/some/run")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    from support.agents import Lab
+
+    (tmp_path / "notes").touch()
+    return Lab(tmp_path / "sweep", tasks=3)
+
+
+@pytest.fixture
+def totals():
+    return """
+        def solve(job):
+            note(sorted(str(path.relative_to(job.workdir)) for path in job.workdir.rglob("*")))
+            return sum(map(int, (job.workdir / "ledger.txt").read_text().split()))
+    """
+
+
+@pytest.fixture(autouse=True)
+def _no_step_summary(monkeypatch):
+    """In GitHub's CI, the gates of these tests would write to the job's own page."""
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)

@@ -11,9 +11,9 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from owed_cluster.janitor import janitor
 from owed_loaders.errors import InputError
-from owed_runner.plugins.tether import SCRATCH
+from owed_runner.processes.child import SCRATCH
+from owed_runner.processes.reaper import janitor
 
 # Ray reads this when it is imported. Under `uv run` it would upload the current folder and start workers through uv.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")

@@ -8,11 +8,10 @@ from owed_cluster.embedded import connected  # isort: skip (it prepares the envi
 import ray
 from ray._private.state import state
 
-from owed_cluster.cpu_pool import CpuPool
+from owed_cluster.actors.agents import RayAgentWorker
+from owed_cluster.actors.grading import GradingActorPool
+from owed_cluster.actors.replica_handles import EndpointActorHandle, EndpointReplica, EngineReplica, Placement, misfit
 from owed_cluster.labels import LEAVING
-from owed_cluster.placement import Placement, misfit
-from owed_cluster.replicas import EndpointReplica, EngineReplica, StationHandle
-from owed_cluster.workshop_actor import RayWorkshop
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -33,9 +32,9 @@ class RayExecutor:
         cores = sum(node.get("CPU", 0) for node in _nodes(without=LEAVING).values())
         self.width = max(1, min(_MOST_CPU_ACTORS, int(cores)))
         self.nodes = max(1, len(_nodes(without=LEAVING)))
-        self._cpu_actors = CpuPool(self.width)
+        self._cpu_actors = GradingActorPool(self.width)
         self._placement = Placement()
-        self._stations: list[StationHandle] = []
+        self._stations: list[EndpointActorHandle] = []
 
     def misfit(self, serving: Serving) -> str | None:
         config = state.get_cluster_config()
@@ -50,11 +49,11 @@ class RayExecutor:
         stations = [each for each in self._stations if not each.is_lost]
         station = min(stations, key=lambda each: each.servings.count(serving), default=None)
         if station is None or (serving in station.servings and len(stations) < self.width):
-            self._stations.append(station := StationHandle())
+            self._stations.append(station := EndpointActorHandle())
         return EndpointReplica(serving, station)
 
-    def workshop(self) -> RayWorkshop:
-        return RayWorkshop()
+    def workshop(self) -> RayAgentWorker:
+        return RayAgentWorker()
 
     async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
         return await self._cpu_actors.grade(check, items)

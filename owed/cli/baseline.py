@@ -13,7 +13,7 @@ from owed.cli.report import show_blocks
 
 if TYPE_CHECKING:
     from owed.gate_api import CellFlags
-    from owed_runner.results.gate.baselines import Kind
+    from owed_runner.gate.baselines import Kind
 
 baseline = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Keep the results that the gate holds runs against."
@@ -59,7 +59,7 @@ def promote(
 
 
 def _update(act: Callable[[], "owed.BaselineUpdate"], as_json: bool) -> None:
-    from owed_runner.results.gate.wording import update_blocks
+    from owed_runner.gate.render import update_blocks
 
     try:
         update = act()

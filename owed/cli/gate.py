@@ -87,8 +87,8 @@ def end_run(summary: "owed.GatedSummary", as_json: bool) -> None:
 
 def show_gate(found: "owed.Gate", as_json: bool, markdown: bool = False) -> None:
     """Where standard output is JSON, the words go to standard error."""
+    from owed_runner.gate.render import gate_blocks
     from owed_runner.results.document import as_text, one_line
-    from owed_runner.results.gate.wording import gate_blocks
 
     for warning in found.warnings:
         console.say(f"warning: {one_line(warning)}")

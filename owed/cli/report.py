@@ -34,7 +34,7 @@ def report(
 
 
 def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False, markdown: bool = False) -> None:
-    from owed_runner.results.wording import summary_blocks
+    from owed_runner.results.render import summary_blocks
 
     if as_json:
         console.show_json(summary)
@@ -43,7 +43,7 @@ def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False,
 
 
 def show_tuning(tuning: "owed.Tuning", as_json: bool, markdown: bool = False) -> None:
-    from owed_runner.tuning.wording import report_blocks
+    from owed_runner.tuning.render import report_blocks
 
     if as_json:
         console.show_json(tuning)

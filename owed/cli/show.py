@@ -31,7 +31,7 @@ def show(
     as_json: flags.AsJson = False,
 ) -> None:
     """Read single trials: prompt, reply, target, verdicts and transcript."""
-    from owed_runner.results.showing import shown_text
+    from owed_runner.results.show import shown_text
 
     shown = owed.show(run, limit=limit, **filters.trial_flags(context))
     if as_json:

@@ -1,9 +1,9 @@
 """A run's status as a table of text."""
 
+from owed_runner.commands.status import RunStatus
 from owed_runner.planning.cost import duration
 from owed_runner.results.document import Table, as_text
-from owed_runner.results.wording import attempt_lines
-from owed_runner.workflows.status import RunStatus
+from owed_runner.results.render import attempt_lines
 
 
 def status_text(status: RunStatus) -> str:

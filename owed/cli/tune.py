@@ -43,7 +43,7 @@ def tune(
 
 
 def _show_plan(plan: "owed.TuningPlan", as_json: bool) -> None:
-    from owed_runner.tuning.wording import plan_blocks
+    from owed_runner.tuning.render import plan_blocks
 
     for warning in plan.warnings:
         console.say(f"warning: {warning}")

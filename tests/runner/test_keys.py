@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import owed
-from owed_runner.planning.standing import stand
+from owed_runner.lifecycle.opening import Target, opened
+from owed_runner.planning.plan import look_up
 from owed_runner.records import keys
-from owed_runner.workflows.opening import Target, opened
 from support.local import run_here
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -26,11 +26,11 @@ def test_digests_are_pinned():
 
 
 def test_the_keys_of_answers_and_grades_are_pinned():
-    with opened(Target(str(FIXTURES / "format-1/eval.toml"))) as (matrix, run):
-        (standing,) = stand(matrix.cells, run.checkpoint.index)
+    with opened(Target(str(FIXTURES / "format-1/eval.toml"))) as (resolved, run):
+        (state,) = look_up(resolved.cells, run.checkpoint.index)
 
-    answers = [key.hex() for key in standing.answer_keys[:2].tolist()]
-    grades = [standing.index.key[found[0]].tobytes().hex() for found in standing.grades]
+    answers = [key.hex() for key in state.answer_keys[:2].tolist()]
+    grades = [state.index.key[found[0]].tobytes().hex() for found in state.grades]
     assert answers == ["ee217932d12014001cfb4760a54a941d", "98e27868a4fc15838d10ac69993588ed"]
     assert grades == ["57ed870e95ab710e3fc49af54612a2ba", "3a49c787dbe57c858f9b6ce68f7db059"]
 

@@ -15,13 +15,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import owed
-from owed_cluster.packing import Packed
+from owed_cluster.actors.common import Packed
 from owed_loaders.store.s3 import S3Store
 from owed_runner.checkpoint import segments
 from owed_runner.grading import numbers
 from owed_runner.models.request import Call, Message, Request
-from owed_runner.planning import lines
 from owed_runner.records import digests, keys
+from owed_runner.tasks import lines
 from support.endpoint import said
 from support.local import LocalExecutor, run_here
 from support.project import sums

@@ -3,27 +3,27 @@
 import contextlib
 import pickle
 
-from owed_cluster.cpu_actor import CpuActor
-from owed_cluster.gpu_actor import GpuActor
+from owed_cluster.actors.grading import GradingActor
+from owed_cluster.actors.replica import ReplicaActor
+from owed_runner.agents.worker import AgentWorker
+from owed_runner.lifecycle.attempt import run_sweep
+from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
-from owed_runner.solving.agents.workshop import Workshop
-from owed_runner.workflows.opening import Target
-from owed_runner.workflows.running import run_sweep
-from owed_runner.workflows.tuning.tuning import tune
-from owed_runner.workflows.validation.validating import validate
+from owed_runner.tuning.command import tune
+from owed_runner.validation.command import validate
 
 
 class LocalExecutor:
-    width, nodes, workshop = 2, 1, Workshop
+    width, nodes, workshop = 2, 1, AgentWorker
 
     def __init__(self):
-        self._actor = CpuActor()
+        self._actor = GradingActor()
 
     def misfit(self, serving):
         return None
 
     def replica(self, serving):
-        return GpuActor(serving)
+        return ReplicaActor(serving)
 
     async def grade(self, check, items):
         return self._actor.grade(0, pickle.loads(pickle.dumps(check)), items)

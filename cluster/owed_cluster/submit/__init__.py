@@ -1,10 +1,10 @@
 """Handing a job to a cluster: to KubeRay and Kueue, or to a Ray Jobs server. Nothing here imports Ray."""
 
-from owed_runner.checkpoint.job_file import Place
-from owed_runner.workflows.queue import Queue
+from owed_runner.checkpoint.job_file import ClusterRef
+from owed_runner.jobs.backend import JobBackend
 
 
-def open_queue(place: Place) -> Queue:
+def open_queue(place: ClusterRef) -> JobBackend:
     if place.ray is not None:
         from owed_cluster.submit.ray_jobs import RayJobs
 

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from owed_runner.workflows.queue import Found, JobStatus, Order
+from owed_runner.jobs.backend import Found, JobSpec, JobStatus
 
 ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 _LONGEST_NAME = 47
@@ -24,7 +24,7 @@ def job_name(run: str) -> str:
     return f"{stem[: _LONGEST_NAME - len(digest) - 1].rstrip('-')}-{digest}"
 
 
-def entry_point(order: Order) -> str:
+def entry_point(order: JobSpec) -> str:
     options = order.options
     words = ["owed", "run", "--resume", order.run, "--bundle", order.bundle, "--address", "auto"]
     values = [("--model", name) for name in options.models] + [("--benchmark", name) for name in options.benchmarks]
@@ -50,7 +50,7 @@ def _quoted(word: str) -> str:
     return re.sub(r"\$(?=[$(])", "$''", shlex.quote(word))
 
 
-def store_settings(order: Order) -> dict[str, str]:
+def store_settings(order: JobSpec) -> dict[str, str]:
     """Where this machine finds the store, which is no secret. `kubernetes.env` overrules it."""
     if not order.run.startswith("s3://"):
         return {}
@@ -74,7 +74,7 @@ def is_loopback(url: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def loopback_warnings(order: Order, variables: Mapping[str, object]) -> list[str]:
+def loopback_warnings(order: JobSpec, variables: Mapping[str, object]) -> list[str]:
     endpoints = [url for name in ENDPOINTS if isinstance(url := variables.get(name), str) and is_loopback(url)]
     store = [
         f"the store's endpoint {url} is on loopback, which in a pod is the pod itself. "
@@ -89,7 +89,7 @@ def loopback_warnings(order: Order, variables: Mapping[str, object]) -> list[str
     return store + models
 
 
-def marks(order: Order) -> dict[str, str]:
+def marks(order: JobSpec) -> dict[str, str]:
     """What a later submission reads back from the job."""
     after = order.options.job.after if order.options.job else 0
     return {

@@ -12,7 +12,7 @@ from kubernetes.config import incluster_config, kube_config
 
 from owed_cluster.submit.patching import Table
 from owed_loaders.errors import InputError, suggest
-from owed_runner.checkpoint.job_file import Place
+from owed_runner.checkpoint.job_file import ClusterRef
 
 _TIMEOUT = (5.0, 60.0)
 _UNSET = "unset"
@@ -40,7 +40,7 @@ class Reply:
 
 
 class KubeApi:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: ClusterRef) -> None:
         # Without a host, the client would try localhost.
         settings = client.Configuration(host=_UNSET, retries=urllib3.Retry(2, redirect=False, backoff_factor=0.3))
         own_namespace = _load_in_pod(settings) if _has_only_its_pod() else _load_kubeconfig(place, settings)
@@ -107,7 +107,7 @@ def _load_in_pod(settings: client.Configuration) -> str:
         ) from None
 
 
-def _load_kubeconfig(place: Place, settings: client.Configuration) -> str | None:
+def _load_kubeconfig(place: ClusterRef, settings: client.Configuration) -> str | None:
     """Gives the context's namespace."""
     paths = _kubeconfig()
     if not any(os.path.isfile(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
@@ -132,7 +132,7 @@ def _load_kubeconfig(place: Place, settings: client.Configuration) -> str | None
     return str(contexts[name].get("namespace") or "")
 
 
-def _chosen(place: Place, contexts: list[str], reaching: list[str], current: str | None) -> str:
+def _chosen(place: ClusterRef, contexts: list[str], reaching: list[str], current: str | None) -> str:
     """A job is looked for on the server that took it, whatever the current context has become."""
     if reaching:
         return next((name for name in (place.context, current) if name in reaching), None) or reaching[0]

@@ -11,14 +11,14 @@ from owed_cluster.submit.manifest import draft_of
 from owed_cluster.submit.patching import Table
 from owed_cluster.submit.preflight import RAY
 from owed_loaders.errors import InputError
-from owed_runner.checkpoint.job_file import Place
-from owed_runner.workflows.queue import Draft, Found, JobStatus, Order
+from owed_runner.checkpoint.job_file import ClusterRef
+from owed_runner.jobs.backend import Draft, Found, JobSpec, JobStatus
 
 _DELETION_SECONDS = 120.0
 
 
 class KubeQueue:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: ClusterRef) -> None:
         self._asked = place
 
     @cached_property
@@ -26,13 +26,13 @@ class KubeQueue:
         return KubeApi(self._asked)
 
     @property
-    def place(self) -> Place:
-        return Place(namespace=self._api.namespace, context=self._asked.context, server=self._api.server)
+    def place(self) -> ClusterRef:
+        return ClusterRef(namespace=self._api.namespace, context=self._asked.context, server=self._api.server)
 
-    def draft(self, order: Order) -> Draft:
+    def draft(self, order: JobSpec) -> Draft:
         return draft_of(order, self._asked.namespace)
 
-    def checked(self, order: Order) -> Draft:
+    def checked(self, order: JobSpec) -> Draft:
         draft, api = self.draft(order), self._api
         preflight.check_accepted(api, draft.manifest)
         if order.section.queue:

@@ -5,7 +5,7 @@ from owed_cluster.submit.kube_api import KubeApi
 from owed_cluster.submit.manifest import QUEUE_LABEL
 from owed_cluster.submit.patching import Table
 from owed_cluster.submit.preflight import KUEUE
-from owed_runner.workflows.queue import Found, JobState, JobStatus
+from owed_runner.jobs.backend import Found, JobState, JobStatus
 
 _Told = tuple[JobState, str | None, int | None]
 _REFUSED, _STILL_OWED = 2, 3

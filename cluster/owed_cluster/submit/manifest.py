@@ -12,16 +12,16 @@ from owed_cluster.submit.patching import Table, patched
 from owed_cluster.submit.sizing import gpu_workers
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
+from owed_runner.jobs.backend import Draft, JobSpec, Workers
 from owed_runner.sweep.kubernetes import KubernetesSection
-from owed_runner.sweep.validation import within
-from owed_runner.workflows.queue import Draft, Order, Workers
+from owed_runner.sweep.section import within
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _IDLE_SECONDS = 120
 """A worker that went back before the driver had started its engine would have to queue again."""
 
 
-def draft_of(order: Order, namespace: str | None, in_secrets: Collection[str] = ()) -> Draft:
+def draft_of(order: JobSpec, namespace: str | None, in_secrets: Collection[str] = ()) -> Draft:
     """`in_secrets` holds the variables that the job's Secrets are known to set."""
     section = order.section
     with within(order.label):
@@ -45,7 +45,7 @@ def draft_of(order: Order, namespace: str | None, in_secrets: Collection[str] = 
     return Draft(manifest, workers, warnings)
 
 
-def _metadata(order: Order, namespace: str | None, elastic: bool) -> Table:
+def _metadata(order: JobSpec, namespace: str | None, elastic: bool) -> Table:
     labels = {
         "app.kubernetes.io/managed-by": "owed",
         QUEUE_LABEL: order.section.queue,
@@ -61,7 +61,7 @@ def _metadata(order: Order, namespace: str | None, elastic: bool) -> Table:
     )
 
 
-def _spec(order: Order, workers: Sequence[Workers], settings: Mapping[str, str]) -> Table:
+def _spec(order: JobSpec, workers: Sequence[Workers], settings: Mapping[str, str]) -> Table:
     section = order.section.model_copy(update={"elastic": order.section.elastic and bool(workers)})
     cluster: Table = {
         "rayVersion": importlib.metadata.version("ray"),
@@ -117,7 +117,7 @@ def _for_groups_that_exist(patch: Table, job: Table) -> Table:
     return patch | {"spec": patch["spec"] | {"rayClusterSpec": rest | ({"workerGroupSpecs": kept} if kept else {})}}
 
 
-def _reach(order: Order, manifest: Table) -> list[str]:
+def _reach(order: JobSpec, manifest: Table) -> list[str]:
     """Refuses a store that the head can't write, and gives a warning for weights that no pod may see."""
     try:
         cluster = manifest["spec"]["rayClusterSpec"]

@@ -6,8 +6,8 @@ from urllib.parse import quote
 from owed_cluster.submit.kube_api import KubeApi
 from owed_cluster.submit.patching import Table
 from owed_loaders.errors import InputError
+from owed_runner.jobs.backend import JobSpec
 from owed_runner.sweep.kubernetes import SecretKey
-from owed_runner.workflows.queue import Order
 
 RAY = "ray.io/v1"
 KUEUE = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
@@ -45,7 +45,7 @@ def check_queue(api: KubeApi, queue: str) -> None:
     )
 
 
-def secret_keys(api: KubeApi, order: Order) -> dict[str, set[str] | None]:
+def secret_keys(api: KubeApi, order: JobSpec) -> dict[str, set[str] | None]:
     """The keys of each Secret that the sweep names; None where it may not be read. One that is missing is refused."""
     section = order.section
     single = {f"env.{name}": value for name, value in section.env.items() if isinstance(value, SecretKey)}
@@ -68,7 +68,7 @@ def secret_keys(api: KubeApi, order: Order) -> dict[str, set[str] | None]:
     return found
 
 
-def doubts(api: KubeApi, order: Order, secrets: dict[str, set[str] | None]) -> Iterator[str]:
+def doubts(api: KubeApi, order: JobSpec, secrets: dict[str, set[str] | None]) -> Iterator[str]:
     """What looks wrong, but may be made while the job waits, or come from its image."""
     section = order.section
     for name in (name for name, keys in secrets.items() if keys is None):

@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from owed_runner.workflows.queue import Manifest
+from owed_runner.jobs.backend import Manifest
 
 _PLAIN = re.compile(r"[A-Za-z/][\w./:-]*\w", re.ASCII)
 

@@ -13,8 +13,8 @@ from owed_cluster.submit.driver import STOP_SECONDS
 from owed_cluster.submit.patching import Table
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
-from owed_runner.checkpoint.job_file import Place
-from owed_runner.workflows.queue import Draft, Found, JobState, JobStatus, Manifest, Order
+from owed_runner.checkpoint.job_file import ClusterRef
+from owed_runner.jobs.backend import Draft, Found, JobSpec, JobState, JobStatus, Manifest
 
 _STATES: dict[str, JobState] = {
     "PENDING": "starting",
@@ -29,12 +29,12 @@ _TIMEOUT = (10.0, 120.0)
 class RayJobs:
     def __init__(self, url: str) -> None:
         self._url = _checked_url(url)
-        self.place = Place(ray=self._url)
+        self.place = ClusterRef(ray=self._url)
 
-    def draft(self, order: Order) -> Draft:
+    def draft(self, order: JobSpec) -> Draft:
         return self._draft(order, 1)
 
-    def checked(self, order: Order) -> Draft:
+    def checked(self, order: JobSpec) -> Draft:
         """Ray keeps ended jobs and their names. Two submissions at once pick one number, and Ray refuses the second."""
         return self._draft(order, max(self._jobs_of(order.run), default=0) + 1)
 
@@ -66,7 +66,7 @@ class RayJobs:
         reply = self._ask("GET", f"{quote(job.name)}/logs")
         return str(self._body(reply, dict).get("logs", "")) if reply.ok else None
 
-    def _draft(self, order: Order, number: int) -> Draft:
+    def _draft(self, order: JobSpec, number: int) -> Draft:
         given = {name: value for name, value in order.section.env.items() if isinstance(value, str)}
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS), **entry.store_settings(order), **given}
         request: Table = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import EngineLaunch
-from owed_runner.workflows.queue import Workers
+from owed_runner.jobs.backend import Workers
 
 
 def gpu_workers(launch: Sequence[EngineLaunch], max_gpus: int | None) -> list[Workers]:

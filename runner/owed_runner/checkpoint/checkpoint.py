@@ -8,11 +8,11 @@ import numpy as np
 from owed_loaders.store import Store
 from owed_runner.checkpoint import segments
 from owed_runner.checkpoint.index import Index
-from owed_runner.checkpoint.shelf import Shelf
+from owed_runner.checkpoint.segment_cache import SegmentCache
 from owed_runner.records.keys import Positions
 
 
-class Place(msgspec.Struct, frozen=True, gc=False):
+class RecordRef(msgspec.Struct, frozen=True, gc=False):
     """Where a record's payload is."""
 
     segment: str
@@ -23,14 +23,14 @@ class Place(msgspec.Struct, frozen=True, gc=False):
 class Checkpoint:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.own = Shelf(store)
+        self.own = SegmentCache(store)
         self._shelves = [self.own]
         self._indexed: list[tuple[int, str]] = []
         self.index = Index([], [])
 
     def reuse(self, other: Store) -> None:
         """Let another run's answers and grades count, where this one has none. It is read once, and never written."""
-        self._shelves.append(Shelf(other))
+        self._shelves.append(SegmentCache(other))
         self._shelves[-1].refresh()
         self._reindex()
 
@@ -39,11 +39,11 @@ class Checkpoint:
         self.own.refresh()
         return self._reindex()
 
-    def places(self, positions: Positions) -> list[Place]:
+    def places(self, positions: Positions) -> list[RecordRef]:
         located = zip(self.index.segment[positions].tolist(), self.index.row[positions].tolist(), strict=True)
-        return [Place(self._indexed[segment][1], row, self._indexed[segment][0]) for segment, row in located]
+        return [RecordRef(self._indexed[segment][1], row, self._indexed[segment][0]) for segment, row in located]
 
-    def payloads(self, places: Sequence[Place]) -> list[bytes | None]:
+    def payloads(self, places: Sequence[RecordRef]) -> list[bytes | None]:
         """Each payload, or None where its segment turns out to be damaged."""
         by_segment: dict[tuple[int, str], list[int]] = {}
         for position, place in enumerate(places):

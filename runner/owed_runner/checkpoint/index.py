@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from owed_runner.checkpoint.narrow import DTYPES, KINDS, Narrow
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
-from owed_runner.records.status import ABSENT, Status
+from owed_runner.records.record import ABSENT, Status
 
 
 class Index:

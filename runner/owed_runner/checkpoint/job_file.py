@@ -12,7 +12,7 @@ _NAME = "job.json"
 log = logging.getLogger("owed")
 
 
-class Place(msgspec.Struct, frozen=True, omit_defaults=True):
+class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
     """A Ray Jobs server, or else a namespace of a Kubernetes cluster. It holds no credential."""
 
     ray: str | None = None
@@ -26,7 +26,7 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class JobFile(msgspec.Struct, frozen=True):
     format: int
-    place: Place
+    place: ClusterRef
     name: str
     uid: str
     """A run's jobs may all have one name, and this tells them apart."""

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from owed_runner.checkpoint import columns
 from owed_runner.records import keys
-from owed_runner.records.record import Kind, Record
-from owed_runner.records.status import Status
+from owed_runner.records.record import Kind, Record, Status
 
 Narrow: TypeAlias = dict[str, NDArray[Any]]
 DTYPES = {

@@ -12,7 +12,7 @@ READ_PATIENCE = 3.0
 log = logging.getLogger("owed")
 
 
-def patiently(action: Callable[[], T], seconds: float, give_up: Callable[[], bool] = lambda: False) -> T:
+def with_retries(action: Callable[[], T], seconds: float, give_up: Callable[[], bool] = lambda: False) -> T:
     """Tenacity takes over from the first failure, so a command that meets none never imports it."""
     try:
         return action()

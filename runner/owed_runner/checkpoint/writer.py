@@ -9,15 +9,15 @@ from typing import TypeAlias
 
 from owed_loaders.errors import StoreError
 from owed_runner.checkpoint import narrow, segments
-from owed_runner.checkpoint.checkpoint import Checkpoint, Place
-from owed_runner.checkpoint.retry import WRITE_PATIENCE, patiently
+from owed_runner.checkpoint.checkpoint import Checkpoint, RecordRef
+from owed_runner.checkpoint.retry import WRITE_PATIENCE, with_retries
 from owed_runner.records.record import Record
 
 INTERVAL = 0.55
 _BEHIND = 1.0
 _PATIENCE_WHEN_STOPPING = 10.0
 
-Committed: TypeAlias = Callable[[list[Place]], None]
+Committed: TypeAlias = Callable[[list[RecordRef]], None]
 
 
 class Writer:
@@ -89,7 +89,7 @@ class Writer:
             raise StoreError(f"{error} {lost:,} results could not be saved, and are still owed.") from error
         self._oldest_in_commit, row = None, 0
         for batch, committed in batches:
-            committed(list(map(Place, itertools.repeat(name), range(row, row + len(batch)))))
+            committed(list(map(RecordRef, itertools.repeat(name), range(row, row + len(batch)))))
             row += len(batch)
 
     def _commit(self, records: Sequence[Record]) -> str:
@@ -98,6 +98,6 @@ class Writer:
         table = segments.table_of(columns, [record.payload for record in records])
         name, data = segments.encode(table, self._attempt, self._sequence)
         store = self._checkpoint.store
-        patiently(lambda: store.put(name, data), WRITE_PATIENCE, lambda: time.monotonic() > self._give_up_at)
+        with_retries(lambda: store.put(name, data), WRITE_PATIENCE, lambda: time.monotonic() > self._give_up_at)
         self._checkpoint.own.add(name, columns, table)
         return name

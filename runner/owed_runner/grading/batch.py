@@ -9,14 +9,14 @@ from owed_runner.grading.checks import Check
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.graders.base import Ask, Case, Step
 from owed_runner.grading.trial_files import with_files
-from owed_runner.grading.verdict import ABSTAINS, Remarks, Verdict
+from owed_runner.grading.verdict import ABSTAINS, GradePayload, Verdict
 from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.models.reply import Reply
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 from owed_runner.records import digests
-from owed_runner.solving.rendered import read_rendered
+from owed_runner.tasks.rendered import read_rendered
 
 _PAUSES = (0.2, 1.0)
 """Before each retry of a grader whose surroundings failed."""
@@ -63,7 +63,9 @@ def _steps(check: Check, cases: Sequence[Case], processes: Processes) -> list[St
     steps = list(check.grader.grade(cases, processes, check.timeout)) if cases else []
     for pause in _PAUSES:
         again = [
-            at for at, step in enumerate(steps) if isinstance(step, Broke) and check.infra_exceptions & set(step.raised)
+            at
+            for at, step in enumerate(steps)
+            if isinstance(step, PluginFailure) and check.infra_exceptions & set(step.raised)
         ]
         if not again:
             break
@@ -93,20 +95,20 @@ def _trial(item: Item, answer: Payload, extracted: str) -> Trial:
     return with_files(trial, rendered, answer.trace, item.files) if answer.trace or item.files else trial
 
 
-def _not_extracted(result: Broke | None) -> Verdict:
+def _not_extracted(result: PluginFailure | None) -> Verdict:
     if result is None:
-        return Verdict(Remarks(), unparsed=True, ballot=ABSTAINS)
-    return Verdict(Remarks(error=f"the extractor broke: {result.why}"))
+        return Verdict(GradePayload(), unparsed=True, ballot=ABSTAINS)
+    return Verdict(GradePayload(error=f"the extractor broke: {result.why}"))
 
 
-def _concluded(case: Case, step: Step, canonical: str | Broke, check: Check) -> Verdict | Ask:
+def _concluded(case: Case, step: Step, canonical: str | PluginFailure, check: Check) -> Verdict | Ask:
     if isinstance(step, Ask):
         return step
     whole = case.trial.extracted == case.trial.output
     extracted = None if whole else case.trial.extracted
     if not isinstance(step, Grade):
-        return Verdict(Remarks(extracted, whole, error=step.why))
+        return Verdict(GradePayload(extracted, whole, error=step.why))
     score = step.score or 0.0
     passed = score >= check.threshold if step.passed is None else step.passed
     ballot = digests.text_digest(canonical if isinstance(canonical, str) else case.trial.extracted)
-    return Verdict(Remarks(extracted, whole, step.reason), score, passed, ballot=ballot)
+    return Verdict(GradePayload(extracted, whole, step.reason), score, passed, ballot=ballot)

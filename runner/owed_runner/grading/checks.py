@@ -6,18 +6,19 @@ from functools import cached_property
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
-from owed_runner.grading.extractors import build_extractor
+from owed_runner.grading.extractors import NAMED, build_extractor
 from owed_runner.grading.extractors.base import Extractor
 from owed_runner.grading.graders import KINDS, build_grader
-from owed_runner.grading.graders.base import Grader, Setting
+from owed_runner.grading.graders.base import PASSED, Case, Grader, Setting, Step
 from owed_runner.models.model import Model
+from owed_runner.plugins.api import INFRA_EXCEPTIONS
+from owed_runner.plugins.isolation import Processes
 from owed_runner.records import digests
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import GraderSection
-from owed_runner.sweep.validation import within
-
-INFRA_EXCEPTIONS = frozenset({"InfraError", "ConnectionError", "MemoryError"})
+from owed_runner.sweep.section import within
+from owed_runner.sweep.templates import Template
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +39,34 @@ class Check:
         return f"{self.place if self.has_own_extractor else self.place.rpartition('.graders.')[0]}.extract"
 
     @property
+    def templates(self) -> Sequence[Template]:
+        return self.grader.templates
+
+    def target_warning(self, target: str) -> str | None:
+        return self.grader.doubt(target)
+
+    @property
     def grader_identity(self) -> dict[str, Json]:
         return self.grader.identity | ({"threshold": self.threshold} if self.threshold != self.grader.threshold else {})
 
     @cached_property
     def digest(self) -> bytes:
         return digests.settings_digest({"extractor": self.extractor.identity, "grader": self.grader_identity})
+
+
+class _AlwaysPasses(Grader):
+    """It passes every answer."""
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        return {"kind": "passes", "version": 1}
+
+    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
+        return [PASSED] * len(cases)
+
+
+ANY_ANSWER_PASSES = Check("passes", "", NAMED["whole"], False, _AlwaysPasses(), 1.0, 60, frozenset())
+"""The check of a cell whose trials need no grading, since to have an answer at all is to pass."""
 
 
 def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Mapping[str, Model]) -> list[Check]:

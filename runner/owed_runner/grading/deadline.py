@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -18,25 +18,25 @@ class _OutOfTime(BaseException):
     """Not an Exception, so that nothing on its way out mistakes it for a fault that it can handle."""
 
 
-def map_within(function: Callable[[A], R], arguments: Iterable[A], timeout: float) -> list[R | Broke]:
+def map_within(function: Callable[[A], R], arguments: Iterable[A], timeout: float) -> list[R | PluginFailure]:
     """The result for each argument, or Broke. One that raises or hangs costs no other its result.
 
     The limit is an alarm, which also interrupts a regular expression or arithmetic on huge numbers. Only the main
     thread can take one, and that is where an actor works.
     """
-    results: list[R | Broke] = []
+    results: list[R | PluginFailure] = []
     with _Alarm(timeout) as alarm:
         for argument in arguments:
             try:
                 try:
                     alarm.due = time.monotonic() + timeout
-                    result: R | Broke = function(argument)
+                    result: R | PluginFailure = function(argument)
                 finally:
                     alarm.due = math.inf
             except _OutOfTime:
-                result = Broke(f"it gave no result in {timeout:g} s, and was stopped")
+                result = PluginFailure(f"it gave no result in {timeout:g} s, and was stopped")
             except Exception as error:
-                result = Broke(f"{type(error).__name__}: {error}"[:2000])
+                result = PluginFailure(f"{type(error).__name__}: {error}"[:2000])
             results.append(result)
     return results
 

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from owed_runner.models.outcome import Trace
 from owed_runner.plugins.api import Trial
 from owed_runner.plugins.trial_folder import TrialFolder
-from owed_runner.solving.folder import EXECUTABLE
-from owed_runner.solving.rendered import Rendered
+from owed_runner.tasks.files import EXECUTABLE
+from owed_runner.tasks.rendered import Rendered
 
 
 def with_files(trial: Trial, task: Rendered, trace: Trace | None, contents: Mapping[str, bytes] | None) -> Trial:

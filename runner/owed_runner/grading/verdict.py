@@ -3,13 +3,12 @@
 import msgspec
 
 from owed_runner.records import digests
-from owed_runner.records.record import Record
-from owed_runner.records.status import Status
+from owed_runner.records.record import Record, Status
 
 UNKNOWN, ABSTAINS = bytes(digests.SIZE), digests.text_digest("")
 
 
-class Remarks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class GradePayload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The payload of a grade's record."""
 
     extracted: str | None = None
@@ -20,7 +19,7 @@ class Remarks(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    remarks: Remarks
+    payload: GradePayload
     score: float = 0.0
     passed: bool = False
     unparsed: bool = False
@@ -28,9 +27,9 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The digest of its answer in canonical form, by which a majority vote is counted."""
 
     def record(self, key: bytes) -> Record:
-        status = Status.OK if self.remarks.error is None else Status.GRADER_ERROR
-        payload = msgspec.json.encode(self.remarks)
+        status = Status.OK if self.payload.error is None else Status.GRADER_ERROR
+        payload = msgspec.json.encode(self.payload)
         return Record(key, "grade", status, payload, self.ballot, self.score, self.passed, unparsed=self.unparsed)
 
 
-read_remarks = msgspec.json.Decoder(Remarks).decode
+read_grade_payload = msgspec.json.Decoder(GradePayload).decode

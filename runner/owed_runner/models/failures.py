@@ -12,7 +12,7 @@ from owed_runner.models.transport.base import Broken, Misconfigured, Unreachable
 
 
 class Fault(Enum):
-    PASSING = auto()
+    TRANSIENT = auto()
     """Infrastructure: worth another try."""
     THROTTLED = auto()
     """The same, and the endpoint wants fewer requests at once."""
@@ -71,7 +71,7 @@ def of_response(status: int, body: str, headers: Mapping[str, str], infra: Seque
     if status == 402 or (status in (400, 403, 429) and _NO_QUOTA.search(body)):
         return CallError(Fault.MODEL, f"{said}. The account has no quota left")
     if status in (408, 409, 429) or status >= 500 or any(name in body for name in infra):
-        return CallError(Fault.THROTTLED if status == 429 else Fault.PASSING, said, _retry_after(headers))
+        return CallError(Fault.THROTTLED if status == 429 else Fault.TRANSIENT, said, _retry_after(headers))
     if status in (400, 422) and _fits_no_prompt(body):
         return CallError(Fault.REJECTED, f"{said.rstrip('.')}. No prompt would fit: lower max_tokens")
     if status == 413 or (status in (400, 422) and _BAD_PROMPT.search(body)):
@@ -82,13 +82,13 @@ def of_response(status: int, body: str, headers: Mapping[str, str], infra: Seque
 
 
 def of_exception(error: Broken) -> CallError:
-    fault = {Misconfigured: Fault.MODEL, Unreachable: Fault.UNREACHABLE}.get(type(error), Fault.PASSING)
+    fault = {Misconfigured: Fault.MODEL, Unreachable: Fault.UNREACHABLE}.get(type(error), Fault.TRANSIENT)
     return CallError(fault, str(error)[:_LONGEST_MESSAGE])
 
 
 def of_unreadable(body: str, error: Exception) -> CallError:
     """A 200 that holds no completion, as proxies send when what is behind them breaks."""
-    return CallError(Fault.PASSING, f"the reply is no completion ({error}): {' '.join(body.split())[:200]}")
+    return CallError(Fault.TRANSIENT, f"the reply is no completion ({error}): {' '.join(body.split())[:200]}")
 
 
 def of_missing_likelihoods() -> CallError:
@@ -97,7 +97,7 @@ def of_missing_likelihoods() -> CallError:
 
 def of_reply(reply: Reply) -> CallError | None:
     if reply.finish_reason in ("abort", "error"):
-        return CallError(Fault.PASSING, f'the engine gave up on the request (finish_reason "{reply.finish_reason}")')
+        return CallError(Fault.TRANSIENT, f'the engine gave up on the request (finish_reason "{reply.finish_reason}")')
     if reply.finish_reason == "content_filter":
         return CallError(Fault.PROMPT, "the reply was filtered")
     return None
@@ -118,3 +118,13 @@ def _retry_after(headers: Mapping[str, str]) -> float:
         return seconds if math.isfinite(seconds) else 0.0
     date = email.utils.parsedate_tz(headers.get("retry-after", ""))
     return email.utils.mktime_tz(date) - time.time() if date else 0.0
+
+
+_LONGEST_BACKOFF = 60.0
+_MOST_DOUBLINGS = 64
+"""More would overflow."""
+
+
+def backoff(first: float, retries: int) -> float:
+    """The seconds to wait after so many retries. They double each time, up to a minute."""
+    return min(math.ldexp(first, min(retries, _MOST_DOUBLINGS)), _LONGEST_BACKOFF)

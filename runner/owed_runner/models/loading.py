@@ -16,7 +16,7 @@ from owed_runner.plugins.files import File
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
-from owed_runner.sweep.validation import dotted, validated, within
+from owed_runner.sweep.section import dotted, validated, within
 
 _SECRET_IN_URL = re.compile(r"://[^/@:]*:(?!\$\{)[^/@]+@|[?&][\w-]*(key|token|secret|sig)=(?!\$\{)", re.IGNORECASE)
 _SECRET_HEADER = re.compile(r"authorization|api[-_]?key|token|secret|cookie", re.IGNORECASE)

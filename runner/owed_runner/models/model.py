@@ -11,16 +11,16 @@ from urllib.parse import urlsplit
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models import command_files
+from owed_runner.models.command_files import unseen_files
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import MODEL, Engine
 from owed_runner.models.serving import Launch, Serving
-from owed_runner.models.unseen_files import unseen_files
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, digests
 from owed_runner.sweep import environment
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
-from owed_runner.sweep.validation import dotted, within
+from owed_runner.sweep.section import dotted, within
 
 _CONCURRENCY = 64
 _PASSED_ON = ("OMP_NUM_THREADS",)

@@ -6,8 +6,7 @@ import msgspec
 
 from owed_runner.models.reply import Reply
 from owed_runner.records import digests
-from owed_runner.records.record import Kind, Record
-from owed_runner.records.status import Status
+from owed_runner.records.record import Kind, Record, Status
 
 
 class Trace(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -8,20 +8,21 @@ import msgspec
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
+from owed_runner.agents.protocol import TrialInput, TrialSpec
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
-from owed_runner.grading.checks import INFRA_EXCEPTIONS, Check, build_checks, unique_name
+from owed_runner.grading.checks import Check, build_checks, unique_name
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
-from owed_runner.planning.tasks import Tasks, read_tasks
+from owed_runner.plugins.api import INFRA_EXCEPTIONS
 from owed_runner.plugins.code import Code
 from owed_runner.records import keys
-from owed_runner.solving.agents.kit import Assignment, Kit
-from owed_runner.solving.hooks import Hook
-from owed_runner.sourcing.source import TaskSource
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import PinSection
-from owed_runner.sweep.validation import dotted, within
+from owed_runner.sweep.section import dotted, within
+from owed_runner.tasks.hooks import Hook
+from owed_runner.tasks.source import TaskSource
+from owed_runner.tasks.table import Tasks, read_tasks
 
 
 class Metric(msgspec.Struct, frozen=True):
@@ -90,14 +91,14 @@ class Cell:
         return {key: value for key, value in parts.items() if value is not None}
 
     @cached_property
-    def kit(self) -> Kit | None:
+    def kit(self) -> TrialSpec | None:
         """None where a trial is one call."""
         model, section, source = self.model, self.benchmark.section, self.benchmark.source
         if model.agent is None:
             return None
         infra = INFRA_EXCEPTIONS | set(model.section.infra_exceptions)
         kept = int(section.keep_files_mb * 2**20)
-        return Kit(
+        return TrialSpec(
             model.server,
             model.agent,
             model.is_served,
@@ -109,8 +110,8 @@ class Cell:
             infra,
         )
 
-    def assignment(self, key: bytes, task: int, repeat: int) -> Assignment:
-        return Assignment(key, self.benchmark.tasks.rendered[task], repeat)
+    def assignment(self, key: bytes, task: int, repeat: int) -> TrialInput:
+        return TrialInput(key, self.benchmark.tasks.rendered[task], repeat)
 
     @cached_property
     def key(self) -> bytes:
@@ -141,7 +142,7 @@ class Cell:
             key=self.key.hex(),
             recipe={
                 **self.model.identity,
-                **benchmark.source.solver.identity,
+                **benchmark.source.renderer.identity,
                 **self.manner,
                 "sampling": self.sampling,
             },
@@ -156,7 +157,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class ResolvedSweep:
     """A whole sweep, ready to be planned."""
 
     sweep: Sweep
@@ -170,7 +171,7 @@ class Matrix:
         return {model.server: model for model in self.models.values()}
 
 
-def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
+def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep:
     with within(sweep.label):
         for table, example in (("models", "small"), ("benchmarks", "sums")):
             if not getattr(sweep.section, table):
@@ -193,7 +194,7 @@ def load_matrix(sweep: Sweep, recorded: Sequence[PinSection]) -> Matrix:
                 cell.check()
                 if not sweep.bundle:  # What a run already holds must stay readable.
                     _check_matrix(cell, sweep)
-    return Matrix(sweep, models, benchmarks, cells)
+    return ResolvedSweep(sweep, models, benchmarks, cells)
 
 
 def _check_matrix(cell: Cell, sweep: Sweep) -> None:

@@ -89,8 +89,8 @@ def _tokens(field: str, calls: int, cells: Sequence[CellWork], used: Usage) -> f
     """Benchmarks differ, so a cell's own stored answers are the best guide. The rest go by the model's average."""
     tokens = 0.0
     for work in cells:
-        standing = work.standing
-        if work.to_infer and (stored := getattr(standing.index, field)[standing.answers[standing.replied]]).any():
+        state = work.state
+        if work.to_infer and (stored := getattr(state.index, field)[state.answers[state.replied]]).any():
             tokens += float(stored.mean()) * work.to_infer
             calls -= work.to_infer
     if not calls:

@@ -6,12 +6,12 @@ import numpy as np
 from owed_runner.planning import changes
 from owed_runner.planning.changes import TaskChanges, count
 from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
-from owed_runner.planning.history import Past
+from owed_runner.planning.history import CellHistory
 from owed_runner.planning.plan import CellWork
-from owed_runner.records.status import Status
+from owed_runner.records.record import Status
 
 
-class Since(msgspec.Struct, frozen=True):
+class CellChanges(msgspec.Struct, frozen=True):
     """What changed since the cell's last attempt."""
 
     stages: Stages
@@ -19,10 +19,10 @@ class Since(msgspec.Struct, frozen=True):
     tasks: TaskChanges | None = None
 
 
-def since_last_attempt(work: CellWork, past: Past) -> Since:
+def since_last_attempt(work: CellWork, past: CellHistory) -> CellChanges:
     last, now = past.last, work.cell.entry
     if last is None:
-        return Since(Stages("new", "new", "new", "new", "new"), [])
+        return CellChanges(Stages("new", "new", "new", "new", "new"), [])
     tasks = changes.task_changes(last, past.tasks, now, work.cell.benchmark.tasks.digests) if past.tasks else None
     infer = changes.recipe_changes(last, now)
     data = tasks.reasons if tasks else ["the tasks changed"]
@@ -32,18 +32,18 @@ def since_last_attempt(work: CellWork, past: Past) -> Since:
     report = changes.metric_changes(last, now)
     stages = [data, infer, extract, grade, report]
     marks: list[Change] = ["changed" if reasons else "same" for reasons in stages]
-    return Since(Stages(*marks), [reason for reasons in stages for reason in reasons], tasks)
+    return CellChanges(Stages(*marks), [reason for reasons in stages for reason in reasons], tasks)
 
 
-def explain(work: CellWork, past: Past, since: Since) -> CellPlan:
+def explain(work: CellWork, past: CellHistory, since: CellChanges) -> CellPlan:
     outcomes = _outcomes(work, since)
-    stored = past.holds_answers or bool((work.standing.answers >= 0).any())
+    stored = past.holds_answers or bool((work.state.answers >= 0).any())
     to_judge = work.to_judge.total()
     moved = changes.url_changes(past.last, work.cell.entry) if past.last else []
     return CellPlan(
         model=work.cell.model.name,
         benchmark=work.cell.benchmark.name,
-        trials=len(work.standing),
+        trials=len(work.state),
         start="reuse" if not work.to_grade else "resume" if stored else "fresh",
         rerun_from=_earliest_stage(outcomes, since.stages),
         stages=since.stages,
@@ -56,14 +56,14 @@ def explain(work: CellWork, past: Past, since: Since) -> CellPlan:
     )
 
 
-def _outcomes(work: CellWork, since: Since) -> Outcomes:
-    standing, unanswered = work.standing, work.unanswered
-    retried = unanswered & (standing.answers >= 0)
+def _outcomes(work: CellWork, since: CellChanges) -> Outcomes:
+    state, unanswered = work.state, work.unanswered
+    retried = unanswered & (state.answers >= 0)
     restarted = np.zeros_like(unanswered)
     if since.tasks:
-        restarted = unanswered & ~retried & np.repeat(since.tasks.asked_anew, work.cell.repeats)[: len(standing)]
+        restarted = unanswered & ~retried & np.repeat(since.tasks.asked_anew, work.cell.repeats)[: len(state)]
     owed, again = int(unanswered.sum()), work.to_grade - int(unanswered.sum())
-    done = len(standing) - work.to_grade
+    done = len(state) - work.to_grade
     extractor, metrics = since.stages.extract == "changed", since.stages.report == "changed"
     return Outcomes(
         kept=0 if metrics else done,
@@ -87,15 +87,15 @@ def _earliest_stage(outcomes: Outcomes, stages: Stages) -> Stage | None:
     return "report" if stages.report == "changed" else None
 
 
-def _left_over(work: CellWork, since: Since) -> list[str]:
+def _left_over(work: CellWork, since: CellChanges) -> list[str]:
     """Reasons that lie in the checkpoint, and not in an edit."""
-    standing, index = work.standing, work.standing.index
+    state, index = work.state, work.state.index
     found = [
-        (work.unanswered & index.has(Status.INFRA_ERROR, standing.answers), "{} last ended in an infra error"),
-        (work.unanswered & standing.lost, "{} failed or timed out, and --retry-failed is given"),
-        (index.has(Status.TIMEOUT, standing.answers) & ~standing.lost, "{} timed out, and timeout was raised"),
-        (index.has(Status.GRADER_ERROR, standing.grades).any(axis=0), "a grader broke on {}"),
-        (index.is_reused[standing.answers], "reuse_from gives the answers of {}"),
+        (work.unanswered & index.has(Status.INFRA_ERROR, state.answers), "{} last ended in an infra error"),
+        (work.unanswered & state.failed_for_good, "{} failed or timed out, and --retry-failed is given"),
+        (index.has(Status.TIMEOUT, state.answers) & ~state.failed_for_good, "{} timed out, and timeout was raised"),
+        (index.has(Status.GRADER_ERROR, state.grades).any(axis=0), "a grader broke on {}"),
+        (index.is_reused[state.answers], "reuse_from gives the answers of {}"),
         (work.unanswered & ~work.buy, "an earlier cell buys the answers of {}"),
     ]
     reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]

@@ -7,13 +7,13 @@ import msgspec
 from owed_runner.checkpoint.attempts import CellEntry
 from owed_runner.checkpoint.run import Run
 from owed_runner.checkpoint.task_lists import TaskList
-from owed_runner.planning.cells import Cell, Matrix
+from owed_runner.planning.cells import Cell, ResolvedSweep
 from owed_runner.planning.plan import CellWork
 from owed_runner.records import keys
-from owed_runner.records.status import Status
+from owed_runner.records.record import Status
 
 
-class Past(msgspec.Struct, frozen=True):
+class CellHistory(msgspec.Struct, frozen=True):
     entries: list[CellEntry]
     """Latest first."""
     tasks: TaskList | None
@@ -25,19 +25,19 @@ class Past(msgspec.Struct, frozen=True):
         return self.entries[0] if self.entries else None
 
 
-def pasts_of(works: Sequence[CellWork], matrix: Matrix, run: Run) -> list[Past]:
+def histories_of(works: Sequence[CellWork], resolved: ResolvedSweep, run: Run) -> list[CellHistory]:
     recorded: dict[tuple[str, str], list[CellEntry]] = {}
     for attempt in run.attempts.entries:
         for entry in attempt.cells:
             recorded.setdefault((entry.model, entry.benchmark), []).append(entry)
-    current = {(cell.model.name, cell.benchmark.name) for cell in matrix.cells}
+    current = {(cell.model.name, cell.benchmark.name) for cell in resolved.cells}
     gone = [entries for name, entries in recorded.items() if name not in current]
     histories = [
         recorded.get((work.cell.model.name, work.cell.benchmark.name)) or _before_renaming(work.cell, gone)
         for work in works
     ]
     return [
-        Past(entries, _tasks_of(entries[0], work.cell, run) if entries else None, holds)
+        CellHistory(entries, _tasks_of(entries[0], work.cell, run) if entries else None, holds)
         for work, entries, holds in zip(works, histories, _hold_answers(works, histories, run), strict=True)
     ]
 
@@ -68,7 +68,7 @@ def _tasks_of(entry: CellEntry, cell: Cell, run: Run) -> TaskList | None:
 
 def _hold_answers(works: Sequence[CellWork], histories: Sequence[list[CellEntry]], run: Run) -> list[bool]:
     """Whether each cell has a final answer: under its keys of today, or under any that it had before."""
-    holds = [not work.unanswered.all() or bool(work.standing.lost.any()) for work in works]
+    holds = [not work.unanswered.all() or bool(work.state.failed_for_good.any()) for work in works]
     earlier = [
         (position, keys.answer_keys(bytes.fromhex(entry.key), tasks.key, entry.repeats))
         for position, (work, entries) in enumerate(zip(works, histories, strict=True))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from owed_loaders.errors import InputError, listing, suggest
-from owed_runner.planning.cells import Cell, Matrix
+from owed_runner.planning.cells import Cell, ResolvedSweep
 
 
 @dataclass(frozen=True)
@@ -46,22 +46,22 @@ class Options:
             if most is not None and not most >= 0:
                 raise InputError(f"--max-{flag} must be 0 or more.")
 
-    def select(self, matrix: Matrix) -> list[Cell]:
-        label = matrix.sweep.label
-        models = dict.fromkeys([*matrix.sweep.section.models, *matrix.servers, *matrix.models])
+    def select(self, resolved: ResolvedSweep) -> list[Cell]:
+        label = resolved.sweep.label
+        models = dict.fromkeys([*resolved.sweep.section.models, *resolved.servers, *resolved.models])
         for kind, names, known in (
             ("model", self.models, models),
-            ("benchmark", self.benchmarks, matrix.benchmarks),
+            ("benchmark", self.benchmarks, resolved.benchmarks),
         ):
             for name in names:
                 if name not in known:
                     raise InputError(f"--{kind} {name}: {label} has no such {kind}. {suggest(name, known)}")
         cells = [
             cell
-            for cell in matrix.cells
+            for cell in resolved.cells
             if (not self.models or any(map(cell.model.is_called, self.models)))
             and (not self.benchmarks or cell.benchmark.name in self.benchmarks)
         ]
         if not cells:
-            raise InputError(f"that selects no cell of {label}, which has {listing(c.name for c in matrix.cells)}.")
+            raise InputError(f"that selects no cell of {label}, which has {listing(c.name for c in resolved.cells)}.")
         return cells

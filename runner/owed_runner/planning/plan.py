@@ -1,5 +1,7 @@
 """The planner: keys wanted, minus keys with a final record. It is pure, and the only one."""
 
+import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,18 +9,98 @@ from functools import cached_property
 
 import numpy as np
 
+from owed_runner.checkpoint.index import Index
 from owed_runner.planning.cells import Cell
-from owed_runner.planning.standing import Standing
 from owed_runner.records import keys
-from owed_runner.records.keys import Mask
-from owed_runner.records.status import Status
+from owed_runner.records.keys import Keys, Mask, Positions
+from owed_runner.records.record import Status
+
+
+@dataclass(frozen=True, eq=False)
+class CellState:
+    """Columns with one entry a trial. Trial `t` is task `t // repeats`, repeat `t % repeats`."""
+
+    cell: Cell
+    index: Index
+    answer_keys: Keys
+    answers: Positions
+    """In the index, or -1."""
+    grades: Positions
+    """The same, with a row for each check."""
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    def first(self, tasks: int | None) -> "CellState":
+        if tasks is None or (end := tasks * self.cell.repeats) >= len(self):
+            return self
+        return dataclasses.replace(
+            self, answer_keys=self.answer_keys[:end], answers=self.answers[:end], grades=self.grades[:, :end]
+        )
+
+    @cached_property
+    def replied(self) -> Mask:
+        return self.index.has(Status.OK, self.answers)
+
+    @cached_property
+    def timed_out(self) -> Mask:
+        """A timeout stands only until the limit is raised."""
+        limit = self.cell.benchmark.section.timeout or np.inf
+        return self.index.has(Status.TIMEOUT, self.answers) & (self.index.limit[self.answers] >= limit)
+
+    @cached_property
+    def failed_for_good(self) -> Mask:
+        """Ended for good with no reply, which counts against the model and needs no grade."""
+        return self.index.has(Status.FAILED, self.answers) | self.timed_out
+
+    @cached_property
+    def has_grade(self) -> Mask:
+        return self.index.has(Status.OK, self.grades)
+
+    @cached_property
+    def graded(self) -> Mask:
+        every: Mask = np.logical_and.reduce(self.has_grade)
+        return every
+
+    @cached_property
+    def scored(self) -> Mask:
+        return self.graded | self.failed_for_good
+
+    @cached_property
+    def passed(self) -> Mask:
+        every: Mask = np.logical_and.reduce(self.index.passed[self.grades[self.cell.benchmark.required]])
+        return self.graded & every
+
+
+def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
+    wanted = [keys.answer_keys(cell.key, cell.benchmark.tasks.digests.key, cell.repeats) for cell in cells]
+    answers = index.find(wanted)
+    replied = [np.flatnonzero(index.has(Status.OK, found)) for found in answers]
+    # A grade's key holds its answer's digest, so only an answer that is stored can have one.
+    grade_keys = [
+        keys.grade_keys(
+            check.digest,
+            own[trials],
+            index.digest[found[trials]],
+            cell.benchmark.tasks.graded_against[trials // cell.repeats],
+        )
+        for cell, own, found, trials in zip(cells, wanted, answers, replied, strict=True)
+        for check in cell.benchmark.checks
+    ]
+    found_grades = iter(index.find(grade_keys))
+    states = []
+    for cell, own, found, trials in zip(cells, wanted, answers, replied, strict=True):
+        grades = np.full((len(cell.benchmark.checks), len(own)), -1)
+        grades[:, trials] = list(itertools.islice(found_grades, len(grades)))
+        states.append(CellState(cell, index, own, found, grades))
+    return states
 
 
 @dataclass(frozen=True, eq=False)
 class CellWork:
     """What one cell is owed. Each mask has an entry for each trial."""
 
-    standing: Standing
+    state: CellState
     unanswered: Mask
     buy: Mask
     """The unanswered trials that no earlier cell buys the answer of."""
@@ -27,7 +109,7 @@ class CellWork:
 
     @property
     def cell(self) -> Cell:
-        return self.standing.cell
+        return self.state.cell
 
     @cached_property
     def to_infer(self) -> int:
@@ -63,28 +145,28 @@ class Work:
         return calls
 
 
-def plan(standings: Sequence[Standing], retry_failed: bool = False, job_after: int | None = None) -> Work:
+def plan(states: Sequence[CellState], retry_failed: bool = False, job_after: int | None = None) -> Work:
     """With `job_after`, a trial that failed in a later attempt than that has had its retry."""
     cells: list[CellWork] = []
     claimed: dict[bytes, list[keys.Keys]] = {}
-    for standing in standings:
-        unanswered = ~(standing.replied | (_lost_after(standing, job_after) if retry_failed else standing.lost))
-        ungraded = unanswered | (standing.replied & ~standing.has_grade)
+    for state in states:
+        unanswered = ~(state.replied | (_lost_after(state, job_after) if retry_failed else state.failed_for_good))
+        ungraded = unanswered | (state.replied & ~state.has_grade)
 
         # Two cells that need the same answer buy it once.
-        buy, earlier = unanswered.copy(), claimed.setdefault(standing.cell.key, [])
+        buy, earlier = unanswered.copy(), claimed.setdefault(state.cell.key, [])
         if earlier and buy.any():
-            buy[unanswered] = keys.find(standing.answer_keys[unanswered], np.concatenate(earlier)) < 0
-        earlier.append(standing.answer_keys[buy])
+            buy[unanswered] = keys.find(state.answer_keys[unanswered], np.concatenate(earlier)) < 0
+        earlier.append(state.answer_keys[buy])
 
-        cells.append(CellWork(standing, unanswered, buy, ungraded))
+        cells.append(CellWork(state, unanswered, buy, ungraded))
     return Work(cells)
 
 
-def _lost_after(standing: Standing, attempt: int | None) -> Mask:
+def _lost_after(state: CellState, attempt: int | None) -> Mask:
     """Of two failures the earlier is the one that counts, so all of a key's records are looked at."""
     if attempt is None:
-        return np.zeros_like(standing.lost)
-    index = standing.index
+        return np.zeros_like(state.failed_for_good)
+    index = state.index
     again = (index.attempt > attempt) & np.isin(index.status, [Status.FAILED.code, Status.TIMEOUT.code])
-    return standing.lost & (keys.find(standing.answer_keys, index.key[again[:-1]]) >= 0)
+    return state.failed_for_good & (keys.find(state.answer_keys, index.key[again[:-1]]) >= 0)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.planning import changes
-from owed_runner.planning.cells import Matrix
+from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.changes import count
-from owed_runner.planning.explain import Since
-from owed_runner.planning.history import Past, same
+from owed_runner.planning.explain import CellChanges
+from owed_runner.planning.history import CellHistory, same
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellWork
 
 
 def refusal(
-    work: CellWork, past: Past, since: Since, options: Options, sweep_wide: Sequence[str], total: int
+    work: CellWork, past: CellHistory, since: CellChanges, options: Options, sweep_wide: Sequence[str], total: int
 ) -> str | None:
     """`sweep_wide` lists the cells that came or went since the last attempt, and `total` is all that the plan buys."""
     if options.strict and (changed := [*since.reasons, *sweep_wide]):
@@ -31,9 +31,9 @@ def refusal(
     return None
 
 
-def cells_come_and_gone(matrix: Matrix, last: AttemptEntry | None) -> list[str]:
+def cells_come_and_gone(resolved: ResolvedSweep, last: AttemptEntry | None) -> list[str]:
     if last is None:
         return []
-    now = [(cell.model.name, cell.benchmark.name) for cell in matrix.cells]
+    now = [(cell.model.name, cell.benchmark.name) for cell in resolved.cells]
     added = [f"{' × '.join(name)} added" for name in now if name not in last.sweep_cells]
     return added + [f"{' × '.join(name)} removed" for name in last.sweep_cells if name not in now]

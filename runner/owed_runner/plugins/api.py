@@ -87,3 +87,7 @@ class CallFailed(Exception):
 
 class InfraError(Exception):
     """Raised by a plug-in whose surroundings failed. Its work stays owed and does not count against the model."""
+
+
+INFRA_EXCEPTIONS = frozenset({"InfraError", "ConnectionError", "MemoryError"})
+"""The exceptions of a plug-in that count as a fault of the infrastructure, besides those that a sweep lists."""

@@ -25,9 +25,9 @@ from typing import Literal, TypeAlias
 from owed_runner.plugins.api import Job
 from owed_runner.plugins.loading import Unusable, class_names, describe, load, settled, what_is_missing
 from owed_runner.plugins.model_client import ModelClient, Response
-from owed_runner.plugins.supervisor import supervise
 from owed_runner.plugins.tripwire import Tripwire
 from owed_runner.plugins.worker import as_grade
+from owed_runner.processes.supervisor import supervise
 
 Duty: TypeAlias = Literal["solve", "prepare", "validate"]
 

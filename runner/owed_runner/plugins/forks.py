@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.forking import Duty, Raised
 from owed_runner.plugins.isolation import LOAD_TIMEOUT, start_plugin
-from owed_runner.plugins.supervisor import DONE
+from owed_runner.processes.supervisor import DONE
 
 _END_SECONDS = 10
 _KEPT_LOG = 1 << 20

@@ -13,15 +13,15 @@ from typing import Self
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
 from owed_runner.plugins.loading import PACKAGE
-from owed_runner.plugins.tether import SCRATCH, Tethered, inherited_environment, scratch_folder
 from owed_runner.plugins.tripwire import LEFT_OUT
-from owed_runner.plugins.worker import Broke, Role
+from owed_runner.plugins.worker import PluginFailure, Role
+from owed_runner.processes.child import SCRATCH, ChildProcess, inherited_environment, scratch_folder
 
 LOAD_TIMEOUT = 300.0
 _MOST_PROCESSES = 16
 
 
-def start_plugin(code: Code | str, server: str, role: str) -> tuple[Tethered, socket.socket, Path]:
+def start_plugin(code: Code | str, server: str, role: str) -> tuple[ChildProcess, socket.socket, Path]:
     """Run the module `server` in a copy of the code's files. Gives the process, a link to it, and its folder."""
     scratch = scratch_folder("plugin")
     root = scratch / PACKAGE
@@ -34,7 +34,7 @@ def start_plugin(code: Code | str, server: str, role: str) -> tuple[Tethered, so
         command += code.python_path if isinstance(code, Code) else ()
         environment = inherited_environment() | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", SCRATCH: str(scratch)}
         environment[LEFT_OUT] = json.dumps(code.left_out if isinstance(code, Code) else ())
-        return Tethered(command, folder, environment, scratch / "log", keep=[theirs.fileno()]), ours, scratch
+        return ChildProcess(command, folder, environment, scratch / "log", keep=[theirs.fileno()]), ours, scratch
 
 
 class Isolated:
@@ -43,15 +43,15 @@ class Isolated:
     def __init__(self, code: Code | str, role: Role, cancelled: Callable[[], bool]) -> None:
         self._code, self._cancelled = code, cancelled
         self._role = role
-        self._running: tuple[Tethered, Connection, Path] | None = None
+        self._running: tuple[ChildProcess, Connection, Path] | None = None
 
-    def load(self) -> Broke | None:
+    def load(self) -> PluginFailure | None:
         """Start the process and import the function, unless that is done."""
         if self._running:
             return None
         self._running = self._start()
         broke = self._receive(LOAD_TIMEOUT)
-        if isinstance(broke, Broke):
+        if isinstance(broke, PluginFailure):
             self.close()
             return broke
         return None
@@ -80,7 +80,7 @@ class Isolated:
             link.close()
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def _start(self) -> tuple[Tethered, Connection, Path]:
+    def _start(self) -> tuple[ChildProcess, Connection, Path]:
         process, link, scratch = start_plugin(self._code, "owed_runner.plugins.worker", self._role)
         return process, Connection(link.detach()), scratch
 
@@ -95,16 +95,16 @@ class Isolated:
                     raise EOFError
                 if self._cancelled():
                     self.close()
-                    return Broke("it was interrupted")
+                    return PluginFailure("it was interrupted")
                 if time.monotonic() > deadline:
                     self.close()
-                    return Broke(f"it gave no result in {timeout:g} s, and was killed")
+                    return PluginFailure(f"it gave no result in {timeout:g} s, and was killed")
             return link.recv()
         except (EOFError, OSError):
             process.stop()
             last_words = "".join(f": {line}" for line in process.output(400).strip().splitlines()[-1:])
             self.close()
-            return Broke(f"its process {process.ending()}{last_words}")
+            return PluginFailure(f"its process {process.ending()}{last_words}")
 
 
 class Processes:

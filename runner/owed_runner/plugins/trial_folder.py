@@ -21,7 +21,7 @@ class TrialFolder:
 
     def path(self) -> Path:
         if self._path is None:
-            from owed_runner.plugins.tether import scratch_folder
+            from owed_runner.processes.child import scratch_folder
 
             self._path = scratch_folder("trial")
             weakref.finalize(self, shutil.rmtree, self._path, ignore_errors=True)

@@ -19,7 +19,7 @@ Role: TypeAlias = Literal["extractor", "grader", "metric", "trial"]
 """A `trial` function is only loaded here, to see that it does. It runs in plugins/forking.py."""
 
 
-class Broke(msgspec.Struct, frozen=True):
+class PluginFailure(msgspec.Struct, frozen=True):
     """A plug-in gave no result."""
 
     why: str
@@ -35,16 +35,16 @@ def serve(link: str, role: Role, reference: str, copy: str, *python_path: str) -
     try:
         function = load(reference, root)
     except BaseException as error:
-        parent.send(Broke(describe(error, root)))
+        parent.send(PluginFailure(describe(error, root)))
         return
-    parent.send(Broke(advice) if (advice := tripwire.advice()) else None)
+    parent.send(PluginFailure(advice) if (advice := tripwire.advice()) else None)
     while True:
         for argument in parent.recv():
             try:
                 result = _RESULTS[role](settled(function(argument)))
-                parent.send(Broke(advice) if (advice := tripwire.advice()) else result)
+                parent.send(PluginFailure(advice) if (advice := tripwire.advice()) else result)
             except BaseException as error:
-                parent.send(Broke(tripwire.advice() or describe(error, root), class_names(error)))
+                parent.send(PluginFailure(tripwire.advice() or describe(error, root), class_names(error)))
 
 
 def _as_extracted(result: object) -> str | None:

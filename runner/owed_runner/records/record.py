@@ -1,11 +1,36 @@
 """The one envelope in which calls, answers and grades are stored."""
 
+from enum import StrEnum
 from typing import Literal, TypeAlias
 
 import msgspec
 
 from owed_runner.records import digests
-from owed_runner.records.status import Status
+
+
+class Status(StrEnum):
+    """In order of precedence: among the records of one key, the earliest here counts."""
+
+    OK = "ok"
+    FAILED = "failed"
+    """Final, and against the model: its prompt was too long, or was filtered."""
+    TIMEOUT = "timeout"
+    """Against the model, and final until the benchmark's timeout is raised."""
+    INFRA_ERROR = "infra_error"
+    """Still owed."""
+    GRADER_ERROR = "grader_error"
+    """The grade is still owed."""
+
+    @property
+    def code(self) -> int:
+        """Its number in a column in memory. Segments hold the word."""
+        return _CODES[self]
+
+
+_CODES = {status: code for code, status in enumerate(Status)}
+ABSENT = len(Status)
+"""The code of a key that has no record."""
+
 
 Kind: TypeAlias = Literal["call", "answer", "grade"]
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from owed_runner.planning.tasks import Groups
 from owed_runner.results import statistics
 from owed_runner.results.statistics import Counts
+from owed_runner.tasks.table import Groups
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import logging
 
 from owed_runner.checkpoint.checkpoint import Checkpoint
-from owed_runner.planning.standing import Standing
+from owed_runner.planning.plan import CellState
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.trials import TrialRow, bytes_of, trial_rows
@@ -12,20 +12,20 @@ from owed_runner.sweep.environment import redact
 log = logging.getLogger("owed")
 
 
-def custom_metrics(standing: Standing, checkpoint: Checkpoint, processes: Processes | None) -> dict[str, float | None]:
+def custom_metrics(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> dict[str, float | None]:
     """Null for a metric that breaks, where nothing is scored, and if no `processes` are given to run it in."""
-    metrics = standing.cell.benchmark.metrics
+    metrics = state.cell.benchmark.metrics
     values: dict[str, float | None] = dict.fromkeys(metric.name for metric in metrics)
-    if not metrics or processes is None or not standing.scored.any():
+    if not metrics or processes is None or not state.scored.any():
         return values
-    trials = [_trial(row) for row in trial_rows(standing, checkpoint) if row.passed is not None]
+    trials = [_trial(row) for row in trial_rows(state, checkpoint) if row.passed is not None]
     for metric in metrics:
         (result,) = processes.of(metric.code, "metric").map([trials], metric.timeout)
         if isinstance(result, float):
             values[metric.name] = result
         else:
-            why = redact(getattr(result, "why", ""), standing.cell.model.secrets())
-            log.warning("%s: metric %s has no value: %s.", standing.cell.name, metric.name, why)
+            why = redact(getattr(result, "why", ""), state.cell.model.secrets())
+            log.warning("%s: metric %s has no value: %s.", state.cell.name, metric.name, why)
     return values
 
 

@@ -10,15 +10,14 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import ABSTAINS, UNKNOWN
-from owed_runner.planning.standing import Standing
+from owed_runner.planning.plan import CellState
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records import keys
-from owed_runner.records.status import Status
+from owed_runner.records.record import Status
 from owed_runner.results import statistics
 from owed_runner.results.groups import GroupSummary, by_group, macro_average
 from owed_runner.results.metrics import custom_metrics
-from owed_runner.results.savings import Savings, savings_of
-from owed_runner.results.spending import Spending, spending_of
+from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
 
 
 @dataclass(frozen=True)
@@ -91,31 +90,31 @@ class Summary:
 
 
 def summary_of(
-    run: Run, standings: Sequence[Standing], cells: Sequence[CellSummary], entry: AttemptEntry | None
+    run: Run, states: Sequence[CellState], cells: Sequence[CellSummary], entry: AttemptEntry | None
 ) -> Summary:
     used = spending_of(each for attempt in run.attempts.entries for each in attempt.usage.values())
-    complete, saved = not any(cell.owed for cell in cells), savings_of(entry, run.attempts.entries, standings)
-    return Summary(run.location, complete, summarise_attempt(entry, standings), list(cells), used, saved)
+    complete, saved = not any(cell.owed for cell in cells), savings_of(entry, run.attempts.entries, states)
+    return Summary(run.location, complete, summarise_attempt(entry, states), list(cells), used, saved)
 
 
-def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
-    cell, index = standing.cell, standing.index
-    scored, passed = (mask.reshape(-1, cell.repeats).sum(axis=1) for mask in (standing.scored, standing.passed))
+def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
+    cell, index = state.cell, state.index
+    scored, passed = (mask.reshape(-1, cell.repeats).sum(axis=1) for mask in (state.scored, state.passed))
     total, good = int(scored.sum()), int(passed.sum())
     score, groups = good / total if total else None, by_group(cell.benchmark.tasks.groups, scored, passed)
     counts = Counts(
-        failed=int(index.has(Status.FAILED, standing.answers).sum()),
-        timeout=int(standing.timed_out.sum()),
-        truncated=int(index.truncated[standing.answers].sum()),
-        unparsed=int(index.unparsed[standing.grades].any(axis=0).sum()),
-        infra_error=int(index.has(Status.INFRA_ERROR, standing.answers).sum()),
-        grader_error=int(index.has(Status.GRADER_ERROR, standing.grades).any(axis=0).sum()),
+        failed=int(index.has(Status.FAILED, state.answers).sum()),
+        timeout=int(state.timed_out.sum()),
+        truncated=int(index.truncated[state.answers].sum()),
+        unparsed=int(index.unparsed[state.grades].any(axis=0).sum()),
+        infra_error=int(index.has(Status.INFRA_ERROR, state.answers).sum()),
+        grader_error=int(index.has(Status.GRADER_ERROR, state.grades).any(axis=0).sum()),
     )
     return CellSummary(
         model=cell.model.name,
         benchmark=cell.benchmark.name,
         tasks=len(scored),
-        trials=len(standing),
+        trials=len(state),
         scored=total,
         passed=good,
         score=score,
@@ -123,15 +122,13 @@ def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Proces
         counts=counts,
         pass_at=statistics.pass_at(scored, passed, cell.repeats),
         pass_all=statistics.pass_all(scored, passed, cell.repeats),
-        majority=_majority(standing),
-        metrics=custom_metrics(standing, checkpoint, processes),
-        tokens=Tokens(
-            *(int(column[standing.answers].sum()) for column in (index.prompt_tokens, index.completion_tokens))
-        ),
-        owed=len(standing) - total,
+        majority=_majority(state),
+        metrics=custom_metrics(state, checkpoint, processes),
+        tokens=Tokens(*(int(column[state.answers].sum()) for column in (index.prompt_tokens, index.completion_tokens))),
+        owed=len(state) - total,
         graders={
-            check.name: float(index.score[found[standing.graded]].sum()) / total if total else None
-            for check, found in zip(cell.benchmark.checks, standing.grades, strict=True)
+            check.name: float(index.score[found[state.graded]].sum()) / total if total else None
+            for check, found in zip(cell.benchmark.checks, state.grades, strict=True)
         },
         groups=groups,
         micro=score if groups else None,
@@ -140,35 +137,35 @@ def summarise_cell(standing: Standing, checkpoint: Checkpoint, processes: Proces
     )
 
 
-def _majority(standing: Standing) -> float | None:
+def _majority(state: CellState) -> float | None:
     """Over the tasks that have all their repeats scored. A grade's digest is that of its answer in canonical form."""
-    if (repeats := standing.cell.repeats) == 1:
+    if (repeats := state.cell.repeats) == 1:
         return None
-    ballots = standing.index.digest[standing.grades[main_check(standing.cell.benchmark.checks)]]
-    if (standing.graded & (ballots == np.void(UNKNOWN))).any():
+    ballots = state.index.digest[state.grades[main_check(state.cell.benchmark.checks)]]
+    if (state.graded & (ballots == np.void(UNKNOWN))).any():
         return None  # An earlier release graded it.
-    answers = np.where(standing.graded & (ballots != np.void(ABSTAINS)), keys.find(ballots, ballots), -1)
-    whole = standing.scored.reshape(-1, repeats).all(axis=1)
-    return statistics.majority(answers.reshape(-1, repeats)[whole], standing.passed.reshape(-1, repeats)[whole])
+    answers = np.where(state.graded & (ballots != np.void(ABSTAINS)), keys.find(ballots, ballots), -1)
+    whole = state.scored.reshape(-1, repeats).all(axis=1)
+    return statistics.majority(answers.reshape(-1, repeats)[whole], state.passed.reshape(-1, repeats)[whole])
 
 
-def summarise_attempt(entry: AttemptEntry | None, standings: Sequence[Standing]) -> AttemptSummary:
+def summarise_attempt(entry: AttemptEntry | None, states: Sequence[CellState]) -> AttemptSummary:
     if entry is None:
         return AttemptSummary()
     counts, stopped = (entry.inferred, entry.graded, entry.judged), entry.stopped
     if entry.ended is None:
-        counts, stopped = _counted_from_records(entry.number, standings), "it is still running, or it was killed"
+        counts, stopped = _counted_from_records(entry.number, states), "it is still running, or it was killed"
     (inferred, graded, judged), used = counts, spending_of(entry.usage.values())
     return AttemptSummary(inferred, graded, entry.launched, judged, entry.number, entry.retry_failed, stopped, used)
 
 
-def _counted_from_records(number: int, standings: Sequence[Standing]) -> tuple[int, int, int]:
-    index, inferred, graded = standings[0].index, [], 0
-    for standing in standings:
-        own_answer = index.attempt[standing.answers] == number
-        own_grade = (index.attempt[standing.grades] == number).any(axis=0)
-        inferred.append(standing.answers[own_answer & (standing.replied | standing.lost)])
-        graded += int(((own_grade & standing.graded) | (own_answer & standing.lost)).sum())
+def _counted_from_records(number: int, states: Sequence[CellState]) -> tuple[int, int, int]:
+    index, inferred, graded = states[0].index, [], 0
+    for state in states:
+        own_answer = index.attempt[state.answers] == number
+        own_grade = (index.attempt[state.grades] == number).any(axis=0)
+        inferred.append(state.answers[own_answer & (state.replied | state.failed_for_good)])
+        graded += int(((own_grade & state.graded) | (own_answer & state.failed_for_good)).sum())
     calls = index.is_call & (index.attempt == number) & (index.status != Status.INFRA_ERROR.code)
-    judges = any(check.grader.asks for standing in standings for check in standing.cell.benchmark.checks)
+    judges = any(check.grader.asks for state in states for check in state.cell.benchmark.checks)
     return len(np.unique(np.concatenate(inferred))), graded, int(calls.sum()) * judges

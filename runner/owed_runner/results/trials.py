@@ -11,12 +11,12 @@ import numpy as np
 from owed_loaders.rows import Json, Row
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.grading.checks import main_check
-from owed_runner.grading.verdict import Remarks, read_remarks
+from owed_runner.grading.verdict import GradePayload, read_grade_payload
 from owed_runner.models.outcome import Payload, read_payload
-from owed_runner.planning.standing import Standing
+from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
-from owed_runner.records.status import ABSENT, Status
-from owed_runner.solving.rendered import read_rendered
+from owed_runner.records.record import ABSENT, Status
+from owed_runner.tasks.rendered import read_rendered
 
 OWED = "owed"
 _BINARY = "data:application/octet-stream;base64,"
@@ -62,28 +62,28 @@ class TrialRow:
     teardown_error: str | None = None
 
 
-def trial_rows(standing: Standing, checkpoint: Checkpoint, only: Mask | None = None) -> Iterator[TrialRow]:
+def trial_rows(state: CellState, checkpoint: Checkpoint, only: Mask | None = None) -> Iterator[TrialRow]:
     """In the order of the source. With `only`, no other trial's payloads are read."""
-    trials = np.arange(len(standing)) if only is None else np.flatnonzero(only)
+    trials = np.arange(len(state)) if only is None else np.flatnonzero(only)
     for start in range(0, len(trials), _CHUNK):
         chunk = trials[start : start + _CHUNK]
-        answers = checkpoint.payloads_at(standing.answers[chunk])
-        grades = [checkpoint.payloads_at(found[chunk]) for found in standing.grades]
+        answers = checkpoint.payloads_at(state.answers[chunk])
+        grades = [checkpoint.payloads_at(found[chunk]) for found in state.grades]
         for trial, answer, *remarks in zip(chunk.tolist(), answers, *grades, strict=True):
-            yield _row(standing, trial, read_payload(answer) if answer else None, remarks)
+            yield _row(state, trial, read_payload(answer) if answer else None, remarks)
 
 
-def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequence[bytes | None]) -> TrialRow:
-    cell, benchmark = standing.cell, standing.cell.benchmark
+def _row(state: CellState, trial: int, answer: Payload | None, remarks: Sequence[bytes | None]) -> TrialRow:
+    cell, benchmark = state.cell, state.cell.benchmark
     task, repeat = divmod(trial, cell.repeats)
     row, rendered = benchmark.tasks.row(task), read_rendered(benchmark.tasks.rendered[task])
     reply, trace = (answer.reply, answer.trace) if answer else (None, None)
     grades = {
-        check.name: _grade(standing, int(found[trial]), read_remarks(own) if own else None, reply.text)
-        for check, found, own in zip(benchmark.checks, standing.grades, remarks, strict=True)
+        check.name: _grade(state, int(found[trial]), read_grade_payload(own) if own else None, reply.text)
+        for check, found, own in zip(benchmark.checks, state.grades, remarks, strict=True)
         if reply
     }
-    status = _status(standing, trial, answer, grades)
+    status = _status(state, trial, answer, grades)
     scored = status in (Status.OK, Status.FAILED, Status.TIMEOUT)
     common = benchmark.checks[main_check(benchmark.checks)]
     return TrialRow(
@@ -96,7 +96,7 @@ def _row(standing: Standing, trial: int, answer: Payload | None, remarks: Sequen
         extracted=grades[common.name].extracted if grades else None,
         target=rendered.target,
         status=status,
-        passed=bool(standing.passed[trial]) if scored else None,
+        passed=bool(state.passed[trial]) if scored else None,
         grades=grades,
         tries=answer.tries if answer else 0,
         prompt=rendered.prompt,
@@ -123,10 +123,10 @@ def _as_text(data: bytes) -> str:
     return _BINARY + base64.b64encode(data).decode()
 
 
-def _grade(standing: Standing, position: int, remarks: Remarks | None, output: str) -> GradeRow:
+def _grade(state: CellState, position: int, remarks: GradePayload | None, output: str) -> GradeRow:
     if remarks is None:
         return GradeRow(OWED)
-    index, extracted = standing.index, output if remarks.whole else remarks.extracted
+    index, extracted = state.index, output if remarks.whole else remarks.extracted
     if remarks.error is not None:
         return GradeRow(Status.GRADER_ERROR.value, extracted=extracted, error=remarks.error)
     return GradeRow(
@@ -134,9 +134,9 @@ def _grade(standing: Standing, position: int, remarks: Remarks | None, output: s
     )
 
 
-def _status(standing: Standing, trial: int, answer: Payload | None, grades: dict[str, GradeRow]) -> str:
-    word = _WORDS[int(standing.index.status[standing.answers[trial]])] if answer else OWED
-    if word == Status.TIMEOUT and not standing.timed_out[trial]:
+def _status(state: CellState, trial: int, answer: Payload | None, grades: dict[str, GradeRow]) -> str:
+    word = _WORDS[int(state.index.status[state.answers[trial]])] if answer else OWED
+    if word == Status.TIMEOUT and not state.timed_out[trial]:
         return OWED
     endings = {grade.status for grade in grades.values()}
     return next((ending for ending in (Status.GRADER_ERROR.value, OWED) if ending in endings), word)

@@ -4,20 +4,19 @@ from collections import Counter
 from collections.abc import Callable
 
 from owed_loaders.errors import InputError
+from owed_runner.agents.protocol import Abort, Asking, End, Ending, Instruction, Replied, TrialInput
 from owed_runner.models.request import Request, for_repeat
 from owed_runner.planning.cells import Cell
 from owed_runner.records import keys
-from owed_runner.records.status import Status
-from owed_runner.running.ask import Spender
-from owed_runner.running.fleet import Fleet
-from owed_runner.solving.agents.kit import Assignment
-from owed_runner.solving.agents.messages import Abort, Asking, End, Ending, Instruction, Replied
+from owed_runner.records.record import Status
+from owed_runner.running.call_cache import CallCache
+from owed_runner.running.context import AttemptContext
 
 _LIMITS = {"max_tokens", "max_completion_tokens"}
 
 
 class AgentCalls:
-    def __init__(self, cell: Cell, assignment: Assignment, spender: Spender, fleet: Fleet) -> None:
+    def __init__(self, cell: Cell, assignment: TrialInput, spender: CallCache, fleet: AttemptContext) -> None:
         self._cell, self._assignment, self._spender, self._fleet = cell, assignment, spender, fleet
         self._asked: Counter[bytes] = Counter()
 

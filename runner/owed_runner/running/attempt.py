@@ -13,14 +13,14 @@ from owed_runner.models.model import Model
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work
 from owed_runner.records.usage import Usage
-from owed_runner.running.ask import Spender
+from owed_runner.running.agent_scheduler import AgentScheduler
+from owed_runner.running.budget import Budget
+from owed_runner.running.call_cache import CallCache
 from owed_runner.running.cell_run import CellRun
-from owed_runner.running.crew import Crew
+from owed_runner.running.context import AttemptContext
 from owed_runner.running.executor import Executor
-from owed_runner.running.fleet import Fleet
-from owed_runner.running.lane import JUDGED_BATCH, Desk, Lane
-from owed_runner.running.meter import Meter
-from owed_runner.running.pool import Pool
+from owed_runner.running.grading import JUDGED_BATCH, Desk, GradeQueue
+from owed_runner.running.inference.pool import ReplicaPool
 from owed_runner.running.problems import Problems
 from owed_runner.running.progress import Progress
 from owed_runner.running.stop import Stop
@@ -50,12 +50,12 @@ class Attempt:
 
     def __post_init__(self) -> None:
         self._writer = Writer(self.checkpoint, self.number)
-        self._meter = Meter(self.progress.usage, self.options.max_cost, self.options.max_gpu_hours)
+        self._meter = Budget(self.progress.usage, self.options.max_cost, self.options.max_gpu_hours)
         self._problems = Problems(
             {value: name for each in self.servers.values() for value, name in each.secrets().items()}
         )
-        self._pools: dict[str, Pool] = {}
-        self._crew: Crew | None = None
+        self._pools: dict[str, ReplicaPool] = {}
+        self._crew: AgentScheduler | None = None
         self._grading: list[asyncio.Task[None]] = []
 
     async def carry_out(self, work: Work, sequel: Sequel | None = None) -> None:
@@ -80,9 +80,9 @@ class Attempt:
     async def _work(self, work: Work, sequel: Sequel | None) -> None:
         async with contextlib.AsyncExitStack() as closing, asyncio.TaskGroup() as tasks:
             parts = (self.executor, self._writer, self.progress, self._meter, self.stop, self.options.fail_fast)
-            fleet = Fleet(*parts, tasks, self.open_log)
-            spender = Spender(self._pools, self.checkpoint, self._writer, self.progress, self._problems)
-            crew = self._crew = Crew(fleet, spender, self._problems)
+            fleet = AttemptContext(*parts, tasks, self.open_log)
+            spender = CallCache(self._pools, self.checkpoint, self._writer, self.progress, self._problems)
+            crew = self._crew = AgentScheduler(fleet, spender, self._problems)
             closing.push_async_callback(crew.close)
             self._open_pools(work, fleet, sequel.held if sequel else ())
             desk = Desk(self.executor, spender, self.checkpoint, self._writer, self._problems)
@@ -109,7 +109,9 @@ class Attempt:
             for release in holds.values():
                 release()
 
-    def _start(self, work: Work, desk: Desk, crew: Crew, tasks: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
+    def _start(
+        self, work: Work, desk: Desk, crew: AgentScheduler, tasks: asyncio.TaskGroup
+    ) -> list[asyncio.Task[None]]:
         """Gives the tasks that carry it out."""
         rooms, answering = cache(self._room), []
         runs = [
@@ -124,13 +126,13 @@ class Attempt:
             self._grading += [self._grade(lane, tasks) for lane in run.lanes]
         return [*answering, *self._grading]
 
-    def _open_pools(self, work: Work, fleet: Fleet, held: Collection[str]) -> None:
+    def _open_pools(self, work: Work, fleet: AttemptContext, held: Collection[str]) -> None:
         """A model that is held waits between its calls as a judge does."""
-        proven = {each.cell.model.server for each in work.cells if each.standing.replied.any()}
+        proven = {each.cell.model.server for each in work.cells if each.state.replied.any()}
         judges = {name for each in work.cells for name in each.to_judge}
         for name in dict.fromkeys([*work.calls, *held]):
             self.progress.usage.setdefault(name, Usage())
-            self._pools[name] = Pool(self.servers[name], fleet, name in proven, name in judges or name in held)
+            self._pools[name] = ReplicaPool(self.servers[name], fleet, name in proven, name in judges or name in held)
         self._heed_limits()
 
     def _heed_limits(self) -> None:
@@ -150,7 +152,7 @@ class Attempt:
     async def _answer(
         self,
         run: CellRun,
-        crew: Crew,
+        crew: AgentScheduler,
         release: Callable[[], None],
         lenders: Sequence[CellRun],
         borrowers: Sequence[CellRun],
@@ -169,7 +171,7 @@ class Attempt:
         for lane in run.lanes:
             lane.close()
 
-    def _grade(self, lane: Lane, tasks: asyncio.TaskGroup) -> asyncio.Task[None]:
+    def _grade(self, lane: GradeQueue, tasks: asyncio.TaskGroup) -> asyncio.Task[None]:
         release = self._hold(list(lane.check.grader.asks))
         task = tasks.create_task(lane.run())
         task.add_done_callback(lambda _: release())

@@ -6,19 +6,55 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from owed_runner.checkpoint.checkpoint import Place
+from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.grading.checks import Check
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call, Request, for_repeat
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.keys import Positions
-from owed_runner.records.record import Record
-from owed_runner.records.status import Status
-from owed_runner.running.crew import Crew
-from owed_runner.running.lane import Answer, Desk, Lane
+from owed_runner.records.record import Record, Status
+from owed_runner.running.agent_scheduler import AgentScheduler
+from owed_runner.running.grading import Answer, Desk, GradeQueue
 from owed_runner.running.progress import CellProgress
-from owed_runner.running.stretches import stretches
-from owed_runner.solving.rendered import read_unparsed
+from owed_runner.tasks.lines import Lines
+from owed_runner.tasks.rendered import read_unparsed
+
+_SHORTEST, _LONG, _LONGEST = 16, 256, 1024
+_TELLING_BYTES = 300
+_MESSAGE = b'{"role":'
+
+
+def prefix_batches(trials: Positions, repeats: int, rendered: Lines) -> Iterator[list[int]]:
+    """Each goes to one replica. Tasks that start alike are brought together, and the rest keep the source's order."""
+    tasks, of_trial = np.unique(trials // repeats, return_inverse=True)
+    headers, openings = _groups(tasks.tolist(), rendered)
+    order = np.lexsort((openings[of_trial], headers[of_trial]))
+    has_header = headers > 0
+    group = np.where(has_header, -headers, openings)[of_trial][order]
+    trials = trials[order]
+    new_group, new_task = (
+        np.append(np.flatnonzero(np.diff(each)) + 1, len(trials)) for each in (group, trials // repeats)
+    )
+    start = 0
+    while start < len(trials):
+        ends = (_first_from(new_group, start + _SHORTEST), _first_from(new_task, start + _LONG), start + _LONGEST)
+        yield trials[start : (start := min(ends))].tolist()
+
+
+def _groups(tasks: list[int], rendered: Lines) -> tuple[Positions, Positions]:
+    """Numbers for each task's messages before the last, with 0 for none, and for the start of its last."""
+    seen_headers, seen_openings = {hash(b"[["): 0}, dict[int, int]()
+    headers, openings = np.zeros(len(tasks), np.int64), np.arange(len(tasks))
+    for position, line in enumerate(map(rendered.__getitem__, tasks)):
+        if (last := line.rfind(_MESSAGE)) > 2:
+            headers[position] = seen_headers.setdefault(hash(line[:last]), len(seen_headers))
+        if len(line) > last + _TELLING_BYTES:
+            openings[position] = seen_openings.setdefault(hash(line[: last + _TELLING_BYTES]), position)
+    return headers, openings
+
+
+def _first_from(ends: Positions, least: int) -> int:
+    return int(ends[min(int(np.searchsorted(ends, least)), len(ends) - 1)])
 
 
 class CellRun:
@@ -32,17 +68,17 @@ class CellRun:
         self._in_flight: dict[bytes, int] = {}
         borrowed = np.flatnonzero(work.unanswered & ~work.buy)
         self.borrowed: dict[bytes, int] = dict(
-            zip(work.standing.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True)
+            zip(work.state.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True)
         )
         """The trials whose answers an earlier cell buys, by key."""
-        self.lanes: list[Lane] = []
+        self.lanes: list[GradeQueue] = []
         for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
             if ungraded.any():
-                self.lanes.append(Lane(work.standing, check, desk, room_for(check), self._graded))
+                self.lanes.append(GradeQueue(work.state, check, desk, room_for(check), self._graded))
                 self.lanes[-1].add(self._stored_answers(np.flatnonzero(ungraded & ~work.unanswered)))
 
-    async def buy(self, borrowers: Sequence["CellRun"], crew: Crew) -> None:
-        def committed(records: list[Record], places: list[Place]) -> None:
+    async def buy(self, borrowers: Sequence["CellRun"], crew: AgentScheduler) -> None:
+        def committed(records: list[Record], places: list[RecordRef]) -> None:
             self.progress.inferred += sum(record.status is not Status.INFRA_ERROR for record in records)
             self._arrived(self._in_flight, records, places)
             for other in borrowers:
@@ -60,11 +96,11 @@ class CellRun:
 
     def _to_buy(self) -> Iterator[list[tuple[bytes, int, int]]]:
         """Each trial's key, task and repeat, in stretches."""
-        standing, repeats = self.work.standing, self.cell.repeats
+        state, repeats = self.work.state, self.cell.repeats
         # Those that broke last time go last, so that they can't stop the model before the rest have had their turn.
-        for part in (self.work.buy & (standing.answers < 0), self.work.buy & (standing.answers >= 0)):
-            for trials in stretches(np.flatnonzero(part), repeats, self.cell.benchmark.tasks.rendered):
-                keys = standing.answer_keys[trials].tolist()
+        for part in (self.work.buy & (state.answers < 0), self.work.buy & (state.answers >= 0)):
+            for trials in prefix_batches(np.flatnonzero(part), repeats, self.cell.benchmark.tasks.rendered):
+                keys = state.answer_keys[trials].tolist()
                 self._in_flight.update(zip(keys, trials, strict=True))
                 yield [(key, *divmod(trial, repeats)) for key, trial in zip(keys, trials, strict=True)]
 
@@ -82,12 +118,12 @@ class CellRun:
 
     def _stored_answers(self, trials: Positions) -> Iterator[Answer]:
         """In the order in which they are stored, so that each segment is read once."""
-        standing, index = self.work.standing, self.work.standing.index
-        trials = trials[np.argsort(index.segment[standing.answers[trials]], kind="stable")]
-        found = standing.answers[trials]
+        state, index = self.work.state, self.work.state.index
+        trials = trials[np.argsort(index.segment[state.answers[trials]], kind="stable")]
+        found = state.answers[trials]
         return map(Answer, trials.tolist(), index.digest[found].tolist(), self._desk.checkpoint.places(found))
 
-    def _arrived(self, expected: dict[bytes, int], records: Sequence[Record], places: Sequence[Place]) -> None:
+    def _arrived(self, expected: dict[bytes, int], records: Sequence[Record], places: Sequence[RecordRef]) -> None:
         answers = []
         for record, place in zip(records, places, strict=True):
             if (trial := expected.pop(record.key, None)) is None:

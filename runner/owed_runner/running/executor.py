@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from owed_runner.agents.protocol import Instruction, Report
 from owed_runner.grading.batch import Item
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -11,11 +12,10 @@ from owed_runner.grading.verdict import Verdict
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
-from owed_runner.solving.agents.messages import Instruction, Report
 
 
 @dataclass(frozen=True)
-class News:
+class ReplicaUpdate:
     """What a replica has to tell."""
 
     outcomes: Sequence[Outcome] = ()
@@ -43,30 +43,30 @@ class News:
 class Replica(Protocol):
     """One engine with its request pump, or a pump alone for an endpoint that is already up."""
 
-    async def place(self) -> News:
+    async def place(self) -> ReplicaUpdate:
         """Wait for its GPUs."""
 
-    async def start(self) -> News:
+    async def start(self) -> ReplicaUpdate:
         """Launch its engine. It is `pending` until that is ready."""
 
-    async def exchange(self, calls: Sequence[Call]) -> News:
+    async def exchange(self, calls: Sequence[Call]) -> ReplicaUpdate:
         """Hand over calls, and take the outcomes that there are. It returns within a fraction of a second."""
 
-    async def probe(self) -> News:
+    async def probe(self) -> ReplicaUpdate:
         """Put a trivial request to its engine. It is lost if that fails."""
 
-    async def drain(self) -> News:
+    async def drain(self) -> ReplicaUpdate:
         """Start no more calls. It is `pending` while some are in flight."""
 
-    async def close(self) -> News:
+    async def close(self) -> ReplicaUpdate:
         """End it and free its GPUs."""
 
 
-class WorkshopLost(Exception):
+class AgentWorkerLost(Exception):
     """Its trials are lost with it."""
 
 
-class WorkshopHandle(Protocol):
+class AgentWorkerHandle(Protocol):
     """A solving/agents/workshop.py somewhere. `tell` and `hear` raise WorkshopLost."""
 
     async def tell(self, instructions: Sequence[Instruction]) -> None: ...
@@ -81,7 +81,7 @@ class Executor(Protocol):
     def nodes(self) -> int:
         """How many can hold a workshop."""
 
-    def workshop(self) -> WorkshopHandle: ...
+    def workshop(self) -> AgentWorkerHandle: ...
 
     @property
     def width(self) -> int:

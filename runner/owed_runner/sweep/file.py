@@ -18,7 +18,7 @@ from owed_runner.plugins.files import is_in_an_environment
 from owed_runner.sweep import defaults, overrides, presets
 from owed_runner.sweep.environment import expand
 from owed_runner.sweep.schema import SweepSection
-from owed_runner.sweep.validation import validated, within
+from owed_runner.sweep.section import validated, within
 
 
 @dataclass(frozen=True)

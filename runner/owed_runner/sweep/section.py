@@ -1,10 +1,17 @@
 """What every table of a sweep file is made of."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any
+import contextlib
+import json
+import re
+import typing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from owed_loaders.errors import InputError, suggest
 
 
 class Section(BaseModel):
@@ -27,3 +34,77 @@ class Section(BaseModel):
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
+
+
+S = TypeVar("S", bound=Section)
+
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "a list in [brackets]",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "invalid-json-value": "text, a number, a list or a table",
+}
+
+
+def validated(schema: type[S], table: Mapping[str, object], also_known: Iterable[str] = ()) -> S:
+    try:
+        return schema.model_validate(table)
+    except ValidationError as failure:
+        # A misspelt key is also a missing one, and the spelling is the better news.
+        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise InputError(_sentence(error, schema, also_known)) from None
+
+
+def dotted(path: Sequence[str | int]) -> str:
+    """A key's place in the file, as `--set` takes it."""
+    return ".".join(str(part) if re.fullmatch(r"[\w-]+", str(part)) else json.dumps(part) for part in path)
+
+
+@contextlib.contextmanager
+def within(place: str) -> Iterator[None]:
+    """Start the message of any InputError with the file or key that it concerns."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _sentence(error: ErrorDetails, schema: type[Section], also_known: Iterable[str]) -> str:
+    path, kind = error["loc"], error["type"]
+    key = dotted(path[:-1] if kind == "finite_number" and path[-1] == "float" else path)
+    if kind == "extra_forbidden":
+        mend = suggest(str(path[-1]), [*_keys_at(schema, path[:-1]), *also_known])
+        if len(path) == 3 and path[0] in ("models", "benchmarks") and isinstance(error["input"], dict):
+            mend += f" If the dot is part of a name, quote that: [{dotted([path[0], f'{path[1]}.{path[2]}'])}]."
+        return f"{key} is not a known key. {mend}"
+    if kind == "missing":
+        return f"{key} is missing. Add it."
+    if kind == "value_error":
+        return f"{key} {error['msg'].removeprefix('Value error, ')}.".lstrip()
+    if kind in ("too_short", "string_too_short"):
+        return f"{key} is empty. Fill it in, or remove it."
+    if kind in _EXPECTED:
+        return f"{key} must be {_EXPECTED[kind]}."
+    return f"{key} {error['msg'].replace('Input should', 'must')}."
+
+
+def _keys_at(schema: type[Section], path: Sequence[str | int]) -> list[str]:
+    """The keys of the section at `path`. A field that holds a list or a table of sections takes two steps."""
+    steps = iter(path)
+    for step in steps:
+        annotation = schema.known_keys()[str(step)].annotation
+        nested = list(_types_in(annotation))
+        schema = next(each for each in nested if isinstance(each, type) and issubclass(each, Section))
+        if list in nested or dict in nested:
+            next(steps, None)
+    return list(schema.known_keys())
+
+
+def _types_in(annotation: object) -> Iterator[object]:
+    yield typing.get_origin(annotation) or annotation
+    for argument in typing.get_args(annotation):
+        yield from _types_in(argument)

@@ -1,9 +1,12 @@
 """Templates over a row. One of nothing but text and `{{ column }}` is filled in here, and any other by Jinja."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from owed_loaders.errors import InputError, header_hint, listing
 from owed_loaders.rows import Json, Located, Row
@@ -100,3 +103,29 @@ def _plain_pieces(text: str) -> list[tuple[str, bool]] | None:
     if any(map(_SYNTAX.search, parts[::2])) or any(map(_RESERVED.fullmatch, parts[1::2])):
         return None
     return [(part, bool(number % 2)) for number, part in enumerate(parts) if part]
+
+
+def list_from(template: Template, task: Located, of: str) -> list[Json]:
+    """A CSV holds a list as JSON text."""
+    value = template.value_of(task)
+    if isinstance(value, str):
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            value = msgspec.json.decode(value)
+    if not isinstance(value, list) or not value:
+        raise InputError(f"{template.field} must give a list of {of}, but on {task.place} it gives {value!r:.80}.")
+    return value
+
+
+def texts_from(templates: Sequence[Template], task: Located) -> list[str]:
+    """Each template gives one text, or a list of them."""
+    texts: list[str] = []
+    for template in templates:
+        value = template.value_of(task)
+        texts += [text_from(each, template, task) for each in value] if isinstance(value, list) else [str(value)]
+    return texts
+
+
+def text_from(value: Json, template: Template, task: Located) -> str:
+    if value is None:
+        raise InputError(f"{template.field} gives a list with a null in it on {task.place}. Mend that row.")
+    return str(value)

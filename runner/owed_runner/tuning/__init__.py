@@ -1,1 +1,1 @@
-"""What a tuning loop decides. It is pure: all that it learns comes through a `Lab`."""
+"""`owed tune`: a search for a better prompt or script, replayed over the checkpoint."""

@@ -9,7 +9,7 @@ from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_within
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 
 
 class Extractor(Protocol):
@@ -19,7 +19,9 @@ class Extractor(Protocol):
     @property
     def code(self) -> Code | None: ...
 
-    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]: ...
+    def extract(
+        self, outputs: Sequence[str], processes: Processes, timeout: float
+    ) -> Sequence[str | PluginFailure | None]: ...
 
 
 class BuiltinExtractor(msgspec.Struct, frozen=True):
@@ -34,5 +36,7 @@ class BuiltinExtractor(msgspec.Struct, frozen=True):
     def identity(self) -> dict[str, Json]:
         return {"kind": self.kind, "version": self.version}
 
-    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]:
+    def extract(
+        self, outputs: Sequence[str], processes: Processes, timeout: float
+    ) -> Sequence[str | PluginFailure | None]:
         return map_within(self.function, outputs, timeout)

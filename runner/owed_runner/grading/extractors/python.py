@@ -8,7 +8,7 @@ import msgspec
 from owed_loaders.rows import Json
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 
 
 class PythonExtractor(msgspec.Struct, frozen=True):
@@ -18,5 +18,7 @@ class PythonExtractor(msgspec.Struct, frozen=True):
     def identity(self) -> dict[str, Json]:
         return {"kind": "python", **self.code.identity}
 
-    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]:
-        return cast("list[str | Broke | None]", processes.of(self.code, "extractor").map(outputs, timeout))
+    def extract(
+        self, outputs: Sequence[str], processes: Processes, timeout: float
+    ) -> Sequence[str | PluginFailure | None]:
+        return cast("list[str | PluginFailure | None]", processes.of(self.code, "extractor").map(outputs, timeout))

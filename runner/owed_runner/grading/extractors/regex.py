@@ -9,7 +9,7 @@ from typing import cast
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,13 @@ class RegexExtractor:
     def identity(self) -> dict[str, Json]:
         return {"kind": "regex", "version": 1, "pattern": self.pattern}
 
-    def extract(self, outputs: Sequence[str], processes: Processes, timeout: float) -> Sequence[str | Broke | None]:
+    def extract(
+        self, outputs: Sequence[str], processes: Processes, timeout: float
+    ) -> Sequence[str | PluginFailure | None]:
         # A pattern can backtrack for ever, so it runs where it can be killed.
         process = processes.of(f"{__name__}:last_match", "extractor")
-        return cast("list[str | Broke | None]", process.map([(self.pattern, output) for output in outputs], timeout))
+        searches = [(self.pattern, output) for output in outputs]
+        return cast("list[str | PluginFailure | None]", process.map(searches, timeout))
 
 
 def last_match(pattern_and_text: tuple[str, str]) -> str | None:

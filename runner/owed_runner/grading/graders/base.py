@@ -17,13 +17,12 @@ from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import GraderSection
-from owed_runner.sweep.section import Section
+from owed_runner.sweep.section import Section, validated
 from owed_runner.sweep.templates import Template
-from owed_runner.sweep.validation import validated
 
 S = TypeVar("S", bound=Section)
 PASSED, FAILED = Grade(1.0), Grade(0.0)
@@ -42,7 +41,7 @@ class Case(msgspec.Struct, frozen=True):
     replies: tuple[Reply, ...] = ()
 
 
-Step: TypeAlias = Grade | Ask | Broke
+Step: TypeAlias = Grade | Ask | PluginFailure
 
 
 class Grader(ABC):

@@ -18,7 +18,7 @@ from owed_runner.grading.sandbox import Limits, Ran, SandboxError, build_sandbox
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 from owed_runner.sweep.section import Count, Section, Text
 from owed_runner.sweep.values import SandboxChoice
 
@@ -66,7 +66,7 @@ class RunsCode(Grader):
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
         programs = map_within(lambda case: assemble(self._template, case.trial), cases, timeout)
         return [
-            program if isinstance(program, Broke) else self._run(program, case.trial.folder.files)
+            program if isinstance(program, PluginFailure) else self._run(program, case.trial.folder.files)
             for program, case in zip(programs, cases, strict=True)
         ]
 
@@ -77,7 +77,7 @@ class RunsCode(Grader):
         try:
             ran = self._sandbox.run(_HARNESS, self._limits, proof, files)
         except SandboxError as error:
-            return Broke(f"its sandbox can't start: {error}", raised=("InfraError",))
+            return PluginFailure(f"its sandbox can't start: {error}", raised=("InfraError",))
         if (fault := _fault(ran, proof, program)) is None:
             return PASSED
         last_words = _HARNESS_FRAMES.sub("", ran.stderr[-4 * _KEPT_OF_STDERR :].decode(errors="replace"))

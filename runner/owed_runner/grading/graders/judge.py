@@ -15,7 +15,7 @@ from owed_runner.models.reply import Reply
 from owed_runner.models.request import Message, Request, for_repeat
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 from owed_runner.sweep.section import Count, Section, Text
 from owed_runner.sweep.values import Sampling
 
@@ -78,7 +78,7 @@ class Judge(Grader):
             reviews.append("\n\n".join(_words(said)))
         if not (valid := [ruling for ruling in rulings if ruling is not None]):
             advice = " It ran out of tokens: raise its max_tokens." if case.replies[-1].truncated else ""
-            return Broke(f"the judge gave no verdict: {reviews[-1][-200:]!r}.{advice}")
+            return PluginFailure(f"the judge gave no verdict: {reviews[-1][-200:]!r}.{advice}")
         if len(reviews) > 1:
             reviews = [f"Vote {number}:\n{review}" for number, review in enumerate(reviews, 1)]
         return Grade(sum(valid) / len(valid), reason="\n\n".join(reviews))

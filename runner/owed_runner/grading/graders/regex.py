@@ -14,7 +14,7 @@ from owed_runner.grading.graders.options import CaseOptions
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import Broke
+from owed_runner.plugins.worker import PluginFailure
 from owed_runner.sweep.section import Text
 
 
@@ -58,7 +58,7 @@ class Regex(Grader):
         searches = map_within(self._search, (case.trial for case in cases), timeout)
         process = processes.of(f"{__name__}:carry_out", "grader")
         results = iter(process.map([each for each in searches if isinstance(each, Search)], timeout))
-        return [each if isinstance(each, Broke) else cast("Step", next(results)) for each in searches]
+        return [each if isinstance(each, PluginFailure) else cast("Step", next(results)) for each in searches]
 
     def _search(self, trial: Trial) -> Search:
         options = self._options

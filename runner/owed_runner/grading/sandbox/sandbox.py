@@ -19,7 +19,7 @@ from owed_runner.grading.sandbox.outcome import MB, Limits, Ran, SandboxError
 from owed_runner.grading.sandbox.warden import watch
 from owed_runner.models.command_files import covered_files, runnable
 from owed_runner.plugins.files import File, digests, lay_out
-from owed_runner.plugins.tether import SCRATCH
+from owed_runner.processes.child import SCRATCH
 
 _LAUNCHER = Path(launcher.__file__).read_text()
 _PROBE = "print('ready')"

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from owed_runner.checkpoint.checkpoint import Checkpoint
-from owed_runner.planning.standing import Standing
+from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
-from owed_runner.results.choosing import by_benchmark, disagreement
-from owed_runner.results.showing import clipped, context_of, message_text, outcome, task_by_task, verdict
+from owed_runner.results.selection import by_benchmark, disagreement
+from owed_runner.results.show import clipped, context_of, message_text, outcome, task_by_task, verdict
 from owed_runner.results.trials import TrialRow
 
 BUDGET = 30_000_000
@@ -72,7 +72,7 @@ class Browser:
         document = {"models": self.models, "benchmarks": self.benchmarks, "texts": list(self.texts)}
         return _encode(document | {"tasks": [msgspec.Raw(task) for task in self.tasks]}).decode()
 
-    def add_benchmark(self, cells: Sequence[Standing], checkpoint: Checkpoint, until: float) -> None:
+    def add_benchmark(self, cells: Sequence[CellState], checkpoint: Checkpoint, until: float) -> None:
         """Tasks with a wrong or truncated trial go first. Some room is kept for the rest."""
         benchmark, repeats = cells[0].cell.benchmark, cells[0].cell.repeats
         self.benchmarks.append((benchmark.name, repeats, [check.name for check in benchmark.checks]))
@@ -88,11 +88,11 @@ class Browser:
         self.left_out += int(missing.sum()) * repeats * len(cells)
         self.wrong_left_out += int(np.sum(wrong * missing))
 
-    def _add_task(self, standing: Standing, task: int, rows: Sequence[TrialRow], disagree: bool) -> None:
-        groups, row = standing.cell.benchmark.tasks.groups, rows[0]
+    def _add_task(self, state: CellState, task: int, rows: Sequence[TrialRow], disagree: bool) -> None:
+        groups, row = state.cell.benchmark.tasks.groups, rows[0]
         group = self._text(groups.names[groups.of_task[task]] if groups else None)
         asked = self._text(row.prompt), [self._text(target) for target in row.targets]
-        context, trials = self._parts(context_of(standing, task)), [self._trial(each) for each in rows]
+        context, trials = self._parts(context_of(state, task)), [self._trial(each) for each in rows]
         entry = _Task(len(self.benchmarks) - 1, task, str(row.id), group, int(disagree), *asked, context, trials)
         self.tasks.append(_encode(entry))
         self.size, self.trials = self.size + len(self.tasks[-1]), self.trials + len(rows)
@@ -130,16 +130,16 @@ class Browser:
         return self.texts[kept]
 
 
-def browser_of(standings: Sequence[Standing], checkpoint: Checkpoint) -> Browser:
+def browser_of(states: Sequence[CellState], checkpoint: Checkpoint) -> Browser:
     """Each benchmark has an equal share, and what a small one doesn't use goes to the larger."""
-    browser = Browser(list(dict.fromkeys(each.cell.model.name for each in standings)))
-    benchmarks = sorted(by_benchmark(standings).values(), key=lambda cells: sum(map(len, cells)))
+    browser = Browser(list(dict.fromkeys(each.cell.model.name for each in states)))
+    benchmarks = sorted(by_benchmark(states).values(), key=lambda cells: sum(map(len, cells)))
     for done, cells in enumerate(benchmarks):
         browser.add_benchmark(cells, checkpoint, browser.size + (BUDGET - browser.size) / (len(benchmarks) - done))
     return browser
 
 
-def _tasks(cells: Sequence[Standing], tasks: Mask, checkpoint: Checkpoint) -> Iterator[tuple[int, list[TrialRow]]]:
+def _tasks(cells: Sequence[CellState], tasks: Mask, checkpoint: Checkpoint) -> Iterator[tuple[int, list[TrialRow]]]:
     rows = task_by_task(cells, [np.repeat(tasks, each.cell.repeats) for each in cells], checkpoint)
     for task, own in itertools.groupby(rows, key=lambda pair: pair[0]):
         yield task, [row for _, row in own]

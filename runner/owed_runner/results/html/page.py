@@ -11,11 +11,11 @@ import jinja2
 
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.checkpoint.run import Run
-from owed_runner.planning.cells import Matrix
+from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.changes import count
 from owed_runner.planning.cost import duration
-from owed_runner.planning.standing import Standing
-from owed_runner.results import wording
+from owed_runner.planning.plan import CellState
+from owed_runner.results import render
 from owed_runner.results.document import percent
 from owed_runner.results.html.browser import LONGEST_TEXT, browser_of
 from owed_runner.results.html.charts import charts_of
@@ -31,30 +31,30 @@ class _Attempt:
     """The cells that each reason holds for."""
 
 
-def page_of(summary: Summary, matrix: Matrix, standings: Sequence[Standing], run: Run) -> Iterator[str]:
+def page_of(summary: Summary, resolved: ResolvedSweep, states: Sequence[CellState], run: Run) -> Iterator[str]:
     files = resources.files(__package__)
     template, style, script = (files.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "page.js"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(percent=percent, count=count, number="{:,}".format, amount=wording.amount)
+    environment.filters.update(percent=percent, count=count, number="{:,}".format, amount=render.amount)
     cells = summary.cells
     return environment.from_string(template).generate(
-        name=matrix.sweep.name,
+        name=resolved.sweep.name,
         summary=summary,
         models=list(dict.fromkeys(cell.model for cell in cells)),
-        benchmarks=[name for name in matrix.benchmarks if any(cell.benchmark == name for cell in cells)],
+        benchmarks=[name for name in resolved.benchmarks if any(cell.benchmark == name for cell in cells)],
         cells={(cell.model, cell.benchmark): cell for cell in cells},
-        charts=charts_of(cells, matrix.models),
-        attempts=[_attempt(entry, standings) for entry in run.attempts.entries],
-        browser=browser_of(standings, run.checkpoint),
+        charts=charts_of(cells, resolved.models),
+        attempts=[_attempt(entry, states) for entry in run.attempts.entries],
+        browser=browser_of(states, run.checkpoint),
         longest_text=LONGEST_TEXT,
-        wording=wording,
+        wording=render,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _attempt(entry: AttemptEntry, standings: Sequence[Standing]) -> _Attempt:
+def _attempt(entry: AttemptEntry, states: Sequence[CellState]) -> _Attempt:
     reasons: dict[str, list[str]] = {}
     for cell in entry.cells:
         owed = f"{count(cell.to_infer, 'answer')} and {count(cell.to_grade, 'grade')} owed"
@@ -63,4 +63,4 @@ def _attempt(entry: AttemptEntry, standings: Sequence[Standing]) -> _Attempt:
             reasons.setdefault(why, []).append(f"{cell.model} × {cell.benchmark}")
     started = datetime.fromisoformat(entry.started)
     took = duration((datetime.fromisoformat(entry.ended) - started).total_seconds()) if entry.ended else ""
-    return _Attempt(summarise_attempt(entry, standings), f"{started:%Y-%m-%d %H:%M %Z}", took, reasons)
+    return _Attempt(summarise_attempt(entry, states), f"{started:%Y-%m-%d %H:%M %Z}", took, reasons)

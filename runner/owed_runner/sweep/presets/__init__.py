@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from owed_loaders.errors import InputError, suggest
-from owed_runner.sweep.validation import dotted, within
+from owed_runner.sweep.section import dotted, within
 
 _FOLDER = Path(__file__).parent
 _OF_THE_HUB = ("subset", "split", "revision")

@@ -1,0 +1,1 @@
+"""The Ray actors, and the driver's handles on them."""

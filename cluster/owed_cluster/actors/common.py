@@ -1,0 +1,52 @@
+"""What Ray is told about the actors."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from owed_cluster.labels import STAYING
+
+UNTRACED: dict[str, Any] = {"enable_task_events": False}
+"""For its dashboard, Ray would keep each call for up to a second after it has ended, with the batch that it carried."""
+WITHOUT_GPUS: dict[str, Any] = UNTRACED | {"num_cpus": 0, "scheduling_strategy": "SPREAD", "label_selector": STAYING}
+"""No CPU is reserved, so that a cluster whose CPUs are all taken can't stall a run that holds its GPUs."""
+
+
+LOST = "its actor was lost"
+
+
+def cause_of(error: Exception) -> str:
+    """Ray's errors hold a whole traceback, which ends in the cause."""
+    return str(error).strip().rpartition("\n")[2][:300]
+
+
+def loss(error: Exception) -> str:
+    return f"{LOST}: {cause_of(error)}"
+
+
+T = TypeVar("T")
+
+
+class Packed(list[T]):
+    """It arrives as a plain list."""
+
+    def __init__(self, kind: type[T], items: Iterable[T]) -> None:
+        super().__init__(items)
+        self._kind = kind
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return _unpack, (self._kind, msgspec.msgpack.encode(list(self)))
+        except (UnicodeError, OverflowError):  # Half of a surrogate pair, or a number past 64 bits.
+            return list, (list(self),)
+
+
+def _unpack(kind: type, data: bytes) -> Any:
+    return _decoder(kind).decode(data)
+
+
+@cache
+def _decoder(kind: type) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(list[kind])  # type: ignore[valid-type]

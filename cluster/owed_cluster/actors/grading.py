@@ -1,0 +1,101 @@
+"""The CPU actors of an attempt: one at first, and more while batches have to wait."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+from owed_cluster.actors.common import WITHOUT_GPUS, Packed, cause_of
+from owed_runner.grading.batch import Item, grade_batch
+from owed_runner.grading.checks import Check
+from owed_runner.grading.graders.base import Ask
+from owed_runner.grading.verdict import GradePayload, Verdict
+from owed_runner.plugins.isolation import Processes
+
+
+class GradingActor:
+    def __init__(self) -> None:
+        self._processes = Processes()
+        self._checks: dict[int, Check] = {}
+
+    def grade(self, number: int, check: Check | None, items: Sequence[Item]) -> list[Verdict | Ask]:
+        """A check carries its plug-ins' files, so it is sent once and from then on named by its number."""
+        if check is not None:
+            self._checks[number] = check
+        results = grade_batch(self._checks[number], items, self._processes)
+        return results if self._checks[number].grader.asks else Packed(Verdict, results)
+
+    def close(self) -> None:
+        self._processes.close()
+
+
+_WAIT_BEFORE_GROWING = 0.5
+_TRIES = 3
+_Remote: Any = ray.remote(**WITHOUT_GPUS)(GradingActor)
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    knows: set[int] = field(default_factory=set)
+    has_worked: bool = False
+
+
+class GradingActorPool:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._actors: set[_Actor] = set()
+        self._idle: asyncio.Queue[_Actor] = asyncio.Queue()
+        self._numbers: dict[Check, int] = {}
+        self._grow()
+
+    async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
+        for _ in range(_TRIES):
+            if not isinstance(results := await self._try(check, items), str):
+                return results
+        if len(items) == 1 or isinstance(await self._try(check, []), str):
+            return [Verdict(GradePayload(error=f"its CPU actor was lost {_TRIES} times: {results}"))] * len(items)
+        # Actors work, so an answer is what kills them. Halving finds it, and it costs no other its grade.
+        half = len(items) // 2
+        return [*await self.grade(check, items[:half]), *await self.grade(check, items[half:])]
+
+    def close(self) -> None:
+        # Those that are idle remove their scratch folders first. Their plug-ins' processes die with them either way.
+        idle = [self._idle.get_nowait() for _ in range(self._idle.qsize())]
+        if closing := [actor.handle.close.remote() for actor in idle if actor.has_worked]:
+            ray.wait(closing, num_returns=len(closing), timeout=2)
+        for actor in self._actors:
+            ray.kill(actor.handle)
+
+    async def _try(self, check: Check, items: Sequence[Item]) -> list[Verdict | Ask] | str:
+        """The results, or why the actor was lost."""
+        number, actor = self._numbers.setdefault(check, len(self._numbers)), await self._take()
+        try:
+            pending = actor.handle.grade.remote(number, None if number in actor.knows else check, Packed(Item, items))
+            results: list[Verdict | Ask] = await pending
+        except ray.exceptions.RayError as error:
+            self._actors.discard(actor)
+            ray.kill(actor.handle)
+            return cause_of(error)
+        actor.knows.add(number)
+        actor.has_worked = True
+        self._idle.put_nowait(actor)
+        return results
+
+    async def _take(self) -> _Actor:
+        while True:
+            if not self._actors:
+                self._grow()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WAIT_BEFORE_GROWING):
+                    return await self._idle.get()
+            if len(self._actors) < self._most:
+                self._grow()
+
+    def _grow(self) -> None:
+        actor = _Actor(_Remote.remote())
+        self._actors.add(actor)
+        self._idle.put_nowait(actor)

@@ -1,0 +1,156 @@
+"""The driver's handles on replicas: an actor of its own for an engine, and a place in a station for an endpoint."""
+
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from owed_cluster.actors.common import LOST, UNTRACED, WITHOUT_GPUS, Packed, loss
+from owed_cluster.actors.replica import EndpointActor, ReplicaActor
+from owed_cluster.labels import STAYING
+from owed_runner.models.request import Call
+from owed_runner.models.serving import Serving
+from owed_runner.running.executor import ReplicaUpdate
+
+
+@dataclass
+class Placement:
+    """Ray spreads actors, which leaves each node too few GPUs for a large model. This fills one node at a time."""
+
+    booked: Counter[str] = field(default_factory=Counter)
+    """The GPUs of this run's replicas, by node."""
+
+    def tightest(self, gpus: int, nodes: Mapping[str, float]) -> str | None:
+        """`nodes` holds each one's GPUs. None if the replica must wait for room."""
+        spare = {node: total - self.booked[node] - gpus for node, total in nodes.items()}
+        return min((node for node in spare if spare[node] >= 0), key=spare.__getitem__, default=None)
+
+
+def misfit(gpus: int, shapes: Sequence[Mapping[str, float]]) -> str | None:
+    """`shapes` holds the resources of each node that there is, or that an autoscaler can add."""
+    most = int(max(shape.get("GPU", 0) for shape in shapes))
+    if gpus <= most:
+        return None
+    return (
+        f"a replica needs {gpus}, and the most GPUs on one node here is {most}. "
+        "Lower it, run on a cluster with --address, or set gpu_timeout to wait for a larger node."
+    )
+
+
+_CLOSE_SECONDS = 10
+_GPU_TYPE = "accelerator_type:"
+_RemoteReplicaActor: Any = ray.remote(**UNTRACED)(ReplicaActor)
+_RemoteEndpointActor: Any = ray.remote(**WITHOUT_GPUS)(EndpointActor)
+_numbers = itertools.count()
+
+
+class _Replica(ABC):
+    @abstractmethod
+    async def _call(self, method: str, *arguments: object) -> ReplicaUpdate: ...
+
+    async def start(self) -> ReplicaUpdate:
+        return await self._call("start")
+
+    async def exchange(self, calls: Sequence[Call]) -> ReplicaUpdate:
+        return await self._call("exchange", Packed(Call, calls))
+
+    async def probe(self) -> ReplicaUpdate:
+        return await self._call("probe")
+
+    async def drain(self) -> ReplicaUpdate:
+        return await self._call("drain")
+
+
+class EngineReplica(_Replica):
+    def __init__(self, serving: Serving, placement: Placement, gpus_by_node: Mapping[str, float]) -> None:
+        self._gpus, self._placement = serving.gpus, placement
+        self._node: str | None = None
+        options: dict[str, object] = {"num_gpus": self._gpus, "num_cpus": serving.launch.cpus if serving.launch else 0}
+        if not self._gpus:
+            options["label_selector"] = STAYING
+        elif node := placement.tightest(self._gpus, gpus_by_node):
+            # Only a wish, since another job may have those GPUs.
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+            self._book(node)
+        self._actor = _RemoteReplicaActor.options(**options).remote(serving)
+        self._has_engine = False
+
+    async def place(self) -> ReplicaUpdate:
+        with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
+            self._book(await self._actor.__ray_call__.remote(_own_node))
+        news = await self._call("place")
+        nodes = [node for node in ray.nodes() if self._gpus and node["NodeID"] == self._node]  # type: ignore[no-untyped-call]
+        kinds = [
+            name.removeprefix(_GPU_TYPE) for node in nodes for name in node["Resources"] if name.startswith(_GPU_TYPE)
+        ]
+        return dataclasses.replace(news, observed={"gpu_type": kinds[0]}) if kinds else news
+
+    async def close(self) -> ReplicaUpdate:
+        try:
+            with contextlib.suppress(TimeoutError):
+                if self._has_engine:
+                    return await asyncio.wait_for(self._call("close"), _CLOSE_SECONDS)
+            return ReplicaUpdate()
+        finally:
+            ray.kill(self._actor)
+            self._book(None)
+
+    async def _call(self, method: str, *arguments: object) -> ReplicaUpdate:
+        self._has_engine |= method == "start"
+        return await _news(getattr(self._actor, method).remote(*arguments))
+
+    def _book(self, node: str | None) -> None:
+        if self._node:
+            self._placement.booked[self._node] -= self._gpus
+        if node:
+            self._placement.booked[node] += self._gpus
+        self._node = node
+
+
+@dataclass(eq=False)
+class EndpointActorHandle:
+    actor: Any = field(default_factory=lambda: _RemoteEndpointActor.remote())
+    servings: list[Serving] = field(default_factory=list)
+    is_lost: bool = False
+
+
+class EndpointReplica(_Replica):
+    def __init__(self, serving: Serving, station: EndpointActorHandle) -> None:
+        self._serving, self._station, self._number = serving, station, next(_numbers)
+        station.servings.append(serving)
+
+    async def place(self) -> ReplicaUpdate:
+        return self._heard(await _news(self._station.actor.open.remote(self._number, self._serving)))
+
+    async def close(self) -> ReplicaUpdate:
+        self._station.servings.remove(self._serving)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._call("close"), 1)
+        return ReplicaUpdate()
+
+    async def _call(self, method: str, *arguments: object) -> ReplicaUpdate:
+        return self._heard(await _news(self._station.actor.call.remote(self._number, method, arguments)))
+
+    def _heard(self, news: ReplicaUpdate) -> ReplicaUpdate:
+        self._station.is_lost |= bool(news.lost and news.lost.startswith(LOST))
+        return news
+
+
+def _own_node(_: ReplicaActor) -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+async def _news(pending: Any) -> ReplicaUpdate:
+    try:
+        news: ReplicaUpdate = await pending
+    except ray.exceptions.RayError as error:
+        return ReplicaUpdate(lost=loss(error))
+    return news

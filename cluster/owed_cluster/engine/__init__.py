@@ -1,0 +1,1 @@
+"""An engine as a subprocess of its replica."""

@@ -1,0 +1,92 @@
+"""Telling an engine that has hung from one that is only slow."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Sequence
+
+import aiohttp
+
+from owed_cluster.engine.process import EngineProcess
+from owed_runner.models.client.client import Client
+from owed_runner.models.outcome import Outcome
+from owed_runner.records.record import Status
+
+_TOKEN_COUNTERS = re.compile(r"^vllm:(?:generation|prompt)_tokens_total.*$", re.MULTILINE)
+_LOOK_EVERY = 0.25
+_BUSY_SHARE, _BUSY_SECONDS = 0.1, 3.0
+
+
+class Watchdog:
+    """After half of `patience` with no reply, it spends the other half looking for a sign of life.
+
+    It also looks when a call times out, and holds that outcome meanwhile: a hung engine's timeouts are not the model's.
+    """
+
+    def __init__(self, engine: EngineProcess, client: Client, patience: float) -> None:
+        self._engine, self._client, self._window = engine, client, patience / 2
+        self._alive_at = time.monotonic()
+        self._held: list[Outcome] = []
+        self._vouched_for = 0
+        self._look: asyncio.Task[bool] | None = None
+        self.hung = False
+
+    @property
+    def holds_outcomes(self) -> bool:
+        return bool(self._held)
+
+    def review(self, outcomes: Sequence[Outcome], busy: bool) -> list[Outcome]:
+        """The outcomes that can be believed now."""
+        now = time.monotonic()
+        self._held += [outcome for outcome in outcomes if outcome.status is Status.TIMEOUT]
+        believed = [outcome for outcome in outcomes if outcome.status is not Status.TIMEOUT]
+        if self._look and self._look.done():
+            self.hung, self._look, self._alive_at = not self._look.result(), None, now
+            if not self.hung:
+                believed, self._held = believed + self._held[: self._vouched_for], self._held[self._vouched_for :]
+        quiet = now - max(self._alive_at, self._client.last_reply)
+        if self._look is None and not self.hung and (self._held or (busy and quiet > self._window)):
+            self._look, self._vouched_for = asyncio.create_task(self._shows_life()), len(self._held)
+        return believed
+
+    def expect_work(self) -> None:
+        """An engine that had nothing to do was not silent."""
+        self._alive_at = time.monotonic()
+
+    def close(self) -> None:
+        if self._look:
+            self._look.cancel()
+
+    async def _shows_life(self) -> bool:
+        """A reply to anything; or else work being done, since a full engine leaves the probe in its queue."""
+        began, cpu, tokens = time.monotonic(), self._engine.cpu_seconds(), await self._token_counters()
+        probe = asyncio.create_task(self._probe())
+        try:
+            while (elapsed := time.monotonic() - began) < self._window:
+                await asyncio.sleep(_LOOK_EVERY)
+                if self._client.last_reply > began or (probe.done() and probe.result()):
+                    return True
+                # A deadlock between GPUs spins, so the engine's own count of tokens outranks its use of the CPU.
+                if tokens and await self._token_counters() not in ([], tokens):
+                    return True
+                if not tokens and elapsed > min(_BUSY_SECONDS, self._window / 2) and self._is_busy(cpu, elapsed):
+                    return True
+            return False
+        finally:
+            probe.cancel()
+
+    def _is_busy(self, cpu_before: float, elapsed: float) -> bool:
+        return self._engine.cpu_seconds() - cpu_before > _BUSY_SHARE * elapsed
+
+    async def _probe(self) -> bool:
+        await asyncio.sleep(min(1.0, self._window / 4))  # A reply to a real call is likely, and saves the request.
+        return await self._client.probe()
+
+    async def _token_counters(self) -> list[str]:
+        url = f"{self._engine.base_url.removesuffix('/v1')}/metrics"
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            timeout = aiohttp.ClientTimeout(total=min(2.0, self._window / 4))
+            async with aiohttp.request("GET", url, timeout=timeout, allow_redirects=False) as response:
+                return _TOKEN_COUNTERS.findall(await response.text(errors="replace"))
+        return []

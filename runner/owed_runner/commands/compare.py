@@ -1,0 +1,72 @@
+"""`owed compare`: which cells are held against which."""
+
+import contextlib
+from collections.abc import Sequence
+
+from owed_loaders.errors import InputError, listing, suggest
+from owed_runner.commands.reading import Reading, reading
+from owed_runner.lifecycle.opening import Target
+from owed_runner.planning.plan import CellState
+from owed_runner.results.compare.comparison import Comparison, Side, compare_cells
+
+
+def compare_runs(first: Target, second: Target | None, models: Sequence[str], benchmarks: Sequence[str]) -> Comparison:
+    if len(models) not in (0, 2):
+        raise InputError("--models takes two names, as in --models small hosted.")
+    with contextlib.ExitStack() as stack:
+        a = stack.enter_context(reading(first))
+        b = stack.enter_context(reading(second)) if second else a
+        known = {**a.resolved.benchmarks, **b.resolved.benchmarks}
+        for name in benchmarks:
+            if name not in known:
+                raise InputError(f"--benchmark {name}: there is no such benchmark. {suggest(name, known)}")
+        chosen = _model_pairs(a, b, models)
+        pairs = [pair for names in chosen for pair in _cell_pairs(_of(a, names[0]), _of(b, names[1]))]
+        pairs = [pair for pair in pairs if not benchmarks or any(s.cell.benchmark.name in benchmarks for s in pair)]
+        if not pairs:
+            have = (listing(each.cell.name for each in side.states) for side in ([a] if a is b else [a, b]))
+            raise InputError(f"the two sides share no benchmark. The cells are {'; and '.join(have)}.")
+        paired = {each for pair in pairs for each in pair}
+        unpaired = [
+            each.cell.name if a is b else f"{each.cell.name} in {side.run.location}"
+            for position, side in enumerate((a, b))
+            for each in side.states
+            if each not in paired
+            and (not models or each.cell.model.name == models[position])
+            and (not benchmarks or each.cell.benchmark.name in benchmarks)
+        ]
+        sides = [(Side(x, a.run.attempts.entries), Side(y, b.run.attempts.entries)) for x, y in pairs]
+        return Comparison(a.run.location, b.run.location, compare_cells(sides), list(dict.fromkeys(unpaired)))
+
+
+def _model_pairs(a: Reading, b: Reading, models: Sequence[str]) -> list[tuple[str, str]]:
+    of_a, of_b = (list(dict.fromkeys(each.cell.model.name for each in side.states)) for side in (a, b))
+    for name, known, side in zip(models, (of_a, of_b), (a, b), strict=False):
+        if name not in known:
+            raise InputError(
+                f"--models {name}: {side.resolved.sweep.label} tests no such model. {suggest(name, known)}"
+            )
+    if a is b and models and models[0] == models[1]:
+        raise InputError(f"--models names {models[0]} twice. Give two models, or a second run.")
+    if models:
+        return [(models[0], models[1])]
+    if a is b and len(of_a) == 1:
+        raise InputError(f"{a.resolved.sweep.label} tests only {of_a[0]}. Give a second run to compare it with.")
+    if a is b:
+        return [(of_a[0], other) for other in of_a[1:]]
+    if shared := [(name, name) for name in of_a if name in of_b]:
+        return shared
+    if len(of_a) == len(of_b) == 1:
+        return [(of_a[0], of_b[0])]
+    raise InputError(f"the runs share no model's name. Choose one of each, as in --models {of_a[0]} {of_b[0]}.")
+
+
+def _of(side: Reading, model: str) -> dict[str, CellState]:
+    return {each.cell.benchmark.name: each for each in side.states if each.cell.model.name == model}
+
+
+def _cell_pairs(a: dict[str, CellState], b: dict[str, CellState]) -> list[tuple[CellState, CellState]]:
+    """By the benchmark's name. One that was renamed is known by its tasks."""
+    renamed = {each.cell.entry.tasks: each for name, each in b.items() if name not in a}
+    found = [(each, b[name] if name in b else renamed.pop(each.cell.entry.tasks, None)) for name, each in a.items()]
+    return [(each, other) for each, other in found if other is not None]

@@ -1,0 +1,105 @@
+"""`owed gate`, which is also how `owed run --baselines` ends."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from owed_loaders.errors import InputError, suggest
+from owed_runner.commands.reading import check_is_no_input, reading
+from owed_runner.gate.baselines import Baselines, read_baselines
+from owed_runner.gate.decision import candidate_of, judge
+from owed_runner.gate.render import gate_blocks, junit_xml
+from owed_runner.gate.result import Gate, GatedSummary
+from owed_runner.gate.rules import Rules
+from owed_runner.lifecycle.opening import Target, opened
+from owed_runner.planning.options import Options
+from owed_runner.results.document import Points, as_markdown
+from owed_runner.results.output import check_writable, whole_file, writing
+from owed_runner.results.summary import Summary
+
+_LARGEST_STEP_SUMMARY = 900_000
+"""GitHub drops one of more than 1 MiB."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    json_file: Path | None = None
+    junit: Path | None = None
+    step_summary: Path | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.json_file, self.junit, self.step_summary) if path]
+
+
+@dataclass(frozen=True)
+class Gatekeeper:
+    path: Path
+    baselines: Baselines
+    rules: Rules
+    outputs: Outputs
+
+    def gate(self, target: Target, options: Options) -> Gate:
+        with reading(target) as found:
+            for output in self.outputs.paths:
+                check_is_no_input(output, found.resolved)
+            candidates = [candidate_of(each, found.run.attempts.entries) for each in found.selected(options)]
+            gate = judge(candidates, self.baselines, self.rules, found.run.location, str(self.path))
+            cells = {(self.rules.against or cell.model.name, cell.benchmark.name) for cell in found.resolved.cells}
+        unused = [
+            f"{self.path} has a baseline for {each.model} × {each.benchmark}, which is not in the sweep."
+            for each in self.baselines.baselines
+            if each.cell not in cells and self.rules.against in (None, each.model)
+        ]
+        gate = dataclasses.replace(gate, warnings=gate.warnings + unused)
+        self._write(gate)
+        return gate
+
+    def after(self, target: Target, options: Options, run: Callable[[], Summary]) -> GatedSummary:
+        """It gates the bundle that ran, so an edit to the sweep in the meantime changes nothing."""
+        if self.outputs.json_file or self.outputs.junit:
+            with opened(target) as (resolved, _):
+                for output in self.outputs.paths:
+                    check_is_no_input(output, resolved)
+        summary = run()
+        return GatedSummary(**vars(summary), gate=self.gate(Target(summary.run), options))
+
+    def _write(self, gate: Gate) -> None:
+        if path := self.outputs.json_file:
+            with whole_file(path) as file:
+                file.write(msgspec.json.format(msgspec.json.encode(gate)) + b"\n")
+        if path := self.outputs.junit:
+            with whole_file(path) as file:
+                file.write(junit_xml(gate))
+        if path := self.outputs.step_summary:
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with open(path, "ab") as file:  # Other commands of the step write to it too.
+                    file.write(_step_summary(gate))
+
+
+def gatekeeper(path: Path, rules: Rules, outputs: Outputs) -> Gatekeeper:
+    """All that can be wrong with a gate's own input is raised here, which a run does before it buys."""
+    baselines = read_baselines(path)
+    models = dict.fromkeys(each.model for each in baselines.baselines)
+    if rules.against is not None and rules.against not in models:
+        raise InputError(f"--against {rules.against}: {path} has no such model. {suggest(rules.against, models)}")
+    taken = {os.path.realpath(path)}
+    for output in outputs.paths:
+        check_writable(output)
+        if os.path.realpath(output) in taken:
+            raise InputError(f"{output} is named twice among the gate's files, and would be lost. Choose another name.")
+        taken.add(os.path.realpath(output))
+    return Gatekeeper(path, baselines, rules, outputs)
+
+
+def _step_summary(gate: Gate) -> bytes:
+    blocks = [*gate_blocks(gate), *([Points("Warnings", gate.warnings)] if gate.warnings else [])]
+    data = as_markdown(blocks).encode()
+    if len(data) > _LARGEST_STEP_SUMMARY:
+        data = data[:_LARGEST_STEP_SUMMARY].rpartition(b"\n")[0] + f"\n\nThe rest is in the log. {gate.tally}".encode()
+    return b"\n" + data + b"\n"

@@ -1,0 +1,53 @@
+"""How the commands that only read begin: the whole sweep, held against the checkpoint."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from owed_loaders.errors import InputError
+from owed_runner.checkpoint.run import Run
+from owed_runner.lifecycle.opening import Target, opened
+from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.planning.options import Options
+from owed_runner.planning.plan import CellState, look_up
+
+
+@dataclass(frozen=True)
+class Reading:
+    resolved: ResolvedSweep
+    run: Run
+    states: list[CellState]
+
+    def selected(self, options: Options) -> list[CellState]:
+        cells = set(options.select(self.resolved))
+        return [each.first(options.limit) for each in self.states if each.cell in cells]
+
+
+@contextlib.contextmanager
+def reading(target: Target) -> Iterator[Reading]:
+    """The sweep is the file as it is now where one is given, and else the run's latest bundle."""
+    with opened(dataclasses.replace(target, resume=target.names_a_run)) as (resolved, run):
+        yield Reading(resolved, run, look_up(resolved.cells, run.checkpoint.index))
+
+
+def check_is_no_input(output: Path, resolved: ResolvedSweep) -> None:
+    sweep = resolved.sweep
+    inputs: dict[str | Path, str] = {sweep.path.name: "the sweep file"}
+    for name, benchmark in resolved.benchmarks.items():
+        section = benchmark.section
+        paths = [section.source, section.patches, section.fewshot.source if section.fewshot else None]
+        paths += benchmark.source.folder.used
+        paths += [file.path for code in benchmark.code for file in code.files]
+        inputs |= dict.fromkeys(filter(None, paths), f"an input of the benchmark {name}")
+    for name, model in resolved.models.items():
+        agent = model.agent.files if model.agent else ()
+        inputs |= dict.fromkeys((file.path for file in (*model.files, *agent)), f"an input of the model {name}")
+    real = Path(os.path.realpath(output))
+    for path, what in inputs.items():
+        # A source can also be a folder or a glob.
+        named = Path(os.path.realpath(sweep.folder / os.path.expanduser(path)))
+        if real == named or (real.exists() and (real.parent == named or real.match(str(named)))):
+            raise InputError(f"{output} is {what}, and would be lost. Choose another name.")

@@ -1,0 +1,108 @@
+"""`owed status`: how far a run has got, read from the store while it may be going on elsewhere."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
+
+from owed_loaders.store import Store
+from owed_runner.checkpoint import job_file, lease
+from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
+from owed_runner.jobs.backend import JobStatus, OpenBackend
+from owed_runner.jobs.follow import job_of
+from owed_runner.lifecycle.opening import Target, existing_run, latest_bundle, unpacked
+from owed_runner.planning.plan import CellState, look_up
+from owed_runner.results.spending import spending_of
+from owed_runner.results.summary import AttemptSummary, summarise_attempt
+from owed_runner.tuning.folder import TuningFolder
+from owed_runner.tuning.report import Tuning
+
+State: TypeAlias = Literal["queued", "running", "complete", "stopped", "killed"]
+
+
+@dataclass(frozen=True)
+class CellStatus:
+    model: str
+    benchmark: str
+    trials: int
+    answered: int
+    scored: int
+    passed: int
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    run: str
+    state: State
+    """`queued` says that it has a job which is not at work yet, or not again."""
+    complete: bool
+    holder: str | None
+    attempt: AttemptSummary
+    models: dict[str, str]
+    """While it runs: what models are waiting for."""
+    seconds_left: float | None
+    cells: list[CellStatus]
+    job: JobStatus | None = None
+    """The last that was submitted for it."""
+
+
+def status_of(target: Target, open_queue: OpenBackend) -> RunStatus:
+    """Of the bundle that is queued, or else the latest attempt's, also when given a sweep file. It runs no plug-in."""
+    run = existing_run(target)
+    submitted, entry = job_file.read(run.store), next(iter(run.attempts.entries), None)
+    job = job_of(submitted, run.store, open_queue) if submitted else None
+    holder = lease.live_holder(run.store)
+    queued = submitted if job and job.is_active and holder is None else None
+    with unpacked(run, queued.bundle if queued else latest_bundle(run)) as resolved:
+        states = look_up(resolved.cells, run.checkpoint.index)
+    cells = list(map(_cell_status, states))
+    complete = all(cell.scored == cell.trials for cell in cells)
+    attempt = summarise_attempt(entry, states)
+    if holder is None:
+        if killed := bool(entry and not entry.ended):
+            attempt = dataclasses.replace(attempt, stopped="it was killed")
+        unfinished: State = "queued" if queued else "killed" if killed else "stopped"
+        return RunStatus(
+            run.location, "complete" if complete else unfinished, complete, None, attempt, {}, None, cells, job
+        )
+    attempt = dataclasses.replace(attempt, stopped=None)
+    models, left = (entry.states, _left(entry, attempt)) if entry else ({}, None)
+    return RunStatus(run.location, "running", complete, str(holder), attempt, models, left, cells, job)
+
+
+def _cell_status(state: CellState) -> CellStatus:
+    counts = (int(mask.sum()) for mask in (state.replied | state.failed_for_good, state.scored, state.passed))
+    return CellStatus(state.cell.model.name, state.cell.benchmark.name, len(state), *counts)
+
+
+def _left(entry: AttemptEntry, attempt: AttemptSummary) -> float | None:
+    """At the attempt's average rate so far."""
+    elapsed = (datetime.now(UTC) - datetime.fromisoformat(entry.started)).total_seconds()
+    planned = sum(cell.to_grade for cell in entry.cells)
+    return max(0.0, elapsed * (planned - attempt.graded) / attempt.graded) if attempt.graded else None
+
+
+def status_of_tuning(store: Store) -> RunStatus:
+    attempts, holder, tuning = Attempts(store), lease.live_holder(store), TuningFolder(store).report()
+    attempts.refresh()
+    entry = next(iter(attempts.entries), None)
+    attempt = AttemptSummary()
+    if entry:
+        counts, used = (entry.inferred, entry.graded, entry.launched, entry.judged), spending_of(entry.usage.values())
+        attempt = AttemptSummary(*counts, entry.number, stopped=entry.stopped, usage=used)
+    complete, cells = bool(tuning and tuning.complete), list(_cells(tuning)) if tuning else []
+    if holder:
+        doing = {"tuning": tuning.reason.removesuffix(".")} if tuning and tuning.reason else {}
+        return RunStatus(store.location, "running", complete, str(holder), attempt, doing, None, cells)
+    state: State = "complete" if complete else "killed" if entry and not entry.ended else "stopped"
+    return RunStatus(store.location, state, complete, None, attempt, {}, None, cells)
+
+
+def _cells(tuning: Tuning) -> Iterator[CellStatus]:
+    for each in tuning.candidates:
+        test = tuning.scores.get("test") if each.name == tuning.winner else None
+        for split, score in (("dev", each.dev), ("validation", each.validation), ("test", test)):
+            if score:
+                count = score.examples
+                yield CellStatus(each.name, f"{tuning.benchmark}/{split}", count, count, count, score.passed)

@@ -1,0 +1,68 @@
+"""`owed tasks`: a source's rows as they are loaded, or a sweep's tasks as they will be sent and graded."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from owed_loaders.errors import InputError, suggest
+from owed_loaders.rows import Json, Row
+from owed_loaders.sources import Findings, Source, read_rows
+from owed_runner.sweep.file import read_sweep
+from owed_runner.sweep.section import within
+from owed_runner.tasks.rendered import read_rendered
+from owed_runner.tasks.source import TaskSource
+from owed_runner.tasks.table import read_tasks
+
+log = logging.getLogger("owed")
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    benchmark: str
+    id: Json
+    system: str | None
+    prompt: str
+    target: str | None
+    task: Row
+    targets: Sequence[str]
+    messages: Json
+    """All that is sent, examples included."""
+    continuations: Sequence[str]
+
+
+def source_rows(source: Source, limit: int | None) -> Iterator[Row]:
+    findings = Findings()
+    for task in itertools.islice(read_rows(source, Path.cwd(), findings), limit):
+        yield task.row
+    _tell(findings.notices, source.location, findings.commit)
+
+
+def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], limit: int | None) -> Iterator[Task]:
+    """It needs no model, so a sweep may have none yet."""
+    sweep = read_sweep(path, settings)
+    known = sweep.section.benchmarks
+    for name in benchmarks:
+        if name not in known:
+            raise InputError(f"--benchmark {name}: {sweep.label} has no such benchmark. {suggest(name, known)}")
+    if not known:
+        raise InputError(f"{sweep.label}: the sweep has no benchmarks. Add a section like [benchmarks.sums].")
+    for name in dict.fromkeys(benchmarks or known):
+        with within(sweep.label):
+            tasks = read_tasks(TaskSource(sweep, name), checks=())
+        _tell(tasks.notices, known[name].source, tasks.commit)
+        for position in range(len(tasks))[:limit]:
+            row, rendered = tasks.row(position), read_rendered(tasks.rendered[position])
+            shown = (rendered.system, rendered.prompt, rendered.target, row, rendered.targets)
+            messages = msgspec.to_builtins(list(rendered.messages))
+            yield Task(name, tasks.id_of(position, row), *shown, messages, rendered.continuations)
+
+
+def _tell(notices: Sequence[str], source: str, commit: str | None) -> None:
+    for notice in notices:
+        log.warning("%s", notice)
+    if commit:
+        log.info("%s was read at commit %s.", source, commit)

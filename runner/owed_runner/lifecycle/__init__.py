@@ -1,0 +1,1 @@
+"""The steps of an attempt: open, plan, lease, record, carry out and sum up."""

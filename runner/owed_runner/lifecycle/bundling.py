@@ -1,0 +1,117 @@
+"""Putting a sweep into a bundle: a folder that gives the same keys anywhere, and needs nothing outside it."""
+
+import os
+import re
+from collections.abc import Container
+from typing import Any, TypeAlias
+
+import msgspec
+import tomli_w
+
+from owed_loaders.store import Store
+from owed_runner.checkpoint.bundle import Bundle, Pieces
+from owed_runner.models.model import Model
+from owed_runner.planning.cells import Benchmark, ResolvedSweep
+from owed_runner.plugins.code import Code
+from owed_runner.plugins.files import File, matching
+from owed_runner.sweep.benchmark_section import SourceOptions
+from owed_runner.tasks.files import OWN
+
+_Table: TypeAlias = dict[str, Any]
+
+
+def save_bundle(resolved: ResolvedSweep, store: Store) -> str:
+    if resolved.sweep.bundle:
+        return resolved.sweep.bundle
+    bundle = bundle_of(resolved)
+    bundle.save(store)
+    return bundle.digest
+
+
+def bundle_of(resolved: ResolvedSweep) -> Bundle:
+    """Where a sweep is stored and where it runs are left out: they change nothing that it buys."""
+    files = {file.path: file for model in resolved.models.values() for file in (*model.files, *model.infra_files)}
+    files |= {file.path: file for each in resolved.benchmarks.values() for code in each.code for file in code.files}
+    files |= {file.path: file for model in resolved.models.values() if model.agent for file in model.agent.files}
+    files |= {path: file for each in resolved.benchmarks.values() for path, file in each.source.folder.used.items()}
+    # A task's folder or glob must not take in the bundle's own files.
+    home = f"{OWN}/tasks" if any(each.section.files for each in resolved.benchmarks.values()) else "tasks"
+    left_out = {"store", "reuse_from", "kubernetes"}
+    table = resolved.sweep.section.model_dump(exclude_unset=True, exclude_none=True, exclude=left_out)
+    table |= {"name": resolved.sweep.name, "pins": pins_of(resolved), "python_path": resolved.sweep.python_path}
+    for name, model in {model.origin: model for model in resolved.models.values()}.items():
+        if name in table.get("models", ()):
+            _settle_model(table["models"][name], model)
+    tasks: dict[str, Pieces] = {}
+    for name, benchmark in resolved.benchmarks.items():
+        files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
+        stem = f"{home}/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
+        source = _free(stem, ".jsonl", files, tasks)
+        tasks[source] = benchmark.tasks.rows.blocks
+        _settle_benchmark(table["benchmarks"][name], benchmark, source)
+        if examples := benchmark.source.example_rows:
+            source = _free(f"{stem}-examples", ".jsonl", files, tasks)
+            files[source] = File(source, msgspec.json.Encoder().encode_lines(examples))
+            _settle_examples(table["benchmarks"][name]["fewshot"], benchmark, source)
+    sweep = File(_free("sweep", ".toml", files), tomli_w.dumps(table).encode())
+    return Bundle(sweep, list(files.values()), tasks)
+
+
+def pins_of(resolved: ResolvedSweep) -> list[_Table]:
+    return [model.weights.model_dump(exclude_none=True) for model in resolved.servers.values() if model.weights]
+
+
+def _settle_model(table: _Table, model: Model) -> None:
+    for key in table.keys() & {"command", "engine_args", "infra_args"}:
+        table[key] = model.portable(table[key])
+    if model.executable:
+        table["executable"] = model.executable
+    if model.section.depends_on:
+        listed = matching(model.section.depends_on, model.folder)
+        table["depends_on"] = [os.path.relpath(path, model.folder) for path in listed]
+    if model.agent:
+        table["agent"] = _reference(model.agent, "function")
+
+
+def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
+    for key in (*SourceOptions.model_fields, "patches", "where", "sample"):
+        table.pop(key, None)  # The bundle holds the tasks that came of these.
+    table["source"] = source
+    if benchmark.tasks.commit:
+        table["source_commit"] = benchmark.tasks.commit
+    for position, check in enumerate(benchmark.checks):
+        if check.grader.code:
+            table["graders"][position] |= _reference(check.grader.code, "function")
+        if check.extractor.code:
+            owner = table["graders"][position] if check.has_own_extractor else table
+            owner["extract"] = _reference(check.extractor.code, "python")
+    if all(check.has_own_extractor for check in benchmark.checks):
+        table.pop("extract", None)
+    for key, hook in (
+        ("setup", benchmark.source.setup),
+        ("teardown", benchmark.source.teardown),
+        ("validate", benchmark.validator),
+    ):
+        if hook:
+            table[key] |= _reference(hook.code, "function")
+    for position, metric in enumerate(benchmark.metrics):
+        table["metrics"][position] |= _reference(metric.code, "function")
+
+
+def _settle_examples(table: _Table, benchmark: Benchmark, source: str) -> None:
+    for key in SourceOptions.model_fields:
+        table.pop(key, None)
+    table |= {"source": source, "unordered": not benchmark.source.examples_are_ordered}
+
+
+def _reference(code: Code, key: str) -> _Table:
+    """By relative paths, with each pattern replaced by the files that it matched."""
+    return {key: code.reference} | ({"depends_on": [file.path for file in code.depends_on]} if code.depends_on else {})
+
+
+def _free(stem: str, suffix: str, *taken: Container[str]) -> str:
+    name, number = f"{stem}{suffix}", 1
+    while any(name in each for each in taken):
+        number += 1
+        name = f"{stem}-{number}{suffix}"
+    return name

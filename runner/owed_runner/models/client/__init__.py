@@ -1,0 +1,1 @@
+"""Buying calls from an endpoint."""

@@ -1,0 +1,58 @@
+"""Holding back for an endpoint: fewer requests at once after a 429, and so many requests or tokens a minute."""
+
+import asyncio
+import time
+
+_BURST_SECONDS = 0.05
+_LEAST_RECOVERY = 0.1
+
+
+class AdaptiveLimit:
+    """Requests in flight. The limit halves at a 429, and creeps back with each reply."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self.limit = float(most)
+        self.in_flight = 0
+        self._round = 0
+        self._freed = asyncio.Event()
+
+    async def enter(self) -> int:
+        """Gives a ticket for `leave`."""
+        while self.in_flight + 1 > self.limit:
+            self._freed.clear()
+            await self._freed.wait()
+        self.in_flight += 1
+        return self._round
+
+    def leave(self, ticket: int, replied: bool, throttled: bool) -> None:
+        if throttled and ticket == self._round:  # Requests that left together are refused together, which counts once.
+            self.limit, self._round = max(1.0, self.limit / 2), self._round + 1
+        elif replied and self.limit < self._most:
+            self.limit = min(self._most, self.limit + max(1 / self.limit, _LEAST_RECOVERY))
+        self.in_flight -= 1
+        self._freed.set()
+
+
+class TokenBucket:
+    """An amount a minute, spread evenly."""
+
+    def __init__(self, per_minute: float) -> None:
+        self._rate = per_minute / 60
+        self._credit, self._as_of = 0.0, time.monotonic()
+        self._turn = asyncio.Lock()
+
+    async def take(self, amount: float) -> None:
+        async with self._turn:
+            while (credit := self._credit_now()) < 0:
+                await asyncio.sleep(min(0.1, -credit / self._rate))
+            self._credit -= amount
+
+    def correct(self, taken: float, used: float) -> None:
+        self._credit += taken - used
+
+    def _credit_now(self) -> float:
+        now = time.monotonic()
+        self._credit = min(self._credit + (now - self._as_of) * self._rate, _BURST_SECONDS * self._rate)
+        self._as_of = now
+        return self._credit

@@ -1,0 +1,146 @@
+"""What `owed compare --json` prints."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.planning.plan import CellState
+from owed_runner.results.compare import identity
+from owed_runner.results.compare.difference import ROUNDING, Test, Values, difference, holm, log10, probability
+from owed_runner.results.compare.pairing import Pairing, pair_tasks, task_results, values_of
+
+LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Side:
+    state: CellState
+    attempts: Sequence[AttemptEntry]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Why tasks were."""
+
+    unscored: int
+    question_changed: int
+    only_in_a: int
+    only_in_b: int
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of b minus a. All are null where no task is paired."""
+
+    score_a: float | None = None
+    score_b: float | None = None
+    only_a: int = 0
+    """The tasks on which a did better."""
+    only_b: int = 0
+    difference: float | None = None
+    ci95: tuple[float, float] | None = None
+    test: Test | None = None
+    p_value: float | None = None
+    log10_p_value: float | None = None
+    detectable: float | None = None
+    """The smallest true difference that these tasks would show four times in five."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair(Figures):
+    benchmark: str
+    a: str
+    b: str
+    tasks: int
+    left_out: int
+    left_out_because: LeftOut
+    measure: Literal["passed", "partial_score"]
+    """Where a required grader gives partial scores, a task's value is the mean of the required graders' scores."""
+    p_adjusted: float | None = None
+    """By Holm's correction over all the pairs."""
+    log10_p_adjusted: float | None = None
+    significant: bool = False
+    only_a_tasks: list[str]
+    only_b_tasks: list[str]
+    passed: Figures
+    graders: dict[str, Figures]
+    targets_changed: int
+    recipe_differences: list[str]
+    infrastructure_differences: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    run_a: str
+    run_b: str
+    pairs: list[Pair]
+    unpaired: list[str] = field(default_factory=list)
+    """Cells that have no counterpart."""
+
+
+def compare_cells(sides: Sequence[tuple[Side, Side]]) -> list[Pair]:
+    pairs = [_pair(a, b) for a, b in sides]
+    tested = {at: pair.log10_p_value * math.log(10) for at, pair in enumerate(pairs) if pair.log10_p_value is not None}
+    for at, log_p in zip(tested, holm(list(tested.values())), strict=True):
+        pairs[at] = dataclasses.replace(
+            pairs[at],
+            p_adjusted=probability(log_p),
+            log10_p_adjusted=log10(log_p),
+            significant=log_p <= math.log(LEVEL),
+        )
+    return pairs
+
+
+def _pair(a: Side, b: Side) -> Pair:
+    cell_a, cell_b = a.state.cell, b.state.cell
+    pairing = pair_tasks(task_results(a.state), task_results(b.state))
+    rates = values_of(pairing.a), values_of(pairing.b)
+    partial = _is_partial(a.state) or _is_partial(b.state)
+    of_a, of_b = _partial_scores(a, b, pairing) if partial else rates
+    shared = [name for name in cell_b.entry.checks if name in cell_a.entry.checks]
+    return Pair(
+        **vars(_figures(of_a, of_b)),
+        benchmark=cell_b.benchmark.name,
+        a=cell_a.model.name,
+        b=cell_b.model.name,
+        tasks=len(pairing.a),
+        left_out=pairing.left_out,
+        left_out_because=LeftOut(len(pairing.unscored), pairing.changed, pairing.only_in_a, pairing.only_in_b),
+        measure="partial_score" if partial else "passed",
+        only_a_tasks=[pairing.b[at].id for at in np.flatnonzero(of_a - of_b > ROUNDING)],
+        only_b_tasks=[pairing.b[at].id for at in np.flatnonzero(of_b - of_a > ROUNDING)],
+        passed=_figures(*rates),
+        graders={name: _figures(values_of(pairing.a, name), values_of(pairing.b, name)) for name in shared},
+        targets_changed=pairing.retargeted,
+        recipe_differences=identity.identity_differences(identity.identity_of(cell_a), identity.identity_of(cell_b)),
+        infrastructure_differences=identity.infrastructure_differences(
+            *(identity.infrastructure_of(side.state, side.attempts) for side in (a, b))
+        ),
+    )
+
+
+def _is_partial(state: CellState) -> bool:
+    scores = state.index.score[state.grades[state.cell.benchmark.required][:, state.graded]]
+    return bool(((scores != 0) & (scores != 1)).any())
+
+
+def _partial_scores(a: Side, b: Side, pairing: Pairing) -> tuple[Values, Values]:
+    means = []
+    for benchmark, tasks in ((a.state.cell.benchmark, pairing.a), (b.state.cell.benchmark, pairing.b)):
+        names = [check.name for check, required in zip(benchmark.checks, benchmark.required, strict=True) if required]
+        means.append(np.mean([values_of(tasks, name) for name in names], axis=0))
+    return means[0], means[1]
+
+
+def _figures(a: Values, b: Values) -> Figures:
+    if not len(a):
+        return Figures()
+    found = difference(a, b)
+    log_p, detectable = found.log_p(), found.detectable(LEVEL / 2) if found.test else None
+    counts = found.a, found.b, found.only_a, found.only_b
+    return Figures(*counts, found.value, found.ci95, found.test, probability(log_p), log10(log_p), detectable)

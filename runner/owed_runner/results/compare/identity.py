@@ -1,0 +1,81 @@
+"""What produced a cell's results, and how that differs between two cells."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import numpy as np
+
+from owed_runner.checkpoint.attempts import AttemptEntry, CellEntry, CheckEntry, Description
+from owed_runner.planning import changes
+from owed_runner.planning.cells import Cell
+from owed_runner.planning.history import same
+from owed_runner.planning.plan import CellState
+
+
+class Identity(msgspec.Struct, frozen=True):
+    recipe: Description
+    repeats: int
+    checks: dict[str, CheckEntry]
+
+
+def identity_of(cell: Cell) -> Identity:
+    """As it reads back from JSON, so that it can be compared with one that has."""
+    identity = Identity(cell.entry.recipe, cell.repeats, cell.entry.checks)
+    return msgspec.json.decode(msgspec.json.encode(identity), type=Identity)
+
+
+def identity_differences(a: Identity, b: Identity) -> list[str]:
+    before, after = (CellEntry("", "", "", "", each.recipe, "", each.repeats, each.checks, {}, {}) for each in (a, b))
+    found = [*changes.recipe_changes(before, after), *changes.extractor_changes(before, after)]
+    found += changes.grader_changes(before, after)
+    return found + [f"repeats {a.repeats} → {b.repeats}"] * (a.repeats != b.repeats)
+
+
+def infrastructure_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Description:
+    """As the attempts that made its results recorded it, whatever the sweep says now.
+
+    A setting that they disagree on is `{"mixed": [...]}`. The sweep's own table is under `infrastructure.`.
+    """
+    index, key, scored = state.index, state.cell.key.hex(), state.scored
+    answered = set(np.unique(index.attempt[state.answers[scored]]).tolist())
+    graded = set(np.unique(index.attempt[state.grades[:, state.graded]]).tolist())
+    models = {
+        each.number: cell.infrastructure | each.observed.get(state.cell.model.server, {})
+        for each in attempts
+        for cell in each.cells
+        if cell.key == key
+    }
+    tables = {each.number: dict(_flat(each.infrastructure, "infrastructure.")) for each in attempts}
+    if not models:
+        return {}
+    # Records from another run bear no attempt of this one. The first that took them up is the nearest witness.
+    of_model = [models.get(number, models[min(models)]) for number in answered]
+    of_sweep = [tables.get(number, tables[min(models)]) for number in answered | graded]
+    return _merged(of_model) | _merged(of_sweep)
+
+
+def infrastructure_differences(a: Description, b: Description) -> list[str]:
+    differing = [key for key in sorted(a.keys() | b.keys()) if not same(a.get(key), b.get(key))]
+    return [f"{key} {_shown(a.get(key))} → {_shown(b.get(key))}" for key in differing]
+
+
+def _flat(table: Description, prefix: str) -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def _merged(tables: Sequence[Description]) -> Description:
+    merged: Description = {}
+    for key in sorted({key for table in tables for key in table}):
+        values = {json.dumps(table.get(key), sort_keys=True): table.get(key) for table in tables}
+        value = {"mixed": [values[text] for text in sorted(values)]} if len(values) > 1 else values.popitem()[1]
+        if value is not None and value != []:
+            merged[key] = value
+    return merged
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict) and isinstance(values := value.get("mixed"), list):
+        return " and ".join(map(_shown, values))
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)

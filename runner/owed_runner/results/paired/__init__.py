@@ -1,1 +1,0 @@
-"""Two sets of results, held against each other task by task."""

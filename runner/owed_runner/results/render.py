@@ -1,0 +1,112 @@
+"""The summary in words, for a terminal or a pull request."""
+
+from collections.abc import Iterator
+
+from owed_loaders.errors import listing
+from owed_runner.planning.changes import count
+from owed_runner.results.document import Block, Heading, Table, percent
+from owed_runner.results.groups import GroupSummary
+from owed_runner.results.spending import Savings, Spending
+from owed_runner.results.summary import AttemptSummary, CellSummary, Summary
+
+_HEADINGS = ["model", "benchmark", "score", "95% interval", "passed", "notes"]
+
+
+def summary_blocks(summary: Summary, narrowed: bool = False) -> Iterator[Block]:
+    yield Heading("Scores" if summary.complete else "Scores so far")
+    if resolved := _resolved(summary.cells):
+        yield resolved
+    rows = [_HEADINGS, *(row for cell in summary.cells for row in [_row(cell), *_group_rows(cell)])]
+    yield Table(rows, right={"score", "passed"})
+    yield "\n".join(_closing(summary, narrowed))
+
+
+def attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
+    if attempt.number is None:
+        return []
+    done = [f"{attempt.inferred:,} inferred", f"{attempt.graded:,} graded"]
+    done += [f"{attempt.judged:,} judged"] * bool(attempt.judged) + ["with --retry-failed"] * attempt.retry_failed
+    engines = listing((launch.model for launch in attempt.launched), most=5)
+    lines = [f"Attempt {attempt.number}: {', '.join(done)}, {f'engines for {engines}' if engines else 'no engine'}."]
+    if attempt.usage.calls or attempt.usage.gpu_hours:
+        lines.append(f"It used {spent(attempt.usage)}.")
+    if attempt.stopped and unfinished:
+        lines.append(f"It ended early: {attempt.stopped.splitlines()[0].removesuffix(' The end of its log:')}")
+    return lines
+
+
+def spent(used: Spending) -> str:
+    parts = [count(used.calls, "call"), count(used.prompt_tokens + used.completion_tokens, "token")]
+    if share := used.gpu_share:
+        shares = f"{share.loading:.0%} loading, {share.serving:.0%} serving, {share.idle:.0%} idle"
+        parts.append(f"{amount(used.gpu_hours)} GPU-hours ({shares})")
+    return ", ".join([*parts, f"{amount(used.money)} in money"] if used.money else parts)
+
+
+def saved(savings: Savings) -> str:
+    parts = [count(savings.answers, "answer"), count(savings.prompt_tokens + savings.completion_tokens, "token")]
+    estimates = {"GPU-hours": savings.gpu_hours, "in money": savings.money}
+    return ", ".join([*parts, *(f"about {amount(value)} {unit}" for unit, value in estimates.items() if value)])
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def troubles(cell: CellSummary) -> list[str]:
+    """What a reader must know before trusting its score."""
+    owed = [f"unfinished: {cell.owed:,} still owed"] if cell.owed else []
+    return owed + [f"{number:,} {name}" for name, number in vars(cell.counts).items() if number]
+
+
+def other_scores(cell: CellSummary) -> list[str]:
+    notes = []
+    if (k := str(len(cell.pass_at))) != "1":
+        rates = {f"pass@{k}": cell.pass_at[k], f"pass^{k}": cell.pass_all[k], "majority": cell.majority}
+        notes += [f"{name} {rate:.1%}" for name, rate in rates.items() if rate is not None]
+    for name, score in cell.graders.items():
+        if score is not None and (len(cell.graders) > 1 or percent(score) != percent(cell.score)):
+            notes.append(f"{name} {score:.1%}")
+    notes += [f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in cell.metrics.items()]
+    return notes + ([] if cell.macro is None else [f"macro {cell.macro:.1%}"])
+
+
+def interval(scores: CellSummary | GroupSummary) -> str:
+    return f"{scores.ci95[0]:.1%} to {scores.ci95[1]:.1%}" if scores.ci95 else "-"
+
+
+def _resolved(cells: list[CellSummary]) -> Table | None:
+    """With one model or one benchmark, the table that follows is the matrix."""
+    models, benchmarks = (list(dict.fromkeys(getattr(cell, name) for cell in cells)) for name in ("model", "benchmark"))
+    if min(len(models), len(benchmarks)) < 2:
+        return None
+    shown = {(cell.model, cell.benchmark): percent(cell.score) + " (unfinished)" * bool(cell.owed) for cell in cells}
+    return Table([["", *benchmarks], *([m, *(shown.get((m, b), "") for b in benchmarks)] for m in models)], benchmarks)
+
+
+def _row(cell: CellSummary) -> list[str]:
+    return [cell.model, cell.benchmark, *_figures(cell), ", ".join([*troubles(cell), *other_scores(cell)])]
+
+
+def _group_rows(cell: CellSummary) -> list[list[str]]:
+    groups = cell.groups if cell.scored else {}
+    return [["", f"  {' '.join(name.split())[:60]}", *_figures(group), ""] for name, group in groups.items()]
+
+
+def _figures(scores: CellSummary | GroupSummary) -> list[str]:
+    return [percent(scores.score), interval(scores), f"{scores.passed:,}/{scores.scored:,}"]
+
+
+def _closing(summary: Summary, narrowed: bool) -> list[str]:
+    attempt, owed = summary.attempt, sum(cell.owed for cell in summary.cells)
+    state = f"not complete, with {count(owed, 'trial')} still owed" if owed else "complete"
+    if narrowed:
+        state = f"what was selected is {state}"
+    if attempt.number is None:
+        return [f"{summary.run}: {state}. It has had no attempt."]
+    lines = attempt_lines(attempt, bool(owed))
+    if summary.saved.answers:
+        lines.append(f"Resuming saved {saved(summary.saved)}.")
+    if summary.usage != attempt.usage and (summary.usage.calls or summary.usage.gpu_hours):
+        lines.append(f"All attempts together used {spent(summary.usage)}.")
+    return [*lines, f"{summary.run}: {state}."]

@@ -1,0 +1,92 @@
+"""Counting what each model uses, and holding an attempt to its budget."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from owed_runner.models.model import Model
+from owed_runner.models.outcome import Outcome
+from owed_runner.models.request import Call, estimate_tokens
+from owed_runner.records import usage
+from owed_runner.records.record import Status
+from owed_runner.records.usage import Usage
+
+State: TypeAlias = Literal["loading", "serving", "idle"]
+_CALLS_BEFORE_THE_PRICE_IS_KNOWN = 4
+
+
+@dataclass
+class Budget:
+    used: dict[str, Usage]
+    """By server."""
+    max_cost: float | None = None
+    max_gpu_hours: float | None = None
+    in_flight: Counter[str] = field(default_factory=Counter)
+
+    def count(self, model: Model, call: Call, outcome: Outcome) -> None:
+        if outcome.status is Status.INFRA_ERROR:
+            return
+        used, reply, prices = self.used[model.server], outcome.payload.reply, model.section.prices
+        prompt, completion = (reply.prompt_tokens, reply.completion_tokens) if reply else (0, 0)
+        used.calls += 1
+        used.prompt_tokens += prompt
+        used.completion_tokens += completion
+        if prices is None:
+            used.unpriced_calls += model.costs_money
+            return
+        if not prompt + completion:  # The server didn't say, and a budget must still bite.
+            prompt = call.request.prompt_tokens()
+            completion = estimate_tokens(reply.text + (reply.reasoning or "")) if reply else 0
+        used.token_cost += (prompt * prices.prompt + completion * prices.completion) / 1e6
+
+    def spent(self) -> str | None:
+        """Which budget is used up."""
+        if self.max_cost is None and self.max_gpu_hours is None:
+            return None
+        used = usage.total(self.used.values())
+        if self.max_cost is not None and used.cost >= self.max_cost:
+            return f"it has cost {used.cost:.4g}, and --max-cost is {self.max_cost:g}"
+        if self.max_gpu_hours is not None and used.gpu_hours and used.gpu_hours >= self.max_gpu_hours:
+            return f"it has used {used.gpu_hours:.4g} GPU-hours, and --max-gpu-hours is {self.max_gpu_hours:g}"
+        return None
+
+    def affordable(self, model: Model, wanted: int) -> int:
+        """How many more calls may go out, if those in flight cost what earlier ones did."""
+        prices, used = model.section.prices, self.used[model.server]
+        if self.max_cost is None or prices is None or not (prices.prompt or prices.completion):
+            return wanted
+        promised = sum(each.cost + self.in_flight[name] * _price(each) for name, each in self.used.items())
+        if promised >= self.max_cost:
+            return 0
+        if not used.token_cost:
+            return min(wanted, _CALLS_BEFORE_THE_PRICE_IS_KNOWN - self.in_flight[model.server])
+        return min(wanted, math.ceil((self.max_cost - promised) / _price(used)))
+
+
+def _price(used: Usage) -> float:
+    return used.token_cost / used.calls if used.calls else 0.0
+
+
+class ReplicaClock:
+    """One replica's time, from when it has its GPUs."""
+
+    def __init__(self, model: Model, used: Usage) -> None:
+        self._model, self._used, self._since = model, used, time.monotonic()
+
+    def spent_on(self, state: State) -> float:
+        """Put the time since the last call down to this state, and give it."""
+        now, used, prices = time.monotonic(), self._used, self._model.section.prices
+        seconds, self._since = now - self._since, now
+        hours = seconds * self._model.gpus / 3600
+        used.gpu_cost += hours * prices.gpu_hour if prices else 0
+        if state == "loading":
+            used.loading_seconds += seconds
+            used.gpu_loading_hours += hours
+        elif state == "serving":
+            used.serving_seconds += seconds
+            used.gpu_serving_hours += hours
+        else:
+            used.gpu_idle_hours += hours
+        return seconds

@@ -1,0 +1,1 @@
+"""A model's replicas, and the calls that are queued for them."""

@@ -1,1 +1,0 @@
-"""From a task to what is asked of a model."""

@@ -1,1 +1,0 @@
-"""Running trials that are code: an agent, with the setup and teardown around it."""

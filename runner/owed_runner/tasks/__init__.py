@@ -1,0 +1,1 @@
+"""From a benchmark's source to its rendered tasks."""

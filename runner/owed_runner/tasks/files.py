@@ -1,0 +1,170 @@
+"""A task's files: those that go into its trial's folder, and the hidden ones that only graders get."""
+
+import codecs
+import glob
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Located
+from owed_runner.plugins.files import File, read_file
+from owed_runner.sweep.benchmark_section import BenchmarkSection
+from owed_runner.sweep.section import within
+from owed_runner.sweep.templates import Template, texts_from
+
+OWN = ".owed"
+"""A name that is never a task's, so that a bundle can keep its own files under it."""
+EXECUTABLE = "+x"
+_LITTER = {"__pycache__", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints", OWN}
+
+
+class Folder:
+    def __init__(self, sweep_file: Path) -> None:
+        self._root, self._sweep_file = Path(os.path.abspath(sweep_file.parent)), sweep_file.name
+        self._real = Path(os.path.realpath(self._root))
+        self._listings: dict[str, dict[str, str]] = {}
+        self._digests: dict[str, str] = {}
+        self.used: dict[str, File] = {}
+        """By path: what a bundle must hold."""
+        self.contents: dict[str, bytes] = {}
+        """By digest."""
+
+    def digest(self, path: str) -> str:
+        """Of its bytes as they are, with a mark if it is a program."""
+        if path not in self._digests:
+            file = self.used[path] = read_file(self._root / path, self._root)
+            self._digests[path] = hashlib.sha256(file.data).hexdigest()[:32] + EXECUTABLE * file.executable
+            self.contents[self._digests[path]] = file.data
+        return self._digests[path]
+
+    def text(self, path: str) -> str:
+        if not (self._root / path).is_file():
+            raise InputError(f'"{path}" is not a file. Paths start at {self._root}.')
+        data = self.contents[self.digest(path)]
+        try:
+            text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f'"{path}" is not UTF-8 text. Save it as that.') from None
+        return text.replace("\r\n", "\n")
+
+    def confined(self, written: str) -> str:
+        """The path in its plain form, if it stays inside."""
+        path = os.path.normpath(written)
+        if "\0" in path or len(path) > 4000:
+            raise InputError(f"{written[:80]!r} is not a path.")
+        if os.path.isabs(path) or path.partition("/")[0] == "..":
+            raise InputError(f'"{written}" is outside the sweep\'s folder. Move it there, and give a relative path.')
+        if not Path(os.path.realpath(self._root / path)).is_relative_to(self._real):
+            raise InputError(f'"{path}" is a link that leads out of the sweep\'s folder. Put a copy in its place.')
+        return path
+
+    def listing(self, written: str) -> dict[str, str]:
+        """The path of each file that a file, folder or glob names, by its name in a trial's folder."""
+        if written not in self._listings:
+            try:
+                self._listings[written] = dict(self._list(self.confined(written)))
+            except OSError as error:
+                raise InputError(f'"{written[:200]}" can\'t be read ({error.strerror}).') from None
+        return self._listings[written]
+
+    def _list(self, path: str) -> Iterator[tuple[str, str]]:
+        if path == ".":
+            raise InputError("it names the sweep's own folder, which holds the targets. Name a folder inside it.")
+        if (self._root / path).exists():
+            base, matches = path if (self._root / path).is_dir() else os.path.dirname(path), [path]
+        else:
+            base = "/".join(itertools.takewhile(lambda part: not glob.has_magic(part), PurePosixPath(path).parts))
+            matches = sorted(glob.glob(path, root_dir=self._root, recursive=True))
+        if not matches:
+            raise InputError(f'"{path}" does not exist. Paths start at {self._root}.')
+        for match in matches:
+            yield from ((os.path.relpath(file, base or "."), file) for file in self._files_in(match, ()))
+
+    def _files_in(self, path: str, above: tuple[str, ...]) -> Iterator[str]:
+        path = self.confined(path)
+        if not _LITTER.isdisjoint(PurePosixPath(path).parts) or path == self._sweep_file:
+            return
+        if not path.isprintable():
+            raise InputError(f"{path!r} has a name that can't be stored. Rename it.")
+        if (self._root / path).is_file():
+            yield path
+        elif (self._root / path).is_dir():
+            if (real := os.path.realpath(self._root / path)) in above:
+                raise InputError(f'"{path}" is a link to a folder above it. Remove it.')
+            if not above:  # So that a bundle has the folder, even if it is empty.
+                self.used[f"{path}/{OWN}"] = File(f"{path}/{OWN}", b"")
+            for name in sorted(os.listdir(self._root / path)):
+                yield from self._files_in(f"{path}/{name}", (*above, real))
+        else:
+            raise InputError(f'"{path}" is a broken link, or no plain file. Remove it.')
+
+
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+class TaskFiles:
+    def __init__(self, section: BenchmarkSection, place: str, folder: Folder) -> None:
+        self._place, self._folder = place, folder
+        self._sources = {os.path.normpath(each) for each in (section.source, section.patches) if each}
+        self.templates = [Template(text, f"{place}.files") for text in section.files or ()]
+        self._patterns = [Template(text, f"{place}.hidden") for text in section.hidden or ()]
+        self._fixed = [each.text for each in self._patterns if not each.columns]
+        self.hid_any = not self._patterns
+
+    def of(self, task: Located) -> tuple[dict[str, str], dict[str, str]]:
+        """The digests of its visible files and of its hidden ones, by name."""
+        paths: dict[str, str] = {}
+        written, patterns = texts_from(self.templates, task), texts_from(self._patterns, task)
+        with within(f"{self._place}.files fails on {task.place}"):
+            for name, path in (
+                pair for each in written if each.strip() for pair in self._folder.listing(each.strip()).items()
+            ):
+                if paths.setdefault(name, path) != path:
+                    raise InputError(f'"{path}" and "{paths[name]}" would both be {name} in its folder. Rename one.')
+            for name in {str(parent) for each in paths for parent in PurePosixPath(each).parents} & paths.keys():
+                raise InputError(f"{name} would be both a file and a folder. Rename one.")
+            hidden = {
+                name
+                for name, path in paths.items()
+                if _matches(patterns, name) or _matches_from_the_top(patterns, path)
+            }
+            for name in sorted(paths.keys() - hidden):
+                if paths[name] in self._sources:
+                    raise InputError(
+                        f'it has "{paths[name]}", which holds the targets. Move that, or list it in hidden.'
+                    )
+            digests = {name: self._folder.digest(path) for name, path in sorted(paths.items())}
+        self.hid_any |= bool(hidden)
+        return {name: each for name, each in digests.items() if name not in hidden}, {
+            name: digests[name] for name in sorted(hidden)
+        }
+
+    def read_for_a_model(self, path: object) -> str:
+        if _matches(self._fixed, inside := self._folder.confined(str(path))):
+            raise InputError(f'"{path}" matches hidden, so no model may be shown it.')
+        return self._folder.text(inside)
+
+    def read_for_a_grader(self, path: object) -> str:
+        return self._folder.text(self._folder.confined(str(path)))
+
+
+def _matches(patterns: Sequence[str], path: str) -> bool:
+    """At any depth. A folder that matches hides all that is in it."""
+    return any(re.search(f"(?:^|/){_as_regex(pattern)}(?:/|$)", path) for pattern in patterns if pattern)
+
+
+def _matches_from_the_top(patterns: Sequence[str], path: str) -> bool:
+    """A pattern may also be written from the sweep's folder."""
+    return any(re.match(f"{_as_regex(pattern)}(?:/|$)", path) for pattern in patterns if "/" in pattern.strip("/"))
+
+
+def _as_regex(pattern: str) -> str:
+    parts = re.split(r"(\*\*/|\*\*|[*?]|\[[^]\\]+\])", pattern.removeprefix("./").strip("/"))
+    return "".join(
+        _WILDCARDS.get(part, part.replace("[!", "[^")) if position % 2 else re.escape(part)
+        for position, part in enumerate(parts)
+    )

@@ -1,0 +1,161 @@
+"""`where`: keeping the rows whose columns have certain values."""
+
+import heapq
+import json
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from owed_loaders.errors import InputError, header_hint, listing
+from owed_loaders.rows import Json, Located
+from owed_loaders.sources import Findings
+from owed_runner.records import digests
+from owed_runner.sweep.benchmark_section import SampleSection
+from owed_runner.sweep.templates import Template
+from owed_runner.tasks.column_names import text_of
+
+_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+
+
+def _number(text: str) -> float | None:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return _TRUTHS.get(text.strip().lower())
+
+
+def _numeric(apply: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
+    """Beside a number it is one, and so are two cells that both spell one. Beside other text it is text."""
+
+    def method(cell: str, other: object) -> Any:
+        own = _number(cell)
+        if isinstance(other, int | float):
+            if own is None:
+                raise InputError(f'"{cell}" is no number. Correct the row, or add | float, which makes such text 0.')
+            return apply(own, other)
+        if isinstance(other, LooseText) and own is not None and (theirs := _number(other)) is not None:
+            return apply(own, theirs)
+        return apply(str(cell), str(other) if isinstance(other, LooseText) else other)
+
+    return method
+
+
+def _reflected(apply: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
+    return _numeric(lambda own, other: apply(other, own))
+
+
+class LooseText(str):
+    def __bool__(self) -> bool:
+        return bool(self.strip()) and _number(self) != 0
+
+    def __eq__(self, other: object) -> bool:
+        return _number(self) == other if isinstance(other, int | float) else str(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+    __lt__ = _numeric(operator.lt)
+    __le__ = _numeric(operator.le)
+    __gt__ = _numeric(operator.gt)
+    __ge__ = _numeric(operator.ge)
+    __add__ = _numeric(operator.add)
+    __sub__ = _numeric(operator.sub)
+    __mul__ = _numeric(operator.mul)
+    __mod__ = _numeric(operator.mod)
+    __truediv__ = _numeric(operator.truediv)
+    __floordiv__ = _numeric(operator.floordiv)
+    __radd__ = _reflected(operator.add)
+    __rsub__ = _reflected(operator.sub)
+    __rmul__ = _reflected(operator.mul)
+
+
+_VALUES_SHOWN = 12
+
+
+class Where:
+    def __init__(self, where: Json, field: str) -> None:
+        """`where` gives each column a value or a list of them, or is a Jinja expression."""
+        self._field = field
+        self._test = Template(f"{{% if {where} %}}yes{{% endif %}}", field) if isinstance(where, str) else None
+        table = where if isinstance(where, Mapping) else {}
+        self._allowed = {
+            column: {text_of(each) for each in (values if isinstance(values, list) else [values])}
+            for column, values in table.items()
+        }
+        self.columns = self._test.columns if self._test else set(table)
+
+    def filter(self, tasks: Iterable[Located], findings: Findings) -> Iterator[Located]:
+        columns: dict[str, object] = {}
+        seen: dict[str, dict[str, None]] = {column: {} for column in self._allowed}
+        unmet = {(column, value) for column, values in self._allowed.items() for value in values}
+        kept, file = 0, ""
+        for task in tasks:
+            columns.update(task.row)
+            file = task.file
+            values = {column: text_of(task.row[column]) for column in seen if task.row.get(column) is not None}
+            for column, value in values.items():
+                unmet.discard((column, value))
+                if len(seen[column]) <= _VALUES_SHOWN:
+                    seen[column][value[:40]] = None
+            matches = all(values.get(column) in allowed for column, allowed in self._allowed.items())
+            if matches and (self._test is None or self._test.render_task(self._loosened(task))):
+                kept += 1
+                yield task
+        self._check_columns(list(columns), file)
+        # A misspelt value would otherwise drop tasks in silence.
+        doubts = [
+            f'no row has the {column} "{value}". Its values include {_quoted(seen[column])}.'
+            for column, value in sorted(unmet)
+        ]
+        if not kept:
+            raise InputError(f"{self._field} matches no row: {doubts[0] if doubts else 'loosen it.'}")
+        for doubt in doubts:
+            findings.note(f"where: {doubt}")
+
+    @staticmethod
+    def _loosened(task: Located) -> Located:
+        row = {name: LooseText(value) if isinstance(value, str) else value for name, value in task.row.items()}
+        return task._replace(row=row)
+
+    def _check_columns(self, columns: list[str], file: str) -> None:
+        if self._test:
+            self._test.check_columns(columns, file)
+        for column in self._allowed:
+            if column not in columns:
+                raise InputError(
+                    f'{self._field} names "{column}", but the source has the columns {listing(columns)}.'
+                    + header_hint(file)
+                )
+
+
+def _quoted(values: Iterable[str]) -> str:
+    return ", ".join(json.dumps(each, ensure_ascii=False) for each in values)
+
+
+def sampled(tasks: Iterable[Located], sample: SampleSection, columns: Sequence[str]) -> Iterator[Located]:
+    """The lot comes from `columns` alone, so correcting a target or rewording a template changes no member."""
+
+    def lot(task: Located) -> int:
+        row = task.row
+        values = [text_of(row[name]) if row.get(name) is not None else "" for name in columns or sorted(row)]
+        return int.from_bytes(digests.digest([sample.seed, values])[:8])
+
+    if sample.n is None:
+        below = (sample.fraction or 0) * 2**64
+        return (task for task in tasks if lot(task) < below)
+    # Rows with one lot ask the same question. Their content settles which are in, where only some fit.
+    ranked = ((lot(task), _ByContent(task), position) for position, task in enumerate(tasks))
+    return (entry.task for _, entry, _ in sorted(heapq.nsmallest(sample.n, ranked), key=lambda each: each[2]))
+
+
+class _ByContent:
+    """Orders rows by their digests, which are computed only for a tie."""
+
+    def __init__(self, task: Located) -> None:
+        self.task = task
+
+    def __lt__(self, other: "_ByContent") -> bool:
+        return digests.digest(self.task.row) < digests.digest(other.task.row)

@@ -1,0 +1,183 @@
+"""From a task to what is asked about it, and to the targets that its answer is held against."""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import msgspec
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Json, Located
+from owed_runner.models.request import Message
+from owed_runner.sweep.benchmark_section import BenchmarkSection
+from owed_runner.sweep.templates import Template, list_from
+from owed_runner.tasks import choices
+from owed_runner.tasks.choices import Choices, TaskOptions
+from owed_runner.tasks.fewshot import Example, Examples
+from owed_runner.tasks.files import TaskFiles
+from owed_runner.tasks.rendered import Rendered
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+class Conversation(msgspec.Struct, frozen=True):
+    turns: Sequence[tuple[str | None, Template]]
+    """A turn with no role stands for a list of the row's own."""
+
+    @property
+    def templates(self) -> list[Template]:
+        return [template for _, template in self.turns]
+
+    def of(self, task: Located) -> list[Message]:
+        messages: list[Message] = []
+        for role, template in self.turns:
+            messages += [Message(role, template.render_task(task))] if role else _from_the_row(template, task)
+        if role is None and messages[-1].role == "assistant":
+            raise InputError(
+                f"{template.field} ends in the assistant's turn on {task.place}, which would hand the model its "
+                'answer. Leave it out, like messages = "{{ messages[:-1] }}".'
+            )
+        return messages
+
+
+def _from_the_row(template: Template, task: Located) -> list[Message]:
+    try:
+        messages = msgspec.convert(list_from(template, task, "messages"), list[Message])
+    except msgspec.ValidationError as error:
+        raise InputError(f"{template.field}: on {task.place}, a message needs a role and a content: {error}.") from None
+    for message in messages:
+        if message.role not in _ROLES:
+            raise InputError(f'{template.field}: {task.place} has the role "{message.role}". Use {", ".join(_ROLES)}.')
+    return messages
+
+
+_OPENING_ROLES = ("system", "developer")
+
+
+class PromptRenderer:
+    def __init__(self, section: BenchmarkSection, place: str, files: TaskFiles) -> None:
+        self._section, self._place, self._files = section, place, files
+        self._system = self._templates("system", section.system)
+        self.targets = self._templates("target", section.target)
+        self._gold = self._templates("gold", section.gold)
+        self._shown_answer = self._templates("fewshot.answer", section.fewshot.answer if section.fewshot else None)
+        key = "likelihood_prompt" if section.likelihood and section.likelihood_prompt else "prompt"
+        self._prompt: str | None = getattr(section, key)
+        turns = [
+            (turn.role, self._templates(f"messages.{number}", turn.content)[0])
+            for number, turn in enumerate(section.messages)
+        ]
+        self._conversation = Conversation([*turns, *(("user", each) for each in self._templates(key, self._prompt))])
+        options = self._templates("choices", section.choices)
+        question = sorted(_columns(self._conversation.templates) - _columns(options) - set(choices.NAMES))
+        self._choices = Choices(options, question, section.shuffle, section.target_as, place) if options else None
+        self._kinds_of_target = _kinds_of_target(section)
+        self.examples: Examples | None = None
+        if section.shuffle is not None and section.likelihood != "text" and not self._shows_options:
+            raise InputError(f"{place} shuffles its choices, but its prompt doesn't show them. Use {{{{ lettered }}}}.")
+
+    @cached_property
+    def asked(self) -> list[Template]:
+        """The templates that shape a request."""
+        options = self._choices.templates if self._choices else ()
+        return [*self._system, *self._conversation.templates, *options, *self._files.templates]
+
+    @property
+    def provided(self) -> Sequence[str]:
+        """The names that those see besides the columns."""
+        return choices.NAMES if self._choices else ()
+
+    @property
+    def only_of_the_target(self) -> set[str]:
+        return _columns(self.targets) - _columns(self.asked)
+
+    @property
+    def example_columns(self) -> set[str]:
+        return _columns([*self.asked, *self.targets, *self._shown_answer])
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        """Its part of a recipe. Keys hold what it renders, so a template can be reworded at no cost."""
+        written = self._section.pick({"system", "choices", "shuffle", "likelihood"})
+        written["messages"] = [turn.pick({"role", "content"}) for turn in self._section.messages]
+        written["task_files"] = self._section.files
+        parts = written | {"prompt": self._prompt, "fewshot": self.examples.identity if self.examples else None}
+        return {key: value for key, value in parts.items() if value not in (None, [])}
+
+    def render(self, task: Located, group: str = "") -> Rendered:
+        """`group` is the one that its examples come from."""
+        options = self._choices.of(task) if self._choices else None
+        seen = task._replace(row=task.row | options.variables()) if options else task
+        messages = self._conversation.of(seen)
+        if self.examples:
+            opening = sum(message.role in _OPENING_ROLES for message in messages[:1])
+            messages[opening:] = self.examples.before(messages[opening:], group, task)
+        if self._system and (system := self._system[0].render_task(seen)):
+            messages.insert(0, Message("system", system))
+        targets = self._targets(task, options)
+        continuations = tuple(self._continuations(options)) if options else ()
+        first, files = targets[0] if targets else None, self._files.of(task) if self._files.templates else ()
+        return Rendered(tuple(messages), first, tuple(targets[1:]), continuations, *files)
+
+    def gold(self, task: Located, target: str | None) -> str | None:
+        """A reply that ought to pass."""
+        if self._gold:
+            return self._gold[0].render_task(task._replace(row={"target": target} | task.row))
+        return None if target is None else self.as_reply(target)
+
+    def example(self, task: Located, group: str) -> Example:
+        options = self._choices.of(task) if self._choices else None
+        row = task.row | options.variables() if options else task.row
+        question = [each for each in self._conversation.of(task._replace(row=row)) if each.role not in _OPENING_ROLES]
+        targets = self._targets(task, options)
+        if options and targets and self._section.likelihood:  # An example ends as its right continuation would.
+            return Example(question, self._continuations(options)[options.letters.index(targets[0])], group)
+        if self._shown_answer:
+            seen = task._replace(row=row | {"target": targets[0]} if targets else row)
+            return Example(question, self._shown_answer[0].render_task(seen), group)
+        if not targets:
+            raise InputError(f"{self._place}.fewshot needs an answer to show. Give it a template, or a target.")
+        return Example(question, self.as_reply(targets[0]), group)
+
+    def as_reply(self, target: str) -> str:
+        """A target, in the form that the benchmark's extractor looks for."""
+        wants_a_box = self._section.extract and self._section.extract.kind == "boxed"
+        return f"\\boxed{{{target}}}" if wants_a_box and "\\boxed" not in target else target
+
+    @property
+    def _shows_options(self) -> bool:
+        return bool({"choices", "lettered"} & _columns([*self._system, *self._conversation.templates]))
+
+    def _targets(self, task: Located, options: TaskOptions | None) -> list[str]:
+        texts: list[str] = []
+        for template in self.targets:
+            value = template.value_of(task)
+            if isinstance(value, str):
+                texts.append(value)
+            elif isinstance(value, list) and value and all(type(each) in self._kinds_of_target for each in value):
+                texts += map(str, value)
+            else:
+                texts.append(json.dumps(value, ensure_ascii=False, sort_keys=True))
+        if self._choices and options:
+            texts = [letter for text in texts for letter in self._choices.right_letters(text, options, task)]
+        return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
+
+    def _continuations(self, options: TaskOptions) -> list[str]:
+        how = self._section.likelihood
+        return options.shown if how == "text" else options.letters if how == "letter" else []
+
+    def _templates(self, key: str, written: str | Iterable[str] | None) -> list[Template]:
+        texts = [written] if isinstance(written, str) else list(written or ())
+        numbered = len(texts) > 1
+        read = {"read": self._files.read_for_a_grader if key in ("target", "gold") else self._files.read_for_a_model}
+        return [Template(text, f"{self._place}.{key}{f'.{at}' * numbered}", read) for at, text in enumerate(texts)]
+
+
+def _kinds_of_target(section: BenchmarkSection) -> tuple[type, ...]:
+    """A list of nothing but these is several targets. Any other list, such as [1, 2, 3] to sort, is one."""
+    graders = {grader.kind for grader in section.graders or ()}
+    return () if "json" in graders else (str, int, float) if "numeric" in graders or section.choices else (str,)
+
+
+def _columns(templates: Iterable[Template]) -> set[str]:
+    return {name for template in templates for name in template.columns}

@@ -1,0 +1,173 @@
+"""The loop, run over the checkpoint from its start until it ends or comes to work that is owed."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.planning.cells import Cell
+from owed_runner.planning.plan import CellState, Work, look_up, plan
+from owed_runner.results.trials import TrialRow, trial_rows
+from owed_runner.tuning.cells import Cells
+from owed_runner.tuning.core.budget import ending_calls
+from owed_runner.tuning.core.evaluator import Artifact, DevTrial, ExampleResult, OverBudget, Prompt, ProposerReply
+from owed_runner.tuning.core.examples import DevExample, TestExample, ValidationExample
+from owed_runner.tuning.core.history import Calls, History
+from owed_runner.tuning.core.loop import Loop
+from owed_runner.tuning.core.prompts import Brief
+from owed_runner.tuning.core.scores import Score, score_of
+from owed_runner.tuning.ledger import Ledger, calls_paid, most_to_pay
+from owed_runner.tuning.script_agent import own_words
+from owed_runner.tuning.study import Study
+
+_KEPT_OF_OUTPUT = 16_000
+
+
+@dataclass(eq=False)
+class Owed(Exception):
+    question: Hashable
+    work: Work
+    doing: str
+    trouble: str | None
+    """What went wrong when it was last tried."""
+
+
+@dataclass(frozen=True)
+class _Step:
+    question: Hashable
+    doing: str
+    keep: int
+    split: str | None = None
+    """None where the proposer is asked."""
+
+
+@dataclass(frozen=True)
+class _Result:
+    mark: ExampleResult
+    output: str
+    remarks: str
+    truncated: bool
+
+
+class Replay:
+    """The loop's Lab. It remembers what it has read, so that going through the loop again costs next to nothing."""
+
+    def __init__(
+        self, study: Study, cells: Cells, checkpoint: Checkpoint, chosen: History | None, ledger: Ledger
+    ) -> None:
+        """`chosen` is the history of a loop that has its winner, which is then never run again."""
+        self._study, self._cells, self._checkpoint, self._ledger = study, cells, checkpoint, ledger
+        self._aliases = ledger.aliases(study.benchmark.checks)
+        self._known: dict[Hashable, list[list[_Result]]] = {}
+        self.history = chosen or History()
+        self.test: Score | None = None
+        self.exchanges: dict[Prompt, ProposerReply] = {}
+        self.no_room: str | None = None
+        """Why the budget keeps the loop from a winner, or the winner from its test."""
+
+    def advance(self) -> Owed | None:
+        study, splits = self._study, self._study.splits
+        try:
+            if self.history.stopped_by is None:
+                self.history, self.exchanges, self.no_room = History(), {}, None
+                brief, kept = Brief(study.description, study.tune.kind), ending_calls(splits, study.costs)
+                parts = (study.tune, brief, splits.dev, splits.validation, study.costs, kept)
+                Loop(*parts, self, self.history, takes_prose=study.format == 1).run()
+            if winner := self.history.champion:
+                self.no_room = None
+                with contextlib.suppress(OverBudget):
+                    self.test = score_of(self.mark([Artifact(winner.name, winner.text)], splits.test, 0)[0])
+        except Owed as owed:
+            self.no_room = None
+            return owed
+        return None
+
+    @property
+    def calls(self) -> Calls:
+        index, calls = self._checkpoint.index, self.history.calls
+        model = calls.model + (self.test.examples * self._study.costs.model if self.test else 0)
+        unused = (
+            self._ledger.answers_paid(self._study, index) - calls.strategy - calls.executor - calls.reformat - model
+        )
+        return dataclasses.replace(calls, model=model, judge=calls_paid(index), unused=max(0, unused))
+
+    def ask(self, prompts: Sequence[Prompt], keep: int) -> list[ProposerReply]:
+        doing = f"asking for {', '.join(each.label for each in prompts)}"
+        (results,) = self._results(_Step(tuple(prompts), doing, keep), lambda: [self._cells.proposing(prompts)])
+        replies = [
+            ProposerReply(each.output, each.truncated, None if each.mark.ran else each.remarks) for each in results
+        ]
+        self.exchanges.update(zip(prompts, replies, strict=True))
+        return replies
+
+    def try_out(self, artifacts: Sequence[Artifact], examples: Sequence[DevExample], keep: int) -> list[list[DevTrial]]:
+        return [
+            [DevTrial(example, r.mark, r.output, r.remarks) for example, r in zip(examples, results, strict=True)]
+            for results in self._tried(artifacts, [each.task for each in examples], "dev", keep)
+        ]
+
+    def mark(
+        self, artifacts: Sequence[Artifact], examples: Sequence[ValidationExample] | Sequence[TestExample], keep: int
+    ) -> list[list[ExampleResult]]:
+        split = "test" if isinstance(examples[0], TestExample) else "validation"
+        tried = self._tried(artifacts, [each.task for each in examples], split, keep)
+        return [[each.mark for each in results] for results in tried]
+
+    def _tried(self, artifacts: Sequence[Artifact], tasks: list[int], split: str, keep: int) -> list[list[_Result]]:
+        doing = f"scoring {', '.join(each.name for each in artifacts)} on {len(tasks):,} of {split}"
+        step = _Step((tuple(artifacts), tuple(tasks)), doing, keep, split)
+        return self._results(step, lambda: [self._cells.trying(each, tasks) for each in artifacts])
+
+    def _results(self, step: _Step, make: Callable[[], list[Cell]]) -> list[list[_Result]]:
+        """Raises Owed unless every trial is final: an infra error or a grader's error is never a score."""
+        if step.question not in self._known:
+            cells = make()
+            states = look_up(cells, self._checkpoint.index)
+            rows = [list(trial_rows(each, self._checkpoint)) for each in states]
+            if unscored := [row for own in rows for row in own if row.passed is None]:
+                self._checkpoint.refresh()  # Reading may have found a segment damaged.
+                states = look_up(cells, self._checkpoint.index)
+                self._check_budget(step, states)
+            if step.split is None:
+                self._ledger.note(states[0].answer_keys)
+            if unscored:
+                raise Owed(step.question, plan(states), step.doing, _trouble(unscored))
+            names = [check.name for check in cells[0].benchmark.checks]
+            told = self._aliases if step.split == "dev" else {}
+            kept = _KEPT_OF_OUTPUT * (step.split == "dev") if step.split else None
+            self._known[step.question] = [[_result(row, names, told, kept) for row in own] for own in rows]
+        return self._known[step.question]
+
+    def _check_budget(self, step: _Step, states: Sequence[CellState]) -> None:
+        study, most = self._study, self._study.tune.max_calls
+        cost = sum(most_to_pay(each, study.costs.model if step.split else 1) for each in states)
+        if most and cost and (paid := self._ledger.paid(study, self._checkpoint.index)) + cost + step.keep > most:
+            self.no_room = (
+                f"tune.max_calls is {most:,} and {paid:,} calls are paid for, which leaves no room for {step.doing}. "
+                f"Raise it to {paid + cost + step.keep:,} or more."
+            )
+            raise OverBudget
+
+
+def _result(row: TrialRow, graders: Iterable[str], aliases: Mapping[str, str], kept: int | None) -> _Result:
+    ran, output = row.output is not None, row.output or ""
+    mark = ExampleResult(bool(row.passed), ran, {name: ran and bool(row.grades[name].passed) for name in graders})
+    failed = [
+        f"{alias}: {grade.reason or ('no answer was found in it' if grade.extracted is None else 'it does not pass')}"
+        for name, alias in aliases.items()
+        if ran and not (grade := row.grades[name]).passed
+    ]
+    if kept is not None and len(output) > kept:
+        output = f"{output[: kept // 2]}…{output[len(output) - kept // 2 :]}"
+    return _Result(mark, output, "\n".join(failed) if ran else own_words(row.errors[-1]), row.truncated)
+
+
+def _trouble(rows: Sequence[TrialRow]) -> str | None:
+    for row in rows:
+        if row.output is None and row.errors:
+            return f"{row.model}: {row.errors[-1]}"
+        for name, grade in row.grades.items():
+            if grade.error:
+                return f"grader {name} broke: {grade.error}"
+    return None

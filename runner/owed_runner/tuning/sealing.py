@@ -1,0 +1,167 @@
+"""The ways in which a held-out example could reach the proposer from outside the loop."""
+
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from owed_loaders.rows import Json
+from owed_runner.models.model import Model
+from owed_runner.models.request import as_text
+from owed_runner.planning.cells import Benchmark
+from owed_runner.records import keys
+from owed_runner.sweep.tune import TuneSection
+from owed_runner.tasks.rendered import Rendered
+from owed_runner.tasks.table import Tasks
+from owed_runner.tuning.core.examples import Splits, Unsplit
+
+SHORTEST = 12
+"""A shorter piece could stand in any text by chance."""
+_WORDS_OF_A_SENTENCE, _LENGTH_OF_A_SENTENCE = 4, 40
+_MOST_SHARERS = 3
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+')
+_WORD = re.compile("[a-z0-9]{2}")
+
+
+class Quotes:
+    """An example is told by its whole input, by that less what all inputs share, or by a value of its row."""
+
+    def __init__(self, examples: Sequence[Unsplit]) -> None:
+        inputs = [plain(each.input) for each in examples]
+        start, end = (_shared_start(texts) for texts in (inputs, [each[::-1] for each in inputs]))
+        values = [set(map(plain, each.values)) for each in examples]
+        wholes = [{text, _between(text, start, len(text) - end)} for text in inputs]
+        sharers = Counter(piece for own, whole in zip(values, wholes, strict=True) for piece in own | whole)
+        few = min(_MOST_SHARERS, max(1, len(examples) // 10))
+        self._pieces: dict[int, list[str]] = {}
+        for example, own, whole in zip(examples, values, wholes, strict=True):
+            pieces = whole | set(_telling([each for each in own if sharers[each] <= few]))
+            self._pieces[example.task] = [each for each in pieces if len(each) >= SHORTEST and sharers[each] <= few]
+
+    def within(self, text: str) -> set[int]:
+        """The tasks that it quotes: as they are, or escaped as JSON or CSV would."""
+        unescaped = _ESCAPES.sub(lambda found: str(json.loads(f'"{found[0]}"')), text)
+        forms = set(map(plain, {text, unescaped, text.replace('""', '"')}))
+        return {task for task, pieces in self._pieces.items() if any(_holds(f, p) for f in forms for p in pieces)}
+
+
+def plain(text: str) -> str:
+    """Neither case nor the breaks of its lines hide a quote."""
+    return " ".join(text.casefold().split())
+
+
+def _telling(values: Sequence[str]) -> Iterator[str]:
+    """A term beside the question, like a topic or an option, gives nothing away."""
+    longest = max(map(len, values), default=0)
+    for value in values:
+        if len(value) >= min(longest, _LENGTH_OF_A_SENTENCE) or len(value.split()) >= _WORDS_OF_A_SENTENCE:
+            yield value
+
+
+def _shared_start(texts: Sequence[str]) -> int:
+    pairs = zip(min(texts), max(texts), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _between(text: str, start: int, end: int) -> str:
+    """Widened to whole words."""
+    while _is_in_a_word(text, start):
+        start -= 1
+    while _is_in_a_word(text, end):
+        end += 1
+    return text[start:end].strip()
+
+
+def _holds(text: str, piece: str) -> bool:
+    """As whole words: a sum of 1 and 23 is no sum of 1 and 2."""
+    at = -1
+    while (at := text.find(piece, at + 1)) >= 0:
+        if not _is_in_a_word(text, at) and not _is_in_a_word(text, at + len(piece)):
+            return True
+    return False
+
+
+def _is_in_a_word(text: str, at: int) -> bool:
+    return at > 0 and bool(_WORD.match(text, at - 1))
+
+
+class Seal:
+    def __init__(self, folder: Path, tune: TuneSection, benchmark: Benchmark, examples: Sequence[Unsplit]) -> None:
+        self._folder, self._tune, self._benchmark, self._examples = folder, tune, benchmark, examples
+        section = benchmark.section
+        self._sources = [(folder / each).resolve() for each in (section.source, section.patches) if each]
+        self.quotes = Quotes(examples)
+
+    def quoted_whole(self, text: str) -> set[int]:
+        """The tasks that format 1 takes as quoted, on which its split rests."""
+        wholes = ((each.task, each.input.strip()) for each in self._examples)
+        return {task for task, whole in wholes if len(whole) >= SHORTEST and whole in text}
+
+    def breaches(self, description: str, proposer: Model, splits: Splits) -> Iterator[str]:
+        held_out = {each.task for each in splits.validation} | {each.task for each in splits.test}
+        own = self._benchmark.source.folder.confined(self._tune.description)
+        if self._is_source(own, description):
+            yield f'tune.description "{self._tune.description}" holds the benchmark\'s tasks. State only the job in it.'
+        elif quoted := self.quotes.within(description) & held_out:
+            yield f"tune.description quotes {len(quoted):,} of the validation and test examples."
+        of_tasks = self._benchmark.source.folder.used.keys() - {own}
+        for file in proposer.agent.depends_on if proposer.agent else ():  # An agent runs beside a copy of these.
+            text = file.data.decode(errors="replace")
+            if file.path in of_tasks or self._is_source(file.path, text) or self.quotes.within(text) & held_out:
+                yield (
+                    f"{proposer.field('depends_on')} would hand the proposer {file.path}, which holds validation "
+                    "or test examples. Leave it out."
+                )
+        in_dev = {each.likeness for each in self._examples if each.task not in held_out}
+        if twins := sum(each.task in held_out and each.likeness in in_dev for each in self._examples):
+            yield f"{twins:,} of the validation and test examples differ from one in dev only by white space."
+
+    def _is_source(self, name: str, text: str) -> bool:
+        """Or a copy of it, which gives away even the tasks that are too short to be told by a quote."""
+        path = (self._folder / name).resolve()
+        return any(path.is_relative_to(e) or path.match(str(e)) or _reads(e, text) for e in self._sources)
+
+
+def _reads(path: Path, text: str) -> bool:
+    # The sizes spare a large source from being read. A character takes up to four bytes.
+    if not text.strip() or not path.is_file() or path.stat().st_size > 8 * len(text):
+        return False
+    return path.read_bytes().decode(errors="replace").split() == text.split()
+
+
+_LOOSE_SPACE = re.compile(r"(?<!\w) | (?!\w)")
+
+
+def inputs_of(tasks: Tasks, rendered: Sequence[Rendered], columns: Collection[str]) -> Iterator[Unsplit]:
+    """`columns` are those that the templates ask for. A system message is input only where it differs between tasks."""
+    shared = len({each.system for each in rendered}) == 1 and rendered[0].system is not None
+    for task, each in enumerate(rendered):
+        identity, expected = (column[task].tobytes() for column in (tasks.digests.prompt, tasks.digests.target))
+        row, text = tasks.row(task), as_text(each.messages[shared:])
+        shown = plain(text)
+        values = tuple(v for name in sorted(columns) for v in _texts(row.get(name)) if plain(v) in shown)
+        yield Unsplit(task, text, each.targets, identity, expected, keys.digest(row), values, _likeness(each, values))
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value.strip()
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _likeness(task: Rendered, values: Sequence[str]) -> bytes:
+    """A template can put a value's padding anywhere in a message. The values keep the white space inside them."""
+    messages = tuple(
+        msgspec.structs.replace(each, content=_LOOSE_SPACE.sub("", " ".join(each.content.split())))
+        if isinstance(each.content, str)
+        else each
+        for each in task.messages
+    )
+    asked = msgspec.structs.replace(task, messages=messages).asked_digest()
+    return keys.digest([asked.hex(), list(values), [each.strip() for each in task.targets], task.hidden or {}])

@@ -1,1 +1,0 @@
-"""What a command does, from its arguments to its result."""

@@ -1,1 +1,0 @@
-"""`owed tune`: the loop of `owed_runner.tuning`, replayed over a checkpoint and carried out as cells."""

@@ -1,0 +1,117 @@
+"""Replies and errors, in the shapes that the engines give them."""
+
+import json
+
+import pytest
+
+from owed_runner.models import failures
+from owed_runner.models.failures import Fault
+from owed_runner.models.reply import parse_reply
+
+
+def vllm(message):
+    return {"error": {"message": message, "type": "BadRequestError", "param": None, "code": 400}}
+
+
+def sglang(message):
+    return {"object": "error", "message": message, "type": "BadRequestError", "param": None, "code": 400}
+
+
+def sglang_total(prompt, completion):
+    return sglang(
+        "Requested token count exceeds the model's maximum context length of 2048 tokens. You requested a total of "
+        f"{prompt + completion} tokens: {prompt} tokens from the input messages and {completion} tokens for the "
+        "completion."
+    )
+
+
+def older_vllm(completion):
+    return vllm(
+        f"'max_tokens' or 'max_completion_tokens' is too large: {completion}. This model's maximum context length is "
+        f"2048 tokens and your request has 900 input tokens ({completion} > 2048 - 900)."
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        vllm("This model's maximum context length is 2048 tokens. However, your prompt contains 3000 input tokens"),
+        older_vllm(2000),
+        sglang("The input (3000 tokens) is longer than the model's context length (2048 tokens)."),
+        sglang("Input length (3000 tokens) exceeds the maximum allowed length (2042 tokens)."),
+        sglang_total(2000, 100),
+        {"error": {"code": 400, "message": "request (630 tokens) exceeds the available context size (256 tokens)"}},
+        {"detail": "The prompt has 9000 tokens, but the model takes at most 8192, prompt and answer"},
+        {"detail": "The prompt has 900 tokens, but the KV cache holds at most 512 tokens for a single request"},
+    ],
+)
+def test_a_prompt_that_is_too_long_is_that_prompts_failure(body):
+    assert failures.of_response(400, json.dumps(body), {}).fault is Fault.PROMPT
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        vllm("max_tokens=4096 cannot be greater than max_model_len=max_total_tokens=2048."),
+        vllm("max_completion_tokens=4096 cannot be greater than max_model_len=2048."),
+        vllm(
+            "This model's maximum context length is 2048 tokens. However, you requested 4106 tokens "
+            "(10 in the messages, 4096 in the completion)."
+        ),
+        older_vllm(4096),
+        sglang("max_completion_tokens is too large: 4096.This model supports at most 2048 completion tokens."),
+        sglang_total(10, 2048),
+    ],
+)
+def test_a_max_tokens_that_fits_no_prompt_is_not_held_against_one(body):
+    error = failures.of_response(400, json.dumps(body), {})
+
+    assert error.fault is Fault.REJECTED
+    assert str(error).endswith("lower max_tokens")
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, sglang("top_k must be -1 (disable) or at least 1, got 0.")),
+        (400, {"error": {"code": 400, "message": "response_format type must be one of", "type": "invalid_request"}}),
+        (422, {"detail": "Unexpected fields in the request: {'top_k'}"}),
+    ],
+)
+def test_a_rejected_parameter_is_neither_retried_nor_final(status, body):
+    assert failures.of_response(status, json.dumps(body), {}).fault is Fault.REJECTED
+
+
+def read(message, finish_reason="stop"):
+    return parse_reply(json.dumps({"choices": [{"message": message, "finish_reason": finish_reason}]}).encode())
+
+
+@pytest.mark.parametrize(
+    ("message", "text"),
+    [
+        ({"content": None, "reasoning": "Hm", "tool_calls": []}, ""),
+        ({"content": "", "reasoning_content": "Hm", "tool_calls": None}, ""),
+        ({"reasoning_content": "Hm"}, ""),
+        ({"content": "<think>Hm"}, ""),
+        ({"content": "\n\n4", "reasoning": "Hm", "reasoning_content": "Hm"}, "4"),
+        ({"content": "<think>Hm</think>\n\n4", "reasoning_content": None}, "4"),
+        ({"content": "Hm</think>4"}, "4"),
+        ({"content": [{"type": "thinking", "thinking": [{"text": "Hm"}]}, {"type": "text", "text": "4"}]}, "4"),
+    ],
+)
+def test_reasoning_is_kept_apart_from_the_text_wherever_it_comes(message, text):
+    reply = read(message)
+
+    assert (reply.text, reply.reasoning, reply.completion_tokens) == (text, "Hm", 0)
+
+
+def test_a_reply_with_a_lone_surrogate_and_a_nul_can_be_stored():
+    text = read({"content": " a\ud83d\x00b"}).text
+
+    assert (text.encode()[:2], text[-2:]) == (b" a", "\x00b")
+
+
+def test_an_aborted_request_is_tried_again_and_a_truncated_one_is_an_answer():
+    assert failures.of_reply(read({"content": ""}, "abort")).fault is Fault.TRANSIENT
+    assert failures.of_reply(reply := read({"content": "4"}, "length")) is None
+    assert reply.truncated
