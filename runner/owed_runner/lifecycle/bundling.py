@@ -15,7 +15,7 @@ from owed_runner.planning.cells import Benchmark, ResolvedSweep
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, matching
 from owed_runner.sweep.benchmark_section import SourceOptions
-from owed_runner.tasks.files import OWN
+from owed_runner.tasks.files import RESERVED_NAME
 
 _Table: TypeAlias = dict[str, Any]
 
@@ -35,7 +35,7 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
     files |= {file.path: file for model in resolved.models.values() if model.agent for file in model.agent.files}
     files |= {path: file for each in resolved.benchmarks.values() for path, file in each.source.folder.used.items()}
     # A task's folder or glob must not take in the bundle's own files.
-    home = f"{OWN}/tasks" if any(each.section.files for each in resolved.benchmarks.values()) else "tasks"
+    home = f"{RESERVED_NAME}/tasks" if any(each.section.files for each in resolved.benchmarks.values()) else "tasks"
     left_out = {"store", "reuse_from", "kubernetes"}
     table = resolved.sweep.section.model_dump(exclude_unset=True, exclude_none=True, exclude=left_out)
     table |= {"name": resolved.sweep.name, "pins": pins_of(resolved), "python_path": resolved.sweep.python_path}

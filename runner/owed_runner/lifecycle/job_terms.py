@@ -42,7 +42,7 @@ def keys_digest(resolved: ResolvedSweep) -> str:
     for cell in resolved.cells:
         total.update(cell.key)
     for benchmark in resolved.benchmarks.values():
-        total.update(benchmark.tasks.digests.key.tobytes() + benchmark.tasks.graded_against.tobytes())
+        total.update(benchmark.tasks.digests.key.tobytes() + benchmark.tasks.grading_digests.tobytes())
         total.update(b"".join(check.digest for check in benchmark.checks))
     return total.hexdigest()[:16]
 

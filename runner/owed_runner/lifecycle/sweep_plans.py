@@ -49,7 +49,7 @@ def check_usable(resolved: ResolvedSweep, work: Work, processes: Processes) -> N
         for name in work.calls:
             model = resolved.servers[name]
             model.base_url()
-            in_place = model.left_out if resolved.sweep.bundle and model.section.depends_on else ()
+            in_place = model.untracked_files if resolved.sweep.bundle and model.section.depends_on else ()
             if path := next(changed_in_place(in_place, model.files), None):
                 raise InputError(
                     f"{model.origin} reads {path}, which has changed since this bundle was made. "

@@ -47,7 +47,7 @@ class Model:
         """Only an agent can be without an engine or an endpoint."""
         return bool(self.section.engine or self.section.base_url)
 
-    def is_called(self, name: str) -> bool:
+    def matches_name(self, name: str) -> bool:
         """A family's or a matrix's name stands for all its models."""
         return name in (self.name, self.server, self.origin)
 
@@ -177,7 +177,7 @@ class Model:
         ]
 
     @cached_property
-    def left_out(self) -> list[str]:
+    def untracked_files(self) -> list[str]:
         arguments = [*(self.section.command or ()), *self.section.engine_args]
         weights = filter(None, [self.section.model, self.weights.folder if self.weights else None])
         return unseen_files(arguments, self.files, weights, self.folder)

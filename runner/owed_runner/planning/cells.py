@@ -181,13 +181,13 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
         tested = _tested_by_default(models, list(benchmarks.values()))
         if tune := sweep.section.tune:  # Like a judge, a proposer is not tested only for being there.
             tested = {
-                name for name in tested if name == tune.model or not models[name].is_called(tune.proposer)
+                name for name in tested if name == tune.model or not models[name].matches_name(tune.proposer)
             } or tested
         cells = [
             Cell(model, benchmark)
             for model in models.values()
             for benchmark in benchmarks.values()
-            if any(map(model.is_called, benchmark.section.models or tested))
+            if any(map(model.matches_name, benchmark.section.models or tested))
         ]
         for cell in cells:
             with within(cell.name):
@@ -210,7 +210,7 @@ def _check_matrix(cell: Cell, sweep: Sweep) -> None:
 def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Benchmark:
     section, place = sweep.section.benchmarks[name], dotted(["benchmarks", name])
     for model in section.models or ():
-        if not any(each.is_called(model) for each in models.values()):
+        if not any(each.matches_name(model) for each in models.values()):
             raise InputError(f'{place}.models has "{model}", which is not in the sweep. {suggest(model, models)}')
 
     source = TaskSource(sweep, name)
@@ -233,5 +233,7 @@ def _tested_by_default(models: Mapping[str, Model], benchmarks: Sequence[Benchma
     """Every model that is not only a judge. If all of them judge, all are tested."""
     judges = {name for benchmark in benchmarks for check in benchmark.checks for name in check.grader.asks}
     listed = {name for benchmark in benchmarks for name in benchmark.section.models or ()}
-    tested = {name for name, model in models.items() if model.server not in judges or any(map(model.is_called, listed))}
+    tested = {
+        name for name, model in models.items() if model.server not in judges or any(map(model.matches_name, listed))
+    }
     return tested or set(models)

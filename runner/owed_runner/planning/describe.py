@@ -55,7 +55,7 @@ def _warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:
         for code in [*each.cell.benchmark.code, *filter(None, [model.agent])] if each.to_grade else ():
             for path in code.left_out:
                 yield f"{code.file.path} names {path}, which it will not find. If it reads it, list it in depends_on."
-        for path in model.left_out:
+        for path in model.untracked_files:
             yield f"{model.origin} would not notice a change in {path}. If it reads it, list it in depends_on."
     yield from preflight(work)
     for name in work.calls:

@@ -59,7 +59,7 @@ class Options:
         cells = [
             cell
             for cell in resolved.cells
-            if (not self.models or any(map(cell.model.is_called, self.models)))
+            if (not self.models or any(map(cell.model.matches_name, self.models)))
             and (not self.benchmarks or cell.benchmark.name in self.benchmarks)
         ]
         if not cells:

@@ -82,7 +82,7 @@ def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
             check.digest,
             own[trials],
             index.digest[found[trials]],
-            cell.benchmark.tasks.graded_against[trials // cell.repeats],
+            cell.benchmark.tasks.grading_digests[trials // cell.repeats],
         )
         for cell, own, found, trials in zip(cells, wanted, answers, replied, strict=True)
         for check in cell.benchmark.checks

@@ -19,9 +19,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 _CHUNK = 1 << 16
 
 
-def cell_key(model: Json, sampling: Mapping[str, Json], manner: Mapping[str, Json] = {}) -> bytes:
-    """The part of an answer's key that all of a cell's trials share. `manner` holds what most cells lack."""
-    return settings_digest({"model": model, "sampling": sampling, **manner})
+def cell_key(model: Json, sampling: Mapping[str, Json], options: Mapping[str, Json] = {}) -> bytes:
+    """The part of an answer's key that all of a cell's trials share. `options` holds what most cells lack."""
+    return settings_digest({"model": model, "sampling": sampling, **options})
 
 
 def numbered(digests: Keys, order_by: Keys | None = None) -> Keys:
@@ -38,9 +38,9 @@ def answer_keys(cell: bytes, tasks: Keys, repeats: int) -> Keys:
     return np.stack([hash_each(b"answer%b%d:" % (cell, repeat), tasks) for repeat in range(repeats)], axis=1).ravel()
 
 
-def grade_keys(check: bytes, answers: Keys, answer_digests: Keys, graded_against: Keys) -> Keys:
-    """`check` digests an extractor and a grader, and `graded_against` a task's row and target."""
-    return hash_each(b"grade" + check, answers, answer_digests, graded_against)
+def grade_keys(check: bytes, answers: Keys, answer_digests: Keys, grading_digests: Keys) -> Keys:
+    """`check` digests an extractor and a grader, and `grading_digests` a task's row and target."""
+    return hash_each(b"grade" + check, answers, answer_digests, grading_digests)
 
 
 def call_key(model: Json, request: Json, scope: Sequence[Json]) -> bytes:

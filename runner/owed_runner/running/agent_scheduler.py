@@ -83,8 +83,8 @@ class AgentScheduler:
     async def _work(self, cell: Cell, assignment: TrialInput) -> Ending:
         kit, task = cell.kit, read_rendered(assignment.rendered)
         assert kit is not None
-        if task.fault:
-            return Ending(End.FAILED, task.fault)
+        if task.error:
+            return Ending(End.FAILED, task.error)
         if not (kit.agent or kit.setup or kit.teardown or kit.validate):
             return Ending(End.ANSWERED, assignment.answer)
         digests = [*(task.files or {}).values(), *((task.hidden or {}).values() if kit.validate else ())]

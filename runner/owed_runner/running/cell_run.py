@@ -17,7 +17,7 @@ from owed_runner.running.agent_scheduler import AgentScheduler
 from owed_runner.running.grading import Answer, Desk, GradeQueue
 from owed_runner.running.progress import CellProgress
 from owed_runner.tasks.lines import Lines
-from owed_runner.tasks.rendered import read_unparsed
+from owed_runner.tasks.rendered import read_raw_rendered
 
 _SHORTEST, _LONG, _LONGEST = 16, 256, 1024
 _TELLING_BYTES = 300
@@ -111,7 +111,7 @@ class CellRun:
         for stretch in self._to_buy():
             calls = []
             for key, task, repeat in stretch:
-                asked = read_unparsed(rendered[task])
+                asked = read_raw_rendered(rendered[task])
                 request = Request(bytes(asked.messages), samplings[repeat], raw, asked.continuations)
                 calls.append(Call(key, request, timeout and _longest(timeout, key, borrowers)))
             yield calls

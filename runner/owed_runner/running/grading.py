@@ -187,7 +187,7 @@ class GradeQueue:
             self.check.digest,
             state.answer_keys[trials],
             keys.column(answer.digest for answer in answers),
-            cell.benchmark.tasks.graded_against[trials // cell.repeats],
+            cell.benchmark.tasks.grading_digests[trials // cell.repeats],
         )
         records = [self._told(verdict).record(key) for verdict, key in zip(verdicts, grade_keys.tolist(), strict=True)]
         good = [

@@ -1,13 +1,90 @@
 """The keys of a `[benchmarks.…]` table."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from owed_runner.sweep.choice_grading import with_choice_grading
-from owed_runner.sweep.grading_sections import Extract, MetricSection, NamedGrader
-from owed_runner.sweep.section import Count, Seconds, Section, Text
-from owed_runner.sweep.values import Api, FunctionSection, Sampling, SandboxChoice, Templates
+from owed_runner.sweep.section import (
+    Api,
+    Count,
+    FunctionSection,
+    Sampling,
+    SandboxChoice,
+    Seconds,
+    Section,
+    Templates,
+    Text,
+)
+
+
+def _table_with(key: str) -> BeforeValidator:
+    """Lets a bare string stand for a table that holds it under `key`."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class ExtractSection(Section):
+    """`"name"`, `{ regex = "…" }` or `{ python = "file.py:function" }`."""
+
+    kind: Text | None = None
+    regex: Text | None = None
+    python: Text | None = None
+    depends_on: list[Text] = []
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if [self.kind, self.regex, self.python].count(None) != 2:
+            raise ValueError('must be a name, { regex = "…" } or { python = "file.py:function" }')
+        if self.depends_on and not self.python:
+            raise ValueError("has depends_on, which only a Python extractor can use")
+        return self
+
+
+Extract = Annotated[ExtractSection, _table_with("kind")]
+
+
+class GraderSection(Section):
+    """The keys that every grader takes. The others belong to its kind, which checks them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Text
+    name: Text | None = None
+    extract: Extract | None = None
+    threshold: Annotated[float, Field(gt=0, le=1)] = 1.0
+    timeout: Seconds = 60
+    required: bool = True
+    """If not, its score is reported and has no say in whether a trial passes."""
+
+
+NamedGrader = Annotated[GraderSection, _table_with("kind")]
+
+
+class MetricSection(FunctionSection):
+    name: Text | None = None
+    timeout: Seconds = 600
+
+
+_ACCURACIES = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
+
+
+def with_choice_grading(table: Mapping[str, object]) -> dict[str, object]:
+    """`acc` and `acc_norm` are short for an exact match of the letter that their extractor picks."""
+    if "choices" not in table:
+        return dict(table)
+    if not table.get("likelihood"):
+        return {"extract": "choice", **table}
+    graders = table.get("graders", ["acc", {"kind": "acc_norm", "required": False}])
+    spelt_out = list(map(_spelt_out, graders)) if isinstance(graders, list) else graders
+    extract = table.get("extract", "choice")
+    return {**table, "extract": "likeliest" if extract == "choice" else extract, "graders": spelt_out}
+
+
+def _spelt_out(grader: object) -> object:
+    table = {"kind": grader} if isinstance(grader, str) else grader
+    if not isinstance(table, dict) or not isinstance(kind := table.get("kind"), str) or kind not in _ACCURACIES:
+        return grader
+    return {"name": kind, "extract": _ACCURACIES[kind], **table, "kind": "exact"}
 
 
 class HookSection(FunctionSection):

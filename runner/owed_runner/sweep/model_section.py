@@ -4,8 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from owed_runner.sweep.section import Count, Seconds, Section, Text
-from owed_runner.sweep.values import Api, FunctionSection, Sampling
+from owed_runner.sweep.section import Api, Count, FunctionSection, Sampling, Seconds, Section, Text
 
 Price = Annotated[float, Field(ge=0)]
 

@@ -7,9 +7,8 @@ from pydantic import AfterValidator, JsonValue
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.kubernetes import KubernetesSection
 from owed_runner.sweep.model_section import ModelSection
-from owed_runner.sweep.section import Section, Text
+from owed_runner.sweep.section import SandboxChoice, Section, Text
 from owed_runner.sweep.tune import TuneSection
-from owed_runner.sweep.values import SandboxChoice
 
 
 def _checked_name(name: str) -> str:

@@ -59,7 +59,7 @@ class Examples:
             return [Message("user", as_text([*header, question[0]])), *question[1:]]
         return [*header, *question]
 
-    def holds(self, messages: Sequence[Message]) -> bool:
+    def contains_question(self, messages: Sequence[Message]) -> bool:
         """Whether a task's own question is among them."""
         lot = self._lot([each for each in messages if each.role not in ("system", "developer")])
         return any(lot in group for group in self._groups.values())

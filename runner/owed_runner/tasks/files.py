@@ -16,13 +16,13 @@ from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.section import within
 from owed_runner.sweep.templates import Template, texts_from
 
-OWN = ".owed"
+RESERVED_NAME = ".owed"
 """A name that is never a task's, so that a bundle can keep its own files under it."""
 EXECUTABLE = "+x"
-_LITTER = {"__pycache__", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints", OWN}
+_LITTER = {"__pycache__", ".DS_Store", "Thumbs.db", ".ipynb_checkpoints", RESERVED_NAME}
 
 
-class Folder:
+class SweepFolder:
     def __init__(self, sweep_file: Path) -> None:
         self._root, self._sweep_file = Path(os.path.abspath(sweep_file.parent)), sweep_file.name
         self._real = Path(os.path.realpath(self._root))
@@ -96,7 +96,7 @@ class Folder:
             if (real := os.path.realpath(self._root / path)) in above:
                 raise InputError(f'"{path}" is a link to a folder above it. Remove it.')
             if not above:  # So that a bundle has the folder, even if it is empty.
-                self.used[f"{path}/{OWN}"] = File(f"{path}/{OWN}", b"")
+                self.used[f"{path}/{RESERVED_NAME}"] = File(f"{path}/{RESERVED_NAME}", b"")
             for name in sorted(os.listdir(self._root / path)):
                 yield from self._files_in(f"{path}/{name}", (*above, real))
         else:
@@ -107,7 +107,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class TaskFiles:
-    def __init__(self, section: BenchmarkSection, place: str, folder: Folder) -> None:
+    def __init__(self, section: BenchmarkSection, place: str, folder: SweepFolder) -> None:
         self._place, self._folder = place, folder
         self._sources = {os.path.normpath(each) for each in (section.source, section.patches) if each}
         self.templates = [Template(text, f"{place}.files") for text in section.files or ()]

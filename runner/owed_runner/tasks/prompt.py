@@ -77,7 +77,7 @@ class PromptRenderer:
             raise InputError(f"{place} shuffles its choices, but its prompt doesn't show them. Use {{{{ lettered }}}}.")
 
     @cached_property
-    def asked(self) -> list[Template]:
+    def request_templates(self) -> list[Template]:
         """The templates that shape a request."""
         options = self._choices.templates if self._choices else ()
         return [*self._system, *self._conversation.templates, *options, *self._files.templates]
@@ -89,11 +89,11 @@ class PromptRenderer:
 
     @property
     def only_of_the_target(self) -> set[str]:
-        return _columns(self.targets) - _columns(self.asked)
+        return _columns(self.targets) - _columns(self.request_templates)
 
     @property
     def example_columns(self) -> set[str]:
-        return _columns([*self.asked, *self.targets, *self._shown_answer])
+        return _columns([*self.request_templates, *self.targets, *self._shown_answer])
 
     @property
     def identity(self) -> dict[str, Json]:

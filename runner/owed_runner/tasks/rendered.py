@@ -21,7 +21,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     hidden: dict[str, str] | None = None
     for_setup: dict[str, Any] | None = None
     gold: str | None = None
-    fault: str | None = None
+    error: str | None = None
     """Why it could not be rendered. Only a validation goes on with such a task."""
 
     @property
@@ -47,7 +47,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
             content |= {key: value for key, value in rest.items() if value}
         return content
 
-    def asked_digest(self, quick: digests.Quick = digests.quick_digest) -> bytes:
+    def request_digest(self, quick: digests.Quick = digests.quick_digest) -> bytes:
         """Its part of an answer's key."""
         may_hold_floats = bool(self.for_setup)
         for each in self.messages:
@@ -63,7 +63,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
         return digests.text_digest(self.target)
 
 
-class Unparsed(msgspec.Struct, frozen=True, gc=False, array_like=True):
+class RawRendered(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """The start of a `Rendered`, with its messages left as JSON."""
 
     messages: msgspec.Raw
@@ -72,7 +72,7 @@ class Unparsed(msgspec.Struct, frozen=True, gc=False, array_like=True):
     continuations: tuple[str, ...] = ()
 
 
-read_unparsed = msgspec.json.Decoder(Unparsed).decode
+read_raw_rendered = msgspec.json.Decoder(RawRendered).decode
 read_rendered = msgspec.json.Decoder(Rendered).decode
 _read_parts = msgspec.json.Decoder(list[msgspec.Raw]).decode
 

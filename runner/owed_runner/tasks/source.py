@@ -13,7 +13,7 @@ from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.section import dotted, within
 from owed_runner.tasks.column_names import label_of, respelt
 from owed_runner.tasks.fewshot import Examples
-from owed_runner.tasks.files import Folder, TaskFiles
+from owed_runner.tasks.files import SweepFolder, TaskFiles
 from owed_runner.tasks.filters import Where, sampled
 from owed_runner.tasks.hooks import SetupView, load_hook
 from owed_runner.tasks.patches import Patches
@@ -32,7 +32,7 @@ class TaskSource:
     def __post_init__(self) -> None:
         self.section: BenchmarkSection = self.sweep.section.benchmarks[self.name]
         self.place = dotted(["benchmarks", self.name])
-        self.folder = Folder(self.sweep.path)
+        self.folder = SweepFolder(self.sweep.path)
         self.files = TaskFiles(self.section, self.place, self.folder)
         self.renderer = PromptRenderer(self.section, self.place, self.files)
         self.setup = load_hook(self.section.setup, f"{self.place}.setup", self.sweep)
@@ -51,7 +51,7 @@ class TaskSource:
         """In the order of the source. `other_columns` are those that the graders name."""
         section, place = self.section, self.place
         where = None if section.where is None else Where(section.where, f"{place}.where")
-        asked = sorted({name for template in self.renderer.asked for name in template.columns})
+        asked = sorted({name for template in self.renderer.request_templates for name in template.columns})
         named = [*asked, *(name for template in self.renderer.targets for name in template.columns)]
         named += (self._view.columns or ()) if self._view else ()
         named += filter(None, [section.id, section.group_by, self._same, *other_columns])

@@ -2,9 +2,9 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import msgspec
 import numpy as np
@@ -50,7 +50,7 @@ class Tasks:
     rows: Lines
     rendered: Lines
     digests: TaskList
-    graded_against: Keys
+    grading_digests: Keys
     """Each task's row and target, as they enter a grade's key."""
     id_column: str | None
     groups: Groups | None
@@ -68,9 +68,14 @@ class Tasks:
         return row[self.id_column] if self.id_column else self.digests.row[task].tobytes()[:6].hex()
 
 
-def read_tasks(source: TaskSource, checks: Sequence[TaskCheck], validating: bool = False) -> Tasks:
-    """A validation also renders `gold`, and goes on past a task that doesn't render."""
-    return _Reader(source, checks).read(validating)
+Render: TypeAlias = Callable[[Located], Rendered]
+RenderWrapper: TypeAlias = Callable[[Located, Render], Rendered]
+"""Renders a task, given the usual way to do so. It can add to the result, or catch an error."""
+
+
+def read_tasks(source: TaskSource, checks: Sequence[TaskCheck], render: RenderWrapper | None = None) -> Tasks:
+    """Read, render and hash all of a benchmark's tasks. `render`, if given, wraps the rendering of each."""
+    return _Reader(source, checks).read(render)
 
 
 class _Reader:
@@ -80,7 +85,7 @@ class _Reader:
         self._rubric_columns = {name for template in self._rubrics for name in template.columns} - {"target"}
         self._doubts: Counter[tuple[str, str]] = Counter()
 
-    def read(self, validating: bool) -> Tasks:
+    def read(self, render: RenderWrapper | None) -> Tasks:
         source, section = self._source, self._section
         rows, rendered, digests = Lines(), Lines(), bytearray()
         of_rows, of_requests = Series().digest, Series().digest
@@ -88,14 +93,14 @@ class _Reader:
         groups: dict[str, int] = {}
         group_of, files = array("q"), []
         for task in source.tasks(self._rubric_columns):
-            filled = self._with_gold_or_fault(task) if validating else self._render(task)
+            filled = render(task, self._render) if render else self._render(task)
             if section.files:
                 files.append(msgspec.json.encode([filled.files or {}, filled.hidden or {}]).decode())
             rows.append(task.row)
             rendered.append(filled)
             columns.update(task.row)
             digests += row_digest(task.row, of_rows) + filled.target_digest()
-            digests += filled.asked_digest(of_requests) + self._id_digest(task)
+            digests += filled.request_digest(of_requests) + self._id_digest(task)
             if section.group_by:
                 group_of.append(groups.setdefault(self._label(task, section.group_by, "group_by"), len(groups)))
         self._check_columns(list(columns))
@@ -113,7 +118,7 @@ class _Reader:
     def _slips(self, rows: Lines, rendered: Lines, prompts: Keys) -> Iterator[str]:
         renderer = self._source.renderer
         sample = [msgspec.json.decode(rows[at]) for at in range(0, len(prompts), len(prompts) // _SAMPLE + 1)]
-        for template in (*renderer.asked, *renderer.targets, *self._rubrics):
+        for template in (*renderer.request_templates, *renderer.targets, *self._rubrics):
             yield from lint.in_template(template, sample, renderer.provided)
         for template in renderer.targets:
             yield from lint.in_target(template, sample)
@@ -124,13 +129,6 @@ class _Reader:
         filled = self._source.render(task)
         self._try_checks(task, filled.targets)
         return filled
-
-    def _with_gold_or_fault(self, task: Located) -> Rendered:
-        try:
-            filled = self._render(task)
-            return msgspec.structs.replace(filled, gold=self._source.renderer.gold(task, filled.target))
-        except InputError as error:
-            return Rendered((), None, fault=str(error))
 
     def _try_checks(self, task: Located, targets: Sequence[str]) -> None:
         for template in self._rubrics:
@@ -155,7 +153,7 @@ class _Reader:
 
     def _check_columns(self, columns: list[str]) -> None:
         renderer = self._source.renderer
-        for template in (*renderer.asked, *renderer.targets):
+        for template in (*renderer.request_templates, *renderer.targets):
             template.check_columns([*columns, *renderer.provided], self._section.source)
         for template in self._rubrics:
             template.check_columns([*columns, "target"], self._section.source)

@@ -101,8 +101,8 @@ class Cells:
         """The candidate is put in after the templates are rendered, so that it stays text."""
         whole = self._study.tasks
         rendered = [self._asked(artifact.text, task) for task in positions]
-        asked = keys.column(each.asked_digest() for each in rendered)
-        against = whole.graded_against[np.array(positions, np.int64)]
+        asked = keys.column(each.request_digest() for each in rendered)
+        against = whole.grading_digests[np.array(positions, np.int64)]
         tasks = _tasks(map(whole.rows.__getitem__, positions), rendered, asked, against)
         benchmark = dataclasses.replace(self._benchmark, name=artifact.name, tasks=tasks, metrics=[])
         return _ScriptCell(self._model, benchmark, self.runner) if self.runner else Cell(self._model, benchmark)

@@ -163,5 +163,5 @@ def _likeness(task: Rendered, values: Sequence[str]) -> bytes:
         else each
         for each in task.messages
     )
-    asked = msgspec.structs.replace(task, messages=messages).asked_digest()
+    asked = msgspec.structs.replace(task, messages=messages).request_digest()
     return keys.digest([asked.hex(), list(values), [each.strip() for each in task.targets], task.hidden or {}])

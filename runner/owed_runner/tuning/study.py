@@ -90,7 +90,7 @@ def load_study(sweep: Sweep, recorded: Sequence[PinSection], format: int = FORMA
         model = _one_model(resolved, "model", tune.model) if tune.model and tune.kind != "script" else None
         description, bare = _description(tune, benchmark), _without_examples(narrowed, benchmark)
         rendered = [read_rendered(bare.rendered[task]) for task in range(len(bare))]
-        columns = {name for template in benchmark.source.renderer.asked for name in template.columns}
+        columns = {name for template in benchmark.source.renderer.request_templates for name in template.columns}
         inputs = list(inputs_of(bare, rendered, columns))
         with within(benchmark.source.place):
             examples = distinct(inputs, exactly=format == 1)
@@ -102,7 +102,7 @@ def load_study(sweep: Sweep, recorded: Sequence[PinSection], format: int = FORMA
             raise InputError(breaches[0])
         breaches = [f"its scores may be too high, so start another run with -o: {each}" for each in breaches]
         overlaps = bool(
-            (shots := benchmark.source.renderer.examples) and any(shots.holds(r.messages) for r in rendered)
+            (shots := benchmark.source.renderer.examples) and any(shots.contains_question(r.messages) for r in rendered)
         )
         tasks = bare if overlaps else benchmark.tasks
         notices = [*benchmark.tasks.notices, *_notices(tune, benchmark, len(quoted), overlaps)]
@@ -143,7 +143,7 @@ def _narrowed(sweep: Sweep, tune: TuneSection) -> Sweep:
 
 
 def _one_model(resolved: ResolvedSweep, key: str, name: str) -> Model:
-    found = [each for each in resolved.models.values() if each.is_called(name)]
+    found = [each for each in resolved.models.values() if each.matches_name(name)]
     if len(found) != 1:
         raise InputError(f'tune.{key} "{name}" is not one model. Name one of {listing(resolved.models)}.')
     return found[0]

@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+
+import msgspec
 
 from owed_loaders.errors import InputError
-from owed_loaders.rows import Json
+from owed_loaders.rows import Json, Located
 from owed_runner.agents.protocol import TrialInput, TrialSpec
 from owed_runner.grading.checks import ANY_ANSWER_PASSES, Check, build_checks
 from owed_runner.models.model import Model
@@ -16,9 +18,9 @@ from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.section import within
 from owed_runner.tasks.hooks import Hook, load_hook
-from owed_runner.tasks.rendered import read_rendered
+from owed_runner.tasks.rendered import Rendered, read_rendered
 from owed_runner.tasks.source import TaskSource
-from owed_runner.tasks.table import Tasks, read_tasks
+from owed_runner.tasks.table import Render, Tasks, read_tasks
 
 SETUP, GOLD, EMPTY = "setup", "gold", "empty"
 """The last tries the graders on an empty reply. It only warns."""
@@ -108,16 +110,25 @@ def _load_benchmark(name: str, sweep: Sweep) -> Benchmark:
         if graded
         else []
     )
-    tasks = _keyed_by_everything(read_tasks(source, checks, validating=True))
+    tasks = _keyed_by_everything(read_tasks(source, checks, partial(_with_gold_or_error, source)))
     return Benchmark(
         name, section, source, tasks, checks, [], load_hook(section.validator, f"{source.place}.validate", sweep)
     )
 
 
+def _with_gold_or_error(source: TaskSource, task: Located, plain_render: Render) -> Rendered:
+    """Render a task with its reference answer. An error is kept with the task, so that the others are still checked."""
+    try:
+        rendered = plain_render(task)
+        return msgspec.structs.replace(rendered, gold=source.renderer.gold(task, rendered.target))
+    except InputError as error:
+        return Rendered((), None, error=str(error))
+
+
 def _keyed_by_everything(tasks: Tasks) -> Tasks:
     """A check sees the whole row, the targets and the hidden files, which an answer's key leaves out."""
     rendered = map(read_rendered, map(tasks.rendered.__getitem__, range(len(tasks))))
-    parts = zip(tasks.digests.prompt.tolist(), tasks.graded_against.tolist(), rendered, strict=True)
+    parts = zip(tasks.digests.prompt.tolist(), tasks.grading_digests.tolist(), rendered, strict=True)
     digests = keys.column(keys.combined(asked, against, keys.text_digest(each.gold)) for asked, against, each in parts)
     return dataclasses.replace(tasks, digests=dataclasses.replace(tasks.digests, key=keys.numbered(digests)))
 

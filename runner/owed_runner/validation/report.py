@@ -17,7 +17,7 @@ from owed_runner.tasks.rendered import Rendered
 from owed_runner.validation.cells import EMPTY, GOLD, why_no_gold
 from owed_runner.validation.verdicts import TaskResult, ran_in, task_results
 
-_UNRENDERED = Rendered((), None).asked_digest()
+_UNRENDERED = Rendered((), None).request_digest()
 
 
 def repeated_tasks(benchmark: Benchmark) -> Iterator[str]:

@@ -83,7 +83,7 @@ def _of_answer(state: CellState, task: int, record: int, payload: Payload) -> tu
         return None
     if state.index.status[record] == Status.FAILED.code:
         # A fault names a line, which may have moved since.
-        return "invalid", read_rendered(state.cell.benchmark.tasks.rendered[task]).fault or payload.errors[-1]
+        return "invalid", read_rendered(state.cell.benchmark.tasks.rendered[task]).error or payload.errors[-1]
     return "timeout" if state.index.status[record] == Status.TIMEOUT.code else "error", payload.errors[-1]
 
 

@@ -222,6 +222,6 @@ def test_the_same_rows_give_the_same_keys_in_every_format(rows):
             owed.save_tasks(rows, project.folder / name)
             project.benchmark["source"] = name
             tasks = read_tasks(TaskSource(read_sweep(project.save()), "sums"), checks=())
-            digests.add((tasks.digests.key.tobytes(), tasks.graded_against.tobytes()))
+            digests.add((tasks.digests.key.tobytes(), tasks.grading_digests.tobytes()))
 
     assert len(digests) == 1

@@ -9,8 +9,8 @@ from owed_runner.grading.extractors.code_block import code_block
 from owed_runner.grading.extractors.likeliest import likeliest, likeliest_per_character
 from owed_runner.grading.extractors.python import PythonExtractor
 from owed_runner.grading.extractors.regex import RegexExtractor
+from owed_runner.sweep.benchmark_section import ExtractSection
 from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.grading_sections import ExtractSection
 
 NAMED = {
     extractor.kind: extractor

@@ -19,8 +19,7 @@ from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
-from owed_runner.sweep.section import Count, Section, Text
-from owed_runner.sweep.values import SandboxChoice
+from owed_runner.sweep.section import Count, SandboxChoice, Section, Text
 
 _HARNESS = Path(harness.__file__).read_text()
 _HARNESS_FRAMES = re.compile(r'  File "(?:<frozen runpy>|[^"\n]*\b(?:main|runpy)\.py)", line .*\n(?:    .*\n)*')

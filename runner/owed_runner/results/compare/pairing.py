@@ -52,7 +52,9 @@ def task_results(state: CellState) -> list[TaskResult]:
 
 def _fingerprints(benchmark: Benchmark) -> Iterator[tuple[str, str, str, str]]:
     tasks, digests, columns = benchmark.tasks, benchmark.tasks.digests, _asked_columns(benchmark)
-    reads_files = any(_READS_A_TASKS_FILE.search(template.text) for template in benchmark.source.renderer.asked)
+    reads_files = any(
+        _READS_A_TASKS_FILE.search(template.text) for template in benchmark.source.renderer.request_templates
+    )
     has_files = "{" in str(benchmark.section.files)
     for task in range(len(tasks)):
         row, prompt = tasks.row(task), digests.prompt[task].tobytes()
@@ -70,7 +72,7 @@ def _short(digest: bytes) -> str:
 
 def _asked_columns(benchmark: Benchmark) -> list[str]:
     """None where a template takes the row whole: the rendered prompt then stands for the question."""
-    templates = benchmark.source.renderer.asked
+    templates = benchmark.source.renderer.request_templates
     if any(_WHOLE_ROW.search(template.text) for template in templates):
         return []
     return sorted({name for template in templates for name in template.columns})
