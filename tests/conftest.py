@@ -84,3 +84,12 @@ def totals():
 def _no_step_summary(monkeypatch):
     """In GitHub's CI, the gates of these tests would write to the job's own page."""
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    from owed_runner.processes.sandbox import Sandbox
+
+    if why := Sandbox().preflight():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+    return Sandbox()

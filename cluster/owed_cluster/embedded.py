@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from owed_loaders.errors import InputError
 from owed_runner.processes.child import SCRATCH
-from owed_runner.processes.reaper import janitor
+from owed_runner.processes.reaper import reaper
 
 # Ray reads this when it is imported. Under `uv run` it would upload the current folder and start workers through uv.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
@@ -86,7 +86,7 @@ def _embedded() -> Iterator[None]:
     }
     forget_token = AuthenticationTokenLoader.instance().reset_cache
     with (
-        janitor(scratch) as watch,
+        reaper(scratch) as watch,
         _environment(settings),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):

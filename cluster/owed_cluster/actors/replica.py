@@ -64,11 +64,11 @@ class ReplicaActor:
             return ReplicaUpdate(Packed(Outcome, outcomes), stopped=self._pump.stopped)
         if any(outcome.status is Status.INFRA_ERROR for outcome in outcomes):
             await asyncio.sleep(_LONGEST_POLL)  # A dying engine drops its connections before it has exited.
-        outcomes, death = self._watchdog.review(outcomes, self._pump.busy), self._engine.death()
-        if lost := death or self._silence():
+        outcomes, exited = self._watchdog.review(outcomes, self._pump.busy), self._engine.exit()
+        if lost := exited.message if exited else self._silence():
             hung, unstarted = self._watchdog.hung, self._pump.unstarted
             return ReplicaUpdate(
-                _final(outcomes), self._printed(), lost=lost, crashed=bool(death), hung=hung, unstarted=unstarted
+                _final(outcomes), self._printed(), lost=lost, crashed=bool(exited), hung=hung, unstarted=unstarted
             )
         return ReplicaUpdate(Packed(Outcome, outcomes), self._printed(), stopped=self._pump.stopped)
 
@@ -77,7 +77,8 @@ class ReplicaActor:
             if await asyncio.wait_for(self._client.probe(), self._serving.stall_timeout):
                 return ReplicaUpdate()
         await asyncio.sleep(_LONGEST_POLL)
-        return ReplicaUpdate(lost=(self._engine and self._engine.death()) or "its engine fails even a trivial request")
+        exited = self._engine.exit() if self._engine else None
+        return ReplicaUpdate(lost=exited.message if exited else "its engine fails even a trivial request")
 
     async def drain(self) -> ReplicaUpdate:
         self._pump.halt()

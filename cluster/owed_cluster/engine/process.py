@@ -10,6 +10,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
@@ -31,6 +32,16 @@ _KEPT_LOG = 1 << 20
 _QUOTED_LINES = 12
 _PORTS = 4
 _PORT_IN_USE = re.compile(r"address already in use|couldn't bind|port is already allocated", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class EngineExit:
+    """Why an engine is not running."""
+
+    summary: str
+    """One line, without the log."""
+    message: str
+    """The summary, followed by the end of the engine's log."""
 
 
 class EngineProcess:
@@ -58,7 +69,7 @@ class EngineProcess:
                 await self._start()
         except TimeoutError:
             late = f"{self._launch.engine} was not ready in {self._launch.startup_timeout:g} s (startup_timeout)"
-            raise EngineFailed(self._with_log(late)) from None
+            raise EngineFailed(self._explain(late).message) from None
 
     async def version(self) -> str | None:
         """If it tells."""
@@ -69,10 +80,10 @@ class EngineProcess:
                     return str((await response.json())[where[1]])[:100]
         return None
 
-    def death(self) -> str | None:
-        """How it ended, with its last words, or None while it runs."""
+    def exit(self) -> EngineExit | None:
+        """How the engine ended, or None while it runs."""
         ending = self._process and self._process.ending()
-        return self._with_log(f"its engine {ending}") if ending else None
+        return self._explain(f"its engine {ending}") if ending else None
 
     def new_output(self) -> str:
         """What it has printed since the last call."""
@@ -100,13 +111,11 @@ class EngineProcess:
             holder = await self._wait(trusted=holder is Holder.UNSEEN)
             if holder is Holder.ENGINE:
                 return
-        raise EngineFailed(
-            self.death()
-            or self._with_log(
-                f"on each of {_PORTS} ports, a process that {self._launch.engine} did not start was listening. "
-                "Start the server as a descendant of the command, or in a container"
-            )
+        failure = self.exit() or self._explain(
+            f"on each of {_PORTS} ports, a process that {self._launch.engine} did not start was listening. "
+            "Start the server as a descendant of the command, or in a container"
         )
+        raise EngineFailed(failure.message)
 
     def _prepare(self) -> tuple[list[str], Path]:
         """The command, and the folder that it starts in."""
@@ -139,15 +148,15 @@ class EngineProcess:
         holder = Holder.NOBODY
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
             while True:
-                death = self.death()
-                if death or holder is Holder.NOBODY:
+                exited = self.exit()
+                if exited or holder is Holder.NOBODY:
                     holder = await self._holder(trusted)
                 if holder in (Holder.STRANGER, Holder.UNSEEN):
                     return holder
-                if death and _PORT_IN_USE.search(death):
+                if exited and _PORT_IN_USE.search(exited.message):
                     return Holder.STRANGER
-                if death:
-                    raise EngineFailed(death)
+                if exited:
+                    raise EngineFailed(exited.message)
                 # The port can change hands while the engine loads, so a healthy answer is traced again.
                 healthy = holder is Holder.ENGINE and await self._is_healthy(session)
                 if healthy is None:
@@ -217,11 +226,12 @@ class EngineProcess:
     def _log(self, most: int) -> str:
         return redact(self._process.output(most), self._secrets) if self._process else ""
 
-    def _with_log(self, what: str) -> str:
+    def _explain(self, what: str) -> EngineExit:
         lines = self._log(8000).strip().splitlines()[-_QUOTED_LINES:]
         if not lines:
-            return f"{what}, and printed nothing."
+            silent = f"{what}, and printed nothing."
+            return EngineExit(silent, silent)
         text = "\n".join([f"{what}. The end of its log:", *(f"    {line[:400]}" for line in lines)])
         if any(sign in text for sign in ("No such file", "not found", "No module named")):
             text += "\nAn engine starts among only the files that its identity covers: list any other in depends_on."
-        return text
+        return EngineExit(f"{what}.", text)

@@ -13,12 +13,11 @@ import msgspec
 from owed_runner.agents.dialogue import Dialogue
 from owed_runner.agents.protocol import Abort, Asking, End, Ending, Replied, Report, Start, TrialSpec
 from owed_runner.agents.workdir import Workdir
-from owed_runner.plugins.api import Grade, Job, Trial, Workspace
+from owed_runner.plugins.api import Grade, Job, Trial, TrialFolder, Workspace
 from owed_runner.plugins.code import Code
-from owed_runner.plugins.forking import Duty, Raised, Returned
-from owed_runner.plugins.forks import Died, Fork, Forker
+from owed_runner.plugins.fork_server import ForkRole, Raised, Returned
+from owed_runner.plugins.forks import Died, Fork, ForkServer
 from owed_runner.plugins.model_client import Question
-from owed_runner.plugins.trial_folder import TrialFolder
 from owed_runner.tasks.hooks import DEFAULT_TIMEOUT, Hook
 from owed_runner.tasks.rendered import read_rendered
 
@@ -27,7 +26,7 @@ from owed_runner.tasks.rendered import read_rendered
 class WorkerContext:
     """What a workshop lends its trials."""
 
-    forker: Callable[[Code, Duty, str], Forker]
+    forker: Callable[[Code, ForkRole, str], ForkServer]
     supplies: Path
     report: Callable[[Report], None]
 
@@ -145,7 +144,7 @@ class TrialRun:
         result = await self._call(self._kit.teardown, "prepare", self._workspace, abortable=False)
         return result.text if isinstance(result, Ending) else None
 
-    async def _call(self, hook: Hook, duty: Duty, argument: object, abortable: bool = True) -> object:
+    async def _call(self, hook: Hook, duty: ForkRole, argument: object, abortable: bool = True) -> object:
         """What the function returned, or an Ending."""
         forker, limit = self._bench.forker(hook.code, duty, self._kit.model), hook.timeout or DEFAULT_TIMEOUT
         async with contextlib.AsyncExitStack() as own:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from owed_runner.models.outcome import Trace
-from owed_runner.plugins.trial_folder import write_into
+from owed_runner.plugins.api import write_into
 from owed_runner.tasks.files import EXECUTABLE
 
 _MOST_NAMES = 10_000

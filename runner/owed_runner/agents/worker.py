@@ -20,8 +20,8 @@ from owed_runner.agents.protocol import (
 )
 from owed_runner.agents.trial import TrialRun, WorkerContext
 from owed_runner.plugins.code import Code
-from owed_runner.plugins.forking import Duty
-from owed_runner.plugins.forks import Forker
+from owed_runner.plugins.fork_server import ForkRole
+from owed_runner.plugins.forks import ForkServer
 from owed_runner.processes.child import scratch_folder
 
 _LONGEST_POLL = 0.5
@@ -32,7 +32,7 @@ class AgentWorker:
     def __init__(self) -> None:
         self._bench = WorkerContext(self._forker, scratch_folder("files"), self._report)
         self._kits: dict[int, TrialSpec] = {}
-        self._forkers: dict[tuple[str, Duty, str], Forker] = {}
+        self._forkers: dict[tuple[str, ForkRole, str], ForkServer] = {}
         self._trials: dict[int, tuple[TrialRun, asyncio.Task[None]]] = {}
         self._reports: list[Report] = []
         self._news = asyncio.Event()
@@ -80,12 +80,12 @@ class AgentWorker:
         del self._trials[number]
         self._report(Ended(number, ending))
 
-    def _forker(self, code: Code, duty: Duty, model: str) -> Forker:
+    def _forker(self, code: Code, duty: ForkRole, model: str) -> ForkServer:
         key = (code.handle, duty, model)
         if key in self._forkers and self._forkers[key].has_died:
             self._forkers.pop(key).close()
         if key not in self._forkers:
-            self._forkers[key] = Forker(code, duty)
+            self._forkers[key] = ForkServer(code, duty)
         return self._forkers[key]
 
     def _report(self, report: Report) -> None:

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from owed_runner.models.outcome import Trace
-from owed_runner.plugins.api import Trial
-from owed_runner.plugins.trial_folder import TrialFolder
+from owed_runner.plugins.api import Trial, TrialFolder
 from owed_runner.tasks.files import EXECUTABLE
 from owed_runner.tasks.rendered import Rendered
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from owed_runner.plugins.code import Code
-from owed_runner.plugins.forking import Duty, Raised
+from owed_runner.plugins.fork_server import ForkRole, Raised
 from owed_runner.plugins.isolation import LOAD_TIMEOUT, start_plugin
 from owed_runner.processes.supervisor import DONE
 
@@ -44,9 +44,9 @@ class Fork:
             self._writer.write(len(data).to_bytes(4) + data)  # As multiprocessing frames it.
 
 
-class Forker:
-    def __init__(self, code: Code, duty: Duty) -> None:
-        self._process, self._link, self._scratch = start_plugin(code, "owed_runner.plugins.forking", duty)
+class ForkServer:
+    def __init__(self, code: Code, duty: ForkRole) -> None:
+        self._process, self._link, self._scratch = start_plugin(code, "owed_runner.plugins.fork_server", duty)
         self._loading = asyncio.create_task(self._load())
 
     @property

@@ -15,7 +15,7 @@ import psutil
 
 
 @contextlib.contextmanager
-def janitor(folder: str) -> Iterator[Callable[[int], None]]:
+def reaper(folder: str) -> Iterator[Callable[[int], None]]:
     """Gives a function that takes the leader of a session. Those sessions and the folder go when this process does."""
     command = [sys.executable, "-P", __file__, folder]
     quiet = subprocess.DEVNULL

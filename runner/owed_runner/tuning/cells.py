@@ -15,13 +15,14 @@ from owed_loaders.rows import Json
 from owed_runner.agents.protocol import TrialSpec
 from owed_runner.checkpoint.task_lists import TaskList
 from owed_runner.grading.checks import ANY_ANSWER_PASSES
-from owed_runner.grading.sandbox import Limits, Sandbox, build_sandbox
+from owed_runner.grading.sandbox_setup import SweepSandbox, build_sandbox
 from owed_runner.models.model import Model
 from owed_runner.models.request import Message
 from owed_runner.planning.cells import Benchmark, Cell
 from owed_runner.plugins.api import INFRA_EXCEPTIONS
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File
+from owed_runner.processes.sandbox import Limits
 from owed_runner.records import keys
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.model_section import ModelSection
@@ -39,7 +40,7 @@ _SCRIPT, _PROPOSALS = "script", "proposals"
 
 @dataclass(frozen=True)
 class ScriptRunner:
-    sandbox: Sandbox
+    sandbox: SweepSandbox
     limits: Limits
 
     @property

@@ -142,7 +142,7 @@ def _obstacles(study: Study, cells: Cells) -> list[str]:
     work = _typical_work(study, cells)
     with Processes() as processes:
         check_usable(study.resolved, work, processes)
-    why = cells.runner and cells.runner.sandbox.obstacle()
+    why = cells.runner and cells.runner.sandbox.preflight()
     return [*([f"a script can't be run: {why}"] if why else []), *preflight(work)]
 
 

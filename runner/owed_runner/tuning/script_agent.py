@@ -5,8 +5,8 @@ import pickle
 import re
 from pathlib import Path
 
-from owed_runner.grading.sandbox import SandboxError
 from owed_runner.plugins.api import InfraError, Job
+from owed_runner.processes.sandbox import SandboxError
 
 SETTINGS = Path(__file__).with_name("sandbox.pickle")
 """It is there only in the copy that runs as a plug-in."""
@@ -41,4 +41,4 @@ def own_words(error: str) -> str:
 
 
 if SETTINGS.exists():  # The sandbox's first use finds out how it can start. Each trial is a fork, and inherits that.
-    pickle.loads(SETTINGS.read_bytes())[0].obstacle()
+    pickle.loads(SETTINGS.read_bytes())[0].preflight()

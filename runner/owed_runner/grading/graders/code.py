@@ -14,11 +14,12 @@ from owed_runner.grading import harness
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.graders.base import PASSED, Case, Grader, Setting, Step
 from owed_runner.grading.program import Program, assemble
-from owed_runner.grading.sandbox import Limits, Ran, SandboxError, build_sandbox, launcher
+from owed_runner.grading.sandbox_setup import build_sandbox
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
+from owed_runner.processes.sandbox import Limits, ProgramResult, SandboxError, launcher
 from owed_runner.sweep.section import Count, SandboxChoice, Section, Text
 
 _HARNESS = Path(harness.__file__).read_text()
@@ -60,7 +61,7 @@ class RunsCode(Grader):
         return {"kind": "code", "version": 1, "program": self._template.text, **limits, **self._sandbox.identity}
 
     def obstacle(self) -> str | None:
-        return self._sandbox.obstacle()
+        return self._sandbox.preflight()
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
         programs = map_within(lambda case: assemble(self._template, case.trial), cases, timeout)
@@ -83,7 +84,7 @@ class RunsCode(Grader):
         return Grade(0.0, reason=f"{fault}\n{last_words[-_KEPT_OF_STDERR:]}".strip())
 
 
-def _fault(ran: Ran, proof: bytes, program: Program) -> str | None:
+def _fault(ran: ProgramResult, proof: bytes, program: Program) -> str | None:
     if ran.exceeded:
         return ran.exceeded
     if ran.exit:

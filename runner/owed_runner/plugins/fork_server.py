@@ -29,7 +29,7 @@ from owed_runner.plugins.tripwire import Tripwire
 from owed_runner.plugins.worker import as_grade
 from owed_runner.processes.supervisor import supervise
 
-Duty: TypeAlias = Literal["solve", "prepare", "validate"]
+ForkRole: TypeAlias = Literal["solve", "prepare", "validate"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Raised:
     """It lacks a file or a module, which says nothing of the task or the model."""
 
 
-def serve(link: str, duty: Duty, reference: str, copy: str, *python_path: str) -> None:
+def serve(link: str, duty: ForkRole, reference: str, copy: str, *python_path: str) -> None:
     parent, root = socket.socket(fileno=int(link)), Path(copy)
     sys.path[:0] = map(os.path.abspath, python_path)
     tripwire = Tripwire()
@@ -68,7 +68,9 @@ def serve(link: str, duty: Duty, reference: str, copy: str, *python_path: str) -
             os.close(descriptor)
 
 
-def _work(function: Callable[[object], object], duty: Duty, descriptor: int, root: Path, tripwire: Tripwire) -> None:
+def _work(
+    function: Callable[[object], object], duty: ForkRole, descriptor: int, root: Path, tripwire: Tripwire
+) -> None:
     os.set_inheritable(descriptor, False)
     link = Connection(descriptor)
     _reseed()
@@ -122,7 +124,7 @@ def _as_answer(result: object) -> str:
     return "" if result is None else str(result).encode(errors="replace").decode()
 
 
-_RESULTS: dict[Duty, Callable[[object], object]] = {
+_RESULTS: dict[ForkRole, Callable[[object], object]] = {
     "solve": _as_answer,
     "prepare": lambda _: None,
     "validate": as_grade,

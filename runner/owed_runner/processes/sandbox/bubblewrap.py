@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from owed_runner.grading.sandbox.outcome import MB, Limits, SandboxError
+from owed_runner.processes.sandbox.resource_monitor import MB, Limits, SandboxError
 
 FOLDER = "/sandbox"
 _OF_A_PREFIX = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share", "pyvenv.cfg")

@@ -7,13 +7,38 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import psutil
 
-from owed_runner.grading.sandbox.launcher import STARTED
-from owed_runner.grading.sandbox.outcome import MB, Limits, Ran, SandboxError
+from owed_runner.processes.sandbox.launcher import STARTED
+
+MB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 10.0
+    memory_mb: int = 2048
+    output_mb: float = 4.0
+    processes: int = 64
+    disk_mb: int = 256
+
+
+@dataclass(frozen=True)
+class ProgramResult:
+    exit: int
+    stdout: bytes
+    stderr: bytes
+    exceeded: str | None = None
+    """The limit for which it was killed, in words."""
+
+
+class SandboxError(Exception):
+    """The program never started, so this says nothing about it."""
+
 
 _ROUND = 0.1
 _STARTUP = 60.0
@@ -22,7 +47,9 @@ _MOST_DELAY = 5
 _SANDBOXES_OWN = 3
 
 
-def watch(command: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: bytes, limits: Limits) -> Ran:
+def watch(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: bytes, limits: Limits
+) -> ProgramResult:
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
@@ -43,7 +70,7 @@ def watch(command: Sequence[str], folder: Path, environment: Mapping[str, str], 
     if not started:
         words = before.decode(errors="replace").strip().splitlines()
         raise SandboxError(words[-1][-300:] if words else exceeded or f"it exited with code {process.returncode}")
-    return Ran(process.returncode, bytes(warden.stdout), bytes(stderr), exceeded)
+    return ProgramResult(process.returncode, bytes(warden.stdout), bytes(stderr), exceeded)
 
 
 class _Warden:

@@ -3,23 +3,17 @@
 import contextlib
 import marshal
 import os
-import shlex
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from owed_loaders.errors import InputError
-from owed_loaders.rows import Json
-from owed_runner.grading.sandbox import bubblewrap, launcher
-from owed_runner.grading.sandbox.bubblewrap import Bubblewrap
-from owed_runner.grading.sandbox.outcome import MB, Limits, Ran, SandboxError
-from owed_runner.grading.sandbox.warden import watch
-from owed_runner.models.command_files import covered_files, runnable
-from owed_runner.plugins.files import File, digests, lay_out
 from owed_runner.processes.child import SCRATCH
+from owed_runner.processes.sandbox import bubblewrap, launcher
+from owed_runner.processes.sandbox.bubblewrap import Bubblewrap
+from owed_runner.processes.sandbox.resource_monitor import MB, Limits, ProgramResult, SandboxError, watch
 
 _LAUNCHER = Path(launcher.__file__).read_text()
 _PROBE = "print('ready')"
@@ -33,22 +27,15 @@ class Sandbox:
     wrapper: tuple[str, ...] | None = None
     """The words to put before the interpreter: None for bubblewrap's, and none for no sandbox."""
     python: str | None = None
-    files: tuple[File, ...] = ()
-    """Those of the sweep's folder that the wrapper names."""
-    folder: Path = Path()
 
-    @property
-    def identity(self) -> dict[str, Json]:
-        chosen: dict[str, Json] = {"sandbox": "bubblewrap" if self.wrapper is None else list(self.wrapper) or "none"}
-        rest: dict[str, Json] = {"python": self.python, "files": digests(self.files)}
-        return chosen | {key: value for key, value in rest.items() if value}
-
-    def run(self, program: str, limits: Limits, stdin: bytes = b"", files: Mapping[str, bytes] | None = None) -> Ran:
+    def run(
+        self, program: str, limits: Limits, stdin: bytes = b"", files: Mapping[str, bytes] | None = None
+    ) -> ProgramResult:
         """Run it as main.py in a fresh folder that also has `files`. Raises SandboxError if it never starts."""
         every = {**(files or {}), launcher.MAIN: program.encode()}
         return self._run(_bubblewrap() if self.wrapper is None else None, every, stdin, limits)
 
-    def obstacle(self) -> str | None:
+    def preflight(self) -> str | None:
         """Why no program can run in it on this machine, and what to do."""
         try:
             _prove(self.run(_PROBE, Limits()))
@@ -61,7 +48,7 @@ class Sandbox:
             )
         return None
 
-    def _run(self, bwrap: Bubblewrap | None, files: Mapping[str, bytes], stdin: bytes, limits: Limits) -> Ran:
+    def _run(self, bwrap: Bubblewrap | None, files: Mapping[str, bytes], stdin: bytes, limits: Limits) -> ProgramResult:
         kept = {"RLIMIT_AS": limits.memory_mb * MB, "RLIMIT_FSIZE": limits.disk_mb * MB, "RLIMIT_CORE": 0}
         if bwrap and bwrap.counts_its_own_processes:
             kept["RLIMIT_NPROC"] = limits.processes + (not bwrap.users)
@@ -72,41 +59,22 @@ class Sandbox:
             if bwrap:
                 environment = _environment(bubblewrap.FOLDER, "/usr/local/bin:/usr/bin:/bin")
                 return watch([*bwrap.command(limits), *launch], Path("/"), environment, stdin, limits)
-            with self._prepared() as (wrapper, folder):
+            with tempfile.TemporaryDirectory("", "owed-code-", os.environ.get(SCRATCH), True) as scratch:
+                folder = Path(scratch, "sandbox")
+                folder.mkdir()
+                words = self._prepare_wrapper(Path(scratch, "wrapper"))
+                wrapper = [word.replace("{folder}", str(folder)) for word in words]
                 environment = _environment(str(folder), os.environ.get("PATH", os.defpath))
                 return watch([*wrapper, *launch], folder, environment, stdin, limits)
         except OSError as error:
             raise SandboxError(f"{error.strerror}: {os.path.basename(error.filename or '')}".rstrip(": ")) from None
 
-    @contextlib.contextmanager
-    def _prepared(self) -> Iterator[tuple[list[str], Path]]:
-        """The wrapper's words, with its files in a copy, and the program's folder."""
-        with tempfile.TemporaryDirectory("", "owed-code-", os.environ.get(SCRATCH), True) as scratch:
-            copy, folder = lay_out(self.files, Path(scratch, "wrapper")), Path(scratch, "sandbox")
-            folder.mkdir()
-            copied = {file.path: str(copy / file.path) for file in self.files}
-            words = [word if os.path.isabs(word) else runnable([word], self.folder)[0] for word in self.wrapper or ()]
-            yield [copied.get(os.path.normpath(word), word).replace("{folder}", str(folder)) for word in words], folder
+    def _prepare_wrapper(self, scratch: Path) -> Sequence[str]:
+        """The wrapper's command for one program. A subclass may copy files that the command needs into `scratch`."""
+        return self.wrapper or ()
 
 
-def build_sandbox(choice: str | Sequence[str] | None, python: str | None, folder: Path) -> Sandbox:
-    """`folder` is the sweep's."""
-    if choice in (None, "bubblewrap", "bwrap"):
-        if python:
-            raise InputError('python needs sandbox = "none" or a wrapper. Under bubblewrap, it is owed\'s own Python.')
-        return Sandbox()
-    try:
-        words = () if choice == "none" else tuple(shlex.split(choice) if isinstance(choice, str) else choice or ())
-    except ValueError as error:
-        raise InputError(f"sandbox is not a command line ({error}). Write it as a list of words.") from None
-    if not words and choice != "none":
-        raise InputError('sandbox is empty. To run the code unconfined, write sandbox = "none".')
-    return Sandbox(
-        words, python, covered_files([word for word in words if not os.path.isabs(word)], (), folder), folder
-    )
-
-
-def _prove(ran: Ran) -> None:
+def _prove(ran: ProgramResult) -> None:
     if ran.exit or b"ready" not in ran.stdout:
         raise SandboxError(ran.stderr.decode(errors="replace").strip()[-300:] or "a program's output is lost")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from owed_runner.grading.sandbox import Limits, Sandbox, SandboxError
+from owed_runner.processes.sandbox import Limits, Sandbox, SandboxError
 from support.servers import wait_until
 
 CHILDREN = """
@@ -93,7 +93,7 @@ def test_no_child_outlives_its_program(sandbox):
 def test_a_program_dies_with_its_owner(sandbox):
     mark = uuid.uuid4().hex
     program = sleeper(mark) + "import time\ntime.sleep(30)"
-    owner = f"from owed_runner.grading.sandbox import *\nSandbox({sandbox.wrapper}).run({program!r}, Limits(30))"
+    owner = f"from owed_runner.processes.sandbox import *\nSandbox({sandbox.wrapper}).run({program!r}, Limits(30))"
     with subprocess.Popen([sys.executable, "-c", owner]) as process:
         wait_until(lambda: alive(mark), "the program runs", 30)
         process.kill()
