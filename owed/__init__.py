@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from owed_runner.commands.checkout import Checkout
     from owed_runner.commands.status import RunStatus
     from owed_runner.commands.tasks import Task
-    from owed_runner.gate.replacing import BaselineUpdate
+    from owed_runner.gate.baselines import BaselineUpdate
     from owed_runner.gate.result import Gate, GatedSummary
     from owed_runner.jobs.backend import JobStatus
     from owed_runner.jobs.follow import Cancellation, Logs
@@ -61,7 +61,7 @@ _HOMES = {
     "owed.gate_api": ("compare", "gate", "promote_baseline", "save_baseline"),
     "owed.result_api": ("checkout", "export", "show"),
     "owed_runner.results.export": ("Exported",),
-    "owed_runner.gate.replacing": ("BaselineUpdate",),
+    "owed_runner.gate.baselines": ("BaselineUpdate",),
     "owed_runner.gate.result": ("Gate", "GatedSummary"),
     "owed_runner.results.compare.comparison": ("Comparison",),
     "owed_runner.commands.checkout": ("Checkout",),

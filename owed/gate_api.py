@@ -8,10 +8,8 @@ from owed.gate_flags import GateFlags, gatekeeper_of
 from owed_loaders.errors import InputError
 from owed_runner.commands import baseline
 from owed_runner.commands.compare import compare_runs
-from owed_runner.gate.baselines import Kind
-from owed_runner.gate.replacing import BaselineUpdate
-from owed_runner.gate.result import Gate
-from owed_runner.gate.rules import MAX_OWED
+from owed_runner.gate.baselines import BaselineUpdate, Kind
+from owed_runner.gate.result import MAX_OWED, Gate
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
 from owed_runner.results.compare.comparison import Comparison

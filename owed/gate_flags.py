@@ -29,7 +29,7 @@ class GateFlags(TypedDict, total=False):
 
 def gatekeeper_of(baselines: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> "Gatekeeper":
     from owed_runner.commands import gate
-    from owed_runner.gate.rules import Rules
+    from owed_runner.gate.result import Rules
 
     given = given_gate_flags(flags)
     if baselines is None:

@@ -13,9 +13,8 @@ from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
 from owed_runner.results.export import Exported, writer_for
 from owed_runner.results.output import local_path
-from owed_runner.results.selection import Filter
 from owed_runner.results.show import Shown
-from owed_runner.results.trials import TrialRow
+from owed_runner.results.trials import Filter, TrialRow
 
 
 class TrialFlags(TypedDict, total=False):

@@ -10,11 +10,19 @@ from typing import get_args
 
 from owed_loaders.errors import InputError, listing, suggest
 from owed_runner.commands.reading import reading
-from owed_runner.gate import replacing
-from owed_runner.gate.baselines import VERSION, Baselines, Kind, baseline_of, read_baselines, write_baselines
+from owed_runner.gate import baselines
+from owed_runner.gate.baselines import (
+    VERSION,
+    BaselineChange,
+    Baselines,
+    BaselineUpdate,
+    Kind,
+    baseline_of,
+    read_baselines,
+    write_baselines,
+)
 from owed_runner.gate.decision import too_much_owed
-from owed_runner.gate.replacing import BaselineChange, BaselineUpdate
-from owed_runner.gate.rules import Rules
+from owed_runner.gate.result import Rules
 from owed_runner.lifecycle.errors import Unfinished
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
@@ -38,7 +46,7 @@ class Update:
 
 
 def update_baselines(target: Target, options: Options, update: Update) -> BaselineUpdate:
-    path, decide = update.path, replacing.promoting if update.promote else replacing.saving
+    path, decide = update.path, baselines.promoting if update.promote else baselines.saving
     with reading(target) as found:
         states = found.selected(options)
         if update.promote or path.exists():  # A bad file is reported ahead of an unfinished run.

@@ -13,11 +13,10 @@ from owed_runner.commands.reading import check_is_no_input, reading
 from owed_runner.gate.baselines import Baselines, read_baselines
 from owed_runner.gate.decision import candidate_of, judge
 from owed_runner.gate.render import gate_blocks, junit_xml
-from owed_runner.gate.result import Gate, GatedSummary
-from owed_runner.gate.rules import Rules
+from owed_runner.gate.result import Gate, GatedSummary, Rules
 from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.planning.options import Options
-from owed_runner.results.document import Points, as_markdown
+from owed_runner.results.document import BulletList, as_markdown
 from owed_runner.results.output import check_writable, whole_file, writing
 from owed_runner.results.summary import Summary
 
@@ -98,7 +97,7 @@ def gatekeeper(path: Path, rules: Rules, outputs: Outputs) -> Gatekeeper:
 
 
 def _step_summary(gate: Gate) -> bytes:
-    blocks = [*gate_blocks(gate), *([Points("Warnings", gate.warnings)] if gate.warnings else [])]
+    blocks = [*gate_blocks(gate), *([BulletList("Warnings", gate.warnings)] if gate.warnings else [])]
     data = as_markdown(blocks).encode()
     if len(data) > _LARGEST_STEP_SUMMARY:
         data = data[:_LARGEST_STEP_SUMMARY].rpartition(b"\n")[0] + f"\n\nThe rest is in the log. {gate.tally}".encode()

@@ -8,10 +8,9 @@ from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.output import check_writable, whole_file
-from owed_runner.results.selection import Filter, chosen_rows
 from owed_runner.results.show import Shown, shown_trials
 from owed_runner.results.summary import Summary, summarise_cell, summary_of
-from owed_runner.results.trials import TrialRow
+from owed_runner.results.trials import Filter, TrialRow, chosen_rows
 
 
 def report(target: Target, html: Path | None = None) -> Summary:

@@ -6,8 +6,7 @@ from functools import cached_property
 
 from owed_runner.checkpoint.attempts import AttemptEntry, Description
 from owed_runner.gate.baselines import Baseline, Baselines
-from owed_runner.gate.result import CellStatus, Gate, GateCell, GateCheck
-from owed_runner.gate.rules import SEVERITIES, Rules, Severity
+from owed_runner.gate.result import SEVERITIES, CellStatus, Gate, GateCell, GateCheck, Rules, Severity
 from owed_runner.gate.significance import Evidence, Family, evidence_of
 from owed_runner.planning.changes import count
 from owed_runner.planning.plan import CellState

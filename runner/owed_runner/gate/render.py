@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from xml.etree import ElementTree as Xml
 
 from owed_loaders.errors import listing
-from owed_runner.gate.replacing import BaselineUpdate
+from owed_runner.gate.baselines import BaselineUpdate
 from owed_runner.gate.result import Gate, GateCell
 from owed_runner.planning.changes import count
-from owed_runner.results.document import Block, Heading, Points, Table, one_line, p_text, percent, points
+from owed_runner.results.document import Block, BulletList, Heading, Table, one_line, p_text, percent, points
 
 _HEADINGS = ["model", "benchmark", "kind", "baseline", "now", "change", "p", "result"]
 _MOST_NAMED = 50
@@ -16,7 +16,7 @@ _MOST_NAMED = 50
 def gate_blocks(gate: Gate) -> Iterator[Block]:
     yield Heading(f"Gate: {_outcome(gate)}")
     yield Table([_HEADINGS, *(row for cell in gate.cells for row in _rows(cell))], right=_HEADINGS[3:7])
-    yield from (Points(cell.name, found) for cell in gate.cells if (found := list(findings(cell))))
+    yield from (BulletList(cell.name, found) for cell in gate.cells if (found := list(findings(cell))))
     yield f"{gate.tally}\n{closing(gate)}"
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from owed_runner.gate.result import GateCheck
-from owed_runner.gate.rules import Rules
+from owed_runner.gate.result import GateCheck, Rules
 from owed_runner.results.compare.difference import ROUNDING, Difference, Values, difference, holm, log10, probability
 from owed_runner.results.compare.pairing import Pairing, TaskResult, values_of
 

@@ -30,12 +30,12 @@ class Table(msgspec.Struct, frozen=True):
         return [[one_line(text) for text in column] for column in every if len(column) == 1 or any(column[1:])]
 
 
-class Points(msgspec.Struct, frozen=True):
+class BulletList(msgspec.Struct, frozen=True):
     title: str
     points: Sequence[str] = ()
 
 
-Block: TypeAlias = Heading | Table | Points | str
+Block: TypeAlias = Heading | Table | BulletList | str
 
 
 def as_text(blocks: Iterable[Block]) -> str:
@@ -71,10 +71,10 @@ def p_text(log10_p: float | None) -> str:
     return f"{digits}e{math.floor(log10_p) + int(carry)}"
 
 
-def _plain(block: Table | Points | str) -> str:
+def _plain(block: Table | BulletList | str) -> str:
     if isinstance(block, str):
         return "\n".join(map(printable, block.split("\n")))
-    if isinstance(block, Points):
+    if isinstance(block, BulletList):
         return "\n".join([one_line(block.title), *(f"  - {one_line(point)}" for point in block.points)])
     padded = [_padded(column, column[0] in block.right) for column in block.columns]
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
@@ -91,7 +91,7 @@ def _marked(block: Block) -> str:
         return "\\\n".join(map(_line, block.split("\n")))
     if isinstance(block, Heading):
         return f"### {_escaped(block.text)}"
-    if isinstance(block, Points):
+    if isinstance(block, BulletList):
         return "\n".join([f"**{_escaped(block.title)}**", "", *(f"- {_line(point)}" for point in block.points)]).strip()
     columns = [
         [_escaped(column[0]), "---:" if column[0] in block.right else "---", *map(_indented, column[1:])]

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from owed_loaders.errors import listing
 from owed_runner.planning.changes import count
 from owed_runner.results.document import Block, Heading, Table, percent
-from owed_runner.results.groups import GroupSummary
 from owed_runner.results.spending import Savings, Spending
-from owed_runner.results.summary import AttemptSummary, CellSummary, Summary
+from owed_runner.results.summary import AttemptSummary, CellSummary, GroupSummary, Summary
 
 _HEADINGS = ["model", "benchmark", "score", "95% interval", "passed", "notes"]
 

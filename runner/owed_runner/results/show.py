@@ -15,8 +15,7 @@ from owed_runner.planning.changes import count
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
 from owed_runner.results.document import one_line, printable
-from owed_runner.results.selection import Filter, by_benchmark, chosen, holds
-from owed_runner.results.trials import GradeRow, TrialRow, trial_rows
+from owed_runner.results.trials import Filter, GradeRow, TrialRow, by_benchmark, chosen, holds, trial_rows
 from owed_runner.tasks.rendered import read_rendered
 
 _LONGEST = 2000

@@ -1,5 +1,6 @@
 """The summary: what `owed run --json` and `owed report --json` print. It is counted from narrow columns alone."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,13 +12,84 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import ABSTAINS, UNKNOWN
 from owed_runner.planning.plan import CellState
+from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records import keys
 from owed_runner.records.record import Status
 from owed_runner.results import statistics
-from owed_runner.results.groups import GroupSummary, by_group, macro_average
-from owed_runner.results.metrics import custom_metrics
 from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
+from owed_runner.results.trials import TrialRow, bytes_of, trial_rows
+from owed_runner.sweep.environment import redact
+from owed_runner.tasks.table import Groups
+
+log = logging.getLogger("owed")
+
+
+def custom_metrics(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> dict[str, float | None]:
+    """Null for a metric that breaks, where nothing is scored, and if no `processes` are given to run it in."""
+    metrics = state.cell.benchmark.metrics
+    values: dict[str, float | None] = dict.fromkeys(metric.name for metric in metrics)
+    if not metrics or processes is None or not state.scored.any():
+        return values
+    trials = [_trial(row) for row in trial_rows(state, checkpoint) if row.passed is not None]
+    for metric in metrics:
+        (result,) = processes.of(metric.code, "metric").map([trials], metric.timeout)
+        if isinstance(result, float):
+            values[metric.name] = result
+        else:
+            why = redact(getattr(result, "why", ""), state.cell.model.secrets())
+            log.warning("%s: metric %s has no value: %s.", state.cell.name, metric.name, why)
+    return values
+
+
+def _trial(row: TrialRow) -> Trial:
+    return Trial(
+        output=row.output or "",
+        extracted=row.extracted,
+        target=row.target,
+        task=row.task,
+        prompt=row.prompt,
+        repeat=row.repeat,
+        reasoning=row.reasoning,
+        truncated=row.truncated,
+        id=row.id if isinstance(row.id, int) else str(row.id),
+        status=row.status,
+        passed=row.passed,
+        grades={name: Grade(grade.score, grade.passed, grade.reason) for name, grade in row.grades.items()},
+        other_targets=tuple(row.targets[1:]),
+        transcript=row.transcript,
+        files={name: bytes_of(text) for name, text in row.files.items()},
+    )
+
+
+@dataclass(frozen=True)
+class GroupSummary:
+    tasks: int
+    scored: int
+    passed: int
+    score: float | None
+    ci95: tuple[float, float] | None
+
+
+def by_group(groups: Groups | None, scored: statistics.Counts, passed: statistics.Counts) -> dict[str, GroupSummary]:
+    """`scored` and `passed` have an entry for each of the first tasks."""
+    if groups is None:
+        return {}
+    numbers = groups.of_task[: len(scored)]
+    order = np.argsort(numbers, kind="stable")
+    summaries = {}
+    for tasks in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        total, good = int(scored[tasks].sum()), int(passed[tasks].sum())
+        interval = statistics.interval(scored[tasks], passed[tasks])
+        summary = GroupSummary(len(tasks), total, good, good / total if total else None, interval)
+        summaries[groups.names[numbers[tasks[0]]]] = summary
+    return dict(sorted(summaries.items()))
+
+
+def macro_average(groups: dict[str, GroupSummary]) -> float | None:
+    """Each group counts the same, whatever its size. One with nothing scored is left out."""
+    scores = [group.score for group in groups.values() if group.score is not None]
+    return sum(scores) / len(scores) if scores else None
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ from owed_runner.running.stop import Stop
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.section import within
 from owed_runner.tuning.cells import Cells
-from owed_runner.tuning.core.budget import most_calls
 from owed_runner.tuning.core.evaluator import Artifact, Prompt
-from owed_runner.tuning.core.scores import margin
+from owed_runner.tuning.core.history import margin
+from owed_runner.tuning.core.loop import most_calls
 from owed_runner.tuning.folder import OWN_FILES, Terms, TuningFolder, rules_of, terms_of
 from owed_runner.tuning.opening import opened, pins_recorded
 from owed_runner.tuning.plans import Driver

@@ -5,7 +5,7 @@ from importlib import resources
 
 import jinja2
 
-from owed_runner.results.document import Block, Heading, Points, Table, percent, points, printable
+from owed_runner.results.document import Block, BulletList, Heading, Table, percent, points, printable
 from owed_runner.tuning.core.history import Look, Why
 from owed_runner.tuning.report import Subject, Tuning, TuningPlan
 
@@ -50,7 +50,7 @@ def report_blocks(tuning: Tuning) -> Iterator[Block]:
     if tuning.rounds:
         yield _chart(tuning)
     if skipped := [f"{each.name} is {each.status}: {each.reason[-200:]}" for each in tuning.candidates if each.reason]:
-        yield Points("Not scored:", skipped)
+        yield BulletList("Not scored:", skipped)
     calls = tuning.calls
     unused = f", {calls.unused:,} for steps that are unfinished or were left after an edit" * bool(calls.unused)
     yield (
@@ -58,7 +58,7 @@ def report_blocks(tuning: Tuning) -> Iterator[Block]:
         f"reformat, {calls.model:,} model, {calls.judge:,} judge or agent{unused})."
     )
     if tuning.warnings:
-        yield Points("Warnings:", tuning.warnings)
+        yield BulletList("Warnings:", tuning.warnings)
 
 
 def _title(subject: Subject) -> str:

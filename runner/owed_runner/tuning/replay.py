@@ -10,13 +10,11 @@ from owed_runner.planning.cells import Cell
 from owed_runner.planning.plan import CellState, Work, look_up, plan
 from owed_runner.results.trials import TrialRow, trial_rows
 from owed_runner.tuning.cells import Cells
-from owed_runner.tuning.core.budget import ending_calls
 from owed_runner.tuning.core.evaluator import Artifact, DevTrial, ExampleResult, OverBudget, Prompt, ProposerReply
 from owed_runner.tuning.core.examples import DevExample, TestExample, ValidationExample
-from owed_runner.tuning.core.history import Calls, History
-from owed_runner.tuning.core.loop import Loop
+from owed_runner.tuning.core.history import Calls, History, Score, score_of
+from owed_runner.tuning.core.loop import Loop, ending_calls
 from owed_runner.tuning.core.prompts import Brief
-from owed_runner.tuning.core.scores import Score, score_of
 from owed_runner.tuning.ledger import Ledger, calls_paid, most_to_pay
 from owed_runner.tuning.script_agent import own_words
 from owed_runner.tuning.study import Study
@@ -37,21 +35,21 @@ class Owed(Exception):
 class _Step:
     question: Hashable
     doing: str
-    keep: int
+    reserved: int
     split: str | None = None
     """None where the proposer is asked."""
 
 
 @dataclass(frozen=True)
 class _Result:
-    mark: ExampleResult
+    result: ExampleResult
     output: str
-    remarks: str
+    feedback: str
     truncated: bool
 
 
 class Replay:
-    """The loop's Lab. It remembers what it has read, so that going through the loop again costs next to nothing."""
+    """The loop's Evaluator. It remembers what it has read, so that another pass of the loop costs next to nothing."""
 
     def __init__(
         self, study: Study, cells: Cells, checkpoint: Checkpoint, chosen: History | None, ledger: Ledger
@@ -77,7 +75,7 @@ class Replay:
             if winner := self.history.champion:
                 self.no_room = None
                 with contextlib.suppress(OverBudget):
-                    self.test = score_of(self.mark([Artifact(winner.name, winner.text)], splits.test, 0)[0])
+                    self.test = score_of(self.score_held_out([Artifact(winner.name, winner.text)], splits.test, 0)[0])
         except Owed as owed:
             self.no_room = None
             return owed
@@ -92,31 +90,36 @@ class Replay:
         )
         return dataclasses.replace(calls, model=model, judge=calls_paid(index), unused=max(0, unused))
 
-    def ask(self, prompts: Sequence[Prompt], keep: int) -> list[ProposerReply]:
+    def propose(self, prompts: Sequence[Prompt], reserved: int) -> list[ProposerReply]:
         doing = f"asking for {', '.join(each.label for each in prompts)}"
-        (results,) = self._results(_Step(tuple(prompts), doing, keep), lambda: [self._cells.proposing(prompts)])
+        (results,) = self._results(_Step(tuple(prompts), doing, reserved), lambda: [self._cells.proposing(prompts)])
         replies = [
-            ProposerReply(each.output, each.truncated, None if each.mark.ran else each.remarks) for each in results
+            ProposerReply(each.output, each.truncated, None if each.result.ran else each.feedback) for each in results
         ]
         self.exchanges.update(zip(prompts, replies, strict=True))
         return replies
 
-    def try_out(self, artifacts: Sequence[Artifact], examples: Sequence[DevExample], keep: int) -> list[list[DevTrial]]:
+    def score_dev(
+        self, artifacts: Sequence[Artifact], examples: Sequence[DevExample], reserved: int
+    ) -> list[list[DevTrial]]:
         return [
-            [DevTrial(example, r.mark, r.output, r.remarks) for example, r in zip(examples, results, strict=True)]
-            for results in self._tried(artifacts, [each.task for each in examples], "dev", keep)
+            [DevTrial(example, r.result, r.output, r.feedback) for example, r in zip(examples, results, strict=True)]
+            for results in self._tried(artifacts, [each.task for each in examples], "dev", reserved)
         ]
 
-    def mark(
-        self, artifacts: Sequence[Artifact], examples: Sequence[ValidationExample] | Sequence[TestExample], keep: int
+    def score_held_out(
+        self,
+        artifacts: Sequence[Artifact],
+        examples: Sequence[ValidationExample] | Sequence[TestExample],
+        reserved: int,
     ) -> list[list[ExampleResult]]:
         split = "test" if isinstance(examples[0], TestExample) else "validation"
-        tried = self._tried(artifacts, [each.task for each in examples], split, keep)
-        return [[each.mark for each in results] for results in tried]
+        tried = self._tried(artifacts, [each.task for each in examples], split, reserved)
+        return [[each.result for each in results] for results in tried]
 
-    def _tried(self, artifacts: Sequence[Artifact], tasks: list[int], split: str, keep: int) -> list[list[_Result]]:
+    def _tried(self, artifacts: Sequence[Artifact], tasks: list[int], split: str, reserved: int) -> list[list[_Result]]:
         doing = f"scoring {', '.join(each.name for each in artifacts)} on {len(tasks):,} of {split}"
-        step = _Step((tuple(artifacts), tuple(tasks)), doing, keep, split)
+        step = _Step((tuple(artifacts), tuple(tasks)), doing, reserved, split)
         return self._results(step, lambda: [self._cells.trying(each, tasks) for each in artifacts])
 
     def _results(self, step: _Step, make: Callable[[], list[Cell]]) -> list[list[_Result]]:
@@ -142,17 +145,17 @@ class Replay:
     def _check_budget(self, step: _Step, states: Sequence[CellState]) -> None:
         study, most = self._study, self._study.tune.max_calls
         cost = sum(most_to_pay(each, study.costs.model if step.split else 1) for each in states)
-        if most and cost and (paid := self._ledger.paid(study, self._checkpoint.index)) + cost + step.keep > most:
+        if most and cost and (paid := self._ledger.paid(study, self._checkpoint.index)) + cost + step.reserved > most:
             self.no_room = (
                 f"tune.max_calls is {most:,} and {paid:,} calls are paid for, which leaves no room for {step.doing}. "
-                f"Raise it to {paid + cost + step.keep:,} or more."
+                f"Raise it to {paid + cost + step.reserved:,} or more."
             )
             raise OverBudget
 
 
 def _result(row: TrialRow, graders: Iterable[str], aliases: Mapping[str, str], kept: int | None) -> _Result:
     ran, output = row.output is not None, row.output or ""
-    mark = ExampleResult(bool(row.passed), ran, {name: ran and bool(row.grades[name].passed) for name in graders})
+    result = ExampleResult(bool(row.passed), ran, {name: ran and bool(row.grades[name].passed) for name in graders})
     failed = [
         f"{alias}: {grade.reason or ('no answer was found in it' if grade.extracted is None else 'it does not pass')}"
         for name, alias in aliases.items()
@@ -160,7 +163,7 @@ def _result(row: TrialRow, graders: Iterable[str], aliases: Mapping[str, str], k
     ]
     if kept is not None and len(output) > kept:
         output = f"{output[: kept // 2]}…{output[len(output) - kept // 2 :]}"
-    return _Result(mark, output, "\n".join(failed) if ran else own_words(row.errors[-1]), row.truncated)
+    return _Result(result, output, "\n".join(failed) if ran else own_words(row.errors[-1]), row.truncated)
 
 
 def _trouble(rows: Sequence[TrialRow]) -> str | None:

@@ -5,9 +5,20 @@ import itertools
 from dataclasses import dataclass
 
 from owed_runner.sweep.tune import Kind
-from owed_runner.tuning.core.budget import MostCalls
-from owed_runner.tuning.core.history import Calls, Candidate, History, Look, Round, Why
-from owed_runner.tuning.core.scores import FEWEST_FOR_A_WIN, Gap, Score, gap, margin
+from owed_runner.tuning.core.history import (
+    FEWEST_FOR_A_WIN,
+    Calls,
+    Candidate,
+    Gap,
+    History,
+    Look,
+    Round,
+    Score,
+    Why,
+    gap,
+    margin,
+)
+from owed_runner.tuning.core.loop import MostCalls
 
 FILE_NAMES: dict[Kind, str] = {"script": "solution.py", "skill": "SKILL.md", "guidance": "AGENTS.md"}
 _WIDEST_MARGIN = 0.1

@@ -16,10 +16,10 @@ from owed_runner.sweep.tune import SplitSection, TuneSection
 from owed_runner.tasks.rendered import read_rendered
 from owed_runner.tasks.source import TaskSource
 from owed_runner.tasks.table import Tasks, read_tasks
-from owed_runner.tuning.core.budget import Costs, fewest_calls
-from owed_runner.tuning.core.examples import Splits, Unsplit, distinct, split
+from owed_runner.tuning.core.examples import Example, Splits, distinct, split
+from owed_runner.tuning.core.loop import Costs, fewest_calls
+from owed_runner.tuning.leakage import LeakCheck, examples_of
 from owed_runner.tuning.report import Subject, too_small
-from owed_runner.tuning.sealing import Seal, inputs_of
 
 FORMAT = 2
 """Raise it when the split, a prompt's wording or a decision of the loop changes, and keep the old way for the tunings
@@ -39,7 +39,7 @@ class Study:
     benchmark: Benchmark
     tasks: Tasks
     """As a candidate is asked them."""
-    inputs: Sequence[Unsplit]
+    inputs: Sequence[Example]
     splits: Splits
     notices: list[str]
     format: int
@@ -91,13 +91,13 @@ def load_study(sweep: Sweep, recorded: Sequence[PinSection], format: int = FORMA
         description, bare = _description(tune, benchmark), _without_examples(narrowed, benchmark)
         rendered = [read_rendered(bare.rendered[task]) for task in range(len(bare))]
         columns = {name for template in benchmark.source.renderer.request_templates for name in template.columns}
-        inputs = list(inputs_of(bare, rendered, columns))
+        inputs = list(examples_of(bare, rendered, columns))
         with within(benchmark.source.place):
             examples = distinct(inputs, exactly=format == 1)
-        seal = Seal(narrowed.folder, tune, benchmark, examples)
-        quoted = seal.quoted_whole(description) if format == 1 else seal.quotes.within(description)
+        leak_check = LeakCheck(narrowed.folder, tune, benchmark, examples)
+        quoted = leak_check.quoted_whole(description) if format == 1 else leak_check.quotes.tasks_in(description)
         splits = split(examples, tune.split or SplitSection(), tune.seed, quoted)
-        breaches = list(seal.breaches(description, proposer, splits))
+        breaches = list(leak_check.leaks(description, proposer, splits))
         if breaches and format > 1:
             raise InputError(breaches[0])
         breaches = [f"its scores may be too high, so start another run with -o: {each}" for each in breaches]

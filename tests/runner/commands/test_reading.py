@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import owed
-from owed_runner.results.document import Points, Table, as_markdown
+from owed_runner.results.document import BulletList, Table, as_markdown
 from support.endpoint import refused, said
 from support.results import command, document, number_of, wrong_on
 
@@ -51,7 +51,7 @@ def test_text_stays_text_in_markdown(text):
     tokens = (
         MarkdownIt()
         .enable(["table", "strikethrough"])
-        .parse(as_markdown([Table([["h"], [text]]), Points("t", [text]), text]))
+        .parse(as_markdown([Table([["h"], [text]]), BulletList("t", [text]), text]))
     )
 
     inline = [token.children for token in tokens if token.type == "inline"]

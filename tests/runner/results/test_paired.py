@@ -10,7 +10,7 @@ from scipy import stats
 from owed_runner.checkpoint.attempts import CheckEntry
 from owed_runner.gate.baselines import Baseline, Baselines
 from owed_runner.gate.decision import Candidate, judge
-from owed_runner.gate.rules import Rules
+from owed_runner.gate.result import Rules
 from owed_runner.gate.significance import Evidence, Family
 from owed_runner.results.compare.difference import difference, holm, log10, probability
 from owed_runner.results.compare.identity import Identity

@@ -7,20 +7,19 @@ import re
 import pytest
 
 from owed_runner.sweep.tune import SplitSection, TuneSection
-from owed_runner.tuning.core.budget import Costs, ending_calls, fewest_calls, most_calls
 from owed_runner.tuning.core.evaluator import DevTrial, ExampleResult, ProposerReply
-from owed_runner.tuning.core.examples import Unsplit, split
-from owed_runner.tuning.core.loop import Loop
+from owed_runner.tuning.core.examples import Example, split
+from owed_runner.tuning.core.history import duel
+from owed_runner.tuning.core.loop import Costs, Loop, ending_calls, fewest_calls, most_calls
 from owed_runner.tuning.core.prompts import Brief
 from owed_runner.tuning.core.replies import Malformed, Strategy, read_candidate, read_strategy
-from owed_runner.tuning.core.scores import duel
 
 COSTS = Costs(1, 0)
 ONE = {"directives": ["try"]}
 
 
 def splits_of(count):
-    tasks = [Unsplit(n, f"input {n}.", (str(n),), b"%d" % n, b"", b"") for n in range(count)]
+    tasks = [Example(n, f"input {n}.", (str(n),), b"%d" % n, b"", b"") for n in range(count)]
     return split(tasks, SplitSection(), 17)
 
 
@@ -33,7 +32,7 @@ class Lab:
     def __init__(self, write, plan):
         self.write, self.plan, self.prompts, self.calls = write, plan, [], 0
 
-    def ask(self, prompts, keep):
+    def propose(self, prompts, reserved):
         self.prompts += prompts
         self.calls += len(prompts)
         return [ProposerReply(self._reply(each.label, int(each.label[6:8]))) for each in prompts]
@@ -44,11 +43,11 @@ class Lab:
             return f"```\n{reply}\n```"
         return reply if isinstance(reply, str) else json.dumps(reply)
 
-    def try_out(self, artifacts, examples, keep):
+    def score_dev(self, artifacts, examples, reserved):
         marks = self._marks(artifacts, list(map(SPLITS.dev.index, examples)), 0)
         return [[DevTrial(e, mark, "", "boom") for e, mark in zip(examples, own, strict=True)] for own in marks]
 
-    def mark(self, artifacts, examples, keep):
+    def score_held_out(self, artifacts, examples, reserved):
         return self._marks(artifacts, range(len(examples)), 1)
 
     def _marks(self, artifacts, places, which):

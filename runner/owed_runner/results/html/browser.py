@@ -11,9 +11,8 @@ import numpy as np
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
-from owed_runner.results.selection import by_benchmark, disagreement
 from owed_runner.results.show import clipped, context_of, message_text, outcome, task_by_task, verdict
-from owed_runner.results.trials import TrialRow
+from owed_runner.results.trials import TrialRow, by_benchmark, disagreement
 
 BUDGET = 30_000_000
 """Bytes of JSON."""

@@ -40,14 +40,14 @@ class ExampleResult:
 @dataclass(frozen=True)
 class DevTrial:
     example: DevExample
-    mark: ExampleResult
+    result: ExampleResult
     output: str
-    remarks: str
+    feedback: str
     """The graders' reasons, or why it did not run."""
 
 
 class OverBudget(Exception):
-    """All that was ever paid for, with what is left of this step and the calls to `keep`, is above `max_calls`."""
+    """All that was ever paid for, with what is left of this step and the calls to `reserved`, is above `max_calls`."""
 
 
 class Evaluator(Protocol):
@@ -56,12 +56,15 @@ class Evaluator(Protocol):
     A step that is already paid for is never over the budget, and one that is over it stays so.
     """
 
-    def ask(self, prompts: Sequence[Prompt], keep: int) -> Sequence[ProposerReply]: ...
+    def propose(self, prompts: Sequence[Prompt], reserved: int) -> Sequence[ProposerReply]: ...
 
-    def try_out(
-        self, artifacts: Sequence[Artifact], examples: Sequence[DevExample], keep: int
+    def score_dev(
+        self, artifacts: Sequence[Artifact], examples: Sequence[DevExample], reserved: int
     ) -> Sequence[Sequence[DevTrial]]: ...
 
-    def mark(
-        self, artifacts: Sequence[Artifact], examples: Sequence[ValidationExample] | Sequence[TestExample], keep: int
+    def score_held_out(
+        self,
+        artifacts: Sequence[Artifact],
+        examples: Sequence[ValidationExample] | Sequence[TestExample],
+        reserved: int,
     ) -> Sequence[Sequence[ExampleResult]]: ...

@@ -11,7 +11,7 @@ FEWEST = 5
 
 
 @dataclass(frozen=True)
-class Unsplit:
+class Example:
     """A task of the benchmark. `identity` digests its input, `expected` its targets and `row` all of it."""
 
     task: int
@@ -58,9 +58,9 @@ class Splits:
         }
 
 
-def distinct(tasks: Sequence[Unsplit], exactly: bool = False) -> list[Unsplit]:
+def distinct(tasks: Sequence[Example], exactly: bool = False) -> list[Example]:
     """One for each input, whatever the order of the rows. Unless `exactly`, also one for each likeness."""
-    kept: dict[bytes, Unsplit] = {}
+    kept: dict[bytes, Example] = {}
     for each in tasks:
         twin = kept.setdefault(each.identity, each)
         if twin.expected != each.expected:
@@ -76,7 +76,7 @@ def distinct(tasks: Sequence[Unsplit], exactly: bool = False) -> list[Unsplit]:
     return list(kept.values())
 
 
-def split(examples: Sequence[Unsplit], shares: SplitSection, seed: int, known: Collection[int] = ()) -> Splits:
+def split(examples: Sequence[Example], shares: SplitSection, seed: int, known: Collection[int] = ()) -> Splits:
     """Each split gets at least one. `known` are the tasks that the proposer sees anyway, which must be dev."""
     order = sorted(examples, key=lambda each: (each.task not in known, digests.combined(b"%d:" % seed, each.identity)))
     test = min(max(1, round(len(order) * shares.test)), len(order) - 2)

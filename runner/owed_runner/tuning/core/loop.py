@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from owed_runner.sweep.tune import TuneSection
 from owed_runner.tuning.core import prompts
-from owed_runner.tuning.core.budget import Costs
 from owed_runner.tuning.core.evaluator import (
     Artifact,
     DevTrial,
@@ -18,10 +17,47 @@ from owed_runner.tuning.core.evaluator import (
     Prompt,
     ProposerReply,
 )
-from owed_runner.tuning.core.examples import DevExample, ValidationExample, drawn
-from owed_runner.tuning.core.history import Candidate, History, Look, Round, Trigger, Why
+from owed_runner.tuning.core.examples import DevExample, Splits, ValidationExample, drawn
+from owed_runner.tuning.core.history import Candidate, History, Look, Round, Trigger, Why, duel, score_of
 from owed_runner.tuning.core.replies import Directive, Malformed, Strategy, read_candidate, read_strategy
-from owed_runner.tuning.core.scores import duel, score_of
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Of one candidate on one example."""
+
+    model: int
+    judge: int
+
+    def of(self, examples: int) -> int:
+        return examples * (self.model + self.judge)
+
+
+@dataclass(frozen=True)
+class MostCalls:
+    proposer: int
+    model: int
+    judge: int
+    total: int
+
+
+def ending_calls(splits: Splits, costs: Costs) -> int:
+    """One candidate's look and its test, for which a budget always keeps room."""
+    return costs.of(len(splits.validation) + len(splits.test))
+
+
+def fewest_calls(splits: Splits, costs: Costs) -> int:
+    """A strategy, one candidate, and the ending."""
+    return 2 + costs.of(len(splits.dev)) + ending_calls(splits, costs)
+
+
+def most_calls(tune: TuneSection, splits: Splits, costs: Costs) -> MostCalls:
+    candidates = tune.max_rounds * tune.executors
+    looked_at = min(candidates, min(tune.max_peeks, tune.max_rounds) * tune.finalists)
+    trials = candidates * len(splits.dev) + looked_at * len(splits.validation) + len(splits.test)
+    parts = (2 * (tune.max_rounds + candidates), trials * costs.model, trials * costs.judge)
+    return MostCalls(*(min(each, tune.max_calls or each) for each in (*parts, sum(parts))))
+
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -91,7 +127,7 @@ class Loop:
 
     def _strategy(self, number: int, promised: int) -> Strategy | None:
         best, history = self._best(), self.history
-        failures = [each for each in self._trials[best.name] if not each.mark.passed] if best else []
+        failures = [each for each in self._trials[best.name] if not each.result.passed] if best else []
         board = [_entry(each) for each in sorted(history.candidates, key=_rank)]
         notes = [(each.number, each.notes) for each in history.rounds if each.notes]
         shown = _artifact(best) if best else None
@@ -131,14 +167,14 @@ class Loop:
         self, asked: Sequence[Prompt], read: Callable[[ProposerReply], T | Malformed], promised: int
     ) -> list[tuple[ProposerReply, T | Malformed]]:
         """A malformed reply gets one request to reformat, if the budget has room beside each prompt's `promised`."""
-        answered = _most(asked, lambda some: self.lab.ask(some, self.kept_back + len(some) * promised))
+        answered = _most(asked, lambda some: self.lab.propose(some, self.kept_back + len(some) * promised))
         replies, to_come = [(said, read(said)) for said in answered], len(answered) * promised
         self._spent += len(replies)
         again: dict[int, Prompt] = {}
         for place, (said, result) in enumerate(replies):
             if isinstance(result, Malformed) and not said.failure and self._spare - len(again) > to_come:
                 again[place] = prompts.reformat_prompt(asked[place], said, result)
-        answered = _most(list(again.values()), lambda some: self.lab.ask(some, self.kept_back + to_come))
+        answered = _most(list(again.values()), lambda some: self.lab.propose(some, self.kept_back + to_come))
         for place, said in zip(again, answered, strict=False):
             (first, before), after = replies[place], read(said)
             if not (isinstance(before, Malformed) and before.bare and isinstance(after, Malformed) and not after.bare):
@@ -167,7 +203,7 @@ class Loop:
         self, going: Sequence[Candidate], stage: Sequence[DevExample], left: int
     ) -> Sequence[Sequence[DevTrial]]:
         artifacts, rest = list(map(_artifact, going)), self.costs.of(left)
-        return _most(artifacts, lambda some: self.lab.try_out(some, stage, self.kept_back + len(some) * rest))
+        return _most(artifacts, lambda some: self.lab.score_dev(some, stage, self.kept_back + len(some) * rest))
 
     def _may_look(self) -> bool:
         """The last look is kept for the end, since no candidate that came after it could win."""
@@ -177,8 +213,10 @@ class Loop:
     def _look(self, number: int, trigger: Trigger) -> bool:
         """Says whether the budget allowed it."""
         finalists, champion = self._finalists(trigger == "end"), self.history.champion
-        keep = self.kept_back - self.costs.of(len(self.validation)) * (trigger == "end")
-        results = _most(list(map(_artifact, finalists)), lambda some: self.lab.mark(some, self.validation, keep))
+        reserved = self.kept_back - self.costs.of(len(self.validation)) * (trigger == "end")
+        results = _most(
+            list(map(_artifact, finalists)), lambda some: self.lab.score_held_out(some, self.validation, reserved)
+        )
         if finalists and not results:
             return False
         finalists = finalists[: len(results)]
@@ -210,7 +248,7 @@ class Loop:
         return next((each for each in self._ranked() if each.validation is None or _validated(each) >= bar), None)
 
     def _dev_marks(self, candidate: Candidate) -> list[ExampleResult]:
-        return [each.mark for each in self._trials[candidate.name]]
+        return [each.result for each in self._trials[candidate.name]]
 
     def _count(self, trials: int) -> None:
         self.history.calls.model += trials * self.costs.model
@@ -231,9 +269,9 @@ def _most(wanted: Sequence[T], step: Callable[[Sequence[T]], Sequence[U]]) -> Se
 
 def _why_abandoned(trials: Sequence[DevTrial], limit: int, examples: int) -> str | None:
     """Also where dev is shorter than the limit, and it ran on none of it."""
-    for ran, streak in itertools.groupby(trials, lambda each: each.mark.ran):
+    for ran, streak in itertools.groupby(trials, lambda each: each.result.ran):
         if not ran and len(failed := list(streak)) >= (enough := min(limit, examples)):
-            return f"it failed to run {enough} times in a row: {failed[enough - 1].remarks}"
+            return f"it failed to run {enough} times in a row: {failed[enough - 1].feedback}"
     return None
 
 

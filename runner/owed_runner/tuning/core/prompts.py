@@ -112,8 +112,8 @@ def _example(example: DevExample) -> str:
 
 
 def _failure(trial: DevTrial) -> str:
-    output = [f"Output:\n{fenced(_cut(trial.output))}"] if trial.mark.ran else []
-    return "\n".join([_example(trial.example), *output, f"Why:\n{fenced(_cut(trial.remarks, _LONGEST_REMARK))}"])
+    output = [f"Output:\n{fenced(_cut(trial.output))}"] if trial.result.ran else []
+    return "\n".join([_example(trial.example), *output, f"Why:\n{fenced(_cut(trial.feedback, _LONGEST_REMARK))}"])
 
 
 def _cut(text: str, longest: int = _LONGEST) -> str:

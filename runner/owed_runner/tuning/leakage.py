@@ -17,7 +17,7 @@ from owed_runner.records import keys
 from owed_runner.sweep.tune import TuneSection
 from owed_runner.tasks.rendered import Rendered
 from owed_runner.tasks.table import Tasks
-from owed_runner.tuning.core.examples import Splits, Unsplit
+from owed_runner.tuning.core.examples import Example, Splits
 
 SHORTEST = 12
 """A shorter piece could stand in any text by chance."""
@@ -30,7 +30,7 @@ _WORD = re.compile("[a-z0-9]{2}")
 class Quotes:
     """An example is told by its whole input, by that less what all inputs share, or by a value of its row."""
 
-    def __init__(self, examples: Sequence[Unsplit]) -> None:
+    def __init__(self, examples: Sequence[Example]) -> None:
         inputs = [plain(each.input) for each in examples]
         start, end = (_shared_start(texts) for texts in (inputs, [each[::-1] for each in inputs]))
         values = [set(map(plain, each.values)) for each in examples]
@@ -42,7 +42,7 @@ class Quotes:
             pieces = whole | set(_telling([each for each in own if sharers[each] <= few]))
             self._pieces[example.task] = [each for each in pieces if len(each) >= SHORTEST and sharers[each] <= few]
 
-    def within(self, text: str) -> set[int]:
+    def tasks_in(self, text: str) -> set[int]:
         """The tasks that it quotes: as they are, or escaped as JSON or CSV would."""
         unescaped = _ESCAPES.sub(lambda found: str(json.loads(f'"{found[0]}"')), text)
         forms = set(map(plain, {text, unescaped, text.replace('""', '"')}))
@@ -89,8 +89,8 @@ def _is_in_a_word(text: str, at: int) -> bool:
     return at > 0 and bool(_WORD.match(text, at - 1))
 
 
-class Seal:
-    def __init__(self, folder: Path, tune: TuneSection, benchmark: Benchmark, examples: Sequence[Unsplit]) -> None:
+class LeakCheck:
+    def __init__(self, folder: Path, tune: TuneSection, benchmark: Benchmark, examples: Sequence[Example]) -> None:
         self._folder, self._tune, self._benchmark, self._examples = folder, tune, benchmark, examples
         section = benchmark.section
         self._sources = [(folder / each).resolve() for each in (section.source, section.patches) if each]
@@ -101,17 +101,17 @@ class Seal:
         wholes = ((each.task, each.input.strip()) for each in self._examples)
         return {task for task, whole in wholes if len(whole) >= SHORTEST and whole in text}
 
-    def breaches(self, description: str, proposer: Model, splits: Splits) -> Iterator[str]:
+    def leaks(self, description: str, proposer: Model, splits: Splits) -> Iterator[str]:
         held_out = {each.task for each in splits.validation} | {each.task for each in splits.test}
         own = self._benchmark.source.folder.confined(self._tune.description)
         if self._is_source(own, description):
             yield f'tune.description "{self._tune.description}" holds the benchmark\'s tasks. State only the job in it.'
-        elif quoted := self.quotes.within(description) & held_out:
+        elif quoted := self.quotes.tasks_in(description) & held_out:
             yield f"tune.description quotes {len(quoted):,} of the validation and test examples."
         of_tasks = self._benchmark.source.folder.used.keys() - {own}
         for file in proposer.agent.depends_on if proposer.agent else ():  # An agent runs beside a copy of these.
             text = file.data.decode(errors="replace")
-            if file.path in of_tasks or self._is_source(file.path, text) or self.quotes.within(text) & held_out:
+            if file.path in of_tasks or self._is_source(file.path, text) or self.quotes.tasks_in(text) & held_out:
                 yield (
                     f"{proposer.field('depends_on')} would hand the proposer {file.path}, which holds validation "
                     "or test examples. Leave it out."
@@ -136,7 +136,7 @@ def _reads(path: Path, text: str) -> bool:
 _LOOSE_SPACE = re.compile(r"(?<!\w) | (?!\w)")
 
 
-def inputs_of(tasks: Tasks, rendered: Sequence[Rendered], columns: Collection[str]) -> Iterator[Unsplit]:
+def examples_of(tasks: Tasks, rendered: Sequence[Rendered], columns: Collection[str]) -> Iterator[Example]:
     """`columns` are those that the templates ask for. A system message is input only where it differs between tasks."""
     shared = len({each.system for each in rendered}) == 1 and rendered[0].system is not None
     for task, each in enumerate(rendered):
@@ -144,7 +144,7 @@ def inputs_of(tasks: Tasks, rendered: Sequence[Rendered], columns: Collection[st
         row, text = tasks.row(task), as_text(each.messages[shared:])
         shown = plain(text)
         values = tuple(v for name in sorted(columns) for v in _texts(row.get(name)) if plain(v) in shown)
-        yield Unsplit(task, text, each.targets, identity, expected, keys.digest(row), values, _likeness(each, values))
+        yield Example(task, text, each.targets, identity, expected, keys.digest(row), values, _likeness(each, values))
 
 
 def _texts(value: Json) -> Iterator[str]:
