@@ -7,14 +7,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from owed.api import plan, report, run
-    from owed.gate_api import compare, gate, promote_baseline, save_baseline
-    from owed.job_api import cancel, logs, status, submit
-    from owed.result_api import checkout, export, show
+    from owed.api.comparing import compare, gate, promote_baseline, save_baseline
+    from owed.api.jobs import cancel, logs, status, submit
+    from owed.api.results import checkout, export, report, show
+    from owed.api.sweeps import plan, run, tune, validate
+    from owed.api.task_rows import save_tasks, tasks
     from owed.starter.writing import Starter, init
-    from owed.task_api import save_tasks, tasks
-    from owed.tune_api import tune
-    from owed.validation_api import validate
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.commands.checkout import Checkout
     from owed_runner.commands.status import RunStatus
@@ -38,35 +36,33 @@ if TYPE_CHECKING:
     from owed_runner.validation.report import Validation
 
 _HOMES = {
-    "owed.api": ("plan", "report", "run"),
-    "owed.job_api": ("cancel", "logs", "status", "submit"),
-    "owed_runner.jobs.follow": ("Cancellation", "Logs"),
-    "owed_runner.jobs.backend": ("JobStatus",),
-    "owed_runner.jobs.submit": ("Submission",),
-    "owed_runner.commands.status": ("RunStatus",),
-    "owed.task_api": ("save_tasks", "tasks"),
-    "owed_runner.commands.tasks": ("Task",),
-    "owed.tune_api": ("tune",),
-    "owed_runner.tuning.report": ("Tuning", "TuningPlan"),
-    "owed.validation_api": ("validate",),
-    "owed_runner.validation.report": ("Validation",),
+    "owed.api.comparing": ("compare", "gate", "promote_baseline", "save_baseline"),
+    "owed.api.jobs": ("cancel", "logs", "status", "submit"),
+    "owed.api.results": ("checkout", "export", "report", "show"),
+    "owed.api.sweeps": ("plan", "run", "tune", "validate"),
+    "owed.api.task_rows": ("save_tasks", "tasks"),
+    "owed.starter.writing": ("Starter", "init"),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
+    "owed_runner.commands.checkout": ("Checkout",),
+    "owed_runner.commands.status": ("RunStatus",),
+    "owed_runner.commands.tasks": ("Task",),
+    "owed_runner.gate.baselines": ("BaselineUpdate",),
+    "owed_runner.gate.result": ("Gate", "GatedSummary"),
+    "owed_runner.jobs.backend": ("JobStatus",),
+    "owed_runner.jobs.follow": ("Cancellation", "Logs"),
+    "owed_runner.jobs.submit": ("Submission",),
+    "owed_runner.lifecycle.errors": ("Interrupted", "Refused", "Unfinished"),
     "owed_runner.planning.document": ("Plan",),
     "owed_runner.plugins.api": ("CallFailed", "Grade", "InfraError", "Job", "Trial", "Workspace"),
     "owed_runner.plugins.model_client": ("Response",),
+    "owed_runner.results.compare.comparison": ("Comparison",),
+    "owed_runner.results.export": ("Exported",),
+    "owed_runner.results.show": ("Shown",),
     "owed_runner.results.summary": ("Summary",),
     "owed_runner.results.trials": ("TrialRow",),
     "owed_runner.sweep.presets": ("Preset", "presets"),
-    "owed_runner.lifecycle.errors": ("Interrupted", "Refused", "Unfinished"),
-    "owed.gate_api": ("compare", "gate", "promote_baseline", "save_baseline"),
-    "owed.result_api": ("checkout", "export", "show"),
-    "owed_runner.results.export": ("Exported",),
-    "owed_runner.gate.baselines": ("BaselineUpdate",),
-    "owed_runner.gate.result": ("Gate", "GatedSummary"),
-    "owed_runner.results.compare.comparison": ("Comparison",),
-    "owed_runner.commands.checkout": ("Checkout",),
-    "owed.starter.writing": ("Starter", "init"),
-    "owed_runner.results.show": ("Shown",),
+    "owed_runner.tuning.report": ("Tuning", "TuningPlan"),
+    "owed_runner.validation.report": ("Validation",),
 }
 __all__ = [
     "BaselineUpdate",

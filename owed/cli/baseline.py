@@ -12,7 +12,7 @@ from owed.cli.gate import Baselines, MaxOwed
 from owed.cli.report import show_blocks
 
 if TYPE_CHECKING:
-    from owed.gate_api import CellFlags
+    from owed.api.comparing import CellFlags
     from owed_runner.gate.baselines import Kind
 
 baseline = typer.Typer(

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 if TYPE_CHECKING:
-    from owed.result_api import TrialFlags
+    from owed.api.results import TrialFlags
 
 Ids = Annotated[list[str] | None, Option("--id", metavar="ID", help="Only this task. Repeatable.")]
 Groups = Annotated[list[str] | None, Option("--group", metavar="NAME", help="Only this value of group_by. Repeatable.")]
@@ -23,6 +23,6 @@ Search = Annotated[str | None, Option("--search", metavar="TEXT", help="Only tri
 
 
 def trial_flags(context: typer.Context) -> "TrialFlags":
-    from owed.result_api import TrialFlags
+    from owed.api.results import TrialFlags
 
     return cast(TrialFlags, {name: value for name in TrialFlags.__annotations__ if (value := context.params[name])})

@@ -10,8 +10,8 @@ from owed.cli import console, flags
 from owed.cli.report import Markdown, check_one_format, show_blocks
 
 if TYPE_CHECKING:
-    from owed.gate_api import CellFlags
-    from owed.gate_flags import GateFlags
+    from owed.api.arguments import GateFlags
+    from owed.api.comparing import CellFlags
 
 Baselines = Annotated[str, Option("--baselines", metavar="FILE", help="The baselines file.", show_default=False)]
 GateAfter = Annotated[str | None, Option("--baselines", metavar="FILE", help="Then gate on these baselines.")]
@@ -63,14 +63,14 @@ def gate(
 
 
 def gate_flags(context: typer.Context) -> "GateFlags":
-    from owed.gate_flags import GateFlags
+    from owed.api.arguments import GateFlags
 
     return cast(GateFlags, {name: context.params[name] for name in GateFlags.__annotations__})
 
 
 def check_gate_flags(context: typer.Context) -> None:
     """A dry run refuses what a real one would."""
-    from owed.gate_flags import gatekeeper_of, given_gate_flags
+    from owed.api.arguments import gatekeeper_of, given_gate_flags
 
     if context.params["baselines"] is not None or given_gate_flags(context.params):
         gatekeeper_of(context.params["baselines"], context.params)

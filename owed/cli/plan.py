@@ -8,7 +8,7 @@ import owed
 from owed.cli import console, flags
 
 if TYPE_CHECKING:
-    from owed.api import Flags
+    from owed.api.arguments import Flags
 
 
 def plan(
@@ -33,7 +33,7 @@ def plan(
 
 def shared_flags(context: typer.Context) -> "Flags":
     """The flags of `plan` and `run` have the same names in the Python API."""
-    from owed.api import Flags
+    from owed.api.arguments import Flags
 
     given = {name: value for name, value in context.params.items() if value is not None}
     return cast(Flags, {name: given[name] for name in given.keys() & Flags.__annotations__.keys()})

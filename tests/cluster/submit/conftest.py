@@ -117,5 +117,5 @@ def queued(monkeypatch):
             status = JobStatus("job", "here", "queued", bundle=self.order.bundle, uid=os.urandom(4).hex())
             return Found(status, after=self.order.options.job.after)
 
-    monkeypatch.setattr("owed.job_api.open_queue", lambda _: Accepting())
+    monkeypatch.setattr("owed.api.jobs.open_queue", lambda _: Accepting())
     return lambda project, **flags: owed.submit(project.save(), **flags).manifest

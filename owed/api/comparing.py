@@ -1,10 +1,9 @@
-"""Holding results against others, from Python: `compare`, `save_baseline`, `promote_baseline` and `gate`."""
+"""The functions that compare a run with another run or with saved baselines."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from owed.api import Location, check_keywords, several, target_of
-from owed.gate_flags import GateFlags, gatekeeper_of
+from owed.api.arguments import GateFlags, Location, check_keywords, gatekeeper_of, several, target_of
 from owed_loaders.errors import InputError
 from owed_runner.commands import baseline
 from owed_runner.commands.compare import compare_runs
@@ -38,7 +37,7 @@ def compare(
     output_dir: Location | None = None,
     set: str | Sequence[str] = (),
 ) -> Comparison:
-    """Two runs, or two `models` of one, task by task. Differences are the second minus the first."""
+    """Compare two runs, or two `models` of one, task by task. Differences are the second minus the first."""
     if other is not None and output_dir:
         raise InputError(
             "--output-dir can't say which of two runs it means. Give the run's folder in place of its file."
@@ -56,10 +55,10 @@ def save_baseline(
     max_owed: float | None = None,
     **flags: Unpack[CellFlags],
 ) -> BaselineUpdate:
-    """Add the run's cells to the file. Replacing a canary or a capability baseline takes `force`."""
+    """Save the run's cells in the baselines file. Replacing a canary or a capability baseline takes `force`."""
     allowed = MAX_OWED if max_owed is None else max_owed
     update = baseline.Update(local_path(baselines, "--baselines"), False, force, allowed, kind)
-    return baseline.update_baselines(*_cells(run, flags), update)
+    return baseline.update_baselines(*_select_cells(run, flags), update)
 
 
 def promote_baseline(
@@ -70,19 +69,19 @@ def promote_baseline(
     max_owed: float | None = None,
     **flags: Unpack[CellFlags],
 ) -> BaselineUpdate:
-    """Replace each capability baseline that the run has bettered, and never a canary."""
+    """Replace each capability baseline that the run has improved on. A canary is never replaced."""
     allowed = MAX_OWED if max_owed is None else max_owed
     update = baseline.Update(local_path(baselines, "--baselines"), True, force, allowed)
-    return baseline.update_baselines(*_cells(run, flags), update)
+    return baseline.update_baselines(*_select_cells(run, flags), update)
 
 
 def gate(run: Location, baselines: Location, **flags: Unpack[_GateAndCellFlags]) -> Gate:
-    """Hold the run against its baselines. A failed gate is returned, with `passed` false, and not raised."""
-    cells = _cells(run, {name: value for name, value in flags.items() if name not in GateFlags.__annotations__})
+    """Check the run against its baselines. A failed gate is returned, with `passed` false, and not raised."""
+    cells = _select_cells(run, {name: value for name, value in flags.items() if name not in GateFlags.__annotations__})
     return gatekeeper_of(baselines, flags).gate(*cells)
 
 
-def _cells(run: Location, flags: Mapping[str, Any]) -> tuple[Target, Options]:
+def _select_cells(run: Location, flags: Mapping[str, Any]) -> tuple[Target, Options]:
     check_keywords(flags, CellFlags)
     options = Options(several(flags.get("model") or ()), several(flags.get("benchmark") or ()))
     return target_of(run, False, flags.get("output_dir"), flags.get("set") or ()), options

@@ -1,4 +1,7 @@
-"""`owed tasks` from Python."""
+"""The functions that read and save tasks without opening a run: `tasks` and `save_tasks`.
+
+This module doesn't use `arguments.py`, which would import the planner just to read a file.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +16,8 @@ from owed_runner.commands.tasks import Task, source_rows, sweep_tasks
 
 
 class SourceFlags(TypedDict, total=False):
+    """How to read a source. These are the keys that a benchmark has for it in a sweep file."""
+
     split: str | None
     subset: str | None
     revision: str | None
@@ -30,7 +35,7 @@ def tasks(
     set: str | Sequence[str] = (),
     **options: Unpack[SourceFlags],
 ) -> Iterator[Row] | Iterator[Task]:
-    """A source's rows, as dicts. For a sweep file (.toml), its tasks with their prompts and targets."""
+    """Yield a source's rows as dicts. For a sweep file (.toml), yield its tasks with their prompts and targets."""
     name = os.fspath(source)
     if limit is not None and limit < 1:
         raise InputError("--limit must be 1 or more.")
@@ -46,5 +51,5 @@ def tasks(
 
 
 def save_tasks(rows: Iterable[Row | Task], path: str | os.PathLike[str], format: str | None = None) -> int:
-    """Save rows so that they load as they were, and count them. A path with no suffix is a Hugging Face folder."""
+    """Save rows so that they load back unchanged, and count them. A path with no suffix is a Hugging Face folder."""
     return save_rows((row.task if isinstance(row, Task) else row for row in rows), Path(path), format)

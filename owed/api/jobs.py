@@ -1,10 +1,10 @@
-"""A run's job on a cluster, from Python: `submit`, `status`, `logs` and `cancel`."""
+"""The functions that submit a run's job to a cluster and look after it: `submit`, `status`, `logs` and `cancel`."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Unpack
 
-from owed.api import Flags, Location, target_and_options, target_of
+from owed.api.arguments import Flags, Location, target_and_options, target_of
 from owed_cluster.submit import open_queue
 from owed_runner.commands.status import RunStatus, status_of
 from owed_runner.jobs.follow import Cancellation, Logs, cancel_job, logs_of
@@ -34,7 +34,7 @@ def submit(
 
 
 def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
-    """How far a run has got, from its store. If it was submitted, its cluster is asked about the job."""
+    """Read from a run's store how far it has got. If it was submitted, its cluster is asked about the job."""
     target = target_of(run, True, output_dir, ())
     if store := tuning_store(target):
         from owed_runner.commands.status import status_of_tuning
@@ -50,10 +50,13 @@ def logs(
     model: str | None = None,
     follow: Callable[[str], None] | None = None,
 ) -> Logs:
-    """What the run's job has printed, or the engines of `model`. `follow` gets the text as it comes, until the end."""
+    """Return what the run's job has printed, or with `model`, what that model's engines have.
+
+    `follow` is called with the text as it arrives, until the job ends.
+    """
     return logs_of(target_of(run, True, output_dir, ()), open_queue, model, follow)
 
 
 def cancel(run: Location, *, output_dir: Location | None = None) -> Cancellation:
-    """End the run's job. What it has bought stays."""
+    """End the run's job. The results that it has paid for are kept."""
     return cancel_job(target_of(run, True, output_dir, ()), open_queue)

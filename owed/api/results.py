@@ -1,12 +1,12 @@
-"""Reading a run's trials and sources from Python: `export`, `show` and `checkout`."""
+"""The functions that read a run without changing it: `report`, `export`, `show` and `checkout`."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
-from owed.api import Location, check_keywords, several, target_of
+from owed.api.arguments import Location, check_keywords, several, target_of
 from owed_loaders.errors import InputError
-from owed_runner.commands import report
+from owed_runner.commands import report as reporting
 from owed_runner.commands.checkout import Checkout
 from owed_runner.commands.checkout import checkout as _checkout
 from owed_runner.lifecycle.opening import Target
@@ -14,7 +14,11 @@ from owed_runner.planning.options import Options
 from owed_runner.results.export import Exported, writer_for
 from owed_runner.results.output import local_path
 from owed_runner.results.show import Shown
+from owed_runner.results.summary import Summary
 from owed_runner.results.trials import Filter, TrialRow
+
+if TYPE_CHECKING:
+    from owed_runner.tuning.report import Tuning
 
 
 class TrialFlags(TypedDict, total=False):
@@ -35,6 +39,23 @@ class TrialFlags(TypedDict, total=False):
     search: str | None
 
 
+def report(
+    run: Location, *, html: Location | None = None, output_dir: Location | None = None, set: str | Sequence[str] = ()
+) -> "Summary | Tuning":
+    """Summarize the whole sweep from the checkpoint. `run` is a sweep file, or a run's folder or URL.
+
+    With `html`, it also writes the report there as one page. For a tuning run, it returns a Tuning.
+    """
+    from owed_runner.tuning.opening import tuning_store
+
+    target, page = target_of(run, False, output_dir, set), None if html is None else local_path(html, "--html")
+    if store := tuning_store(target):
+        from owed_runner.tuning import command
+
+        return command.report(target, store, page)
+    return reporting.report(target, page)
+
+
 @overload
 def export(run: Location, *, limit: int | None = None, **flags: Unpack[TrialFlags]) -> Iterator[TrialRow]: ...
 @overload
@@ -42,18 +63,18 @@ def export(run: Location, output: Location, *, limit: int | None = None, **flags
 def export(
     run: Location, output: Location | None = None, *, limit: int | None = None, **flags: Unpack[TrialFlags]
 ) -> Iterator[TrialRow] | Exported:
-    """One row a trial: returned, or written to `output` (.jsonl, .csv or .parquet)."""
+    """Return one row for each trial, or write the rows to `output` (.jsonl, .csv or .parquet)."""
     if output is None:
-        return report.exported_rows(*_choice(run, limit, flags))
+        return reporting.exported_rows(*_select_trials(run, limit, flags))
     path = local_path(output, "--output")
-    return writer_for(path)(report.exported_rows(*_choice(run, limit, flags), path))
+    return writer_for(path)(reporting.exported_rows(*_select_trials(run, limit, flags), path))
 
 
 def show(run: Location, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Shown:
     """The first `limit` trials that match, task by task, and how many match."""
     if limit < 1:
         raise InputError("--limit must be 1 or more.")
-    return report.show(*_choice(run, None, flags), limit)
+    return reporting.show(*_select_trials(run, None, flags), limit)
 
 
 def checkout(
@@ -69,7 +90,7 @@ def checkout(
     return _checkout(target, local_path(folder, "FOLDER"), attempt)
 
 
-def _choice(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
+def _select_trials(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
     check_keywords(flags, TrialFlags)
     ids = flags.get("id", ())
     wanted = Filter(
