@@ -12,7 +12,7 @@ from owed_cluster.actors.agents import RayAgentWorker
 from owed_cluster.actors.grading import GradingActorPool
 from owed_cluster.actors.replica_handles import EndpointActorHandle, EndpointReplica, EngineReplica, Placement, misfit
 from owed_cluster.labels import LEAVING
-from owed_runner.grading.batch import Item
+from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import Verdict
@@ -55,7 +55,7 @@ class RayExecutor:
     def workshop(self) -> RayAgentWorker:
         return RayAgentWorker()
 
-    async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
+    async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:
         return await self._cpu_actors.grade(check, items)
 
     def close(self) -> None:

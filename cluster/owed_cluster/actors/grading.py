@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from owed_cluster.actors.common import WITHOUT_GPUS, Packed, cause_of
-from owed_runner.grading.batch import Item, grade_batch
+from owed_runner.grading.batch import GradeInput, grade_batch
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import GradePayload, Verdict
@@ -21,7 +21,7 @@ class GradingActor:
         self._processes = Processes()
         self._checks: dict[int, Check] = {}
 
-    def grade(self, number: int, check: Check | None, items: Sequence[Item]) -> list[Verdict | Ask]:
+    def grade(self, number: int, check: Check | None, items: Sequence[GradeInput]) -> list[Verdict | Ask]:
         """A check carries its plug-ins' files, so it is sent once and from then on named by its number."""
         if check is not None:
             self._checks[number] = check
@@ -52,7 +52,7 @@ class GradingActorPool:
         self._numbers: dict[Check, int] = {}
         self._grow()
 
-    async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]:
+    async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:
         for _ in range(_TRIES):
             if not isinstance(results := await self._try(check, items), str):
                 return results
@@ -70,11 +70,13 @@ class GradingActorPool:
         for actor in self._actors:
             ray.kill(actor.handle)
 
-    async def _try(self, check: Check, items: Sequence[Item]) -> list[Verdict | Ask] | str:
+    async def _try(self, check: Check, items: Sequence[GradeInput]) -> list[Verdict | Ask] | str:
         """The results, or why the actor was lost."""
         number, actor = self._numbers.setdefault(check, len(self._numbers)), await self._take()
         try:
-            pending = actor.handle.grade.remote(number, None if number in actor.knows else check, Packed(Item, items))
+            pending = actor.handle.grade.remote(
+                number, None if number in actor.knows else check, Packed(GradeInput, items)
+            )
             results: list[Verdict | Ask] = await pending
         except ray.exceptions.RayError as error:
             self._actors.discard(actor)

@@ -18,7 +18,7 @@ from owed_runner.plugins.files import File, lay_out
 _MANIFESTS, _BLOBS = "bundles", "blobs"
 _GZIP = 16 + zlib.MAX_WBITS
 
-Pieces: TypeAlias = Callable[[], Iterable[bytes]]
+ChunkReader: TypeAlias = Callable[[], Iterable[bytes]]
 
 
 class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -34,9 +34,9 @@ class _Manifest(msgspec.Struct, frozen=True):
 class Bundle:
     """Its digest is known before anything is stored."""
 
-    def __init__(self, sweep: File, files: Sequence[File], tasks: Mapping[str, Pieces]) -> None:
+    def __init__(self, sweep: File, files: Sequence[File], tasks: Mapping[str, ChunkReader]) -> None:
         """`tasks` are further files by path, which may be too large to hold whole."""
-        self._blobs: dict[str, Pieces] = {}
+        self._blobs: dict[str, ChunkReader] = {}
         entries = {file.path: self._add(_whole(file.data), file.executable) for file in (sweep, *files)}
         entries |= {path: self._add(content) for path, content in tasks.items()}
         self._manifest = msgspec.json.format(msgspec.json.encode(_Manifest(sweep.path, entries), order="sorted"))
@@ -50,7 +50,7 @@ class Bundle:
         # Last, so that a manifest always has its files.
         store.put(_manifest_name(self.digest), self._manifest)
 
-    def _add(self, content: Pieces, executable: bool = False) -> _Entry:
+    def _add(self, content: ChunkReader, executable: bool = False) -> _Entry:
         blob = _hash(content())
         self._blobs[_blob_name(blob)] = content
         return _Entry(blob, executable)
@@ -83,7 +83,7 @@ def _checked(store: Store, name: str, digest: str, data: bytes | None) -> bytes:
     return data
 
 
-def _whole(data: bytes) -> Pieces:
+def _whole(data: bytes) -> ChunkReader:
     return lambda: [data]
 
 

@@ -20,7 +20,7 @@ from owed_loaders.store import Store
 
 NAME = "lease.json"
 HEARTBEAT = 2.5
-STILL = 30.0
+STALE_AFTER = 30.0
 _LOOK_EVERY = 0.25
 log = logging.getLogger("owed")
 
@@ -91,8 +91,8 @@ class Lease:
         holder = _parsed(data)
         if holder is None or holder.is_dead_here():
             return True
-        log.info("The run is leased to %s. Watching for up to %.0f s to see if it is alive.", holder, STILL)
-        deadline = time.monotonic() + STILL
+        log.info("The run is leased to %s. Watching for up to %.0f s to see if it is alive.", holder, STALE_AFTER)
+        deadline = time.monotonic() + STALE_AFTER
         while time.monotonic() < deadline and not holder.is_dead_here():
             if self._cancelled.wait(_LOOK_EVERY) or (now := self._store.get_versioned(NAME)) is None:
                 return False
@@ -128,7 +128,7 @@ class Lease:
 def live_holder(store: Store) -> Holder | None:
     """Who seems to be working on a run, at a glance."""
     holder = _parsed(store.get(NAME))
-    return holder if holder and not holder.is_dead_here() and time.time() - holder.beat_at < STILL else None
+    return holder if holder and not holder.is_dead_here() and time.time() - holder.beat_at < STALE_AFTER else None
 
 
 def _parsed(data: bytes | None) -> Holder | None:

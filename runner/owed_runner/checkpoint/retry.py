@@ -7,8 +7,8 @@ from typing import TypeVar
 from owed_loaders.errors import StoreError
 
 T = TypeVar("T")
-WRITE_PATIENCE = 120.0
-READ_PATIENCE = 3.0
+WRITE_RETRY_SECONDS = 120.0
+READ_RETRY_SECONDS = 3.0
 log = logging.getLogger("owed")
 
 
@@ -26,7 +26,7 @@ def with_retries(action: Callable[[], T], seconds: float, give_up: Callable[[], 
         return action()
 
     def announce(state: tenacity.RetryCallState) -> None:
-        if state.attempt_number == 1 and state.outcome and seconds > READ_PATIENCE:
+        if state.attempt_number == 1 and state.outcome and seconds > READ_RETRY_SECONDS:
             log.warning("%s Trying again for up to %.0f s.", state.outcome.exception(), seconds)
 
     return tenacity.Retrying(

@@ -16,7 +16,7 @@ from owed_loaders.store import Store, is_url
 from owed_runner.checkpoint import narrow, segments
 from owed_runner.checkpoint.columns import Texts
 from owed_runner.checkpoint.narrow import Narrow
-from owed_runner.checkpoint.retry import READ_PATIENCE, with_retries
+from owed_runner.checkpoint.retry import READ_RETRY_SECONDS, with_retries
 
 _MARKS = "damaged"
 _CACHE_BYTES, _CACHE_SEGMENTS = 6 << 20, 2
@@ -42,7 +42,7 @@ class SegmentCache:
         self.tables: dict[str, Narrow] = {}
         """The narrow columns of each segment."""
         self.damaged: set[str] = set()
-        self.read_patience = READ_PATIENCE
+        self.read_retry_seconds = READ_RETRY_SECONDS
         self._unmarked: set[str] = set()
         self._gone: dict[str, _Span] = {}
         self._moved: dict[str, tuple[str, int]] = {}
@@ -93,11 +93,11 @@ class SegmentCache:
             self._store.put(self._unmarked.pop().replace(segments.FOLDER, _MARKS, 1), b"")
 
     def _list(self) -> dict[str, int]:
-        return with_retries(lambda: segments.listed(self._store), self.read_patience)
+        return with_retries(lambda: segments.listed(self._store), self.read_retry_seconds)
 
     def _read_listed(self) -> None:
         known, sizes = list(self.tables), self._list()
-        for mark in with_retries(lambda: self._store.sizes(_MARKS), self.read_patience):
+        for mark in with_retries(lambda: self._store.sizes(_MARKS), self.read_retry_seconds):
             if (name := mark.replace(_MARKS, segments.FOLDER, 1)) in sizes:
                 self._note_damage(name, "an earlier attempt could not read it")
         new = [name for name in sizes if name not in self.tables and name not in self.damaged]
@@ -138,7 +138,7 @@ class SegmentCache:
 
     def _read(self, name: str, size: int, columns: list[str]) -> pa.Table | None:
         try:
-            return with_retries(lambda: segments.read(self._store, name, size, columns), self.read_patience)
+            return with_retries(lambda: segments.read(self._store, name, size, columns), self.read_retry_seconds)
         except segments.Damaged as damage:
             self._note_damage(name, str(damage))
             return None

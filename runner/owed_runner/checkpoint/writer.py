@@ -10,7 +10,7 @@ from typing import TypeAlias
 from owed_loaders.errors import StoreError
 from owed_runner.checkpoint import narrow, segments
 from owed_runner.checkpoint.checkpoint import Checkpoint, RecordRef
-from owed_runner.checkpoint.retry import WRITE_PATIENCE, with_retries
+from owed_runner.checkpoint.retry import WRITE_RETRY_SECONDS, with_retries
 from owed_runner.records.record import Record
 
 INTERVAL = 0.55
@@ -33,7 +33,7 @@ class Writer:
         self._give_up_at = float("inf")
 
     @property
-    def behind(self) -> bool:
+    def is_lagging(self) -> bool:
         """Whether a crash would now lose more than it may, or much is in memory. Buying pauses until this clears."""
         oldest = self._oldest_in_commit or self._oldest_waiting
         return segments.is_large(self._bytes, self._count) or (
@@ -55,11 +55,11 @@ class Writer:
         self.add([], lambda _: done.set())
         await done.wait()
 
-    def hurry(self) -> None:
+    def commit_now(self) -> None:
         """Commit now, since little more is coming."""
         self._wake.set()
 
-    def lose_patience(self) -> None:
+    def shorten_retries(self) -> None:
         """The attempt is being stopped, so a store that is down isn't waited for long."""
         self._give_up_at = min(self._give_up_at, time.monotonic() + _PATIENCE_WHEN_STOPPING)
 
@@ -98,6 +98,6 @@ class Writer:
         table = segments.table_of(columns, [record.payload for record in records])
         name, data = segments.encode(table, self._attempt, self._sequence)
         store = self._checkpoint.store
-        with_retries(lambda: store.put(name, data), WRITE_PATIENCE, lambda: time.monotonic() > self._give_up_at)
-        self._checkpoint.own.add(name, columns, table)
+        with_retries(lambda: store.put(name, data), WRITE_RETRY_SECONDS, lambda: time.monotonic() > self._give_up_at)
+        self._checkpoint.own_segments.add(name, columns, table)
         return name

@@ -9,7 +9,7 @@ from owed_runner.grading.checks import Check
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.graders.base import Ask, Case, Step
 from owed_runner.grading.trial_files import with_files
-from owed_runner.grading.verdict import ABSTAINS, GradePayload, Verdict
+from owed_runner.grading.verdict import NO_VOTE, GradePayload, Verdict
 from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.models.reply import Reply
 from owed_runner.plugins.api import Grade, Trial
@@ -18,11 +18,12 @@ from owed_runner.plugins.worker import PluginFailure
 from owed_runner.records import digests
 from owed_runner.tasks.rendered import read_rendered
 
+_NO_REPLY = Reply("")
 _PAUSES = (0.2, 1.0)
 """Before each retry of a grader whose surroundings failed."""
 
 
-class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class GradeInput(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """An answer and its task, still as stored: the driver parses neither."""
 
     row: bytes
@@ -44,18 +45,16 @@ class Item(msgspec.Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-def grade_batch(check: Check, items: Sequence[Item], processes: Processes) -> list[Verdict | Ask]:
+def grade_batch(check: Check, items: Sequence[GradeInput], processes: Processes) -> list[Verdict | Ask]:
     answers = [read_payload(item.answer) for item in items]
-    extracted = check.extractor.extract(
-        [each.reply.text if each.reply else "" for each in answers], processes, check.timeout
-    )
+    extracted = check.extractor.extract([each.reply or _NO_REPLY for each in answers], processes, check.timeout)
     cases = [
         Case(_trial(item, answer, text), item.replies)
         for item, answer, text in zip(items, answers, extracted, strict=True)
         if isinstance(text, str)
     ]
-    ballots = map_within(check.grader.canonical, (case.trial.extracted or "" for case in cases), check.timeout)
-    steps = zip(cases, _steps(check, cases, processes), ballots, strict=True)
+    votes = map_within(check.grader.canonical, (case.trial.extracted or "" for case in cases), check.timeout)
+    steps = zip(cases, _steps(check, cases, processes), votes, strict=True)
     return [_concluded(*next(steps), check) if isinstance(text, str) else _not_extracted(text) for text in extracted]
 
 
@@ -77,8 +76,8 @@ def _steps(check: Check, cases: Sequence[Case], processes: Processes) -> list[St
     return steps
 
 
-def _trial(item: Item, answer: Payload, extracted: str) -> Trial:
-    rendered, reply = read_rendered(item.rendered), answer.reply or Reply("")
+def _trial(item: GradeInput, answer: Payload, extracted: str) -> Trial:
+    rendered, reply = read_rendered(item.rendered), answer.reply or _NO_REPLY
     # Sorted, since the order of a row's columns is in no key.
     row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted")) if item.row else {}
     trial = Trial(
@@ -97,7 +96,7 @@ def _trial(item: Item, answer: Payload, extracted: str) -> Trial:
 
 def _not_extracted(result: PluginFailure | None) -> Verdict:
     if result is None:
-        return Verdict(GradePayload(), unparsed=True, ballot=ABSTAINS)
+        return Verdict(GradePayload(), unparsed=True, vote=NO_VOTE)
     return Verdict(GradePayload(error=f"the extractor broke: {result.why}"))
 
 
@@ -110,5 +109,5 @@ def _concluded(case: Case, step: Step, canonical: str | PluginFailure, check: Ch
         return Verdict(GradePayload(extracted, whole, error=step.why))
     score = step.score or 0.0
     passed = score >= check.threshold if step.passed is None else step.passed
-    ballot = digests.text_digest(canonical if isinstance(canonical, str) else case.trial.extracted)
-    return Verdict(GradePayload(extracted, whole, step.reason), score, passed, ballot=ballot)
+    vote = digests.text_digest(canonical if isinstance(canonical, str) else case.trial.extracted)
+    return Verdict(GradePayload(extracted, whole, step.reason), score, passed, vote=vote)

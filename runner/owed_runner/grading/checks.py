@@ -9,7 +9,7 @@ from owed_loaders.rows import Json
 from owed_runner.grading.extractors import NAMED, build_extractor
 from owed_runner.grading.extractors.base import Extractor
 from owed_runner.grading.graders import KINDS, build_grader
-from owed_runner.grading.graders.base import PASSED, Case, Grader, Setting, Step
+from owed_runner.grading.graders.base import PASSED, Case, Grader, GraderContext, Step
 from owed_runner.models.model import Model
 from owed_runner.plugins.api import INFRA_EXCEPTIONS
 from owed_runner.plugins.isolation import Processes
@@ -42,7 +42,7 @@ class Check:
         return self.grader.templates
 
     def target_warning(self, target: str) -> str | None:
-        return self.grader.doubt(target)
+        return self.grader.target_warning(target)
 
     @property
     def grader_identity(self) -> dict[str, Json]:
@@ -68,7 +68,14 @@ ANY_ANSWER_PASSES = Check("passes", "", NAMED["whole"], False, _AlwaysPasses(), 
 """The check of a cell whose trials need no grading, since to have an answer at all is to pass."""
 
 
-def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Mapping[str, Model]) -> list[Check]:
+def build_checks(
+    section: BenchmarkSection, place: str, sweep: Sweep, models: Mapping[str, Model] | None
+) -> list[Check]:
+    """Build a benchmark's checks from its section of the sweep.
+
+    `models` is None if the sweep's models are not loaded, as in a validation. A check whose grader `needs_model`
+    then still has its options and templates checked, but must not be keyed or graded.
+    """
     infra = INFRA_EXCEPTIONS | set(sweep.section.infra_exceptions)
     if section.graders is None and section.target is None:
         raise InputError(f"{place} has no graders and no target. Add graders, or a target to match exactly.")
@@ -80,11 +87,11 @@ def build_checks(section: BenchmarkSection, place: str, sweep: Sweep, models: Ma
         with within(here):
             if table.kind not in KINDS:
                 raise InputError(f'"{table.kind}" is not a known kind. {suggest(table.kind, KINDS)}')
-            setting = Setting(table, here, sweep, models, section)
-            grader = build_grader(setting)
+            context = GraderContext(table, here, sweep, models, section)
+            grader = build_grader(context)
             extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
-        threshold, timeout = setting.given("threshold", grader.threshold), setting.given("timeout", grader.timeout)
+        threshold, timeout = context.given("threshold", grader.threshold), context.given("timeout", grader.timeout)
         checks[name] = Check(
             name, here, extractor, bool(table.extract), grader, threshold, timeout, infra, table.required
         )

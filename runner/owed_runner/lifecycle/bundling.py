@@ -9,7 +9,7 @@ import msgspec
 import tomli_w
 
 from owed_loaders.store import Store
-from owed_runner.checkpoint.bundle import Bundle, Pieces
+from owed_runner.checkpoint.bundle import Bundle, ChunkReader
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, ResolvedSweep
 from owed_runner.plugins.code import Code
@@ -42,7 +42,7 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
     for name, model in {model.origin: model for model in resolved.models.values()}.items():
         if name in table.get("models", ()):
             _settle_model(table["models"][name], model)
-    tasks: dict[str, Pieces] = {}
+    tasks: dict[str, ChunkReader] = {}
     for name, benchmark in resolved.benchmarks.items():
         files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
         stem = f"{home}/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"

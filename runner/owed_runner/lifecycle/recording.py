@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from owed_loaders.errors import InputError, StoreError
 from owed_runner.checkpoint import compaction
 from owed_runner.checkpoint.attempts import AttemptEntry
-from owed_runner.checkpoint.retry import WRITE_PATIENCE, with_retries
+from owed_runner.checkpoint.retry import WRITE_RETRY_SECONDS, with_retries
 from owed_runner.checkpoint.run import Run, check_not_nested, mark_as_run
 from owed_runner.lifecycle import run_log
 from owed_runner.lifecycle.bundling import pins_of, save_bundle
@@ -49,7 +49,7 @@ def claim_folder(run: Run, also_written: Sequence[str] = ()) -> None:
 def adopt_reused(run: Run, planned: Planned) -> int:
     """Copy in the records that the sweep takes from `reuse_from`, and count them."""
     found = [each.ravel() for state in planned.states for each in (state.answers, state.grades)]
-    return run.checkpoint.adopt(np.concatenate(found))
+    return run.checkpoint.copy_reused(np.concatenate(found))
 
 
 class Recording:
@@ -85,7 +85,7 @@ class Recording:
         if planned.work.any:  # If this attempt is killed, the last one's summary must not stand for this sweep.
             self._write_summary(planned.states, [summarise_cell(each, run.checkpoint, None) for each in planned.states])
         self.save_log()
-        run.checkpoint.own.read_patience = WRITE_PATIENCE
+        run.checkpoint.own_segments.read_retry_seconds = WRITE_RETRY_SECONDS
 
     def save_log(self) -> None:
         self._journal.save(self._run.store, self.entry.number)
@@ -130,7 +130,7 @@ class Recording:
         if checkpoint.index is not states[0].index:
             states = look_up(self._resolved.cells, checkpoint.index)
         whole = {each: summarise_cell(each, checkpoint, processes) for each in states}
-        checkpoint.own.mark_damage()
+        checkpoint.own_segments.mark_damage()
         log.debug("Attempt %d ended: %d inferred, %d graded.", self.entry.number, progress.inferred, progress.graded)
         if owns_run:
             self._write_summary(states, list(whole.values()))
@@ -150,7 +150,7 @@ class Recording:
         return replace(self.entry, launched=launched, usage=usage, states=dict(progress.states), observed=observed)
 
     def _compact(self, at_least: int) -> None:
-        while compaction.compact(self._run.store, at_least, set(self._run.checkpoint.own.damaged)):
+        while compaction.compact(self._run.store, at_least, set(self._run.checkpoint.own_segments.damaged)):
             pass
 
     def _write_summary(self, states: Sequence[CellState], cells: Sequence[CellSummary]) -> None:

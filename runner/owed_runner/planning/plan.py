@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from owed_runner.checkpoint.index import Index
+from owed_runner.checkpoint.checkpoint import Index
 from owed_runner.planning.cells import Cell
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions

@@ -12,4 +12,4 @@ def preflight(work: Work) -> Iterator[str]:
         for check, ungraded in zip(each.cell.benchmark.checks, each.ungraded, strict=True)
         if ungraded.any()
     }
-    return (f"{check.place}: {why}" for check in owed if (why := check.grader.obstacle()))
+    return (f"{check.place}: {why}" for check in owed if (why := check.grader.preflight()))

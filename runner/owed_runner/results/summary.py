@@ -10,7 +10,7 @@ from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import main_check
-from owed_runner.grading.verdict import ABSTAINS, UNKNOWN
+from owed_runner.grading.verdict import NO_VOTE, UNKNOWN_VOTE
 from owed_runner.planning.plan import CellState
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
@@ -214,9 +214,9 @@ def _majority(state: CellState) -> float | None:
     if (repeats := state.cell.repeats) == 1:
         return None
     ballots = state.index.digest[state.grades[main_check(state.cell.benchmark.checks)]]
-    if (state.graded & (ballots == np.void(UNKNOWN))).any():
+    if (state.graded & (ballots == np.void(UNKNOWN_VOTE))).any():
         return None  # An earlier release graded it.
-    answers = np.where(state.graded & (ballots != np.void(ABSTAINS)), keys.find(ballots, ballots), -1)
+    answers = np.where(state.graded & (ballots != np.void(NO_VOTE)), keys.find(ballots, ballots), -1)
     whole = state.scored.reshape(-1, repeats).all(axis=1)
     return statistics.majority(answers.reshape(-1, repeats)[whole], state.passed.reshape(-1, repeats)[whole])
 

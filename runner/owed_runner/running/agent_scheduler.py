@@ -53,7 +53,7 @@ class AgentScheduler:
         async with asyncio.TaskGroup() as trials:
             for assignment in assignments:
                 await slots.acquire()
-                while self._fleet.writer.behind and self._may_go_on(cell):
+                while self._fleet.writer.is_lagging and self._may_go_on(cell):
                     await asyncio.sleep(0.05)
                 if not self._may_go_on(cell):
                     slots.release()

@@ -72,7 +72,7 @@ class Attempt:
         while not writing.done():
             await asyncio.wait([writing], timeout=0.05)
             if self.stop.event.is_set():
-                self._writer.lose_patience()
+                self._writer.shorten_retries()
         writing.result()
         if error := working.exception():
             raise _first_of(error)
@@ -100,7 +100,7 @@ class Attempt:
                 if started := start(work):
                     await asyncio.wait(started)
                 self._grading.clear()
-                self._writer.hurry()
+                self._writer.commit_now()
                 await self._writer.flush()
                 work = None if self.stop.why else await asyncio.to_thread(sequel.following)
                 for name in holds.keys() - set(sequel.held):
@@ -163,7 +163,7 @@ class Attempt:
             release()
         if run.work.to_infer:
             if not any(pool.owed for pool in self._pools.values()):
-                self._writer.hurry()
+                self._writer.commit_now()
             await self._writer.flush()
         run.answered.set()
         for lender in lenders:
@@ -196,7 +196,7 @@ class Attempt:
     def _wind_down(self) -> None:
         """Grades cost nothing to do again, so only calls in flight are waited for."""
         self.progress.phase = "saving what has arrived"
-        self._writer.lose_patience()
+        self._writer.shorten_retries()
         if self._crew:
             self._crew.abort()
         for pool in self._pools.values():

@@ -107,4 +107,4 @@ class CallCache:
         index = self._checkpoint.index
         # Backwards, so that the record that counts is the one that stays.
         calls = np.flatnonzero(index.is_call & (index.status == Status.OK.code))[::-1]
-        return dict(zip(index.key[calls].tolist(), self._checkpoint.places(calls), strict=True))
+        return dict(zip(index.key[calls].tolist(), self._checkpoint.refs(calls), strict=True))

@@ -121,7 +121,7 @@ class CellRun:
         state, index = self.work.state, self.work.state.index
         trials = trials[np.argsort(index.segment[state.answers[trials]], kind="stable")]
         found = state.answers[trials]
-        return map(Answer, trials.tolist(), index.digest[found].tolist(), self._desk.checkpoint.places(found))
+        return map(Answer, trials.tolist(), index.digest[found].tolist(), self._desk.checkpoint.refs(found))
 
     def _arrived(self, expected: dict[bytes, int], records: Sequence[Record], places: Sequence[RecordRef]) -> None:
         answers = []

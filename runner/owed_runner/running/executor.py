@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from owed_runner.agents.protocol import Instruction, Report
-from owed_runner.grading.batch import Item
+from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import Verdict
@@ -92,4 +92,4 @@ class Executor(Protocol):
 
     def replica(self, serving: Serving) -> Replica: ...
 
-    async def grade(self, check: Check, items: Sequence[Item]) -> Sequence[Verdict | Ask]: ...
+    async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]: ...

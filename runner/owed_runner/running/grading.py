@@ -12,7 +12,7 @@ import numpy as np
 
 from owed_runner.checkpoint.checkpoint import Checkpoint, RecordRef
 from owed_runner.checkpoint.writer import Writer
-from owed_runner.grading.batch import Item
+from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import GradePayload, Verdict
@@ -28,7 +28,7 @@ _SEEDS_A_TRY = 1000
 
 
 async def verdicts_on(
-    items: Sequence[Item], check: Check, executor: Executor, spender: CallCache
+    items: Sequence[GradeInput], check: Check, executor: Executor, spender: CallCache
 ) -> dict[int, Verdict]:
     """Each item's verdict by its position, except where the attempt stopped before a call that it needs."""
     steps = await executor.grade(check, items)
@@ -48,7 +48,7 @@ async def verdicts_on(
 class JudgeExchange:
     """One grader's calls about one answer."""
 
-    def __init__(self, item: Item, opening: Ask) -> None:
+    def __init__(self, item: GradeInput, opening: Ask) -> None:
         self.item = item
         self.verdict: Verdict | None = None
         self._opening = self._next = opening
@@ -155,7 +155,7 @@ class GradeQueue:
                 task, repeat = divmod(answer.trial, cell.repeats)
                 rendered = tasks.rendered[task]
                 row, rendered = (tasks.rows[task], rendered) if whole else (b"", without_messages(rendered))
-                items.append(Item(row, rendered, payload, repeat, files=self._files_of(task)))
+                items.append(GradeInput(row, rendered, payload, repeat, files=self._files_of(task)))
                 readable.append(answer)
         if items and (verdicts := await verdicts_on(items, self.check, self._desk.executor, self._desk.spender)):
             self._commit([readable[position] for position in verdicts], list(verdicts.values()))
@@ -170,7 +170,7 @@ class GradeQueue:
             digest: contents[digest] for names in (rendered.files, rendered.hidden) for digest in (names or {}).values()
         }
 
-    def _resize(self, items: Sequence[Item], seconds: float) -> None:
+    def _resize(self, items: Sequence[GradeInput], seconds: float) -> None:
         """Large batches for a fast grader. Small ones for a slow grader, so that actors share it and little is lost."""
         if not self.check.grader.asks:
             by_time = len(items) * _BATCH_SECONDS / max(seconds, 1e-6)

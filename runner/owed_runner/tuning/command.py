@@ -6,7 +6,7 @@ from pathlib import Path
 
 from owed_loaders.errors import InputError
 from owed_loaders.store import Store
-from owed_runner.checkpoint.index import Index
+from owed_runner.checkpoint.checkpoint import Index
 from owed_runner.checkpoint.run import Run
 from owed_runner.lifecycle.attempt import OpenExecutor, leased
 from owed_runner.lifecycle.errors import Interrupted

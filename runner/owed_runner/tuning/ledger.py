@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from owed_runner.checkpoint.index import Index
+from owed_runner.checkpoint.checkpoint import Index
 from owed_runner.grading.checks import Check, unique_name
 from owed_runner.planning.plan import CellState
 from owed_runner.records import keys

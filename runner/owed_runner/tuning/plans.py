@@ -12,7 +12,7 @@ from owed_loaders.errors import InputError, StoreError
 from owed_runner.checkpoint import compaction
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.checkpoint.lease import Lease
-from owed_runner.checkpoint.retry import WRITE_PATIENCE
+from owed_runner.checkpoint.retry import WRITE_RETRY_SECONDS
 from owed_runner.checkpoint.run import Run
 from owed_runner.lifecycle.attempt import OpenExecutor, work_in_a_thread
 from owed_runner.lifecycle.bundling import pins_of, save_bundle
@@ -108,7 +108,7 @@ class Driver:
             0, now(), bundle, [], [], pins_of(resolved), resolved.sweep.section.infrastructure, version
         )
         self._entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
-        run.checkpoint.own.read_patience = WRITE_PATIENCE
+        run.checkpoint.own_segments.read_retry_seconds = WRITE_RETRY_SECONDS
         return self._entry
 
     def _save_step(self, owed: Owed) -> None:
@@ -146,7 +146,7 @@ class Driver:
         with contextlib.suppress(StoreError):  # The writer reports a store that is down.
             run.attempts.update(self._entry)
             self._journal.save(run.store, self._entry.number)
-            while segments and compaction.compact(run.store, segments, set(run.checkpoint.own.damaged)):
+            while segments and compaction.compact(run.store, segments, set(run.checkpoint.own_segments.damaged)):
                 pass
 
     def _end(self, owns_run: bool) -> Tuning:
@@ -155,7 +155,7 @@ class Driver:
         reason = self._why_unfinished(self._replay.advance())
         if not owns_run:
             return self._report(reason)
-        self._run.checkpoint.own.mark_damage()
+        self._run.checkpoint.own_segments.mark_damage()
         tuning = self._save(reason, pages=True)
         self._entry = replace(self._entry, ended=now(), stopped=reason)
         self._tend(None if self._stop.event.is_set() else compaction.AT_THE_END)

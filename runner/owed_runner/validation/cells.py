@@ -96,20 +96,15 @@ def _graders(benchmark: Benchmark) -> list[Check]:
     return (
         []
         if benchmark.section.likelihood
-        else [check for check in benchmark.checks if check.required and not check.grader.asks]
+        else [check for check in benchmark.checks if check.required and not check.grader.needs_model]
     )
 
 
 def _load_benchmark(name: str, sweep: Sweep) -> Benchmark:
     source = TaskSource(sweep, name)
     section = source.section.model_copy(update={"repeats": 1})
-    judges = [str((grader.model_extra or {}).get("model")) for grader in section.graders or ()]
     graded = section.graders or section.target
-    checks = (
-        build_checks(section, source.place, sweep, {each: _stand_in(each, sweep, 1) for each in judges})
-        if graded
-        else []
-    )
+    checks = build_checks(section, source.place, sweep, None) if graded else []
     tasks = _keyed_by_everything(read_tasks(source, checks, partial(_with_gold_or_error, source)))
     return Benchmark(
         name, section, source, tasks, checks, [], load_hook(section.validator, f"{source.place}.validate", sweep)

@@ -154,7 +154,7 @@ def test_a_job_gets_past_its_predecessors_lease(project, endpoint, queued, start
     job, store = queued(project), store_of(project)
     monkeypatch.setattr(lease, "HEARTBEAT", 0.05)
     if predecessor == "dead":
-        monkeypatch.setattr(lease, "STILL", 0.3)
+        monkeypatch.setattr(lease, "STALE_AFTER", 0.3)
         holder = {"token": "t", "user": "u", "host": "h", "pid": 1, "pid_space": "a pod", "process_age": 0, "since": ""}
         store.put(lease.NAME, json.dumps(holder).encode())
     else:

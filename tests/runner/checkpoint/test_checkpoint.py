@@ -41,7 +41,7 @@ def test_the_best_record_of_a_key_counts_and_ties_go_to_the_earliest(tmp_path, r
 
     (found,) = checkpoint.index.find([keys.column(KEY)])
 
-    assert checkpoint.payloads(checkpoint.places(found)) == [b"%d" % winner]
+    assert checkpoint.payloads(checkpoint.refs(found)) == [b"%d" % winner]
 
 
 def segments_of(project, kind):
@@ -147,7 +147,7 @@ def test_while_the_store_is_down_answers_are_held_and_buying_pauses(project, end
 
 
 def test_a_store_that_stays_down_is_never_a_success(project, monkeypatch):
-    monkeypatch.setattr(writer, "WRITE_PATIENCE", 0.2)
+    monkeypatch.setattr(writer, "WRITE_RETRY_SECONDS", 0.2)
     fail_segments_while(monkeypatch, lambda: True)
 
     with pytest.raises(owed.Unfinished, match=r"the disk is full\. \d+ results could not be saved"):

@@ -30,7 +30,7 @@ def opened(store):
 
 
 def contents(checkpoint):
-    payloads = checkpoint.payloads(checkpoint.places(np.arange(len(checkpoint.index.key))))
+    payloads = checkpoint.payloads(checkpoint.refs(np.arange(len(checkpoint.index.key))))
     return dict(zip(checkpoint.index.key.tolist(), payloads, strict=True))
 
 

@@ -39,7 +39,7 @@ def test_a_beating_holder_keeps_it_and_releases_it(store):
 
 
 def test_a_silent_holder_elsewhere_is_waited_for_and_then_replaced(store, monkeypatch):
-    monkeypatch.setattr(lease, "STILL", 0.6)
+    monkeypatch.setattr(lease, "STALE_AFTER", 0.6)
     store.put(lease.NAME, json.dumps(ELSEWHERE).encode())
     started = time.monotonic()
 
@@ -50,7 +50,7 @@ def test_a_silent_holder_elsewhere_is_waited_for_and_then_replaced(store, monkey
 
 @pytest.mark.parametrize("change", [{"pid": 2**22 + 1}, {"process_age": -100}], ids=["gone", "pid reused"])
 def test_a_holder_that_is_dead_here_is_replaced_without_a_wait(store, monkeypatch, change):
-    monkeypatch.setattr(lease, "STILL", 1e9)
+    monkeypatch.setattr(lease, "STALE_AFTER", 1e9)
     with lease_on(store):
         holder = json.loads(store.get(lease.NAME))
     store.put(lease.NAME, json.dumps(holder | change).encode())

@@ -4,10 +4,12 @@ import pytest
 
 import owed
 from owed_loaders.errors import InputError
+from owed_runner.grading.checks import build_checks
 from owed_runner.grading.graders.base import Case
 from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.plugins.api import Trial
 from owed_runner.plugins.isolation import Processes
+from owed_runner.sweep.file import read_sweep
 from support.local import run_here
 
 
@@ -60,6 +62,20 @@ def test_a_judge_is_shown_every_target(project, processes):
 
     for words in ("One of Oslo/Bergen.", "```\nOslo\n```", "```\nBergen\n```"):
         assert words in ask.request.messages[0].content
+
+
+def test_without_the_models_a_judge_is_checked_and_says_that_it_needs_one(project):
+    def checks_of(**judge):
+        project.benchmark["graders"] = ["exact", {"kind": "judge", "model": "absent", "rubric": "Be kind.", **judge}]
+        sweep = read_sweep(project.save())
+        return build_checks(*sweep.section.benchmarks.values(), "here", sweep, None)
+
+    exact, judge = checks_of()
+
+    assert (exact.grader.needs_model, judge.grader.needs_model) == (False, True)
+    assert [template.text for template in judge.templates] == ["Be kind."]
+    with pytest.raises(InputError, match="votes must be"):
+        checks_of(votes=0)
 
 
 def test_each_grader_has_its_own_score_in_the_summary(project):

@@ -5,6 +5,7 @@ import pytest
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.extractors import NAMED
 from owed_runner.grading.ruling import read_ruling
+from owed_runner.models.reply import Reply
 from owed_runner.plugins.worker import PluginFailure
 from support.endpoint import prompt_of, said
 from support.grading import graded, verdict_of
@@ -46,9 +47,11 @@ def test_a_grader_that_hangs_leaves_that_grade_owed(project, endpoint, grader, e
     ["1", "1,", "1 ", " ", "\n", "-", "$", "\\boxed{", "{", "```\n", "```\ndef f(): g\n", "Answer: ", "A. ", "*"],
 )
 def test_a_reply_that_is_stuck_in_a_loop_is_read_without_hanging(loop):
-    readers = [read_ruling, *(extractor.function for extractor in NAMED.values())]
+    text = loop * (100_000 // len(loop))
 
-    results = map_within(lambda read: read(loop * (100_000 // len(loop))), readers, 60)
+    results = map_within(read_ruling, [text], 60)
+    for extractor in NAMED.values():
+        results += extractor.extract([Reply(text)], None, 60)
 
     assert [result for result in results if isinstance(result, PluginFailure)] == []
 

@@ -2,7 +2,7 @@
 
 from owed_loaders.errors import InputError, suggest
 from owed_runner.grading import numbers
-from owed_runner.grading.extractors.base import BuiltinExtractor, Extractor
+from owed_runner.grading.extractors.base import Extractor, ReplyExtractor, TextExtractor
 from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.extractors.choice import choice
 from owed_runner.grading.extractors.code_block import code_block
@@ -12,16 +12,16 @@ from owed_runner.grading.extractors.regex import RegexExtractor
 from owed_runner.sweep.benchmark_section import ExtractSection
 from owed_runner.sweep.file import Sweep
 
-NAMED = {
+NAMED: dict[str, Extractor] = {
     extractor.kind: extractor
     for extractor in (
-        BuiltinExtractor("whole", 1, str),
-        BuiltinExtractor("last_number", 1, numbers.last_number),
-        BuiltinExtractor("boxed", 1, boxed),
-        BuiltinExtractor("choice", 1, choice),
-        BuiltinExtractor("code_block", 1, code_block),
-        BuiltinExtractor("likeliest", 1, likeliest),
-        BuiltinExtractor("likeliest_per_character", 1, likeliest_per_character),
+        TextExtractor("whole", 1, str),
+        TextExtractor("last_number", 1, numbers.last_number),
+        TextExtractor("boxed", 1, boxed),
+        TextExtractor("choice", 1, choice),
+        TextExtractor("code_block", 1, code_block),
+        ReplyExtractor("likeliest", 1, likeliest),
+        ReplyExtractor("likeliest_per_character", 1, likeliest_per_character),
     )
 }
 

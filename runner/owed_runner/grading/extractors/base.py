@@ -7,6 +7,7 @@ import msgspec
 
 from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_within
+from owed_runner.models.reply import Reply
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
@@ -20,11 +21,11 @@ class Extractor(Protocol):
     def code(self) -> Code | None: ...
 
     def extract(
-        self, outputs: Sequence[str], processes: Processes, timeout: float
+        self, replies: Sequence[Reply], processes: Processes, timeout: float
     ) -> Sequence[str | PluginFailure | None]: ...
 
 
-class BuiltinExtractor(msgspec.Struct, frozen=True):
+class TextExtractor(msgspec.Struct, frozen=True):
     """One of ours, which needs no process of its own. Raise `version` when any result changes."""
 
     kind: str
@@ -37,6 +38,24 @@ class BuiltinExtractor(msgspec.Struct, frozen=True):
         return {"kind": self.kind, "version": self.version}
 
     def extract(
-        self, outputs: Sequence[str], processes: Processes, timeout: float
+        self, replies: Sequence[Reply], processes: Processes, timeout: float
     ) -> Sequence[str | PluginFailure | None]:
-        return map_within(self.function, outputs, timeout)
+        return map_within(self.function, (reply.text for reply in replies), timeout)
+
+
+class ReplyExtractor(msgspec.Struct, frozen=True):
+    """A built-in extractor whose function takes the whole reply. Raise `version` when any result changes."""
+
+    kind: str
+    version: int
+    function: Callable[[Reply], str | None]
+    code: None = None
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        return {"kind": self.kind, "version": self.version}
+
+    def extract(
+        self, replies: Sequence[Reply], processes: Processes, timeout: float
+    ) -> Sequence[str | PluginFailure | None]:
+        return map_within(self.function, replies, timeout)

@@ -8,6 +8,7 @@ from typing import cast
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
+from owed_runner.models.reply import Reply
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
 
@@ -28,11 +29,11 @@ class RegexExtractor:
         return {"kind": "regex", "version": 1, "pattern": self.pattern}
 
     def extract(
-        self, outputs: Sequence[str], processes: Processes, timeout: float
+        self, replies: Sequence[Reply], processes: Processes, timeout: float
     ) -> Sequence[str | PluginFailure | None]:
         # A pattern can backtrack for ever, so it runs where it can be killed.
         process = processes.of(f"{__name__}:last_match", "extractor")
-        searches = [(self.pattern, output) for output in outputs]
+        searches = [(self.pattern, reply.text) for reply in replies]
         return cast("list[str | PluginFailure | None]", process.map(searches, timeout))
 
 

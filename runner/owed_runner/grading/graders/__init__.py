@@ -2,7 +2,7 @@
 
 import pkgutil
 
-from owed_runner.grading.graders.base import Grader, Setting
+from owed_runner.grading.graders.base import Grader, GraderContext
 
 KINDS = {
     "exact": "exact:Exact",
@@ -14,10 +14,10 @@ KINDS = {
     "math": "math:Math",
     "code": "code:RunsCode",
     "python": "python:Python",
-    "judge": "judge:Judge",
+    "judge": "judge:build_judge",
 }
 
 
-def build_grader(setting: Setting) -> Grader:
-    grader: Grader = pkgutil.resolve_name(f"{__name__}.{KINDS[setting.section.kind]}")(setting)
+def build_grader(context: GraderContext) -> Grader:
+    grader: Grader = pkgutil.resolve_name(f"{__name__}.{KINDS[context.section.kind]}")(context)
     return grader

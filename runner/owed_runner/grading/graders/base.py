@@ -49,6 +49,8 @@ class Grader(ABC):
     code: Code | None = None
     asks: Mapping[str, int] = {}
     """The most calls that one trial can cost, by model."""
+    needs_model: bool = False
+    """True for any judge, even one that was built without the sweep's models and so has no `asks`."""
     templates: Sequence[Template] = ()
     """Rendered over the row and `target`. They are tried on every task before anything is bought."""
     files: Sequence[File] = ()
@@ -72,11 +74,11 @@ class Grader(ABC):
     @abstractmethod
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]: ...
 
-    def doubt(self, target: str) -> str | None:
+    def target_warning(self, target: str) -> str | None:
         """What is wrong with a target that no answer could meet."""
         return None
 
-    def obstacle(self) -> str | None:
+    def preflight(self) -> str | None:
         """Why it can't grade on this machine."""
         return None
 
@@ -108,13 +110,14 @@ class Comparison(Grader):
         return grade
 
 
-class Setting(msgspec.Struct, frozen=True):
+class GraderContext(msgspec.Struct, frozen=True):
     """What a grader is built from."""
 
     section: GraderSection
     place: str
     sweep: Sweep
-    models: Mapping[str, Model]
+    models: Mapping[str, Model] | None
+    """None if the sweep's models are not loaded, as in a validation."""
     benchmark: BenchmarkSection
 
     @property

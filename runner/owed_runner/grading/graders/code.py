@@ -12,7 +12,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.grading import harness
 from owed_runner.grading.deadline import map_within
-from owed_runner.grading.graders.base import PASSED, Case, Grader, Setting, Step
+from owed_runner.grading.graders.base import PASSED, Case, Grader, GraderContext, Step
 from owed_runner.grading.program import Program, assemble
 from owed_runner.grading.sandbox_setup import build_sandbox
 from owed_runner.grading.template import TrialTemplate
@@ -41,16 +41,16 @@ class RunsCode(Grader):
     timeout = Limits.seconds
     reads_files = True
 
-    def __init__(self, setting: Setting) -> None:
-        options, sweep = setting.options(_Options), setting.sweep
-        self._template = TrialTemplate(options.program, f"{setting.place}.program", sees_answer=True)
-        # With no models, it is being validated, and may be meant for an agent.
-        may_have_files = setting.benchmark.files or any(model.section.agent for model in setting.models.values())
-        if not self._template.uses_answer and not may_have_files and sweep.section.models:
+    def __init__(self, context: GraderContext) -> None:
+        options, sweep = context.options(_Options), context.sweep
+        self._template = TrialTemplate(options.program, f"{context.place}.program", sees_answer=True)
+        # A program may test an agent's files and ignore its answer. Without the models, an agent can't be ruled out.
+        may_have_agent = context.models is None or any(model.section.agent for model in context.models.values())
+        if not (self._template.uses_answer or context.benchmark.files or may_have_agent):
             raise InputError("program never uses the answer. Put {{ extracted }} in it, before the tests.")
-        choice = options.sandbox or setting.benchmark.sandbox or sweep.section.sandbox
+        choice = options.sandbox or context.benchmark.sandbox or sweep.section.sandbox
         self._sandbox = build_sandbox(choice, options.python, sweep.folder)
-        seconds = setting.given("timeout", self.timeout)
+        seconds = context.given("timeout", self.timeout)
         self._limits = Limits(seconds, options.memory_mb, options.output_mb, options.processes, options.disk_mb)
         self.templates, self.files = [self._template], self._sandbox.files
 
@@ -60,7 +60,7 @@ class RunsCode(Grader):
         limits: dict[str, Json] = dataclasses.asdict(self._limits)
         return {"kind": "code", "version": 1, "program": self._template.text, **limits, **self._sandbox.identity}
 
-    def obstacle(self) -> str | None:
+    def preflight(self) -> str | None:
         return self._sandbox.preflight()
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:

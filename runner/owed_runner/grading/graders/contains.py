@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import AliasChoices, Field
 
 from owed_loaders.rows import Json
-from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, Setting
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, GraderContext
 from owed_runner.grading.graders.options import CaseOptions
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade, Trial
@@ -19,19 +19,19 @@ class _Options(CaseOptions):
 
 
 class Contains(Comparison):
-    def __init__(self, setting: Setting) -> None:
-        self._options = setting.options(_Options)
-        self._text = None if self._options.text is None else TrialTemplate(self._options.text, f"{setting.place}.text")
+    def __init__(self, context: GraderContext) -> None:
+        self._options = context.options(_Options)
+        self._text = None if self._options.text is None else TrialTemplate(self._options.text, f"{context.place}.text")
         if self._text:
             self.templates = [self._text]
         else:
-            setting.require_target()
+            context.require_target()
 
     @property
     def identity(self) -> dict[str, Json]:
         return {"kind": "contains", "version": 1, **self._options.model_dump(exclude_defaults=True)}
 
-    def doubt(self, target: str) -> str | None:
+    def target_warning(self, target: str) -> str | None:
         return None if self._text or target.strip() else "empty"
 
     def targets(self, trial: Trial) -> Sequence[str]:

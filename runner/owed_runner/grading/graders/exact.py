@@ -1,15 +1,15 @@
 """The answer is the target, letter for letter. Only white space at either end is ignored."""
 
 from owed_loaders.rows import Json
-from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, Setting
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, GraderContext
 from owed_runner.grading.graders.options import CaseOptions
 from owed_runner.plugins.api import Grade
 
 
 class Exact(Comparison):
-    def __init__(self, setting: Setting) -> None:
-        self._ignore_case = setting.options(CaseOptions).ignore_case
-        setting.require_target()
+    def __init__(self, context: GraderContext) -> None:
+        self._ignore_case = context.options(CaseOptions).ignore_case
+        context.require_target()
 
     @property
     def identity(self) -> dict[str, Json]:

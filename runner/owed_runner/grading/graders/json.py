@@ -7,21 +7,21 @@ from decimal import Decimal
 
 from owed_loaders.rows import Json
 from owed_runner.grading.fences import blocks
-from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, Setting
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, GraderContext
 from owed_runner.grading.graders.options import NoOptions
 from owed_runner.plugins.api import Grade
 
 
 class SameJson(Comparison):
-    def __init__(self, setting: Setting) -> None:
-        setting.options(NoOptions)
-        setting.require_target()
+    def __init__(self, context: GraderContext) -> None:
+        context.options(NoOptions)
+        context.require_target()
 
     @property
     def identity(self) -> dict[str, Json]:
         return {"kind": "json", "version": 1}
 
-    def doubt(self, target: str) -> str | None:
+    def target_warning(self, target: str) -> str | None:
         return "not JSON" if _of_target(target) is None else None
 
     def compare(self, answer: str, target: str) -> Grade:

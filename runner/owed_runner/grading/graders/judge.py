@@ -8,9 +8,10 @@ from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.fences import fenced
-from owed_runner.grading.graders.base import Ask, Case, Grader, Setting, Step
+from owed_runner.grading.graders.base import Ask, Case, Grader, GraderContext, Step
 from owed_runner.grading.ruling import read_ruling
 from owed_runner.grading.template import TrialTemplate
+from owed_runner.models.model import Model
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import Message, Request, for_repeat
 from owed_runner.plugins.api import Grade, Trial
@@ -33,23 +34,47 @@ class _Options(Section):
     show: list[Literal["transcript", "files"]] = []
 
 
+def build_judge(context: GraderContext) -> Grader:
+    options = context.options(_Options)
+    place = f"{context.place}.rubric"
+    if context.models is None:
+        return UnloadedJudge(TrialTemplate(options.rubric, place))
+    if (model := context.models.get(options.model)) is None:
+        raise InputError(
+            f'model "{options.model}" is not one model of the sweep. {suggest(options.model, context.models)}'
+        )
+    if model.agent:
+        raise InputError(f'model "{options.model}" is an agent, and a judge must be a plain model. Name another.')
+    return Judge(options, model, place)
+
+
+class UnloadedJudge(Grader):
+    """A judge whose model is not loaded, as in a validation. Its rubric can be checked, but it can't grade."""
+
+    needs_model = True
+
+    def __init__(self, rubric: TrialTemplate) -> None:
+        self.templates = [rubric]
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        raise RuntimeError("a judge has no identity unless the sweep's models are loaded")
+
+    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
+        raise RuntimeError("a judge can't grade unless the sweep's models are loaded")
+
+
 class Judge(Grader):
+    needs_model = True
     threshold = 0.5
     timeout = 600.0
 
-    def __init__(self, setting: Setting) -> None:
-        options = setting.options(_Options)
-        if (model := setting.models.get(options.model)) is None:
-            raise InputError(
-                f'model "{options.model}" is not one model of the sweep. {suggest(options.model, setting.models)}'
-            )
-        if model.agent:
-            raise InputError(f'model "{options.model}" is an agent, and a judge must be a plain model. Name another.')
+    def __init__(self, options: _Options, model: Model, rubric_place: str) -> None:
         self._show = sorted(set(options.show))
         self._model, self._model_identity = model.server, model.identity
         self._sampling, self._votes = model.section.sampling | options.sampling, options.votes
         model.check_sampling(self._sampling)
-        self._rubric = TrialTemplate(options.rubric, f"{setting.place}.rubric")
+        self._rubric = TrialTemplate(options.rubric, rubric_place)
         self.asks, self.templates = {model.server: 2 * self._votes}, [self._rubric]
 
     @property

@@ -7,7 +7,7 @@ from typing import cast
 from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_within
 from owed_runner.grading.extractors.boxed import boxed
-from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, Setting, Step
+from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, Step
 from owed_runner.grading.graders.options import NoOptions
 from owed_runner.grading.numbers import value_of
 from owed_runner.plugins.api import Grade, Trial
@@ -22,15 +22,15 @@ _LONGEST = 5000
 class Math(Grader):
     timeout = 15.0
 
-    def __init__(self, setting: Setting) -> None:
-        setting.options(NoOptions)
-        setting.require_target()
+    def __init__(self, context: GraderContext) -> None:
+        context.options(NoOptions)
+        context.require_target()
 
     @property
     def identity(self) -> dict[str, Json]:
         return {"kind": "math", "version": 2}
 
-    def doubt(self, target: str) -> str | None:
+    def target_warning(self, target: str) -> str | None:
         return None if _formula(target) else "empty"
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:

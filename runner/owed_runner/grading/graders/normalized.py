@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from owed_loaders.rows import Json
-from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, Setting
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, GraderContext
 from owed_runner.grading.graders.options import CaseOptions
 from owed_runner.plugins.api import Grade
 
@@ -31,9 +31,9 @@ class _Options(CaseOptions):
 
 
 class Normalized(Comparison):
-    def __init__(self, setting: Setting) -> None:
-        self._options = setting.options(_Options)
-        setting.require_target()
+    def __init__(self, context: GraderContext) -> None:
+        self._options = context.options(_Options)
+        context.require_target()
 
     @property
     def identity(self) -> dict[str, Json]:

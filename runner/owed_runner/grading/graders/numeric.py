@@ -5,7 +5,7 @@ from fractions import Fraction
 from pydantic import AliasChoices, Field
 
 from owed_loaders.rows import Json
-from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, Setting
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, GraderContext
 from owed_runner.grading.numbers import value_of
 from owed_runner.plugins.api import Grade
 from owed_runner.sweep.section import Section
@@ -17,9 +17,9 @@ class _Options(Section):
 
 
 class Numeric(Comparison):
-    def __init__(self, setting: Setting) -> None:
-        options = setting.options(_Options)
-        setting.require_target()
+    def __init__(self, context: GraderContext) -> None:
+        options = context.options(_Options)
+        context.require_target()
         self._given = options.model_dump(exclude_defaults=True)
         self._absolute, self._relative = Fraction(str(options.abs_tol)), Fraction(str(options.rel_tol))
 
@@ -27,7 +27,7 @@ class Numeric(Comparison):
     def identity(self) -> dict[str, Json]:
         return {"kind": "numeric", "version": 1, **self._given}
 
-    def doubt(self, target: str) -> str | None:
+    def target_warning(self, target: str) -> str | None:
         return None if target.isdecimal() or value_of(target) is not None else "not a number"
 
     def compare(self, answer: str, target: str) -> Grade:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from owed_loaders.rows import Json
-from owed_runner.grading.graders.base import Case, Grader, Setting, Step
+from owed_runner.grading.graders.base import Case, Grader, GraderContext, Step
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
 from owed_runner.sweep.section import Section, Text
@@ -19,9 +19,9 @@ class Python(Grader):
     code: Code
     reads_files = True
 
-    def __init__(self, setting: Setting) -> None:
-        options = setting.options(_Options)
-        self.code = setting.sweep.load_code(options.function, options.depends_on)
+    def __init__(self, context: GraderContext) -> None:
+        options = context.options(_Options)
+        self.code = context.sweep.load_code(options.function, options.depends_on)
 
     @property
     def identity(self) -> dict[str, Json]:

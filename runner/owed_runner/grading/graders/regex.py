@@ -9,7 +9,7 @@ from pydantic import AliasChoices, Field
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_within
-from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, Setting, Step
+from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, Step
 from owed_runner.grading.graders.options import CaseOptions
 from owed_runner.grading.template import TrialTemplate
 from owed_runner.plugins.api import Grade, Trial
@@ -33,16 +33,16 @@ class Search(NamedTuple):
 class Regex(Grader):
     timeout = 10.0
 
-    def __init__(self, setting: Setting) -> None:
-        self._options = setting.options(_Options)
+    def __init__(self, context: GraderContext) -> None:
+        self._options = context.options(_Options)
         self._template = None
         if (pattern := self._options.pattern) is None:
-            if not setting.has_target:
+            if not context.has_target:
                 raise InputError(
                     'regex needs a pattern. Add pattern = "…", or give the benchmark a target that is one.'
                 )
         elif "{{" in pattern:
-            self._template = TrialTemplate(pattern, f"{setting.place}.pattern")
+            self._template = TrialTemplate(pattern, f"{context.place}.pattern")
             self.templates = [self._template]
         elif fault := _fault(pattern):
             raise InputError(f"pattern is not valid: {fault}.")
@@ -51,7 +51,7 @@ class Regex(Grader):
     def identity(self) -> dict[str, Json]:
         return {"kind": "regex", "version": 1, **self._options.model_dump(exclude_defaults=True)}
 
-    def doubt(self, target: str) -> str | None:
+    def target_warning(self, target: str) -> str | None:
         return "not a valid pattern" if self._options.pattern is None and _fault(target) else None
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:

@@ -95,7 +95,9 @@ class ReplicaLoop:
         rate, idle, size = 0.0, 0.0, 1
         while not pool.halted:
             room = slots + max(1, slots // 4, int(min(rate * _BACKLOG_SECONDS, _BACKLOG_BYTES / size))) - len(self.sent)
-            calls = pool.orders.take(0 if fleet.writer.behind else fleet.meter.affordable(pool.model, room), self.sent)
+            calls = pool.orders.take(
+                0 if fleet.writer.is_lagging else fleet.meter.affordable(pool.model, room), self.sent
+            )
             fleet.meter.in_flight[self._name] += len(calls)
             if not self.sent:
                 if pool.can_spare(self, idle):
