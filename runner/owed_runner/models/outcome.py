@@ -1,4 +1,4 @@
-"""How a call ended, and the record that keeps it."""
+"""How a call or a trial ended, and the record that stores it."""
 
 from typing import Any
 
@@ -39,10 +39,13 @@ class Payload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """How a call or a trial ended, with its reply if it got one."""
+
     key: bytes
     status: Status
     payload: Payload
     limit: float = 0.0
+    """For a timeout, the seconds that it was given."""
 
     def record(self, kind: Kind) -> Record:
         payload, reply = msgspec.json.encode(self.payload), self.payload.reply
@@ -72,9 +75,9 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 def tokens_of(transcript: list[dict[str, Any]]) -> tuple[int, int]:
-    return sum(each.get("prompt_tokens", 0) for each in transcript), sum(
-        each.get("completion_tokens", 0) for each in transcript
-    )
+    """The prompt tokens and the completion tokens of all the calls in an agent's transcript."""
+    prompt = sum(each.get("prompt_tokens", 0) for each in transcript)
+    return prompt, sum(each.get("completion_tokens", 0) for each in transcript)
 
 
 read_payload = msgspec.json.Decoder(Payload).decode

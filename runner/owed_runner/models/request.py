@@ -1,7 +1,7 @@
-"""What is asked of a model, in no engine's dialect."""
+"""What is asked of a model, as typed requests that are the same for every engine and protocol."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeAlias
 
 import msgspec
 
@@ -9,6 +9,8 @@ from owed_loaders.rows import Json
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One turn of a conversation."""
+
     role: str
     content: str | list[dict[str, Any]] | None
     tool_calls: list[dict[str, Any]] | None = None
@@ -25,46 +27,76 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 _read_messages = msgspec.json.Decoder(tuple[Message, ...]).decode
 
 
-class Request(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Absent fields are left out of its content, so a field added later moves no stored key."""
+class _BaseRequest(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, tag=True):
+    """What every kind of request has. The tag tells the kinds apart when calls are sent to a replica."""
 
     messages: tuple[Message, ...] | bytes
-    """Bytes are the same as JSON: a stored task's go to the engine as they are, and are parsed nowhere on the way."""
-    sampling: Mapping[str, Any] = {}
-    raw: bool = False
-    """The messages go as plain text to be completed, with no chat template."""
-    continuations: Sequence[str] = ()
-    """Texts whose likelihood after the messages is wanted, in place of a reply."""
+    """Bytes hold the same as JSON, so that a stored task's messages reach the engine without being parsed."""
+
+    may_be_unsupported: ClassVar[bool] = False
+    """Whether a server may accept this kind of request, and then leave out what was asked for."""
 
     @property
     def conversation(self) -> tuple[Message, ...]:
         return _read_messages(self.messages) if isinstance(self.messages, bytes) else self.messages
 
-    def content(self) -> Json:
-        plain: Json = msgspec.to_builtins(msgspec.structs.replace(self, messages=self.conversation))
-        return plain
-
     def prompt_tokens(self) -> int:
-        return sum(estimate_tokens(message.text) for message in self.conversation) * (1 + len(self.continuations))
+        """An estimate, for when the server gives no count."""
+        return sum(estimate_tokens(message.text) for message in self.conversation)
 
     def most_tokens(self) -> int:
-        """What it may use, as rate limits count it before the reply is known."""
+        """The most tokens that it may use, as rate limits count them before the reply is known."""
+        return self.prompt_tokens()
+
+
+class Request(_BaseRequest, frozen=True):
+    """Asks the model to generate a reply to the messages."""
+
+    sampling: Mapping[str, Any] = {}
+    raw: bool = False
+    """The messages go as plain text to be completed, with no chat template."""
+
+    def content(self) -> Json:
+        """What a call's key covers. Fields at their defaults are left out, so adding one moves no stored key."""
+        fields: dict[str, Json] = msgspec.to_builtins(msgspec.structs.replace(self, messages=self.conversation))
+        del fields["type"]
+        return fields
+
+    def most_tokens(self) -> int:
         limit = self.sampling.get("max_completion_tokens", self.sampling.get("max_tokens"))
         return self.prompt_tokens() + (limit if isinstance(limit, int) else 0)
+
+
+class LikelihoodRequest(_BaseRequest, frozen=True):
+    """Asks how likely each continuation is after the messages, which go as plain text. Nothing is sampled."""
+
+    continuations: tuple[str, ...]
+
+    raw: ClassVar[bool] = True
+    may_be_unsupported: ClassVar[bool] = True
+
+    def prompt_tokens(self) -> int:
+        return super().prompt_tokens() * (1 + len(self.continuations))
+
+
+AnyRequest: TypeAlias = Request | LikelihoodRequest
+"""Every kind of request. A `WireFormat` must encode each of them."""
 
 
 class Call(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A request to buy, and the key that its reply is stored under."""
 
     key: bytes
-    request: Request
+    request: AnyRequest
     timeout: float | None = None
     timed: bool = False
-    """Whether the seconds that it took are kept."""
+    """Whether the seconds that it took are stored with its reply."""
+    recoverable: bool = False
+    """Whether its caller can go on if it fails, so that `--fail-fast` does not stop at it."""
 
 
 def as_text(messages: Iterable[Message]) -> str:
-    """As a base model reads them: an answer follows its question, and a blank line parts the rest."""
+    """The messages as a base model reads them: an answer follows its question, and blank lines part the rest."""
     text = ""
     for message in messages:
         if text and message.role == "assistant":
@@ -76,10 +108,14 @@ def as_text(messages: Iterable[Message]) -> str:
 
 
 def for_repeat(sampling: Mapping[str, Json], repeat: int) -> Mapping[str, Json]:
-    """With one seed for all, repeats would be copies of each other. A negative seed means none to some engines."""
+    """The sampling with its seed moved on by `repeat`, since with one seed the repeats would be copies of each other.
+
+    A negative seed is left alone, because to some engines it means that there is none.
+    """
     seed = sampling.get("seed")
     return {**sampling, "seed": seed + repeat} if repeat and isinstance(seed, int) and seed >= 0 else sampling
 
 
 def estimate_tokens(text: str) -> int:
+    """A rough count, at four bytes a token."""
     return len(text.encode()) // 4 + 1

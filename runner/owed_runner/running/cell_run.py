@@ -9,7 +9,7 @@ import numpy as np
 from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.grading.checks import Check
 from owed_runner.models.outcome import Outcome
-from owed_runner.models.request import Call, Request, for_repeat
+from owed_runner.models.request import Call, LikelihoodRequest, Request, for_repeat
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
@@ -112,7 +112,12 @@ class CellRun:
             calls = []
             for key, task, repeat in stretch:
                 asked = read_raw_rendered(rendered[task])
-                request = Request(bytes(asked.messages), samplings[repeat], raw, asked.continuations)
+                messages = bytes(asked.messages)
+                request = (
+                    LikelihoodRequest(messages, asked.continuations)
+                    if asked.continuations
+                    else Request(messages, samplings[repeat], raw)
+                )
                 calls.append(Call(key, request, timeout and _longest(timeout, key, borrowers)))
             yield calls
 

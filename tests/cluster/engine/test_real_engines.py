@@ -14,13 +14,13 @@ from importlib.util import find_spec
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
-from owed_runner.models import failures, weights
+from owed_runner.models import weights
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
-from owed_runner.models.reply import parse_reply
 from owed_runner.sweep.model_section import ModelSection
 from support.project import Project
 from support.servers import ROOT, require
+from support.wire import classify, parse_reply
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def ask(request, engine_process):
             with direct.open(urllib.request.Request(url, json.dumps(body).encode(), headers)) as response:
                 return engine.finish(parse_reply(response.read()), sampling)
         except urllib.error.HTTPError as error:
-            raise failures.of_response(error.code, error.read().decode(), {}) from None
+            raise classify(error.code, error.read().decode()) from None
 
     with engine_process(section, pin, OMP_NUM_THREADS="1") as process:
         yield ask

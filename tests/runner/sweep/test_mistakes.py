@@ -7,9 +7,9 @@ import pytest
 
 import owed
 from owed_loaders.errors import InputError
-from owed_runner.models import failures
 from owed_runner.models.failures import Fault
 from support.local import run_here
+from support.wire import classify
 
 
 def warnings(project):
@@ -179,7 +179,7 @@ def test_a_prompt_is_too_long_in_any_servers_words(message, fault):
     body = json.dumps({"error": message})
     as_go_writes_it = body.replace("<", "\\u003c").replace(">", "\\u003e")
 
-    assert {failures.of_response(422, each, {}).fault for each in (body, as_go_writes_it)} == {fault}
+    assert {classify(422, each).fault for each in (body, as_go_writes_it)} == {fault}
 
 
 @pytest.mark.parametrize(

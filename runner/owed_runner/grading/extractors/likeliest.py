@@ -2,10 +2,7 @@
 
 from collections.abc import Callable
 
-import msgspec
-
-from owed_runner.models.likelihood import Option, read_options
-from owed_runner.models.reply import Reply
+from owed_runner.models.reply import Likelihood, Reply, likelihoods_of
 
 
 def likeliest(reply: Reply) -> str | None:
@@ -16,9 +13,6 @@ def likeliest_per_character(reply: Reply) -> str | None:
     return _best(reply, lambda option: option.logprob / max(1, option.characters))
 
 
-def _best(reply: Reply, merit: Callable[[Option], float]) -> str | None:
-    try:
-        options = read_options(reply.text)
-    except msgspec.DecodeError:
-        return None
+def _best(reply: Reply, merit: Callable[[Likelihood], float]) -> str | None:
+    options = likelihoods_of(reply)
     return max(options, key=merit).letter if options else None

@@ -5,42 +5,46 @@ import contextlib
 from collections import deque
 from collections.abc import Iterable
 
-from owed_runner.models.client.client import Client, Withdrawn
+from owed_runner.models.client.client import Client, Halted
 from owed_runner.models.failures import Fault
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
 
-PATIENCE = 5
+_ERRORS_BEFORE_STOPPING = 5
 """Calls in a row that end with no reply, before the model stops. Fewer could just be a few bad prompts."""
 _LINGER_STEPS, _LINGER_STEP = 5, 0.01
+"""How often, and for how many seconds each time, `collect` waits for a batch to grow."""
 
 
 class RequestScheduler:
+    """Runs as many calls at once as the endpoint has slots, and starts the next as soon as one ends."""
+
     def __init__(self, client: Client, serving: Serving) -> None:
         self._client, self._serving = client, serving
         self._waiting: deque[Call] = deque()
         self._workers: set[asyncio.Task[None]] = set()
         self._done: list[Outcome] = []
-        self._news = asyncio.Event()
-        self._misses = 0
+        self._changed = asyncio.Event()
+        self._errors_in_a_row = 0
         self._last_error = ""
         self.last_fault: Fault | None = None
 
     @property
     def stopped(self) -> str | None:
         """Why this model can't go on. Calls in flight get their chance first, since one reply would clear it."""
-        gave_up = self.last_fault is Fault.MODEL or self._misses >= PATIENCE
+        gave_up = self.last_fault is Fault.MODEL or self._errors_in_a_row >= _ERRORS_BEFORE_STOPPING
         return self._last_error if gave_up and not self.busy else None
 
     @property
     def busy(self) -> bool:
-        """Once it is halted, a call that only waits for its turn or for a retry will come to nothing."""
-        return bool(self._done or (self._client.on_the_wire if self._client.halted else self._workers))
+        """Whether more outcomes may come. After a halt, a call that waits for its turn or for a retry gives none."""
+        return bool(self._done or (self._client.in_flight if self._client.halted else self._workers))
 
     @property
     def unstarted(self) -> list[bytes]:
+        """The keys of the calls that have not had a slot yet."""
         return [call.key for call in self._waiting]
 
     def submit(self, calls: Iterable[Call]) -> None:
@@ -50,18 +54,18 @@ class RequestScheduler:
     def halt(self) -> None:
         """Send no more requests."""
         self._client.halted = True
-        self._news.set()
+        self._changed.set()
 
     async def collect(self, longest: float) -> list[Outcome]:
         """The outcomes so far. Waits up to `longest` for the first, and briefly for more while there is a backlog."""
         if not self._done:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), longest)
+                await asyncio.wait_for(self._changed.wait(), longest)
         for _ in range(_LINGER_STEPS):
             await asyncio.sleep(_LINGER_STEP)
             if not self._waiting:
                 break
-        self._news.clear()
+        self._changed.clear()
         done, self._done = self._done, []
         return done
 
@@ -72,42 +76,44 @@ class RequestScheduler:
         await asyncio.gather(*workers, return_exceptions=True)
 
     def _may_start(self) -> bool:
-        return bool(self._waiting) and not self._client.halted and self._misses < PATIENCE
+        return bool(self._waiting) and not self._client.halted and self._errors_in_a_row < _ERRORS_BEFORE_STOPPING
 
     def _fill_slots(self) -> None:
         while len(self._workers) < self._serving.concurrency and self._may_start():
             self._workers.add(asyncio.create_task(self._work(self._waiting.popleft())))
 
     async def _work(self, call: Call) -> None:
+        """One slot: it buys this call, and then waiting ones for as long as there are any."""
         try:
-            self._note(*await self._client.buy(call))
+            self._note(call, *await self._client.buy(call))
             while self._may_start():
-                self._note(*await self._client.buy(self._waiting.popleft()))
-        except Withdrawn:
+                call = self._waiting.popleft()
+                self._note(call, *await self._client.buy(call))
+        except Halted:
             pass
         except Exception as error:
-            self._blame(Fault.MODEL, f"{type(error).__name__}: {error}")
+            self._note_error(Fault.MODEL, f"{type(error).__name__}: {error}")
         finally:
             self._workers.discard(asyncio.current_task())
-            self._news.set()
+            self._changed.set()
 
-    def _note(self, outcome: Outcome, fault: Fault | None) -> None:
+    def _note(self, call: Call, outcome: Outcome, fault: Fault | None) -> None:
         if fault is not Fault.MODEL:
             self._done.append(outcome)
-            self._news.set()
+            self._changed.set()
         if outcome.status is Status.INFRA_ERROR:
-            self._blame(fault, outcome.payload.errors[-1])
-        elif self._misses:
-            self._misses = 0
+            self._note_error(fault, outcome.payload.errors[-1])
+        elif self._errors_in_a_row:
+            self._errors_in_a_row = 0
             self._fill_slots()
         # A launched engine's timeout may yet prove to be the engine's fault, so the driver decides on those.
         unsure = outcome.status is Status.TIMEOUT and self._serving.launch
-        if self._serving.fail_fast and outcome.status is not Status.OK and not unsure:
+        if self._serving.fail_fast and outcome.status is not Status.OK and not (unsure or call.recoverable):
             self.halt()
 
-    def _blame(self, fault: Fault | None, why: str) -> None:
+    def _note_error(self, fault: Fault | None, why: str) -> None:
         if self.last_fault is not Fault.MODEL:
             self.last_fault, self._last_error = fault, why
-        self._misses += PATIENCE if fault is Fault.UNREACHABLE else 1
+        self._errors_in_a_row += _ERRORS_BEFORE_STOPPING if fault is Fault.UNREACHABLE else 1
         if fault is Fault.MODEL:
             self.halt()

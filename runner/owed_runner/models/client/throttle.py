@@ -1,4 +1,4 @@
-"""Holding back for an endpoint: fewer requests at once after a 429, and so many requests or tokens a minute."""
+"""Rate limits for an endpoint: fewer requests at once after a 429, and so many requests or tokens a minute."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ _LEAST_RECOVERY = 0.1
 
 
 class AdaptiveLimit:
-    """Requests in flight. The limit halves at a 429, and creeps back with each reply."""
+    """A limit on the requests in flight. It halves at a 429, and grows back a little with each reply."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -18,7 +18,7 @@ class AdaptiveLimit:
         self._freed = asyncio.Event()
 
     async def enter(self) -> int:
-        """Gives a ticket for `leave`."""
+        """Wait for room, and give the ticket that `leave` takes."""
         while self.in_flight + 1 > self.limit:
             self._freed.clear()
             await self._freed.wait()
@@ -35,7 +35,7 @@ class AdaptiveLimit:
 
 
 class TokenBucket:
-    """An amount a minute, spread evenly."""
+    """Lets through so many requests or tokens a minute, spread evenly."""
 
     def __init__(self, per_minute: float) -> None:
         self._rate = per_minute / 60
@@ -43,12 +43,14 @@ class TokenBucket:
         self._turn = asyncio.Lock()
 
     async def take(self, amount: float) -> None:
+        """Wait until what was taken before is paid off, and then take this amount."""
         async with self._turn:
             while (credit := self._credit_now()) < 0:
                 await asyncio.sleep(min(0.1, -credit / self._rate))
             self._credit -= amount
 
     def correct(self, taken: float, used: float) -> None:
+        """Replace an estimate that was taken by what was really used."""
         self._credit += taken - used
 
     def _credit_now(self) -> float:

@@ -1,4 +1,4 @@
-"""Both transports, against a server that answers with given bytes."""
+"""The HTTP client, against a server that answers with given bytes."""
 
 import asyncio
 import gzip
@@ -7,10 +7,8 @@ import subprocess
 
 import pytest
 
-from owed_runner.models.transport import open_transport
-from owed_runner.models.transport.base import Broken, Misconfigured, Unreachable
-from owed_runner.models.transport.full import FullTransport
-from owed_runner.models.transport.plain import PlainTransport
+from owed_runner.models.client.http import HttpClient
+from owed_runner.models.failures import CallError, Fault
 from support.servers import free_port
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
@@ -18,8 +16,8 @@ ZIPPED = gzip.compress(b"{}")
 HANG_UP = b""
 
 
-@pytest.fixture(params=[PlainTransport, lambda url, headers: FullTransport(url, headers, None)], ids=["plain", "full"])
-def exchange(request):
+@pytest.fixture
+def exchange():
     """Makes a call for each reply, which is sent a few bytes at a time. Gives the results, and what the server saw."""
 
     async def exchange(*replies, seconds=30):
@@ -37,14 +35,14 @@ def exchange(request):
                         writer.close()
 
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1/a b?version=1"
-            transport, results = request.param(url, {"X-Own": "yes"}), []
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1/?version=1"
+            client, results = HttpClient(url, {"X-Own": "yes", "user-agent": "mine"}), []
             for _ in replies:
                 results += await asyncio.gather(
-                    asyncio.wait_for(transport.post(b"ask"), seconds), return_exceptions=True
+                    asyncio.wait_for(client.post("a b", b"ask"), seconds), return_exceptions=True
                 )
                 await asyncio.sleep(0.1)
-            await transport.close()
+            await client.close()
         return results, seen
 
     return lambda *replies, **keys: asyncio.run(exchange(*replies, **keys))
@@ -69,13 +67,14 @@ def test_a_reply_is_read_however_it_is_framed(exchange, reply, connections):
     assert len(seen) == connections
     assert seen[0][0].startswith(b"POST /v1/a%20b?version=1 HTTP/1.1\r\n")
     assert b"\r\nX-Own: yes\r\n" in seen[0][0]
+    assert (seen[0][0].lower().count(b"user-agent"), b"user-agent: mine" in seen[0][0]) == (1, True)
 
 
 @pytest.mark.parametrize("reply", [[HANG_UP], [OK[:-1], HANG_UP], [b"SSH-2.0-OpenSSH\r\n\r\n", HANG_UP]])
 def test_a_broken_reply_costs_only_its_own_call(exchange, reply):
     (broken, following), _ = exchange(reply, [OK])
 
-    assert (type(broken), following[0]) == (Broken, 200)
+    assert (broken.fault, following[0]) == (Fault.TRANSIENT, 200)
 
 
 def test_a_call_that_timed_out_gives_up_its_connection(exchange):
@@ -90,18 +89,19 @@ def test_a_refusal_comes_with_its_headers(exchange):
     assert (status, headers["retry-after"]) == (429, "3")
 
 
-async def post_to(url):
-    transport = open_transport(url, {})
+async def fault_at(url):
+    client = HttpClient(url, {})
     try:
-        await transport.post(b"")
+        with pytest.raises(CallError) as raised:
+            await client.post("completions", b"")
+        return raised.value.fault
     finally:
-        await transport.close()
+        await client.close()
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_a_closed_port_is_unreachable(scheme):
-    with pytest.raises(Unreachable):
-        asyncio.run(post_to(f"{scheme}://127.0.0.1:{free_port()}/v1"))
+    assert asyncio.run(fault_at(f"{scheme}://127.0.0.1:{free_port()}/v1")) is Fault.UNREACHABLE
 
 
 def test_a_certificate_is_verified(tmp_path):
@@ -112,7 +112,23 @@ def test_a_certificate_is_verified(tmp_path):
 
     async def call():
         async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0, ssl=context) as server:
-            await post_to(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+            return await fault_at(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
 
-    with pytest.raises(Misconfigured):
-        asyncio.run(call())
+    assert asyncio.run(call()) is Fault.MODEL
+
+
+def test_a_proxy_is_used_for_other_hosts_and_never_for_loopback(endpoint, monkeypatch):
+    monkeypatch.setenv("http_proxy", endpoint.url.removesuffix("/v1"))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    endpoint.answer = lambda _: (200, {})
+
+    async def status_through_proxy():
+        client = HttpClient("http://model.invalid/v1", {})
+        try:
+            return (await client.post("completions", b"{}")).status
+        finally:
+            await client.close()
+
+    assert asyncio.run(status_through_proxy()) == 200
+    assert asyncio.run(fault_at(f"http://127.0.0.1:{free_port()}/v1")) is Fault.UNREACHABLE

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from owed_runner.models import failures
-from owed_runner.models.failures import Fault
-from owed_runner.models.reply import parse_reply
+from owed_runner.models.failures import CallError, Fault
+from owed_runner.models.reply import Likelihood, Reply, likelihoods_of
+from owed_runner.models.request import LikelihoodRequest, Message
+from support.wire import OPENAI, classify, parse_reply
 
 
 def vllm(message):
@@ -46,7 +47,7 @@ def older_vllm(completion):
     ],
 )
 def test_a_prompt_that_is_too_long_is_that_prompts_failure(body):
-    assert failures.of_response(400, json.dumps(body), {}).fault is Fault.PROMPT
+    assert classify(400, json.dumps(body)).fault is Fault.PROMPT
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_prompt_that_is_too_long_is_that_prompts_failure(body):
     ],
 )
 def test_a_max_tokens_that_fits_no_prompt_is_not_held_against_one(body):
-    error = failures.of_response(400, json.dumps(body), {})
+    error = classify(400, json.dumps(body))
 
     assert error.fault is Fault.REJECTED
     assert str(error).endswith("lower max_tokens")
@@ -79,7 +80,7 @@ def test_a_max_tokens_that_fits_no_prompt_is_not_held_against_one(body):
     ],
 )
 def test_a_rejected_parameter_is_neither_retried_nor_final(status, body):
-    assert failures.of_response(status, json.dumps(body), {}).fault is Fault.REJECTED
+    assert classify(status, json.dumps(body)).fault is Fault.REJECTED
 
 
 def read(message, finish_reason="stop"):
@@ -112,6 +113,29 @@ def test_a_reply_with_a_lone_surrogate_and_a_nul_can_be_stored():
 
 
 def test_an_aborted_request_is_tried_again_and_a_truncated_one_is_an_answer():
-    assert failures.of_reply(read({"content": ""}, "abort")).fault is Fault.TRANSIENT
-    assert failures.of_reply(reply := read({"content": "4"}, "length")) is None
-    assert reply.truncated
+    with pytest.raises(CallError) as raised:
+        read({"content": ""}, "abort")
+
+    assert raised.value.fault is Fault.TRANSIENT
+    assert read({"content": "4"}, "length").truncated
+
+
+@pytest.mark.parametrize(("sent", "kept"), [([7, 9], (7, 9)), (None, ()), ([[7]], ())])
+def test_token_ids_are_a_field_of_the_reply(sent, kept):
+    assert parse_reply(json.dumps({"choices": [{"text": "4", "token_ids": sent}]}).encode()).token_ids == kept
+
+
+def test_likelihoods_are_a_field_of_the_reply_and_are_read_from_the_text_of_an_older_record():
+    request = LikelihoodRequest((Message("user", "Q"),), ("yes", "not so"))
+    echoes = [
+        {"index": index, "logprobs": {"tokens": tokens, "token_logprobs": [None] + [-0.5] * (len(tokens) - 1)}}
+        for index, prompt in enumerate(json.loads(OPENAI.encode(request))["prompt"])
+        if (tokens := [*prompt.split(), "more"])
+    ]
+
+    reply = OPENAI.decode(request, json.dumps({"choices": echoes}).encode())
+
+    assert reply.likelihoods == (Likelihood("A", -0.5, 3), Likelihood("B", -1.0, 6))
+    assert reply.text == '[{"letter":"A","logprob":-0.5,"characters":3},{"letter":"B","logprob":-1.0,"characters":6}]'
+    assert tuple(likelihoods_of(Reply(reply.text))) == reply.likelihoods
+    assert not likelihoods_of(Reply("A"))
