@@ -11,7 +11,7 @@ from ray._private.state import state
 from owed_cluster.actors.agents import RayAgentWorker
 from owed_cluster.actors.grading import GradingActorPool
 from owed_cluster.actors.replica_handles import EndpointActorHandle, EndpointReplica, EngineReplica, Placement, misfit
-from owed_cluster.labels import LEAVING
+from owed_cluster.labels import ELASTIC_WORKER
 from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -29,9 +29,9 @@ def ray_executor(address: str | None = None) -> Iterator["RayExecutor"]:
 
 class RayExecutor:
     def __init__(self) -> None:
-        cores = sum(node.get("CPU", 0) for node in _nodes(without=LEAVING).values())
+        cores = sum(node.get("CPU", 0) for node in _nodes(without=ELASTIC_WORKER).values())
         self.width = max(1, min(_MOST_CPU_ACTORS, int(cores)))
-        self.nodes = max(1, len(_nodes(without=LEAVING)))
+        self.nodes = max(1, len(_nodes(without=ELASTIC_WORKER)))
         self._cpu_actors = GradingActorPool(self.width)
         self._placement = Placement()
         self._stations: list[EndpointActorHandle] = []

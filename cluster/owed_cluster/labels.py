@@ -1,6 +1,13 @@
-"""A GPU worker goes back to its queue only once it holds no actor, so all that needs no GPU is kept off it."""
+"""The labels of Ray nodes by which actors are placed.
 
-LEAVING = "owed-elastic"
-"""The Ray label of such a worker. Its value is "true"."""
-STAYING = {LEAVING: "!true"}
-"""Selects every other node."""
+This module does not import Ray, so that `owed submit` can put a label in a manifest without loading it.
+"""
+
+ELASTIC_WORKER = "owed-elastic"
+"""Set to "true" on the GPU workers of an elastic job, which go back to their queue once they hold no actor."""
+NOT_ELASTIC = {ELASTIC_WORKER: "!true"}
+"""Selects every other node. Actors that need no GPU use it, so that they never keep an elastic worker from leaving."""
+NODE_ID = "ray.io/node-id"
+"""Ray sets this on every node."""
+NODE_GROUP = "ray.io/node-group"
+"""Ray sets this on the nodes that KubeRay or Ray's cluster launcher starts."""

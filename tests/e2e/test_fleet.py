@@ -82,6 +82,40 @@ def test_small_models_are_packed_so_that_a_large_one_fits_beside_them(project):
     assert max(start["at"] for start in project.events("start")) < min(stop["at"] for stop in project.events("stop"))
 
 
+def test_a_replica_goes_to_another_node_when_other_jobs_hold_the_one_that_it_fills_best(project, tmp_path):
+    project.cluster.add_node("small", gpus=1)
+    other = Project(tmp_path / "other" / "sweep", TASKS).launched("m", delay=1, gpus=1, concurrency=1)
+    other.cluster = project.cluster
+    holder = under_way(other, 1)
+    try:
+        project.launched("m", gpus=1, gpu_timeout=30).json("run")
+    finally:
+        holder.kill()
+        holder.communicate()
+        project.cluster.kill_node("small")
+
+    assert [start["node"] for start in other.events("start")] == ["small"]
+    assert [start["node"] for start in project.events("start")] in (["a"], ["b"])
+
+
+def test_a_waiting_replica_takes_the_first_node_that_has_room(project, tmp_path):
+    other = Project(tmp_path / "other" / "sweep", TASKS).launched("m", delay=1, gpus=2, replicas=2, concurrency=1)
+    other.cluster = project.cluster
+    holder = other.start("run", "eval.toml")
+    try:
+        wait_until(lambda: len(other.events("start")) == 2, "the other job holds every GPU")
+        process = project.launched("m", gpus=2, gpu_timeout=60).start("run", "eval.toml")
+        assert any("m is waiting for GPUs" in line for line in process.stderr)
+        project.cluster.add_node("late", gpus=2)
+        finish(process)
+    finally:
+        holder.kill()
+        holder.communicate()
+    project.cluster.kill_node("late")
+
+    assert [start["node"] for start in project.events("start")] == ["late"]
+
+
 def test_gpus_are_released_before_grading_ends(project):
     project.rows = project.rows[:4]
     gate = project.folder.parent / "gate"

@@ -38,6 +38,12 @@ class ReplicaActor:
         self._closing = contextlib.AsyncExitStack()
         self._closed = False
 
+    async def node_id(self) -> str:
+        """The Ray node that this actor was placed on."""
+        import ray  # The rest of this class also runs without Ray.
+
+        return ray.get_runtime_context().get_node_id()
+
     async def place(self) -> ReplicaUpdate:
         return ReplicaUpdate()
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import In, NodeLabelSchedulingStrategy
 
 from owed_cluster.actors.common import LOST, UNTRACED, WITHOUT_GPUS, Packed, loss
 from owed_cluster.actors.replica import EndpointActor, ReplicaActor
-from owed_cluster.labels import STAYING
+from owed_cluster.labels import NODE_ID, NOT_ELASTIC
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.running.executor import ReplicaUpdate
@@ -75,17 +75,18 @@ class EngineReplica(_Replica):
         self._node: str | None = None
         options: dict[str, object] = {"num_gpus": self._gpus, "num_cpus": serving.launch.cpus if serving.launch else 0}
         if not self._gpus:
-            options["label_selector"] = STAYING
+            options["label_selector"] = NOT_ELASTIC
         elif node := placement.tightest(self._gpus, gpus_by_node):
-            # Only a wish, since another job may have those GPUs.
-            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+            # Another job may hold those GPUs. A soft label lets Ray use another node then, whereas a soft node
+            # affinity would wait for this one.
+            options["scheduling_strategy"] = NodeLabelSchedulingStrategy({}, soft={NODE_ID: In(node)})  # type: ignore[no-untyped-call]
             self._book(node)
         self._actor = _RemoteReplicaActor.options(**options).remote(serving)
         self._has_engine = False
 
     async def place(self) -> ReplicaUpdate:
         with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
-            self._book(await self._actor.__ray_call__.remote(_own_node))
+            self._book(await self._actor.node_id.remote())
         news = await self._call("place")
         nodes = [node for node in ray.nodes() if self._gpus and node["NodeID"] == self._node]  # type: ignore[no-untyped-call]
         kinds = [
@@ -142,10 +143,6 @@ class EndpointReplica(_Replica):
     def _heard(self, news: ReplicaUpdate) -> ReplicaUpdate:
         self._station.is_lost |= bool(news.lost and news.lost.startswith(LOST))
         return news
-
-
-def _own_node(_: ReplicaActor) -> str:
-    return ray.get_runtime_context().get_node_id()
 
 
 async def _news(pending: Any) -> ReplicaUpdate:

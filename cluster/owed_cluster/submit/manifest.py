@@ -6,7 +6,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from owed_cluster.labels import LEAVING
+from owed_cluster.labels import ELASTIC_WORKER
 from owed_cluster.submit import entry, pods
 from owed_cluster.submit.patching import Table, patched
 from owed_cluster.submit.sizing import gpu_workers
@@ -92,7 +92,7 @@ def _spec(order: JobSpec, workers: Sequence[Workers], settings: Mapping[str, str
 def _groups(section: KubernetesSection, workers: Sequence[Workers], settings: Mapping[str, str]) -> list[Table]:
     def group(name: str, replicas: int, gpus: int, template: Table) -> Table:
         sizes = {"replicas": replicas, "minReplicas": replicas, "maxReplicas": replicas}
-        leaves = {"minReplicas": 0, "labels": {LEAVING: "true"}} if gpus and section.elastic else {}
+        leaves = {"minReplicas": 0, "labels": {ELASTIC_WORKER: "true"}} if gpus and section.elastic else {}
         start = {"num-gpus": str(gpus)} if workers else {}
         return {"groupName": name, **sizes, **leaves, "rayStartParams": start, "template": template}
 
