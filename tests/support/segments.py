@@ -1,5 +1,7 @@
-from owed_runner.checkpoint import narrow, segments
+from owed_runner.checkpoint import segments
 
 
 def table_of(records, attempt, sequence):
-    return segments.table_of(narrow.of_records(records, attempt, sequence), [record.payload for record in records])
+    return segments.table_of(
+        segments.narrow_of_records(records, attempt, sequence), [record.payload for record in records]
+    )

@@ -1,1 +1,11 @@
-"""A run's folder in the store."""
+"""Reads and writes a run's folder in the store. docs/storage.md describes the format.
+
+run.py opens a run, and is the place to start. Every call, answer and grade is a record. writer.py commits records as
+immutable Parquet files (segments.py, with the Arrow conversions of columns.py), and compaction.py merges the small
+ones. For reading, segment_cache.py loads one store's segments, and checkpoint.py joins them into an index that says
+which record counts for each key. Plans and summaries need only that index. Payloads are fetched on demand.
+
+The other files each own one more thing in the folder: attempts.py the log of attempts, task_lists.py the digests of the
+tasks that they saw, bundle.py the copy of the sweep, lease.py the lock that keeps out a second driver, and job_file.py
+the last submitted job. retry.py repeats a request while the store is briefly down.
+"""

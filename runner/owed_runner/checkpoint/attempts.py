@@ -1,4 +1,8 @@
-"""What each attempt set out to do, and what it did. The next plan explains itself from these."""
+"""attempts/N.json: what each attempt set out to do, and what it did.
+
+A plan compares the sweep with these entries to explain why work is owed. They never decide what is owed, so a damaged
+one loses no answer. The field names of the classes here are part of the stored format.
+"""
 
 import logging
 import re
@@ -22,27 +26,33 @@ Description: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True)
 class EngineLaunch:
+    """An engine that an attempt started, or that a plan would start."""
+
     model: str
     engine: str
     replicas: int
     gpus: int
-    """For each replica."""
+    """The number for each replica."""
 
 
 class CheckEntry(msgspec.Struct, frozen=True):
+    """The identities of one check's extractor and grader."""
+
     extractor: Description
     grader: Description
 
 
 class CellEntry(msgspec.Struct, frozen=True):
+    """One cell as an attempt saw it: its recipe, tasks and checks, and how much was owed."""
+
     model: str
     benchmark: str
     source: str
     key: str
-    """The part of its answers' keys that they share, in hex."""
+    """The part that all its answers' keys share, in hex."""
     recipe: Description
     tasks: str
-    """The digest that names its list of tasks."""
+    """The digest of its `TaskList`."""
     repeats: int
     checks: dict[str, CheckEntry]
     metrics: dict[str, Description]
@@ -55,11 +65,13 @@ class CellEntry(msgspec.Struct, frozen=True):
 
 
 class AttemptEntry(msgspec.Struct, frozen=True):
+    """The contents of one attempt's file."""
+
     number: int
     started: str
     bundle: str
     cells: list[CellEntry]
-    """Those that were selected."""
+    """The cells that the attempt selected."""
     sweep_cells: list[tuple[str, str]]
     """The model and benchmark of every cell, selected or not."""
     pins: list[Description]
@@ -69,12 +81,12 @@ class AttemptEntry(msgspec.Struct, frozen=True):
     retry_failed: bool = False
     launched: list[EngineLaunch] = []
     usage: dict[str, Usage] = {}
-    """By model. It is renewed while the attempt runs, so a kill loses only the last seconds of it."""
+    """Usage by model. It is saved while the attempt runs, so a kill loses only the last seconds of it."""
     observed: dict[str, dict[str, str]] = {}
-    """By model: the GPU type and the engine's version, where they could be told."""
+    """By model: the GPU type and the engine's version, where they could be found out."""
     states: dict[str, str] = {}
     ended: str | None = None
-    """None while it runs, and if it was killed. The counts are then missing too."""
+    """None while the attempt runs, and if it was killed. The counts below are then missing too."""
     stopped: str | None = None
     inferred: int = 0
     graded: int = 0
@@ -82,40 +94,45 @@ class AttemptEntry(msgspec.Struct, frozen=True):
 
 
 class Attempts:
+    """A run's attempt entries. Call `refresh` to read them."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._read: dict[str, AttemptEntry | None] = {}
+        self._by_name: dict[str, AttemptEntry | None] = {}
 
     @property
     def entries(self) -> list[AttemptEntry]:
-        """Latest first."""
-        return sorted(filter(None, self._read.values()), key=lambda entry: -entry.number)
+        """The entries that could be read, latest first."""
+        return sorted(filter(None, self._by_name.values()), key=lambda entry: -entry.number)
 
     def refresh(self) -> bool:
         """Read the attempts that are new, and say whether there were any."""
-        new = [name for name in self._store.sizes(FOLDER) if _NAME.fullmatch(name) and name not in self._read]
+        new = [name for name in self._store.sizes(FOLDER) if _NAME.fullmatch(name) and name not in self._by_name]
         with ThreadPoolExecutor(16) as threads:
-            self._read |= zip(new, threads.map(self._load, new), strict=True)
+            self._by_name |= zip(new, threads.map(self._load, new), strict=True)
         return bool(new)
 
     def begin(self, entry: AttemptEntry, after: int) -> AttemptEntry:
-        """Store the entry under the next free number, which is above `after`."""
-        taken = [int(match[1]) for name in self._read if (match := _NAME.fullmatch(name))]
+        """Store the entry under the next free number above `after`, and return it with that number."""
+        taken = [int(match[1]) for name in self._by_name if (match := _NAME.fullmatch(name))]
         number = max([after, *taken]) + 1
         while True:
             entry = msgspec.structs.replace(entry, number=number)
             if self._store.swap(_name_of(entry), _encoded(entry), None):
                 self._check_listed(_name_of(entry))
-                self._read[_name_of(entry)] = entry
+                self._by_name[_name_of(entry)] = entry
                 return entry
             number += 1
 
     def update(self, entry: AttemptEntry) -> None:
         self._store.put(_name_of(entry), _encoded(entry))
-        self._read[_name_of(entry)] = entry
+        self._by_name[_name_of(entry)] = entry
 
     def _check_listed(self, name: str) -> None:
-        """Answers are found by listing, so a store that hides what it was given would have them bought each time."""
+        """Refuse a store that doesn't list what it was just given.
+
+        Answers are found by listing, so with such a store every attempt would pay for all of them again.
+        """
         if name not in self._store.sizes(FOLDER):
             self._store.delete(name)
             raise StoreError(

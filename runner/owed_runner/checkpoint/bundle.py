@@ -1,4 +1,7 @@
-"""A bundle: all that a run needs besides its records. Its files are stored once each, by content."""
+"""Stores and unpacks bundles. A bundle is a copy of a sweep with its tasks and plug-ins, from which a run can resume.
+
+Its manifest, bundles/DIGEST.json, lists the files. Each file is stored once, by content, as blobs/DIGEST.gz.
+"""
 
 import gzip
 import hashlib
@@ -19,6 +22,7 @@ _MANIFESTS, _BLOBS = "bundles", "blobs"
 _GZIP = 16 + zlib.MAX_WBITS
 
 ChunkReader: TypeAlias = Callable[[], Iterable[bytes]]
+"""Gives a file's bytes in chunks, from the start each time that it is called."""
 
 
 class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -27,27 +31,29 @@ class _Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class _Manifest(msgspec.Struct, frozen=True):
+    """The path of the sweep file, and every file by path."""
+
     sweep: str
     files: dict[str, _Entry]
 
 
 class Bundle:
-    """Its digest is known before anything is stored."""
+    """A bundle that is ready to be saved. Its `digest` is known before anything is stored."""
 
     def __init__(self, sweep: File, files: Sequence[File], tasks: Mapping[str, ChunkReader]) -> None:
-        """`tasks` are further files by path, which may be too large to hold whole."""
+        """`tasks` holds further files by path. They are read in chunks, since they may be too large to hold whole."""
         self._blobs: dict[str, ChunkReader] = {}
-        entries = {file.path: self._add(_whole(file.data), file.executable) for file in (sweep, *files)}
+        entries = {file.path: self._add(_one_chunk(file.data), file.executable) for file in (sweep, *files)}
         entries |= {path: self._add(content) for path, content in tasks.items()}
         self._manifest = msgspec.json.format(msgspec.json.encode(_Manifest(sweep.path, entries), order="sorted"))
         self.digest = _hash([self._manifest])
 
     def save(self, store: Store) -> None:
-        """Store what is not there yet."""
+        """Store the files that are not there yet, and then the manifest."""
         missing = self._blobs.keys() - store.sizes(_BLOBS).keys()
         with ThreadPoolExecutor(8) as threads:
-            list(threads.map(lambda name: store.put(name, _deflated(self._blobs[name]())), missing))
-        # Last, so that a manifest always has its files.
+            list(threads.map(lambda name: store.put(name, _compressed(self._blobs[name]())), missing))
+        # The manifest goes last, so that a stored manifest always has its files.
         store.put(_manifest_name(self.digest), self._manifest)
 
     def _add(self, content: ChunkReader, executable: bool = False) -> _Entry:
@@ -61,14 +67,14 @@ def is_stored(store: Store, digest: str) -> bool:
 
 
 def unpack(store: Store, digest: str, root: Path) -> Path:
-    """Lay the bundle out under `root`, and give its sweep file."""
+    """Write the bundle's files under `root`, and return the path of its sweep file."""
     name = _manifest_name(digest)
     manifest = msgspec.json.decode(_checked(store, name, digest, store.get(name)), type=_Manifest)
 
     def fetch(path: str) -> File:
         entry = manifest.files[path]
         name = _blob_name(entry.blob)
-        return File(path, _checked(store, name, entry.blob, _inflated(store.get(name))), entry.executable)
+        return File(path, _checked(store, name, entry.blob, _decompressed(store.get(name))), entry.executable)
 
     with ThreadPoolExecutor(8) as threads:
         return lay_out(threads.map(fetch, manifest.files), root) / manifest.sweep
@@ -83,16 +89,16 @@ def _checked(store: Store, name: str, digest: str, data: bytes | None) -> bytes:
     return data
 
 
-def _whole(data: bytes) -> ChunkReader:
+def _one_chunk(data: bytes) -> ChunkReader:
     return lambda: [data]
 
 
-def _deflated(pieces: Iterable[bytes]) -> bytes:
-    packer = zlib.compressobj(1, wbits=_GZIP)
-    return b"".join([*map(packer.compress, pieces), packer.flush()])
+def _compressed(chunks: Iterable[bytes]) -> bytes:
+    compressor = zlib.compressobj(1, wbits=_GZIP)
+    return b"".join([*map(compressor.compress, chunks), compressor.flush()])
 
 
-def _inflated(data: bytes | None) -> bytes | None:
+def _decompressed(data: bytes | None) -> bytes | None:
     try:
         return None if data is None else gzip.decompress(data)
     except (OSError, EOFError, zlib.error):
@@ -107,8 +113,8 @@ def _blob_name(digest: str) -> str:
     return f"{_BLOBS}/{digest}.gz"
 
 
-def _hash(pieces: Iterable[bytes]) -> str:
+def _hash(chunks: Iterable[bytes]) -> str:
     total = hashlib.sha256()
-    for piece in pieces:
-        total.update(piece)
+    for chunk in chunks:
+        total.update(chunk)
     return total.hexdigest()[:32]

@@ -1,4 +1,7 @@
-"""Between NumPy and Arrow, by their buffers. Arrow's own converters import pandas, which takes longer than a plan."""
+"""Converts columns between NumPy and Arrow through their buffers.
+
+Arrow's own converters import pandas, which takes longer than a whole plan.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -9,11 +12,11 @@ from numpy.typing import NDArray
 
 Column: TypeAlias = "pa.ChunkedArray[Any]"
 Array: TypeAlias = "pa.Array[Any]"
-WORDS = pa.dictionary(pa.int32(), pa.string())
+ENUM_TYPE = pa.dictionary(pa.int32(), pa.string())
 
 
 def to_arrow(values: NDArray[Any]) -> Array:
-    """Numbers, booleans, or bytes of one size."""
+    """Convert an array of numbers, booleans, or byte strings of one size."""
     if values.dtype == np.bool_:
         return _array(pa.bool_(), len(values), np.packbits(values, bitorder="little"))
     kind = pa.binary(values.itemsize) if values.dtype.kind == "V" else pa.from_numpy_dtype(values.dtype)
@@ -21,14 +24,16 @@ def to_arrow(values: NDArray[Any]) -> Array:
 
 
 def texts_to_arrow(texts: Sequence[bytes], large: bool = True) -> Array:
+    """Convert UTF-8 texts. `large` chooses 64-bit offsets."""
     ends = np.cumsum([0, *map(len, texts)], dtype=np.int64 if large else np.int32)
     return _array(pa.large_string() if large else pa.string(), len(texts), ends, b"".join(texts))
 
 
-def words_to_arrow(codes: NDArray[np.int8], words: Sequence[str]) -> Array:
-    dictionary = texts_to_arrow([word.encode() for word in words], large=False)
+def enum_to_arrow(codes: NDArray[np.int8], names: Sequence[str]) -> Array:
+    """Convert positions in `names` to a dictionary-encoded column of those names."""
+    dictionary = texts_to_arrow([name.encode() for name in names], large=False)
     return pa.DictionaryArray.from_buffers(
-        WORDS, len(codes), [None, pa.py_buffer(codes.astype(np.int32).data)], dictionary
+        ENUM_TYPE, len(codes), [None, pa.py_buffer(codes.astype(np.int32).data)], dictionary
     )  # type: ignore[list-item,unused-ignore]
 
 
@@ -36,17 +41,17 @@ def to_numpy(column: Column, dtype: str) -> NDArray[Any]:
     return np.concatenate([np.zeros(0, dtype), *(_values(chunk, dtype) for chunk in column.chunks if len(chunk))])
 
 
-def codes_of(column: Column, words: Sequence[str], unknown: int) -> NDArray[np.int8]:
-    """For each entry of a column of words, its position in `words`."""
+def codes_of(column: Column, names: Sequence[str], unknown: int) -> NDArray[np.int8]:
+    """For each entry of a dictionary-encoded column, return its position in `names`, or else `unknown`."""
     parts = [np.zeros(0, np.int8)]
     for chunk in filter(len, column.chunks):
-        codes = [words.index(word) if word in words else unknown for word in chunk.dictionary.to_pylist()]  # type: ignore[attr-defined]
+        codes = [names.index(name) if name in names else unknown for name in chunk.dictionary.to_pylist()]  # type: ignore[attr-defined]
         parts.append(np.array(codes, np.int8)[_values(chunk.indices, "i4")])  # type: ignore[attr-defined]
     return np.concatenate(parts)
 
 
 class Texts:
-    """A column of text, from which entries are copied as they are asked for."""
+    """A column of text that stays in Arrow's buffers. Only the entries that are asked for are copied out."""
 
     def __init__(self, column: Column) -> None:
         whole: Any = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -1,4 +1,4 @@
-"""Merging small segments, so that a long run keeps few objects. Every record is kept."""
+"""Merges small segments, so that a long run keeps few objects in the store. Every record is kept."""
 
 import pyarrow as pa
 
@@ -7,13 +7,16 @@ from owed_loaders.store import Store
 from owed_runner.checkpoint import segments
 
 WHILE_RUNNING, AT_THE_END = 32, 16
-"""How many small segments it takes to start a merge."""
-_FULL = 4
-"""A merge stops at so many times the size of a large segment."""
+"""How many small segments it takes to start a merge, during an attempt and at its end."""
+_FULL_FACTOR = 4
+"""A merged segment is full at this many times the size of a large one (see `segments.is_large`)."""
 
 
 def compact(store: Store, at_least: int, skip: set[str]) -> bool:
-    """Merge once, if there are enough small segments that are not in `skip`. Says whether it did."""
+    """Do one merge, if there are `at_least` small segments that are not in `skip`. Return whether it did.
+
+    The parts are deleted only once the merged segment has been read back.
+    """
     sizes = {
         name: size for name, size in segments.listed(store).items() if name not in skip and not segments.is_full(name)
     }
@@ -22,10 +25,10 @@ def compact(store: Store, at_least: int, skip: set[str]) -> bool:
     parts = _read_parts(store, _smallest(sizes, at_least // 2))
     if len(parts) < 2:
         return False
-    # Parts stay whole and in order, so a reader that knew one finds its rows again from the first of them.
+    # Each part's rows stay together and in order, so a reader of a deleted part can find them by its first row.
     table = pa.concat_tables(parts.values())
     name, data = segments.encode_merged(
-        table, last_part=max(parts), full=segments.is_large(table.nbytes // _FULL, len(table) // _FULL)
+        table, last_part=max(parts), full=segments.is_large(table.nbytes // _FULL_FACTOR, len(table) // _FULL_FACTOR)
     )
     store.put(name, data)
     if store.get(name) != data:
@@ -36,7 +39,10 @@ def compact(store: Store, at_least: int, skip: set[str]) -> bool:
 
 
 def _smallest(sizes: dict[str, int], fewest: int) -> list[str]:
-    """A larger segment joins only once the rest add up to its size, so that a record is rewritten just a few times."""
+    """Choose the `fewest` smallest segments, and then each next one that is no larger than all those chosen.
+
+    That way a record is rewritten only a few times, however long the run is.
+    """
     chosen: list[str] = []
     total = 0
     for name in sorted(sizes, key=sizes.__getitem__):
@@ -48,6 +54,7 @@ def _smallest(sizes: dict[str, int], fewest: int) -> list[str]:
 
 
 def _read_parts(store: Store, names: list[str]) -> dict[str, pa.Table]:
+    """Read segments until they add up to a full one. Any that is damaged or gone is skipped."""
     parts, size, count = {}, 0, 0
     for name in names:
         try:
@@ -55,6 +62,6 @@ def _read_parts(store: Store, names: list[str]) -> dict[str, pa.Table]:
         except (segments.Damaged, segments.Vanished):
             continue
         size, count = size + parts[name].nbytes, count + len(parts[name])
-        if segments.is_large(size // _FULL, count // _FULL) and len(parts) > 1:
+        if segments.is_large(size // _FULL_FACTOR, count // _FULL_FACTOR) and len(parts) > 1:
             break
     return parts

@@ -13,7 +13,7 @@ log = logging.getLogger("owed")
 
 
 class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A Ray Jobs server, or else a namespace of a Kubernetes cluster. It holds no credential."""
+    """Where a job runs: a Ray Jobs server, or else a namespace of a Kubernetes cluster. It holds no credential."""
 
     ray: str | None = None
     namespace: str | None = None
@@ -25,23 +25,28 @@ class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class JobFile(msgspec.Struct, frozen=True):
+    """The contents of job.json. The field names are part of the stored format."""
+
     format: int
     place: ClusterRef
     name: str
     uid: str
-    """A run's jobs may all have one name, and this tells them apart."""
+    """Tells a run's jobs apart, since they may all have the same name."""
     bundle: str
     after: int
-    """The run's latest attempt at submission."""
+    """The number of the run's latest attempt when the job was submitted."""
     submitted: str
     cancelled: bool = False
 
 
 class _AnyFormat(msgspec.Struct):
+    """The one field that every format has. It is read first, so that a newer file is not taken for a damaged one."""
+
     format: int
 
 
 def read(store: Store) -> JobFile | None:
+    """Return the run's last job, or None if it has none or the file is damaged."""
     if (data := store.get(_NAME)) is None:
         return None
     where = f"{store.location}/{_NAME}"

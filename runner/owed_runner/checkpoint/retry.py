@@ -1,4 +1,4 @@
-"""Riding out a store that is briefly down."""
+"""Retries a request to a store that is briefly down."""
 
 import logging
 from collections.abc import Callable
@@ -8,12 +8,17 @@ from owed_loaders.errors import StoreError
 
 T = TypeVar("T")
 WRITE_RETRY_SECONDS = 120.0
+"""How long a running attempt waits for the store, since it holds results that were paid for."""
 READ_RETRY_SECONDS = 3.0
+"""How long a command that only reads waits. A wait as short as this is not announced."""
 log = logging.getLogger("owed")
 
 
 def with_retries(action: Callable[[], T], seconds: float, give_up: Callable[[], bool] = lambda: False) -> T:
-    """Tenacity takes over from the first failure, so a command that meets none never imports it."""
+    """Call `action`, and retry it on StoreError for up to `seconds`, or until `give_up` returns true.
+
+    The first try is made without tenacity, so a command that meets no failure never imports it.
+    """
     try:
         return action()
     except StoreError as error:

@@ -1,4 +1,4 @@
-"""A run, opened: its store and all that has been read from it."""
+"""Opens a run, and reads and writes run.json, which marks a folder as a run and gives its format and kind."""
 
 import contextlib
 import os
@@ -13,62 +13,30 @@ from owed_runner.checkpoint.task_lists import TaskLists
 
 FORMAT = 1
 SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
+"""The kinds of run."""
 _NAME = "run.json"
+_RUN_FOLDERS = {"attempts", "blobs", "bundles", "candidates", "damaged", "logs", "rounds", "segments", "tasks"}
+"""The folders in which a run keeps its own files."""
 
 
 class _RunFile(msgspec.Struct, omit_defaults=True):
+    """The contents of run.json."""
+
     format: int
     kind: str = SWEEP
 
 
-def is_run(store: Store) -> bool:
-    return kind_of(store) is not None
-
-
-def kind_of(store: Store) -> str | None:
-    """None if no run is here. One in a format that this release doesn't know is refused."""
-    data = store.get(_NAME)
-    if data is None:
-        return None
-    where = f"{store.location}/{_NAME}"
-    try:
-        found = msgspec.json.decode(data, type=_RunFile)
-    except (msgspec.DecodeError, UnicodeError):
-        store.sizes("attempts")  # A web server has a page for any name, and only a listing shows that it is no store.
-        raise InputError(
-            f'{where} is damaged, or is not owed\'s. If this is a run of format {FORMAT}, write {{"format": {FORMAT}}} '
-            "in it. If not, choose another folder with -o."
-        ) from None
-    if found.format > FORMAT:
-        raise InputError(
-            f"{where} says format {found.format}, and this owed reads up to format {FORMAT}. Upgrade owed."
-        )
-    return found.kind
-
-
-def mark_as_run(store: Store, kind: str) -> None:
-    if not is_run(store):
-        store.put(_NAME, msgspec.json.encode(_RunFile(FORMAT, kind)) + b"\n")
-
-
 class Run:
-    """Opening one writes nothing, and it need not exist yet."""
+    """An open run: its store, and the attempts, records and task lists that have been read from it.
+
+    Opening a run writes nothing, and the run need not exist yet.
+    """
 
     def __init__(self, store: Store, kind: str = SWEEP) -> None:
         self.store, self.kind = store, kind
         found = kind_of(store)
         self.exists = found is not None
-        if found == VALIDATION != kind:
-            raise InputError(
-                f"{store.location} is a validation. Go on with it by `owed validate --resume`, or name a run."
-            )
-        if found == TUNING != kind:
-            raise InputError(
-                f"{store.location} is a tuning. `owed report`, `status`, `logs` and `checkout` read it, `owed tune "
-                "--resume` goes on with it, and its rounds/ and candidates/ hold its texts. Or name a sweep's run."
-            )
-        if found not in (None, kind):
-            raise InputError(f"{store.location} is the run of a {found}, and not of a {kind}. Name another folder.")
+        _check_kind(store, found, kind)
         self.attempts = Attempts(store)
         self.checkpoint = Checkpoint(store)
         self.task_lists = TaskLists(store)
@@ -84,14 +52,59 @@ class Run:
         return self.checkpoint.refresh() or new_attempts
 
 
-_OWN = {"attempts", "blobs", "bundles", "candidates", "damaged", "logs", "rounds", "segments", "tasks"}
+def _check_kind(store: Store, found: str | None, kind: str) -> None:
+    """Refuse to open one kind of run as another."""
+    if found == VALIDATION != kind:
+        raise InputError(f"{store.location} is a validation. Go on with it by `owed validate --resume`, or name a run.")
+    if found == TUNING != kind:
+        raise InputError(
+            f"{store.location} is a tuning. `owed report`, `status`, `logs` and `checkout` read it, `owed tune "
+            "--resume` goes on with it, and its rounds/ and candidates/ hold its texts. Or name a sweep's run."
+        )
+    if found not in (None, kind):
+        raise InputError(f"{store.location} is the run of a {found}, and not of a {kind}. Name another folder.")
+
+
+def is_run(store: Store) -> bool:
+    return kind_of(store) is not None
+
+
+def kind_of(store: Store) -> str | None:
+    """Return the kind of the run in this store, or None if there is none. A newer format is refused."""
+    data = store.get(_NAME)
+    if data is None:
+        return None
+    where = f"{store.location}/{_NAME}"
+    try:
+        found = msgspec.json.decode(data, type=_RunFile)
+    except (msgspec.DecodeError, UnicodeError):
+        # A web server may answer with a page for any name. Listing raises the error that says it is no store.
+        store.sizes("attempts")
+        raise InputError(
+            f'{where} is damaged, or is not owed\'s. If this is a run of format {FORMAT}, write {{"format": {FORMAT}}} '
+            "in it. If not, choose another folder with -o."
+        ) from None
+    if found.format > FORMAT:
+        raise InputError(
+            f"{where} says format {found.format}, and this owed reads up to format {FORMAT}. Upgrade owed."
+        )
+    return found.kind
+
+
+def mark_as_run(store: Store, kind: str) -> None:
+    """Write run.json, unless it is there already."""
+    if not is_run(store):
+        store.put(_NAME, msgspec.json.encode(_RunFile(FORMAT, kind)) + b"\n")
 
 
 def check_not_nested(location: str) -> None:
-    """Anywhere else beneath a run is sound, as runs/eval is after `-o .`. So most locations cost no request."""
+    """Refuse a location inside one of the folders in which another run keeps its own files.
+
+    Anywhere else beneath a run is safe, as runs/eval is after `-o .`. So most locations take no request to check.
+    """
     parts = (location if is_url(location) else os.path.realpath(location)).split("/")
     for depth, part in enumerate(parts):
-        if part in _OWN and _holds_a_run(outer := "/".join(parts[:depth]) or "/"):
+        if part in _RUN_FOLDERS and _holds_a_run(outer := "/".join(parts[:depth]) or "/"):
             raise InputError(
                 f"{location} is inside the run {outer}, which keeps its own files in {part}/. Choose another folder."
             )

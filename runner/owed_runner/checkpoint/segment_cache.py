@@ -1,4 +1,4 @@
-"""The segments in one store: listed, read, cached, and found again after they are merged."""
+"""Keeps track of the segments in one store, while a writer adds to them and compaction merges them."""
 
 import contextlib
 import logging
@@ -13,19 +13,19 @@ import pyarrow as pa
 
 from owed_loaders.errors import StoreError
 from owed_loaders.store import Store, is_url
-from owed_runner.checkpoint import narrow, segments
+from owed_runner.checkpoint import segments
 from owed_runner.checkpoint.columns import Texts
-from owed_runner.checkpoint.narrow import Narrow
 from owed_runner.checkpoint.retry import READ_RETRY_SECONDS, with_retries
+from owed_runner.checkpoint.segments import Narrow
 
-_MARKS = "damaged"
+_MARKERS = "damaged"
 _CACHE_BYTES, _CACHE_SEGMENTS = 6 << 20, 2
-"""It holds up to so many bytes, or else so many segments."""
+"""The cache of payloads holds up to this many bytes, but always has room for this many segments."""
 log = logging.getLogger("owed")
 
 
 class _Span(NamedTuple):
-    """Enough of a segment that has gone to find its rows in the one that it was merged into."""
+    """Enough about a deleted segment to find its rows in the one that it was merged into."""
 
     attempt: int
     sequence: int
@@ -35,7 +35,10 @@ class _Span(NamedTuple):
 
 
 class SegmentCache:
-    """Safe to use from several threads."""
+    """Holds the narrow columns of every segment in a store, and the payloads of those used last.
+
+    It is safe to use from several threads.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -44,18 +47,26 @@ class SegmentCache:
         self.damaged: set[str] = set()
         self.read_retry_seconds = READ_RETRY_SECONDS
         self._unmarked: set[str] = set()
+        """Segments with damaged payloads, for which `mark_damage` has not yet stored a marker."""
         self._gone: dict[str, _Span] = {}
+        """Segments that were read and are no longer listed."""
         self._moved: dict[str, tuple[str, int]] = {}
+        """What `_successor` found for them."""
         self._cache: OrderedDict[str, Texts] = OrderedDict()
         self._lock, self._listing, self._reading = threading.Lock(), threading.Lock(), threading.Lock()
 
     @property
     def usable(self) -> list[str]:
+        """The names of the segments that have been read and are not damaged."""
         with self._lock:
             return sorted(self.tables.keys() - self.damaged)
 
     def refresh(self) -> None:
-        """A listing that a merge overtakes can miss both parts and whole, so the next must show no new merge."""
+        """Read the segments that are new, and drop those that are gone.
+
+        A listing made during a merge can miss both the parts and the merged segment. So this lists again, and starts
+        over if that shows a merged segment which it has not seen.
+        """
         with self._listing:
             for _ in range(10):
                 try:
@@ -68,17 +79,17 @@ class SegmentCache:
         raise StoreError(f"segments keep vanishing from {self._store.location}. Is something deleting them?")
 
     def add(self, name: str, records: Narrow, table: pa.Table) -> None:
-        """Take in a segment that this process has just committed, so that it is not read back."""
+        """Take in a segment that this process has just committed, so that it need not be read back."""
         with self._lock:
             self.tables[name] = records
         self._remember(name, Texts(table["payload"]))
 
     def payloads(self, name: str, rows: Sequence[int]) -> list[bytes | None]:
-        """All None if the segment turns out to be damaged."""
+        """Fetch the payloads of these rows, even if the segment has been merged since. All None if it is damaged."""
         offset = 0
         while True:
             try:
-                table = self._payload_table(name)
+                table = self._payload_column(name)
                 break
             except segments.Vanished:
                 name, further = self._successor(name)
@@ -88,23 +99,26 @@ class SegmentCache:
         return table.take(np.asarray(rows, np.int64) + offset)
 
     def mark_damage(self) -> None:
-        """A plan reads no payload, so damage that was found in one is noted for it in the store."""
+        """Store a marker for each segment whose payloads were found to be damaged.
+
+        A plan reads no payloads, so without the marker it would not know that the segment's work is owed again.
+        """
         while self._unmarked:
-            self._store.put(self._unmarked.pop().replace(segments.FOLDER, _MARKS, 1), b"")
+            self._store.put(self._unmarked.pop().replace(segments.FOLDER, _MARKERS, 1), b"")
 
     def _list(self) -> dict[str, int]:
         return with_retries(lambda: segments.listed(self._store), self.read_retry_seconds)
 
     def _read_listed(self) -> None:
         known, sizes = list(self.tables), self._list()
-        for mark in with_retries(lambda: self._store.sizes(_MARKS), self.read_retry_seconds):
-            if (name := mark.replace(_MARKS, segments.FOLDER, 1)) in sizes:
+        for marker in with_retries(lambda: self._store.sizes(_MARKERS), self.read_retry_seconds):
+            if (name := marker.replace(_MARKERS, segments.FOLDER, 1)) in sizes:
                 self._note_damage(name, "an earlier attempt could not read it")
         new = [name for name in sizes if name not in self.tables and name not in self.damaged]
 
         def read(name: str) -> Narrow | None:
             table = self._read(name, sizes[name], segments.NARROW)
-            return None if table is None else narrow.of_table(table)
+            return None if table is None else segments.narrow_of_table(table)
 
         with ThreadPoolExecutor(8 if is_url(self._store.location) else 2) as threads:
             tables = list(threads.map(read, new))
@@ -116,17 +130,17 @@ class SegmentCache:
                     self._gone[name] = _Span(table["attempt"][0], table["sequence"][0], len(keys), *ends)
 
     def _successor(self, name: str) -> tuple[str, int]:
-        """The segment that holds this one's rows, and where they start in it."""
+        """Return the merged segment that holds this one's rows, and where they start in it."""
         if name not in self._moved:
             if name not in self._gone:
                 self.refresh()
-            found = self._find(self._gone[name]) if name in self._gone else None
+            found = self._find_in_merged(self._gone[name]) if name in self._gone else None
             if found is None:
                 raise StoreError(f"{self._store.location}/{name} vanished while in use. Run the command again.")
             self._moved[name] = found
         return self._moved[name]
 
-    def _find(self, span: _Span) -> tuple[str, int] | None:
+    def _find_in_merged(self, span: _Span) -> tuple[str, int] | None:
         with self._lock:
             merged = [(name, table) for name, table in self.tables.items() if segments.is_merged(name)]
         for name, table in merged:
@@ -148,8 +162,8 @@ class SegmentCache:
             self.damaged.add(name)
             log.warning("%s/%s is damaged (%s). Its work is owed again.", self._store.location, name, why)
 
-    def _payload_table(self, name: str) -> Texts | None:
-        """Threads that miss the cache take turns, since they mostly want the same segment."""
+    def _payload_column(self, name: str) -> Texts | None:
+        """Return a segment's payloads. Threads that miss the cache take turns, as most want the same segment."""
         with self._lock:
             texts = self._cache.get(name)
         with contextlib.nullcontext() if texts else self._reading:
@@ -171,6 +185,7 @@ class SegmentCache:
         return texts
 
     def _remember(self, name: str, table: Texts) -> None:
+        """Cache a segment's payloads, and evict those that were used longest ago."""
         with self._lock:
             self._cache[name] = table
             size = sum(each.nbytes for each in self._cache.values())

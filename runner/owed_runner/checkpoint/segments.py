@@ -1,26 +1,37 @@
-"""A segment: one immutable Parquet file of records."""
+"""The segment format. A segment is one immutable Parquet file of records.
+
+Its first column holds the payloads, which are usually most of the file. The rest are the narrow columns: keys,
+statuses, scores and counts. Plans and summaries read only those.
+
+A segment is named `ATTEMPT-SEQUENCE[-merged][-full]-atOFFSET-CRC32.parquet`. OFFSET is where the narrow columns start,
+so that one request fetches them and nothing else. A full segment is not merged again.
+"""
 
 import io
+import operator
 import re
 import zlib
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, TypeAlias, cast, get_args
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from owed_loaders.errors import StoreError
 from owed_loaders.store import Store, is_url
-from owed_runner.checkpoint import columns, narrow
+from owed_runner.checkpoint import columns
 from owed_runner.records import keys
+from owed_runner.records.record import Kind, Record, Status
 
 FOLDER = "segments"
 _COLUMNS: dict[str, pa.DataType] = {
     # First in the file, so that the narrow columns lie together beside the footer.
     "payload": pa.large_string(),
     "key": pa.binary(keys.SIZE),
-    "kind": columns.WORDS,
-    "status": columns.WORDS,
+    "kind": columns.ENUM_TYPE,
+    "status": columns.ENUM_TYPE,
     "digest": pa.binary(keys.SIZE),
     "score": pa.float64(),
     "passed": pa.bool_(),
@@ -33,49 +44,107 @@ _COLUMNS: dict[str, pa.DataType] = {
     "sequence": pa.int32(),
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
-NARROW = list(narrow.DTYPES)
+
+Narrow: TypeAlias = dict[str, NDArray[Any]]
+"""The narrow columns of some records, by name, as they are held in memory."""
+DTYPES = {
+    "key": f"V{keys.SIZE}",
+    "kind": "i1",
+    "status": "i1",
+    "digest": f"V{keys.SIZE}",
+    "score": "f8",
+    "passed": "?",
+    "truncated": "?",
+    "unparsed": "?",
+    "prompt_tokens": "i4",
+    "completion_tokens": "i4",
+    "limit": "f8",
+    "attempt": "i4",
+    "sequence": "i4",
+}
+KINDS: Sequence[str] = get_args(Kind)
+_ENUMS: dict[str, Sequence[str]] = {"kind": KINDS, "status": [status.value for status in Status]}
+# A status that only a later release knows is read as one that is still owed.
+_UNKNOWN_CODES = {"kind": len(KINDS), "status": Status.INFRA_ERROR.code}
+NARROW = list(DTYPES)
+
 _LARGE, _LARGE_OF_LONG, _LONG = 8 << 20, 2 << 20, 8 << 10
-_ENDING = re.compile(r"(?:-at(\d+))?-([0-9a-f]{8})\.parquet$")
+"""A segment is large from 8 MiB of payloads, or from 2 MiB if they average more than 8 KiB."""
+_NAME_ENDING = re.compile(r"(?:-at(\d+))?-([0-9a-f]{8})\.parquet$")
 _READ_WHOLE = 256 << 10
+"""On a local disk, a segment up to this size is always read whole, so that its checksum can be checked."""
 
 
 class Damaged(Exception):
-    """The bytes came, and are not a segment."""
+    """The file was fetched, but its bytes are not a valid segment."""
 
 
 class Vanished(Exception):
-    """It was listed, and is gone."""
+    """The segment was listed but is gone, usually because it was merged into another."""
 
 
 def is_large(size: int, records: int) -> bool:
-    """With so many bytes of payloads, a segment is committed early and never merged. Long answers reach it sooner."""
+    """Whether `size` bytes of payloads make a large segment, which is committed early and never merged."""
     return size >= (_LARGE_OF_LONG if size > _LONG * records else _LARGE)
 
 
-def table_of(records: narrow.Narrow, payloads: Sequence[bytes]) -> pa.Table:
-    return pa.Table.from_arrays([columns.texts_to_arrow(payloads), *narrow.to_arrow(records)], schema=SCHEMA)
+def narrow_of_records(records: Sequence[Record], attempt: int, sequence: int) -> Narrow:
+    """Build the narrow columns of new records. `attempt` and `sequence` say which commit writes them."""
+    narrow = {"attempt": np.full(len(records), attempt, "i4"), "sequence": np.full(len(records), sequence, "i4")}
+    for name in DTYPES.keys() - narrow.keys():
+        values = map(operator.attrgetter(name), records)
+        if name in _ENUMS:
+            values = map({word: code for code, word in enumerate(_ENUMS[name])}.__getitem__, values)
+        narrow[name] = (
+            keys.column(values) if DTYPES[name][0] == "V" else np.fromiter(values, DTYPES[name], len(records))
+        )
+    return narrow
+
+
+def narrow_of_table(table: pa.Table) -> Narrow:
+    """Take the narrow columns out of a segment that was read."""
+    return {
+        name: columns.codes_of(table[name], _ENUMS[name], _UNKNOWN_CODES[name])
+        if name in _ENUMS
+        else columns.to_numpy(table[name], dtype)
+        for name, dtype in DTYPES.items()
+    }
+
+
+def _narrow_to_arrow(narrow: Narrow) -> list[columns.Array]:
+    return [
+        columns.enum_to_arrow(narrow[name], _ENUMS[name]) if name in _ENUMS else columns.to_arrow(narrow[name])
+        for name in DTYPES
+    ]
+
+
+def table_of(records: Narrow, payloads: Sequence[bytes]) -> pa.Table:
+    """Join narrow columns and their payloads into a segment's table."""
+    return pa.Table.from_arrays([columns.texts_to_arrow(payloads), *_narrow_to_arrow(records)], schema=SCHEMA)
 
 
 def encode(table: pa.Table, attempt: int, sequence: int) -> tuple[str, bytes]:
-    """Its name and bytes. The name ends in their checksum, so writing it twice is harmless."""
+    """Return a new segment's name and bytes. The name ends in their checksum, so writing it twice is harmless."""
     return _named(
         table, f"{FOLDER}/{attempt:06}-{sequence:06}{'-full' * is_large(table['payload'].nbytes, len(table))}"
     )
 
 
 def encode_merged(table: pa.Table, last_part: str, full: bool) -> tuple[str, bytes]:
+    """Like `encode`, for a merged segment. It takes the attempt and sequence in its last part's name."""
     start = "-".join(last_part.removesuffix(".parquet").split("-")[:2])
     return _named(table, f"{start}-{'merged-full' if full else 'merged'}")
 
 
 def _named(table: pa.Table, stem: str) -> tuple[str, bytes]:
-    """The name also says where the narrow columns start, so that one request fetches them and nothing else."""
+    """Encode the table, and complete the name with the offset of the narrow columns and the checksum."""
     data = parquet_bytes(table, use_dictionary=["kind", "status"])
     start = pq.read_metadata(pa.BufferReader(data)).row_group(0).column(1).data_page_offset
     return f"{stem}-at{start}-{zlib.crc32(data):08x}.parquet", data
 
 
 def listed(store: Store) -> dict[str, int]:
+    """Return the size of each segment in the store, by name."""
     return {name: size for name, size in store.sizes(FOLDER).items() if name.endswith(".parquet")}
 
 
@@ -88,6 +157,7 @@ def is_full(name: str) -> bool:
 
 
 def parquet_bytes(table: pa.Table, use_dictionary: Sequence[str] = ()) -> bytes:
+    """Encode a table as Parquet with one row group, so that each column is one range of bytes."""
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -104,8 +174,12 @@ def parquet_bytes(table: pa.Table, use_dictionary: Sequence[str] = ()) -> bytes:
 
 
 def read(store: Store, name: str, size: int, wanted: list[str]) -> pa.Table:
-    """Some columns. With the payloads, or if it is small and on a disk, it is fetched and checked whole."""
-    ending = _ENDING.search(name)
+    """Read the `wanted` columns of a segment. Raises Damaged or Vanished.
+
+    The whole file is fetched and checked if the payloads are wanted, or if it is small and on a local disk. Otherwise
+    only its tail is fetched, for which `size` must be the file's size.
+    """
+    ending = _NAME_ENDING.search(name)
     start = int(ending[1]) if ending and ending[1] else None
     if "payload" not in wanted and start is not None and (size > _READ_WHOLE or is_url(store.location)):
         if start >= size:
@@ -123,14 +197,15 @@ def read(store: Store, name: str, size: int, wanted: list[str]) -> pa.Table:
 
 
 def parse(source: object, schema: pa.Schema, optional: Sequence[str] = ()) -> pa.Table:
-    words = [field.name for field in schema if field.type == columns.WORDS]
+    """Read the schema's columns from a Parquet file, which may lack the `optional` ones. Raises Damaged."""
+    enums = [field.name for field in schema if field.type == columns.ENUM_TYPE]
     try:
         file = pq.ParquetFile(
             cast(pa.NativeFile, source),
             page_checksum_verification=True,
             pre_buffer=False,
-            read_dictionary=words,
-            binary_type=None if words else pa.large_binary(),  # type: ignore[call-arg,unused-ignore]
+            read_dictionary=enums,
+            binary_type=None if enums else pa.large_binary(),  # type: ignore[call-arg,unused-ignore]
         )
         for name in optional and set(optional) - set(file.schema_arrow.names):
             schema = schema.remove(schema.get_field_index(name))
@@ -139,12 +214,12 @@ def parse(source: object, schema: pa.Schema, optional: Sequence[str] = ()) -> pa
     except StoreError:
         raise
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        # The store's own failures are StoreError, so an OSError here is Arrow's word for bad bytes.
+        # The store's own failures are StoreError, so an OSError here is Arrow reporting bad bytes.
         raise Damaged(" ".join(str(error).split())[:100]) from None
 
 
 class _Tail(io.RawIOBase):
-    """A file of which only the end was fetched. Arrow reads generously around a footer, and gets zeros there."""
+    """A file of which only the end was fetched. Arrow also reads some bytes before a footer, and gets zeros there."""
 
     def __init__(self, tail: bytes, start: int) -> None:
         self._tail, self._start, self._position = tail, start, 0

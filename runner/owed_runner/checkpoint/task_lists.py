@@ -1,4 +1,4 @@
-"""The tasks that an attempt saw, as digests. They let a plan say which tasks changed, and how."""
+"""tasks/DIGEST.parquet: the tasks that an attempt saw, as digests. They let a plan say which changed, and how."""
 
 import dataclasses
 import logging
@@ -21,25 +21,25 @@ log = logging.getLogger("owed")
 
 @dataclass(frozen=True, eq=False)
 class TaskList:
-    """Each column has one digest a task."""
+    """A benchmark's tasks as columns of digests, with one entry for each task."""
 
     key: Keys
-    """Its part of an answer's key: the prompt, and which occurrence of that prompt it is."""
+    """The task's part of an answer's key: the prompt, and which occurrence of that prompt it is."""
     id: Keys
-    """NO_ID where the benchmark names no id column."""
+    """The task's id, or NO_ID where the benchmark names no id column."""
     row: Keys
     """The row, and which occurrence of that row it is."""
     prompt: Keys
     target: Keys
     files: Sequence[str] | None = None
-    """Where tasks have files: JSON of their digests by name, the visible and then the hidden."""
+    """If tasks have files: for each task, JSON of their digests by name, first the visible and then the hidden."""
 
     def __len__(self) -> int:
         return len(self.key)
 
     @cached_property
     def digest(self) -> str:
-        """The same in any order of the rows."""
+        """The digest that names this list. It does not depend on the order of the rows."""
         order = np.argsort(self.row.view(">u8")[::2].astype(np.uint64))
         return keys.combined(*(getattr(self, name)[order].tobytes() for name in _SCHEMA.names)).hex()
 
@@ -49,19 +49,23 @@ _WITH_FILES = _SCHEMA.append(pa.field("files", pa.large_string()))
 
 
 class TaskLists:
+    """A run's stored task lists. Each is read once, when it is first asked for."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._read: dict[str, TaskList | None] = {}
+        self._by_digest: dict[str, TaskList | None] = {}
 
     def get(self, digest: str) -> TaskList | None:
-        if digest not in self._read:
-            self._read[digest] = self._load(_name_of(digest))
-        return self._read[digest]
+        """Return the list, or None if it is missing or damaged."""
+        if digest not in self._by_digest:
+            self._by_digest[digest] = self._load(_name_of(digest))
+        return self._by_digest[digest]
 
     def save(self, lists: list[TaskList]) -> None:
+        """Store each list that is not there yet, or that was found to be damaged."""
         stored = self._store.sizes(_FOLDER)
         for digest, tasks in {each.digest: each for each in lists}.items():
-            if _name_of(digest) not in stored or self._read.get(digest, tasks) is None:
+            if _name_of(digest) not in stored or self._by_digest.get(digest, tasks) is None:
                 table = pa.Table.from_arrays(
                     [columns.to_arrow(getattr(tasks, name)) for name in _SCHEMA.names], schema=_SCHEMA
                 )

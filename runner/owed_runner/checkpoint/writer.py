@@ -1,4 +1,4 @@
-"""The only writer of records: about twice a second, all that has arrived becomes one segment."""
+"""Commits an attempt's records. About twice a second, all that have arrived become one segment."""
 
 import asyncio
 import contextlib
@@ -8,24 +8,28 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from owed_loaders.errors import StoreError
-from owed_runner.checkpoint import narrow, segments
+from owed_runner.checkpoint import segments
 from owed_runner.checkpoint.checkpoint import Checkpoint, RecordRef
 from owed_runner.checkpoint.retry import WRITE_RETRY_SECONDS, with_retries
 from owed_runner.records.record import Record
 
 INTERVAL = 0.55
-_BEHIND = 1.0
-_PATIENCE_WHEN_STOPPING = 10.0
+"""Seconds between commits."""
+_MAX_LAG = 1.0
+"""The writer is lagging once a record has waited this many seconds."""
+_RETRY_SECONDS_WHEN_STOPPING = 10.0
 
-Committed: TypeAlias = Callable[[list[RecordRef]], None]
+OnCommit: TypeAlias = Callable[[list[RecordRef]], None]
 
 
 class Writer:
+    """The only writer of an attempt's records. It belongs to one event loop, on which `run` must be running."""
+
     def __init__(self, checkpoint: Checkpoint, attempt: int) -> None:
         self._checkpoint = checkpoint
         self._attempt = attempt
         self._sequence = self._bytes = self._count = 0
-        self._batches: list[tuple[Sequence[Record], Committed]] = []
+        self._batches: list[tuple[Sequence[Record], OnCommit]] = []
         self._oldest_waiting: float | None = None
         self._oldest_in_commit: float | None = None
         self._wake = asyncio.Event()
@@ -34,15 +38,18 @@ class Writer:
 
     @property
     def is_lagging(self) -> bool:
-        """Whether a crash would now lose more than it may, or much is in memory. Buying pauses until this clears."""
+        """Whether records have waited too long, or too many bytes are waiting.
+
+        No new calls are sent while this is true, which bounds both memory and what a crash can lose.
+        """
         oldest = self._oldest_in_commit or self._oldest_waiting
         return segments.is_large(self._bytes, self._count) or (
-            oldest is not None and time.monotonic() - oldest > _BEHIND
+            oldest is not None and time.monotonic() - oldest > _MAX_LAG
         )
 
-    def add(self, records: Sequence[Record], committed: Committed) -> None:
-        """`committed` is told where the records are, once they are safe."""
-        self._batches.append((records, committed))
+    def add(self, records: Sequence[Record], on_commit: OnCommit) -> None:
+        """Queue records for the next commit. Once they are stored, `on_commit` is called with where they are."""
+        self._batches.append((records, on_commit))
         self._count += len(records)
         self._bytes += sum(len(record.payload) for record in records)
         if segments.is_large(self._bytes, self._count):
@@ -56,14 +63,15 @@ class Writer:
         await done.wait()
 
     def commit_now(self) -> None:
-        """Commit now, since little more is coming."""
+        """Start the next commit without waiting for the interval, as when few more records are coming."""
         self._wake.set()
 
     def shorten_retries(self) -> None:
-        """The attempt is being stopped, so a store that is down isn't waited for long."""
-        self._give_up_at = min(self._give_up_at, time.monotonic() + _PATIENCE_WHEN_STOPPING)
+        """Wait only a few more seconds for a store that is down, because the attempt is being stopped."""
+        self._give_up_at = min(self._give_up_at, time.monotonic() + _RETRY_SECONDS_WHEN_STOPPING)
 
     def close(self) -> None:
+        """Make `run` commit what is left, and return."""
         self._closing = True
         self._wake.set()
 
@@ -88,16 +96,17 @@ class Writer:
             lost = len(records) + sum(len(batch) for batch, _ in self._batches)
             raise StoreError(f"{error} {lost:,} results could not be saved, and are still owed.") from error
         self._oldest_in_commit, row = None, 0
-        for batch, committed in batches:
-            committed(list(map(RecordRef, itertools.repeat(name), range(row, row + len(batch)))))
+        for batch, on_commit in batches:
+            on_commit(list(map(RecordRef, itertools.repeat(name), range(row, row + len(batch)))))
             row += len(batch)
 
     def _commit(self, records: Sequence[Record]) -> str:
+        """Store the records as one segment, and return its name. It blocks, so it runs in a thread."""
         self._sequence += 1
-        columns = narrow.of_records(records, self._attempt, self._sequence)
-        table = segments.table_of(columns, [record.payload for record in records])
+        narrow = segments.narrow_of_records(records, self._attempt, self._sequence)
+        table = segments.table_of(narrow, [record.payload for record in records])
         name, data = segments.encode(table, self._attempt, self._sequence)
         store = self._checkpoint.store
         with_retries(lambda: store.put(name, data), WRITE_RETRY_SECONDS, lambda: time.monotonic() > self._give_up_at)
-        self._checkpoint.own_segments.add(name, columns, table)
+        self._checkpoint.own_segments.add(name, narrow, table)
         return name
