@@ -1,4 +1,4 @@
-"""A check is one grader with its extractor: the unit that a grade is keyed by."""
+"""Builds a benchmark's checks. A check is one grader with its extractor, and each grade is keyed by one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,19 +22,24 @@ from owed_runner.sweep.templates import Template
 
 @dataclass(frozen=True, eq=False)
 class Check:
+    """One grader, the extractor that feeds it, and the settings that every kind of grader has."""
+
     name: str
     place: str
+    """Where the sweep defines it, such as `benchmarks.sums.graders.0`. It is for messages."""
     extractor: Extractor
     has_own_extractor: bool
     grader: Grader
     threshold: float
     timeout: float
     infra_exceptions: frozenset[str]
-    """A grader that raises one of these is tried again."""
+    """The names of exceptions that are the infrastructure's fault. A grader that raises one is tried again."""
     required: bool = True
+    """If false, its score is reported but has no say in whether a trial passes."""
 
     @property
     def extractor_place(self) -> str:
+        """Where the sweep defines the extractor: in the grader's own table, or in the benchmark's."""
         return f"{self.place if self.has_own_extractor else self.place.rpartition('.graders.')[0]}.extract"
 
     @property
@@ -46,16 +51,16 @@ class Check:
 
     @property
     def grader_identity(self) -> dict[str, Json]:
+        """The grader's identity, with the threshold if that is not the default of its kind."""
         return self.grader.identity | ({"threshold": self.threshold} if self.threshold != self.grader.threshold else {})
 
     @cached_property
     def digest(self) -> bytes:
+        """The check's part of a grade's key."""
         return digests.settings_digest({"extractor": self.extractor.identity, "grader": self.grader_identity})
 
 
 class _AlwaysPasses(Grader):
-    """It passes every answer."""
-
     @property
     def identity(self) -> dict[str, Json]:
         return {"kind": "passes", "version": 1}
@@ -65,7 +70,7 @@ class _AlwaysPasses(Grader):
 
 
 ANY_ANSWER_PASSES = Check("passes", "", NAMED["whole"], False, _AlwaysPasses(), 1.0, 60, frozenset())
-"""The check of a cell whose trials need no grading, since to have an answer at all is to pass."""
+"""The check for a cell in which a trial passes just by producing an answer."""
 
 
 def build_checks(
@@ -91,7 +96,10 @@ def build_checks(
             grader = build_grader(context)
             extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
-        threshold, timeout = context.given("threshold", grader.threshold), context.given("timeout", grader.timeout)
+        threshold, timeout = (
+            context.common_option("threshold", grader.threshold),
+            context.common_option("timeout", grader.timeout),
+        )
         checks[name] = Check(
             name, here, extractor, bool(table.extract), grader, threshold, timeout, infra, table.required
         )
@@ -99,12 +107,15 @@ def build_checks(
 
 
 def main_check(checks: Sequence[Check]) -> int:
-    """The position of the check whose extracted text stands for a trial's answer."""
+    """Return the position of the check whose extracted text is shown as a trial's answer.
+
+    That is the first which uses the benchmark's extractor, or else the first of all.
+    """
     return next((position for position, check in enumerate(checks) if not check.has_own_extractor), 0)
 
 
 def unique_name(given: str | None, default: str, taken: Mapping[str, object]) -> str:
-    """The given name, which must be free; or else the default, numbered if need be."""
+    """Return the given name, which must not be taken. With none, return the default, numbered if it is taken."""
     if given in taken:
         raise InputError(f'the name "{given}" is used twice. Give each its own.')
     name, count = given or default, 1

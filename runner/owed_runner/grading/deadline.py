@@ -1,4 +1,7 @@
-"""A time limit for built-in code, which runs in the CPU actor itself because a process for it would be far slower."""
+"""A time limit for built-in extractors and graders.
+
+They run in the grading worker itself, because a separate process that could be killed would be far slower.
+"""
 
 import contextlib
 import math
@@ -15,14 +18,14 @@ R = TypeVar("R")
 
 
 class _OutOfTime(BaseException):
-    """Not an Exception, so that nothing on its way out mistakes it for a fault that it can handle."""
+    """Raised inside a call that is overdue. It is not an Exception, so no `except Exception` can swallow it."""
 
 
-def map_within(function: Callable[[A], R], arguments: Iterable[A], timeout: float) -> list[R | PluginFailure]:
-    """The result for each argument, or Broke. One that raises or hangs costs no other its result.
+def map_with_timeout(function: Callable[[A], R], arguments: Iterable[A], timeout: float) -> list[R | PluginFailure]:
+    """Apply `function` to each argument. A call that raises or times out gives a PluginFailure, and the rest go on.
 
-    The limit is an alarm, which also interrupts a regular expression or arithmetic on huge numbers. Only the main
-    thread can take one, and that is where an actor works.
+    The limit is enforced by SIGALRM, which also interrupts a regular expression or arithmetic on huge numbers. Only the
+    main thread receives signals, so there is no limit on any other. A grading worker uses the main thread.
     """
     results: list[R | PluginFailure] = []
     with _Alarm(timeout) as alarm:
@@ -42,7 +45,10 @@ def map_within(function: Callable[[A], R], arguments: Iterable[A], timeout: floa
 
 
 class _Alarm:
-    """It ticks and looks at `due`, since setting a timer for each argument would take longer than most grades."""
+    """A repeating timer that raises `_OutOfTime` once `due` has passed.
+
+    It repeats because setting a timer for each call would take longer than most grades do.
+    """
 
     def __init__(self, timeout: float) -> None:
         self.due = math.inf
@@ -51,7 +57,7 @@ class _Alarm:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            handler = signal.signal(signal.SIGALRM, self._ring)
+            handler = signal.signal(signal.SIGALRM, self._on_tick)
             self._undo.callback(signal.signal, signal.SIGALRM, handler or signal.SIG_DFL)
             earlier = signal.setitimer(signal.ITIMER_REAL, self._tick, self._tick)
             self._undo.callback(signal.setitimer, signal.ITIMER_REAL, *earlier)
@@ -60,7 +66,7 @@ class _Alarm:
     def __exit__(self, *_: object) -> None:
         self._undo.close()
 
-    def _ring(self, *_: object) -> None:
+    def _on_tick(self, *_: object) -> None:
         if time.monotonic() > self.due:
             self.due = math.inf
             raise _OutOfTime

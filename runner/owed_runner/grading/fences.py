@@ -1,25 +1,30 @@
-"""Markdown's fenced blocks, as models really write them."""
+"""Reads Markdown's fenced blocks as models really write them, and puts text in a fence for a prompt."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from owed_runner.grading.patterns import later
+from owed_runner.grading.patterns import lazy_pattern
 
-_FENCE = later(r"`{3,}|~{3,}")
-_LANGUAGE = later(r"\s*+\{?\.?([\w+#-]*+)(?:\}|[:\s].*)?")
-_PROSE_AFTER = later(r"\s|[.,;:!)]|[A-Z][a-z]*[ .,!]")
-_LANGUAGE_IN_LINE = later(r"(?:(python3?|py|json)\b\s*)?(.*)", re.DOTALL)
+_FENCE = lazy_pattern(r"`{3,}|~{3,}")
+_LANGUAGE = lazy_pattern(r"\s*+\{?\.?([\w+#-]*+)(?:\}|[:\s].*)?")
+_PROSE_AFTER = lazy_pattern(r"\s|[.,;:!)]|[A-Z][a-z]*[ .,!]")
+_LANGUAGE_IN_LINE = lazy_pattern(r"(?:(python3?|py|json)\b\s*)?(.*)", re.DOTALL)
 
 
 class Block(NamedTuple):
+    """A fenced block. `closed` is false if the text ended before the closing fence."""
+
     language: str
     text: str
     closed: bool = True
 
 
 def blocks(text: str) -> Iterator[Block]:
-    """A fence may open at the end of a line of prose, close at the end of a line of code, or do both in one line."""
+    """Yield the text's fenced blocks, in order.
+
+    A fence may open at the end of a line of prose, close at the end of a line of code, or open and close in one line.
+    """
     lines = iter(text.replace("\r\n", "\n").split("\n"))
     for line in lines:
         if not (fence := _FENCE.search(line)):
@@ -31,17 +36,17 @@ def blocks(text: str) -> Iterator[Block]:
                 yield Block(parts[1] or "", parts[2].strip())
         elif (language := _LANGUAGE.fullmatch(after)) and not (before.strip() and len(after.split()) > 1):
             indent = 0 if before.strip(" \t-*.0123456789") else len(before)
-            yield _read(lines, language[1].lower(), fence[0], indent)
+            yield _read_block(lines, language[1].lower(), fence[0], indent)
 
 
 def fenced(text: str) -> str:
-    """In a fence longer than any inside the text, which therefore can't close it."""
+    """Wrap the text in a fence that is longer than any inside it, so that the text can't close it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
 
 
-def _read(lines: Iterator[str], language: str, fence: str, indent: int) -> Block:
-    """Up to the closing fence, and without the indentation that the whole block has in a list."""
+def _read_block(lines: Iterator[str], language: str, fence: str, indent: int) -> Block:
+    """Consume lines up to the closing fence, and remove the indentation that a block has inside a list."""
     body: list[str] = []
     closed = False
     for line in lines:
@@ -59,5 +64,5 @@ def _read(lines: Iterator[str], language: str, fence: str, indent: int) -> Block
 
 
 def trimmed(code: str) -> str:
-    """Without blank lines at either end. The first line keeps its indentation."""
+    """Remove blank lines at either end. The first line keeps its indentation."""
     return code[code.rfind("\n", 0, len(code) - len(code.lstrip())) + 1 :].rstrip()

@@ -1,10 +1,12 @@
-"""Regular expressions that are compiled when they are first used. A plan uses none, and would wait for them."""
+"""Regular expressions that are compiled on first use, so that a plan, which uses none, doesn't wait for them."""
 
 import re
 from typing import cast
 
 
-class _Later:
+class _LazyPattern:
+    """Stands in for a compiled pattern. Each attribute is fetched from the real one once, and then kept."""
+
     def __init__(self, pattern: str, flags: int) -> None:
         self.pattern, self._flags = pattern, flags
 
@@ -13,5 +15,6 @@ class _Later:
         return found
 
 
-def later(pattern: str, flags: int = 0) -> re.Pattern[str]:
-    return cast("re.Pattern[str]", _Later(pattern, flags))
+def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Like `re.compile`, but put off until the pattern is used."""
+    return cast("re.Pattern[str]", _LazyPattern(pattern, flags))

@@ -1,30 +1,36 @@
-"""One check's verdict on one answer, and the record that keeps it."""
+"""One check's verdict on one answer, and its form as a stored record."""
 
 import msgspec
 
 from owed_runner.records import digests
 from owed_runner.records.record import Record, Status
 
-UNKNOWN_VOTE, NO_VOTE = bytes(digests.SIZE), digests.text_digest("")
+UNKNOWN_VOTE = bytes(digests.SIZE)
+"""The vote of a grade that has none stored: a grader error, or a grade from a release before majority votes."""
+NO_VOTE = digests.text_digest("")
+"""The vote of an unparsed reply, which a majority leaves out."""
 
 
 class GradePayload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """The payload of a grade's record."""
+    """The part of a grade that is stored as JSON. The rest has columns of its own."""
 
     extracted: str | None = None
     whole: bool = False
-    """What was extracted is the whole output, which is not stored a second time."""
+    """True if the whole output was extracted. `extracted` is then None, so that the text is not stored twice."""
     reason: str | None = None
     error: str | None = None
+    """Set if the extractor or the grader failed. The grade is then still owed."""
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The result of one check on one answer."""
+
     payload: GradePayload
     score: float = 0.0
     passed: bool = False
     unparsed: bool = False
     vote: bytes = UNKNOWN_VOTE
-    """The digest of its answer in canonical form, by which a majority vote is counted."""
+    """The digest of the answer in canonical form. Answers with equal digests count as one in a majority vote."""
 
     def record(self, key: bytes) -> Record:
         status = Status.OK if self.payload.error is None else Status.GRADER_ERROR

@@ -21,8 +21,8 @@ def processes():
 
 def built(project, table):
     project.benchmark["graders"] = [table]
-    with opened(Target(str(project.save()))) as (matrix, _):
-        return matrix.cells[0].benchmark.checks[0].grader
+    with opened(Target(str(project.save()))) as (resolved, _):
+        return resolved.cells[0].benchmark.checks[0].grader
 
 
 def scores(grader, processes, answers, target, *others):

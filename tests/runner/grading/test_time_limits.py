@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from owed_runner.grading.deadline import map_within
+from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.extractors import NAMED
-from owed_runner.grading.ruling import read_ruling
+from owed_runner.grading.judge.judge_verdict import read_verdict
 from owed_runner.models.reply import Reply
 from owed_runner.plugins.worker import PluginFailure
 from support.endpoint import prompt_of, said
@@ -20,10 +20,10 @@ from support.grading import graded, verdict_of
     ],
 )
 def test_built_in_code_that_hangs_or_raises_costs_that_result_alone(fault, words):
-    before, broke, after = map_within(lambda function: function(), [int, fault, str], 0.2)
+    before, failure, after = map_with_timeout(lambda function: function(), [int, fault, str], 0.2)
 
     assert (before, after) == (0, "")
-    assert words in broke.why
+    assert words in failure.why
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_grader_that_hangs_leaves_that_grade_owed(project, endpoint, grader, e
 def test_a_reply_that_is_stuck_in_a_loop_is_read_without_hanging(loop):
     text = loop * (100_000 // len(loop))
 
-    results = map_within(read_ruling, [text], 60)
+    results = map_with_timeout(read_verdict, [text], 60)
     for extractor in NAMED.values():
         results += extractor.extract([Reply(text)], None, 60)
 

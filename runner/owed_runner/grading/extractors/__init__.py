@@ -1,14 +1,23 @@
-"""The extractors that a sweep can name."""
+"""Extractors take from a reply the part that is graded.
+
+base.py has the `Extractor` protocol and its implementations. A built-in extractor is a plain function (boxed.py,
+choice.py, code_block.py, likeliest.py, and `last_number` in ../numbers.py), which `NAMED` gives a name and a version. A
+sweep can also supply a regular expression or a Python function of its own.
+"""
 
 from owed_loaders.errors import InputError, suggest
 from owed_runner.grading import numbers
-from owed_runner.grading.extractors.base import Extractor, ReplyExtractor, TextExtractor
+from owed_runner.grading.extractors.base import (
+    Extractor,
+    PythonExtractor,
+    RegexExtractor,
+    ReplyExtractor,
+    TextExtractor,
+)
 from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.extractors.choice import choice
 from owed_runner.grading.extractors.code_block import code_block
 from owed_runner.grading.extractors.likeliest import likeliest, likeliest_per_character
-from owed_runner.grading.extractors.python import PythonExtractor
-from owed_runner.grading.extractors.regex import RegexExtractor
 from owed_runner.sweep.benchmark_section import ExtractSection
 from owed_runner.sweep.file import Sweep
 
@@ -27,6 +36,7 @@ NAMED: dict[str, Extractor] = {
 
 
 def build_extractor(section: ExtractSection | None, sweep: Sweep) -> Extractor:
+    """Build the extractor that an `extract` key describes. With none, the whole reply is graded."""
     if section is None:
         return NAMED["whole"]
     if section.regex:

@@ -1,23 +1,29 @@
-"""The kinds of grader that a sweep can name. Each is imported only by a sweep that does."""
+"""Graders score the text that an extractor took from a reply.
+
+base.py has the `Grader` class and what a grader is built from. comparisons.py, json.py, regex.py and python.py hold the
+small kinds, and the packages judge, math and code, beside this one, hold the large ones. To add a kind, write its file
+and give it a line in `KINDS`. That names it in a string, so that only a sweep which uses it imports it.
+"""
 
 import pkgutil
 
 from owed_runner.grading.graders.base import Grader, GraderContext
 
 KINDS = {
-    "exact": "exact:Exact",
-    "normalized": "normalized:Normalized",
-    "contains": "contains:Contains",
-    "regex": "regex:Regex",
-    "numeric": "numeric:Numeric",
-    "json": "json:SameJson",
-    "math": "math:Math",
-    "code": "code:RunsCode",
-    "python": "python:Python",
-    "judge": "judge:build_judge",
+    "exact": "graders.comparisons:Exact",
+    "normalized": "graders.comparisons:Normalized",
+    "contains": "graders.comparisons:Contains",
+    "regex": "graders.regex:Regex",
+    "numeric": "graders.comparisons:Numeric",
+    "json": "graders.json:SameJson",
+    "math": "math.grader:Math",
+    "code": "code.grader:CodeTests",
+    "python": "graders.python:Python",
+    "judge": "judge.grader:build_judge",
 }
+"""For each kind, what builds its grader from a `GraderContext`: "module:name", beneath owed_runner.grading."""
 
 
 def build_grader(context: GraderContext) -> Grader:
-    grader: Grader = pkgutil.resolve_name(f"{__name__}.{KINDS[context.section.kind]}")(context)
+    grader: Grader = pkgutil.resolve_name(f"owed_runner.grading.{KINDS[context.section.kind]}")(context)
     return grader

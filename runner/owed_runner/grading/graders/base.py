@@ -1,14 +1,15 @@
-"""What a grader is: an identity, the models that it may ask, and trial → grade."""
+"""The `Grader` base class, what goes in and out of a grader, and the options and templates that kinds share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import msgspec
+from pydantic import model_validator
 
 from owed_loaders.errors import InputError
-from owed_loaders.rows import Json
-from owed_runner.grading.deadline import map_within
+from owed_loaders.rows import Json, Located
+from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.numbers import value_of
 from owed_runner.models.model import Model
 from owed_runner.models.reply import Reply
@@ -25,41 +26,51 @@ from owed_runner.sweep.templates import Template
 
 S = TypeVar("S", bound=Section)
 PASSED, FAILED = Grade(1.0), Grade(0.0)
+_SAMPLE_ANSWER = "pass"
 
 
 class Ask(msgspec.Struct, frozen=True):
-    """A grader needs a model's reply. It is called again, with that reply added to its case."""
+    """A grader's request for a model's reply. The grader is called again with that reply added to its `Case`."""
 
     model: str
     request: Request
     scope: tuple[Json, ...]
+    """Goes into the call's key, so that equal requests, such as two votes, are separate calls."""
 
 
 class Case(msgspec.Struct, frozen=True):
+    """A trial to grade, with the replies to the grader's earlier `Ask`s about it."""
+
     trial: Trial
     replies: tuple[Reply, ...] = ()
 
 
 Step: TypeAlias = Grade | Ask | PluginFailure
+"""What a grader returns for a case: its grade, the call that it needs first, or how it failed."""
 
 
 class Grader(ABC):
-    """A grader never spends and keeps no state, so any actor can take any step of one."""
+    """Scores trials.
+
+    A grader keeps no state and never calls a model: it returns an `Ask`. So any worker can take any step of a grade.
+    """
 
     code: Code | None = None
+    """The user's plug-in that it runs, if any."""
     asks: Mapping[str, int] = {}
-    """The most calls that one trial can cost, by model."""
+    """The most calls that grading one trial can take, by model."""
     needs_model: bool = False
     """True for any judge, even one that was built without the sweep's models and so has no `asks`."""
     templates: Sequence[Template] = ()
-    """Rendered over the row and `target`. They are tried on every task before anything is bought."""
+    """Its templates over the row and `target`. Each is tried on every task before any call is made."""
     files: Sequence[File] = ()
-    """Of the sweep's folder, besides its code. A bundle holds them."""
+    """The files in the sweep's folder that it needs besides `code`. They go into the bundle."""
     reads_files: bool = False
     """Whether it needs the task's files."""
     threshold: float = 1.0
+    """The score from which an answer passes, unless the sweep gives another."""
     timeout: float = 60.0
-    """Each holds unless the sweep gives its own."""
+    """The seconds that one answer may take, unless the sweep gives another."""
 
     @property
     def reads_task(self) -> bool:
@@ -69,21 +80,22 @@ class Grader(ABC):
     @property
     @abstractmethod
     def identity(self) -> dict[str, Json]:
-        """All that shapes its verdicts, besides the trial."""
+        """Everything that shapes its grades, besides the trial. It is part of each grade's key."""
 
     @abstractmethod
-    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]: ...
+    def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
+        """Return one result for each case. `timeout` is the seconds that each may take."""
 
     def target_warning(self, target: str) -> str | None:
-        """What is wrong with a target that no answer could meet."""
+        """If no answer could match this target, say what it is, such as "not a number"."""
         return None
 
     def preflight(self) -> str | None:
-        """Why it can't grade on this machine."""
+        """If the grader can't work on this machine, say why."""
         return None
 
     def canonical(self, answer: str) -> str:
-        """Equal for answers that count as one in a majority vote."""
+        """Return a form of the answer that is equal for answers which count as one in a majority vote."""
         if answer.isascii() and answer.isdecimal():
             return answer.lstrip("0") or "0"
         value = value_of(answer)
@@ -91,18 +103,19 @@ class Grader(ABC):
 
 
 class Comparison(Grader):
-    """A grader that passes an answer which matches any target."""
+    """A grader that passes an answer if it matches any of the trial's targets."""
 
     @abstractmethod
-    def compare(self, answer: str, target: str) -> Grade: ...
+    def compare(self, answer: str, target: str) -> Grade:
+        """Grade the answer against one target."""
 
     def targets(self, trial: Trial) -> Sequence[str]:
         return trial.targets
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        return map_within(self._best, (case.trial for case in cases), timeout)
+        return map_with_timeout(self._best_grade, (case.trial for case in cases), timeout)
 
-    def _best(self, trial: Trial) -> Grade:
+    def _best_grade(self, trial: Trial) -> Grade:
         grade = FAILED
         for target in self.targets(trial):
             if (grade := self.compare(trial.extracted or "", target)).score:
@@ -111,10 +124,11 @@ class Comparison(Grader):
 
 
 class GraderContext(msgspec.Struct, frozen=True):
-    """What a grader is built from."""
+    """What a grader is built from: its own table, and the benchmark and sweep around it."""
 
     section: GraderSection
     place: str
+    """Where the sweep defines the grader, for messages."""
     sweep: Sweep
     models: Mapping[str, Model] | None
     """None if the sweep's models are not loaded, as in a validation."""
@@ -125,11 +139,11 @@ class GraderContext(msgspec.Struct, frozen=True):
         return self.benchmark.target is not None
 
     def options(self, schema: type[S]) -> S:
-        """The keys that belong to this kind of grader."""
+        """Check and return the table's keys that belong to this kind of grader."""
         return validated(schema, self.section.model_extra or {}, also_known=GraderSection.model_fields)
 
-    def given(self, key: str, default: float) -> float:
-        """`threshold` or `timeout`, whose default depends on the kind."""
+    def common_option(self, key: str, default: float) -> float:
+        """Return `threshold` or `timeout` if the sweep sets it, or else the default of this kind of grader."""
         return float(getattr(self.section, key)) if key in self.section.model_fields_set else default
 
     def require_target(self) -> None:
@@ -137,3 +151,51 @@ class GraderContext(msgspec.Struct, frozen=True):
             raise InputError(
                 f'{self.section.kind} compares with a target. Give the benchmark one: target = "{{{{ … }}}}".'
             )
+
+
+class NoOptions(Section):
+    """The options of a grader that takes none."""
+
+
+class CaseOptions(Section):
+    """The options of a grader that can ignore upper and lower case."""
+
+    ignore_case: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_case_sensitive(cls, table: dict[str, object]) -> dict[str, object]:
+        """`case_sensitive = false` says the same as `ignore_case = true`."""
+        if "case_sensitive" not in table:
+            return table
+        if "ignore_case" in table or not isinstance(table["case_sensitive"], bool):
+            raise ValueError("give either ignore_case or case_sensitive, as true or false")
+        rest = {key: value for key, value in table.items() if key != "case_sensitive"}
+        return rest | {"ignore_case": not table["case_sensitive"]}
+
+
+class TrialTemplate(Template):
+    """A grader's template. It sees the row, `target` and `targets`, and with `sees_answer` also `extracted`."""
+
+    def __init__(self, text: str, field: str, sees_answer: bool = False) -> None:
+        super().__init__(text, field)
+        self._extra_names = ("targets", "extracted") if sees_answer else ("targets",)
+        self.uses_answer = "extracted" in self.columns
+        self.columns = self.columns - set(self._extra_names)
+
+    def __reduce__(self) -> tuple[type["TrialTemplate"], tuple[str, str, bool]]:  # type: ignore[override]
+        return TrialTemplate, (self.text, self.field, "extracted" in self._extra_names)
+
+    def render_trial(self, trial: Trial, answer: str = "") -> str:
+        return self.render({**trial.task, "target": trial.target, **self._extra_values(list(trial.targets), answer)})
+
+    def render_task(self, task: Located) -> str:
+        """Render it with a sample answer, to find its faults before there is a real one."""
+        given = self._extra_values([task.row.get("target")], _SAMPLE_ANSWER)
+        return super().render_task(task._replace(row={**task.row, **given}))
+
+    def check_columns(self, columns: Iterable[str], source: str) -> None:
+        super().check_columns([*columns, *self._extra_names], source)
+
+    def _extra_values(self, targets: Json, answer: str) -> dict[str, Json]:
+        return dict(zip(self._extra_names, (targets, answer), strict=False))

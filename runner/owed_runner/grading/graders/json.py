@@ -1,4 +1,4 @@
-"""The answer and the target are the same JSON value. The order of keys is ignored, and 1.0 is 1, but true is not."""
+"""The `json` grader, which compares JSON values by bringing both to one canonical text."""
 
 import ast
 import json
@@ -7,12 +7,13 @@ from decimal import Decimal
 
 from owed_loaders.rows import Json
 from owed_runner.grading.fences import blocks
-from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, GraderContext
-from owed_runner.grading.graders.options import NoOptions
+from owed_runner.grading.graders.base import FAILED, PASSED, Comparison, GraderContext, NoOptions
 from owed_runner.plugins.api import Grade
 
 
 class SameJson(Comparison):
+    """Passes an answer that is the target's JSON value. The order of keys is ignored, and 1.0 is 1, but true is not."""
+
     def __init__(self, context: GraderContext) -> None:
         context.options(NoOptions)
         context.require_target()
@@ -22,20 +23,20 @@ class SameJson(Comparison):
         return {"kind": "json", "version": 1}
 
     def target_warning(self, target: str) -> str | None:
-        return "not JSON" if _of_target(target) is None else None
+        return "not JSON" if _canonical_target(target) is None else None
 
     def compare(self, answer: str, target: str) -> Grade:
-        got, wanted = _of_answer(answer), _of_target(target)
+        got, wanted = _canonical_answer(answer), _canonical_target(target)
         if got is None or wanted is None:
             return Grade(0.0, reason=f"the {'target' if wanted is None else 'answer'} is not JSON")
         return PASSED if got == wanted else FAILED
 
     def canonical(self, answer: str) -> str:
-        return _of_answer(answer) or ""
+        return _canonical_answer(answer) or ""
 
 
-def _of_answer(text: str) -> str | None:
-    """The whole text, or else its last fenced block of JSON."""
+def _canonical_answer(text: str) -> str | None:
+    """Read the whole text as JSON, or else its last fenced block of JSON."""
     if whole := _canonical(text):
         return whole
     found = list(blocks(text))
@@ -43,8 +44,8 @@ def _of_answer(text: str) -> str | None:
     return _canonical(found[-1].text) if found else None
 
 
-def _of_target(text: str) -> str | None:
-    """A template prints a column that holds a table or a list as Python writes it."""
+def _canonical_target(text: str) -> str | None:
+    """Read the text as JSON, or else as a Python literal, which is how a template prints a dict or a list."""
     if whole := _canonical(text):
         return whole
     try:
@@ -62,7 +63,7 @@ def _canonical(text: str) -> str | None:
 
 
 def _number(written: str) -> dict[str, list[object]]:
-    """Its exact value, in a form that no text or table can take: `_table` marks the keys of those."""
+    """Represent a number exactly. It can't equal a real object, since `_object` prefixes the keys of those."""
     number = Decimal(written)
     sign, digits, exponent = number.as_tuple()
     if not isinstance(exponent, int):
@@ -71,12 +72,12 @@ def _number(written: str) -> dict[str, list[object]]:
     return {"number": [sign, significant, exponent + len(digits) - len(significant)] if number else []}
 
 
-def _table(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    table: dict[str, object] = {}
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    members: dict[str, object] = {}
     for key, value in pairs:
-        if table.setdefault(f".{key}", value) != value:
+        if members.setdefault(f".{key}", value) != value:
             raise ValueError("a key has two values")
-    return table
+    return members
 
 
-_DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number, parse_constant=_number, object_pairs_hook=_table)
+_DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number, parse_constant=_number, object_pairs_hook=_object)

@@ -1,4 +1,4 @@
-"""A user's function: `grade(trial: owed.Trial) -> bool | float | owed.Grade`."""
+"""The `python` grader, which runs a user's plug-in."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -16,6 +16,8 @@ class _Options(Section):
 
 
 class Python(Grader):
+    """Calls `grade(trial: owed.Trial) -> bool | float | owed.Grade` in a process of its own."""
+
     code: Code
     reads_files = True
 

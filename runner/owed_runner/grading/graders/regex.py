@@ -1,4 +1,4 @@
-"""A pattern is found in the answer. It can backtrack for ever, so it runs where it can be killed."""
+"""The `regex` grader. A pattern can backtrack forever, so the search runs in a process that can be killed."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,17 @@ from pydantic import AliasChoices, Field
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.grading.deadline import map_within
-from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, Step
-from owed_runner.grading.graders.options import CaseOptions
-from owed_runner.grading.template import TrialTemplate
+from owed_runner.grading.deadline import map_with_timeout
+from owed_runner.grading.graders.base import (
+    FAILED,
+    PASSED,
+    Case,
+    CaseOptions,
+    Grader,
+    GraderContext,
+    Step,
+    TrialTemplate,
+)
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
@@ -24,6 +31,8 @@ class _Options(CaseOptions):
 
 
 class Search(NamedTuple):
+    """One answer's search, as it is sent to that process."""
+
     patterns: Sequence[str]
     answer: str
     ignore_case: bool
@@ -31,6 +40,8 @@ class Search(NamedTuple):
 
 
 class Regex(Grader):
+    """Passes an answer in which the option `pattern`, or else any target taken as a pattern, is found."""
+
     timeout = 10.0
 
     def __init__(self, context: GraderContext) -> None:
@@ -44,40 +55,42 @@ class Regex(Grader):
         elif "{{" in pattern:
             self._template = TrialTemplate(pattern, f"{context.place}.pattern")
             self.templates = [self._template]
-        elif fault := _fault(pattern):
-            raise InputError(f"pattern is not valid: {fault}.")
+        elif problem := _pattern_error(pattern):
+            raise InputError(f"pattern is not valid: {problem}.")
 
     @property
     def identity(self) -> dict[str, Json]:
         return {"kind": "regex", "version": 1, **self._options.model_dump(exclude_defaults=True)}
 
     def target_warning(self, target: str) -> str | None:
-        return "not a valid pattern" if self._options.pattern is None and _fault(target) else None
+        return "not a valid pattern" if self._options.pattern is None and _pattern_error(target) else None
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        searches = map_within(self._search, (case.trial for case in cases), timeout)
-        process = processes.of(f"{__name__}:carry_out", "grader")
+        searches = map_with_timeout(self._search_for, (case.trial for case in cases), timeout)
+        process = processes.of(f"{__name__}:run_search", "grader")
         results = iter(process.map([each for each in searches if isinstance(each, Search)], timeout))
         return [each if isinstance(each, PluginFailure) else cast("Step", next(results)) for each in searches]
 
-    def _search(self, trial: Trial) -> Search:
+    def _search_for(self, trial: Trial) -> Search:
         options = self._options
         pattern = self._template.render_trial(trial) if self._template else options.pattern
         patterns = trial.targets if pattern is None else [pattern]
         return Search(patterns, (trial.extracted or "").strip(), options.ignore_case, options.fullmatch)
 
 
-def carry_out(search: Search) -> Grade:
+def run_search(search: Search) -> Grade:
+    """Grade one answer. This is what the separate process calls."""
     find, grade = re.fullmatch if search.fullmatch else re.search, FAILED
     for pattern in search.patterns:
-        if fault := _fault(pattern):
-            grade = Grade(0.0, reason=f"the pattern is not valid: {fault}")
+        if problem := _pattern_error(pattern):
+            grade = Grade(0.0, reason=f"the pattern is not valid: {problem}")
         elif find(pattern, search.answer, re.IGNORECASE if search.ignore_case else re.NOFLAG):
             return PASSED
     return grade
 
 
-def _fault(pattern: str) -> str | None:
+def _pattern_error(pattern: str) -> str | None:
+    """Say why the pattern can't be used, or return None if it can."""
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:

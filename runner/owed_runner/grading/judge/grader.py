@@ -1,4 +1,4 @@
-"""Another model of the sweep reads the answer against a rubric, and votes."""
+"""The `judge` grader: another model of the sweep reads the answer against a rubric, and votes."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,11 +6,10 @@ from typing import Literal
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
-from owed_runner.grading.deadline import map_within
+from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.fences import fenced
-from owed_runner.grading.graders.base import Ask, Case, Grader, GraderContext, Step
-from owed_runner.grading.ruling import read_ruling
-from owed_runner.grading.template import TrialTemplate
+from owed_runner.grading.graders.base import Ask, Case, Grader, GraderContext, Step, TrialTemplate
+from owed_runner.grading.judge.judge_verdict import read_verdict
 from owed_runner.models.model import Model
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import Message, Request, for_repeat
@@ -35,6 +34,7 @@ class _Options(Section):
 
 
 def build_judge(context: GraderContext) -> Grader:
+    """Build a `Judge`, or an `UnloadedJudge` if the sweep's models are not loaded."""
     options = context.options(_Options)
     place = f"{context.place}.rubric"
     if context.models is None:
@@ -65,6 +65,8 @@ class UnloadedJudge(Grader):
 
 
 class Judge(Grader):
+    """Scores an answer by the share of the judge's valid votes that pass it."""
+
     needs_model = True
     threshold = 0.5
     timeout = 600.0
@@ -75,6 +77,7 @@ class Judge(Grader):
         self._sampling, self._votes = model.section.sampling | options.sampling, options.votes
         model.check_sampling(self._sampling)
         self._rubric = TrialTemplate(options.rubric, rubric_place)
+        # Each vote takes one call, and a second if the judge has to be asked to reformat.
         self.asks, self.templates = {model.server: 2 * self._votes}, [self._rubric]
 
     @property
@@ -84,23 +87,26 @@ class Judge(Grader):
         return {"kind": "judge", "version": 1, "rubric": self._rubric.text, **judge, **shown}
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        return map_within(self._step, cases, timeout)
+        return map_with_timeout(self._step, cases, timeout)
 
     def _step(self, case: Case) -> Step:
-        """Go through the votes with the replies that there are, and ask for the first that is missing."""
+        """Replay the votes from the replies so far. Ask for the first missing reply, or else give the grade."""
         replies, graded = iter(case.replies), case.trial.extracted or ""
-        rulings, reviews = [], []
+        verdicts, reviews = [], []
         for vote in range(self._votes):
             if (reply := next(replies, None)) is None:
                 return self._ask(case.trial, [_ENDING], "vote", vote)
-            said = [reply]
-            if (ruling := read_ruling(reply.text, reply.truncated, graded)) is None:
-                if (again := next(replies, None)) is None:
+            vote_replies = [reply]
+            if (verdict := read_verdict(reply.text, reply.truncated, graded)) is None:
+                if (reformatted := next(replies, None)) is None:
                     return self._ask(case.trial, [f"Your review:\n{fenced(reply.text)}", _REFORMAT], "reformat", vote)
-                ruling, said = read_ruling(again.text, again.truncated, graded), [reply, again]
-            rulings.append(ruling)
-            reviews.append("\n\n".join(_words(said)))
-        if not (valid := [ruling for ruling in rulings if ruling is not None]):
+                verdict, vote_replies = (
+                    read_verdict(reformatted.text, reformatted.truncated, graded),
+                    [reply, reformatted],
+                )
+            verdicts.append(verdict)
+            reviews.append("\n\n".join(_reasoning_and_text(vote_replies)))
+        if not (valid := [verdict for verdict in verdicts if verdict is not None]):
             advice = " It ran out of tokens: raise its max_tokens." if case.replies[-1].truncated else ""
             return PluginFailure(f"the judge gave no verdict: {reviews[-1][-200:]!r}.{advice}")
         if len(reviews) > 1:
@@ -108,21 +114,14 @@ class Judge(Grader):
         return Grade(sum(valid) / len(valid), reason="\n\n".join(reviews))
 
     def _ask(self, trial: Trial, ending: Sequence[str], purpose: str, vote: int) -> Ask:
+        """Write the prompt for one call. `ending` holds its last paragraphs, which say how to reply."""
         reference = "Reference answer (any one is enough)" if trial.other_targets else "Reference answer"
         blocks = [("Task", trial.prompt), *((reference, target) for target in trial.targets)]
         if "transcript" in self._show:
-            blocks.append(("Transcript", "\n".join(map(_line_of, trial.transcript))))
+            blocks.append(("Transcript", "\n".join(map(_transcript_line, trial.transcript))))
         if "files" in self._show:
-            blocks.append(
-                (
-                    "Files written",
-                    json.dumps(
-                        {name: data.decode(errors="replace") for name, data in trial.files.items()},
-                        ensure_ascii=False,
-                        indent=1,
-                    ),
-                )
-            )
+            files = {name: data.decode(errors="replace") for name, data in trial.files.items()}
+            blocks.append(("Files written", json.dumps(files, ensure_ascii=False, indent=1)))
         blocks.append(("Answer to grade", trial.extracted or ""))
         parts = [_INSTRUCTIONS, f"Rubric:\n{self._rubric.render_trial(trial)}"]
         parts += [f"{title}:\n{fenced(text)}" for title, text in blocks]
@@ -131,11 +130,11 @@ class Judge(Grader):
         return Ask(self._model, Request((message,), for_repeat(self._sampling, vote)), scope=(purpose, vote))
 
 
-def _words(replies: Sequence[Reply]) -> Iterator[str]:
+def _reasoning_and_text(replies: Sequence[Reply]) -> Iterator[str]:
     return (text for reply in replies for text in (reply.reasoning, reply.text) if text)
 
 
-def _line_of(message: Mapping[str, object]) -> str:
+def _transcript_line(message: Mapping[str, object]) -> str:
     return json.dumps(
         {key: message[key] for key in ("role", "content", "tool_calls") if key in message}, ensure_ascii=False
     )

@@ -1,14 +1,13 @@
-"""The answer and the target are equivalent as mathematics. What plain comparison can't settle goes to math-verify."""
+"""The `math` grader. What a plain comparison can't settle goes to equivalence.py, in a separate process."""
 
 import re
 from collections.abc import Sequence
 from typing import cast
 
 from owed_loaders.rows import Json
-from owed_runner.grading.deadline import map_within
+from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.extractors.boxed import boxed
-from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, Step
-from owed_runner.grading.graders.options import NoOptions
+from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, NoOptions, Step
 from owed_runner.grading.numbers import value_of
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
@@ -20,6 +19,8 @@ _LONGEST = 5000
 
 
 class Math(Grader):
+    """Passes an answer that is mathematically equivalent to a target."""
+
     timeout = 15.0
 
     def __init__(self, context: GraderContext) -> None:
@@ -34,9 +35,11 @@ class Math(Grader):
         return None if _formula(target) else "empty"
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        steps = map_within(self._at_a_glance, (case.trial for case in cases), timeout)
-        hard = [_question(case.trial) for case, step in zip(cases, steps, strict=True) if step is None]
-        results = iter(processes.of("owed_runner.grading.equivalence:matches_any", "grader").map(hard, timeout))
+        steps = map_with_timeout(self._quick_grade, (case.trial for case in cases), timeout)
+        undecided = [_comparison(case.trial) for case, step in zip(cases, steps, strict=True) if step is None]
+        results = iter(
+            processes.of("owed_runner.grading.math.equivalence:matches_any", "grader").map(undecided, timeout)
+        )
         return [step or cast("Step", next(results)) for step in steps]
 
     def canonical(self, answer: str) -> str:
@@ -45,11 +48,12 @@ class Math(Grader):
         value = None if "(" in formula or "%" in formula else value_of(formula)
         return re.sub(r"\\[dt]frac", r"\\frac", _SPACING.sub("", formula)) if value is None else str(value)
 
-    def _at_a_glance(self, trial: Trial) -> Grade | None:
-        answer, targets, is_reply = _question(trial)
+    def _quick_grade(self, trial: Trial) -> Grade | None:
+        """Grade without math-verify, or return None if that is needed."""
+        answer, targets, is_reply = _comparison(trial)
         if not answer or not targets:
             return FAILED
-        # Whether words after a number are a unit, and the right one, is not settled at a glance.
+        # Whether words after a number are a unit, and the right one, is left to math-verify.
         if answer in targets or (not _WORDED.search(answer) and self.canonical(answer) in map(self.canonical, targets)):
             return PASSED
         if all(map(_DECIMAL.fullmatch, [answer, *targets])):
@@ -59,8 +63,8 @@ class Math(Grader):
         return None
 
 
-def _question(trial: Trial) -> tuple[str, list[str], bool]:
-    """The answer, the targets, and whether the answer is a whole reply, in which a formula is still to be found."""
+def _comparison(trial: Trial) -> tuple[str, list[str], bool]:
+    """Return the answer, the targets, and whether the answer is a whole reply that has still to be searched."""
     text = trial.extracted or ""
     is_reply = text == trial.output and "\\boxed" not in text
     answer = _formula(text)
@@ -68,7 +72,7 @@ def _question(trial: Trial) -> tuple[str, list[str], bool]:
 
 
 def _formula(text: str) -> str:
-    """Out of its box, or its dollar signs."""
+    """Take the formula out of its box, its dollar signs or its LaTeX brackets."""
     text = (boxed(text) or "" if "\\boxed" in text else text).strip()
     for opening, closing in (("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]")):
         inside = text.removesuffix(".")[len(opening) : -len(closing)]
