@@ -1,4 +1,9 @@
-"""The files that a command line names. They are part of the model's identity, and travel with it."""
+"""Finds the files that a command line names.
+
+A file in the sweep's folder is *covered*: it is hashed into the model's identity, and copied to wherever the command
+runs. Any other path that the command seems to read is *untracked*, and the plan warns that a change to it would go
+unnoticed.
+"""
 
 import itertools
 import os
@@ -10,10 +15,29 @@ from pathlib import Path
 from owed_runner.plugins import imports
 from owed_runner.plugins.files import File, is_in_an_environment, matching, read_file
 
+# A redirection, a quoted path, or a run of characters between a shell's or JSON's punctuation.
+_WORD = re.compile(r""">|(?<=')[^'"=]*/[^'"=]*(?=')|(?<=")[^'"=]*/[^'"=]*(?=")|[^\s'"=,:;&|<>()]+""")
+# A word after which a path is not an input: a redirection, `cd`, or a flag or variable for logs, output or caches.
+_BEFORE_NO_INPUT = re.compile(
+    r">|tee|cd|(--?|[A-Z_]+_)([\w-]*[-_])?(?i:logs?|logfile|out|output|cache|download|pid)\b.*"
+)
+_SYSTEM_FOLDERS = (
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/lib",
+    "/usr/local/bin",
+    "/dev",
+    "/proc",
+    "/sys",
+)
+
 
 def covered_files(arguments: Sequence[str], depends_on: Sequence[str], folder: Path) -> tuple[File, ...]:
-    """Each argument that is a file in the sweep's folder, the modules that those import, and `depends_on`."""
-    named = [path for argument in arguments if (path := _covered(argument, folder))] + matching(depends_on, folder)
+    """Read each argument that is a file in the sweep's folder, the modules that those import, and `depends_on`."""
+    named = [path for argument in arguments if (path := _covered_path(argument, folder))] + matching(depends_on, folder)
     for flag, module in itertools.pairwise(arguments):
         named += imports.files_of(f"{module}.__main__", [folder]) if flag == "-m" else ()
     modules = imports.local_modules(named, [*(path.parent for path in named), folder])
@@ -21,53 +45,57 @@ def covered_files(arguments: Sequence[str], depends_on: Sequence[str], folder: P
 
 
 def portable(arguments: Iterable[str], folder: Path) -> list[str]:
-    """The arguments with each covered file named from the sweep's folder, so that they hold wherever it is."""
+    """Make the absolute paths of covered files relative to the sweep's folder, so that the folder can move."""
     return [
         f"./{path.relative_to(folder)}"
-        if os.path.isabs(argument) and (path := _covered(argument, folder))
+        if os.path.isabs(argument) and (path := _covered_path(argument, folder))
         else argument
         for argument in arguments
     ]
 
 
 def runnable(arguments: Iterable[str], folder: Path) -> list[str]:
-    """The arguments for a start in a copy: a relative path to a program that is not copied points at the original."""
+    """Rewrite the arguments to run in a copy of the covered files.
+
+    A relative path to a file that is not copied, such as a program in a virtual environment, is pointed at the
+    original.
+    """
     return [
         str(path)
-        if "/" in argument and (path := _file(argument, folder)) and not _covered(argument, folder)
+        if "/" in argument and (path := _existing_file(argument, folder)) and not _covered_path(argument, folder)
         else argument
         for argument in portable(arguments, folder)
     ]
 
 
-def _file(argument: str, folder: Path) -> Path | None:
+def _existing_file(argument: str, folder: Path) -> Path | None:
     path = Path(os.path.normpath(folder / argument))
     return path if os.path.isfile(path) else None
 
 
-def _covered(argument: str, folder: Path) -> Path | None:
-    path = _file(argument, folder)
-    # An engine writes its log, so that would move the key with every start.
+def _covered_path(argument: str, folder: Path) -> Path | None:
+    """The file that an argument names, if it is one to cover."""
+    path = _existing_file(argument, folder)
+    # An engine writes to its log, so covering that would change the key at every start.
     if path is None or not path.is_relative_to(folder) or path.suffix == ".log":
         return None
     # An environment's programs are infrastructure, and don't work from a copy.
     return None if is_in_an_environment(path, folder) else path
 
 
-_WORD = re.compile(r""">|(?<=')[^'"=]*/[^'"=]*(?=')|(?<=")[^'"=]*/[^'"=]*(?=")|[^\s'"=,:;&|<>()]+""")
-_BEFORE_NO_INPUT = re.compile(
-    r">|tee|cd|(--?|[A-Z_]+_)([\w-]*[-_])?(?i:logs?|logfile|out|output|cache|download|pid)\b.*"
-)
-_SYSTEM = ("/bin", "/sbin", "/lib", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/local/bin", "/dev", "/proc", "/sys")
+def untracked_files(
+    arguments: Sequence[str], covered: Iterable[File], weights: Iterable[str], folder: Path
+) -> list[str]:
+    """The files and folders that the arguments seem to name, but that are neither covered, nor weights, nor installed
+    software.
 
-
-def unseen_files(arguments: Sequence[str], covered: Iterable[File], weights: Iterable[str], folder: Path) -> list[str]:
-    """Each as `depends_on` would name it."""
-    known = [_located(file.path, folder) for file in covered]
-    fingerprinted = [_located(each, folder) for each in weights]
+    Each is written as `depends_on` would name it.
+    """
+    known = [_absolute(file.path, folder) for file in covered]
+    fingerprinted = [_absolute(each, folder) for each in weights]
     found = set()
-    for word in _words(arguments):
-        path = _located(word, folder)
+    for word in _possible_input_paths(arguments):
+        path = _absolute(word, folder)
         if not (os.path.isfile(path) or ("/" in word and os.path.isdir(path))) or folder.is_relative_to(path):
             continue
         if any(each.is_relative_to(path) for each in known) or any(map(path.is_relative_to, fingerprinted)):
@@ -77,18 +105,21 @@ def unseen_files(arguments: Sequence[str], covered: Iterable[File], weights: Ite
     return sorted(found)
 
 
-def changed_in_place(unseen: Iterable[str], copies: Sequence[File]) -> Iterator[Path]:
-    """An absolute path leads to the original and not to a bundle's copy, so the two must still agree."""
-    tails = [([part for part in Path(copy.path).parts if part != ".."], copy.digest) for copy in copies]
-    for named in filter(Path.is_absolute, map(Path, unseen)):
+def changed_in_place(untracked: Iterable[str], copies: Sequence[File]) -> Iterator[Path]:
+    """The files under untracked absolute paths that differ from a bundle's copies of them.
+
+    An absolute path leads the command to the original and not to the copy, so the two must still agree.
+    """
+    suffixes = [([part for part in Path(copy.path).parts if part != ".."], copy.digest) for copy in copies]
+    for named in filter(Path.is_absolute, map(Path, untracked)):
         for path in filter(Path.is_file, [named, *named.rglob("*")]):
-            digests = {digest for tail, digest in tails if list(path.parts[-len(tail) :]) == tail}
+            digests = {digest for suffix, digest in suffixes if list(path.parts[-len(suffix) :]) == suffix}
             if digests and read_file(path, path.parent).digest not in digests:
                 yield path
 
 
-def _words(arguments: Sequence[str]) -> Iterator[str]:
-    """What may be a path, also inside a shell's line or JSON, less what the program is told to write to."""
+def _possible_input_paths(arguments: Sequence[str]) -> Iterator[str]:
+    """Every word that may be a path, also inside a shell line or JSON, except those that the program writes to."""
     before = ""
     for argument in arguments:
         whole = [each for each in (argument, argument.partition("=")[2]) if " " in each]
@@ -98,12 +129,13 @@ def _words(arguments: Sequence[str]) -> Iterator[str]:
             before = word
 
 
-def _located(word: str, folder: Path) -> Path:
+def _absolute(word: str, folder: Path) -> Path:
     return Path(os.path.normpath(folder / os.path.expanduser(word)))
 
 
 def _is_installed(path: Path) -> bool:
-    if any(map(path.is_relative_to, _SYSTEM)) or str(path.parent) in os.get_exec_path():
+    """Whether a path is software: in a system folder, on the PATH, in a Python environment, or a binary program."""
+    if any(map(path.is_relative_to, _SYSTEM_FOLDERS)) or str(path.parent) in os.get_exec_path():
         return True
     try:
         if is_in_an_environment(path / "_", Path(path.anchor)) or path.samefile(sys.executable):

@@ -1,14 +1,19 @@
-"""From the sweep's sections to its models: checked, with families and matrices spread out and weights resolved."""
+"""Turns the sweep's `[models.…]` sections into models, checking each and resolving its weights.
 
+One section can make several models. A glob in `model` makes a family, with a model for each checkpoint that it matches,
+and `matrix` makes a model for each combination of sampling values.
+"""
+
+import glob
 import itertools
 import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from owed_loaders.errors import InputError, suggest
-from owed_runner.models import command_files, families, weights
+from owed_runner.models import command_files, weights
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import PORT
 from owed_runner.models.model import Model
@@ -21,14 +26,15 @@ from owed_runner.sweep.section import dotted, validated, within
 _SECRET_IN_URL = re.compile(r"://[^/@:]*:(?!\$\{)[^/@]+@|[?&][\w-]*(key|token|secret|sig)=(?!\$\{)", re.IGNORECASE)
 _SECRET_HEADER = re.compile(r"authorization|api[-_]?key|token|secret|cookie", re.IGNORECASE)
 _WEIGHT_FILES = ("config.json", "*.safetensors", "*.gguf", "*.bin", "*.pt", "*.pth")
+_WILDCARD = re.compile(r"[*?[]")
 
 
 def load_models(sweep: Sweep, recorded: Sequence[PinSection]) -> dict[str, Model]:
-    """`recorded` holds the weights that earlier attempts resolved, latest first."""
+    """The sweep's models, by name. `recorded` holds the weights that earlier attempts resolved, latest first."""
     models: dict[str, Model] = {}
     for name, section in sweep.section.models.items():
         with within(dotted(["models", name])):
-            _check(section)
+            _check_section(section)
             for model in _models_of(name, sweep, recorded):
                 if model.name in models:
                     raise InputError(f'it makes a second model named "{model.name}". Rename one, or remove a value.')
@@ -41,10 +47,10 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Itera
     section = section.model_copy(
         update={"infra_exceptions": [*sweep.section.infra_exceptions, *section.infra_exceptions]}
     )
-    family = section.model if families.is_family(section, folder) else None
+    family = section.model if _is_family(section, folder) else None
     paths = {name: section.model}
     if family:
-        found = families.members(section, folder, sweep.section.pins, recorded)
+        found = _family_members(section, folder, sweep.section.pins, recorded)
         paths = {f"{name}/{label}": path for label, path in found.items()}
     files = _files_of(section, folder) if section.engine else ()
     agent = None
@@ -59,6 +65,7 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Itera
 
 
 def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:
+    """Each combination of the section's `matrix`: its label, and the section with those sampling values."""
     if not section.matrix:
         yield "", section
         return
@@ -72,7 +79,10 @@ def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:
 
 
 def _files_of(section: ModelSection, folder: Path) -> tuple[File, ...]:
-    """The weights are fingerprinted and not copied, so an argument that names them is left out."""
+    """The files that the engine's command line covers.
+
+    The weights are fingerprinted and not copied, so an argument that names them is left out.
+    """
     arguments = [each for each in (*(section.command or ()), *section.engine_args) if each != section.model]
     files = command_files.covered_files(arguments, section.depends_on, folder)
     if section.command and "/" in (program := section.command[0]):
@@ -87,6 +97,7 @@ def _files_of(section: ModelSection, folder: Path) -> tuple[File, ...]:
 
 
 def _weights_of(section: ModelSection, sweep: Sweep, recorded: Sequence[PinSection]) -> PinSection | None:
+    """The weights that an engine would load, if they can be known. A pin in the sweep itself comes first."""
     if section.engine is None:
         return None
     known = [
@@ -104,14 +115,17 @@ def _weights_of(section: ModelSection, sweep: Sweep, recorded: Sequence[PinSecti
 
 
 def _names_weights(model: str, folder: Path) -> bool:
-    """For a command, `model` may be just a name, and by chance also that of some folder."""
+    """Whether `model` is a path to weights.
+
+    With a custom command it may be just a name, which by chance is also that of some folder.
+    """
     path = folder / os.path.expanduser(model)
     if not os.path.isdir(path):
         return path.suffix == ".gguf" and os.path.isfile(path)
     return any(file.is_file() for pattern in (["*"] if "/" in model else _WEIGHT_FILES) for file in path.glob(pattern))
 
 
-def _check(section: ModelSection) -> None:
+def _check_section(section: ModelSection) -> None:
     if section.engine and section.engine not in ENGINES:
         raise InputError(f'"{section.engine}" is not a known engine. {suggest(section.engine, ENGINES)}')
     if section.engine:
@@ -134,3 +148,52 @@ def _check_for_secrets(section: ModelSection) -> None:
             raise InputError(f"headers has {header!r}, which is no name for a header.")
         if _SECRET_HEADER.search(header) and "${" not in value:
             raise InputError(f"headers.{header} holds a secret, which would be stored. Write ${{NAME}} in its place.")
+
+
+def _is_family(section: ModelSection, folder: Path) -> bool:
+    """Whether `model` is a glob. A path that exists is never taken for one."""
+    wild = bool(section.engine and _WILDCARD.search(section.model))
+    return wild and not os.path.exists(folder / os.path.expanduser(section.model))
+
+
+def _family_members(
+    section: ModelSection, folder: Path, bundled: Sequence[PinSection], recorded: Sequence[PinSection]
+) -> dict[str, str]:
+    """The path of each checkpoint that the glob matches, by label, oldest first.
+
+    A bundle keeps the members that it was made with. If the glob matches nothing, as on a machine that can't see the
+    checkpoints, the members are those that earlier attempts recorded.
+    """
+    pattern = section.model
+    paths = [pin.model for pin in bundled if pin.family == pattern] or _checkpoints_on_disk(section, folder)
+    paths = paths or [pin.model for pin in recorded if pin.family == pattern]
+    if not paths:
+        ready = f" that holds {section.ready_file}" if section.ready_file else ""
+        raise InputError(f'model "{pattern}" matches no checkpoint{ready}. Paths start at {folder}.')
+    chosen = sorted(set(paths), key=_natural_order)[-(section.latest or 0) :]
+    return {_member_label(pattern, path): path for path in chosen}
+
+
+def _checkpoints_on_disk(section: ModelSection, folder: Path) -> list[str]:
+    def is_ready(path: Path) -> bool:
+        if not path.is_dir():
+            return path.suffix == ".gguf"
+        return (path / section.ready_file).exists() if section.ready_file else any(map(Path.is_file, path.iterdir()))
+
+    matches = glob.glob(os.path.expanduser(section.model), root_dir=folder)
+    try:
+        return [match.rstrip("/") for match in matches if is_ready(folder / match)]
+    except OSError as error:
+        raise InputError(f"{error.filename} can't be read ({error.strerror}).") from None
+
+
+def _member_label(pattern: str, path: str) -> str:
+    """The parts of the path from the glob's first wildcard to its last."""
+    parts = PurePosixPath(os.path.expanduser(pattern)).parts
+    wild = [position for position, part in enumerate(parts) if _WILDCARD.search(part)]
+    return "/".join(PurePosixPath(path).parts[wild[0] : wild[-1] + 1])
+
+
+def _natural_order(path: str) -> list[int | str]:
+    """A sort key that puts step900 before step1000."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"([0-9]+)", path))]

@@ -1,4 +1,4 @@
-"""A model of the sweep: its identity, which is in its keys, and its infrastructure, which is not."""
+"""One model of the sweep: its identity, which is part of its keys, and its infrastructure, which is not."""
 
 import hashlib
 import os
@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models import command_files
-from owed_runner.models.command_files import unseen_files
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import MODEL, Engine
 from owed_runner.models.serving import Launch, Serving
@@ -22,36 +21,41 @@ from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.section import dotted, within
 
-_CONCURRENCY = 64
-_PASSED_ON = ("OMP_NUM_THREADS",)
-"""Ray sets these in its workers, so an engine gets the driver's values."""
-_INFRASTRUCTURE = {"replicas", "infra_args", "executable", "context_length", "max_infra_retries", "infra_backoff"}
+_DEFAULT_CONCURRENCY = 64
+_INHERITED_VARIABLES = ("OMP_NUM_THREADS",)
+"""Ray overrides these in its workers, so an engine is given the driver's values."""
+_INFRASTRUCTURE_KEYS = {"replicas", "infra_args", "executable", "context_length", "max_infra_retries", "infra_backoff"}
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A model that can be evaluated or asked to judge. loading.py makes one or several from each section."""
+
     name: str
     section: ModelSection
-    """With one checkpoint in place of a glob, and one combination in place of a matrix."""
+    """Its section, with one checkpoint in place of a glob, and one combination in place of a matrix."""
     origin: str
     """The name of its section in the sweep."""
     server: str
     """The name of its engine or endpoint. The combinations of a matrix share one."""
     folder: Path
+    """The sweep's folder."""
     files: tuple[File, ...] = ()
+    """The files that its command line and `depends_on` name, which are part of its identity."""
     weights: PinSection | None = None
     agent: Code | None = None
 
     @property
     def is_served(self) -> bool:
-        """Only an agent can be without an engine or an endpoint."""
+        """Whether it has an engine or an endpoint. Only an agent can have neither."""
         return bool(self.section.engine or self.section.base_url)
 
     def matches_name(self, name: str) -> bool:
-        """A family's or a matrix's name stands for all its models."""
+        """Whether `name` selects this model. The name of a family or a matrix selects all its models."""
         return name in (self.name, self.server, self.origin)
 
     def field(self, key: str) -> str:
+        """The dotted path of one of its keys in the sweep, for messages."""
         return dotted(["models", self.origin, key])
 
     @property
@@ -60,24 +64,28 @@ class Model:
 
     @property
     def gpus(self) -> int:
+        """The GPUs that each replica takes."""
         if self.engine is None:
             return 0
         return self.engine.gpus if self.section.gpus is None else self.section.gpus
 
     @property
     def concurrency(self) -> int:
-        own = self.engine.concurrency if self.engine else None
-        return self.section.concurrency or (own(self.section) if own else _CONCURRENCY)
+        """The calls that each replica has in flight at once."""
+        engine_default = self.engine.concurrency if self.engine else None
+        return self.section.concurrency or (engine_default(self.section) if engine_default else _DEFAULT_CONCURRENCY)
 
     @property
     def costs_money(self) -> bool:
         return bool(self.section.base_url or self.gpus)
 
     def replicas_for(self, calls: int) -> int:
+        """How many replicas to start for this many calls: no more than they can keep busy."""
         return min(self.section.replicas, -(-calls // self.concurrency))
 
     @cached_property
     def identity(self) -> dict[str, Json]:
+        """All about the model that shapes its answers, sampling aside. It is hashed into its keys."""
         section, pin = self.section, self.weights
         parts: dict[str, Json] = {
             "model": None if pin and pin.fingerprint else section.model,
@@ -94,16 +102,17 @@ class Model:
         return {key: value for key, value in parts.items() if value}
 
     def portable(self, arguments: Sequence[str]) -> list[str]:
-        """The arguments without the place of the sweep's folder, or of the weights."""
+        """Rewrite arguments so that they don't depend on where the sweep's folder or the weights are."""
         paths = (self.section.model, self.weights.folder) if self.weights and self.weights.folder else ()
         return command_files.portable([MODEL if each in paths else each for each in arguments], self.folder)
 
     def infrastructure(self) -> dict[str, Json]:
-        written = self.section.pick(_INFRASTRUCTURE)
+        """The settings that are recorded with an attempt, and are in no key."""
+        written = self.section.pick(_INFRASTRUCTURE_KEYS)
         return {**written, "gpus": self.gpus, "concurrency": self.concurrency, "base_url": self._storable_url()}
 
     def secrets(self) -> dict[str, str]:
-        """The names of the environment's values that this model uses, by value."""
+        """The values that it takes from the environment, each mapped to its variable's name, for redacting."""
         texts = [self.section.base_url or "", *self.section.headers.values()]
         names = [*(name for text in texts for name in environment.referenced(text)), self.section.api_key_env or ""]
         return {os.environ[name].strip(): name for name in names if os.environ.get(name)}
@@ -113,7 +122,10 @@ class Model:
             self.engine.check_sampling(self.section, sampling)
 
     def check_prices(self) -> None:
-        """For `--max-cost`: what it uses must have a price, if only 0. An empty table says that all is free."""
+        """Refuse `--max-cost` unless what the model uses has a price, if only 0.
+
+        An empty table means that all is free.
+        """
         prices, needed = self.section.prices, {"gpu_hour"} if self.gpus else {"prompt", "completion"}
         written = prices.model_fields_set if prices else None
         if self.costs_money and (written is None or (written and written.isdisjoint(needed))):
@@ -123,6 +135,7 @@ class Model:
             )
 
     def base_url(self) -> str | None:
+        """The endpoint's URL with environment variables filled in, or None if it has no endpoint."""
         if self.section.base_url is None:
             return None
         with within(self.field("base_url")):
@@ -149,7 +162,7 @@ class Model:
         return headers
 
     def serving(self) -> Serving:
-        """Reads the environment, so it is for a model that is owed calls."""
+        """How to reach or launch it. This reads the environment, so call it only for a model that is owed calls."""
         served_name, launch = self._launch() if self.engine else (self.section.model, None)
         section = self.section
         return Serving(
@@ -170,7 +183,9 @@ class Model:
 
     @property
     def executable(self) -> list[str]:
-        """With a relative program made absolute, since it belongs to an environment and is not copied."""
+        """Its `executable`, with a relative program made absolute, since that belongs to an environment and is not
+        copied.
+        """
         return [
             os.path.normpath(self.folder / os.path.expanduser(word)) if "/" in word and not position else word
             for position, word in enumerate(self.section.executable)
@@ -178,16 +193,18 @@ class Model:
 
     @cached_property
     def untracked_files(self) -> list[str]:
+        """The files that its command line seems to read, but that are not part of its identity."""
         arguments = [*(self.section.command or ()), *self.section.engine_args]
         weights = filter(None, [self.section.model, self.weights.folder if self.weights else None])
-        return unseen_files(arguments, self.files, weights, self.folder)
+        return command_files.untracked_files(arguments, self.files, weights, self.folder)
 
     @cached_property
     def infra_files(self) -> tuple[File, ...]:
-        """Files that `infra_args` name: needed at the start, and in no key."""
+        """The files that `infra_args` name. The engine needs them to start, but they are in no key."""
         return command_files.covered_files(self.section.infra_args, (), self.folder)
 
     def _launch(self) -> tuple[str, Launch]:
+        """The name that the engine serves the model under, and how to start the engine."""
         assert self.engine is not None
         section, path = self.section, (self.weights and self.weights.folder) or self.section.model
         arguments = {
@@ -195,24 +212,24 @@ class Model:
             for key in ("command", "engine_args", "infra_args")
             if (written := getattr(section, key))
         }
-        settled = section.model_copy(
+        resolved = section.model_copy(
             update={**arguments, "executable": self.executable, "concurrency": self.concurrency}
         )
-        invocation = self.engine.invocation(settled, self.weights, self.gpus)
+        invocation = self.engine.invocation(resolved, self.weights, self.gpus)
         return invocation.served_name, Launch(
             str(section.engine),
-            (*invocation.command, *settled.engine_args, *settled.infra_args),
+            (*invocation.command, *resolved.engine_args, *resolved.infra_args),
             self.files + self.infra_files,
             self.gpus,
             section.startup_timeout,
-            dict(self.engine.environment) | {key: os.environ[key] for key in _PASSED_ON if key in os.environ},
+            dict(self.engine.environment) | {key: os.environ[key] for key in _INHERITED_VARIABLES if key in os.environ},
             self.weights,
-            # A family on the CPU then queues for cores, and doesn't load every checkpoint at once.
+            # Reserving a core makes a family on the CPU take turns, and not load every checkpoint at once.
             cpus=int(self.engine.loads_weights and not self.gpus),
         )
 
     def _storable_url(self) -> str | None:
-        """As written. What the environment fills in may be secret, so a short hash of it shows a change."""
+        """`base_url` as written. What the environment fills in may be secret, so only a short hash shows a change."""
         written = self.section.base_url
         if written is None or not (names := environment.referenced(written)):
             return written

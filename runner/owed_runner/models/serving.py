@@ -1,4 +1,4 @@
-"""How to reach or launch a model: all that a replica needs, and no part of any key."""
+"""How to reach or launch a model. This is all that a replica needs to know, and none of it is part of a key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ class Launch(msgspec.Struct, frozen=True):
     engine: str
     command: tuple[str, ...]
     files: tuple[File, ...]
+    """The files to copy into the folder that the engine starts in."""
     gpus: int
     startup_timeout: float
     environment: Mapping[str, str]
@@ -24,6 +25,8 @@ class Launch(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Serving:
+    """The settings of one replica, which has either an engine to `launch` or a `base_url` to call."""
+
     model: str
     """The name to put in a request."""
     concurrency: int
@@ -33,8 +36,9 @@ class Serving:
     base_url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The names of values that must not be stored, by value."""
+    """The values that must not be stored, each mapped to the name of its environment variable."""
     requests_per_minute: float = 0
+    """This replica's share of the limit, or 0 for none. The same goes for `tokens_per_minute`."""
     tokens_per_minute: float = 0
     infra_exceptions: tuple[str, ...] = ()
     stall_timeout: float = 60
@@ -46,5 +50,5 @@ class Serving:
 
     @property
     def reserves(self) -> bool:
-        """Whether a replica takes something that others must queue for."""
+        """Whether a replica reserves GPUs or cores, which others must then wait for."""
         return bool(self.launch and (self.launch.gpus or self.launch.cpus))

@@ -1,4 +1,4 @@
-"""Which weights a `model` stands for: a hub commit, or the fingerprint of a local folder."""
+"""Identifies the weights that a `model` names: by their hub commit, or by a fingerprint of the local files."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ from owed_runner.models.engines import gguf
 from owed_runner.sweep.schema import PinSection
 
 _HUB_ID = re.compile(r"[\w][\w.-]*(/[\w.-]+(:[\w./-]+)?)?")
-"""What follows a colon picks a GGUF file of the repository."""
+"""A repository on the hub. What follows a colon picks one of its GGUF files."""
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 # What a trainer keeps beside a model and often deletes later. No engine reads it.
 _NOT_THE_MODEL = re.compile(
@@ -26,24 +26,30 @@ _NOT_WEIGHTS = re.compile(
     r"(.*_)?config\.json|.*\.index\.json|.*\.jinja|(tokenizer|vocab|merges|special_tokens_map|added_tokens)\.\w+"
     r"|chat_template\.json"
 )
-_WHOLE = 64 << 20
+_READ_WHOLE_BYTES = 64 << 20
 _LONGEST_HEADER = 100_000_000
-_WINDOW = 4096
-_WINDOWS_A_TENSOR = 8
+_WINDOW_BYTES = 4096
+_WINDOWS_PER_TENSOR = 8
 
 
 class _Tensor(NamedTuple):
+    """The range of bytes that a tensor takes in its file."""
+
     start: int
     end: int
     experts: int = 1
-    """A tensor of three dimensions may be a stack of matrices that are trained apart."""
+    """A tensor of three dimensions may be a stack of matrices that are trained separately, so each is sampled."""
 
 
 def resolve(model: str, revision: str | None, folder: Path, recorded: Iterable[PinSection]) -> PinSection:
-    """`recorded` holds what earlier attempts resolved, latest first. A hub id keeps its commit."""
+    """Pin the weights that `model` names.
+
+    `recorded` holds what earlier attempts resolved, latest first. A hub id keeps its recorded commit, and local weights
+    that have since been deleted keep their recorded fingerprint.
+    """
     path = Path(os.path.normpath(folder / os.path.expanduser(model)))
     known = next((pin for pin in recorded if (pin.model, pin.revision) == (model, revision)), None)
-    if path.exists() and _model_files(path) and not (known and _is_emptied(path)):
+    if path.exists() and _model_files(path) and not (known and _weights_were_deleted(path)):
         return PinSection(model=model, revision=revision, fingerprint=fingerprint(path), folder=str(path))
     if known:
         return known
@@ -53,7 +59,10 @@ def resolve(model: str, revision: str | None, folder: Path, recorded: Iterable[P
 
 
 def mismatch(pin: PinSection) -> str | None:
-    """Why an engine must not start on these weights: its answers would be stored as those of others."""
+    """Why the files on disk are not the pinned weights, or None if they are.
+
+    An engine must not start on other weights, since its answers would be stored under the wrong keys.
+    """
     if pin.folder is None:
         return None
     path = Path(pin.folder)
@@ -62,13 +71,17 @@ def mismatch(pin: PinSection) -> str | None:
             return None
     except InputError as error:
         return str(error).removesuffix(".")
-    if not path.exists() or _is_emptied(path):
+    if not path.exists() or _weights_were_deleted(path):
         return f"its weights are not at {path}"
     return f"the weights at {path} are no longer those that were planned. Run the sweep file again"
 
 
 def fingerprint(path: Path) -> str:
-    """Small files whole, and samples from every tensor: training changes a tensor throughout, or not at all."""
+    """Hash a file or folder of weights without reading all of it.
+
+    Small files are hashed whole. Of a large one, every tensor is sampled, which is enough because training changes a
+    tensor throughout, or not at all.
+    """
     total = hashlib.sha256()
     try:
         for file in _model_files(path):
@@ -76,23 +89,24 @@ def fingerprint(path: Path) -> str:
             name = str(file.relative_to(path)) if path.is_dir() else "."
             total.update(json.dumps([name, size]).encode())
             with open(file, "rb") as data:
-                for start, end in _spans(data, size):
-                    for at in range(start, min(end, size), _WHOLE):
-                        total.update(os.pread(data.fileno(), min(end - at, _WHOLE), at))
+                for start, end in _spans_to_hash(data, size):
+                    for at in range(start, min(end, size), _READ_WHOLE_BYTES):
+                        total.update(os.pread(data.fileno(), min(end - at, _READ_WHOLE_BYTES), at))
     except OSError as error:
         raise InputError(f"the weights at {error.filename or path} can't be read ({error.strerror}).") from None
     return total.hexdigest()[:32]
 
 
 def _model_files(path: Path) -> list[Path]:
+    """The files that make up the model, without what a trainer keeps beside it."""
     if not path.is_dir():
         return gguf.parts(path)
     files = {*path.iterdir(), *path.glob("additional_chat_templates/*")}
-    files.update(shard for index in path.glob("*.index.json") for shard in _indexed(index))
+    files.update(shard for index in path.glob("*.index.json") for shard in _indexed_shards(index))
     return sorted(file for file in files if file.is_file() and not _NOT_THE_MODEL.fullmatch(file.name))
 
 
-def _indexed(index: Path) -> set[Path]:
+def _indexed_shards(index: Path) -> set[Path]:
     """The shards that an index names, which may be in a subfolder."""
     try:
         names = set(json.loads(index.read_bytes())["weight_map"].values())
@@ -101,23 +115,30 @@ def _indexed(index: Path) -> set[Path]:
         return set()
 
 
-def _is_emptied(path: Path) -> bool:
+def _weights_were_deleted(path: Path) -> bool:
     return path.is_dir() and all(_NOT_WEIGHTS.fullmatch(file.name) for file in _model_files(path))
 
 
-def _spans(data: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
-    """All that is no tensor, and windows on each tensor. A file of an unknown layout could hide one anywhere."""
-    tensors = [] if size <= _WHOLE else _in_gguf(data, size) or _in_safetensors(data, size) or _in_zip(data)
+def _spans_to_hash(data: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
+    """The ranges of a file to hash: everything outside its tensors, and some windows on each tensor.
+
+    A file of unknown layout is hashed whole, since a tensor could be anywhere in it.
+    """
+    tensors = (
+        []
+        if size <= _READ_WHOLE_BYTES
+        else _gguf_tensors(data, size) or _safetensors_tensors(data, size) or _zip_tensors(data)
+    )
     read_to = 0
     for tensor in tensors:
         yield read_to, tensor.start
-        yield from _windows(tensor.start, tensor.end, max(_WINDOWS_A_TENSOR, tensor.experts))
+        yield from _windows(tensor.start, tensor.end, max(_WINDOWS_PER_TENSOR, tensor.experts))
         read_to = tensor.end
     yield read_to, size
 
 
-def _in_safetensors(data: BinaryIO, size: int) -> list[_Tensor]:
-    """The file opens with a length, then a JSON header that long."""
+def _safetensors_tensors(data: BinaryIO, size: int) -> list[_Tensor]:
+    """The tensors of a safetensors file, which opens with a length and then a JSON header of that length."""
     data.seek(0)
     if (length := int.from_bytes(data.read(8), "little")) > min(size, _LONGEST_HEADER):
         return []
@@ -130,15 +151,18 @@ def _in_safetensors(data: BinaryIO, size: int) -> list[_Tensor]:
     return tensors if all(8 + length <= tensor.start <= tensor.end <= size for tensor in tensors) else []
 
 
-def _in_gguf(data: BinaryIO, size: int) -> list[_Tensor]:
+def _gguf_tensors(data: BinaryIO, size: int) -> list[_Tensor]:
     if not (header := gguf.read_header(data)):
         return []
     ends = [*(start for start, _ in header.tensors[1:]), size]
     return [_Tensor(start, end, _experts(shape)) for (start, shape), end in zip(header.tensors, ends, strict=False)]
 
 
-def _in_zip(data: BinaryIO) -> list[_Tensor]:
-    """`torch.save` writes an archive with a member for each tensor. Its directory, read whole, has their checksums."""
+def _zip_tensors(data: BinaryIO) -> list[_Tensor]:
+    """The tensors of a `torch.save` archive, which has a member for each.
+
+    The archive's directory, which is hashed whole, has their checksums.
+    """
     try:
         with zipfile.ZipFile(data) as archive:
             members = archive.infolist()
@@ -152,15 +176,17 @@ def _experts(shape: Sequence[int]) -> int:
 
 
 def _windows(start: int, end: int, count: int) -> Iterator[tuple[int, int]]:
-    if end - start <= count * _WINDOW:
+    """`count` evenly spaced windows on a range, or the whole range if it is short."""
+    if end - start <= count * _WINDOW_BYTES:
         yield start, end
         return
     for index in range(count):
-        at = start + (end - start - _WINDOW) * index // (count - 1)
-        yield at, at + _WINDOW
+        at = start + (end - start - _WINDOW_BYTES) * index // (count - 1)
+        yield at, at + _WINDOW_BYTES
 
 
 def _hub_commit(model: str, revision: str | None) -> str:
+    """Ask the hub for a revision's commit. If it doesn't answer, use the one in the local cache."""
     if revision and _COMMIT.fullmatch(revision):
         return revision
     import huggingface_hub

@@ -1,4 +1,8 @@
-"""Keys, and columns of them."""
+"""Computes the keys under which answers, grades and calls are stored, and searches columns of keys.
+
+A key hashes all that shapes its result, so a stored result can be reused whenever its key matches. A plan handles
+millions of keys, so they are kept in NumPy arrays, called columns here.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
@@ -13,19 +17,26 @@ from owed_runner.records.digests import SIZE, combined, digest, settings_digest,
 __all__ = ["SIZE", "combined", "digest", "settings_digest", "text_digest"]
 
 Keys: TypeAlias = NDArray[np.void]
-"""A column of keys or digests."""
+"""A column of keys or digests, each `SIZE` bytes long."""
 Positions: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 _CHUNK = 1 << 16
 
 
 def cell_key(model: Json, sampling: Mapping[str, Json], options: Mapping[str, Json] = {}) -> bytes:
-    """The part of an answer's key that all of a cell's trials share. `options` holds what most cells lack."""
+    """The part of an answer's key that all of a cell's trials share.
+
+    `options` holds optional parts of the identity, such as likelihood mode. It is empty for a plain chat cell, so
+    adding one moves no existing key.
+    """
     return settings_digest({"model": model, "sampling": sampling, **options})
 
 
 def numbered(digests: Keys, order_by: Keys | None = None) -> Keys:
-    """Tell equal digests apart by which occurrence each is: in the order of `order_by`, and never of position."""
+    """Make digests unique by hashing each with its occurrence number.
+
+    Equal digests are numbered in the order of `order_by`, if it is given, so that moving rows around changes no key.
+    """
     counts = occurrences(digests, order_by)
     keys = hash_each(b"", digests, np.full(len(digests), b"#0", "V2"))
     for position in np.flatnonzero(counts).tolist():
@@ -34,22 +45,26 @@ def numbered(digests: Keys, order_by: Keys | None = None) -> Keys:
 
 
 def answer_keys(cell: bytes, tasks: Keys, repeats: int) -> Keys:
-    """One key a trial: all the repeats of the first task, then those of the second."""
+    """One key for each trial: all the repeats of the first task, then those of the second, and so on."""
     return np.stack([hash_each(b"answer%b%d:" % (cell, repeat), tasks) for repeat in range(repeats)], axis=1).ravel()
 
 
 def grade_keys(check: bytes, answers: Keys, answer_digests: Keys, grading_digests: Keys) -> Keys:
-    """`check` digests an extractor and a grader, and `grading_digests` a task's row and target."""
+    """One key for each answer's grade by one grader.
+
+    `check` is the digest of the extractor and the grader, and `grading_digests` are those of each task's row and
+    target.
+    """
     return hash_each(b"grade" + check, answers, answer_digests, grading_digests)
 
 
 def call_key(model: Json, request: Json, scope: Sequence[Json]) -> bytes:
-    """For a call that is not itself an answer."""
+    """The key of a call that is not itself an answer, such as a judge's. `scope` tells equal requests apart."""
     return settings_digest({"call": {"model": model, "request": request, "scope": scope}})
 
 
 def occurrences(digests: Keys, order_by: Keys | None = None) -> Positions:
-    """For each digest, how many equal ones come before it."""
+    """For each digest, how many equal ones come before it: in the order of `order_by`, or else by position."""
     first = find(digests, digests)
     counts = np.zeros(len(digests), np.int64)
     repeated = np.flatnonzero(np.bincount(first, minlength=len(first))[first] > 1)
@@ -62,34 +77,38 @@ def occurrences(digests: Keys, order_by: Keys | None = None) -> Positions:
 
 
 def find(wanted: Keys, among: Keys) -> Positions:
-    """Where each wanted key first stands in `among`, or -1. It sorts by their first halves, and checks the second."""
+    """The first position of each wanted key in `among`, or -1 if it is absent.
+
+    It sorts and searches by the keys' first 8 bytes, as integers, and then checks the other 8.
+    """
     found = np.full(len(wanted), -1, np.int64)
     if not len(wanted) or not len(among):
         return found
-    (heads, tails), (sought, sought_tails) = _halves(among), _halves(wanted)
-    order = np.argsort(heads)
-    ordered = heads[order]
+    (first_halves, second_halves), (wanted_first, wanted_second) = _halves(among), _halves(wanted)
+    order = np.argsort(first_halves)
+    ordered = first_halves[order]
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
-    firsts, in_turn = np.minimum.reduceat(order, starts), order if wanted is among else np.argsort(sought)
-    found[in_turn] = firsts[np.searchsorted(ordered[starts], sought[in_turn]).clip(max=len(starts) - 1)]
-    found[heads[found] != sought] = -1
-    for position in np.flatnonzero((found >= 0) & (tails[found] != sought_tails)):
+    firsts, wanted_order = np.minimum.reduceat(order, starts), order if wanted is among else np.argsort(wanted_first)
+    found[wanted_order] = firsts[np.searchsorted(ordered[starts], wanted_first[wanted_order]).clip(max=len(starts) - 1)]
+    found[first_halves[found] != wanted_first] = -1
+    for position in np.flatnonzero((found >= 0) & (second_halves[found] != wanted_second)):
         found[position] = next(iter(np.flatnonzero(among == wanted[position])), -1)
     return found
 
 
 def column(keys: Iterable[bytes] | bytes | bytearray) -> Keys:
+    """Make a column from keys, given one by one or already joined."""
     return np.frombuffer(keys if isinstance(keys, bytes | bytearray) else b"".join(keys), f"V{SIZE}")
 
 
 def hash_each(start: bytes, *columns: Keys) -> Keys:
-    """For each row of the columns, the hash of `start` and its entries."""
-    hashes, begun = bytearray(), blake2b(start, digest_size=SIZE).copy
+    """For each row of the columns, the hash of `start` followed by that row's entries."""
+    hashes, new_hasher = bytearray(), blake2b(start, digest_size=SIZE).copy
     for first in range(0, len(columns[0]), _CHUNK):
         parts = [np.ascontiguousarray(each[first : first + _CHUNK]) for each in columns]
         joined = np.hstack([part.view(np.uint8).reshape(len(part), -1) for part in parts])
         for content in joined.view(f"V{joined.shape[1]}").ravel().tolist():
-            hasher = begun()
+            hasher = new_hasher()
             hasher.update(content)
             hashes += hasher.digest()
     return column(hashes)

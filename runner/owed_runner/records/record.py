@@ -1,4 +1,4 @@
-"""The one envelope in which calls, answers and grades are stored."""
+"""The record: the one form in which calls, answers and grades are stored."""
 
 from enum import StrEnum
 from typing import Literal, TypeAlias
@@ -9,41 +9,44 @@ from owed_runner.records import digests
 
 
 class Status(StrEnum):
-    """In order of precedence: among the records of one key, the earliest here counts."""
+    """How a call, answer or grade ended. If a key has several records, the status that is listed first here wins."""
 
     OK = "ok"
     FAILED = "failed"
-    """Final, and against the model: its prompt was too long, or was filtered."""
+    """Final, and counted against the model: for example, its prompt was too long, or was filtered."""
     TIMEOUT = "timeout"
-    """Against the model, and final until the benchmark's timeout is raised."""
+    """Counted against the model, and final until the benchmark's timeout is raised."""
     INFRA_ERROR = "infra_error"
-    """Still owed."""
+    """The infrastructure failed, so the result is still owed."""
     GRADER_ERROR = "grader_error"
-    """The grade is still owed."""
+    """The grader failed, so the grade is still owed."""
 
     @property
     def code(self) -> int:
-        """Its number in a column in memory. Segments hold the word."""
+        """The number that stands for this status in an in-memory column. Segments store the word."""
         return _CODES[self]
 
 
 _CODES = {status: code for code, status in enumerate(Status)}
 ABSENT = len(Status)
-"""The code of a key that has no record."""
+"""The status code for a key that has no record."""
 
 
 Kind: TypeAlias = Literal["call", "answer", "grade"]
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
-    """Narrow fields, which are all that plans and summaries read, and a JSON payload."""
+    """One stored result: a JSON payload, and the small fields that plans and summaries read without loading it."""
 
     key: bytes
     kind: Kind
     status: Status
     payload: bytes
     digest: bytes = bytes(digests.SIZE)
-    """Of all in an answer that a grader can see. In a grade, of what was extracted, for a majority vote."""
+    """For an answer, the digest of all that a grader can see of it.
+
+    For a grade, the digest of the extracted answer, which a majority vote compares.
+    """
     score: float = 0.0
     passed: bool = False
     truncated: bool = False
@@ -51,4 +54,4 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     limit: float = 0.0
-    """The seconds that a timeout was given."""
+    """For a timeout, the seconds that were allowed."""

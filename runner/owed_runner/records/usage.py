@@ -1,4 +1,4 @@
-"""What an attempt used of one model."""
+"""Counts of the calls, tokens, time and money that were spent on a model."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 @dataclass
 class Usage:
+    """What one attempt used of one model."""
+
     calls: int = 0
-    """Every call that got a reply or ended for good, a judge's included."""
+    """Every call that got a reply or failed for good, a judge's included."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     launches: int = 0
     loading_seconds: float = 0.0
-    """This and the next are summed over the replicas."""
+    """Summed over the replicas, as is `serving_seconds`."""
     serving_seconds: float = 0.0
     gpu_loading_hours: float = 0.0
     gpu_serving_hours: float = 0.0
@@ -32,5 +34,6 @@ class Usage:
 
 
 def total(usages: Iterable[Usage]) -> Usage:
+    """Add up usages, field by field."""
     every = list(usages)
     return Usage(*(sum(getattr(each, field.name) for each in every) for field in dataclasses.fields(Usage)))

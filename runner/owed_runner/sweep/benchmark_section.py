@@ -1,4 +1,4 @@
-"""The keys of a `[benchmarks.…]` table."""
+"""The keys of a `[benchmarks.…]` table, and of the tables inside it. docs/sweep.md says what each key means."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
@@ -17,6 +17,8 @@ from owed_runner.sweep.section import (
     Text,
 )
 
+_ACCURACY_EXTRACTORS = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
+
 
 def _table_with(key: str) -> BeforeValidator:
     """Lets a bare string stand for a table that holds it under `key`."""
@@ -24,7 +26,7 @@ def _table_with(key: str) -> BeforeValidator:
 
 
 class ExtractSection(Section):
-    """`"name"`, `{ regex = "…" }` or `{ python = "file.py:function" }`."""
+    """An extractor: `"name"`, `{ regex = "…" }` or `{ python = "file.py:function" }`."""
 
     kind: Text | None = None
     regex: Text | None = None
@@ -54,48 +56,34 @@ class GraderSection(Section):
     threshold: Annotated[float, Field(gt=0, le=1)] = 1.0
     timeout: Seconds = 60
     required: bool = True
-    """If not, its score is reported and has no say in whether a trial passes."""
+    """If false, its score is reported but does not affect whether a trial passes."""
 
 
 NamedGrader = Annotated[GraderSection, _table_with("kind")]
 
 
 class MetricSection(FunctionSection):
+    """One entry of `metrics`."""
+
     name: Text | None = None
     timeout: Seconds = 600
 
 
-_ACCURACIES = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
-
-
-def with_choice_grading(table: Mapping[str, object]) -> dict[str, object]:
-    """`acc` and `acc_norm` are short for an exact match of the letter that their extractor picks."""
-    if "choices" not in table:
-        return dict(table)
-    if not table.get("likelihood"):
-        return {"extract": "choice", **table}
-    graders = table.get("graders", ["acc", {"kind": "acc_norm", "required": False}])
-    spelt_out = list(map(_spelt_out, graders)) if isinstance(graders, list) else graders
-    extract = table.get("extract", "choice")
-    return {**table, "extract": "likeliest" if extract == "choice" else extract, "graders": spelt_out}
-
-
-def _spelt_out(grader: object) -> object:
-    table = {"kind": grader} if isinstance(grader, str) else grader
-    if not isinstance(table, dict) or not isinstance(kind := table.get("kind"), str) or kind not in _ACCURACIES:
-        return grader
-    return {"name": kind, "extract": _ACCURACIES[kind], **table, "kind": "exact"}
-
-
 class HookSection(FunctionSection):
+    """`teardown` or `validate`: a function and its time limit."""
+
     timeout: Seconds | None = None
 
 
 class SetupSection(HookSection):
+    """`setup`, which may also list the columns that it gets."""
+
     columns: list[Text] | None = None
 
 
 class SourceOptions(Section):
+    """The keys that say how to read a source. A benchmark and its `fewshot` both take them."""
+
     format: Text | None = None
     delimiter: Text | None = None
     encoding: Text | None = None
@@ -106,7 +94,7 @@ class SourceOptions(Section):
 
 
 class SampleSection(Section):
-    """`100`, `0.1`, or a table with `n` or `fraction` and a `seed`."""
+    """`sample`: a count like `100`, a fraction like `0.1`, or a table with `n` or `fraction` and a `seed`."""
 
     n: Count | None = None
     fraction: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -135,7 +123,7 @@ def _checked_where(where: JsonValue) -> JsonValue:
 
 
 class TurnSection(Section):
-    """`{ role = "…", content = "…" }`, or a template that gives a list of a row's own messages."""
+    """One entry of `messages`: `{ role = "…", content = "…" }`, or a template that gives a row's own messages."""
 
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str
@@ -147,6 +135,8 @@ class TurnSection(Section):
 
 
 class FewShotSection(SourceOptions):
+    """`fewshot`: the number of examples, or a table."""
+
     n: Annotated[int, Field(ge=0)]
     source: Text | None = None
     seed: int | None = None
@@ -154,7 +144,7 @@ class FewShotSection(SourceOptions):
     same: Text | None = None
     inline: bool = False
     unordered: bool = False
-    """The order of the rows doesn't count, as when they are the benchmark's own."""
+    """Whether to ignore the order of the example rows, as is done when they are the benchmark's own."""
 
     @model_validator(mode="before")
     @classmethod
@@ -174,9 +164,11 @@ def _switch(on: object) -> BeforeValidator:
 
 
 class BenchmarkSection(SourceOptions):
+    """A `[benchmarks.…]` table, with its preset and defaults already applied."""
+
     source: Text
     source_commit: Text | None = None
-    """In a bundle: the hub commit that its tasks came from."""
+    """Set in a bundle: the hub commit that its tasks came from."""
     id: Text | None = None
     patches: Text | None = None
     where: Annotated[JsonValue, AfterValidator(_checked_where)] = None
@@ -214,11 +206,11 @@ class BenchmarkSection(SourceOptions):
 
     @model_validator(mode="before")
     @classmethod
-    def _grades_choices(cls, table: object) -> object:
-        return with_choice_grading(table) if isinstance(table, dict) else table
+    def _fills_in_choice_grading(cls, table: object) -> object:
+        return _with_choice_grading(table) if isinstance(table, dict) else table
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.prompt is None and not self.messages:
             raise ValueError('has no prompt. Add one, like prompt = "{{ question }}", or messages, or a preset')
         for key in ("shuffle", "likelihood", "target_as"):
@@ -229,3 +221,43 @@ class BenchmarkSection(SourceOptions):
         if self.graders and not any(grader.required for grader in self.graders):
             raise ValueError("has no required grader, so nothing says whether a trial passes. Require one")
         return self
+
+    @property
+    def alternative_target_types(self) -> tuple[type, ...]:
+        """A target that is a list of only these types is several acceptable targets.
+
+        Any other list is one target, such as [1, 2, 3] for a task of sorting, or any list for the `json` grader.
+        """
+        kinds = {grader.kind for grader in self.graders or ()}
+        if "json" in kinds:
+            return ()
+        return (str, int, float) if "numeric" in kinds or self.choices else (str,)
+
+    def target_as_reply(self, target: str) -> str:
+        """A target written as a model would give it, in the form that the benchmark's extractor looks for."""
+        needs_box = self.extract and self.extract.kind == "boxed" and "\\boxed" not in target
+        return f"\\boxed{{{target}}}" if needs_box else target
+
+
+def _with_choice_grading(table: Mapping[str, object]) -> dict[str, object]:
+    """Fill in the extractor and graders of a benchmark with `choices`, where its table doesn't give them."""
+    if "choices" not in table:
+        return dict(table)
+    if not table.get("likelihood"):
+        return {"extract": "choice", **table}
+    graders = table.get("graders", ["acc", {"kind": "acc_norm", "required": False}])
+    expanded = list(map(_expand_accuracy, graders)) if isinstance(graders, list) else graders
+    extract = table.get("extract", "choice")
+    return {**table, "extract": "likeliest" if extract == "choice" else extract, "graders": expanded}
+
+
+def _expand_accuracy(grader: object) -> object:
+    """`acc` and `acc_norm` are short for an exact match of the letter that their extractor picks."""
+    table = {"kind": grader} if isinstance(grader, str) else grader
+    if (
+        not isinstance(table, dict)
+        or not isinstance(kind := table.get("kind"), str)
+        or kind not in _ACCURACY_EXTRACTORS
+    ):
+        return grader
+    return {"name": kind, "extract": _ACCURACY_EXTRACTORS[kind], **table, "kind": "exact"}

@@ -1,4 +1,4 @@
-"""Values that come from the environment, and keeping them out of what is stored."""
+"""Expands `${NAME}` references to environment variables, and keeps their values out of what is stored."""
 
 import os
 import re
@@ -11,7 +11,7 @@ _SHORTEST_SECRET = 6
 
 
 def expand(text: str) -> str:
-    """Replace each `${NAME}`."""
+    """Replace each `${NAME}` with the variable's value. It is an error if one is unset or empty."""
     for name in referenced(text):
         if not os.environ.get(name):
             raise InputError(f"the environment variable {name} is not set. Set it, and run again.")
@@ -19,11 +19,15 @@ def expand(text: str) -> str:
 
 
 def referenced(text: str) -> list[str]:
+    """The names of the variables that the text refers to."""
     return _REFERENCE.findall(text)
 
 
 def redact(text: str, secrets: Mapping[str, str]) -> str:
-    """Put each secret's name in place of its value. A very short value is a placeholder, and would garble text."""
+    """Replace each secret's value with `${NAME}`. `secrets` maps values to names.
+
+    A very short value is left alone: it is only a placeholder, and replacing it would garble the text.
+    """
     for value in sorted(secrets, key=len, reverse=True):
         if len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, f"${{{secrets[value]}}}")

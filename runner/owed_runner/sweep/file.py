@@ -1,36 +1,55 @@
-"""Reading a sweep file, and finding its run."""
+"""Reads a sweep file: parses it, applies `--set`, presets and `[defaults]` in that order, and validates the result."""
 
 import codecs
 import os
+import re
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import tomli_w
 
-from owed_loaders.errors import InputError
+from owed_loaders.errors import InputError, suggest
 from owed_loaders.store import bucket_and_prefix, is_url
 from owed_runner.plugins.code import Code, load_code
 from owed_runner.plugins.files import is_in_an_environment
-from owed_runner.sweep import defaults, overrides, presets
+from owed_runner.sweep import presets
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.environment import expand
+from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import SweepSection
-from owed_runner.sweep.section import validated, within
+from owed_runner.sweep.section import Section, validated, within
+
+_SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", re.DOTALL)
+_STEP = re.compile(r""""([^"]*)"|'([^']*)'|([^.\[\]\s]+)""")
+# These take text, so that `revision=2027` needs no second pair of quotes.
+_TEXT_KEYS = {"name", "store", "model", "revision", "source", "id", "system", "prompt", "target"}
+_TEXT_KEYS |= {"split", "subset", "group_by", "patches"}
+
+_SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}
+_ENGINE_KEYS = {"engine", "command", "engine_args", "infra_args", "depends_on", "executable", "latest", "ready_file"}
+_ENDPOINT_KEYS = {"base_url", "api_key_env", "headers", "requests_per_minute", "tokens_per_minute"}
+_AGENT_KEYS = {"concurrency", "depends_on", "infra_exceptions", "max_infra_retries", "infra_backoff"}
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """A validated sweep file, with the paths and locations that follow from where it is."""
+
     path: Path
     label: str
-    """What messages call it."""
+    """The name that messages use for it."""
     text: str
-    """The file, with any `--set` applied."""
+    """The file's text, with any `--set` applied."""
     section: SweepSection
     bundle: str | None = None
-    """The digest of the bundle that it is, if nothing was `--set`. It then resolves no identity again."""
+    """If it was read from a bundle and nothing was `--set`, that bundle's digest.
+
+    Identities, such as a model's weights, are then not resolved again.
+    """
 
     @property
     def folder(self) -> Path:
@@ -42,52 +61,60 @@ class Sweep:
 
     @cached_property
     def python_path(self) -> list[str]:
-        """The folders inside this one that Python imports from: through PYTHONPATH, or an editable install."""
+        """The folders to import the sweep's code from: its `python_path`, and the folders inside its own that Python
+        already imports from, through PYTHONPATH or an editable install.
+        """
         paths = (Path(os.path.abspath(each)) for each in sys.path)
         inside = [path for path in paths if self.folder in path.parents and not is_in_an_environment(path, self.folder)]
         found = [str(path.relative_to(self.folder)) for path in inside if _holds_only_sources(path)]
         return list(dict.fromkeys([*self.section.python_path, *found]))
 
     def load_code(self, reference: str, depends_on: Sequence[str]) -> Code:
+        """Load the user's function that `file.py:function` names, with the files that it depends on."""
         return load_code(reference, depends_on, self.folder, self.python_path)
 
     def run_location(self, name: str | None = None) -> str:
-        """Of this sweep's run, or of another in the same store."""
+        """The folder or URL of this sweep's run, or of the run called `name` in the same store."""
         with within(f"{self.label}: store"):
             return f"{self.location(self.section.store or 'runs').rstrip('/')}/{name or self.name}".removeprefix("./")
 
     def location(self, written: str) -> str:
-        place = expand(written)
-        if is_url(place):
-            bucket_and_prefix(place)  # Before a name is added, which would pass for the bucket of s3://.
-            return place
-        path = os.path.normpath(self.path.parent / os.path.expanduser(place))
+        """Resolve a path or URL that the sweep gives: expand `${NAME}` and `~`, and start from the sweep's folder."""
+        expanded = expand(written)
+        if is_url(expanded):
+            bucket_and_prefix(expanded)  # Check it now: once a run's name is added, a bare s3:// would seem valid.
+            return expanded
+        path = os.path.normpath(self.path.parent / os.path.expanduser(expanded))
         return os.path.abspath(path) if is_url(path) else path
 
 
 def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = None) -> Sweep:
+    """Read and validate the sweep at `path`. `settings` are the `KEY=VALUE` texts of `--set`."""
     label = label or str(path)
     with within(label):
-        text = _text_of(path)
+        text = _read_text(path)
         try:
             table = tomllib.loads(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"this is not valid TOML: {error}. Mend that line.") from None
         for setting in settings:
-            overrides.apply(table, setting)
+            _apply_setting(table, setting)
         if settings:
             text = tomli_w.dumps(table)
         presets.apply(table, path.parent)  # First, since a preset's keys outrank the defaults.
-        defaults.apply(table)
+        _apply_defaults(table)
         return Sweep(path, label, text, validated(SweepSection, table, also_known=["defaults", "preset"]))
 
 
 def _holds_only_sources(path: Path) -> bool:
-    """A sweep in a home folder can have Python itself, or its packages, beneath it."""
+    """Whether a folder holds the user's code.
+
+    A sweep in a home folder can have Python itself, or its packages, beneath it.
+    """
     return not path.is_relative_to(sys.base_prefix) and path.name not in ("site-packages", "dist-packages")
 
 
-def _text_of(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except IsADirectoryError:
@@ -102,3 +129,101 @@ def _text_of(path: Path) -> str:
         raise InputError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
     # Line ends inside a multi-line prompt would otherwise reach the model, and its keys.
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _apply_setting(table: dict[str, object], setting: str) -> None:
+    """Apply one `--set KEY=VALUE` in place. The value is read as TOML, or else taken as plain text."""
+    match = _SETTING.fullmatch(setting)
+    steps = ["".join(groups) for groups in _STEP.findall(match[1])] if match else []
+    if not match or not steps:
+        raise InputError(f"--set {setting}: write KEY=VALUE, like models.small.concurrency=8.")
+    if len(steps) > 2 and steps[0] in ("models", "benchmarks"):
+        steps = _with_section_name(steps, table.get(steps[0]))
+    node: object = table
+    for step in steps[:-1]:
+        node = node.setdefault(step, {}) if isinstance(node, dict) else _indexable_list(node, step, match[1])[int(step)]
+    value = _parse_value(match[2], wants_text=steps[-1] in _TEXT_KEYS and len(steps) in (1, 3))
+    if isinstance(node, dict):
+        node[steps[-1]] = value
+    else:
+        _indexable_list(node, steps[-1], match[1])[int(steps[-1])] = value
+
+
+def _with_section_name(steps: list[str], sections: object) -> list[str]:
+    """Rejoin a section's name that holds dots without quotes, as in `models.qwen2.5.gpus`."""
+    names = list(sections) if isinstance(sections, dict) else []
+    for end in range(len(steps) - 1, 1, -1):
+        if (name := ".".join(steps[1:end])) in names:
+            return [steps[0], name, *steps[end:]]
+    if steps[2:] in (["model"], ["source"], ["preset"], ["agent"]):
+        return steps  # This starts a new section.
+    raise InputError(
+        f'--set {".".join(steps)}: the sweep has no "{steps[1]}" in {steps[0]}. {suggest(steps[1], names)}'
+    )
+
+
+def _indexable_list(node: object, index: str, key: str) -> list[object]:
+    if isinstance(node, list) and index.isdecimal() and int(index) < len(node):
+        return node
+    raise InputError(f'--set {key}: the sweep has no table or list that holds "{index}". Set the whole value instead.')
+
+
+def _parse_value(text: str, wants_text: bool) -> object:
+    try:
+        parsed = tomllib.loads(f"value = {text}")
+    except tomllib.TOMLDecodeError:
+        return text
+    value = parsed["value"]
+    is_text = all(isinstance(each, str) for each in (value if isinstance(value, list) and value else [value]))
+    return text if len(parsed) > 1 or (wants_text and not is_text) else value
+
+
+def _apply_defaults(table: dict[str, object]) -> None:
+    """Move `[defaults]` into the sections, in place. A section's own key wins, and `sampling` merges key by key."""
+    for kind, shared in _defaults_by_kind(table.pop("defaults", {})).items():
+        sections = table.get(kind)
+        for section in sections.values() if isinstance(sections, dict) else ():
+            if isinstance(section, dict):
+                _fill_in_defaults(section, shared)
+
+
+def _defaults_by_kind(defaults: object) -> dict[str, dict[str, object]]:
+    """Sort `[defaults]` into those for models and those for benchmarks.
+
+    A bare key goes to the models if they have such a key, and otherwise to the benchmarks.
+    """
+    if not isinstance(defaults, dict):
+        raise InputError("defaults must be a table.")
+    shared: dict[str, dict[str, object]] = {kind: {} for kind in _SCHEMAS}
+    for key, value in defaults.items():
+        if isinstance(value, dict) and (kind := f"{key.removesuffix('s')}s") in _SCHEMAS:
+            for inner in value.keys() - _SCHEMAS[kind].known_keys().keys():
+                raise InputError(
+                    f"defaults.{key}.{inner} is not a known key. {suggest(inner, _SCHEMAS[kind].known_keys())}"
+                )
+            shared[kind] |= value
+        elif owner := next((kind for kind, schema in _SCHEMAS.items() if key in schema.known_keys()), None):
+            shared[owner].setdefault(key, value)
+        else:
+            known = [*ModelSection.known_keys(), *BenchmarkSection.known_keys()]
+            raise InputError(f"defaults.{key} is not a known key. {suggest(key, known)}")
+    return shared
+
+
+def _fill_in_defaults(section: dict[str, object], shared: Mapping[str, object]) -> None:
+    """Add the defaults that apply to one section.
+
+    A model with `base_url` takes no engine keys, one with `engine` takes no endpoint keys, and one with another engine
+    than the default takes none of that engine's arguments. An agent with no model takes only the keys that agents use.
+    """
+    skipped = _ENGINE_KEYS if "base_url" in section else _ENDPOINT_KEYS if "engine" in section else set()
+    if section.get("engine", shared.get("engine")) != shared.get("engine", section.get("engine")):
+        skipped = skipped | {"command", "engine_args", "infra_args", "executable"}
+    if "agent" in section and section.keys().isdisjoint({"model", "engine", "base_url"}):
+        skipped = shared.keys() - _AGENT_KEYS if "model" not in shared else skipped
+    for key, value in shared.items():
+        own = section.get(key)
+        if key == "sampling" and isinstance(own, dict) and isinstance(value, dict):
+            section[key] = value | own
+        elif key not in skipped:
+            section.setdefault(key, value)

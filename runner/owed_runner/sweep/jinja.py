@@ -1,4 +1,7 @@
-"""A template in Jinja's sandbox: deterministic, and loud about a missing value."""
+"""Compiles and runs a template in Jinja's sandbox, set up to be deterministic and to fail on a missing value.
+
+templates.py imports this module only for a template that needs Jinja.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +19,7 @@ _RESULT = "result"
 _COLLECTIONS = (list, tuple, dict, Iterator)
 
 
-class _Absent(jinja2.StrictUndefined):
+class _MissingColumn(jinja2.StrictUndefined):
     """A column that a row lacks or holds as null. It can be tested, and any other use is an error."""
 
     def __bool__(self) -> bool:  # type: ignore[override]
@@ -24,6 +27,7 @@ class _Absent(jinja2.StrictUndefined):
 
 
 def _printable(value: object) -> object:
+    """Refuse to print a value that has no meaningful, repeatable text."""
     if value is None:
         raise ValueError("it would print a null value")
     if isinstance(value, TemplateReference):
@@ -35,7 +39,7 @@ def _printable(value: object) -> object:
 
 
 def _to_json(value: Json, indent: int | None = None) -> str:
-    """Jinja's own filter escapes for HTML, which a model should not see."""
+    """Replaces Jinja's `tojson`, which adds HTML escapes that a model should not see."""
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
     return json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=True)
@@ -43,7 +47,9 @@ def _to_json(value: Json, indent: int | None = None) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = ImmutableSandboxedEnvironment(undefined=_Absent, finalize=_printable, keep_trailing_newline=True)
+    environment = ImmutableSandboxedEnvironment(
+        undefined=_MissingColumn, finalize=_printable, keep_trailing_newline=True
+    )
     del environment.filters["random"], environment.globals["lipsum"]
     environment.filters["tojson"] = _to_json
     environment.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
@@ -51,6 +57,8 @@ def _environment() -> jinja2.Environment:
 
 
 class Compiled:
+    """A parsed template, with what its syntax tree says about the columns that it uses."""
+
     def __init__(self, text: str, field: str, functions: Mapping[str, Callable[..., str]]) -> None:
         environment = _environment()
         try:
@@ -62,33 +70,39 @@ class Compiled:
         loaded = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}
         called = {call.node.name for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)}
         self.needed = meta.find_undeclared_variables(tree) - {"row"} - (called & functions.keys())
+        """The variables that must come from the row."""
         self._names = self.needed | (loaded & self._globals.keys())
         self._globals |= {name: functions[name] for name in called & functions.keys()}
-        self.optional = set(_guarded_names(tree))
+        self.optional = set(_optional_names(tree))
+        """The variables that it expects may be missing."""
         self._uses_row = "row" in loaded
         self.columns = self.needed | set(_row_keys(tree))
+        """The needed variables, and the names in `row["name"]`."""
         self.looped = set(_looped_names(tree)) & self.needed
+        """The variables that it loops over or joins."""
         self.pieces = _plain_pieces(tree)
         self._is_trimmed = text == text.strip()
         expression = _lone_expression(tree)
         self.lone_name = expression.name if isinstance(expression, nodes.Name) else None
+        """The variable's name, if the template is just `{{ name }}`."""
         self._expression = None if self.lone_name else expression
 
     def render(self, row: Mapping[str, Json]) -> str:
         return "".join(self._template.root_render_func(self._context(row)))
 
     def value(self, row: Mapping[str, Json]) -> Json:
-        """The list or table that its one expression stands for, or else its text."""
+        """If the template is one expression that gives a list or a table, that value. Otherwise the rendered text."""
         if self._expression is None:
             return self.render(row)
         context = self._context(row)
         list(self._assignment.root_render_func(context))
         if isinstance(value := context.vars[_RESULT], _COLLECTIONS):
-            return _plain(value)
+            return _as_json(value)
         return str(_printable(value)) if self._is_trimmed else self.render(row)
 
     @cached_property
     def _assignment(self) -> jinja2.Template:
+        """A template that stores the lone expression's value in a variable, where printing would make it text."""
         store = nodes.Assign(nodes.Name(_RESULT, "store"), self._expression, lineno=1)
         return _environment().from_string(nodes.Template([store], lineno=1).set_environment(_environment()))  # type: ignore[arg-type]
 
@@ -99,24 +113,25 @@ class Compiled:
         return self._template.new_context(known, shared=True)
 
 
-def _plain(value: object) -> Json:
+def _as_json(value: object) -> Json:
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, _COLLECTIONS):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     return value if value is None or isinstance(value, int | float) else str(_printable(value))
 
 
 def _lone_expression(tree: nodes.Template) -> nodes.Expr | None:
+    """The template's one expression, if there is nothing else in it but white space."""
     if len(tree.body) != 1 or not isinstance(output := tree.body[0], nodes.Output):
         return None
     parts = [node for node in output.nodes if not isinstance(node, nodes.TemplateData) or node.data.strip()]
     return parts[0] if len(parts) == 1 and not isinstance(parts[0], nodes.TemplateData) else None
 
 
-def _guarded_names(tree: nodes.Template) -> Iterator[str]:
+def _optional_names(tree: nodes.Template) -> Iterator[str]:
     """Names that the template expects may be missing: `x is defined`, `x | default(…)`."""
     for node in tree.find_all((nodes.Test, nodes.Filter)):
         assert isinstance(node, nodes.Test | nodes.Filter)
@@ -139,7 +154,11 @@ def _row_keys(tree: nodes.Template) -> Iterator[str]:
 
 
 def _plain_pieces(tree: nodes.Template) -> list[tuple[str, bool]] | None:
-    """Where it comes to nothing but text and names, once its comments and line ends are dealt with."""
+    """The template as pieces of text and column names, if that is all there is once Jinja has dealt with its comments
+    and line ends.
+
+    Each piece comes with whether it names a column.
+    """
     pieces = []
     for output in tree.body:
         if not isinstance(output, nodes.Output):

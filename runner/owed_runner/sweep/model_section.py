@@ -1,4 +1,4 @@
-"""The keys of a `[models.…]` table."""
+"""The keys of a `[models.…]` table. docs/sweep.md says what each key means."""
 
 from typing import Annotated, Self
 
@@ -10,15 +10,15 @@ Price = Annotated[float, Field(ge=0)]
 
 
 class Prices(Section):
-    """In any one currency: for a million tokens, and for one GPU for an hour."""
+    """The price of a million prompt or completion tokens, and of one GPU for an hour, in any one currency."""
 
     prompt: Price = 0
     completion: Price = 0
     gpu_hour: Price = 0
 
 
-def _sampling_axes(matrix: object) -> object:
-    """`matrix.sampling.temperature` says the same as `matrix.temperature`."""
+def _flatten_matrix(matrix: object) -> object:
+    """Accept `matrix.sampling.temperature` as another spelling of `matrix.temperature`."""
     if isinstance(matrix, dict) and isinstance(nested := matrix.get("sampling"), dict):
         return {key: values for key, values in matrix.items() if key != "sampling"} | nested
     return matrix
@@ -28,6 +28,8 @@ _NEED_A_MODEL = {"command", "engine_args", "infra_args", "executable", "matrix",
 
 
 class ModelSection(Section):
+    """A `[models.…]` table: a model that owed launches (`engine`) or calls (`base_url`), an agent, or both."""
+
     model: str = ""
     agent: FunctionSection | None = None
     revision: Text | None = None
@@ -38,7 +40,7 @@ class ModelSection(Section):
     sampling: Sampling = {}
     api: Api = "chat"
 
-    matrix: Annotated[dict[str, Annotated[list[JsonValue], Field(min_length=1)]], BeforeValidator(_sampling_axes)] = {}
+    matrix: Annotated[dict[str, Annotated[list[JsonValue], Field(min_length=1)]], BeforeValidator(_flatten_matrix)] = {}
     latest: Count | None = None
     ready_file: Text | None = None
 

@@ -1,4 +1,4 @@
-"""The keys at the top of a sweep file."""
+"""The keys at the top level of a sweep file. docs/sweep.md says what each key means."""
 
 from typing import Annotated
 
@@ -23,13 +23,16 @@ class PinSection(Section):
     model: Text
     revision: Text | None = None
     commit: Text | None = None
+    """The hub commit, for weights on the hub. Local weights have a `fingerprint` and a `folder` instead."""
     fingerprint: Text | None = None
     folder: Text | None = None
     family: Text | None = None
-    """The glob that found it."""
+    """The glob that matched these weights, if `model` was one."""
 
 
 class SweepSection(Section):
+    """The whole sweep file."""
+
     name: Annotated[str, AfterValidator(_checked_name)] | None = None
     store: Text | None = None
     python_path: list[Text] = []

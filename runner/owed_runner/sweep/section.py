@@ -1,4 +1,4 @@
-"""What every table of a sweep file is made of."""
+"""The base class of a sweep's tables, the value types that they share, and the wording of their validation errors."""
 
 import contextlib
 import json
@@ -24,99 +24,28 @@ from owed_loaders.errors import InputError, suggest
 
 
 class Section(BaseModel):
-    """A table of the file. It takes no unknown key and converts no value."""
+    """A table of the sweep file. It refuses unknown keys and converts no value to another type."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, defer_build=True, allow_inf_nan=False, serialize_by_alias=True
     )
 
     def pick(self, keys: Iterable[str]) -> dict[str, Any]:
-        """Some plain values. `model_dump` would first build a schema, which takes longer than a plan's own work."""
+        """The values of some keys that hold no nested table.
+
+        `model_dump` would first build a schema, which takes longer than a plan's own work.
+        """
         return {key: getattr(self, key) for key in sorted(keys)}
 
     @classmethod
     def known_keys(cls) -> dict[str, FieldInfo]:
-        """Its fields, as a sweep writes them."""
+        """Its fields, by the names that a sweep file uses."""
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
 
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
-
-
-S = TypeVar("S", bound=Section)
-
-_EXPECTED = {
-    "string_type": "text in quotes",
-    "int_type": "a whole number",
-    "float_type": "a number",
-    "bool_type": "true or false",
-    "list_type": "a list in [brackets]",
-    "dict_type": "a table",
-    "model_type": "a table",
-    "invalid-json-value": "text, a number, a list or a table",
-}
-
-
-def validated(schema: type[S], table: Mapping[str, object], also_known: Iterable[str] = ()) -> S:
-    try:
-        return schema.model_validate(table)
-    except ValidationError as failure:
-        # A misspelt key is also a missing one, and the spelling is the better news.
-        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        raise InputError(_sentence(error, schema, also_known)) from None
-
-
-def dotted(path: Sequence[str | int]) -> str:
-    """A key's place in the file, as `--set` takes it."""
-    return ".".join(str(part) if re.fullmatch(r"[\w-]+", str(part)) else json.dumps(part) for part in path)
-
-
-@contextlib.contextmanager
-def within(place: str) -> Iterator[None]:
-    """Start the message of any InputError with the file or key that it concerns."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
-def _sentence(error: ErrorDetails, schema: type[Section], also_known: Iterable[str]) -> str:
-    path, kind = error["loc"], error["type"]
-    key = dotted(path[:-1] if kind == "finite_number" and path[-1] == "float" else path)
-    if kind == "extra_forbidden":
-        mend = suggest(str(path[-1]), [*_keys_at(schema, path[:-1]), *also_known])
-        if len(path) == 3 and path[0] in ("models", "benchmarks") and isinstance(error["input"], dict):
-            mend += f" If the dot is part of a name, quote that: [{dotted([path[0], f'{path[1]}.{path[2]}'])}]."
-        return f"{key} is not a known key. {mend}"
-    if kind == "missing":
-        return f"{key} is missing. Add it."
-    if kind == "value_error":
-        return f"{key} {error['msg'].removeprefix('Value error, ')}.".lstrip()
-    if kind in ("too_short", "string_too_short"):
-        return f"{key} is empty. Fill it in, or remove it."
-    if kind in _EXPECTED:
-        return f"{key} must be {_EXPECTED[kind]}."
-    return f"{key} {error['msg'].replace('Input should', 'must')}."
-
-
-def _keys_at(schema: type[Section], path: Sequence[str | int]) -> list[str]:
-    """The keys of the section at `path`. A field that holds a list or a table of sections takes two steps."""
-    steps = iter(path)
-    for step in steps:
-        annotation = schema.known_keys()[str(step)].annotation
-        nested = list(_types_in(annotation))
-        schema = next(each for each in nested if isinstance(each, type) and issubclass(each, Section))
-        if list in nested or dict in nested:
-            next(steps, None)
-    return list(schema.known_keys())
-
-
-def _types_in(annotation: object) -> Iterator[object]:
-    yield typing.get_origin(annotation) or annotation
-    for argument in typing.get_args(annotation):
-        yield from _types_in(argument)
 
 
 def _checked_sampling(sampling: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -147,7 +76,7 @@ SandboxChoice = Annotated[str | list[str], BeforeValidator(_checked_sandbox)]
 
 
 class FunctionSection(Section):
-    """`"file.py:function"`, or a table that holds that."""
+    """A user's function: `"file.py:function"`, or a table that holds that."""
 
     function: Text
     depends_on: list[Text] = []
@@ -155,7 +84,85 @@ class FunctionSection(Section):
     @model_validator(mode="before")
     @classmethod
     def _takes_other_spellings(cls, value: object) -> object:
-        """An extractor's table says `python` and a grader's `function`. These may say either."""
+        """Accept both `python`, as an extractor's table has it, and `function`, as a grader's does."""
         if isinstance(value, dict) and "python" in value and "function" not in value:
             return {("function" if key == "python" else key): item for key, item in value.items()}
         return {"function": value} if isinstance(value, str) else value
+
+
+S = TypeVar("S", bound=Section)
+
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "a list in [brackets]",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "invalid-json-value": "text, a number, a list or a table",
+}
+
+
+def validated(schema: type[S], table: Mapping[str, object], also_known: Iterable[str] = ()) -> S:
+    """Validate a table, and raise its most helpful error as an InputError.
+
+    `also_known` adds keys to suggest for a misspelt one.
+    """
+    try:
+        return schema.model_validate(table)
+    except ValidationError as failure:
+        # A misspelt key is reported both as unknown and as missing. The first is the more helpful.
+        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise InputError(_error_message(error, schema, also_known)) from None
+
+
+def dotted(path: Sequence[str | int]) -> str:
+    """The path to a key in the file, written as `--set` takes it."""
+    return ".".join(str(part) if re.fullmatch(r"[\w-]+", str(part)) else json.dumps(part) for part in path)
+
+
+@contextlib.contextmanager
+def within(place: str) -> Iterator[None]:
+    """Start the message of any InputError with the file or key that it concerns."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _error_message(error: ErrorDetails, schema: type[Section], also_known: Iterable[str]) -> str:
+    path, kind = error["loc"], error["type"]
+    key = dotted(path[:-1] if kind == "finite_number" and path[-1] == "float" else path)
+    if kind == "extra_forbidden":
+        advice = suggest(str(path[-1]), [*_keys_at(schema, path[:-1]), *also_known])
+        if len(path) == 3 and path[0] in ("models", "benchmarks") and isinstance(error["input"], dict):
+            advice += f" If the dot is part of a name, quote that: [{dotted([path[0], f'{path[1]}.{path[2]}'])}]."
+        return f"{key} is not a known key. {advice}"
+    if kind == "missing":
+        return f"{key} is missing. Add it."
+    if kind == "value_error":
+        return f"{key} {error['msg'].removeprefix('Value error, ')}.".lstrip()
+    if kind in ("too_short", "string_too_short"):
+        return f"{key} is empty. Fill it in, or remove it."
+    if kind in _EXPECTED:
+        return f"{key} must be {_EXPECTED[kind]}."
+    return f"{key} {error['msg'].replace('Input should', 'must')}."
+
+
+def _keys_at(schema: type[Section], path: Sequence[str | int]) -> list[str]:
+    """The keys of the section at `path`. A field that holds a list or a table of sections takes two steps."""
+    steps = iter(path)
+    for step in steps:
+        annotation = schema.known_keys()[str(step)].annotation
+        nested = list(_types_in(annotation))
+        schema = next(each for each in nested if isinstance(each, type) and issubclass(each, Section))
+        if list in nested or dict in nested:
+            next(steps, None)
+    return list(schema.known_keys())
+
+
+def _types_in(annotation: object) -> Iterator[object]:
+    yield typing.get_origin(annotation) or annotation
+    for argument in typing.get_args(annotation):
+        yield from _types_in(argument)

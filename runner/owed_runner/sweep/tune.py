@@ -1,4 +1,4 @@
-"""The `[tune]` section."""
+"""The keys of the `[tune]` table. docs/tune.md says what each key means."""
 
 import math
 from typing import Annotated, Literal, Self, TypeAlias
@@ -8,11 +8,12 @@ from pydantic import Field, model_validator
 from owed_runner.sweep.section import Count, Seconds, Section, Text
 
 Kind: TypeAlias = Literal["script", "skill", "guidance"]
+"""What a tuning run writes and improves."""
 _Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class SplitSection(Section):
-    """A table, or its three shares as a list."""
+    """`split`: the shares of dev, validation and test tasks, as a table or as a list of three."""
 
     dev: _Share = 0.6
     validation: _Share = 0.2
@@ -28,13 +29,15 @@ class SplitSection(Section):
         return dict(zip(cls.model_fields, value, strict=True))
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _adds_up_to_one(self) -> Self:
         if not math.isclose(self.dev + self.validation + self.test, 1, abs_tol=1e-6):
             raise ValueError("must add up to 1, like { dev = 0.6, validation = 0.2, test = 0.2 }")
         return self
 
 
 class TuneSection(Section):
+    """The `[tune]` table: what to tune, how each round works, and when to stop."""
+
     benchmark: Text
     description: Text
     kind: Kind

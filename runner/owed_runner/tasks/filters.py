@@ -1,4 +1,4 @@
-"""`where`: keeping the rows whose columns have certain values."""
+"""Chooses which rows become tasks: `where` keeps those with certain values, and `sample` draws a seeded subset."""
 
 import heapq
 import json
@@ -12,22 +12,28 @@ from owed_loaders.sources import Findings
 from owed_runner.records import digests
 from owed_runner.sweep.benchmark_section import SampleSection
 from owed_runner.sweep.templates import Template
-from owed_runner.tasks.column_names import text_of
+from owed_runner.tasks.columns import text_of
 
-_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_VALUES_SHOWN = 12
 
 
 def _number(text: str) -> float | None:
+    """The number that the text spells, with true and yes as 1 and false and no as 0, or else None."""
     for kind in (int, float):
         try:
             return kind(text)
         except ValueError:
             continue
-    return _TRUTHS.get(text.strip().lower())
+    return _BOOLEANS.get(text.strip().lower())
 
 
 def _numeric(apply: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]:
-    """Beside a number it is one, and so are two cells that both spell one. Beside other text it is text."""
+    """Make an operator method for `LooseText`.
+
+    The text counts as a number if the other operand is a number, or if both are row values that spell numbers.
+    Otherwise it stays text.
+    """
 
     def method(cell: str, other: object) -> Any:
         own = _number(cell)
@@ -47,6 +53,8 @@ def _reflected(apply: Callable[[Any, Any], Any]) -> Callable[[str, object], Any]
 
 
 class LooseText(str):
+    """A row's text that acts as a number where needed, so that `level > 3` works on a CSV, which has only text."""
+
     def __bool__(self) -> bool:
         return bool(self.strip()) and _number(self) != 0
 
@@ -72,57 +80,60 @@ class LooseText(str):
     __rmul__ = _reflected(operator.mul)
 
 
-_VALUES_SHOWN = 12
-
-
 class Where:
+    """A benchmark's `where` filter."""
+
     def __init__(self, where: Json, field: str) -> None:
-        """`where` gives each column a value or a list of them, or is a Jinja expression."""
+        """`where` is a Jinja expression, or a table that gives each column a value or a list of them.
+
+        `field` is its key in the sweep, for messages.
+        """
         self._field = field
-        self._test = Template(f"{{% if {where} %}}yes{{% endif %}}", field) if isinstance(where, str) else None
+        self._expression = Template(f"{{% if {where} %}}yes{{% endif %}}", field) if isinstance(where, str) else None
         table = where if isinstance(where, Mapping) else {}
         self._allowed = {
             column: {text_of(each) for each in (values if isinstance(values, list) else [values])}
             for column, values in table.items()
         }
-        self.columns = self._test.columns if self._test else set(table)
+        self.columns = self._expression.columns if self._expression else set(table)
 
     def filter(self, tasks: Iterable[Located], findings: Findings) -> Iterator[Located]:
+        """Yield the matching tasks. At the end, fail if there were none, and warn of any value that no row has."""
         columns: dict[str, object] = {}
         seen: dict[str, dict[str, None]] = {column: {} for column in self._allowed}
-        unmet = {(column, value) for column, values in self._allowed.items() for value in values}
+        unmatched = {(column, value) for column, values in self._allowed.items() for value in values}
         kept, file = 0, ""
         for task in tasks:
             columns.update(task.row)
             file = task.file
             values = {column: text_of(task.row[column]) for column in seen if task.row.get(column) is not None}
             for column, value in values.items():
-                unmet.discard((column, value))
+                unmatched.discard((column, value))
                 if len(seen[column]) <= _VALUES_SHOWN:
                     seen[column][value[:40]] = None
             matches = all(values.get(column) in allowed for column, allowed in self._allowed.items())
-            if matches and (self._test is None or self._test.render_task(self._loosened(task))):
+            if matches and (self._expression is None or self._expression.render_task(self._with_loose_text(task))):
                 kept += 1
                 yield task
         self._check_columns(list(columns), file)
         # A misspelt value would otherwise drop tasks in silence.
-        doubts = [
+        warnings = [
             f'no row has the {column} "{value}". Its values include {_quoted(seen[column])}.'
-            for column, value in sorted(unmet)
+            for column, value in sorted(unmatched)
         ]
         if not kept:
-            raise InputError(f"{self._field} matches no row: {doubts[0] if doubts else 'loosen it.'}")
-        for doubt in doubts:
-            findings.note(f"where: {doubt}")
+            raise InputError(f"{self._field} matches no row: {warnings[0] if warnings else 'loosen it.'}")
+        for warning in warnings:
+            findings.note(f"where: {warning}")
 
     @staticmethod
-    def _loosened(task: Located) -> Located:
+    def _with_loose_text(task: Located) -> Located:
         row = {name: LooseText(value) if isinstance(value, str) else value for name, value in task.row.items()}
         return task._replace(row=row)
 
     def _check_columns(self, columns: list[str], file: str) -> None:
-        if self._test:
-            self._test.check_columns(columns, file)
+        if self._expression:
+            self._expression.check_columns(columns, file)
         for column in self._allowed:
             if column not in columns:
                 raise InputError(
@@ -136,23 +147,27 @@ def _quoted(values: Iterable[str]) -> str:
 
 
 def sampled(tasks: Iterable[Located], sample: SampleSection, columns: Sequence[str]) -> Iterator[Located]:
-    """The lot comes from `columns` alone, so correcting a target or rewording a template changes no member."""
+    """Keep the tasks that rank lowest by a seeded hash, in their original order.
 
-    def lot(task: Located) -> int:
+    Only the values in `columns` are hashed (or the whole row, if it is empty), so correcting a target or rewording a
+    template doesn't change which tasks are drawn.
+    """
+
+    def rank(task: Located) -> int:
         row = task.row
         values = [text_of(row[name]) if row.get(name) is not None else "" for name in columns or sorted(row)]
         return int.from_bytes(digests.digest([sample.seed, values])[:8])
 
     if sample.n is None:
         below = (sample.fraction or 0) * 2**64
-        return (task for task in tasks if lot(task) < below)
-    # Rows with one lot ask the same question. Their content settles which are in, where only some fit.
-    ranked = ((lot(task), _ByContent(task), position) for position, task in enumerate(tasks))
+        return (task for task in tasks if rank(task) < below)
+    # Rows of equal rank ask the same question. If only some of them fit, their content decides, and not their order.
+    ranked = ((rank(task), _ByContent(task), position) for position, task in enumerate(tasks))
     return (entry.task for _, entry, _ in sorted(heapq.nsmallest(sample.n, ranked), key=lambda each: each[2]))
 
 
 class _ByContent:
-    """Orders rows by their digests, which are computed only for a tie."""
+    """Orders rows by their digests, which are computed only to break a tie."""
 
     def __init__(self, task: Located) -> None:
         self.task = task

@@ -1,4 +1,4 @@
-"""A benchmark's own functions around a trial: `setup`, `teardown` and `validate`."""
+"""Loads the user's functions that run around a trial: `setup`, `teardown` and `validate`."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ DEFAULT_TIMEOUT = 600.0
 
 @dataclass(frozen=True)
 class Hook:
+    """One such function, with its time limit in seconds."""
+
     place: str
+    """Its dotted key in the sweep, for messages."""
     code: Code
     timeout: float | None
 
@@ -28,14 +31,18 @@ def load_hook(section: HookSection | None, place: str, sweep: Sweep) -> Hook | N
 
 
 class SetupView:
-    """What `setup` sees of a row. That is in the answer's key, so it leaves out the target's columns where it can."""
+    """Selects the columns of a row that `setup` gets.
 
-    def __init__(self, section: SetupSection, code: Code, of_the_target: Collection[str]) -> None:
+    They become part of the answer's key. So unless the sweep lists the columns, those that only the target uses are
+    withheld, and correcting a target costs no new answer. A column that the function's code names is never withheld.
+    """
+
+    def __init__(self, section: SetupSection, code: Code, target_columns: Collection[str]) -> None:
         self.columns = section.columns
         named = strings_used_by(code.function, code.file.data, [module.data for module in code.modules])
-        self._withheld = set(of_the_target) - named
+        self._withheld = set(target_columns) - named
 
     def of(self, row: Row) -> Row:
-        """Sorted and without nulls, so that it is the same from any format."""
+        """The selected columns, sorted and without nulls, so that the result is the same from any file format."""
         names = row.keys() - self._withheld if self.columns is None else row.keys() & set(self.columns)
         return {name: row[name] for name in sorted(names) if row[name] is not None}

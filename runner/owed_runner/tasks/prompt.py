@@ -1,4 +1,4 @@
-"""From a task to what is asked about it, and to the targets that its answer is held against."""
+"""Renders a task's row into the messages that the model gets, and the targets that its answer is compared with."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -18,20 +18,23 @@ from owed_runner.tasks.files import TaskFiles
 from owed_runner.tasks.rendered import Rendered
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class Conversation(msgspec.Struct, frozen=True):
+    """The templates of a benchmark's `messages` and `prompt`, in order."""
+
     turns: Sequence[tuple[str | None, Template]]
-    """A turn with no role stands for a list of the row's own."""
+    """Each turn's role and template. A template with no role gives a list of messages from the row."""
 
     @property
     def templates(self) -> list[Template]:
         return [template for _, template in self.turns]
 
-    def of(self, task: Located) -> list[Message]:
+    def render(self, task: Located) -> list[Message]:
         messages: list[Message] = []
         for role, template in self.turns:
-            messages += [Message(role, template.render_task(task))] if role else _from_the_row(template, task)
+            messages += [Message(role, template.render_task(task))] if role else _messages_from_row(template, task)
         if role is None and messages[-1].role == "assistant":
             raise InputError(
                 f"{template.field} ends in the assistant's turn on {task.place}, which would hand the model its "
@@ -40,7 +43,7 @@ class Conversation(msgspec.Struct, frozen=True):
         return messages
 
 
-def _from_the_row(template: Template, task: Located) -> list[Message]:
+def _messages_from_row(template: Template, task: Located) -> list[Message]:
     try:
         messages = msgspec.convert(list_from(template, task, "messages"), list[Message])
     except msgspec.ValidationError as error:
@@ -51,16 +54,15 @@ def _from_the_row(template: Template, task: Located) -> list[Message]:
     return messages
 
 
-_OPENING_ROLES = ("system", "developer")
-
-
 class PromptRenderer:
+    """Holds one benchmark's templates, and renders its tasks and few-shot examples with them."""
+
     def __init__(self, section: BenchmarkSection, place: str, files: TaskFiles) -> None:
         self._section, self._place, self._files = section, place, files
         self._system = self._templates("system", section.system)
         self.targets = self._templates("target", section.target)
         self._gold = self._templates("gold", section.gold)
-        self._shown_answer = self._templates("fewshot.answer", section.fewshot.answer if section.fewshot else None)
+        self._example_answer = self._templates("fewshot.answer", section.fewshot.answer if section.fewshot else None)
         key = "likelihood_prompt" if section.likelihood and section.likelihood_prompt else "prompt"
         self._prompt: str | None = getattr(section, key)
         turns = [
@@ -69,10 +71,11 @@ class PromptRenderer:
         ]
         self._conversation = Conversation([*turns, *(("user", each) for each in self._templates(key, self._prompt))])
         options = self._templates("choices", section.choices)
-        question = sorted(_columns(self._conversation.templates) - _columns(options) - set(choices.NAMES))
+        question = sorted(_columns(self._conversation.templates) - _columns(options) - set(choices.VARIABLES))
         self._choices = Choices(options, question, section.shuffle, section.target_as, place) if options else None
-        self._kinds_of_target = _kinds_of_target(section)
+        self._alternative_types = section.alternative_target_types
         self.examples: Examples | None = None
+        """Set by `TaskSource` afterwards, since the examples are themselves rendered by this object."""
         if section.shuffle is not None and section.likelihood != "text" and not self._shows_options:
             raise InputError(f"{place} shuffles its choices, but its prompt doesn't show them. Use {{{{ lettered }}}}.")
 
@@ -83,21 +86,26 @@ class PromptRenderer:
         return [*self._system, *self._conversation.templates, *options, *self._files.templates]
 
     @property
-    def provided(self) -> Sequence[str]:
-        """The names that those see besides the columns."""
-        return choices.NAMES if self._choices else ()
+    def extra_variables(self) -> Sequence[str]:
+        """The variables that the request's templates get in addition to the row's columns."""
+        return choices.VARIABLES if self._choices else ()
 
     @property
-    def only_of_the_target(self) -> set[str]:
+    def target_only_columns(self) -> set[str]:
+        """The columns that the targets use and the request does not."""
         return _columns(self.targets) - _columns(self.request_templates)
 
     @property
     def example_columns(self) -> set[str]:
-        return _columns([*self.request_templates, *self.targets, *self._shown_answer])
+        """The columns that rendering a few-shot example needs."""
+        return _columns([*self.request_templates, *self.targets, *self._example_answer])
 
     @property
     def identity(self) -> dict[str, Json]:
-        """Its part of a recipe. Keys hold what it renders, so a template can be reworded at no cost."""
+        """The templates' part of the recipe.
+
+        Keys hash the rendered text instead, so a template that is reworded to the same effect costs nothing.
+        """
         written = self._section.pick({"system", "choices", "shuffle", "likelihood"})
         written["messages"] = [turn.pick({"role", "content"}) for turn in self._section.messages]
         written["task_files"] = self._section.files
@@ -105,56 +113,55 @@ class PromptRenderer:
         return {key: value for key, value in parts.items() if value not in (None, [])}
 
     def render(self, task: Located, group: str = "") -> Rendered:
-        """`group` is the one that its examples come from."""
-        options = self._choices.of(task) if self._choices else None
-        seen = task._replace(row=task.row | options.variables()) if options else task
-        messages = self._conversation.of(seen)
+        """Render one task. Its few-shot examples are drawn from `group`."""
+        options = self._choices.options_for(task) if self._choices else None
+        extended = task._replace(row=task.row | options.variables()) if options else task
+        messages = self._conversation.render(extended)
         if self.examples:
-            opening = sum(message.role in _OPENING_ROLES for message in messages[:1])
-            messages[opening:] = self.examples.before(messages[opening:], group, task)
-        if self._system and (system := self._system[0].render_task(seen)):
+            opening = sum(message.role in _SYSTEM_ROLES for message in messages[:1])
+            messages[opening:] = self.examples.prepend(messages[opening:], group, task)
+        if self._system and (system := self._system[0].render_task(extended)):
             messages.insert(0, Message("system", system))
         targets = self._targets(task, options)
         continuations = tuple(self._continuations(options)) if options else ()
-        first, files = targets[0] if targets else None, self._files.of(task) if self._files.templates else ()
+        first, files = targets[0] if targets else None, self._files.digests_for(task) if self._files.templates else ()
         return Rendered(tuple(messages), first, tuple(targets[1:]), continuations, *files)
 
     def gold(self, task: Located, target: str | None) -> str | None:
-        """A reply that ought to pass."""
+        """A reference reply that ought to pass: the `gold` template, or else the target written as a reply."""
         if self._gold:
             return self._gold[0].render_task(task._replace(row={"target": target} | task.row))
-        return None if target is None else self.as_reply(target)
+        return None if target is None else self._section.target_as_reply(target)
 
     def example(self, task: Located, group: str) -> Example:
-        options = self._choices.of(task) if self._choices else None
+        """Render a row as a few-shot example, with the answer to show."""
+        options = self._choices.options_for(task) if self._choices else None
         row = task.row | options.variables() if options else task.row
-        question = [each for each in self._conversation.of(task._replace(row=row)) if each.role not in _OPENING_ROLES]
+        question = [
+            each for each in self._conversation.render(task._replace(row=row)) if each.role not in _SYSTEM_ROLES
+        ]
         targets = self._targets(task, options)
         if options and targets and self._section.likelihood:  # An example ends as its right continuation would.
             return Example(question, self._continuations(options)[options.letters.index(targets[0])], group)
-        if self._shown_answer:
-            seen = task._replace(row=row | {"target": targets[0]} if targets else row)
-            return Example(question, self._shown_answer[0].render_task(seen), group)
+        if self._example_answer:
+            extended = task._replace(row=row | {"target": targets[0]} if targets else row)
+            return Example(question, self._example_answer[0].render_task(extended), group)
         if not targets:
             raise InputError(f"{self._place}.fewshot needs an answer to show. Give it a template, or a target.")
-        return Example(question, self.as_reply(targets[0]), group)
-
-    def as_reply(self, target: str) -> str:
-        """A target, in the form that the benchmark's extractor looks for."""
-        wants_a_box = self._section.extract and self._section.extract.kind == "boxed"
-        return f"\\boxed{{{target}}}" if wants_a_box and "\\boxed" not in target else target
+        return Example(question, self._section.target_as_reply(targets[0]), group)
 
     @property
     def _shows_options(self) -> bool:
         return bool({"choices", "lettered"} & _columns([*self._system, *self._conversation.templates]))
 
     def _targets(self, task: Located, options: TaskOptions | None) -> list[str]:
+        """Every acceptable target of a task, without repeats. With choices, they are letters."""
         texts: list[str] = []
         for template in self.targets:
             value = template.value_of(task)
             if isinstance(value, str):
                 texts.append(value)
-            elif isinstance(value, list) and value and all(type(each) in self._kinds_of_target for each in value):
+            elif isinstance(value, list) and value and all(type(each) in self._alternative_types for each in value):
                 texts += map(str, value)
             else:
                 texts.append(json.dumps(value, ensure_ascii=False, sort_keys=True))
@@ -163,20 +170,16 @@ class PromptRenderer:
         return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
 
     def _continuations(self, options: TaskOptions) -> list[str]:
+        """The texts whose likelihoods are compared. There are none unless `likelihood` is set."""
         how = self._section.likelihood
         return options.shown if how == "text" else options.letters if how == "letter" else []
 
     def _templates(self, key: str, written: str | Iterable[str] | None) -> list[Template]:
+        """Compile the template or templates under one key of the section."""
         texts = [written] if isinstance(written, str) else list(written or ())
         numbered = len(texts) > 1
-        read = {"read": self._files.read_for_a_grader if key in ("target", "gold") else self._files.read_for_a_model}
+        read = {"read": self._files.read_for_grader if key in ("target", "gold") else self._files.read_for_model}
         return [Template(text, f"{self._place}.{key}{f'.{at}' * numbered}", read) for at, text in enumerate(texts)]
-
-
-def _kinds_of_target(section: BenchmarkSection) -> tuple[type, ...]:
-    """A list of nothing but these is several targets. Any other list, such as [1, 2, 3] to sort, is one."""
-    graders = {grader.kind for grader in section.graders or ()}
-    return () if "json" in graders else (str, int, float) if "numeric" in graders or section.choices else (str,)
 
 
 def _columns(templates: Iterable[Template]) -> set[str]:

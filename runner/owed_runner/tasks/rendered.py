@@ -1,4 +1,4 @@
-"""A task with its templates filled in."""
+"""A task with its templates filled in, its digests, and readers for its JSON form."""
 
 from typing import Any
 
@@ -8,21 +8,27 @@ from owed_loaders.rows import Json
 from owed_runner.models.request import Message
 from owed_runner.records import digests
 
-_SHORT = 500
+_SHORT_BYTES = 500
 
 
 class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """One rendered task. It is kept, and sent to workers, as a JSON array of these fields."""
+
     messages: tuple[Message, ...]
     target: str | None
     other_targets: tuple[str, ...] = ()
     continuations: tuple[str, ...] = ()
+    """In likelihood mode, the texts whose likelihoods are compared."""
     files: dict[str, str] | None = None
-    """This and the next hold digests, by name in the trial's folder."""
+    """The digest of each visible file, by its name in the trial's folder."""
     hidden: dict[str, str] | None = None
+    """The same for the files that only graders get."""
     for_setup: dict[str, Any] | None = None
+    """The columns of the row that `setup` gets."""
     gold: str | None = None
+    """The reference reply. Only a validation renders it."""
     error: str | None = None
-    """Why it could not be rendered. Only a validation goes on with such a task."""
+    """Why the task could not be rendered. Only a validation goes on with such a task."""
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -34,37 +40,45 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
 
     @property
     def prompt(self) -> str:
-        """What the user said last."""
+        """The text of the last user message."""
         for message in reversed(self.messages):
             if message.role == "user":
                 return message.text
         return ""
 
-    def _asked(self, messages: Any) -> dict[str, Json]:
+    def _request_content(self, messages: Any) -> dict[str, Json]:
         content: dict[str, Json] = {"messages": messages}
         if self.continuations or self.files or self.for_setup:
-            rest: dict[str, Json] = {"continuations": self.continuations, "files": self.files, "setup": self.for_setup}
-            content |= {key: value for key, value in rest.items() if value}
+            optional: dict[str, Json] = {
+                "continuations": self.continuations,
+                "files": self.files,
+                "setup": self.for_setup,
+            }
+            content |= {key: value for key, value in optional.items() if value}
         return content
 
     def request_digest(self, quick: digests.Quick = digests.quick_digest) -> bytes:
-        """Its part of an answer's key."""
+        """The task's part of an answer's key: all that the model or agent is given.
+
+        `quick` hashes content that is known to hold no float.
+        """
         may_hold_floats = bool(self.for_setup)
         for each in self.messages:
             if each.tool_calls or type(each.content) is not str:
                 may_hold_floats = True
         if may_hold_floats:
-            return digests.digest(self._asked(msgspec.to_builtins(self.messages)))
-        return quick(self._asked(self.messages))
+            return digests.digest(self._request_content(msgspec.to_builtins(self.messages)))
+        return quick(self._request_content(self.messages))
 
     def target_digest(self) -> bytes:
+        """The digest of what only graders see: the targets and the hidden files."""
         if self.other_targets or self.hidden:
             return digests.digest([self.targets, self.hidden or {}])
         return digests.text_digest(self.target)
 
 
 class RawRendered(msgspec.Struct, frozen=True, gc=False, array_like=True):
-    """The start of a `Rendered`, with its messages left as JSON."""
+    """The first fields of a `Rendered`, with the messages left as JSON for a caller that only passes them on."""
 
     messages: msgspec.Raw
     target: msgspec.Raw
@@ -78,5 +92,8 @@ _read_parts = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def without_messages(rendered: bytes) -> bytes:
-    """A task as stored, for a reader that needs none of its messages. Short ones aren't worth taking out."""
-    return rendered if len(rendered) < _SHORT else b"[[],%b]" % b",".join(_read_parts(rendered)[1:])
+    """Strip the messages from a task's JSON, for a reader that needs none of them.
+
+    A short task is returned as it is, since stripping it saves too little.
+    """
+    return rendered if len(rendered) < _SHORT_BYTES else b"[[],%b]" % b",".join(_read_parts(rendered)[1:])

@@ -1,8 +1,13 @@
-"""A benchmark's tasks: each is read, rendered and hashed once, and then kept as bytes."""
+"""Builds the table of a benchmark's tasks. Each is read, rendered, checked and hashed once, and then kept as bytes.
 
+Reading also warns of mistakes that leave a template valid, such as single braces. Those checks run once for a
+benchmark, and never for each task.
+"""
+
+import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -12,21 +17,25 @@ import numpy as np
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located, Row
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
+from owed_runner.models.request import Message
 from owed_runner.records import keys
 from owed_runner.records.digests import Series, row_digest
 from owed_runner.records.keys import Keys, Positions
 from owed_runner.sweep.templates import Template
-from owed_runner.tasks import lint
-from owed_runner.tasks.column_names import label_of
+from owed_runner.tasks.columns import label_of
 from owed_runner.tasks.lines import Lines
 from owed_runner.tasks.rendered import Rendered
 from owed_runner.tasks.source import TaskSource
 
-_SAMPLE = 32
+_LINT_SAMPLE = 32
+_SINGLE_BRACES = re.compile(r"(?<![{\w\\^])\{ ?(\w+) ?\}(?!\})")
+# A LaTeX command in a double-quoted TOML string, whose start became a control character.
+_LOST_BACKSLASH = re.compile(r"[\x08\f][a-z]*|\t(?:imes|ext(?:bf|it)?(?=\{)|heta|frac)\b|\r(?:ight|ho|angle)|\nabla\b")
+_ESCAPES = {"\b": "b", "\f": "f", "\t": "t", "\r": "r", "\n": "n"}
 
 
 class TaskCheck(Protocol):
-    """What reading the tasks needs of a grader, so that a task which can't be graded is found before it is bought."""
+    """The part of a grader that reading needs, to find a task that can't be graded before its answer is bought."""
 
     @property
     def place(self) -> str:
@@ -37,25 +46,31 @@ class TaskCheck(Protocol):
         """Its templates over the row and `target`, which must render for every task."""
 
     def target_warning(self, target: str) -> str | None:
-        """What is wrong with a target that no answer could meet."""
+        """Why no answer could meet this target, or None if one could."""
 
 
 class Groups(msgspec.Struct, frozen=True, eq=False):
+    """The values of the `group_by` column, and each task's index into them."""
+
     names: list[str]
     of_task: Positions
 
 
 @dataclass(frozen=True, eq=False)
 class Tasks:
+    """All of a benchmark's tasks. A task is known by its position, which is the same in every field."""
+
     rows: Lines
     rendered: Lines
     digests: TaskList
     grading_digests: Keys
-    """Each task's row and target, as they enter a grade's key."""
+    """The digest of each task's row and target, which is its part of a grade's key."""
     id_column: str | None
     groups: Groups | None
     commit: str | None
+    """The hub commit that the rows came from, if any."""
     notices: list[str]
+    """Warnings for the user."""
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -65,6 +80,7 @@ class Tasks:
         return row
 
     def id_of(self, task: int, row: Row) -> Json:
+        """The id to show for a task: its value in the id column, or else the start of its row's digest."""
         return row[self.id_column] if self.id_column else self.digests.row[task].tobytes()[:6].hex()
 
 
@@ -79,70 +95,74 @@ def read_tasks(source: TaskSource, checks: Sequence[TaskCheck], render: RenderWr
 
 
 class _Reader:
+    """One pass over a benchmark's source."""
+
     def __init__(self, source: TaskSource, checks: Sequence[TaskCheck]) -> None:
         self._source, self._section, self._checks = source, source.section, checks
-        self._rubrics = [template for check in checks for template in check.templates]
-        self._rubric_columns = {name for template in self._rubrics for name in template.columns} - {"target"}
-        self._doubts: Counter[tuple[str, str]] = Counter()
+        self._grader_templates = [template for check in checks for template in check.templates]
+        self._grader_columns = {name for template in self._grader_templates for name in template.columns} - {"target"}
+        self._target_warnings: Counter[tuple[str, str]] = Counter()
 
     def read(self, render: RenderWrapper | None) -> Tasks:
         source, section = self._source, self._section
         rows, rendered, digests = Lines(), Lines(), bytearray()
-        of_rows, of_requests = Series().digest, Series().digest
+        hash_row, hash_request = Series().digest, Series().digest
         columns: dict[str, object] = {}
         groups: dict[str, int] = {}
         group_of, files = array("q"), []
-        for task in source.tasks(self._rubric_columns):
-            filled = render(task, self._render) if render else self._render(task)
+        for task in source.tasks(self._grader_columns):
+            rendered_task = render(task, self._render) if render else self._render(task)
             if section.files:
-                files.append(msgspec.json.encode([filled.files or {}, filled.hidden or {}]).decode())
+                files.append(msgspec.json.encode([rendered_task.files or {}, rendered_task.hidden or {}]).decode())
             rows.append(task.row)
-            rendered.append(filled)
+            rendered.append(rendered_task)
             columns.update(task.row)
-            digests += row_digest(task.row, of_rows) + filled.target_digest()
-            digests += filled.request_digest(of_requests) + self._id_digest(task)
+            digests += row_digest(task.row, hash_row) + rendered_task.target_digest()
+            digests += rendered_task.request_digest(hash_request) + self._id_digest(task)
             if section.group_by:
                 group_of.append(groups.setdefault(self._label(task, section.group_by, "group_by"), len(groups)))
         self._check_columns(list(columns))
         row, target_digest, prompt, ids = map(np.ascontiguousarray, keys.column(digests).reshape(-1, 4).T)
-        against = keys.hash_each(b"", row, target_digest)
+        grading_digests = keys.hash_each(b"", row, target_digest)
         self._check_ids(ids)
-        listed = TaskList(
+        task_list = TaskList(
             keys.numbered(prompt, order_by=row), ids, keys.numbered(row), prompt, target_digest, files or None
         )
         grouped = Groups(list(groups), np.array(group_of, np.int64)) if groups else None
         commit = source.findings.commit or section.source_commit
-        notices = [*self._notices(), *self._slips(rows, rendered, prompt)]
-        return Tasks(rows, rendered, listed, against, section.id, grouped, commit, notices)
+        notices = [*self._notices(), *self._lint(rows, rendered, prompt)]
+        return Tasks(rows, rendered, task_list, grading_digests, section.id, grouped, commit, notices)
 
-    def _slips(self, rows: Lines, rendered: Lines, prompts: Keys) -> Iterator[str]:
+    def _lint(self, rows: Lines, rendered: Lines, prompts: Keys) -> Iterator[str]:
+        """Warn of likely mistakes in the templates, judging by an evenly spaced sample of rows."""
         renderer = self._source.renderer
-        sample = [msgspec.json.decode(rows[at]) for at in range(0, len(prompts), len(prompts) // _SAMPLE + 1)]
-        for template in (*renderer.request_templates, *renderer.targets, *self._rubrics):
-            yield from lint.in_template(template, sample, renderer.provided)
+        sample = [msgspec.json.decode(rows[at]) for at in range(0, len(prompts), len(prompts) // _LINT_SAMPLE + 1)]
+        for template in (*renderer.request_templates, *renderer.targets, *self._grader_templates):
+            yield from _lint_template(template, sample, renderer.extra_variables)
         for template in renderer.targets:
-            yield from lint.in_target(template, sample)
-        if not self._section.likelihood:  # There, the choices alone may be the task.
-            yield from lint.in_requests(self._source.place, prompts, rendered.blocks())
+            yield from _lint_target(template, sample)
+        if not self._section.likelihood:  # In likelihood mode, the choices alone may be the task.
+            yield from _lint_requests(self._source.place, prompts, rendered.blocks())
 
     def _render(self, task: Located) -> Rendered:
-        filled = self._source.render(task)
-        self._try_checks(task, filled.targets)
-        return filled
+        rendered_task = self._source.render(task)
+        self._try_checks(task, rendered_task.targets)
+        return rendered_task
 
     def _try_checks(self, task: Located, targets: Sequence[str]) -> None:
-        for template in self._rubrics:
+        """Render the graders' templates for a task, and count it if a grader could accept none of its targets."""
+        for template in self._grader_templates:
             template.render_task(task._replace(row={**task.row, "target": targets[0] if targets else None}))
         for check in self._checks if targets else ():
-            if (doubt := check.target_warning(targets[0])) and all(map(check.target_warning, targets[1:])):
-                self._doubts[check.place, doubt] += 1
+            if (warning := check.target_warning(targets[0])) and all(map(check.target_warning, targets[1:])):
+                self._target_warnings[check.place, warning] += 1
 
     def _notices(self) -> list[str]:
         if not self._source.files.hid_any:
             self._source.findings.note("hidden matches no file, so an agent sees them all.")
         return [f"{self._source.place}: {notice}" for notice in self._source.findings.notices] + [
-            f"{place} fails {count:,} of the tasks whatever the answer: the target is {doubt}."
-            for (place, doubt), count in self._doubts.items()
+            f"{place} fails {count:,} of the tasks whatever the answer: the target is {warning}."
+            for (place, warning), count in self._target_warnings.items()
         ]
 
     def _id_digest(self, task: Located) -> bytes:
@@ -154,17 +174,59 @@ class _Reader:
     def _check_columns(self, columns: list[str]) -> None:
         renderer = self._source.renderer
         for template in (*renderer.request_templates, *renderer.targets):
-            template.check_columns([*columns, *renderer.provided], self._section.source)
-        for template in self._rubrics:
+            template.check_columns([*columns, *renderer.extra_variables], self._section.source)
+        for template in self._grader_templates:
             template.check_columns([*columns, "target"], self._section.source)
 
     def _check_ids(self, ids: Keys) -> None:
+        """Refuse a repeated id. The source is read again to say where the two tasks are."""
         if not (column := self._section.id) or not len(repeats := np.flatnonzero(keys.occurrences(ids))):
             return
-        twin = ids[repeats[0]].tobytes()
-        twins = (task for task in self._source.tasks(self._rubric_columns) if self._id_digest(task) == twin)
-        first, second = next(twins), next(twins)
+        repeated_id = ids[repeats[0]].tobytes()
+        duplicates = (task for task in self._source.tasks(self._grader_columns) if self._id_digest(task) == repeated_id)
+        first, second = next(duplicates), next(duplicates)
         raise InputError(
             f'{self._source.place}.id: {second.place} has the {column} "{first.row[column]}", '
             f"and so has {first.place}. Give each task its own."
         )
+
+
+def _lint_template(template: Template, sample: Sequence[Row], extra_variables: Sequence[str]) -> Iterator[str]:
+    """Warn of lost backslashes, single braces, and loops over text.
+
+    `extra_variables` are names that the template gets in place of any columns so called.
+    """
+    if escape := _LOST_BACKSLASH.search(template.text):
+        yield (
+            f"{template.field} holds a control character where \\{_ESCAPES[escape[0][0]]}{escape[0][1:]} was written. "
+            "Put the text in 'single quotes', or double each backslash."
+        )
+    for name in _SINGLE_BRACES.findall(template.text):
+        if name not in template.columns and (name in extra_variables or any(name in row for row in sample)):
+            yield f"{template.field} has {{{name}}}, which stays as it is. Write {{{{ {name} }}}} for the column."
+    for name in sorted(template.looped - set(extra_variables)):
+        if any(isinstance(row.get(name), str) and row[name] for row in sample):
+            yield (
+                f'{template.field} goes through "{name}", which is text, character by character. '
+                f'Split it, like {name}.split(";"), or use a source that holds lists.'
+            )
+
+
+def _lint_target(template: Template, sample: Sequence[Row]) -> Iterator[str]:
+    """Warn of a target that is a column's bare name, without braces."""
+    name = template.text.strip()
+    if any(name.casefold() == column.casefold() for row in sample for column in row if len(column) > 1 or name in row):
+        yield f'{template.field} is the word "{name}" for every task. Write {{{{ {name} }}}} for the column.'
+
+
+def _lint_requests(place: str, digests: Keys, rendered: Iterable[bytes]) -> Iterator[str]:
+    """Warn if all requests are the same, or some prompts are empty.
+
+    `rendered` is every task's request as JSON, where the quotes inside a string are escaped and so can't match.
+    """
+    if len(digests) > 1 and (digests == digests[0]).all():
+        yield f"{place} gives all {len(digests):,} tasks the same request. Name a column, like {{{{ question }}}}."
+    before, _, after = msgspec.json.encode(Message("user", "?")).partition(b"?")
+    blank = re.compile(re.escape(before) + rb"(?: |\\[nrt])*" + re.escape(after))
+    if empty := sum(len(blank.findall(lines)) for lines in rendered):
+        yield f"{place}: {empty:,} of the tasks have an empty prompt. Fill them in, or leave them out with where."

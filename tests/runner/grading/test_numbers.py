@@ -1,7 +1,10 @@
 from fractions import Fraction
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from owed_runner.grading import numbers
 from owed_runner.grading.numbers import last_number, value_of
 
 
@@ -43,3 +46,15 @@ def test_a_reply_with_no_number_gives_nothing(reply):
 @pytest.mark.parametrize("text", ["12 or 13", "1/0", "seven", "1,2", "nan", "9" * 5000])
 def test_what_is_not_one_number_has_no_value(text):
     assert value_of(text) is None
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["so it is ", "x" * 70, "-", "1", ",000", " 1/2", " x 10^", "\\frac{3}{4}", ".", " ", "m^2", "$"]
+        ),
+        max_size=60,
+    )
+)
+def test_the_last_number_of_a_texts_tail_is_that_of_the_whole(parts):
+    assert numbers.last_number("".join(parts)) == (numbers._last_in("".join(parts)) or None)

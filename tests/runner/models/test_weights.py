@@ -26,7 +26,7 @@ def save_weights(folder, last_tensor=b"a"):
 
 @pytest.fixture(autouse=True)
 def _sample_small_files_too(monkeypatch):
-    monkeypatch.setattr(weights, "_WHOLE", 1000)
+    monkeypatch.setattr(weights, "_READ_WHOLE_BYTES", 1000)
 
 
 def test_one_retrained_tensor_is_noticed_and_a_copy_or_a_deleted_optimizer_is_not(tmp_path):

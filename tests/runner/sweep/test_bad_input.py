@@ -1,4 +1,4 @@
-"""Bad input ends in one line that names the file, the field and the mend, with nothing bought or written."""
+"""Bad input ends in one line that names the file, the field and the fix, with nothing bought or written."""
 
 import pytest
 

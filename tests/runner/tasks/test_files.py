@@ -39,7 +39,7 @@ def test_a_changed_file_restarts_its_task_alone(lab, totals, edit):
     assert words in (lab.run_folder / "run.log").read_text()
 
 
-def test_litter_and_times_change_nothing_and_a_hidden_file_only_regrades(lab, totals):
+def test_ignored_files_and_times_change_nothing_and_a_hidden_file_only_regrades(lab, totals):
     lab.with_ledgers().agent(totals).benchmark["target"] = "{{ read('tasks/' ~ uid ~ '/key/total.txt') }}"
     assert run_here(lab).cells[0].passed == 3
     os.utime(lab.folder / "tasks/t0/ledger.txt", (0, 0))

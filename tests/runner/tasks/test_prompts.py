@@ -156,6 +156,28 @@ def test_a_list_of_other_things_is_one_target(project, endpoint, grader):
     assert [row.passed for row in owed.export(project.run_folder)] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("grader", "answer", "targets"),
+    [("numeric", [1, 2], ["1", "2"]), ("exact", [1, 2], ["[1, 2]"]), ("json", ["a", "b"], ['["a", "b"]'])],
+)
+def test_the_grader_decides_whether_a_list_is_several_targets(project, grader, answer, targets):
+    project.rows = [{"uid": 0, "question": "Q", "answer": answer}]
+    project.benchmark["graders"] = [grader]
+
+    assert list(sent(project)[0].targets) == targets
+
+
+@pytest.mark.parametrize(
+    ("extract", "target", "shown"),
+    [("boxed", "7", r"\boxed{7}"), ("boxed", r"So \boxed{7}.", r"So \boxed{7}."), ("whole", "7", "7")],
+)
+def test_an_example_shows_its_target_in_the_form_that_the_extractor_looks_for(project, extract, target, shown):
+    save_examples(project, [{"question": "What is 2+5?", "answer": target}])
+    project.benchmark.update(extract=extract, fewshot={"n": 1, "source": "train.jsonl"})
+
+    assert sent(project)[0].messages[1]["content"] == shown
+
+
 def quiz(project, count=40, **keys):
     project.rows = [
         {"uid": n, "question": f"Q{n}", "options": [f"right {n}", "b", "c", "d"], "answer": 0} for n in range(count)

@@ -1,4 +1,4 @@
-"""Reading the flags in `engine_args` and `infra_args`, and refusing those that don't belong there."""
+"""Reads the flags in `engine_args` and `infra_args`, and refuses those that don't belong there."""
 
 import json
 import re
@@ -10,6 +10,7 @@ import msgspec
 from owed_loaders.errors import InputError
 from owed_runner.sweep.model_section import ModelSection
 
+# The reasons why a user may not set a flag, to end an error message.
 ADDRESS = "owed chooses how the engine is reached. Remove it"
 NAME = "owed chooses the served name. Remove it"
 WEIGHTS = "the weights are those that model and revision name. Use those keys"
@@ -19,29 +20,29 @@ _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:\.[^=\s]*)?(?:=(.*))?", re.DOTALL)
 
 
 class Flags(msgspec.Struct, frozen=True):
-    """Flags are written with spaces between them, and may hold `*`."""
+    """The flags of one engine that need checking. Each string lists flags with spaces between, and may hold `*`."""
 
     owned: Mapping[str, str]
-    """Those that owed sets or depends on, each with the reason."""
-    answers: str
-    """Those that change what the model says."""
+    """Flags that owed sets or depends on, which the user may not set, each with the reason."""
+    affect_answers: str
+    """Flags that change what the model says. They are refused in `infra_args`, which is in no key."""
     context: str = ""
-    """Those that `context_length` sets."""
+    """Flags that `context_length` sets, which are refused if the section has that too."""
     abbreviates: bool = False
-    """Whether the engine takes the start of a flag for all of it, as argparse does."""
+    """Whether the engine accepts a prefix of a flag, as argparse does."""
 
     def check(self, section: ModelSection) -> None:
         owned = (
             {**self.owned, self.context: "context_length does too. Keep one"} if section.context_length else self.owned
         )
         for field, arguments in (("engine_args", section.engine_args), ("infra_args", section.infra_args)):
-            for flag, _ in _parsed(arguments):
+            for flag, _ in _parse(arguments):
                 # A whole flag, such as --tokenizer, is never short for a longer one.
-                short = self.abbreviates and flag not in self.answers.split()
+                may_be_short = self.abbreviates and flag not in self.affect_answers.split()
                 for flags, reason in owned.items():
-                    if _among(flag, flags, short):
+                    if _matches(flag, flags, may_be_short):
                         raise InputError(f"{field} sets {flag}, but {reason}.")
-                if field == "infra_args" and _among(flag, self.answers, short):
+                if field == "infra_args" and _matches(flag, self.affect_answers, may_be_short):
                     raise InputError(
                         f"infra_args sets {flag}, which changes answers, and infra_args is in no key. "
                         "Move it to engine_args."
@@ -50,21 +51,24 @@ class Flags(msgspec.Struct, frozen=True):
 
 def values(section: ModelSection, flags: str) -> list[str] | None:
     """The words that follow the last use of any of these flags, or None if there is none."""
-    uses = [words for flag, words in _parsed([*section.engine_args, *section.infra_args]) if flag in flags.split()]
+    uses = [words for flag, words in _parse([*section.engine_args, *section.infra_args]) if flag in flags.split()]
     return uses[-1] if uses else None
 
 
 def tensor_parallel(section: ModelSection, gpus: int, *others: str) -> int:
-    """The GPUs that are left to one copy of one stage, given the flags of the other kinds of parallelism."""
-    left = max(gpus, 1)
+    """The tensor-parallel size: `gpus` divided by the sizes of the other kinds of parallelism.
+
+    Each of `others` lists the spellings of one such flag.
+    """
+    remaining = max(gpus, 1)
     for flags in others:
         if (words := values(section, flags)) is None:
             continue
         size = "".join(words)
-        if not size.isdecimal() or not int(size) or left % int(size):
+        if not size.isdecimal() or not int(size) or remaining % int(size):
             raise InputError(f'{flags.split()[0]} is "{size}", which does not divide gpus = {gpus}. Correct one.')
-        left //= int(size)
-    return left
+        remaining //= int(size)
+    return remaining
 
 
 def adapter(section: ModelSection, flag: str) -> str | None:
@@ -82,17 +86,20 @@ def adapter(section: ModelSection, flag: str) -> str | None:
         raise InputError(f"{flag} gives its adapter no name. Write it as name=path.") from None
 
 
-def _parsed(arguments: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each flag with its values. `--a_b=1` and `--a-b.key 1` are both `--a-b`."""
+def _parse(arguments: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each flag with its values. `--a_b=1` and `--a-b.key 1` both count as `--a-b`."""
     starts = [(index, match) for index, word in enumerate(arguments) if (match := _FLAG.fullmatch(word))]
     ends = [*(index for index, _ in starts[1:]), len(arguments)]
     for (index, match), end in zip(starts, ends, strict=False):
         yield match[1].replace("_", "-"), [*filter(None, [match[2]]), *arguments[index + 1 : end]]
 
 
-def _among(flag: str, flags: str, short: bool) -> bool:
+def _matches(flag: str, flags: str, may_be_short: bool) -> bool:
+    """Whether `flag` is one of `flags`, its `--no-` form, or, if allowed, an abbreviation."""
     positive = flag.replace("--no-", "--", 1)
     return any(
-        fnmatchcase(flag, each) or fnmatchcase(positive, each) or (short and flag[1] == "-" and each.startswith(flag))
+        fnmatchcase(flag, each)
+        or fnmatchcase(positive, each)
+        or (may_be_short and flag[1] == "-" and each.startswith(flag))
         for each in flags.split()
     )

@@ -1,12 +1,16 @@
-"""GGUF files: what their header says, and which of them make up one model."""
+"""GGUF files: reading a header, listing the parts of a split model, and finding a model on the disk or the hub."""
 
 import os
 import re
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+
+from owed_loaders.errors import InputError, listing
+from owed_runner.sweep.schema import PinSection
 
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 _STRING, _ARRAY = 8, 9
@@ -15,20 +19,22 @@ _LONGEST_KEY = 1 << 16
 
 
 class Header(msgspec.Struct, frozen=True):
+    """What owed needs from a GGUF file's header."""
+
     context_length: int | None
     tensors: list[tuple[int, tuple[int, ...]]]
-    """Where each starts in the file, and its shape with the outermost dimension first. In the file's order."""
+    """Each tensor's offset in the file, and its shape with the outermost dimension first, in the file's order."""
 
 
 def parts(file: Path) -> list[Path]:
-    """All the files of a split model, from any one of them. Any other file is its own only part."""
+    """All the files of a split model, given any one of them. Any other file is its own only part."""
     if not (match := _PART.fullmatch(file.name)):
         return [file]
     return [file.with_name(f"{match[1]}-{n:05}-of-{match[3]}.gguf") for n in range(1, int(match[3]) + 1)] or [file]
 
 
 def read_header(data: BinaryIO) -> Header | None:
-    """None for a file that is not GGUF 2 or 3, or is cut short."""
+    """Read a file's header. The result is None if the file is not GGUF 2 or 3, or is cut short."""
     data.seek(0)
     try:
         if data.read(4) != b"GGUF" or _integer(data, "I") not in (2, 3):
@@ -51,7 +57,7 @@ def _tensor(data: BinaryIO) -> tuple[int, tuple[int, ...]]:
 
 
 def _value(data: BinaryIO, kind: int) -> int | None:
-    """A whole number. Any other value is skipped."""
+    """Read a setting's value if it is a whole number, and skip it otherwise."""
     if kind == _STRING:
         data.seek(_integer(data, "Q"), os.SEEK_CUR)
     elif kind == _ARRAY:
@@ -76,3 +82,70 @@ def _key(data: BinaryIO) -> str:
 
 def _integer(data: BinaryIO, code: str) -> int:
     return int(struct.unpack(f"<{code}", data.read(struct.calcsize(code)))[0])
+
+
+def locate(pin: PinSection) -> Path:
+    """The file of the one model that a pin names, or its first file if it is split.
+
+    A model on the hub is downloaded, at the pinned commit, into the Hugging Face cache.
+    """
+    if pin.folder is None:
+        return _download(pin)
+    path = Path(pin.folder)
+    if path.is_dir():
+        path /= _only_model(
+            _first_parts(file.relative_to(path) for file in path.iterdir()), pin, "Name its file in model"
+        )
+    files = parts(path)
+    if missing := [file for file in files if not file.exists()]:
+        raise InputError(f"{missing[0]} is missing, and llama.cpp needs every part of a split model.")
+    return files[0]
+
+
+def _download(pin: PinSection) -> Path:
+    import huggingface_hub
+
+    repository, _, wanted = pin.model.partition(":")
+    models = _first_parts(_hub_files(repository, str(pin.commit)))
+    named = [model for model in models if Path(wanted) in parts(model)]
+    quantized = re.compile(rf"(^|[-./]){re.escape(wanted)}(-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
+    if wanted and models and not (models := named or [model for model in models if quantized.search(str(model))]):
+        raise InputError(f'{repository} has no GGUF file that "{wanted}" names. Give a file, or a type like Q4_K_M.')
+    first = _only_model(models, pin, f'Write model = "{repository}:FILE"')
+    try:
+        files = [huggingface_hub.hf_hub_download(repository, str(part), revision=pin.commit) for part in parts(first)]
+    except Exception as error:  # The hub's client raises its HTTP library's errors too.
+        cause = " ".join(str(error).split())[:160]
+        raise InputError(f"{first} could not be downloaded from {repository} ({cause}).") from None
+    return Path(str(files[0]))
+
+
+def _hub_files(repository: str, commit: str) -> list[Path]:
+    """List a repository's files. If the hub doesn't answer, list the GGUF files in the local cache."""
+    import huggingface_hub
+    from huggingface_hub import constants
+
+    try:
+        return [Path(name) for name in huggingface_hub.HfApi().list_repo_files(repository, revision=commit)]
+    except Exception as error:  # As above.
+        snapshot = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots", commit)
+        if cached := [file.relative_to(snapshot) for file in snapshot.rglob("*.gguf")]:
+            return cached
+        cause = " ".join(str(error).split())[:160]
+        raise InputError(
+            f"the Hugging Face cache has no GGUF file of {repository}, and the hub did not list any ({cause})."
+        ) from None
+
+
+def _first_parts(files: Iterable[Path]) -> list[Path]:
+    """The first file of each model among these files. An `mmproj` file is a vision projector, and not a model."""
+    chosen = (file for file in files if file.suffix == ".gguf" and not re.search(r"^\.|mmproj", file.name))
+    return sorted({parts(file)[0] for file in chosen})
+
+
+def _only_model(models: list[Path], pin: PinSection, advice: str) -> Path:
+    if not models:
+        raise InputError(f'"{pin.model}" holds no .gguf file, and llama.cpp reads nothing else. Convert it first.')
+    if len(models) > 1:
+        raise InputError(f'"{pin.model}" holds several GGUF models: {listing(map(str, models))}. {advice}.')
+    return models[0]

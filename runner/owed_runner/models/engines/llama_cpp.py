@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import dialect, flags, gguf, gguf_choice
+from owed_runner.models.engines import flags, gguf, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, option, plain_name, program
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
-_SLOTS = 4
+_DEFAULT_SLOTS = 4
 _FILE = "{gguf}"
+"""A placeholder for the model's file, which `_prepare` fills in on the node that runs the engine."""
 _LAYERS = "--n-gpu-layers --gpu-layers -ngl"
 _FLAGS = flags.Flags(
     owned={
@@ -21,34 +22,36 @@ _FLAGS = flags.Flags(
         "--parallel -np": "it has a slot for each request at once. Set concurrency",
         "--ctx-size -c": "that is shared out between slots. Set context_length, which each request then gets",
     },
-    answers="""--lora --lora-* --control-vector --control-vector-* --override-kv --cache-type-k -ctk --cache-type-v -ctv
+    affect_answers="""
+    --lora --lora-* --control-vector --control-vector-* --override-kv --cache-type-k -ctk --cache-type-v -ctv
     --rope-* --yarn-* --chat-template --chat-template-* --jinja --reasoning -rea --reasoning-* --skip-chat-parsing
     --prefill-assistant --context-shift --keep --predict --n-predict -n --special -sp --reverse-prompt -r --seed -s
     --samplers --sampler-seq --sampling-seq --ignore-eos --temp --temperature --top-* --min-p --xtc-* --typical*
     --repeat-* --presence-penalty --frequency-penalty --dry-* --adaptive-* --dynatemp-* --mirostat* --logit-bias -l
     --grammar --grammar-file --json-schema -j --json-schema-file -jf""",
 )
-_OWN_KEYS: dict[str, dialect.Rule] = {
-    **dict.fromkeys(("typical_p", "top_n_sigma", "xtc_probability", "xtc_threshold"), dialect.NUMBER),
-    **dict.fromkeys(("dynatemp_range", "dynatemp_exponent", "mirostat_tau", "mirostat_eta"), dialect.NUMBER),
-    **dict.fromkeys(("dry_multiplier", "dry_base"), dialect.NUMBER),
-    **dict.fromkeys(("repeat_last_n", "dry_allowed_length", "dry_penalty_last_n"), dialect.WHOLE),
-    **dict.fromkeys(("mirostat", "min_keep", "top_logprobs", "thinking_budget_tokens"), dialect.WHOLE),
-    **dict.fromkeys(("samplers", "dry_sequence_breakers", "tools"), dialect.LIST),
-    **dict.fromkeys(("ignore_eos", "logprobs", "cache_prompt", "parallel_tool_calls"), dialect.SWITCH),
-    **dict.fromkeys(("response_format", "json_schema"), dialect.TABLE),
-    "tool_choice": dialect.TEXT,
-    # It keeps 32 bits of a seed, and takes the largest for none.
+_OWN_KEYS: dict[str, sampling_rules.Rule] = {
+    **dict.fromkeys(("typical_p", "top_n_sigma", "xtc_probability", "xtc_threshold"), sampling_rules.NUMBER),
+    **dict.fromkeys(("dynatemp_range", "dynatemp_exponent", "mirostat_tau", "mirostat_eta"), sampling_rules.NUMBER),
+    **dict.fromkeys(("dry_multiplier", "dry_base"), sampling_rules.NUMBER),
+    **dict.fromkeys(("repeat_last_n", "dry_allowed_length", "dry_penalty_last_n"), sampling_rules.WHOLE),
+    **dict.fromkeys(("mirostat", "min_keep", "top_logprobs", "thinking_budget_tokens"), sampling_rules.WHOLE),
+    **dict.fromkeys(("samplers", "dry_sequence_breakers", "tools"), sampling_rules.LIST),
+    **dict.fromkeys(("ignore_eos", "logprobs", "cache_prompt", "parallel_tool_calls"), sampling_rules.SWITCH),
+    **dict.fromkeys(("response_format", "json_schema"), sampling_rules.TABLE),
+    "tool_choice": sampling_rules.TEXT,
+    # llama.cpp keeps 32 bits of a seed, and reads the largest value as no seed.
     "seed": ("a whole number below 4294967295", lambda seed: type(seed) is int and seed < 2**32 - 1),
 }
-# Its own order has the temperature last, so that top_p and min_p cut another distribution than in other engines.
+# llama.cpp applies the temperature last by default, so top_p and min_p would filter a different distribution than in
+# other engines. This order matches theirs.
 _SAMPLERS = ("penalties", "dry", "top_n_sigma", "temperature", "top_k", "typ_p", "top_p", "min_p", "xtc")
 
 
 def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
     assert weights is not None
-    file = str(gguf_choice.locate(weights)) if weights.folder and os.path.exists(weights.folder) else _FILE
-    name, slots = plain_name(section), section.concurrency or _SLOTS
+    file = str(gguf.locate(weights)) if weights.folder and os.path.exists(weights.folder) else _FILE
+    name, slots = plain_name(section), section.concurrency or _DEFAULT_SLOTS
     command = [*program(section, "llama-server"), "--model", file, *LOOPBACK, "--alias", name, "--offline"]
     command += [
         "--parallel",
@@ -63,9 +66,9 @@ def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) ->
 
 
 def _prepare(command: list[str], weights: PinSection | None) -> list[str]:
-    """Finds the file, and gives each slot the model's whole context, which llama.cpp would divide between them."""
+    """Find the model's file, and give each slot the model's whole context, which llama.cpp would otherwise divide."""
     assert weights is not None
-    file = gguf_choice.locate(weights)
+    file = gguf.locate(weights)
     command = [str(file) if word == _FILE else word for word in command]
     if "--ctx-size" in command:
         return command
@@ -82,8 +85,12 @@ def _check(section: ModelSection) -> None:
 
 
 def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None:
-    dialect.check(section, sampling, dialect.COMMON | dialect.PENALTIES | _OWN_KEYS.keys(), _OWN_KEYS)
-    if "repeat_last_n" not in sampling and (used := sorted(key for key in dialect.PENALTIES if sampling.get(key))):
+    sampling_rules.check(
+        section, sampling, sampling_rules.COMMON | sampling_rules.PENALTIES | _OWN_KEYS.keys(), _OWN_KEYS
+    )
+    if "repeat_last_n" not in sampling and (
+        used := sorted(key for key in sampling_rules.PENALTIES if sampling.get(key))
+    ):
         raise InputError(
             f'sampling sets "{used[0]}", which llama.cpp applies to the latest tokens, the prompt\'s too, and other '
             "engines to the reply alone. Remove it, or set repeat_last_n to the number of tokens that it should cover."
@@ -91,7 +98,7 @@ def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None
 
 
 def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
-    fields = dialect.plain(sampling)
+    fields = sampling_rules.normalise(sampling)
     if "repetition_penalty" in fields:
         fields["repeat_penalty"] = fields.pop("repetition_penalty")
         fields.setdefault("repeat_last_n", -1)  # The whole context, and not the last 64 tokens.
@@ -104,7 +111,7 @@ ENGINE = Engine(
     invocation=_invocation,
     likelihoods=False,
     version_at=("/props", "build_info"),
-    concurrency=lambda _: _SLOTS,
+    concurrency=lambda _: _DEFAULT_SLOTS,
     sampling=_sampling,
     check=_check,
     check_sampling=_check_sampling,

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from owed_loaders.rows import Json
-from owed_runner.models.engines import dialect, flags
+from owed_runner.models.engines import flags, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, plain_name, program
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
-_GPUS = 1
+_DEFAULT_GPUS = 1
 _FLAGS = flags.Flags(
     owned={
         "--host --port --api-key --ssl-keyfile --ssl-certfile --grpc-mode": flags.ADDRESS,
@@ -16,7 +16,8 @@ _FLAGS = flags.Flags(
         "--model-path --model --revision": flags.WEIGHTS,
         "--tensor-parallel-size --tp-size": flags.GPUS,
     },
-    answers="""--dtype --quantization --quantization-param-path --torchao-config --modelopt-quant --kv-cache-dtype
+    affect_answers="""
+    --dtype --quantization --quantization-param-path --torchao-config --modelopt-quant --kv-cache-dtype
     --chat-template --hf-chat-template-name --default-chat-template-kwargs --tokenizer-path --tokenizer-mode
     --json-model-override-args --sampling-defaults --preferred-sampling-params --lora-paths --reasoning-parser
     --random-seed --allow-auto-truncate --enable-deterministic-inference --model-impl --config""",
@@ -24,8 +25,8 @@ _FLAGS = flags.Flags(
     abbreviates=True,
 )
 _HONOURED = (
-    dialect.COMMON
-    | dialect.PENALTIES
+    sampling_rules.COMMON
+    | sampling_rules.PENALTIES
     | {"min_tokens", "ignore_eos", "stop_token_ids", "stop_regex", "no_stop_trim", "skip_special_tokens"}
     | {"response_format", "regex", "ebnf", "reasoning_effort", "separate_reasoning", "continue_final_message"}
     | {"logprobs", "top_logprobs", "tools", "tool_choice", "parallel_tool_calls"}
@@ -36,7 +37,7 @@ def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) ->
     assert weights is not None
     name = plain_name(section)
     command = [*program(section, "sglang", "serve"), "--model-path", weights.folder or weights.model, *LOOPBACK]
-    command += ["--served-model-name", name, *option("--revision", weights.commit)]  # The tokenizer's too.
+    command += ["--served-model-name", name, *option("--revision", weights.commit)]  # It pins the tokenizer too.
     command += option("--tensor-parallel-size", _tensor_parallel(section, gpus))
     command += option("--context-length", section.context_length)
     adapter = flags.adapter(section, "--lora-paths")
@@ -52,16 +53,16 @@ def _tensor_parallel(section: ModelSection, gpus: int) -> int:
 
 def _check(section: ModelSection) -> None:
     _FLAGS.check(section)
-    _tensor_parallel(section, _GPUS if section.gpus is None else section.gpus)
+    _tensor_parallel(section, _DEFAULT_GPUS if section.gpus is None else section.gpus)
     flags.adapter(section, "--lora-paths")
 
 
 def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None:
-    dialect.check(section, sampling, _HONOURED)
+    sampling_rules.check(section, sampling, _HONOURED)
 
 
 def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
-    fields = dialect.plain(sampling)
+    fields = sampling_rules.normalise(sampling)
     if fields.get("top_k") == 0:
         fields["top_k"] = -1
     return fields
@@ -69,7 +70,7 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
 
 ENGINE = Engine(
     invocation=_invocation,
-    gpus=_GPUS,
+    gpus=_DEFAULT_GPUS,
     version_at=("/get_server_info", "version"),
     sampling=_sampling,
     check=_check,

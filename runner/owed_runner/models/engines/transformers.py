@@ -7,7 +7,7 @@ import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import dialect, flags
+from owed_runner.models.engines import flags, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, program
 from owed_runner.models.reply import Reply
 from owed_runner.sweep.model_section import ModelSection
@@ -15,20 +15,20 @@ from owed_runner.sweep.schema import PinSection
 
 _FLAGS = flags.Flags(
     owned={"--host --port": flags.ADDRESS, "--force-model": flags.WEIGHTS},
-    answers="--dtype --quantization --reasoning --chat-template-kwargs --default-seed",
+    affect_answers="--dtype --quantization --reasoning --chat-template-kwargs --default-seed",
     context="--max-model-len",
 )
-# It answers these with 422 as fields of a request, and honours them inside `generation_config`.
+# The server refuses these as fields of a request (422), and honours them inside `generation_config`.
 _GENERATION_KEYS = {
     "top_k": "top_k",
     "min_p": "min_p",
     "repetition_penalty": "repetition_penalty",
     "min_tokens": "min_new_tokens",
 }
-# It takes frequency_penalty too, but applies it as a repetition penalty, which is another thing.
-_HONOURED = dialect.COMMON | {"min_tokens", "generation_config", "tools"}
+# The server accepts frequency_penalty too, but applies it as a repetition penalty, which is a different thing.
+_HONOURED = sampling_rules.COMMON | {"min_tokens", "generation_config", "tools"}
 _FILTERS = frozenset({"top_k", "top_p", "min_p"})
-_LOST_IN_A_BATCH = ("repetition_penalty", "logit_bias", "min_tokens", "generation_config")
+_IGNORED_WHEN_BATCHING = ("repetition_penalty", "logit_bias", "min_tokens", "generation_config")
 
 
 def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
@@ -39,18 +39,22 @@ def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) ->
     return Invocation([*command, *option("--max-model-len", section.context_length)], served_name=name)
 
 
-def _batches(section: ModelSection) -> bool:
+def _uses_batching(section: ModelSection) -> bool:
     return flags.values(section, "--continuous-batching") is not None
 
 
-def _samples(sampling: Mapping[str, Json]) -> bool:
-    """Left to itself it stays greedy, whatever the temperature and the filters, unless the model says otherwise."""
-    fields = dialect.plain(sampling)
+def _should_sample(sampling: Mapping[str, Json]) -> bool:
+    """Whether to send `do_sample`.
+
+    Without it the server stays greedy, whatever the temperature and the filters, unless the model's own settings say
+    otherwise.
+    """
+    fields = sampling_rules.normalise(sampling)
     return bool(fields.get("temperature", sampling.get("do_sample") or not _FILTERS.isdisjoint(fields)))
 
 
 def _generation_config(value: Json) -> dict[str, Json] | None:
-    """From a table, or from the JSON string that the engine takes."""
+    """Read `generation_config` from a table, or from the JSON string that the server takes. None if it is neither."""
     try:
         table = json.loads(value) if isinstance(value, str) else value
     except ValueError:
@@ -59,15 +63,15 @@ def _generation_config(value: Json) -> dict[str, Json] | None:
 
 
 def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None:
-    rule: dialect.Rule = ("a table, or one as JSON", lambda value: _generation_config(value) is not None)
-    dialect.check(section, sampling, _HONOURED, {"generation_config": rule})
-    if not _batches(section):
+    rule: sampling_rules.Rule = ("a table, or one as JSON", lambda value: _generation_config(value) is not None)
+    sampling_rules.check(section, sampling, _HONOURED, {"generation_config": rule})
+    if not _uses_batching(section):
         return
-    if lost := [key for key in _LOST_IN_A_BATCH if key in dialect.plain(sampling)]:
+    if ignored := [key for key in _IGNORED_WHEN_BATCHING if key in sampling_rules.normalise(sampling)]:
         raise InputError(
-            f'sampling sets "{lost[0]}", which transformers would ignore with --continuous-batching. Remove one.'
+            f'sampling sets "{ignored[0]}", which transformers would ignore with --continuous-batching. Remove one.'
         )
-    if _samples(sampling):
+    if _should_sample(sampling):
         raise InputError(
             "with --continuous-batching, transformers ignores a temperature, top_k or top_p unless the model's own "
             "settings have one, and shares one seed between requests. Remove the flag, or set temperature = 0."
@@ -75,14 +79,14 @@ def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None
 
 
 def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
-    fields = dialect.plain(sampling)
+    fields = sampling_rules.normalise(sampling)
     # Its logits processors reject a whole number where they expect a float.
     if isinstance(penalty := fields.get("repetition_penalty"), int):
         fields["repetition_penalty"] = float(penalty)
     if isinstance(biases := fields.get("logit_bias"), dict):
         fields["logit_bias"] = {token: float(bias) for token, bias in biases.items() if isinstance(bias, int | float)}
     generation = {name: fields.pop(key) for key, name in _GENERATION_KEYS.items() if key in fields}
-    if _samples(sampling):
+    if _should_sample(sampling):
         generation["do_sample"] = True
     if generation := generation | (_generation_config(fields.pop("generation_config", None)) or {}):
         fields["generation_config"] = json.dumps(generation)
@@ -90,19 +94,19 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
     return fields
 
 
-def _finish(reply: Reply, sampling: Mapping[str, Json]) -> Reply:
-    """It leaves the stop text in the reply, and in a batch it writes on past it."""
-    stops = dialect.plain(sampling).get("stop")
+def _cut_at_stop(reply: Reply, sampling: Mapping[str, Json]) -> Reply:
+    """Cut a reply at its first stop text. The server leaves that text in, and when batching it writes on past it."""
+    stops = sampling_rules.normalise(sampling).get("stop")
     if not isinstance(stops, list):
         return reply
-    if (thought := _before(reply.reasoning or "", stops)) is not None:
+    if (thought := _text_before_stop(reply.reasoning or "", stops)) is not None:
         return msgspec.structs.replace(reply, text="", reasoning=thought or None, finish_reason="stop")
-    if (text := _before(reply.text, stops)) is not None:
+    if (text := _text_before_stop(reply.text, stops)) is not None:
         return msgspec.structs.replace(reply, text=text, finish_reason="stop")
     return reply
 
 
-def _before(text: str, stops: list[Json]) -> str | None:
+def _text_before_stop(text: str, stops: list[Json]) -> str | None:
     starts = [text.index(stop) for stop in stops if isinstance(stop, str) and stop in text]
     return text[: min(starts)] if starts else None
 
@@ -111,11 +115,11 @@ ENGINE = Engine(
     invocation=_invocation,
     likelihoods=False,
     # Without batching it serves one request at a time, and the rest would spend their timeouts in its queue.
-    concurrency=lambda section: 16 if _batches(section) else 1,
+    concurrency=lambda section: 16 if _uses_batching(section) else 1,
     sampling=_sampling,
     check=_FLAGS.check,
     check_sampling=_check_sampling,
-    finish=_finish,
+    finish=_cut_at_stop,
     environment=NO_TELEMETRY,
     install="Install it with: pip install torch 'transformers[serving]'",
 )

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import dialect, flags
+from owed_runner.models.engines import flags, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, plain_name, program
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
-_GPUS = 1
+_DEFAULT_GPUS = 1
 _FLAGS = flags.Flags(
     owned={
         "--host --port --uds --api-key --ssl-keyfile --ssl-certfile --headless --grpc": flags.ADDRESS,
@@ -17,7 +17,8 @@ _FLAGS = flags.Flags(
         "--model --revision": flags.WEIGHTS,
         "--tensor-parallel-size -tp": flags.GPUS,
     },
-    answers="""--dtype --quantization -q --quantization-config --kv-cache-dtype --chat-template --chat-template-*
+    affect_answers="""
+    --dtype --quantization -q --quantization-config --kv-cache-dtype --chat-template --chat-template-*
     --default-chat-template-kwargs --tokenizer --tokenizer-mode --tokenizer-revision --code-revision --hf-config-path
     --hf-overrides --rope-* --generation-config --override-generation-config --lora-modules --default-mm-loras
     --reasoning-parser --reasoning-config --logits-processors --seed --disable-sliding-window --model-impl --config""",
@@ -25,8 +26,8 @@ _FLAGS = flags.Flags(
     abbreviates=True,
 )
 _HONOURED = (
-    dialect.COMMON
-    | dialect.PENALTIES
+    sampling_rules.COMMON
+    | sampling_rules.PENALTIES
     | {"min_tokens", "ignore_eos", "stop_token_ids", "include_stop_str_in_output", "allowed_token_ids", "bad_words"}
     | {"response_format", "structured_outputs", "reasoning_effort", "thinking_token_budget", "include_reasoning"}
     | {"skip_special_tokens", "spaces_between_special_tokens", "add_special_tokens", "add_generation_prompt"}
@@ -51,7 +52,7 @@ def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) ->
 
 
 def _borrows_tokenizer(section: ModelSection) -> bool:
-    """The model's commit means nothing in another repository."""
+    """Whether the tokenizer comes from another repository, where the model's commit means nothing."""
     return flags.values(section, "--tokenizer") is not None
 
 
@@ -63,19 +64,19 @@ def _check(section: ModelSection) -> None:
     _FLAGS.check(section)
     if flags.values(section, "--tokenizer-revision") is not None and not _borrows_tokenizer(section):
         raise InputError("engine_args sets --tokenizer-revision, but the tokenizer follows revision. Use that key.")
-    _tensor_parallel(section, _GPUS if section.gpus is None else section.gpus)
+    _tensor_parallel(section, _DEFAULT_GPUS if section.gpus is None else section.gpus)
     flags.adapter(section, "--lora-modules")
 
 
 def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None:
-    dialect.check(section, sampling, _HONOURED)
+    sampling_rules.check(section, sampling, _HONOURED)
 
 
 ENGINE = Engine(
     invocation=_invocation,
-    gpus=_GPUS,
+    gpus=_DEFAULT_GPUS,
     version_at=("/version", "version"),
-    sampling=dialect.plain,
+    sampling=sampling_rules.normalise,
     check=_check,
     check_sampling=_check_sampling,
     # A replica is on one node, so its workers too can meet on loopback.

@@ -11,11 +11,13 @@ from owed_loaders.errors import InputError, suggest
 from owed_runner.sweep.section import dotted, within
 
 _FOLDER = Path(__file__).parent
-_OF_THE_HUB = ("subset", "split", "revision")
+_HUB_KEYS = ("subset", "split", "revision")
 
 
 @dataclass(frozen=True)
 class Preset:
+    """One version of a standard benchmark. `text` is its section, as TOML."""
+
     name: str
     version: int
     description: str
@@ -23,7 +25,7 @@ class Preset:
 
 
 def presets(name: str | None = None) -> list[Preset]:
-    """All of them, or the one that is named."""
+    """All the presets, or only the one that is named."""
     texts = {each: text_of(each) for each in ([name] if name else names())}
     return [
         Preset(each, int(each.partition("@")[2] or 1), text.partition("\n")[0].removeprefix("# "), text)
@@ -36,7 +38,7 @@ def names() -> list[str]:
 
 
 def text_of(name: object) -> str:
-    """A `[benchmarks.…]` section that a sweep can hold as it is."""
+    """A preset's file: a `[benchmarks.…]` section that can be pasted into a sweep as it is."""
     if (file := str(name).removesuffix("@1")) not in names():
         raise InputError(f'there is no preset "{name}". {suggest(str(name), names())}')
     return (_FOLDER / f"{file}.toml").read_text(encoding="utf-8")
@@ -57,21 +59,25 @@ def apply(table: dict[str, object], folder: Path) -> None:
 
 
 def _overridden(preset: dict[str, object], own: dict[str, object], folder: Path) -> dict[str, object]:
+    """Lay a section's own keys over a preset's, and drop the preset's keys that they make wrong."""
     if "prompt" in own or "messages" in own:
         preset = {key: value for key, value in preset.items() if key not in ("prompt", "likelihood_prompt")}
     if "target" in own:
         preset.pop("target_as", None)
-    keys = _fitted(preset, own.get("source"), folder) | own
+    keys = _for_source(preset, own.get("source"), folder) | own
     shots, wanted = preset.get("fewshot"), own.get("fewshot", {})
     wanted = {"n": wanted} if isinstance(wanted, int) else wanted
     if isinstance(shots, dict) and isinstance(wanted, dict):
-        keys["fewshot"] = _fitted(shots, wanted.get("source", own.get("source")), folder) | wanted
+        keys["fewshot"] = _for_source(shots, wanted.get("source", own.get("source")), folder) | wanted
     return keys
 
 
-def _fitted(keys: dict[str, object], source: object, folder: Path) -> dict[str, object]:
-    """A local copy has no subset or revision, and splits only if it is a saved folder of them."""
+def _for_source(keys: dict[str, object], source: object, folder: Path) -> dict[str, object]:
+    """Drop the hub's keys if the source is a local copy.
+
+    That has no subset or revision, and has splits only if it is a saved folder of them.
+    """
     if not isinstance(source, str) or source.startswith("hf:"):
         return keys
     kept = ["split"] if (folder / source / "dataset_dict.json").is_file() else []
-    return {key: value for key, value in keys.items() if key not in _OF_THE_HUB or key in kept}
+    return {key: value for key, value in keys.items() if key not in _HUB_KEYS or key in kept}

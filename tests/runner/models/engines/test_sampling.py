@@ -31,7 +31,7 @@ def sent(engine, sampling, **keys):
         ("transformers", {"generation_config": {"top_k": 0, "repetition_penalty": 1.1, "do_sample": True}}),
     ],
 )
-def test_each_engine_is_spoken_to_in_its_dialect(engine, own, off):
+def test_sampling_is_translated_for_each_engine(engine, own, off):
     sampling = {"temperature": 0.7, "max_completion_tokens": 9, "stop": "\n", "top_k": off, "repetition_penalty": 1.1}
 
     assert sent(engine, sampling) == {"temperature": 0.7, "max_tokens": 9, "stop": ["\n"], **own}

@@ -1,4 +1,4 @@
-"""A sweep finds its columns however a file spells them: `Question ` is `question`."""
+"""Finds columns and compares their values however a file spells them: `Question ` is `question`, and "3" is 3."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,14 +9,14 @@ from owed_loaders.rows import Json, Located
 from owed_loaders.sources import Findings
 
 
-def respelt(tasks: Iterable[Located], names: Iterable[str], findings: Findings) -> Iterator[Located]:
-    """Rename columns to the sweep's spelling, so that a row, and so its keys, are those of the clean file."""
+def match_column_names(tasks: Iterable[Located], names: Iterable[str], findings: Findings) -> Iterator[Located]:
+    """Rename columns to the sweep's spelling, so that a row gets the same keys as it would from a clean file."""
     wanted = frozenset(names)
 
     @lru_cache(maxsize=1024)
     def renames(columns: tuple[str, ...]) -> dict[str, str]:
-        spare = [column for column in columns if column not in wanted]
-        found = {column: name for name in sorted(wanted - set(columns)) if (column := spelling_of(name, spare))}
+        unclaimed = [column for column in columns if column not in wanted]
+        found = {column: name for name in sorted(wanted - set(columns)) if (column := find_column(name, unclaimed))}
         for column, name in found.items():
             findings.note(f'the column "{column}" is read as "{name}".')
         return found
@@ -28,14 +28,17 @@ def respelt(tasks: Iterable[Located], names: Iterable[str], findings: Findings) 
             yield task._replace(row={new.get(column, column): value for column, value in task.row.items()})
 
 
-def spelling_of(name: str, columns: Iterable[str]) -> str | None:
-    """The column that is `name`, or else the only one that differs from it just by letter case or spacing."""
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """The column called `name`, or else the only one that differs from it just by letter case or separators."""
     alike = [column for column in columns if _folded(column) == _folded(name)]
     return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
 def label_of(task: Located, column: str, key: str) -> str:
-    """The value by which a column names a task or its group. `key` is the sweep's that names the column."""
+    """A task's value in a column that names it or its group, as text.
+
+    `key` is the sweep key that chose the column, for error messages.
+    """
     value = task.row.get(column)
     if value is None or value == "":
         raise InputError(
@@ -48,7 +51,7 @@ def label_of(task: Located, column: str, key: str) -> str:
 
 
 def text_of(value: Json) -> str:
-    """A value as it is compared with others, so that a CSV's "3" and "TRUE" are a JSON file's 3 and true."""
+    """A value as text for comparing, so that "3" and "TRUE" from a CSV equal 3 and true from a JSON file."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     text = str(value)

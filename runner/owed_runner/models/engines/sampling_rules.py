@@ -1,4 +1,8 @@
-"""Sampling in one vocabulary, which each engine translates: what its keys mean, and which values they take."""
+"""The sampling keys that engines share: their synonyms, and the values that each may take.
+
+A sweep writes sampling one way for every engine. Each engine refuses what it would ignore with `check`, and translates
+the result of `normalise` into its own fields.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -10,7 +14,7 @@ COMMON = frozenset(
     {"max_tokens", "temperature", "do_sample", "top_k", "top_p", "min_p", "seed", "stop"}
     | {"repetition_penalty", "logit_bias", "chat_template_kwargs"}
 )
-"""Every engine honours these."""
+"""The keys that every engine honours."""
 PENALTIES = frozenset({"presence_penalty", "frequency_penalty"})
 
 _SYNONYMS = {
@@ -20,19 +24,19 @@ _SYNONYMS = {
     "repeat_penalty": "repetition_penalty",
     "stop_strings": "stop",
 }
-_IDLE: dict[str, Json] = {"n": 1, "presence_penalty": 0, "frequency_penalty": 0, "logprobs": False}
-"""Values that ask for nothing, so an engine that ignores the key still does as they say."""
+_NO_OP_VALUES: dict[str, Json] = {"n": 1, "presence_penalty": 0, "frequency_penalty": 0, "logprobs": False}
+"""Values that ask for nothing, so they are allowed even if the engine ignores their key."""
 
 Rule = tuple[str, Callable[[Json], bool]]
-"""What a value must be, in words and as a test."""
+"""What a value must be: a description for the error message, and a test."""
 
 
-def _number(words: str, test: Callable[[float], bool]) -> Rule:
-    return words, lambda value: isinstance(value, int | float) and not isinstance(value, bool) and test(value)
+def _number(description: str, test: Callable[[float], bool]) -> Rule:
+    return description, lambda value: isinstance(value, int | float) and not isinstance(value, bool) and test(value)
 
 
-def _whole(words: str, test: Callable[[int], bool]) -> Rule:
-    return words, lambda value: isinstance(value, int) and not isinstance(value, bool) and test(value)
+def _whole(description: str, test: Callable[[int], bool]) -> Rule:
+    return description, lambda value: isinstance(value, int) and not isinstance(value, bool) and test(value)
 
 
 def _is_stop(value: Json) -> bool:
@@ -68,8 +72,8 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def plain(sampling: Mapping[str, Json]) -> dict[str, Json]:
-    """One spelling for each meaning: `stop` is a list, `top_k` is 0 when off, and greedy is a temperature of 0."""
+def normalise(sampling: Mapping[str, Json]) -> dict[str, Json]:
+    """Give each setting one spelling: `stop` is a list, `top_k` is 0 when off, and greedy is a temperature of 0."""
     fields: dict[str, Json] = {_SYNONYMS.get(key, key): value for key, value in sampling.items() if value is not None}
     if fields.pop("do_sample", None) is False:
         fields["temperature"] = 0
@@ -87,33 +91,36 @@ def plain(sampling: Mapping[str, Json]) -> dict[str, Json]:
 def check(
     section: ModelSection, sampling: Mapping[str, Json], honoured: Collection[str], rules: Mapping[str, Rule] = {}
 ) -> None:
-    """`rules` holds the engine's own, for keys that have none here or a narrower one there."""
+    """Refuse sampling that has a key outside `honoured`, a wrong value, or settings that contradict each other.
+
+    `rules` holds the engine's own rules, for keys that have none here or that the engine restricts further.
+    """
     written: dict[str, str] = {}
     for key, value in sampling.items():
-        meaning = _SYNONYMS.get(key, key)
-        if value is None or (meaning not in honoured and _IDLE.get(key) == value):
+        canonical = _SYNONYMS.get(key, key)
+        if value is None or (canonical not in honoured and _NO_OP_VALUES.get(key) == value):
             continue
-        if meaning not in honoured:
+        if canonical not in honoured:
             known = sorted({*honoured, *(word for word, same in _SYNONYMS.items() if same in honoured)})
-            advice = "Remove it." if meaning in _RULES else suggest(key, known)
+            advice = "Remove it." if canonical in _RULES else suggest(key, known)
             raise InputError(f'sampling sets "{key}", which {section.engine} would ignore. {advice}')
-        if (rule := rules.get(meaning) or _RULES.get(meaning)) and not rule[1](value):
+        if (rule := rules.get(canonical) or _RULES.get(canonical)) and not rule[1](value):
             raise InputError(f'sampling sets "{key}" to {value!r}, but it must be {rule[0]}.')
-        if sampling[first := written.setdefault(meaning, key)] != value:
+        if sampling[first := written.setdefault(canonical, key)] != value:
             raise InputError(f'sampling sets both "{first}" and "{key}", which mean the same. Keep one.')
-    _check_together(section, sampling)
+    _check_combination(section, sampling)
 
 
-def _check_together(section: ModelSection, sampling: Mapping[str, Json]) -> None:
+def _check_combination(section: ModelSection, sampling: Mapping[str, Json]) -> None:
     samples, temperature = sampling.get("do_sample"), sampling.get("temperature")
     if samples is not None and temperature is not None and samples != bool(temperature):
         raise InputError(
             f"sampling sets do_sample = {str(samples).lower()} and temperature = {temperature}, "
             "so one would be ignored. Remove do_sample: a temperature of 0 is greedy, and any other samples."
         )
-    most = plain(sampling).get("max_tokens")
-    if isinstance(most, int) and section.context_length and most >= section.context_length:
+    max_tokens = normalise(sampling).get("max_tokens")
+    if isinstance(max_tokens, int) and section.context_length and max_tokens >= section.context_length:
         raise InputError(
-            f"sampling allows {most} tokens, which leaves no room for a prompt in context_length = "
+            f"sampling allows {max_tokens} tokens, which leaves no room for a prompt in context_length = "
             f"{section.context_length}. Lower the one, or raise the other."
         )
