@@ -86,8 +86,7 @@ def _covered_path(argument: str, folder: Path) -> Path | None:
 def untracked_files(
     arguments: Sequence[str], covered: Iterable[File], weights: Iterable[str], folder: Path
 ) -> list[str]:
-    """The files and folders that the arguments seem to name, but that are neither covered, nor weights, nor installed
-    software.
+    """The files and folders that the arguments seem to name, except covered files, weights and installed software.
 
     Each is written as `depends_on` would name it.
     """

@@ -183,8 +183,9 @@ class Model:
 
     @property
     def executable(self) -> list[str]:
-        """Its `executable`, with a relative program made absolute, since that belongs to an environment and is not
-        copied.
+        """Its `executable`, with a relative program made absolute.
+
+        The program belongs to an environment, so it is not copied with the covered files.
         """
         return [
             os.path.normpath(self.folder / os.path.expanduser(word)) if "/" in word and not position else word

@@ -61,8 +61,10 @@ class Sweep:
 
     @cached_property
     def python_path(self) -> list[str]:
-        """The folders to import the sweep's code from: its `python_path`, and the folders inside its own that Python
-        already imports from, through PYTHONPATH or an editable install.
+        """The folders to import the sweep's code from.
+
+        They are its `python_path`, and the folders inside its own that Python already imports from, through PYTHONPATH
+        or an editable install.
         """
         paths = (Path(os.path.abspath(each)) for each in sys.path)
         inside = [path for path in paths if self.folder in path.parents and not is_in_an_environment(path, self.folder)]

@@ -154,10 +154,9 @@ def _row_keys(tree: nodes.Template) -> Iterator[str]:
 
 
 def _plain_pieces(tree: nodes.Template) -> list[tuple[str, bool]] | None:
-    """The template as pieces of text and column names, if that is all there is once Jinja has dealt with its comments
-    and line ends.
+    """Split a parsed template into text and column names, each with whether it is a column, or give None.
 
-    Each piece comes with whether it names a column.
+    This finds the plain templates that templates.py can't recognise without Jinja, such as one with a comment.
     """
     pieces = []
     for output in tree.body:

@@ -1,4 +1,9 @@
-"""Templates over a row. One of nothing but text and `{{ column }}` is filled in here, and any other by Jinja."""
+"""Templates over a task's row, with error messages that name the sweep's key and the row.
+
+A template of nothing but text and `{{ column }}` is filled in here, and any other by Jinja (jinja.py). This shortcut
+stays because goals of docs/speed.md need it: through Jinja a plan takes about a fifth longer, which misses 1 s for
+10,000 few-shot tasks. tests/runner/sweep/test_templates.py checks that both ways give the same text.
+"""
 
 import contextlib
 import re
@@ -18,20 +23,26 @@ _COLLECTIONS = (list, dict)
 _COLUMN = re.compile(r"(?<!\{)\{\{ *([A-Za-z_][A-Za-z0-9_]*) *\}\}")
 _SYNTAX = re.compile(r"\{[{%#]|\r")
 _RESERVED = re.compile(r"[Tt]rue|[Ff]alse|[Nn]one|not|self|row|range|dict|namespace|cycler|joiner")
+"""Names that mean something to Jinja, so a template that has one is left to it."""
 
 
 class Template:
+    """One template from the sweep, and what is known of the columns that it uses."""
+
     def __init__(self, text: str, field: str, functions: Mapping[str, Callable[..., str]] = {}) -> None:
-        """`field` is its key in the sweep, for messages. A column may have the name of a function that isn't called."""
+        """`field` is the template's key in the sweep, for messages.
+
+        It may call `functions`, and a column may share the name of one that it doesn't call.
+        """
         self.text, self.field, self._functions = text, field, functions
         self._pieces = _plain_pieces(text)
         self.columns = self._needed = {piece for piece, is_column in self._pieces or () if is_column}
         """The columns that it names."""
         self.looped: set[str] = set()
-        """The columns that it takes for lists."""
+        """The columns that it loops over or joins, and so expects to be lists."""
         self._optional: set[str] = set()
-        said = [(piece, is_column) for piece, is_column in self._pieces or () if piece.strip()]
-        self._lone_name = said[0][0] if len(said) == 1 and said[0][1] else None
+        non_blank = [(piece, is_column) for piece, is_column in self._pieces or () if piece.strip()]
+        self._lone_name = non_blank[0][0] if len(non_blank) == 1 and non_blank[0][1] else None
         if self._pieces is None:
             compiled = self._compiled
             self._pieces, self._lone_name, self._needed = compiled.pieces, compiled.lone_name, compiled.needed
@@ -41,7 +52,7 @@ class Template:
         return Template, (self.text, self.field)
 
     def render(self, row: Mapping[str, Json]) -> str:
-        """Raises whatever the template does. `render_task` turns that into a message."""
+        """Render a row, letting any exception through. `render_task` turns those into messages."""
         if self._pieces is not None:
             text = ""
             for piece, is_column in self._pieces:
@@ -53,13 +64,14 @@ class Template:
         return self._compiled.render(row)
 
     def render_task(self, task: Located) -> str:
+        """Render a task. Any failure is an InputError that says which template failed on which row."""
         try:
             return self.render(task.row)
         except Exception as error:
             raise InputError(self._failure(error, task)) from None
 
     def value_of(self, task: Located) -> Json:
-        """The list or table that a template of one `{{ expression }}` stands for. Any other gives its text."""
+        """If the template is one `{{ expression }}` that gives a list or a table, that value. Otherwise its text."""
         if self._lone_name and isinstance(value := task.row.get(self._lone_name), _COLLECTIONS):
             return value
         try:
@@ -68,7 +80,7 @@ class Template:
             raise InputError(self._failure(error, task)) from None
 
     def check_columns(self, columns: Iterable[str], source: str) -> None:
-        """Catch a misspelt name that rendering lets by, as in `{% if hnit %}`."""
+        """Catch a misspelt name that rendering would let pass, as in `{% if hnit %}`."""
         known = list(columns)
         if unknown := sorted(self._needed - self._optional - set(known)):
             raise InputError(
@@ -98,7 +110,7 @@ class Template:
 
 
 def _plain_pieces(text: str) -> list[tuple[str, bool]] | None:
-    """Each with whether it names a column. Joining them is several times faster than Jinja, and needs no import."""
+    """Split a template into text and column names, each with whether it is a column. None if it needs Jinja."""
     parts = _COLUMN.split(text)
     if any(map(_SYNTAX.search, parts[::2])) or any(map(_RESERVED.fullmatch, parts[1::2])):
         return None
@@ -106,7 +118,10 @@ def _plain_pieces(text: str) -> list[tuple[str, bool]] | None:
 
 
 def list_from(template: Template, task: Located, of: str) -> list[Json]:
-    """A CSV holds a list as JSON text."""
+    """The non-empty list that a template gives.
+
+    JSON text counts, since that is how a CSV holds a list. `of` names the items, for the error message.
+    """
     value = template.value_of(task)
     if isinstance(value, str):
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
@@ -117,7 +132,7 @@ def list_from(template: Template, task: Located, of: str) -> list[Json]:
 
 
 def texts_from(templates: Sequence[Template], task: Located) -> list[str]:
-    """Each template gives one text, or a list of them."""
+    """All the texts that the templates give. Each gives one, or a list of them."""
     texts: list[str] = []
     for template in templates:
         value = template.value_of(task)
@@ -126,6 +141,7 @@ def texts_from(templates: Sequence[Template], task: Located) -> list[str]:
 
 
 def text_from(value: Json, template: Template, task: Located) -> str:
+    """One item of the list that `template` gave, as text. A null is an error."""
     if value is None:
         raise InputError(f"{template.field} gives a list with a null in it on {task.place}. Mend that row.")
     return str(value)

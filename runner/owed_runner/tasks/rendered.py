@@ -57,7 +57,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
             content |= {key: value for key, value in optional.items() if value}
         return content
 
-    def request_digest(self, quick: digests.Quick = digests.quick_digest) -> bytes:
+    def request_digest(self, quick: digests.QuickDigest = digests.quick_digest) -> bytes:
         """The task's part of an answer's key: all that the model or agent is given.
 
         `quick` hashes content that is known to hold no float.

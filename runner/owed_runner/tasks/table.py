@@ -19,7 +19,7 @@ from owed_loaders.rows import Json, Located, Row
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.models.request import Message
 from owed_runner.records import keys
-from owed_runner.records.digests import Series, row_digest
+from owed_runner.records.digests import PrefixHasher, row_digest
 from owed_runner.records.keys import Keys, Positions
 from owed_runner.sweep.templates import Template
 from owed_runner.tasks.columns import label_of
@@ -106,7 +106,7 @@ class _Reader:
     def read(self, render: RenderWrapper | None) -> Tasks:
         source, section = self._source, self._section
         rows, rendered, digests = Lines(), Lines(), bytearray()
-        hash_row, hash_request = Series().digest, Series().digest
+        hash_row, hash_request = PrefixHasher().digest, PrefixHasher().digest
         columns: dict[str, object] = {}
         groups: dict[str, int] = {}
         group_of, files = array("q"), []

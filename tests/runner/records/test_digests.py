@@ -36,10 +36,10 @@ AWKWARD = st.text('\\"uéè😀😁\x7f\n', max_size=5)
 
 @given(st.lists(st.tuples(st.sampled_from(["a", "é", "long " * 200, "長" * 400]), AWKWARD, AWKWARD), max_size=8))
 @example([("long " * 200, "é", ""), ("long " * 200, "è", ""), ("long " * 200, "a", ""), ("long " * 200, "a", "")])
-def test_a_series_gives_the_plain_digests_whatever_start_they_share(parts):
-    rows, series = [{"q": header + question, "z": rest} for header, question, rest in parts], digests.Series()
+def test_a_prefix_hasher_gives_the_plain_digests_whatever_prefix_they_share(parts):
+    rows, hasher = [{"q": header + question, "z": rest} for header, question, rest in parts], digests.PrefixHasher()
 
-    assert list(map(series.digest, rows)) == list(map(digests.digest, rows))
+    assert list(map(hasher.digest, rows)) == list(map(digests.digest, rows))
 
 
 HALF = st.sampled_from([bytes([n]) * 8 for n in range(3)])
