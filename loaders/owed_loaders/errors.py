@@ -1,15 +1,15 @@
-"""The errors that reach a user as a message and not as a traceback."""
+"""The errors that reach a user as a message rather than a traceback, and helpers for wording them."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class OwedError(Exception):
-    """Something that the user can mend. The message says what is wrong, where, and what to do."""
+    """A problem that the user can fix. The message says what is wrong, where, and what to do."""
 
 
 class InputError(OwedError):
-    """Bad usage or input. Nothing was bought."""
+    """Bad usage or input. It is raised before any model call is paid for."""
 
 
 class StoreError(OwedError):
@@ -17,7 +17,7 @@ class StoreError(OwedError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """A sentence that offers the known word nearest to `word`, or lists them all if none is close."""
     words = list(known)
     if near := difflib.get_close_matches(word, words, n=1):
         return f'Did you mean "{near[0]}"?'
@@ -25,13 +25,19 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def header_hint(file: str) -> str:
-    """To follow a list of columns that lacks a wanted one, where a title may have been taken for the header."""
+    """Advice to add to a missing-column error, since a title row may have been taken for a CSV's header."""
     is_delimited = not {"csv", "tsv", "tab", "txt"}.isdisjoint(file.lower().split(".")[1:])
     return " If the header is on another line, set `header_row`." if is_delimited else ""
 
 
 def listing(words: Iterable[str], most: int = 30) -> str:
-    """Words with commas between them, cut short where there are too many for a message."""
+    """Join words with commas, and cut the list short if there are too many for a message."""
     every = list(words)
     rest = f" and {len(every) - most:,} more" if len(every) > most else ""
     return ", ".join(every[:most]) + rest
+
+
+def short_reason(error: BaseException) -> str:
+    """The text of a library's exception, cut to fit inside a one-line message."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join("".join(each if each.isprintable() else " " for each in text[:300]).split()).rstrip(".")

@@ -1,4 +1,4 @@
-"""JSON as Python programs really write it: with NaN, Infinity and half a surrogate pair."""
+"""Parses JSON as Python programs really write it: with NaN, Infinity and lone surrogates."""
 
 import json
 import math
@@ -23,12 +23,12 @@ def decode(data: bytes | str) -> Json:
 
 
 def whole_text(text: str) -> str:
-    """The text with each lone surrogate replaced, so that it can be encoded."""
+    """Replace each lone surrogate in `text`, so that it can be encoded."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def mended(value: Json) -> Json:
-    """The value with all that strict JSON can't hold replaced, as `decode` describes."""
+    """Replace everything in `value` that strict JSON can't hold, as `decode` describes."""
     if isinstance(value, str):
         return whole_text(value)
     if isinstance(value, float) and not math.isfinite(value):

@@ -1,4 +1,4 @@
-"""The row contract: whatever its source, a task is a JSON object."""
+"""The row type and its limits. Whatever its source, a task is a JSON object."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -9,13 +9,13 @@ Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json
 Row: TypeAlias = dict[str, Json]
 
 MAX_SIZE = 64_000_000
-"""Of one row: characters in a text file, bytes in an Arrow table."""
+"""The largest row allowed, in characters for a text file and in bytes for an Arrow table."""
 MAX_DEPTH = 100
-"""Levels of lists and objects, the row itself counted."""
+"""The deepest nesting of lists and objects allowed, counting the row itself."""
 
 
 class Located(NamedTuple):
-    """A row, with the place that an error about it should name."""
+    """A row, with the file and line that it came from."""
 
     row: Row
     file: str
@@ -25,6 +25,7 @@ class Located(NamedTuple):
 
     @property
     def place(self) -> str:
+        """The row's position as an error message gives it, such as `tasks.csv:12`."""
         return f"{self.file}:{self.line}" if self.has_lines else f"{self.file}, row {self.line}"
 
 
@@ -40,6 +41,7 @@ def too_deep(place: str) -> InputError:
 
 
 def is_too_deep(value: Json) -> bool:
+    """Whether `value` is nested more than MAX_DEPTH levels deep."""
     level = [value]
     for _ in range(MAX_DEPTH):
         inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))

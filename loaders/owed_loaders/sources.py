@@ -1,19 +1,19 @@
-"""From the name of a source to its rows."""
+"""The entry point for reading: checks a source's options, and hands it to the reader for its location."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from owed_loaders.errors import InputError, suggest
-from owed_loaders.formats.names import FORMATS
+from owed_loaders.formats import FORMATS
 from owed_loaders.rows import Located
-from owed_loaders.source import Findings, Source
+from owed_loaders.spec import Findings, Source
 from owed_loaders.urls import is_url, split_s3
 
 __all__ = ["Findings", "Source", "read_rows"]
 
 
 def read_rows(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
-    """The rows of a source, in order. A relative path starts at `folder`."""
+    """Yield the rows of a source in order. A relative path starts at `folder`, and notices go to `findings`."""
     _check_options(source)
     tasks = _open(source, folder, findings)
     first = next(tasks, None)
@@ -24,17 +24,17 @@ def read_rows(source: Source, folder: Path, findings: Findings) -> Iterator[Loca
 
 
 def _open(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
-    """Each place is imported when it is named, since boto3 and `datasets` take seconds to import."""
+    """Pick the location's reader. Each is imported on demand, since boto3 and `datasets` take seconds to import."""
     if source.location.startswith("hf:"):
-        from owed_loaders.places import hub
+        from owed_loaders.locations import hub
 
         return hub.read(source, findings)
     if is_url(source.location) and ("://" in source.location or not (folder / source.location).exists()):
-        name, key = split_s3(source.location, "a source", "Download it, or give s3://bucket/key or hf:org/name.")
-        from owed_loaders.places import bucket
+        bucket, key = split_s3(source.location, "a source", "Download it, or give s3://bucket/key or hf:org/name.")
+        from owed_loaders.locations import s3
 
-        return bucket.read(source, name, key, findings)
-    from owed_loaders.places import disk
+        return s3.read(source, bucket, key, findings)
+    from owed_loaders.locations import disk
 
     return disk.read(source, folder, findings)
 
@@ -47,10 +47,10 @@ def _check_options(source: Source) -> None:
     if source.header_row is not None and not 1 <= source.header_row < 2**31:
         raise InputError(f"`header_row` can't be {source.header_row}. Give the header's line, counted from 1.")
     if source.encoding is not None:
-        from owed_loaders.formats.decoding import check_name
+        from owed_loaders.formats.text import check_encoding_name
 
-        check_name(source.encoding)
+        check_encoding_name(source.encoding)
     if source.delimiter is not None:
-        from owed_loaders.formats.dialect import separator_named
+        from owed_loaders.formats.delimited import separator_named
 
         separator_named(source.delimiter)

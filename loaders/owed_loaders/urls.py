@@ -1,4 +1,4 @@
-"""Telling a URL from a path, and what is wrong with one that is meant for S3."""
+"""Tells a URL from a path, parses S3 URLs, and explains what is wrong with a malformed one."""
 
 import os
 import posixpath
@@ -11,12 +11,18 @@ _BUCKET = re.compile(r"(?!\.+$)[\w.-]{1,255}|arn:.+", re.A)
 
 
 def is_url(location: str) -> bool:
-    """Or is meant as one, as s3:/bucket is. A path that really starts so is written with ./ before it."""
+    """Whether `location` is a URL, or a mistyped one such as s3:/bucket.
+
+    A path that really starts that way must be written with ./ in front.
+    """
     return "://" in location or _SCHEME.match(location) is not None
 
 
 def split_s3(url: str, what: str, otherwise: str) -> tuple[str, str]:
-    """The bucket and the key. Any other URL is refused as `what`, with the advice `otherwise`."""
+    """Split an s3:// URL into its bucket and key.
+
+    Any other URL is refused. The error calls it `what` (such as "a store"), and ends with the advice `otherwise`.
+    """
     if not url.startswith("s3://"):
         found = _SCHEME.match(url)
         scheme = found[1] if found else url.partition("://")[0]
@@ -30,13 +36,18 @@ def split_s3(url: str, what: str, otherwise: str) -> tuple[str, str]:
     if not bucket:
         raise InputError(f"{url} names no bucket. Write s3://bucket/prefix.")
     if not _BUCKET.fullmatch(bucket):
-        mend = "A server's address goes in AWS_ENDPOINT_URL." if ":" in bucket else "Correct it."
-        raise InputError(f'{url}: "{bucket}" is no name for a bucket, which has letters, digits and . - _ only. {mend}')
+        advice = "A server's address goes in AWS_ENDPOINT_URL." if ":" in bucket else "Correct it."
+        raise InputError(
+            f'{url}: "{bucket}" is no name for a bucket, which has letters, digits and . - _ only. {advice}'
+        )
     return bucket, key
 
 
-def oddity(bucket: str, key: str) -> str | None:
-    """What to say of a key with //, . or .. in it. Some servers keep those, some drop them and some refuse them."""
+def explain_odd_key(bucket: str, key: str) -> str | None:
+    """Advice for a key that has //, . or .. in it, or None for an ordinary key.
+
+    Some servers keep those parts, some drop them and some refuse them.
+    """
     parts = key.rstrip("/").split("/") if key.strip("/") else []
     odd = next((part or "//" for part in parts if part in ("", ".", "..")), None)
     if odd is None:

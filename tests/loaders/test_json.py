@@ -26,8 +26,8 @@ def test_lines_and_arrays_are_told_by_content(files, name, content):
 
 
 @pytest.mark.parametrize("size", [4, 5, 7, 16])
-def test_rows_and_lines_are_the_same_wherever_a_piece_ends(files, monkeypatch, size):
-    monkeypatch.setattr(text, "PIECE", size)
+def test_rows_and_lines_are_the_same_wherever_a_chunk_ends(files, monkeypatch, size):
+    monkeypatch.setattr(text, "CHUNK_SIZE", size)
     tasks = files.tasks("t.json", json.dumps(ROWS * 3, indent=1).replace("\n", "\r\n"))
     assert [task.row for task in tasks] == ROWS * 3
     assert [task.line for task in tasks] == [2, 13, 17, 28, 32, 43]

@@ -1,35 +1,49 @@
-"""Arrow tables as rows, with a JSON form for each value that JSON lacks."""
+"""Reads rows from Parquet files and Arrow tables, giving a JSON form to each value that JSON lacks."""
 
 import base64
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow import types
 
 from owed_loaders import lenient_json
-from owed_loaders.errors import InputError
-from owed_loaders.formats import json_values, marks
+from owed_loaders.errors import InputError, short_reason
+from owed_loaders.formats import column_marks
+from owed_loaders.formats.json_rows import parse_value
 from owed_loaders.rows import MAX_DEPTH, MAX_SIZE, Json, Located, too_deep, too_large
-from owed_loaders.source import cause
 
-BATCH = 2048
+BATCH_ROWS = 2048
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _Convert = Callable[[Any], Json]
 
 
-def read(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: str) -> Iterator[Located]:
+def read_parquet(stream: IO[bytes], name: str) -> Iterator[Located]:
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(stream, page_checksum_verification=True)
+        yield from read_batches(file.schema_arrow, file.iter_batches(BATCH_ROWS, use_threads=False), name)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(
+            f"{name} can't be read as Parquet ({short_reason(error)}). "
+            "Copy it again, or set `format` if it is something else."
+        ) from None
+
+
+def read_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: str) -> Iterator[Located]:
+    """Yield the rows of an Arrow table, without the index column that pandas adds."""
     kept = [index for index, name in enumerate(schema.names) if not _PANDAS_INDEX.fullmatch(name)]
     names = [schema.names[index].strip() for index in kept]
     if "" in names:
         raise InputError(f"{file}: column {kept[names.index('')] + 1} has a blank name. Name it or remove it.")
-    marks.check_names(names, file)
+    column_marks.check_names(names, file)
     converters = [
         _converter(schema.types[index], f"{file}, column {name!r}", depth=1)
         for index, name in zip(kept, names, strict=True)
     ]
-    return marks.restored(_rows((batch.select(kept) for batch in batches), names, converters, file), names)
+    return column_marks.restore_rows(_rows((batch.select(kept) for batch in batches), names, converters, file), names)
 
 
 def _rows(
@@ -48,6 +62,7 @@ def _rows(
 
 
 def _values(column: "pa.Array[Any]", name: str, convert: _Convert | None, file: str, before: int) -> list[Json]:
+    """Convert one column of a batch. If that fails, retry value by value to name the row in the error."""
     try:
         values = column.to_pylist()
         return values if convert is None else [_apply(convert, value) for value in values]
@@ -56,7 +71,7 @@ def _values(column: "pa.Array[Any]", name: str, convert: _Convert | None, file: 
             for index in range(len(column)):
                 _values(column.slice(index, 1), name, convert, file, before + index)
         raise InputError(
-            f"{file}, row {before + 1}: the value of {name!r} can't be read ({cause(error)}). Mend or remove it."
+            f"{file}, row {before + 1}: the value of {name!r} can't be read ({short_reason(error)}). Mend or remove it."
         ) from None
 
 
@@ -64,33 +79,33 @@ def _apply(convert: _Convert | None, value: Any) -> Any:
     return value if convert is None or value is None else convert(value)
 
 
-def _converter(kind: Any, place: str, depth: int) -> _Convert | None:
-    """What turns a Python value of this Arrow type into JSON, or None if it is JSON already."""
-    if isinstance(kind, pa.BaseExtensionType):
-        known: dict[str, _Convert] = {"arrow.json": json_values.parse, "arrow.uuid": str, "arrow.bool8": bool}
-        return known.get(kind.extension_name) or _converter(kind.storage_type, place, depth)
-    if types.is_dictionary(kind):
-        return _converter(kind.value_type, place, depth)
-    if types.is_nested(kind) and not types.is_union(kind):
+def _converter(arrow_type: Any, place: str, depth: int) -> _Convert | None:
+    """A function that turns a value of this Arrow type into JSON, or None if it is JSON already."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        known: dict[str, _Convert] = {"arrow.json": parse_value, "arrow.uuid": str, "arrow.bool8": bool}
+        return known.get(arrow_type.extension_name) or _converter(arrow_type.storage_type, place, depth)
+    if types.is_dictionary(arrow_type):
+        return _converter(arrow_type.value_type, place, depth)
+    if types.is_nested(arrow_type) and not types.is_union(arrow_type):
         if depth >= MAX_DEPTH:
             raise too_deep(place)
-        return _nested_converter(kind, place, depth + 1)
+        return _nested_converter(arrow_type, place, depth + 1)
     for tests, convert in _SCALARS:
-        if any(test(kind) for test in tests):
+        if any(test(arrow_type) for test in tests):
             return convert
-    raise InputError(f"{place}: the type {kind} has no JSON form. Convert the column to text, or remove it.")
+    raise InputError(f"{place}: the type {arrow_type} has no JSON form. Convert the column to text, or remove it.")
 
 
-def _nested_converter(kind: Any, place: str, depth: int) -> _Convert | None:
-    if types.is_struct(kind):
-        fields = {field.name: _converter(field.type, place, depth) for field in kind}
+def _nested_converter(arrow_type: Any, place: str, depth: int) -> _Convert | None:
+    if types.is_struct(arrow_type):
+        fields = {field.name: _converter(field.type, place, depth) for field in arrow_type}
         if not any(fields.values()):
             return None
         return lambda value: {name: _apply(convert, value[name]) for name, convert in fields.items()}
-    if types.is_map(kind):
-        key, item = _converter(kind.key_type, place, depth), _converter(kind.item_type, place, depth)
+    if types.is_map(arrow_type):
+        key, item = _converter(arrow_type.key_type, place, depth), _converter(arrow_type.item_type, place, depth)
         return lambda pairs: _mapping([(_apply(key, one), _apply(item, two)) for one, two in pairs])
-    inner = _converter(kind.value_type, place, depth)
+    inner = _converter(arrow_type.value_type, place, depth)
     return None if inner is None else lambda values: [_apply(inner, value) for value in values]
 
 

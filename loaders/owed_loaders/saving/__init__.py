@@ -1,18 +1,29 @@
-"""Saving rows so that loading them gives exactly the same rows."""
+"""Saves rows so that loading them gives exactly the same rows.
+
+`save_rows` copies the rows to a temporary file, writes the output beside its target, and renames it into place.
+`layout.py` decides the columns of a table. The writers for JSON, JSONL, CSV and TSV are here, and those for Parquet and
+Hugging Face folders are in `arrow.py`, which is imported on demand because it needs pyarrow.
+"""
 
 import contextlib
+import csv
+import gzip
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
+from typing import IO, cast
 
-from owed_loaders.errors import InputError, suggest
-from owed_loaders.formats.names import format_of
-from owed_loaders.rows import Row
-from owed_loaders.saving import text
-from owed_loaders.saving.spool import Spool
-from owed_loaders.source import cause
+from owed_loaders.errors import InputError, short_reason, suggest
+from owed_loaders.formats import format_of
+from owed_loaders.formats.detect import read_file
+from owed_loaders.rows import Json, Row
+from owed_loaders.saving.layout import Layout, Spool, encode, is_formula, plan_layout
+from owed_loaders.spec import Findings, Source
 from owed_loaders.urls import is_url
 
 __all__ = ["save_rows"]
@@ -21,26 +32,26 @@ _FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "hf")
 
 
 def save_rows(rows: Iterable[Row], path: Path, format: str | None = None) -> int:
-    """Write the rows whole or not at all, and count them. A path with no suffix is a Hugging Face folder."""
+    """Write all the rows or none, and return their count. A path with no suffix becomes a Hugging Face folder."""
     name = str(path)
     if is_url(name) or name.startswith("hf:"):
         raise InputError(f"can't save to {name}: only a path on disk will do. Save there, then upload it.")
-    format = _format(Path(path), format)
-    packed = name.lower().endswith(".gz")
+    format = _output_format(Path(path), format)
+    gzipped = name.lower().endswith(".gz")
     target = Path(os.path.realpath(os.path.expanduser(path)))
     try:
         _check_target(target, name, format)
         with tempfile.TemporaryFile() as file:
             # All rows are read before the target is touched, so it may be their source.
             spool = Spool(rows, file, name)
-            with _draft(target) as draft:
-                _write(spool, draft, format, packed)
+            with _replacing(target) as temporary:
+                _write(spool, temporary, format, gzipped)
             return spool.count
     except OSError as error:
-        raise InputError(f"can't save to {name} ({cause(error)}). Mend that, or choose another path.") from None
+        raise InputError(f"can't save to {name} ({short_reason(error)}). Mend that, or choose another path.") from None
 
 
-def _format(path: Path, given: str | None) -> str:
+def _output_format(path: Path, given: str | None) -> str:
     format = given or (format_of(path.name) if path.suffix else "hf")
     if format is None:
         raise InputError(
@@ -54,18 +65,19 @@ def _format(path: Path, given: str | None) -> str:
     return format
 
 
-def _write(spool: Spool, draft: Path, format: str, packed: bool) -> None:
+def _write(spool: Spool, temporary: Path, format: str, gzipped: bool) -> None:
     if format in ("parquet", "hf"):
-        from owed_loaders.saving import tables
+        from owed_loaders.saving import arrow
 
-        (tables.write_parquet if format == "parquet" else tables.write_dataset)(spool, draft)
+        (arrow.write_parquet if format == "parquet" else arrow.write_dataset)(spool, temporary)
     elif format in ("csv", "tsv"):
-        text.write_delimited(spool, draft, format, packed)
+        _write_delimited(spool, temporary, format, gzipped)
     else:
-        text.write_json(spool, draft, format, packed)
+        _write_json(spool, temporary, format, gzipped)
 
 
 def _check_target(target: Path, name: str, format: str) -> None:
+    """Refuse to replace anything but a file, or a folder that holds only one saved dataset."""
     if not target.exists():
         return
     if format != "hf":
@@ -84,23 +96,80 @@ def _check_target(target: Path, name: str, format: str) -> None:
 
 
 @contextlib.contextmanager
-def _draft(target: Path) -> Iterator[Path]:
-    """A hidden path beside the target, which takes its place if the block succeeds."""
+def _replacing(target: Path) -> Iterator[Path]:
+    """Yield a hidden path beside the target, which replaces the target if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".owed-", dir=target.parent))
-    draft, old = scratch / "new", scratch / "old"
+    temporary, old = scratch / "new", scratch / "old"
     try:
-        yield draft
-        for written in draft.iterdir() if draft.is_dir() else [draft]:
+        yield temporary
+        for written in temporary.iterdir() if temporary.is_dir() else [temporary]:
             with written.open("rb") as file:
                 os.fsync(file.fileno())
         if target.exists():
-            shutil.copymode(target, draft)
+            shutil.copymode(target, temporary)
         if target.is_dir():
-            # No call replaces a folder that holds files, so the old one steps aside first.
+            # A rename can't replace a folder that holds files, so the old one is moved aside first.
             target.rename(old)
-        draft.replace(target)
+        temporary.replace(target)
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _write_json(spool: Spool, path: Path, format: str, gzipped: bool) -> None:
+    with _open_output(path, gzipped) as stream:
+        if format == "jsonl":
+            stream.writelines(spool.lines())
+            return
+        for index, line in enumerate(spool.lines()):
+            stream.write((b",\n" if index else b"[\n") + line[:-1])
+        stream.write(b"\n]\n")
+
+
+def _write_delimited(spool: Spool, path: Path, format: str, gzipped: bool) -> None:
+    """Write the plainest table that reads back the same.
+
+    The reader guesses the dialect and the header, so the only sure test is to read the file back.
+    """
+    plain = plan_layout(spool, _is_plain_text, keeps_blank_rows=False)
+    for table, quote_all in (plain, False), (plain, True), (replace(plain, as_json=set(plain.keys)), False):
+        # Excel takes a file without a byte-order mark for the system's own encoding.
+        encoding = "utf-8" if spool.is_ascii else "utf-8-sig"
+        with _open_output(path, gzipped) as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
+            _write_table(text, table, spool, "," if format == "csv" else "\t", quote_all)
+        if _reads_back(path, format, spool):
+            return
+    raise InputError(f"can't save to {spool.name}: these rows don't survive as {format.upper()}. Use JSONL.")
+
+
+def _is_plain_text(_key: str, value: Json) -> bool:
+    return isinstance(value, str) and "\0" not in value and not is_formula(value)
+
+
+def _write_table(text: IO[str], table: Layout, spool: Spool, separator: str, quote_all: bool) -> None:
+    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
+    writer.writerow(table.names)
+    writer.writerows(table.records(spool))
+
+
+def _reads_back(path: Path, format: str, spool: Spool) -> bool:
+    findings, name = Findings(), f"saved.{format}"
+    with path.open("rb") as stream:
+        loaded = (encode(task.row) + b"\n" for task in read_file(stream, name, Source(name), findings))
+        try:
+            return all(one == two for one, two in zip_longest(loaded, spool.lines())) and not findings.notices
+        except InputError:
+            return False
+
+
+@contextlib.contextmanager
+def _open_output(path: Path, gzipped: bool) -> Iterator[IO[bytes]]:
+    with path.open("wb") as stream:
+        if not gzipped:
+            yield stream
+            return
+        # With no name or time inside, the same rows give the same bytes.
+        with gzip.GzipFile("", "wb", 6, stream, mtime=0) as compressor, io.BufferedWriter(compressor) as buffered:
+            yield cast(IO[bytes], buffered)

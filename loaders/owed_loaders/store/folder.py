@@ -1,4 +1,4 @@
-"""A store in a folder."""
+"""A store in a folder on disk."""
 
 import contextlib
 import fcntl
@@ -11,6 +11,8 @@ from owed_loaders.errors import StoreError
 
 
 class FolderStore:
+    """Keeps each object in a file, which is replaced by a rename. An object's version is its SHA-256."""
+
     def __init__(self, root: Path) -> None:
         self._location = str(root)
         self._root = root.absolute()
@@ -21,7 +23,7 @@ class FolderStore:
 
     def sizes(self, folder: str) -> dict[str, int]:
         found = {}
-        with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
+        with self._translate_errors("list", folder), contextlib.suppress(FileNotFoundError):
             for entry in os.scandir(self._root / folder):
                 with contextlib.suppress(FileNotFoundError):
                     if entry.is_file() and not entry.name.startswith("."):
@@ -32,7 +34,11 @@ class FolderStore:
         return self.get_range(name, 0, -1)
 
     def get_range(self, name: str, start: int, length: int) -> bytes | None:
-        with self._doing("read", name), contextlib.suppress(FileNotFoundError), open(self._root / name, "rb") as file:
+        with (
+            self._translate_errors("read", name),
+            contextlib.suppress(FileNotFoundError),
+            open(self._root / name, "rb") as file,
+        ):
             file.seek(start)
             return file.read(length)
         return None
@@ -43,20 +49,20 @@ class FolderStore:
 
     def put(self, name: str, data: bytes) -> None:
         path = self._root / name
-        draft = path.with_name(f".{os.urandom(8).hex()}.draft")
-        with self._doing("write", name):
+        temporary = path.with_name(f".{os.urandom(8).hex()}.draft")
+        with self._translate_errors("write", name):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with open(draft, "wb") as file:
+                with open(temporary, "wb") as file:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
-                draft.replace(path)
+                temporary.replace(path)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
 
     def swap(self, name: str, data: bytes, version: str | None) -> str | None:
-        with self._doing("write", name), self._locked():
+        with self._translate_errors("write", name), self._locked():
             current = self.get_versioned(name)
             if (current[1] if current else None) != version:
                 return None
@@ -64,20 +70,21 @@ class FolderStore:
             return _version(data)
 
     def delete(self, name: str) -> None:
-        with self._doing("delete", name):
+        with self._translate_errors("delete", name):
             (self._root / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         self._root.mkdir(parents=True, exist_ok=True)
         with open(self._root / ".lock", "ab") as lock:
-            # Some network file systems have no locks. A swap is then only nearly atomic, which a lease can bear.
+            # Some network file systems have no locks. A swap is then only nearly atomic, which a lease tolerates.
             with contextlib.suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     @contextlib.contextmanager
-    def _doing(self, verb: str, name: str) -> Iterator[None]:
+    def _translate_errors(self, verb: str, name: str) -> Iterator[None]:
+        """Turn an OSError into a StoreError that names the object and the store."""
         try:
             yield
         except OSError as error:

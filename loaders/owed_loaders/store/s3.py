@@ -1,4 +1,4 @@
-"""A store in S3, or in anything that speaks its protocol."""
+"""A store in S3, or in any server that speaks its protocol."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from botocore.model import OperationModel
 from botocore.parsers import ResponseParserError
 
 from owed_loaders.errors import InputError, StoreError
-from owed_loaders.urls import oddity
+from owed_loaders.urls import explain_odd_key
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 _MISSING = {"NoSuchKey", "404"}
 _LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
 _NOT_S3 = "the server does not answer as S3 does"
-_SIGNS_OF_S3 = {
+_EXPECTED_FIELDS = {
     "GetObject": {"ETag"},
     "HeadObject": {"ETag"},
     "PutObject": {"ETag"},
     "ListObjectsV2": {"Name", "IsTruncated", "KeyCount", "Contents"},
 }
-_OF_CREDENTIALS = re.compile("Access|Auth|Credential|Signature|Token|^40[13]$")
-_MENDS = {
+_CREDENTIAL_ERROR = re.compile("Access|Auth|Credential|Signature|Token|^40[13]$")
+_ADVICE = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "AccessDenied": "The credentials must allow listing, reading, writing and deleting under this prefix.",
     "RequestTimeTooSkewed": "Set this machine's clock.",
@@ -39,13 +39,15 @@ _MENDS = {
 
 
 class S3Store:
+    """Keeps objects under a prefix of a bucket. An object's version is its ETag, and `swap` is a conditional PUT."""
+
     def __init__(self, url: str) -> None:
         self._location = url.rstrip("/")
         self._bucket, _, prefix = self._location.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
-        with self._doing("open"):
+        with self._translate_errors("open"):
             self._client = connect()
-        if (odd := oddity(self._bucket, prefix)) and not self._is_in_use():
+        if (odd := explain_odd_key(self._bucket, prefix)) and not self._is_in_use():
             raise InputError(f"a run can't be at {self._location}: {odd}")
 
     @property
@@ -53,7 +55,7 @@ class S3Store:
         return self._location
 
     def sizes(self, folder: str) -> dict[str, int]:
-        with self._doing(f"list {folder} in"):
+        with self._translate_errors(f"list {folder} in"):
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/", Delimiter="/"
             )
@@ -69,24 +71,24 @@ class S3Store:
         return found[0] if found else None
 
     def get_range(self, name: str, start: int, length: int) -> bytes | None:
-        with self._doing(f"read {name} in", allow=_MISSING):
+        with self._translate_errors(f"read {name} in", allow=_MISSING):
             span = f"bytes={start}-{start + length - 1}"
             return self._client.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=span)["Body"].read()
         return None
 
     def get_versioned(self, name: str) -> tuple[bytes, str] | None:
-        with self._doing(f"read {name} in", allow=_MISSING):
+        with self._translate_errors(f"read {name} in", allow=_MISSING):
             found = self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
             return found["Body"].read(), found["ETag"]
         return None
 
     def put(self, name: str, data: bytes) -> None:
-        with self._doing(f"write {name} in"):
+        with self._translate_errors(f"write {name} in"):
             self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=data)
 
     def swap(self, name: str, data: bytes, version: str | None) -> str | None:
         key = self._prefix + name
-        with self._doing(f"write {name} in", allow=_LOST_RACE):
+        with self._translate_errors(f"write {name} in", allow=_LOST_RACE):
             if version is None:
                 return self._client.put_object(Bucket=self._bucket, Key=key, Body=data, IfNoneMatch="*")["ETag"]
             return self._client.put_object(Bucket=self._bucket, Key=key, Body=data, IfMatch=version)["ETag"]
@@ -95,18 +97,21 @@ class S3Store:
         return current[1] if current and current[0] == data else None
 
     def delete(self, name: str) -> None:
-        with self._doing(f"delete {name} in", allow=_MISSING):
+        with self._translate_errors(f"delete {name} in", allow=_MISSING):
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     def _is_in_use(self) -> bool:
-        """Whether the server lists objects under the prefix as it is spelled. A run that is there stays readable."""
-        with contextlib.suppress(StoreError), self._doing("list"):
+        """Whether the server lists objects under the prefix exactly as it is spelled.
+
+        An oddly spelled prefix is allowed in that case, so that a run which is already there stays readable.
+        """
+        with contextlib.suppress(StoreError), self._translate_errors("list"):
             page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
             return any(item["Key"].startswith(self._prefix) for item in page.get("Contents", []))
         return False
 
     @contextlib.contextmanager
-    def _doing(self, what: str, allow: set[str] | None = None) -> Iterator[None]:
+    def _translate_errors(self, what: str, allow: set[str] | None = None) -> Iterator[None]:
         """Turn boto3's errors into StoreError, except the codes in `allow`, which just end the block."""
         failed = f"can't {what} the store {self.location}"
         try:
@@ -114,19 +119,19 @@ class S3Store:
         except ClientError as error:
             code = error.response.get("Error", {}).get("Code", "")
             if code not in (allow or ()):
-                raise StoreError(f"{failed}: {_explained(code, error)}") from error
+                raise StoreError(f"{failed}: {_explain_error(code, error)}") from error
         except NoCredentialsError as error:
-            mend = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-            raise StoreError(f"{failed}: no credentials. {mend}") from error
+            advice = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+            raise StoreError(f"{failed}: no credentials. {advice}") from error
         except (BotoCoreError, ResponseParserError, ValueError) as error:
             cause = _NOT_S3 if isinstance(error, ResponseParserError) else _one_line(str(error))
             raise StoreError(f"{failed}: {cause}. Check the URL and the endpoint (AWS_ENDPOINT_URL).") from error
 
 
-def _explained(code: str, error: ClientError) -> str:
-    if code in _MENDS:
-        return f"{code}. {_MENDS[code]}"
-    if _OF_CREDENTIALS.search(code):
+def _explain_error(code: str, error: ClientError) -> str:
+    if code in _ADVICE:
+        return f"{code}. {_ADVICE[code]}"
+    if _CREDENTIAL_ERROR.search(code):
         return f"{code}. Check the credentials and the endpoint (AWS_ENDPOINT_URL)."
     if code in ("", "500"):  # S3's own failures have names, and boto3 gives this number to a 200 that is not XML.
         cause = _NOT_S3
@@ -140,7 +145,7 @@ def _one_line(text: str) -> str:
 
 
 def connect() -> "S3Client":
-    """A client set up from the environment, as the AWS tools are."""
+    """Create an S3 client that is configured from the environment, as the AWS tools are."""
     session = botocore.session.get_session()
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     endpoint = endpoint or session.get_scoped_config().get("endpoint_url")
@@ -162,7 +167,10 @@ def connect() -> "S3Client":
 
 
 def _check_is_s3(http_response: AWSResponse, parsed: Mapping[str, object], model: OperationModel, **_: object) -> None:
-    """A web server can answer 200 to anything, and its page must not pass for an object or an empty listing."""
-    signs = _SIGNS_OF_S3.get(model.name)
-    if signs and http_response.status_code < 300 and signs.isdisjoint(parsed):
+    """Refuse a successful response that lacks S3's fields.
+
+    A web server can answer 200 to anything, and its page must not pass for an object or an empty listing.
+    """
+    expected = _EXPECTED_FIELDS.get(model.name)
+    if expected and http_response.status_code < 300 and expected.isdisjoint(parsed):
         raise ValueError(_NOT_S3)

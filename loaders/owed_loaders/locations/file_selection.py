@@ -1,14 +1,14 @@
-"""Which of the files in a folder, or matched by a glob, hold tasks."""
+"""Decides which of the files in a folder, or matched by a glob, hold tasks."""
 
 import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from owed_loaders.errors import InputError, listing
-from owed_loaders.formats.names import format_of
-from owed_loaders.source import Findings, Source
+from owed_loaders.formats import format_of
+from owed_loaders.spec import Findings, Source
 
-_LITTER = re.compile(
+_IGNORED_NAME = re.compile(
     r"(~\$|#).*|.*(~|\.(md|rst|bak|tmp|swp|crc|orig|lock))|_(success|metadata|common_metadata)|thumbs\.db|desktop\.ini"
     r"|(readme|licen[cs]e|copying|notice|citation|changelog)([.-](txt|cff|mit|apache))?|dataset_infos?\.json",
     re.IGNORECASE,
@@ -20,9 +20,9 @@ def is_glob(text: str) -> bool:
     return any(character in text for character in "*?[")
 
 
-def choose(names: Iterable[str], source: Source, findings: Findings) -> list[str]:
-    """The names to read, sorted. They are relative to the folder, or to the fixed start of the glob."""
-    candidates = sorted(name for name in names if not _is_litter(PurePosixPath(name)))
+def choose_files(names: Iterable[str], source: Source, findings: Findings) -> list[str]:
+    """Return the names to read, sorted. They are relative to the folder, or to the fixed start of the glob."""
+    candidates = sorted(name for name in names if not _is_ignored(PurePosixPath(name)))
     known = [name for name in candidates if format_of(name)]
     if source.format:
         wanted = source.format.removeprefix("plain-")
@@ -35,7 +35,7 @@ def choose(names: Iterable[str], source: Source, findings: Findings) -> list[str
             f"{source.location} has no JSONL, JSON, CSV, TSV or Parquet file. {has} "
             "To read subfolders, use a glob such as **/*.jsonl."
         )
-    _refuse_twins(chosen, source)
+    _refuse_same_stem(chosen, source)
     if skipped := sorted(set(candidates) - set(chosen)):
         findings.note(f"{source.location}: skipped {listing(skipped, 5)}, as not in a format that is being read.")
     splits = sorted({word for name in chosen for word in _SPLIT.findall(name.lower())[:1]})
@@ -44,16 +44,20 @@ def choose(names: Iterable[str], source: Source, findings: Findings) -> list[str
     return chosen
 
 
-def _is_litter(path: PurePosixPath) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts) or bool(_LITTER.fullmatch(path.name))
+def _is_ignored(path: PurePosixPath) -> bool:
+    """Whether a file is skipped without a notice, as hidden files, READMEs, licences and editors' backups are."""
+    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts) or bool(
+        _IGNORED_NAME.fullmatch(path.name)
+    )
 
 
-def _refuse_twins(names: list[str], source: Source) -> None:
+def _refuse_same_stem(names: list[str], source: Source) -> None:
+    """Refuse names like tasks.csv and tasks.jsonl side by side, which may hold the same tasks."""
     stems: dict[PurePosixPath, str] = {}
     for name in filter(format_of, names):
-        twin = stems.setdefault(PurePosixPath(name.removesuffix(".gz")).with_suffix(""), name)
-        if twin != name:
+        other = stems.setdefault(PurePosixPath(name.removesuffix(".gz")).with_suffix(""), name)
+        if other != name:
             raise InputError(
-                f"{source.location} has both {twin} and {name}, which may be the same tasks twice. "
+                f"{source.location} has both {other} and {name}, which may be the same tasks twice. "
                 "Name one file, or pick one kind with a glob or `format`."
             )

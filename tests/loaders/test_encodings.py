@@ -14,7 +14,7 @@ CONTENT = {
 
 @pytest.mark.parametrize("name", CONTENT)
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"])
-def test_encodings_give_the_same_rows_packed_or_not(files, name, encoding):
+def test_encodings_give_the_same_rows_gzipped_or_not(files, name, encoding):
     data = CONTENT[name].encode(encoding)
     assert files.rows(name, data) == files.rows(f"{name}.gz", gzip.compress(data)) == ROWS
     assert ("Windows-1252" in files.notices) == (encoding == "cp1252")

@@ -1,4 +1,4 @@
-"""Sources in S3: an object, a prefix or a glob."""
+"""Reads a source in S3: an object, a prefix or a glob."""
 
 import fnmatch
 import tempfile
@@ -10,33 +10,37 @@ from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.parsers import ResponseParserError
 
-from owed_loaders import file
-from owed_loaders.errors import InputError, listing
-from owed_loaders.places import choosing, saved_dataset
+from owed_loaders.errors import InputError, listing, short_reason
+from owed_loaders.formats.detect import read_file
+from owed_loaders.locations import saved_dataset
+from owed_loaders.locations.file_selection import choose_files, is_glob
 from owed_loaders.rows import Located
-from owed_loaders.source import Findings, Source, cause
+from owed_loaders.spec import Findings, Source
 from owed_loaders.store.s3 import connect
-from owed_loaders.urls import oddity
+from owed_loaders.urls import explain_odd_key
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 
 def read(source: Source, bucket: str, key: str, findings: Findings) -> Iterator[Located]:
+    """Yield the source's rows, and turn boto3's errors into messages that say what to check."""
     failed = f"{source.location} can't be read"
     try:
         yield from _read(connect(), bucket, key, source, findings)
     except ClientError as error:
         code = error.response.get("Error", {}).get("Code", "")
-        if odd := oddity(bucket, key):
+        if odd := explain_odd_key(bucket, key):
             raise InputError(f"{failed} ({code}): {odd}") from None
-        mend = "Check the bucket's name, the endpoint (AWS_ENDPOINT_URL), and that the credentials may list and read."
-        raise InputError(f"{failed}: {code}. {mend}") from None
+        advice = "Check the bucket's name, the endpoint (AWS_ENDPOINT_URL), and that the credentials may list and read."
+        raise InputError(f"{failed}: {code}. {advice}") from None
     except NoCredentialsError:
-        mend = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-        raise InputError(f"{failed}: no credentials. {mend}") from None
+        advice = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+        raise InputError(f"{failed}: no credentials. {advice}") from None
     except (BotoCoreError, Boto3Error, OSError, ResponseParserError, ValueError) as error:
-        raise InputError(f"{failed}: {cause(error)}. Check the URL and the endpoint (AWS_ENDPOINT_URL).") from None
+        raise InputError(
+            f"{failed}: {short_reason(error)}. Check the URL and the endpoint (AWS_ENDPOINT_URL)."
+        ) from None
 
 
 def _read(client: "S3Client", bucket: str, key: str, source: Source, findings: Findings) -> Iterator[Located]:
@@ -44,8 +48,8 @@ def _read(client: "S3Client", bucket: str, key: str, source: Source, findings: F
         prefix, names = "", [key]
     else:
         prefix = f"{key.rstrip('/')}/" if key else ""
-        names = _listed(client, bucket, prefix)
-        if saved_dataset.is_one(names):
+        names = _list_names(client, bucket, prefix)
+        if saved_dataset.is_saved_dataset(names):
             yield from _read_saved_dataset(client, bucket, prefix, names, source)
             return
         if inner := sorted({name.partition("/")[0] for name in names if "/" in name and name[0] not in "._"}):
@@ -53,15 +57,15 @@ def _read(client: "S3Client", bucket: str, key: str, source: Source, findings: F
         if names:
             names = [name for name in names if "/" not in name]
         else:
-            prefix, names = _matching(client, bucket, key, source)
-        names = choosing.choose(names, source, findings)
+            prefix, names = _expand_glob(client, bucket, key, source)
+        names = choose_files(names, source, findings)
     if source.format == "hf":
         raise InputError(f"{source.location} is not a folder that `save_to_disk` wrote. Correct the URL or `format`.")
     for name in names:
-        # A reader goes back in its file, and a connection would time out under a slow consumer.
+        # Download first: the parsers seek, and an open connection would time out under a slow consumer.
         with tempfile.TemporaryFile() as copy:
             client.download_fileobj(bucket, prefix + name, copy)
-            yield from file.read(copy, f"s3://{bucket}/{prefix}{name}", source, findings)
+            yield from read_file(copy, f"s3://{bucket}/{prefix}{name}", source, findings)
 
 
 def _exists(client: "S3Client", bucket: str, key: str) -> bool:
@@ -75,26 +79,27 @@ def _exists(client: "S3Client", bucket: str, key: str) -> bool:
     return True
 
 
-def _listed(client: "S3Client", bucket: str, prefix: str) -> list[str]:
+def _list_names(client: "S3Client", bucket: str, prefix: str) -> list[str]:
     pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
     keys = (item["Key"] for page in pages for item in page.get("Contents", []))
     return [key.removeprefix(prefix) for key in keys if not key.endswith("/")]
 
 
-def _matching(client: "S3Client", bucket: str, key: str, source: Source) -> tuple[str, list[str]]:
+def _expand_glob(client: "S3Client", bucket: str, key: str, source: Source) -> tuple[str, list[str]]:
+    """Return the glob's fixed prefix, and the names under it that match."""
     parts = key.split("/")
-    fixed = next((index for index, part in enumerate(parts) if choosing.is_glob(part)), None)
+    fixed = next((index for index, part in enumerate(parts) if is_glob(part)), None)
     if fixed is not None:
         prefix = "".join(f"{part}/" for part in parts[:fixed])
-        if names := [name for name in _listed(client, bucket, prefix) if _matches(name.split("/"), parts[fixed:])]:
+        if names := [name for name in _list_names(client, bucket, prefix) if _matches(name.split("/"), parts[fixed:])]:
             return prefix, names
-    if odd := oddity(bucket, key):
+    if odd := explain_odd_key(bucket, key):
         raise InputError(f"{source.location} matches no object: {odd}")
     raise InputError(f"{source.location} matches no object that these credentials can read. Check the URL.")
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As on disk: `*` stays inside a folder, and `**` crosses any number of them."""
+    """Match a path against a glob as on disk: `*` stays inside a folder, and `**` crosses any number of them."""
     if not parts or not pattern:
         return not parts and not pattern
     if pattern[0] == "**":

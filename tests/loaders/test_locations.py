@@ -25,7 +25,7 @@ class Folder:
 
 
 @pytest.fixture(params=["disk", "s3"])
-def place(request, files):
+def folder(request, files):
     if request.param == "disk":
         return Folder(files, "", files.write)
     from owed_loaders.store.s3 import connect
@@ -35,47 +35,47 @@ def place(request, files):
     return Folder(files, f"s3://{bucket}/", lambda key, data: client.put_object(Bucket=bucket, Key=key, Body=data))
 
 
-def test_a_folder_is_read_in_sorted_order_without_its_litter(place):
-    place.fill("d/b.jsonl", "d/a.csv", "d/README.md", "d/LICENSE", "d/._a.csv", "d/~$a.csv", "d/_SUCCESS", "d2/x.csv")
-    place.write("d/c.jsonl.gz", gzip.compress(b'{"q": "packed"}'))
-    assert place.read("d") == place.read("d/") == place.read("d/*") == ["d/a.csv", "d/b.jsonl", "packed"]
-    assert not place.files.notices
-    assert place.files.tasks(f"{place.root}d")[0].place == f"{place.root}d/a.csv:2"
+def test_a_folder_is_read_in_sorted_order_without_readmes_or_hidden_files(folder):
+    folder.fill("d/b.jsonl", "d/a.csv", "d/README.md", "d/LICENSE", "d/._a.csv", "d/~$a.csv", "d/_SUCCESS", "d2/x.csv")
+    folder.write("d/c.jsonl.gz", gzip.compress(b'{"q": "packed"}'))
+    assert folder.read("d") == folder.read("d/") == folder.read("d/*") == ["d/a.csv", "d/b.jsonl", "packed"]
+    assert not folder.files.notices
+    assert folder.files.tasks(f"{folder.root}d")[0].place == f"{folder.root}d/a.csv:2"
 
 
-def test_what_a_folder_skips_or_mixes_is_noticed(place):
-    place.fill("d/test.jsonl", "d/train.jsonl", "d/more.xlsx", "d/old/x.jsonl")
-    assert place.read("d") == ["d/test.jsonl", "d/train.jsonl"]
+def test_what_a_folder_skips_or_mixes_is_noticed(folder):
+    folder.fill("d/test.jsonl", "d/train.jsonl", "d/more.xlsx", "d/old/x.jsonl")
+    assert folder.read("d") == ["d/test.jsonl", "d/train.jsonl"]
     for words in "skipped more.xlsx", "skipped the folders old", "test, train":
-        assert words in place.files.notices
+        assert words in folder.files.notices
 
 
-def test_the_same_name_in_two_formats_needs_format(place):
-    place.fill("d/t.jsonl", "d/t.csv")
-    assert "both t.csv and t.jsonl" in place.refusal("d")
-    assert place.read("d", format="csv") == ["d/t.csv"]
+def test_the_same_name_in_two_formats_needs_format(folder):
+    folder.fill("d/t.jsonl", "d/t.csv")
+    assert "both t.csv and t.jsonl" in folder.refusal("d")
+    assert folder.read("d", format="csv") == ["d/t.csv"]
 
 
-def test_only_a_double_star_crosses_folders(place):
-    place.fill("d [1]/a.jsonl", "d [1]/x/b.jsonl", "d [1]/.git/c.jsonl")
-    assert place.read("d [1]/*.jsonl") == ["d [1]/a.jsonl"]
-    assert place.read("d [1]/**/*.jsonl") == ["d [1]/a.jsonl", "d [1]/x/b.jsonl"]
-    assert "matches no" in place.refusal("d [1]/*.csv")
+def test_only_a_double_star_crosses_folders(folder):
+    folder.fill("d [1]/a.jsonl", "d [1]/x/b.jsonl", "d [1]/.git/c.jsonl")
+    assert folder.read("d [1]/*.jsonl") == ["d [1]/a.jsonl"]
+    assert folder.read("d [1]/**/*.jsonl") == ["d [1]/a.jsonl", "d [1]/x/b.jsonl"]
+    assert "matches no" in folder.refusal("d [1]/*.csv")
 
 
-def test_a_name_that_exists_is_no_glob(place):
-    place.fill("t[1].jsonl", "t1.jsonl")
-    assert place.read("t[1].jsonl") == ["t[1].jsonl"]
-    assert place.read("t[12].jsonl") == ["t1.jsonl"]
+def test_a_name_that_exists_is_no_glob(folder):
+    folder.fill("t[1].jsonl", "t1.jsonl")
+    assert folder.read("t[1].jsonl") == ["t[1].jsonl"]
+    assert folder.read("t[12].jsonl") == ["t1.jsonl"]
 
 
-def test_parquet_and_saved_datasets_are_read_from_anywhere(place, tmp_path_factory):
+def test_parquet_and_saved_datasets_are_read_from_anywhere(folder, tmp_path_factory):
     made = tmp_path_factory.mktemp("made")
     for name in "t.parquet", "saved":
         save_rows([{"q": name}], made / name)
     for path in filter(lambda path: path.is_file(), made.rglob("*")):
-        place.write(str(path.relative_to(made)), path.read_bytes())
-    assert place.read("t.parquet") + place.read("saved") == ["t.parquet", "saved"]
+        folder.write(str(path.relative_to(made)), path.read_bytes())
+    assert folder.read("t.parquet") + folder.read("saved") == ["t.parquet", "saved"]
 
 
 def test_a_missing_bucket_or_object_is_refused(files, s3_bucket):

@@ -1,4 +1,4 @@
-"""Folders that the `datasets` library's `save_to_disk` wrote."""
+"""Reads a folder that the `datasets` library's `save_to_disk` wrote, and holds the helpers for using that library."""
 
 import contextlib
 import json
@@ -6,14 +6,15 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from owed_loaders.errors import InputError, listing
+from owed_loaders.errors import InputError, listing, short_reason
 from owed_loaders.rows import Located
-from owed_loaders.source import Source, cause
+from owed_loaders.spec import Source
 
 _SPLITS_FILE = "dataset_dict.json"
 
 
-def is_one(names: Collection[str]) -> bool:
+def is_saved_dataset(names: Collection[str]) -> bool:
+    """Whether a folder with these entries was written by `save_to_disk`."""
     return _SPLITS_FILE in names or ("state.json" in names and "dataset_info.json" in names)
 
 
@@ -37,11 +38,12 @@ def read(path: Path, source: Source) -> Iterator[Located]:
     except InputError:
         raise
     except Exception as error:  # A damaged folder fails inside the library in many ways.
-        raise InputError(f"{name} can't be read as a saved dataset ({cause(error)}). Save it again.") from None
+        raise InputError(f"{name} can't be read as a saved dataset ({short_reason(error)}). Save it again.") from None
     yield from rows_of(dataset, name)
 
 
 def checked_split(source: Source, splits: Iterable[object]) -> str:
+    """Return the source's `split`, or raise an error that lists `splits` if it is missing or unknown."""
     names = [str(split) for split in splits]
     if source.split is None:
         raise InputError(f"{source.location} needs a `split`. Choose from: {listing(names)}.")
@@ -51,16 +53,17 @@ def checked_split(source: Source, splits: Iterable[object]) -> str:
 
 
 def rows_of(dataset: Any, name: str) -> Iterator[Located]:
+    """The rows of a `datasets.Dataset`."""
     from owed_loaders.formats import arrow
 
     # The table is read as stored: the library's own rows would decode images and apply a saved format.
     table = dataset.data.table
-    return arrow.read(table.schema, table.to_batches(arrow.BATCH), name)
+    return arrow.read_batches(table.schema, table.to_batches(arrow.BATCH_ROWS), name)
 
 
 @contextlib.contextmanager
 def quiet_datasets() -> Iterator[Any]:
-    """The `datasets` library, without progress bars, warnings or its download count, until the block ends."""
+    """Import `datasets`, and turn off its progress bars, warnings and download counting until the block ends."""
     import logging
     import warnings
 

@@ -1,4 +1,4 @@
-"""Writing Parquet files and Hugging Face folders, in natural Arrow types wherever those lose nothing."""
+"""Writes Parquet files and Hugging Face folders, in natural Arrow types wherever those lose nothing."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,15 +7,14 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from owed_loaders.places.saved_dataset import quiet_datasets
+from owed_loaders.locations.saved_dataset import quiet_datasets
 from owed_loaders.rows import Json
-from owed_loaders.saving import layout
-from owed_loaders.saving.spool import Spool
+from owed_loaders.saving.layout import Spool, is_plain_name, plan_layout
 
 _Shape: TypeAlias = "type | list[_Shape] | dict[str, _Shape] | None"
-"""A column's type so far. None fits anything: it has only been null."""
+"""A column's type, judged from its values so far. None means that they have all been null, so anything fits."""
 
-_DEEPEST = 8
+_MAX_NESTING = 8
 _BATCH_BYTES = 8_000_000
 _SCALARS: dict[type | None, pa.DataType] = {
     bool: pa.bool_(),
@@ -27,7 +26,7 @@ _SCALARS: dict[type | None, pa.DataType] = {
 
 
 class _NoArrowType(Exception):
-    pass
+    """No Arrow type holds all of a column's values exactly, so it is stored as JSON text."""
 
 
 def write_parquet(spool: Spool, path: Path) -> None:
@@ -48,6 +47,7 @@ def write_dataset(spool: Spool, path: Path) -> None:
 
 
 def _table(spool: Spool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """Infer the schema from all the rows, and return it with the rows in batches."""
     shapes: dict[str, _Shape] = {}
 
     def fits(key: str, value: Json) -> bool:
@@ -59,37 +59,40 @@ def _table(spool: Spool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
             return False
         return True
 
-    table = layout.plan(spool, fits, keeps_blank_rows=True)
+    table = plan_layout(spool, fits, keeps_blank_rows=True)
     kinds = [pa.string() if key in table.as_json else _arrow_type(shapes[key]) for key in table.keys]
     schema = pa.schema(list(zip(table.names, [*kinds, pa.string()], strict=False)))
     return schema, _batches(table.records(spool), spool.sizes, schema)
 
 
 def _batches(records: Iterator[list[Json]], sizes: Sequence[int], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    held: list[list[Json]] = []
+    pending: list[list[Json]] = []
     total = 0
     for number, (record, size) in enumerate(zip(records, sizes, strict=True), 1):
-        held.append(record)
+        pending.append(record)
         total += size + len(record)
         if total > _BATCH_BYTES or number == len(sizes):
-            columns = zip(zip(*held, strict=True), schema.types, strict=True)
+            columns = zip(zip(*pending, strict=True), schema.types, strict=True)
             yield pa.record_batch([pa.array(values, kind) for values, kind in columns], schema=schema)
-            held, total = [], 0
+            pending, total = [], 0
 
 
 def _widened(shape: _Shape, value: Json, depth: int) -> _Shape:
-    """The shape that also holds this value exactly: Arrow would turn 1 into 1.0, and fill in or reorder keys."""
+    """Widen `shape` to hold `value` too, or raise _NoArrowType.
+
+    The fit must be exact, since Arrow would turn 1 into 1.0, and fill in or reorder an object's keys.
+    """
     if value is None:
         return shape
     if isinstance(value, list):
-        if depth == _DEEPEST or not (shape is None or isinstance(shape, list)):
+        if depth == _MAX_NESTING or not (shape is None or isinstance(shape, list)):
             raise _NoArrowType
         inner = shape[0] if shape else None
         for item in value:
             inner = _widened(inner, item, depth + 1)
         return [inner]
     if isinstance(value, dict):
-        if shape is None and depth < _DEEPEST and value and all(map(layout.is_plain_name, value)):
+        if shape is None and depth < _MAX_NESTING and value and all(map(is_plain_name, value)):
             shape = dict.fromkeys(value)
         if not isinstance(shape, dict) or list(shape) != list(value):
             raise _NoArrowType

@@ -1,4 +1,4 @@
-"""Marks in column names, by which a table holds what its cells could not: a stored format (docs/sources.md).
+"""Suffixes on column names that let a table hold any row exactly. This is a stored format (see docs/sources.md).
 
 `NAME:owed.json.v1` is the column NAME with JSON in its cells. `:owed.keys.v1` lists a row's keys, where they are
 not just the table's columns in order. The meaning of a mark never changes; a new meaning gets a new mark.
@@ -9,24 +9,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
 from owed_loaders.errors import InputError
-from owed_loaders.formats import json_values
+from owed_loaders.formats.json_rows import explain_error, parse_value
 from owed_loaders.rows import Json, Located, Row
 
 JSON = ":owed.json.v1"
 KEYS = ":owed.keys.v1"
-_ANY = re.compile(r":owed\.\w+\.v\d+\Z")
+_ANY_MARK = re.compile(r":owed\.\w+\.v\d+\Z")
 
 
 def is_marked(name: str) -> bool:
-    return bool(_ANY.search(name))
+    return bool(_ANY_MARK.search(name))
 
 
 def json_name(key: str) -> str:
-    """The stored name of a JSON column, with all that a reader might trim, split on or run percent-encoded."""
+    """The stored name of a JSON column.
+
+    Every character that a reader might trim, split on or run as a formula is percent-encoded.
+    """
     return re.sub(r"[^\w.]", lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), key) + JSON
 
 
 def check_names(names: Sequence[str], place: str) -> None:
+    """Refuse a header that has a mark from a newer release, or the same column twice."""
     seen = set()
     for name in names:
         if is_marked(name) and name != KEYS and not name.endswith(JSON):
@@ -36,16 +40,16 @@ def check_names(names: Sequence[str], place: str) -> None:
         seen.add(key if name != KEYS else None)
 
 
-def restored(tasks: Iterator[Located], names: Sequence[str]) -> Iterator[Located]:
-    """The rows as they were before they were saved."""
-    return _restored(tasks, names) if any(map(is_marked, names)) else tasks
+def restore_rows(tasks: Iterator[Located], names: Sequence[str]) -> Iterator[Located]:
+    """Decode the marked columns, which gives the rows as they were before they were saved."""
+    return _restore(tasks, names) if any(map(is_marked, names)) else tasks
 
 
 def _key(name: str) -> str:
     return unquote(name.removesuffix(JSON)) if name.endswith(JSON) else name
 
 
-def _restored(tasks: Iterable[Located], names: Sequence[str]) -> Iterator[Located]:
+def _restore(tasks: Iterable[Located], names: Sequence[str]) -> Iterator[Located]:
     columns = [(name, _key(name), name.endswith(JSON)) for name in names if name != KEYS]
     for task in tasks:
         cells = task.row
@@ -66,6 +70,6 @@ def _value(task: Located, name: str) -> Json:
         # Another tool has converted the table, and parsed the cell on the way.
         return cell
     try:
-        return json_values.parse(cell) if cell else None
+        return parse_value(cell) if cell else None
     except (ValueError, RecursionError) as error:
-        raise json_values.explain(error, f"{task.place}, in the cell under {name}") from None
+        raise explain_error(error, f"{task.place}, in the cell under {name}") from None

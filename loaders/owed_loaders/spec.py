@@ -1,4 +1,4 @@
-"""What names a source, and what reading one finds besides its rows."""
+"""The arguments that every reader takes: which source to read, and where to report what it notices."""
 
 from dataclasses import dataclass, field, fields
 
@@ -7,6 +7,8 @@ from owed_loaders.errors import InputError
 
 @dataclass(frozen=True)
 class Source:
+    """A file, folder, glob, S3 URL or hub dataset, with the options for reading it (see docs/sources.md)."""
+
     location: str
     format: str | None = None
     delimiter: str | None = None
@@ -18,7 +20,10 @@ class Source:
     revision: str | None = None
 
     def allow_only(self, *options: str, name: str, kind: str) -> None:
-        """Refuse any other option, since one that is ignored hides a mistake."""
+        """Refuse any option but `options`, since an ignored option hides a mistake.
+
+        `name` and `kind` describe the source in the error message.
+        """
         for option in fields(self):
             if option.name not in ("location", "format", *options) and getattr(self, option.name) is not None:
                 raise InputError(f"{name} is {kind}, to which `{option.name}` doesn't apply. Remove `{option.name}`.")
@@ -26,18 +31,13 @@ class Source:
 
 @dataclass
 class Findings:
-    """What reading a source found besides its rows. It is complete once they have all been read."""
+    """What reading a source found besides its rows. It is complete once all the rows have been read."""
 
     notices: list[str] = field(default_factory=list)
     commit: str | None = None
     """The hub commit that the rows came from."""
 
     def note(self, notice: str) -> None:
+        """Add a notice for the user, unless it is already there."""
         if notice not in self.notices:
             self.notices.append(notice)
-
-
-def cause(error: BaseException) -> str:
-    """A library's complaint, cut to fit inside a one-line message."""
-    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return " ".join("".join(each if each.isprintable() else " " for each in text[:300]).split()).rstrip(".")

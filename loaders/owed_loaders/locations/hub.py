@@ -1,0 +1,182 @@
+"""Reads a dataset from the Hugging Face hub, at one known commit.
+
+Left to itself, `datasets` answers most failures with its newest cached copy, of whatever revision. So the revision is
+resolved to a commit here first, and only that commit's copy is accepted. When the hub is out of reach, the commit and
+the data both come from the Hugging Face libraries' own caches.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import DatasetCard, HfApi, constants, errors
+
+from owed_loaders.errors import InputError, listing, short_reason
+from owed_loaders.locations.saved_dataset import checked_split, quiet_datasets, rows_of
+from owed_loaders.rows import Located
+from owed_loaders.spec import Findings, Source
+
+_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_TIMEOUT = 15
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def read(source: Source, findings: Findings) -> Iterator[Located]:
+    name = source.location
+    repo = name.removeprefix("hf:").removeprefix("//").removeprefix("datasets/" if "//" in name else "")
+    if not _ID.fullmatch(repo):
+        raise InputError(f"{name} is no hub id. Write hf:org/name, and give `subset`, `split` and `revision` apart.")
+    if source.format not in (None, "hf"):
+        raise InputError(f"{name} is a hub dataset, to which `format` doesn't apply. Remove `format`.")
+    source.allow_only("subset", "split", "revision", name=name, kind="a hub dataset")
+    with quiet_datasets() as datasets:
+        try:
+            dataset, findings.commit = _load(datasets, repo, source, findings)
+        except InputError:
+            raise
+        except Exception as error:  # Two libraries and an HTTP client each have errors of their own.
+            raise _explain_error(error, repo, source) from None
+    return rows_of(dataset, f"{name} ({'/'.join(filter(None, [source.subset, source.split]))})")
+
+
+def _load(datasets: Any, repo: str, source: Source, findings: Findings) -> tuple[Any, str]:
+    """Return the dataset's split and its commit, from the hub or else from the cache."""
+    revision = source.revision or "main"
+    try:
+        if datasets.config.HF_HUB_OFFLINE:
+            raise errors.OfflineModeIsEnabled("offline mode is on")
+        info = HfApi().dataset_info(repo, revision=revision, timeout=_TIMEOUT)
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
+        raise
+    except Exception as error:
+        known = _cached_commit(repo, revision)
+        cached = _load_cached(datasets, repo, known, source) if known else None
+        if known is None or cached is None:
+            raise InputError(
+                f"{source.location}: the hub at {constants.ENDPOINT} can't be reached ({short_reason(error)}), "
+                f"and the cache has no copy of {_wanted(source)}. "
+                "Check the network and HF_HUB_OFFLINE, or run once online."
+            ) from None
+        findings.note(f"{source.location} was read from the cache, at commit {known[:12]}, as the hub was not reached.")
+        return cached, known
+    if info.gated:
+        HfApi().auth_check(repo, repo_type="dataset")
+    commit = str(info.sha)
+    dataset = _download(datasets, repo, commit, source)
+    # If the cache can't be written, the only loss is that this revision can't be read offline.
+    with contextlib.suppress(OSError):
+        _remember_commit(repo, revision, commit)
+    return dataset, commit
+
+
+def _download(datasets: Any, repo: str, commit: str, source: Source) -> Any:
+    """Download and prepare the split at `commit`."""
+    # The library prefers a folder of the same name in the working directory.
+    path = f"hf://datasets/{repo}" if os.path.isdir(repo) else repo
+    try:
+        builder = datasets.load_dataset_builder(path, source.subset, revision=commit)
+    except ValueError as error:
+        if not re.search(r"\bcache\b", str(error)):
+            _check_subset(source, datasets.get_dataset_config_names(path, revision=commit))
+            raise
+    else:
+        if builder.hash == commit and builder.config.data_files:
+            split = checked_split(source, builder.config.data_files)
+            builder.download_and_prepare()
+            return builder.as_dataset(split=split)
+    # The library failed part way, and fell back to its cache.
+    if (cached := _load_cached(datasets, repo, commit, source)) is None:
+        raise InputError(
+            f"{source.location}: the hub failed to serve {_wanted(source)}, and the cache has no copy. Try again."
+        )
+    return cached
+
+
+def _check_subset(source: Source, subsets: list[str]) -> None:
+    if source.subset not in subsets and (source.subset or len(subsets) > 1):
+        fault = f'has no subset "{source.subset}"' if source.subset else "needs a subset"
+        raise InputError(f"{source.location} {fault}. Set `subset` to one of: {listing(subsets, 100)}.") from None
+
+
+def _wanted(source: Source) -> str:
+    """The revision and subset that were asked for, in words for a message."""
+    return f'revision "{source.revision or "main"}"' + (f' of the subset "{source.subset}"' if source.subset else "")
+
+
+def _explain_error(error: BaseException, repo: str, source: Source) -> InputError:
+    """Turn an error of the Hugging Face libraries into a message that says what to do."""
+    chain = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
+    name, log_in = source.location, "set HF_TOKEN or run `hf auth login`"
+    if any(isinstance(each, errors.GatedRepoError) or "gated dataset" in str(each) for each in chain):
+        return InputError(f"{name} is gated. Ask for access at {constants.ENDPOINT}/datasets/{repo}, then {log_in}.")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return InputError(f'{name} has no revision "{source.revision}". Set `revision` to a branch, tag or commit.')
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return InputError(f"{name} is not on the hub, or is private. Check its name, or {log_in}.")
+    if "scripts are no longer supported" in str(error):
+        return InputError(f'{name} needs a loading script, which is never run. Try `revision` "refs/convert/parquet".')
+    return InputError(
+        f"{name} can't be loaded ({short_reason(error.__cause__ or error)}). Check it on the hub, or try again."
+    )
+
+
+def _cached_commit(repo: str, revision: str) -> str | None:
+    """The commit that a revision stood for when it was last seen."""
+    if _COMMIT.fullmatch(revision):
+        return revision
+    ref = _ref_file(repo, revision)
+    commit = ref.read_text().strip() if ref and ref.is_file() else ""
+    return commit if _COMMIT.fullmatch(commit) else None
+
+
+def _remember_commit(repo: str, revision: str, commit: str) -> None:
+    """Record in the cache which commit `revision` stands for, so that it can be read offline."""
+    if (ref := _ref_file(repo, revision)) and _cached_commit(repo, revision) != commit:
+        ref.parent.mkdir(parents=True, exist_ok=True)
+        temporary = _cache_folder(repo) / f".{os.urandom(8).hex()}.draft"
+        temporary.write_text(commit)
+        temporary.replace(ref)
+
+
+def _load_cached(datasets: Any, repo: str, commit: str, source: Source) -> Any | None:
+    """Load the split from the cache, or return None if it was never prepared from this exact commit."""
+    owner, _, name = repo.rpartition("/")
+    folder = "___".join(filter(None, [owner, datasets.naming.camelcase_to_snakecase(name)]))
+    root = Path(datasets.config.HF_DATASETS_CACHE).expanduser() / folder
+    # The layout is subset/version/commit.
+    copies = {path.parents[2].name: path.parent for path in sorted(root.glob(f"*/*/{commit}/dataset_info.json"))}
+    subset = source.subset or _default_subset(repo, commit)
+    if copies and subset is None:
+        raise InputError(f"{source.location} needs a subset. Set `subset`; the cache has {listing(copies)}.")
+    if subset not in copies:
+        return None
+    from datasets.packaged_modules.cache.cache import Cache  # type: ignore[import-untyped,unused-ignore]
+
+    builder = Cache(
+        repo_id=repo, dataset_name=name, config_name=subset, version=copies[subset].parent.name, hash=commit
+    )
+    return builder.as_dataset(split=checked_split(source, builder.info.splits))
+
+
+def _default_subset(repo: str, commit: str) -> str | None:
+    """The subset that the hub would serve, which need not be the one that happens to be cached."""
+    card = _cache_folder(repo) / "snapshots" / commit / "README.md"
+    subsets = (DatasetCard.load(card).data.get("configs") if card.is_file() else None) or [{"config_name": "default"}]
+    defaults = (
+        each for each in subsets if len(subsets) == 1 or each.get("default") or each["config_name"] == "default"
+    )
+    return next((str(each["config_name"]) for each in defaults), None)
+
+
+def _cache_folder(repo: str) -> Path:
+    return Path(constants.HF_HUB_CACHE) / f"datasets--{repo.replace('/', '--')}"
+
+
+def _ref_file(repo: str, revision: str) -> Path | None:
+    parts = revision.split("/")
+    return None if {"", ".", ".."} & set(parts) else _cache_folder(repo).joinpath("refs", *parts)

@@ -1,1 +1,0 @@
-"""Where sources lie: on disk, in S3 and on the Hugging Face hub."""
