@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from owed.api.results import checkout, export, report, show
     from owed.api.sweeps import plan, run, tune, validate
     from owed.api.task_rows import save_tasks, tasks
-    from owed.starter.writing import Starter, init
+    from owed.starter import Starter, init
     from owed_loaders.errors import InputError, OwedError, StoreError
     from owed_runner.commands.checkout import Checkout
     from owed_runner.commands.status import RunStatus
@@ -41,7 +41,7 @@ _HOMES = {
     "owed.api.results": ("checkout", "export", "report", "show"),
     "owed.api.sweeps": ("plan", "run", "tune", "validate"),
     "owed.api.task_rows": ("save_tasks", "tasks"),
-    "owed.starter.writing": ("Starter", "init"),
+    "owed.starter": ("Starter", "init"),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
     "owed_runner.commands.checkout": ("Checkout",),
     "owed_runner.commands.status": ("RunStatus",),

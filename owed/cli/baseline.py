@@ -7,9 +7,7 @@ import typer
 from typer import Option
 
 import owed
-from owed.cli import console, flags
-from owed.cli.gate import Baselines, MaxOwed
-from owed.cli.report import show_blocks
+from owed.cli import console, display, flags
 
 if TYPE_CHECKING:
     from owed.api.comparing import CellFlags
@@ -23,12 +21,12 @@ baseline = typer.Typer(
 @baseline.command()
 def save(
     run: flags.Run,
-    baselines: Baselines,
+    baselines: flags.Baselines,
     kind: Annotated[
         str | None, Option("--kind", metavar="KIND", help="canary, capability (the default) or experimental.")
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace canary and capability baselines.")] = False,
-    max_owed: MaxOwed = None,
+    max_owed: flags.MaxOwed = None,
     model: flags.Models = None,
     benchmark: flags.Benchmarks = None,
     output_dir: flags.RunOfSweep = None,
@@ -38,15 +36,17 @@ def save(
     """Save a run's results as baselines."""
     cells: CellFlags = {"model": model or (), "benchmark": benchmark or (), "output_dir": output_dir, "set": set or ()}
     named = cast("Kind | None", kind)
-    _update(lambda: owed.save_baseline(run, baselines, kind=named, force=force, max_owed=max_owed, **cells), as_json)
+    _run_update(
+        lambda: owed.save_baseline(run, baselines, kind=named, force=force, max_owed=max_owed, **cells), as_json
+    )
 
 
 @baseline.command()
 def promote(
     run: flags.Run,
-    baselines: Baselines,
+    baselines: flags.Baselines,
     force: Annotated[bool, Option("--force", help="Whatever the samples and the gain.")] = False,
-    max_owed: MaxOwed = None,
+    max_owed: flags.MaxOwed = None,
     model: flags.Models = None,
     benchmark: flags.Benchmarks = None,
     output_dir: flags.RunOfSweep = None,
@@ -55,18 +55,19 @@ def promote(
 ) -> None:
     """Replace the baselines that a run has bettered by 5%, on 10 samples or more. A canary stays."""
     cells: CellFlags = {"model": model or (), "benchmark": benchmark or (), "output_dir": output_dir, "set": set or ()}
-    _update(lambda: owed.promote_baseline(run, baselines, force=force, max_owed=max_owed, **cells), as_json)
+    _run_update(lambda: owed.promote_baseline(run, baselines, force=force, max_owed=max_owed, **cells), as_json)
 
 
-def _update(act: Callable[[], "owed.BaselineUpdate"], as_json: bool) -> None:
+def _run_update(update_baselines: Callable[[], "owed.BaselineUpdate"], as_json: bool) -> None:
+    """Update the baselines and print what changed. If the run still owes too much, exit with STILL_OWED."""
     from owed_runner.gate.render import update_blocks
 
     try:
-        update = act()
+        update = update_baselines()
     except owed.Unfinished as error:
-        console.say(f"error: {error}")
+        console.err(f"error: {error}")
         raise typer.Exit(console.STILL_OWED) from None
     if as_json:
-        console.show_json(update)
+        console.out_json(update)
     else:
-        show_blocks(update_blocks(update))
+        display.show_blocks(update_blocks(update))

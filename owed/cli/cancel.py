@@ -6,9 +6,9 @@ from owed.cli import console, flags
 
 def cancel(run: flags.Run, output_dir: flags.RunOfSweep = None, as_json: flags.AsJson = False) -> None:
     """End a run's job. What it has bought stays."""
-    done = owed.cancel(run, output_dir=output_dir)
+    result = owed.cancel(run, output_dir=output_dir)
     if as_json:
-        console.show_json(done)
+        console.out_json(result)
     else:
-        after = "What it bought is kept, and `owed submit` goes on from there." if done.cancelled else "It had ended."
-        console.show(f"{done.job} {after}")
+        after = "What it bought is kept, and `owed submit` goes on from there." if result.cancelled else "It had ended."
+        console.out(f"{result.job} {after}")

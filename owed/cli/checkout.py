@@ -18,14 +18,14 @@ def checkout(
     as_json: flags.AsJson = False,
 ) -> None:
     """Unpack a run's sweep, tasks and code, to reproduce it."""
-    found = owed.checkout(run, folder, attempt=attempt, bundle=bundle, output_dir=output_dir)
+    result = owed.checkout(run, folder, attempt=attempt, bundle=bundle, output_dir=output_dir)
     if as_json:
-        console.show_json(found)
+        console.out_json(result)
         return
-    origin = f"attempt {found.attempt} (owed {found.owed_version})" if found.attempt else "the submitted job"
-    lines = [f"{folder} holds the {len(found.files)} files of {origin} of {found.run}."]
-    if found.environment:
-        lines.append(f"Its models read these from the environment: {', '.join(found.environment)}.")
-    lines.append(f"To buy the answers anew:  {shlex.join(['owed', 'run', found.sweep])}")
-    lines.append(f"Then, to compare the two: {shlex.join(['owed', 'compare', found.run, found.sweep])}")
-    console.show("\n".join(lines))
+    origin = f"attempt {result.attempt} (owed {result.owed_version})" if result.attempt else "the submitted job"
+    lines = [f"{folder} holds the {len(result.files)} files of {origin} of {result.run}."]
+    if result.environment:
+        lines.append(f"Its models read these from the environment: {', '.join(result.environment)}.")
+    lines.append(f"To buy the answers anew:  {shlex.join(['owed', 'run', result.sweep])}")
+    lines.append(f"Then, to compare the two: {shlex.join(['owed', 'compare', result.run, result.sweep])}")
+    console.out("\n".join(lines))

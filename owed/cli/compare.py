@@ -5,8 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import owed
-from owed.cli import console, flags
-from owed.cli.report import Markdown, check_one_format, show_blocks
+from owed.cli import console, display, flags
 
 
 def compare(
@@ -18,17 +17,17 @@ def compare(
     benchmark: flags.Benchmarks = None,
     output_dir: flags.RunOfSweep = None,
     set: flags.Settings = None,
-    markdown: Markdown = False,
+    markdown: flags.Markdown = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Compare two runs, or two models of one, task by task."""
     from owed_runner.results.compare.comparison import comparison_blocks
 
-    check_one_format(markdown, as_json)
-    found = owed.compare(
+    flags.check_one_format(markdown, as_json)
+    comparison = owed.compare(
         run, other, models=models or (), benchmark=benchmark or (), output_dir=output_dir, set=set or ()
     )
     if as_json:
-        console.show_json(found)
+        console.out_json(comparison)
     else:
-        show_blocks(comparison_blocks(found), markdown)
+        display.show_blocks(comparison_blocks(comparison), markdown)

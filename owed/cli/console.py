@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and messages go to standard error."""
+"""Writes to the terminal. Results go to standard output (`out`), and messages go to standard error (`err`)."""
 
 import contextlib
 import io
@@ -12,44 +12,46 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 BAD_INPUT, STILL_OWED = 2, 3
+"""Exit codes. docs/commands.md lists them all."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_BARE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+_UNSAFE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
 
 def set_up() -> None:
+    """Make both streams accept any character, and send the `owed` logger's messages to standard error."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("owed")
     logger.setLevel(logging.INFO)
-    logger.addHandler(_Handler(logging.INFO))
+    logger.addHandler(_LogHandler(logging.INFO))
     logger.propagate = False
 
 
-def inert(text: str) -> str:
-    """Servers, engines and task files must not be able to drive the terminal."""
+def escape_controls(text: str) -> str:
+    """Escape control characters, so that text from servers, engines and task files can't drive the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
-def say(text: str) -> None:
+def err(text: str) -> None:
     try:
-        print(inert(text), file=sys.stderr, flush=True)
-    except OSError:  # A run outlives the terminal or pipe that watched it.
+        print(escape_controls(text), file=sys.stderr, flush=True)
+    except OSError:  # A run must go on after its terminal or pipe has closed.
         _discard(sys.stderr)
 
 
-def show(text: str) -> None:
-    with _writing():
-        print(inert(text), flush=True)
+def out(text: str) -> None:
+    with _handle_stdout_errors():
+        print(escape_controls(text), flush=True)
 
 
-def show_json(document: object) -> None:
+def out_json(document: object) -> None:
     import msgspec
 
     _write_json(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
 
 
-def show_json_lines(documents: Iterable[object]) -> None:
+def out_json_lines(documents: Iterable[object]) -> None:
     import msgspec
 
     encoder, remaining = msgspec.json.Encoder(), iter(documents)
@@ -57,8 +59,8 @@ def show_json_lines(documents: Iterable[object]) -> None:
         _write_json(encoder.encode_lines(batch))
 
 
-def show_json_array(documents: Iterable[object]) -> None:
-    """One document, written as its entries come."""
+def out_json_array(documents: Iterable[object]) -> None:
+    """Print one JSON array, writing its entries as they arrive."""
     import msgspec
 
     remaining, opening = iter(documents), b"[\n"
@@ -69,34 +71,37 @@ def show_json_array(documents: Iterable[object]) -> None:
 
 
 def _write_json(data: bytes) -> None:
-    """JSON may hold these characters bare. Terminals obey some, and `splitlines` breaks a line at others."""
+    """Write JSON, escaping the characters that JSON allows but that terminals obey or `splitlines` breaks at."""
     if not data.isascii():
-        data = _BARE_IN_JSON.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
-    with _writing():
+        data = _UNSAFE_IN_JSON.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
+    with _handle_stdout_errors():
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
 
 @contextlib.contextmanager
-def _writing() -> Iterator[None]:
+def _handle_stdout_errors() -> Iterator[None]:
+    """Exit quietly if the reader of standard output has gone, and with a message on any other write error."""
     try:
         yield
     except OSError as error:
         _discard(sys.stdout)
         if isinstance(error, BrokenPipeError):
             sys.exit(128 + signal.SIGPIPE)
-        say(f"error: standard output can't be written ({error.strerror}).")
+        err(f"error: standard output can't be written ({error.strerror}).")
         sys.exit(BAD_INPUT)
 
 
 def _discard(stream: TextIO) -> None:
-    """Or Python would fail again, on flushing it at exit."""
+    """Point a failed stream at /dev/null, or Python would fail again when it flushes the stream at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-class _Handler(logging.Handler):
+class _LogHandler(logging.Handler):
+    """Prints log records as messages. One that is marked `for_a_terminal` is left out of files and pipes."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "for_a_terminal") and not sys.stderr.isatty():
             return
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        say(f"{label}{record.getMessage()}")
+        err(f"{label}{record.getMessage()}")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import owed
-from owed.cli import console, filters, flags
+from owed.cli import console, flags
 
 
 def export(
@@ -16,27 +16,27 @@ def export(
     ] = None,
     model: flags.Models = None,
     benchmark: flags.Benchmarks = None,
-    id: filters.Ids = None,
-    group: filters.Groups = None,
-    status: filters.Statuses = None,
-    passed: filters.Passed = False,
-    wrong: filters.Wrong = False,
-    truncated: filters.Truncated = False,
-    unparsed: filters.Unparsed = False,
-    disagree: filters.Disagree = False,
-    search: filters.Search = None,
+    id: flags.Ids = None,
+    group: flags.Groups = None,
+    status: flags.Statuses = None,
+    passed: flags.Passed = False,
+    wrong: flags.Wrong = False,
+    truncated: flags.Truncated = False,
+    unparsed: flags.Unparsed = False,
+    disagree: flags.Disagree = False,
+    search: flags.Search = None,
     limit: flags.Limit = None,
     output_dir: flags.RunOfSweep = None,
     set: flags.Settings = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Write one row a trial: JSON lines on standard output, or a file."""
-    chosen = filters.trial_flags(context)
+    chosen = flags.trial_flags(context)
     if output is not None:
         written = owed.export(run, output, limit=limit, **chosen)
         if as_json:
-            console.show_json(written)
+            console.out_json(written)
     elif as_json:
-        console.show_json_array(owed.export(run, limit=limit, **chosen))
+        console.out_json_array(owed.export(run, limit=limit, **chosen))
     else:
-        console.show_json_lines(owed.export(run, limit=limit, **chosen))
+        console.out_json_lines(owed.export(run, limit=limit, **chosen))

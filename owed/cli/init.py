@@ -28,9 +28,9 @@ def init(
     """Write a starter that runs at once, with no GPU, key or download."""
     starter = owed.init(folder, force=force, source=source, tune=tune)
     for warning in starter.warnings:
-        console.say(f"warning: {warning}")
+        console.err(f"warning: {warning}")
     if as_json:
-        console.show_json(starter)
+        console.out_json(starter)
         return
     steps = [f"cd {shlex.quote(starter.folder)}"] * (starter.folder != ".") + (_TUNING if tune else _GATING)
-    console.show("\n".join([f"Wrote {', '.join(starter.files)}. Next:", "", *(f"  {step}" for step in steps)]))
+    console.out("\n".join([f"Wrote {', '.join(starter.files)}. Next:", "", *(f"  {step}" for step in steps)]))

@@ -18,13 +18,13 @@ def logs(
     """Show what a run's job has printed, or else the run's own log."""
 
     def show(text: str) -> None:
-        (console.say if as_json else console.show)(text.removesuffix("\n"))
+        (console.err if as_json else console.out)(text.removesuffix("\n"))
 
-    found = owed.logs(run, output_dir=output_dir, model=model, follow=show if follow else None)
+    result = owed.logs(run, output_dir=output_dir, model=model, follow=show if follow else None)
     if as_json:
-        console.show_json(found)
+        console.out_json(result)
         return
-    if found.text and not follow:
-        show(found.text)
-    if found.job:
-        console.say(str(found.job))
+    if result.text and not follow:
+        show(result.text)
+    if result.job:
+        console.err(str(result.job))

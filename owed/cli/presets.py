@@ -13,11 +13,11 @@ def presets(
     as_json: flags.AsJson = False,
 ) -> None:
     """List the standard benchmarks, or print one."""
-    found = owed.presets(name)
+    matches = owed.presets(name)
     if as_json:
-        console.show_json({"presets": found})
+        console.out_json({"presets": matches})
     elif name:
-        console.show(found[0].text.rstrip())
+        console.out(matches[0].text.rstrip())
     else:
-        width = max(len(each.name) for each in found)
-        console.show("\n".join(f"{each.name:<{width}}  {each.description}" for each in found))
+        width = max(len(each.name) for each in matches)
+        console.out("\n".join(f"{each.name:<{width}}  {each.description}" for each in matches))

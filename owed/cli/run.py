@@ -7,9 +7,7 @@ from typing import Annotated
 import typer
 
 import owed
-from owed.cli import console, flags, gate
-from owed.cli.plan import shared_flags, show_plan
-from owed.cli.report import show_summary
+from owed.cli import console, display, flags
 
 
 def run(
@@ -30,17 +28,17 @@ def run(
     fail_fast: flags.FailFast = False,
     max_cost: flags.MaxCost = None,
     max_gpu_hours: flags.MaxGpuHours = None,
-    baselines: gate.GateAfter = None,
-    require_baselines: gate.RequireBaselines = False,
-    against: gate.Against = None,
-    moderate: gate.Moderate = None,
-    severe: gate.Severe = None,
-    noise_band: gate.NoiseBand = None,
-    alpha: gate.Alpha = None,
-    max_owed: gate.MaxOwed = None,
-    json_file: gate.JsonFile = None,
-    junit: gate.Junit = None,
-    step_summary: gate.StepSummary = None,
+    baselines: flags.GateAfter = None,
+    require_baselines: flags.RequireBaselines = False,
+    against: flags.Against = None,
+    moderate: flags.Moderate = None,
+    severe: flags.Severe = None,
+    noise_band: flags.NoiseBand = None,
+    alpha: flags.Alpha = None,
+    max_owed: flags.MaxOwed = None,
+    json_file: flags.JsonFile = None,
+    junit: flags.Junit = None,
+    step_summary: flags.StepSummary = None,
     job: Annotated[str | None, typer.Option(hidden=True)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="The same as `owed plan`.")] = False,
     as_json: flags.AsJson = False,
@@ -49,14 +47,14 @@ def run(
     from owed.cli.progress import watch
 
     if dry_run:
-        gate.check_gate_flags(context)
-        show_plan(owed.plan(sweep, **shared_flags(context)), as_json)
+        _check_gate_flags(context)
+        display.show_plan(owed.plan(sweep, **flags.sweep_flags(context)), as_json)
         return
     if job:
         from owed_cluster.submit.driver import enter_job_environment
 
         enter_job_environment()
-    again = shlex.join(["owed", *sys.argv[1:]])
+    command_line = shlex.join(["owed", *sys.argv[1:]])
     try:
         summary = owed.run(
             sweep,
@@ -67,24 +65,42 @@ def run(
             job=job,
             watch=watch,
             baselines=baselines,
-            **gate.gate_flags(context),
-            **shared_flags(context),
+            **flags.gate_flags(context),
+            **flags.sweep_flags(context),
         )
     except owed.Refused as refused:
-        show_plan(refused.plan, as_json)
+        display.show_plan(refused.plan, as_json)
         raise
     except owed.Unfinished as error:
-        console.say(f"error: {error}")
+        console.err(f"error: {error}")
         raise typer.Exit(console.STILL_OWED) from None
     except KeyboardInterrupt as interrupt:
         if summary_so_far := getattr(interrupt, "summary", None):
-            show_summary(summary_so_far, as_json)
-        console.say(f"Interrupted. What had arrived is saved. To resume: {again}")
+            display.show_summary(summary_so_far, as_json)
+        console.err(f"Interrupted. What had arrived is saved. To resume: {command_line}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
-    show_summary(summary, as_json, narrowed=bool(model or benchmark or limit))
+    display.show_summary(summary, as_json, narrowed=bool(model or benchmark or limit))
     if baselines is not None and isinstance(summary, owed.GatedSummary):
-        gate.end_run(summary, as_json)
+        _report_gate(summary, as_json)
     if not summary.complete:
         left = sum(cell.owed for cell in summary.cells)
-        console.say(f"Still owed: {f'{left:,} of the trials' if left else 'some of the retries'}. To resume: {again}")
+        what = f"{left:,} of the trials" if left else "some of the retries"
+        console.err(f"Still owed: {what}. To resume: {command_line}")
         raise typer.Exit(console.STILL_OWED)
+
+
+def _check_gate_flags(context: typer.Context) -> None:
+    """Refuse the gate flags that a real run would refuse, so that a dry run agrees with it."""
+    from owed.api.arguments import gatekeeper_of, given_gate_flags
+
+    if context.params["baselines"] is not None or given_gate_flags(context.params):
+        gatekeeper_of(context.params["baselines"], context.params)
+
+
+def _report_gate(summary: "owed.GatedSummary", as_json: bool) -> None:
+    """Print the gate's verdict, and exit 1 on a regression. That takes priority over the exit code for owed work."""
+    if not as_json:
+        console.out("")
+    display.show_gate(summary.gate, as_json)
+    if summary.gate.exit_code == 1:
+        raise typer.Exit(1)

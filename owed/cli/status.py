@@ -6,10 +6,24 @@ from owed.cli import console, flags
 
 def status(run: flags.Run, output_dir: flags.RunOfSweep = None, as_json: flags.AsJson = False) -> None:
     """Show how far a run has got and what its job is doing, from anywhere."""
-    from owed.cli.table import status_text
-
-    found = owed.status(run, output_dir=output_dir)
+    result = owed.status(run, output_dir=output_dir)
     if as_json:
-        console.show_json(found)
+        console.out_json(result)
     else:
-        console.show("\n".join([status_text(found), *([str(found.job)] if found.job else [])]))
+        console.out("\n".join([_status_table(result), *([str(result.job)] if result.job else [])]))
+
+
+def _status_table(status: "owed.RunStatus") -> str:
+    from owed_runner.planning.cost import duration
+    from owed_runner.results.document import Table, as_text
+    from owed_runner.results.render import attempt_lines
+
+    rows = [["model", "benchmark", "answered", "scored", "score"]]
+    for cell in status.cells:
+        score = f"{cell.passed / cell.scored:.1%}" if cell.scored else "-"
+        rows.append([cell.model, cell.benchmark, f"{cell.answered:,}/{cell.trials:,}", f"{cell.scored:,}", score])
+    state = f"running, by {status.holder}" if status.holder else status.state
+    left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
+    waiting = [f"{model}: {what}." for model, what in status.models.items()]
+    lines = [*attempt_lines(status.attempt, not status.complete), *waiting, f"{status.run}: {state}{left}."]
+    return as_text([Table(rows, right=rows[0][2:]), "\n".join(lines)])

@@ -6,9 +6,7 @@ from typing import Annotated
 import typer
 
 import owed
-from owed.cli import console, flags
-from owed.cli.plan import shared_flags, show_plan
-from owed.cli.report import show_summary
+from owed.cli import console, display, flags
 
 
 def submit(
@@ -36,7 +34,7 @@ def submit(
 ) -> None:
     """Plan, then queue a job that is sized to what is owed."""
     try:
-        done = owed.submit(
+        submission = owed.submit(
             sweep,
             ray=ray,
             print=print,
@@ -45,52 +43,53 @@ def submit(
             fail_fast=fail_fast,
             max_cost=max_cost,
             max_gpu_hours=max_gpu_hours,
-            **shared_flags(context),
+            **flags.sweep_flags(context),
         )
     except owed.Refused as refused:
         if print and not as_json:  # Standard output is for the manifest alone.
-            console.say(str(refused.plan))
+            console.err(str(refused.plan))
         else:
-            show_plan(refused.plan, as_json)
+            display.show_plan(refused.plan, as_json)
         raise
     except owed.Unfinished as error:
-        console.say(f"error: {error}")
+        console.err(f"error: {error}")
         raise typer.Exit(console.STILL_OWED) from None
     except KeyboardInterrupt:
-        console.say("Interrupted. A job that was created goes on: `owed status` shows it, and `owed cancel` ends it.")
+        console.err("Interrupted. A job that was created goes on: `owed status` shows it, and `owed cancel` ends it.")
         raise typer.Exit(130) from None
     if as_json:
-        console.show_json(done)
+        console.out_json(submission)
     elif print:
-        _show_manifest(done)
+        _show_manifest(submission)
     else:
-        if done.summary:
-            show_summary(done.summary, False, narrowed=bool(model or benchmark or limit))
-        console.show(_text(done))
-    if done.summary:
-        raise typer.Exit(_exit_code(done.job, done.summary))
+        if submission.summary:
+            display.show_summary(submission.summary, False, narrowed=bool(model or benchmark or limit))
+        console.out(_describe(submission))
+    if submission.summary:
+        raise typer.Exit(_exit_code(submission.job, submission.summary))
 
 
-def _show_manifest(done: "owed.Submission") -> None:
+def _show_manifest(submission: "owed.Submission") -> None:
     from owed_cluster.submit.printing import as_yaml
 
-    if done.manifest:
-        console.show(as_yaml(done.manifest).removesuffix("\n"))
+    if submission.manifest:
+        console.out(as_yaml(submission.manifest).removesuffix("\n"))
     else:
-        console.say(_text(done))
+        console.err(_describe(submission))
 
 
-def _text(done: "owed.Submission") -> str:
-    lines = [f"Cancelled the job {done.replaced}. What it bought is kept."] if done.replaced else []
-    if done.job is None:
+def _describe(submission: "owed.Submission") -> str:
+    lines = [f"Cancelled the job {submission.replaced}. What it bought is kept."] if submission.replaced else []
+    if submission.job is None:
         return "\n".join([*lines, "Nothing is owed, so no job is needed."])
-    if done.summary:
-        return "\n".join([*lines, str(done.job)])
-    if not done.created:
+    if submission.summary:
+        return "\n".join([*lines, str(submission.job)])
+    if not submission.created:
         lines.append("This sweep is already submitted, so no second job was created.")
-    elif done.workers:
-        lines.append(f"GPU workers: {', '.join(f'{each.replicas} × {each.gpus} GPU' for each in done.workers)}.")
-    return "\n".join([*lines, str(done.job), f"To see how it goes: owed status {shlex.quote(done.run)}"])
+    elif submission.workers:
+        workers = ", ".join(f"{each.replicas} × {each.gpus} GPU" for each in submission.workers)
+        lines.append(f"GPU workers: {workers}.")
+    return "\n".join([*lines, str(submission.job), f"To see how it goes: owed status {shlex.quote(submission.run)}"])
 
 
 def _exit_code(job: "owed.JobStatus | None", summary: "owed.Summary") -> int:

@@ -39,10 +39,10 @@ def tasks(
     )
     if save:
         count = owed.save_tasks(rows, save)
-        console.say(f"Saved {count:,} task{'s' * (count != 1)} to {save}.")
+        console.err(f"Saved {count:,} task{'s' * (count != 1)} to {save}.")
         if as_json:
-            console.show_json({"saved": save, "tasks": count})
+            console.out_json({"saved": save, "tasks": count})
     elif as_json:
-        console.show_json(list(rows))
+        console.out_json(list(rows))
     else:
-        console.show_json_lines(rows)
+        console.out_json_lines(rows)

@@ -8,8 +8,7 @@ import typer
 from typer import Option
 
 import owed
-from owed.cli import console, flags
-from owed.cli.report import show_blocks, show_tuning
+from owed.cli import console, display, flags
 
 
 def tune(
@@ -25,20 +24,21 @@ def tune(
     if dry_run:
         _show_plan(owed.tune(sweep, resume=resume, output_dir=output_dir, set=set or (), dry_run=True), as_json)
         return
-    again = shlex.join(["owed", *sys.argv[1:]])
+    command_line = shlex.join(["owed", *sys.argv[1:]])
     try:
         tuning = owed.tune(sweep, resume=resume, output_dir=output_dir, set=set or (), address=address)
     except owed.Unfinished as error:
-        console.say(f"error: {error}")
+        console.err(f"error: {error}")
         raise typer.Exit(console.STILL_OWED) from None
     except KeyboardInterrupt as interrupt:
-        console.say(f"Interrupted. What had arrived is saved. To resume: {again}")
+        console.err(f"Interrupted. What had arrived is saved. To resume: {command_line}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
-    show_tuning(tuning, as_json)
+    display.show_tuning(tuning, as_json)
     if not tuning.complete:
         hopeless = tuning.stopped_by not in (None, "max_calls") and not tuning.looks
-        mend = f"Read the replies in {tuning.run}/rounds, and try again with -o." if hopeless else f"To resume: {again}"
-        console.say(f"error: {tuning.reason}\n{mend}")
+        start_over = f"Read the replies in {tuning.run}/rounds, and try again with -o."
+        advice = start_over if hopeless else f"To resume: {command_line}"
+        console.err(f"error: {tuning.reason}\n{advice}")
         raise typer.Exit(console.STILL_OWED)
 
 
@@ -46,8 +46,8 @@ def _show_plan(plan: "owed.TuningPlan", as_json: bool) -> None:
     from owed_runner.tuning.render import plan_blocks
 
     for warning in plan.warnings:
-        console.say(f"warning: {warning}")
+        console.err(f"warning: {warning}")
     if as_json:
-        console.show_json(plan)
+        console.out_json(plan)
     else:
-        show_blocks(plan_blocks(plan))
+        display.show_blocks(plan_blocks(plan))

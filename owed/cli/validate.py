@@ -29,7 +29,7 @@ def validate(
     """Check the tasks themselves, with no model."""
     from owed.cli.progress import watch_checks
 
-    again = shlex.join(["owed", *sys.argv[1:]])
+    command_line = shlex.join(["owed", *sys.argv[1:]])
     try:
         result = owed.validate(
             sweep,
@@ -45,27 +45,27 @@ def validate(
             watch=watch_checks,
         )
     except owed.Unfinished as error:
-        console.say(f"error: {error}")
+        console.err(f"error: {error}")
         raise typer.Exit(console.STILL_OWED) from None
     except KeyboardInterrupt as interrupt:
         if so_far := getattr(interrupt, "validation", None):
             _show(so_far, as_json)
         where = f"The partial results are in {so_far.run}/results.jsonl" if so_far else "Nothing was checked"
-        console.say(f"Interrupted. {where}. To resume: {again}")
+        console.err(f"Interrupted. {where}. To resume: {command_line}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
     _show(result, as_json)
     if any(each.invalid for each in result.benchmarks):
         raise typer.Exit(_INVALID)
     if not result.complete:
-        console.say(f"Some tasks have no verdict yet. To try those again: {again}")
+        console.err(f"Some tasks have no verdict yet. To try those again: {command_line}")
         raise typer.Exit(console.STILL_OWED)
 
 
 def _show(result: "owed.Validation", as_json: bool) -> None:
     for warning in result.warnings:
-        console.say(f"warning: {warning}")
+        console.err(f"warning: {warning}")
     if as_json:
-        console.show_json(result)
+        console.out_json(result)
         return
     lines = [f"{row.benchmark} {row.id}: {row.status}: {_one_line(row.reason or '')}" for row in result.problems]
     lines += [""] * bool(lines)
@@ -74,10 +74,10 @@ def _show(result: "owed.Validation", as_json: bool) -> None:
             f"{number:,} {name}" for name in ("invalid", "error", "timeout", "owed") if (number := getattr(each, name))
         ]
         lines.append(", ".join([f"{each.benchmark}: {each.valid:,} of {each.tasks:,} valid", *others]))
-    console.show("\n".join([*lines, f"Checked {result.checked:,} now. Each task is in {result.run}/results.jsonl."]))
+    console.out("\n".join([*lines, f"Checked {result.checked:,} now. Each task is in {result.run}/results.jsonl."]))
 
 
 def _one_line(reason: str) -> str:
-    """A traceback's first and last lines say the most."""
+    """Shorten a reason to its first and last lines, which say the most in a traceback."""
     lines = reason.strip().splitlines() or [""]
     return (lines[0] if len(lines) == 1 else f"{lines[0]} … {lines[-1].strip()}")[:300]

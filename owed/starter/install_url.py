@@ -1,4 +1,4 @@
-"""Where another machine can install owed from. The name is not ours on PyPI, so that is always a URL."""
+"""Works out the URL that CI can install owed from. A URL is needed, since the name on PyPI is not this project's."""
 
 import importlib.metadata
 import json
@@ -9,13 +9,14 @@ from urllib.parse import unquote, urlsplit
 
 from owed_loaders.errors import InputError
 
-_SAFE = re.compile(r"(git\+https?|git\+ssh|https?)://[\w.~:/@%+=#-]+", re.ASCII)
-"""Nothing in it can end a string in YAML, in an expression or in a shell."""
+_SAFE_URL = re.compile(r"(git\+https?|git\+ssh|https?)://[\w.~:/@%+=#-]+", re.ASCII)
+"""Allows no character that could end a string in YAML, in a workflow expression or in a shell."""
 _SCP = re.compile(r"(?:[\w.-]+@)?([\w-]+(?:\.[\w-]+)+):(?!//)/?(.+)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
 def given_source(written: str) -> str:
+    """Turn the value of --source into a URL for pip, and refuse one that is unsafe to commit."""
     url = written.strip().removeprefix("owed @ ")
     url = f"git+https://{scp[1]}/{scp[2]}" if (scp := _SCP.fullmatch(url)) else url
     if not url.startswith("git+") and not url.partition("#")[0].endswith(_ARCHIVES):
@@ -25,29 +26,32 @@ def given_source(written: str) -> str:
             "--source holds credentials, which would be committed. "
             "Leave them out, and keep the whole URL in the repository's secret OWED_SOURCE."
         )
-    if not _SAFE.fullmatch(url):
+    if not _SAFE_URL.fullmatch(url):
         raise InputError("--source must be a URL that CI can reach, like git+https://host/team/owed.git@COMMIT.")
     return url
 
 
 def installed_source() -> str | None:
-    """From what pip recorded (PEP 610), and for a clone from its remote. None if that is on this machine alone."""
+    """The URL that this owed was installed from, or None if only this machine can reach it.
+
+    It comes from what pip recorded (PEP 610), and for a local clone, from the clone's remote.
+    """
     try:
         origin = json.loads(importlib.metadata.distribution("owed").read_text("direct_url.json") or "{}")
         url, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
         if url.startswith("file:"):
             url, commit = _remote_of(Path(unquote(urlsplit(url).path)), commit or "HEAD")
-        if not (public := _public(url)):
+        if not (public := _public_url(url)):
             return None
     except (ValueError, importlib.metadata.PackageNotFoundError):
         return None
     source = public if "archive_info" in origin else f"git+{public}{f'@{commit}' if commit else ''}"
     source += f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-    return source if _SAFE.fullmatch(source) else None
+    return source if _SAFE_URL.fullmatch(source) else None
 
 
 def _remote_of(folder: Path, revision: str) -> tuple[str, str | None]:
-    """The commit is pinned only if the remote is known to have it."""
+    """The URL of a clone's remote, and the commit of `revision` if the remote is known to have it."""
     remotes = _git(folder, "remote").split() if (folder / ".git").exists() else []
     if not remotes:
         return "", None
@@ -57,8 +61,8 @@ def _remote_of(folder: Path, revision: str) -> tuple[str, str | None]:
     return _git(folder, "config", f"remote.{remote}.url"), commit if pushed else None
 
 
-def _public(url: str) -> str | None:
-    """Without credentials, and by HTTPS in place of SSH, for which CI has no key."""
+def _public_url(url: str) -> str | None:
+    """The URL without credentials, and with HTTPS in place of SSH, for which CI has no key. None if it is local."""
     parts = urlsplit(f"ssh://{scp[1]}/{scp[2]}" if (scp := _SCP.fullmatch(url)) else url)
     if parts.scheme not in ("http", "https", "ssh", "git") or parts.hostname in (None, "localhost", "127.0.0.1", "::1"):
         return None
