@@ -1,6 +1,7 @@
 """The paired tests against SciPy's, and the gate's error rates in simulation."""
 
 import math
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -52,6 +53,13 @@ def test_a_p_value_below_the_range_of_a_float_is_still_told():
     assert log10(log_p) == pytest.approx(math.log10(exact.numerator) - math.log10(exact.denominator))
     assert 0 < probability(log_p) < 1e-300
     assert p_text(log10(log_p)) == "4.43e-1499"
+
+
+def test_5000_pairs_that_all_go_one_way_print_their_p_value():
+    log_p = flips(5000, 0).log_p()
+
+    assert p_text(log10(log_p)) == "1.42e-1505"  # 2 / 2**5000
+    assert probability(log_p) == sys.float_info.min
 
 
 def test_differences_with_no_spread_claim_only_what_their_signs_show():

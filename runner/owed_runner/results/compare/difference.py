@@ -63,7 +63,7 @@ class Difference:
         if (
             self.test == "mcnemar" or self.error <= ROUNDING / self.tasks
         ):  # With no spread, only the signs are evidence.
-            return tails.log_coin_tail(self.only_a if direction > 0 else self.only_b, self.only_a + self.only_b)
+            return tails.log_binomial_tail(self.only_a if direction > 0 else self.only_b, self.only_a + self.only_b)
         return max(tails.log_t_tail(direction * self.value / self.error, self.tasks - 1), self.log_least_p)
 
 

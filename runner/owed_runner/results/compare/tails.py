@@ -1,54 +1,51 @@
-"""Tails of the binomial and Student's t, as natural logarithms: a p-value can be too small for a float."""
+"""Tails and quantiles of the binomial and Student's t distributions, from SciPy.
 
-import functools
+A tail is given as its natural logarithm, because a p-value over thousands of tasks can be too small for a float.
+SciPy is slow to import, so each function imports it when it is called.
+"""
+
 import math
 
-_TINY = 1e-300
+_SMALLEST_TAIL = 1e-200
+"""Below this, a tail is integrated in log space. SciPy's own tails, and `logsf` too, underflow near 1e-308."""
 
 
-def log_coin_tail(most: int, tosses: int) -> float:
-    """The chance of at most this many heads."""
-    return 0.0 if most >= tosses else _log_beta(tosses - most, most + 1, 0.5, 0.5)
+def log_binomial_tail(heads: int, tosses: int) -> float:
+    """The log probability that a fair coin gives at most this many heads."""
+    from scipy import special  # type: ignore[import-untyped]
+
+    if heads >= tosses:
+        return 0.0
+    if 2 * heads >= tosses:  # The probability is near 1, and its complement is the more precise.
+        return math.log1p(-math.exp(log_binomial_tail(tosses - heads - 1, tosses)))
+    a, b = tosses - heads, heads + 1
+    tail = special.betainc(a, b, 0.5)
+    return math.log(tail) if tail > _SMALLEST_TAIL else _log_betainc(a, b, 0.5)
 
 
-def log_t_tail(t: float, freedom: int) -> float:
-    """The chance of a value above `t`."""
+def log_t_tail(t: float, degrees: int) -> float:
+    """The log probability that Student's t, with these degrees of freedom, is above `t`."""
+    from scipy import special
+
     if t < 0:
-        return math.log1p(-math.exp(log_t_tail(-t, freedom)))
-    whole = freedom + t * t
-    return (
-        -math.inf if math.isinf(whole) else math.log(0.5) + _log_beta(freedom / 2, 0.5, freedom / whole, t * t / whole)
-    )
+        return math.log1p(-math.exp(log_t_tail(-t, degrees)))
+    if (tail := special.stdtr(degrees, -t)) > _SMALLEST_TAIL:
+        return math.log(tail)
+    return math.log(0.5) + _log_betainc(degrees / 2, 0.5, degrees / (degrees + t * t))
 
 
-@functools.cache
-def t95(freedom: int) -> float:
-    """The half-width of a two-sided 95% interval, in standard errors."""
-    low, high = 1.9, 13.0
-    while high - low > 1e-10:
-        middle = (low + high) / 2
-        low, high = (middle, high) if log_t_tail(middle, freedom) > math.log(0.025) else (low, middle)
-    return high
+def t95(degrees: int) -> float:
+    """The half-width of Student's two-sided 95% interval, in standard errors."""
+    from scipy import special
+
+    return float(special.stdtrit(degrees, 0.975))
 
 
-def _log_beta(a: float, b: float, x: float, rest: float) -> float:
-    """The regularised incomplete beta function. `rest` is `1 - x`, without the rounding of that subtraction."""
-    if x <= 0 or rest <= 0:
-        return -math.inf if x <= 0 else 0.0
-    front = math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b) + a * math.log(x) + b * math.log(rest)
-    if x <= (a + 1) / (a + b + 2):
-        return front - math.log(a * _fraction(a, b, x))
-    return math.log1p(-math.exp(front) / (b * _fraction(b, a, rest)))
+def _log_betainc(a: float, b: float, x: float) -> float:
+    """The logarithm of `scipy.special.betainc`, found by integrating the beta density in log space."""
+    from scipy import integrate, special
 
+    def log_density(u: float) -> object:
+        return special.xlogy(a - 1, u) + special.xlog1py(b - 1, -u)
 
-def _fraction(a: float, b: float, x: float) -> float:
-    """Its continued fraction, 1 + d1 / (1 + d2 / (1 + …)), by Lentz's method."""
-    value, upper, lower = 1.0, 1.0, 0.0
-    for step in range(1, 100_000):
-        m = step // 2
-        term = (-(a + m) * (a + b + m) if step % 2 else m * (b - m)) * x / ((a + step - 1) * (a + step))
-        upper, lower = (1 + term / upper) or _TINY, 1 / ((1 + term * lower) or _TINY)
-        value *= upper * lower
-        if abs(upper * lower - 1) < 1e-15:
-            break
-    return value
+    return float(integrate.tanhsinh(log_density, 0, x, log=True).integral - special.betaln(a, b))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from owed_runner.results.compare.tails import log_coin_tail
+from owed_runner.results.compare.tails import log_binomial_tail
 from owed_runner.results.statistics import wilson
 from owed_runner.tuning.core.evaluator import ExampleResult
 from owed_runner.tuning.core.replies import Directive
@@ -54,7 +54,7 @@ def duel(challenger: Sequence[ExampleResult], champion: Sequence[ExampleResult])
     """McNemar's exact test, two-sided."""
     pairs = [(new.passed, old.passed) for new, old in zip(challenger, champion, strict=True)]
     won, lost = pairs.count((True, False)), pairs.count((False, True))
-    return Duel(won, lost, min(1.0, 2 * math.exp(log_coin_tail(min(won, lost), won + lost))))
+    return Duel(won, lost, min(1.0, 2 * math.exp(log_binomial_tail(min(won, lost), won + lost))))
 
 
 def gap(between: tuple[str, str], first: Score, second: Score) -> Gap:
