@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Unpack
 
 from owed.api.arguments import Flags, Location, target_and_options, target_of
-from owed_cluster.submit import open_queue
+from owed_cluster.submit import open_backend
+from owed_runner.checkpoint.job_file import ClusterRef
 from owed_runner.commands.status import RunStatus, status_of
 from owed_runner.jobs.follow import Cancellation, Logs, cancel_job, logs_of
-from owed_runner.jobs.submit import Manner, Submission, submit_sweep
+from owed_runner.jobs.submit import Submission, SubmitOptions, submit_sweep
 from owed_runner.tuning.opening import tuning_store
 
 
@@ -30,7 +31,7 @@ def submit(
     """
     target, options = target_and_options(sweep, flags)
     options = dataclasses.replace(options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours)
-    return submit_sweep(target, options, Manner(ray, print, replace, wait), open_queue)
+    return submit_sweep(target, options, SubmitOptions(ClusterRef(ray=ray), print, replace, wait), open_backend)
 
 
 def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
@@ -40,7 +41,7 @@ def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
         from owed_runner.commands.status import status_of_tuning
 
         return status_of_tuning(store)
-    return status_of(target, open_queue)
+    return status_of(target, open_backend)
 
 
 def logs(
@@ -54,9 +55,9 @@ def logs(
 
     `follow` is called with the text as it arrives, until the job ends.
     """
-    return logs_of(target_of(run, True, output_dir, ()), open_queue, model, follow)
+    return logs_of(target_of(run, True, output_dir, ()), open_backend, model, follow)
 
 
 def cancel(run: Location, *, output_dir: Location | None = None) -> Cancellation:
     """End the run's job. The results that it has paid for are kept."""
-    return cancel_job(target_of(run, True, output_dir, ()), open_queue)
+    return cancel_job(target_of(run, True, output_dir, ()), open_backend)

@@ -34,6 +34,8 @@ def program(name):
 
 @dataclass
 class Kube:
+    """A running API server, which a test drives through kubectl as its administrator."""
+
     url: str
     folder: Path
 
@@ -42,6 +44,7 @@ class Kube:
         return self.folder / "apiserver.crt"
 
     def config(self, path, token=_ADMIN, **context):
+        """Write a kubeconfig for this server, and return its path."""
         cluster = {"server": self.url, "certificate-authority": str(self.certificate)}
         config = {
             "current-context": "test",
@@ -59,7 +62,8 @@ class Kube:
         assert not (check and done.returncode), done.stderr
         return done
 
-    def define(self, pattern):
+    def install_crds(self, pattern):
+        """Install the CustomResourceDefinitions whose file names match, and wait until they are served."""
         for path in sorted(shared_data("crds").glob(pattern)):
             self.kubectl("create", "--validate=false", "-f", path)
             group, plural = path.stem.split("_")
@@ -68,13 +72,14 @@ class Kube:
     def await_kind(self, kind):
         wait_until(lambda: not self.kubectl("get", kind, check=False).returncode, f"{kind} are served")
 
-    def create(self, thing, *options):
-        return self.kubectl("create", "--validate=strict", "-f", "-", *options, given=thing)
+    def create(self, manifest, *options):
+        return self.kubectl("create", "--validate=strict", "-f", "-", *options, given=manifest)
 
     def jobs(self):
         return json.loads(self.kubectl("get", "--raw", "/apis/ray.io/v1/rayjobs").stdout)["items"]
 
-    def report(self, name, kind="rayjob", **status):
+    def set_status(self, name, kind="rayjob", **status):
+        """Write an object's status, as its controller would."""
         self.kubectl("patch", kind, name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
 
     def token(self, account):

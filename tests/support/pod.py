@@ -40,7 +40,7 @@ def groups(job):
 
 
 def templates(job):
-    """The head's first, and the submitter's last."""
+    """The pod templates of a job: the head's first, then the workers', and the submitter's last."""
     head = job["spec"]["rayClusterSpec"]["headGroupSpec"]
     return [*(each["template"] for each in (head, *groups(job))), job["spec"]["submitterPodTemplate"]]
 
@@ -58,7 +58,7 @@ def shapes(job):
 
 
 def variables(template, secrets=None):
-    """`secrets` holds each one's `data`, by name."""
+    """A pod's environment variables. `secrets` holds the `data` of each Secret, by its name."""
     found = {}
     for source in container(template).get("envFrom", []) if secrets else []:
         found |= {key: base64.b64decode(value).decode() for key, value in secrets[source["secretRef"]["name"]].items()}
@@ -66,7 +66,7 @@ def variables(template, secrets=None):
 
 
 def arguments(job):
-    """Kubernetes expands the submitter's command, and bash then splits the entry point that is pasted into it."""
+    """The arguments of the job's driver: its entry point, as Kubernetes expands it and bash then splits it."""
     expanded = re.sub(r"\$\$|\$\(\w+\)", lambda match: "$" if match[0] == "$$" else "", job["spec"]["entrypoint"])
     split = subprocess.run(["bash", "-c", f"printf '%s\\0' {expanded} ;"], capture_output=True, check=True)
     return split.stdout.decode().split("\0")[:-1]

@@ -1,14 +1,27 @@
-"""Handing a job to a cluster: to KubeRay and Kueue, or to a Ray Jobs server. Nothing here imports Ray."""
+"""The job backends, which hand a job to a cluster. Nothing here imports Ray.
+
+Each implements `JobBackend` from `owed_runner.jobs.backend`: `kubernetes/` creates a KubeRay RayJob in a Kueue queue,
+and `ray_jobs.py` calls the Jobs API of a standing Ray cluster. `common.py` has what they share, such as the job's name
+and its entry point. `printing.py` writes either one's manifest for `--print`. `driver.py` runs inside the job.
+
+To add a scheduler, write a module with its `JobBackend`, and give it a branch in `open_backend`. Its settings go in a
+table of the sweep, and what finds its cluster again goes in `ClusterRef`.
+"""
 
 from owed_runner.checkpoint.job_file import ClusterRef
 from owed_runner.jobs.backend import JobBackend
+from owed_runner.sweep.file import Sweep
 
 
-def open_queue(place: ClusterRef) -> JobBackend:
-    if place.ray is not None:
-        from owed_cluster.submit.ray_jobs import RayJobs
+def open_backend(cluster: ClusterRef, sweep: Sweep | None = None) -> JobBackend:
+    """Choose the backend, both for a job that job.json names and, given its `sweep`, for a new submission.
 
-        return RayJobs(place.ray)
-    from owed_cluster.submit.kube_queue import KubeQueue
+    A backend is imported only when it is chosen, since the client libraries are slow to import.
+    """
+    if cluster.ray is not None:
+        from owed_cluster.submit.ray_jobs import RayJobsBackend
 
-    return KubeQueue(place)
+        return RayJobsBackend(cluster.ray, sweep)
+    from owed_cluster.submit.kubernetes.backend import KubernetesBackend
+
+    return KubernetesBackend(cluster, sweep)

@@ -1,4 +1,4 @@
-"""A manifest as YAML that every parser reads alike."""
+"""Writing a manifest as YAML that every parser reads alike, for `owed submit --print`, which alone needs PyYAML."""
 
 import re
 
@@ -6,7 +6,7 @@ import yaml
 
 from owed_runner.jobs.backend import Manifest
 
-_PLAIN = re.compile(r"[A-Za-z/][\w./:-]*\w", re.ASCII)
+_UNQUOTED = re.compile(r"[A-Za-z/][\w./:-]*\w", re.ASCII)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -14,12 +14,12 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _text(dumper: _Dumper, text: str) -> yaml.Node:
-    """kubectl takes `y` for true and `1e3` for a number, and PyYAML would leave both bare."""
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, None if _PLAIN.fullmatch(text) else '"')
+def _represent_string(dumper: _Dumper, text: str) -> yaml.Node:
+    """Quote all but plain words. kubectl reads `y` as true and `1e3` as a number, and PyYAML would leave both bare."""
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, None if _UNQUOTED.fullmatch(text) else '"')
 
 
-_Dumper.add_representer(str, _text)
+_Dumper.add_representer(str, _represent_string)
 
 
 def as_yaml(manifest: Manifest) -> str:

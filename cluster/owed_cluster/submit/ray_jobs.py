@@ -1,4 +1,7 @@
-"""A job on a standing Ray cluster, through its Jobs API. Ray's own client would need all of ray[default] here."""
+"""The Ray Jobs backend: a job on a standing Ray cluster.
+
+It calls the Jobs API over plain HTTP, because Ray's own client would need all of ray[default] on this machine.
+"""
 
 import os
 import time
@@ -8,13 +11,15 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from owed_cluster.submit import entry
+from owed_cluster.submit import common
+from owed_cluster.submit.common import JsonObject
 from owed_cluster.submit.driver import STOP_SECONDS
-from owed_cluster.submit.patching import Table
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
 from owed_runner.checkpoint.job_file import ClusterRef
-from owed_runner.jobs.backend import Draft, Found, JobSpec, JobState, JobStatus, Manifest
+from owed_runner.jobs.backend import BackendSettings, JobInfo, JobSpec, JobState, JobStatus, Manifest, RenderedJob
+from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.sweep.file import Sweep
 
 _STATES: dict[str, JobState] = {
     "PENDING": "starting",
@@ -26,76 +31,91 @@ _STATES: dict[str, JobState] = {
 _TIMEOUT = (10.0, 120.0)
 
 
-class RayJobs:
-    def __init__(self, url: str) -> None:
+class RayJobsBackend:
+    """The `JobBackend` for `--ray URL`. Of `[kubernetes]`, it uses `requirements`, `retries` and plain `env` values.
+
+    Ray keeps the names of jobs that have ended, so a run's jobs are numbered: NAME-1, NAME-2, and so on.
+    """
+
+    def __init__(self, url: str, sweep: Sweep | None = None) -> None:
         self._url = _checked_url(url)
-        self.place = ClusterRef(ray=self._url)
+        self._section = common.kubernetes_section(sweep)
+        self.cluster = ClusterRef(ray=self._url)
 
-    def draft(self, order: JobSpec) -> Draft:
-        return self._draft(order, 1)
+    def settings(self, resolved: ResolvedSweep) -> BackendSettings:
+        return common.backend_settings(self._section, resolved)
 
-    def checked(self, order: JobSpec) -> Draft:
-        """Ray keeps ended jobs and their names. Two submissions at once pick one number, and Ray refuses the second."""
-        return self._draft(order, max(self._jobs_of(order.run), default=0) + 1)
+    def render(self, spec: JobSpec) -> RenderedJob:
+        return self._render(spec, number=1)
 
-    def find(self, run: str) -> Found | None:
-        jobs = self._jobs_of(run)
-        return self._described(jobs[max(jobs)]) if jobs else None
+    def validate(self, spec: JobSpec) -> RenderedJob:
+        """Give the job the run's next number. Two submissions at once pick the same one, and Ray refuses the second."""
+        return self._render(spec, number=max(self._jobs_by_number(spec.run), default=0) + 1)
 
-    def look(self, name: str) -> Found | None:
-        reply = self._ask("GET", quote(name))
-        return None if reply.status_code == 404 else self._described(self._body(reply, dict))
-
-    def create(self, draft: Draft) -> Found | None:
-        reply, name = self._ask("POST", "", draft.manifest), str(draft.manifest["submission_id"])
+    def submit(self, job: RenderedJob) -> JobInfo | None:
+        reply, name = self._request("POST", "", job.manifest), str(job.manifest["submission_id"])
         if not reply.ok and "already exists" in reply.text:
             return None
-        self._body(reply, dict)
-        return self.look(name)
+        self._checked_body(reply, dict)
+        return self.state(name)
+
+    def state(self, name: str) -> JobInfo | None:
+        reply = self._request("GET", quote(name))
+        return None if reply.status_code == 404 else self._describe(self._checked_body(reply, dict))
+
+    def find(self, run: str) -> JobInfo | None:
+        jobs = self._jobs_by_number(run)
+        return self._describe(jobs[max(jobs)]) if jobs else None
+
+    def logs(self, job: JobStatus) -> str | None:
+        reply = self._request("GET", f"{quote(job.name)}/logs")
+        return str(self._checked_body(reply, dict).get("logs", "")) if reply.ok else None
 
     def cancel(self, job: JobStatus) -> None:
         deadline = time.monotonic() + 4 * STOP_SECONDS
-        while (found := self.look(job.name)) and found.status.is_active:
+        while (info := self.state(job.name)) and info.status.is_active:
             if time.monotonic() > deadline:
                 raise InputError(f"the job {job.name} at {self._url} has not stopped yet. Try again.")
-            # Each time, since a job that has not started yet can miss the request.
-            self._body(self._ask("POST", f"{quote(job.name)}/stop"), dict)
+            # The request is repeated, since a job that has not started yet can miss it.
+            self._checked_body(self._request("POST", f"{quote(job.name)}/stop"), dict)
             time.sleep(0.5)
 
-    def output(self, job: JobStatus) -> str | None:
-        reply = self._ask("GET", f"{quote(job.name)}/logs")
-        return str(self._body(reply, dict).get("logs", "")) if reply.ok else None
-
-    def _draft(self, order: JobSpec, number: int) -> Draft:
-        given = {name: value for name, value in order.section.env.items() if isinstance(value, str)}
-        variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS), **entry.store_settings(order), **given}
-        request: Table = {
-            "submission_id": f"{entry.job_name(order.run)}-{number}",
-            "entrypoint": entry.entry_point(order),
-            "runtime_env": {"env_vars": variables} | ({"pip": list(order.requirements)} if order.requirements else {}),
-            "metadata": entry.marks(order),
+    def _render(self, spec: JobSpec, number: int) -> RenderedJob:
+        variables = {
+            "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS),
+            **common.store_variables(spec, self._section),
+            **{name: value for name, value in self._section.env.items() if isinstance(value, str)},
+        }
+        request: JsonObject = {
+            "submission_id": f"{common.job_name(spec.run)}-{number}",
+            "entrypoint": common.entry_point(spec),
+            "runtime_env": {"env_vars": variables} | ({"pip": list(spec.requirements)} if spec.requirements else {}),
+            "metadata": common.job_metadata(spec),
         }
         warnings = []
-        if not entry.is_loopback(self._url):
-            warnings = entry.loopback_warnings(order, variables)
-            if not is_url(order.run):
-                warnings.append(f"the store {order.run} is a folder, so the cluster's head must have it at that path.")
-        return Draft(request, warnings=warnings)
+        if not common.is_loopback(self._url):
+            warnings = common.loopback_warnings(spec, variables)
+            if not is_url(spec.run):
+                warnings.append(f"the store {spec.run} is a folder, so the cluster's head must have it at that path.")
+        return RenderedJob(request, warnings=warnings)
 
-    def _jobs_of(self, run: str) -> dict[int, Table]:
-        names = ((str(job.get("submission_id")).rpartition("-"), job) for job in self._body(self._ask("GET", ""), list))
-        return {int(end): job for (stem, _, end), job in names if stem == entry.job_name(run) and end.isdecimal()}
+    def _jobs_by_number(self, run: str) -> dict[int, JsonObject]:
+        jobs = self._checked_body(self._request("GET", ""), list)
+        names = ((str(job.get("submission_id")).rpartition("-"), job) for job in jobs)
+        return {int(end): job for (stem, _, end), job in names if stem == common.job_name(run) and end.isdecimal()}
 
-    def _described(self, job: Table) -> Found:
-        state, marks, name = _STATES.get(job["status"], "unknown"), job.get("metadata") or {}, job["submission_id"]
-        why, code = entry.failure(job.get("message") or "") if state == "failed" else (None, None)
+    def _describe(self, job: JsonObject) -> JobInfo:
+        state, metadata, name = _STATES.get(job["status"], "unknown"), job.get("metadata") or {}, job["submission_id"]
+        why, code = common.parse_failure(job.get("message") or "") if state == "failed" else (None, None)
         if state == "starting":
             why = job.get("message")
-        code, uid = 0 if state == "succeeded" else code, f"{name}@{job.get('start_time')}"
-        return entry.marked(JobStatus(name, self._url, state, why, code, marks.get("owed/bundle"), uid), marks)
+        if state == "succeeded":
+            code = 0
+        uid = f"{name}@{job.get('start_time')}"
+        return common.job_info(JobStatus(name, self._url, state, why, code, metadata.get("owed/bundle"), uid), metadata)
 
-    def _ask(self, method: str, path: str, body: Manifest | None = None) -> requests.Response:
-        token = _token()
+    def _request(self, method: str, path: str, body: Manifest | None = None) -> requests.Response:
+        token = _auth_token()
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             reply = requests.request(
@@ -111,15 +131,17 @@ class RayJobs:
             raise InputError(f"the Ray Jobs server at {self._url} {problem}. Put the cluster's in RAY_AUTH_TOKEN.")
         return reply
 
-    def _body(self, reply: requests.Response, kind: type) -> Any:
+    def _checked_body(self, reply: requests.Response, kind: type) -> Any:
+        """The reply's JSON. It is an error unless the request succeeded and the JSON is of the type `kind`."""
         try:
             if reply.ok and isinstance(body := reply.json(), kind):
                 return body
         except ValueError:
             pass
-        said = (reply.text.strip().splitlines() or [""])[-1][:300]
+        last_line = (reply.text.strip().splitlines() or [""])[-1][:300]
         raise InputError(
-            f"{self._url} answers {reply.status_code} ({said}). Check that it is a Ray dashboard, usually on port 8265."
+            f"{self._url} answers {reply.status_code} ({last_line}). "
+            "Check that it is a Ray dashboard, usually on port 8265."
         )
 
 
@@ -136,11 +158,11 @@ def _checked_url(written: str) -> str:
     raise InputError(f'--ray "{written}" must be the URL of a Ray dashboard, like http://head:8265.')
 
 
-def _token() -> str:
-    """From where Ray's own tools take it."""
-    token, named = os.environ.get("RAY_AUTH_TOKEN", "").strip(), os.environ.get("RAY_AUTH_TOKEN_PATH")
-    path = Path(named or os.path.expanduser("~/.ray/auth_token"))
-    if not token and (named or os.path.exists(path)):
+def _auth_token() -> str:
+    """The cluster's token, from where Ray's own tools take it. It is empty if there is none."""
+    token, token_path = os.environ.get("RAY_AUTH_TOKEN", "").strip(), os.environ.get("RAY_AUTH_TOKEN_PATH")
+    path = Path(token_path or os.path.expanduser("~/.ray/auth_token"))
+    if not token and (token_path or os.path.exists(path)):
         try:
             token = path.read_text(errors="replace").strip()
         except OSError as error:

@@ -47,11 +47,11 @@ class RunStatus:
     """The last that was submitted for it."""
 
 
-def status_of(target: Target, open_queue: OpenBackend) -> RunStatus:
+def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
     """Of the bundle that is queued, or else the latest attempt's, also when given a sweep file. It runs no plug-in."""
     run = existing_run(target)
     submitted, entry = job_file.read(run.store), next(iter(run.attempts.entries), None)
-    job = job_of(submitted, run.store, open_queue) if submitted else None
+    job = job_of(submitted, run.store, open_backend) if submitted else None
     holder = lease.live_holder(run.store)
     queued = submitted if job and job.is_active and holder is None else None
     with unpacked(run, queued.bundle if queued else latest_bundle(run)) as resolved:

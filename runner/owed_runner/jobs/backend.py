@@ -1,32 +1,39 @@
-"""Where a job is handed in. owed_cluster does it for Kubernetes, and for a Ray Jobs server."""
+"""`JobBackend`, the interface to a cluster's scheduler, and the values that pass through it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
 from owed_loaders.rows import Json
 from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.checkpoint.job_file import ClusterRef
+from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import Options
-from owed_runner.sweep.kubernetes import KubernetesSection
+from owed_runner.sweep.file import Sweep
 
 JobState: TypeAlias = Literal[
     "queued", "starting", "running", "preempted", "succeeded", "failed", "cancelled", "gone", "unknown"
 ]
 Manifest: TypeAlias = dict[str, Json]
+"""A job in the form that its scheduler takes. `owed submit --print` shows it."""
 
 
 @dataclass(frozen=True)
 class JobStatus:
+    """What a job is doing, and why."""
+
     name: str
     where: str
+    """Its cluster, in words for the user."""
     state: JobState
-    """`gone` if its cluster no longer has it, and `unknown` if that can't be asked."""
+    """`gone` if its cluster no longer has it, and `unknown` if the cluster can't be asked."""
     why: str | None = None
     exit_code: int | None = None
-    """The run's, once the job has ended."""
+    """The exit code of the job's `owed run`, once the job has ended."""
     bundle: str | None = None
+    """The digest of the bundle that it runs."""
     uid: str = ""
+    """Tells apart the jobs of one run, which may all have the same name."""
 
     @property
     def is_active(self) -> bool:
@@ -38,75 +45,113 @@ class JobStatus:
 
 
 @dataclass(frozen=True)
-class Found:
-    """A job as its queue has it."""
+class JobInfo:
+    """What a cluster reports of a job: its status, and the metadata that it was submitted with."""
 
     status: JobStatus
-    settings: str | None = None
-    after: int = 0
+    settings_digest: str | None = None
+    after_attempt: int = 0
+    """The number of the run's latest attempt when the job was submitted."""
 
 
 @dataclass(frozen=True)
-class Workers:
-    replicas: int
-    gpus: int
-    """For each of them."""
+class BackendSettings:
+    """What a backend's table in the sweep contributes to a `JobSpec`."""
+
+    retries: int
+    """How many more attempts the job makes while work is still owed."""
+    requirements: list[str]
+    """The packages that are installed for the job, as pip takes them."""
+    requirements_key: str
+    """The sweep key that lists them, for messages."""
+    digest_input: object
+    """All of the table's values. Their `repr` goes into `JobSpec.settings_digest`, so it must be stable."""
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class JobSpec:
-    """What a job is to do, and what it needs for that."""
+    """What a job is to do and what it needs, in terms that any scheduler can use."""
 
     label: str
+    """How messages name the sweep."""
     run: str
-    """A URL or an absolute path."""
+    """The run's URL or absolute path."""
     bundle: str
+    """The digest of the bundle to run."""
     options: Options
-    settings: str
-    """A digest of the flags and of `[kubernetes]`, which the bundle doesn't cover."""
-    section: KubernetesSection
-    launch: Sequence[EngineLaunch]
+    settings_digest: str
+    """Covers what the bundle doesn't: the flags and the backend's settings."""
+    engines: Sequence[EngineLaunch]
+    """The engines that the plan launches."""
     requirements: Sequence[str]
     variables: Mapping[str, str]
-    """The environment variables that it reads, each with the key of the sweep that names it."""
+    """The environment variables that the job reads, each with the sweep key that names it."""
     endpoints: Mapping[str, str]
-    """The URLs that it calls, by the key of the sweep that gives each."""
+    """The URLs that the job calls, by the sweep key that gives each."""
     weights: Sequence[str]
     """The local folders and files that its engines load."""
 
 
 @dataclass(frozen=True)
-class Draft:
+class Workers:
+    """A group of GPU workers of one size."""
+
+    replicas: int
+    gpus: int
+    """The number of GPUs that each worker has."""
+
+
+@dataclass(frozen=True)
+class RenderedJob:
+    """A job that is ready to submit, with what the user should be told about it."""
+
     manifest: Manifest
     workers: list[Workers] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 class JobBackend(Protocol):
-    """Making one contacts nothing. A failure is an InputError."""
+    """One cluster's scheduler. Opening a backend contacts nothing, and every failure is an `InputError`.
+
+    `settings`, `render` and `validate` use the backend's table in the sweep, so they need a backend that was opened
+    with the sweep.
+    """
 
     @property
-    def place(self) -> ClusterRef: ...
+    def cluster(self) -> ClusterRef:
+        """The reference that job.json keeps, from which this backend can be opened again."""
 
-    def draft(self, order: JobSpec) -> Draft:
-        """The job, made without contacting the cluster."""
+    def settings(self, resolved: ResolvedSweep) -> BackendSettings:
+        """Check the backend's table against the rest of the sweep, and return what a `JobSpec` takes from it."""
 
-    def checked(self, order: JobSpec) -> Draft:
-        """The job, once the cluster is known to accept it and to have all that it names. Nothing is created."""
+    def render(self, spec: JobSpec) -> RenderedJob:
+        """Build the job without contacting the cluster."""
 
-    def find(self, run: str) -> Found | None:
-        """The latest job that was submitted for this run."""
+    def validate(self, spec: JobSpec) -> RenderedJob:
+        """Build the job, and check that the cluster accepts it and has all that it names. This creates nothing."""
 
-    def look(self, name: str) -> Found | None: ...
+    def submit(self, job: RenderedJob) -> JobInfo | None:
+        """Create a job that `validate` returned. The result is None if another submission of the run came first."""
 
-    def create(self, draft: Draft) -> Found | None:
-        """None if another submission of this run came first."""
+    def state(self, name: str) -> JobInfo | None:
+        """The job with this name, or None if the cluster has none."""
+
+    def find(self, run: str) -> JobInfo | None:
+        """The latest job that was submitted for this run, or None if the cluster has none."""
+
+    def logs(self, job: JobStatus) -> str | None:
+        """What the job has printed, or None if the cluster doesn't have that."""
 
     def cancel(self, job: JobStatus) -> None:
-        """Returns when the job has ended."""
-
-    def output(self, job: JobStatus) -> str | None:
-        """What the job has printed, if the cluster keeps that."""
+        """Stop the job, and wait until it has ended."""
 
 
-OpenBackend: TypeAlias = Callable[[ClusterRef], JobBackend]
+class OpenBackend(Protocol):
+    """Chooses the backend for a cluster and opens it.
+
+    For a job that exists, `cluster` comes from job.json. For a new submission it holds only what the flags say, and
+    `sweep` gives the rest, along with the backend's settings.
+    """
+
+    def __call__(self, cluster: ClusterRef, sweep: Sweep | None = None, /) -> JobBackend: ...

@@ -1,4 +1,7 @@
-"""A run's job after its submission: `owed logs`, `owed cancel`, and waiting for its end."""
+"""Following a job after its submission: its status, waiting for its end, `owed logs` and `owed cancel`.
+
+Each starts from the run's job.json, and combines what the cluster reports with what the store shows.
+"""
 
 import dataclasses
 import logging
@@ -20,14 +23,18 @@ from owed_runner.lifecycle.errors import Unfinished
 from owed_runner.lifecycle.opening import Target
 from owed_runner.tuning.opening import run_or_tuning
 
-_LOOK_EVERY = 2.0
-_OUT_OF_SIGHT_SECONDS = 300.0
+_POLL_SECONDS = 2.0
+_UNREACHABLE_SECONDS = 300.0
+"""How long `--wait` keeps trying while the cluster or the store can't be reached."""
 _ENGINE_LOG = re.compile(r"logs/(\d+)-(.+)-\d+\.log")
+"""Its groups are the attempt's number and the stem of the engine's name."""
 log = logging.getLogger("owed")
 
 
 @dataclass(frozen=True)
 class Logs:
+    """The result of `owed logs`."""
+
     run: str
     text: str
     job: JobStatus | None
@@ -35,110 +42,120 @@ class Logs:
 
 @dataclass(frozen=True)
 class Cancellation:
+    """The result of `owed cancel`."""
+
     run: str
     cancelled: bool
     """False if the job had already ended."""
     job: JobStatus
 
 
-def job_of(submitted: JobFile, store: Store, open_queue: OpenBackend) -> JobStatus:
-    """A cluster that can't be asked is a state, and no error: the store still has much to say."""
+def job_of(submitted: JobFile, store: Store, open_backend: OpenBackend) -> JobStatus:
+    """The job's status. If its cluster can't be asked, that is `unknown` and not an error, as the store still helps."""
     try:
-        return _asked(submitted, store, open_queue(submitted.place))
+        return _current_status(submitted, store, open_backend(submitted.place))
     except InputError as error:
-        return dataclasses.replace(_as_recorded(submitted), state="unknown", why=str(error))
+        return dataclasses.replace(_recorded_status(submitted), state="unknown", why=str(error))
 
 
-def wait_for(submitted: JobFile, store: Store, queue: JobBackend) -> JobStatus:
+def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
     """Follow the job to its end, and log what it does."""
-    said, tail = "", _Tail(lambda text: log.info("%s", text.removesuffix("\n")))
-    if queue.output(_as_recorded(submitted)) is None:
-        tail.shown = _stored_log(store)  # That is of earlier attempts.
-    seen = time.monotonic()
+    last_logged, tail = "", _Tail(lambda text: log.info("%s", text.removesuffix("\n")))
+    if backend.logs(_recorded_status(submitted)) is None:
+        tail.shown = _stored_log(store)  # Skip what earlier attempts wrote.
+    last_reached = time.monotonic()
     while True:
         try:
-            job = _asked(submitted, store, queue)
-            tail.take(_output(job, store, queue))
+            job = _current_status(submitted, store, backend)
+            tail.take(_output_or_stored_log(job, store, backend))
         except (InputError, StoreError) as error:
-            if time.monotonic() - seen > _OUT_OF_SIGHT_SECONDS:
+            if time.monotonic() - last_reached > _UNREACHABLE_SECONDS:
                 raise Unfinished(f"{error} The job goes on, and `owed status` shows it.") from error
         else:
             if not job.is_active:
                 return job
-            if str(job) != said:
-                log.info("%s", said := str(job))
-            seen = time.monotonic()
-        time.sleep(_LOOK_EVERY)
+            if str(job) != last_logged:
+                log.info("%s", last_logged := str(job))
+            last_reached = time.monotonic()
+        time.sleep(_POLL_SECONDS)
 
 
-def logs_of(target: Target, open_queue: OpenBackend, model: str | None, follow: Callable[[str], None] | None) -> Logs:
-    """`follow` is given the text as it grows, until the job has ended."""
+def logs_of(target: Target, open_backend: OpenBackend, model: str | None, follow: Callable[[str], None] | None) -> Logs:
+    """What the run's job printed, or else the run's stored log. With `model`, the logs of that model's engines.
+
+    `follow` is called with each new piece of text, until the job has ended.
+    """
     run = run_or_tuning(target)
     submitted, tail = job_file.read(run.store), _Tail(follow or (lambda _: None))
-    queue = open_queue(submitted.place) if submitted else None
+    backend = open_backend(submitted.place) if submitted else None
     while True:
-        job = job_of(submitted, run.store, lambda _: queue) if submitted and queue else None
-        goes_on = bool(follow and job and job.is_active)
+        job = job_of(submitted, run.store, lambda *_: backend) if submitted and backend else None
+        keep_following = bool(follow and job and job.is_active)
         if model:
-            tail.take(_engine_logs(run.store, model, may_come=goes_on))
-        elif job and queue and job.state not in ("gone", "unknown") and not _was_run_since(submitted, run.store):
-            tail.take(_output(job, run.store, queue))
+            tail.take(_engine_logs(run.store, model, may_come=keep_following))
+        elif job and backend and job.state not in ("gone", "unknown") and not _is_superseded(submitted, run.store):
+            tail.take(_output_or_stored_log(job, run.store, backend))
         else:
             tail.take(_stored_log(run.store))
-        if not goes_on:
+        if not keep_following:
             return Logs(run.location, tail.shown, job)
-        time.sleep(_LOOK_EVERY)
+        time.sleep(_POLL_SECONDS)
 
 
-def cancel_job(target: Target, open_queue: OpenBackend) -> Cancellation:
+def cancel_job(target: Target, open_backend: OpenBackend) -> Cancellation:
+    """`owed cancel`: end the job that the run's job.json names."""
     run = run_or_tuning(target)
     if (submitted := job_file.read(run.store)) is None:
         raise InputError(f"no job was submitted for {run.location}. Ctrl-C or SIGTERM stops an `owed run` or `tune`.")
-    job = cancel(submitted, run.store, open_queue(submitted.place))
+    job = cancel(submitted, run.store, open_backend(submitted.place))
     return Cancellation(run.location, job.state == "cancelled" and not submitted.cancelled, job)
 
 
-def cancel(submitted: JobFile, store: Store, queue: JobBackend) -> JobStatus:
-    job = _asked(submitted, store, queue)
+def cancel(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
+    """Cancel the job if it is active, and note that in job.json, since a cluster may forget a cancelled job."""
+    job = _current_status(submitted, store, backend)
     if not job.is_active:
         return job
-    queue.cancel(job)
+    backend.cancel(job)
     if job_file.read(store) == submitted:
         job_file.write(store, replace(submitted, cancelled=True))
-    return _as_recorded(replace(submitted, cancelled=True))
+    return _recorded_status(replace(submitted, cancelled=True))
 
 
-def _asked(submitted: JobFile, store: Store, queue: JobBackend) -> JobStatus:
+def _current_status(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
+    """Ask the cluster about this very job. Another that has taken its name doesn't count."""
     if submitted.cancelled:
-        return _as_recorded(submitted)
-    found = queue.look(submitted.name)
-    if found is None or found.status.uid != submitted.uid:
+        return _recorded_status(submitted)
+    info = backend.state(submitted.name)
+    if info is None or info.status.uid != submitted.uid:
         latest = job_file.read(store)
-        return _as_recorded(latest if latest and latest.uid == submitted.uid else submitted)
-    if found.status.state == "queued" and submitted.bundle in _bundles_since(submitted, store):
+        return _recorded_status(latest if latest and latest.uid == submitted.uid else submitted)
+    if info.status.state == "queued" and submitted.bundle in _bundles_since(submitted, store):
         # A cluster may keep no trace of a preemption, but the store shows that the job has run.
-        return dataclasses.replace(found.status, state="preempted")
-    return found.status
+        return dataclasses.replace(info.status, state="preempted")
+    return info.status
 
 
-def _as_recorded(submitted: JobFile) -> JobStatus:
+def _recorded_status(submitted: JobFile) -> JobStatus:
+    """The status of a job that its cluster no longer has, from job.json alone."""
     job = JobStatus(submitted.name, str(submitted.place), "cancelled", bundle=submitted.bundle, uid=submitted.uid)
     return job if submitted.cancelled else dataclasses.replace(job, state="gone", why="it was deleted or replaced")
 
 
 def _bundles_since(submitted: JobFile, store: Store) -> list[str]:
-    """Those of the attempts since the submission, latest first."""
+    """The bundle of each attempt since the submission, latest first."""
     attempts = Attempts(store)
     attempts.refresh()
     return [entry.bundle for entry in attempts.entries if entry.number > submitted.after]
 
 
-def _was_run_since(submitted: JobFile | None, store: Store) -> bool:
+def _is_superseded(submitted: JobFile | None, store: Store) -> bool:
+    """Whether the latest attempt since the submission ran another bundle, so that the job's output is out of date."""
     return submitted is None or _bundles_since(submitted, store)[:1] not in ([], [submitted.bundle])
 
 
-def _output(job: JobStatus, store: Store, queue: JobBackend) -> str:
-    printed = queue.output(job)
+def _output_or_stored_log(job: JobStatus, store: Store, backend: JobBackend) -> str:
+    printed = backend.logs(job)
     return _stored_log(store) if printed is None else printed
 
 
@@ -147,26 +164,32 @@ def _stored_log(store: Store) -> str:
 
 
 def _engine_logs(store: Store, model: str, may_come: bool) -> str:
-    """Of each replica in the last attempt that started this model's engine."""
+    """The log of each replica, from the last attempt that started this model's engine.
+
+    It is an error if there is none, unless `may_come` says that a job may still start the engine.
+    """
     matches = [match for name in store.sizes("logs") if (match := _ENGINE_LOG.fullmatch(name))]
-    stems = _stems_of(model, store)
-    own = [match for match in matches if match[2] in stems]
-    if not own and not may_come:
+    stems = _log_stems(model, store)
+    matching = [match for match in matches if match[2] in stems]
+    if not matching and not may_come:
         known = dict.fromkeys(match[2] for match in matches)
         raise InputError(f"--model {model}: {store.location} has no log of such an engine. {suggest(model, known)}")
-    last = {match[2]: match[1] for match in own}
-    names = [match[0] for match in own if match[1] == last[match[2]]]
+    last = {match[2]: match[1] for match in matching}
+    names = [match[0] for match in matching if match[1] == last[match[2]]]
     return "".join(f"==> {name}\n{(store.get(name) or b'').decode(errors='replace')}" for name in names)
 
 
-def _stems_of(model: str, store: Store) -> set[str]:
-    """A family has an engine for each member, and the combinations of a matrix share one."""
+def _log_stems(model: str, store: Store) -> set[str]:
+    """The stems of the log files that `--model` may mean.
+
+    A family has an engine for each member, and the combinations of a model's `matrix` share one.
+    """
     attempts = Attempts(store)
     attempts.refresh()
     names = {cell.model for entry in attempts.entries for cell in entry.cells}
-    meant = [name for name in names if f"{name}/".startswith(f"{model}/")]
-    shared = [name.rpartition("/")[0] for name in meant if "=" in name.rpartition("/")[2]]
-    return {run_log.stem_of(name) for name in (model, *meant, *shared)}
+    selected = [name for name in names if f"{name}/".startswith(f"{model}/")]
+    shared = [name.rpartition("/")[0] for name in selected if "=" in name.rpartition("/")[2]]
+    return {run_log.stem_of(name) for name in (model, *selected, *shared)}
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""From a plan to the order for a job: its limits, and all that it will need where it runs."""
+"""Turning a plan into a `JobSpec`: the job's limits, and everything that it will need where it runs."""
 
 import dataclasses
 import hashlib
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
 from owed_runner.checkpoint.run import Run
-from owed_runner.jobs.backend import JobSpec
+from owed_runner.jobs.backend import BackendSettings, JobBackend, JobSpec
 from owed_runner.lifecycle.job_terms import keys_digest, own_version
 from owed_runner.lifecycle.sweep_plans import Planned, plugins_of
 from owed_runner.models.model import Model
@@ -17,47 +17,44 @@ from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import JobTerms, Options
 from owed_runner.plugins.isolation import Processes
 from owed_runner.sweep import environment
-from owed_runner.sweep.file import Sweep
-from owed_runner.sweep.kubernetes import KubernetesSection, checked_requirement
-from owed_runner.sweep.section import dotted, within
+from owed_runner.sweep.section import within
 
 log = logging.getLogger("owed")
 
 
-def order_for(resolved: ResolvedSweep, run: Run, planned: Planned, options: Options, bundle: str) -> JobSpec:
-    """Whatever is sure to stop the job is refused here, before it has waited in a queue."""
+def build_spec(
+    resolved: ResolvedSweep, run: Run, planned: Planned, options: Options, bundle: str, backend: JobBackend
+) -> JobSpec:
+    """Describe the job for a plan. Whatever is sure to stop the job is refused here, before it waits in a queue."""
     sweep, plan = resolved.sweep, planned.document
-    section = sweep.section.kubernetes or KubernetesSection()
-    with within(sweep.label):
-        requirements = _requirements(sweep, section)
-        _check_models(resolved, planned, options, section)
-        _check_plugins(planned, requirements)
-    for name, value in section.env.items():
-        if isinstance(value, str) and environment.referenced(value):
-            log.warning(
-                "%s is not filled in from the environment, so the job gets the text %s. "
-                "Write the value, pass it with --set, or take it from a Secret.",
-                dotted(["kubernetes", "env", name]),
-                value,
-            )
-    after = max([int(run.checkpoint.index.attempt.max()), *(entry.number for entry in run.attempts.entries)])
-    terms = JobTerms(after, own_version(), keys_digest(resolved), retries=section.retries)
-    most = plan.to_infer if options.max_infer is None else options.max_infer
     models = [resolved.servers[name] for name in planned.work.calls]
-    asked = dataclasses.replace(options, models=sorted(options.models), benchmarks=sorted(options.benchmarks))
+    with within(sweep.label):
+        settings = backend.settings(resolved)
+        _check_models(models, options)
+        _check_plugins(planned, settings)
+    for warning in settings.warnings:
+        log.warning("%s", warning)
+    latest_attempt = max([int(run.checkpoint.index.attempt.max()), *(entry.number for entry in run.attempts.entries)])
+    terms = JobTerms(latest_attempt, own_version(), keys_digest(resolved), retries=settings.retries)
+    max_infer = plan.to_infer if options.max_infer is None else options.max_infer
     return JobSpec(
         label=sweep.label,
         run=run.location if is_url(run.location) else os.path.abspath(run.location),
         bundle=bundle,
-        options=dataclasses.replace(options, max_infer=most, job=terms),
-        settings=hashlib.sha256(repr((asked, section.model_dump(), requirements)).encode()).hexdigest()[:16],
-        section=section,
-        launch=plan.launch,
-        requirements=requirements,
+        options=dataclasses.replace(options, max_infer=max_infer, job=terms),
+        settings_digest=_settings_digest(options, settings),
+        engines=plan.launch,
+        requirements=settings.requirements,
         variables=_variables(resolved, planned),
         endpoints=_endpoints(models),
         weights=[model.weights.folder for model in models if model.weights and model.weights.folder],
     )
+
+
+def _settings_digest(options: Options, settings: BackendSettings) -> str:
+    """A job keeps this digest, so that a later submission can tell whether it asks for the same thing."""
+    flags = dataclasses.replace(options, models=sorted(options.models), benchmarks=sorted(options.benchmarks))
+    return hashlib.sha256(repr((flags, settings.digest_input, settings.requirements)).encode()).hexdigest()[:16]
 
 
 def _endpoints(models: Sequence[Model]) -> dict[str, str]:
@@ -66,7 +63,8 @@ def _endpoints(models: Sequence[Model]) -> dict[str, str]:
 
 
 def _variables(resolved: ResolvedSweep, planned: Planned) -> dict[str, str]:
-    found: dict[str, str] = {}
+    """The environment variables that the job's models and agents read, each with the sweep key that names it."""
+    variables: dict[str, str] = {}
     agents = [work.cell.model.server for work in planned.work.cells if work.to_infer]
     for model in map(resolved.servers.__getitem__, dict.fromkeys([*planned.work.calls, *agents])):
         section = model.section
@@ -74,51 +72,32 @@ def _variables(resolved: ResolvedSweep, planned: Planned) -> dict[str, str]:
             ("base_url", section.base_url or ""),
             *(("headers", each) for each in section.headers.values()),
         ]:
-            found |= dict.fromkeys(environment.referenced(text), model.field(key))
+            variables |= dict.fromkeys(environment.referenced(text), model.field(key))
         if section.api_key_env:
-            found[section.api_key_env] = model.field("api_key_env")
-    return found
+            variables[section.api_key_env] = model.field("api_key_env")
+    return variables
 
 
-def _check_models(resolved: ResolvedSweep, planned: Planned, options: Options, section: KubernetesSection) -> None:
-    for model in resolved.servers.values():
-        if isinstance(section.env.get(name := model.section.api_key_env or ""), str):
-            raise InputError(
-                f"{dotted(['kubernetes', 'env', name])} is an API key, which the manifest would show. "
-                "Put it in a Secret, and name that in kubernetes.secrets."
-            )
-    for model in map(resolved.servers.__getitem__, planned.work.calls):
-        # A variable may be set only where the job runs.
+def _check_models(models: Sequence[Model], options: Options) -> None:
+    for model in models:
+        # A URL that names a variable can't be checked here, since the variable may be set only where the job runs.
         if not environment.referenced(model.section.base_url or ""):
             model.base_url()
         if options.max_cost is not None:
             model.check_prices()
 
 
-def _check_plugins(planned: Planned, requirements: Sequence[str]) -> None:
+def _check_plugins(planned: Planned, settings: BackendSettings) -> None:
+    """Refuse a plug-in that doesn't load, unless it lacks a module that the job's requirements may provide."""
     with Processes() as processes:
-        for place, code, role in dict.fromkeys(plugins_of(planned.work)):
-            if not (broke := processes.of(code, role).load()):
+        for sweep_key, code, role in dict.fromkeys(plugins_of(planned.work)):
+            if not (failure := processes.of(code, role).load()):
                 continue
-            problem = f"{place}: {code.reference} doesn't load: {broke.why}"
-            if "No module named" not in broke.why:
+            problem = f"{sweep_key}: {code.reference} doesn't load: {failure.why}"
+            if "No module named" not in failure.why:
                 raise InputError(problem)
-            if not requirements:
+            if not settings.requirements:
                 raise InputError(
-                    f"{problem}\nIf it is a package that only the job needs, list it in kubernetes.requirements."
+                    f"{problem}\nIf it is a package that only the job needs, list it in {settings.requirements_key}."
                 )
-            log.warning("%s\nThe job tries it again, with kubernetes.requirements installed.", problem)
-
-
-def _requirements(sweep: Sweep, section: KubernetesSection) -> list[str]:
-    if not isinstance(name := section.requirements, str):
-        return name
-    try:
-        lines = (sweep.folder / name).read_text().splitlines()
-        return [checked_requirement(text) for line in lines if (text := f" {line}".partition(" #")[0].strip())]
-    except OSError as error:
-        raise InputError(
-            f"kubernetes.requirements: {name} can't be read ({error.strerror}). Give a file, or a list of packages."
-        ) from None
-    except ValueError as error:
-        raise InputError(f"kubernetes.requirements: a line of {name} {error}.") from None
+            log.warning("%s\nThe job tries it again, with %s installed.", problem, settings.requirements_key)

@@ -11,8 +11,8 @@ from owed_runner.checkpoint.bundle import Bundle
 from owed_runner.checkpoint.job_file import ClusterRef, JobFile
 from owed_runner.checkpoint.run import Run
 from owed_runner.jobs import follow
-from owed_runner.jobs.backend import Found, JobBackend, JobSpec, JobStatus, Manifest, OpenBackend, Workers
-from owed_runner.jobs.spec import order_for
+from owed_runner.jobs.backend import JobBackend, JobInfo, JobSpec, JobStatus, Manifest, OpenBackend, Workers
+from owed_runner.jobs.spec import build_spec
 from owed_runner.lifecycle.bundling import bundle_of
 from owed_runner.lifecycle.errors import Refused
 from owed_runner.lifecycle.opening import Target, opened
@@ -24,14 +24,16 @@ from owed_runner.planning.options import Options
 from owed_runner.planning.plan import look_up
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.summary import Summary, summarise_cell, summary_of
-from owed_runner.sweep.kubernetes import KubernetesSection
 
 log = logging.getLogger("owed")
 
 
 @dataclass(frozen=True)
-class Manner:
-    ray: str | None = None
+class SubmitOptions:
+    """The flags that `owed submit` has beyond those of `owed run`."""
+
+    cluster: ClusterRef
+    """What the flags say about where the job goes. The sweep says the rest."""
     print_only: bool = False
     replace: bool = False
     wait: bool = False
@@ -43,111 +45,114 @@ class Manner:
 
 @dataclass(frozen=True)
 class Submission:
+    """The result of `owed submit`."""
+
     run: str
     plan: Plan
     job: JobStatus | None = None
     """None if nothing is owed, and with `--print`."""
     created: bool = False
-    """False also if the job was there already."""
+    """Whether this submission created the job. It is False if the job was there already."""
     replaced: str | None = None
     """The name of the job that `--replace` cancelled."""
     bundle: str | None = None
     workers: list[Workers] = field(default_factory=list)
     manifest: Manifest | None = None
     summary: Summary | None = None
-    """With `--wait`."""
+    """The run's scores after the job has ended. Only `--wait` gives them."""
 
 
-def submit_sweep(target: Target, options: Options, manner: Manner, open_queue: OpenBackend) -> Submission:
+def submit_sweep(target: Target, options: Options, flags: SubmitOptions, open_backend: OpenBackend) -> Submission:
+    """Plan a sweep, and submit a job for what it owes, unless the run has that job already."""
     with opened(target) as (resolved, run):
         planned = make_plan(resolved, run, options)
         if planned.document.refused:
             raise Refused(planned.document)
         _log_plan(planned.document, resolved)
-        section = resolved.sweep.section.kubernetes or KubernetesSection()
-        place = (
-            ClusterRef(namespace=section.namespace, context=section.context)
-            if manner.ray is None
-            else ClusterRef(manner.ray)
-        )
-        desk = _Desk(run, planned, manner, open_queue(place), open_queue)
+        backend = open_backend(flags.cluster, resolved.sweep)
+        submitter = _Submitter(run, planned, flags, backend, open_backend)
         if planned.work.any:
             bundle = bundle_of(resolved)
-            submission = desk.submit(order_for(resolved, run, planned, options, bundle.digest), bundle)
+            submission = submitter.submit(build_spec(resolved, run, planned, options, bundle.digest, backend), bundle)
         else:
-            submission = desk.submit_nothing()
-        if not manner.wait:
+            submission = submitter.submit_nothing()
+        if not flags.wait:
             return submission
-        job = follow.wait_for(desk.submitted, run.store, desk.queue) if desk.submitted else None
+        job = follow.wait_for(submitter.submitted, run.store, submitter.backend) if submitter.submitted else None
         return dataclasses.replace(submission, job=job, summary=_summary(resolved, run, options))
 
 
 @dataclass
-class _Desk:
+class _Submitter:
+    """Creates, reuses or replaces a run's job, so that the run has only one at a time."""
+
     run: Run
     planned: Planned
-    manner: Manner
-    queue: JobBackend
-    open_queue: OpenBackend
+    flags: SubmitOptions
+    backend: JobBackend
+    """Where a new job goes. After `submit`, it is where the run's job is, which differs if one elsewhere was reused."""
+    open_backend: OpenBackend
     submitted: JobFile | None = None
+    """The record of the job that `submit` created or reused."""
 
-    def submit(self, order: JobSpec, bundle: Bundle) -> Submission:
-        draft = self.queue.draft(order) if self.manner.print_only else self.queue.checked(order)
-        for warning in draft.warnings:
+    def submit(self, spec: JobSpec, bundle: Bundle) -> Submission:
+        rendered = self.backend.render(spec) if self.flags.print_only else self.backend.validate(spec)
+        for warning in rendered.warnings:
             log.warning("%s", warning)
-        drafted = Submission(
+        submission = Submission(
             self.run.location,
             self.planned.document,
-            bundle=order.bundle,
-            workers=draft.workers,
-            manifest=draft.manifest,
+            bundle=spec.bundle,
+            workers=rendered.workers,
+            manifest=rendered.manifest,
         )
-        if self.manner.print_only:
-            return drafted
-        queue, earlier = self._active_job(order)
-        if earlier and self._stands(earlier, order):
-            return self._joined(queue, earlier)
-        if not earlier and (holder := lease.live_holder(self.run.store)):
-            log.warning("%s is being run by %s. The job fails if that still goes on when it starts.", order.run, holder)
-        self._store(bundle)
-        if earlier:
-            queue.cancel(earlier.status)
-        if (created := self.queue.create(draft)) is None:
-            return self._lost_race(order)
-        self._record(self.queue, created)
-        replaced = earlier.status.name if earlier else None
-        return dataclasses.replace(drafted, job=created.status, created=True, replaced=replaced)
+        if self.flags.print_only:
+            return submission
+        active_backend, active = self._active_job(spec)
+        if active and self._should_reuse(active, spec):
+            return self._reuse(active_backend, active)
+        if not active and (holder := lease.live_holder(self.run.store)):
+            log.warning("%s is being run by %s. The job fails if that still goes on when it starts.", spec.run, holder)
+        self._store_inputs(bundle)
+        if active:
+            active_backend.cancel(active.status)
+        if (created := self.backend.submit(rendered)) is None:
+            return self._after_lost_race(spec)
+        self._record(self.backend, created)
+        replaced = active.status.name if active else None
+        return dataclasses.replace(submission, job=created.status, created=True, replaced=replaced)
 
     def submit_nothing(self) -> Submission:
-        """With `--replace`, no job takes the place of the one that is there."""
+        """Handle a plan that owes nothing. `--replace` still cancels the run's job, and no job takes its place."""
         submission = Submission(self.run.location, self.planned.document)
-        earlier = job_file.read(self.run.store) if self.manner.replace and not self.manner.print_only else None
-        if earlier and follow.job_of(earlier, self.run.store, self.open_queue).is_active:
-            follow.cancel(earlier, self.run.store, self.open_queue(earlier.place))
-            return dataclasses.replace(submission, replaced=earlier.name)
+        last = job_file.read(self.run.store) if self.flags.replace and not self.flags.print_only else None
+        if last and follow.job_of(last, self.run.store, self.open_backend).is_active:
+            follow.cancel(last, self.run.store, self.open_backend(last.place))
+            return dataclasses.replace(submission, replaced=last.name)
         return submission
 
-    def _active_job(self, order: JobSpec) -> tuple[JobBackend, Found | None]:
-        """In this queue, or wherever the run was last submitted."""
-        if (found := self.queue.find(order.run)) and found.status.is_active:
-            return self.queue, found
+    def _active_job(self, spec: JobSpec) -> tuple[JobBackend, JobInfo | None]:
+        """The run's active job and its backend: on this cluster, or on the one to which the run was last submitted."""
+        if (job := self.backend.find(spec.run)) and job.status.is_active:
+            return self.backend, job
         last = job_file.read(self.run.store)
-        if last and not last.cancelled and last.place != self.queue.place:
+        if last and not last.cancelled and last.place != self.backend.cluster:
             try:
-                if (found := (other := self.open_queue(last.place)).look(last.name)) and found.status.is_active:
-                    return other, found
+                other = self.open_backend(last.place)
+                if (job := other.state(last.name)) and job.status.is_active:
+                    return other, job
             except InputError as error:
                 log.warning("The run's last job, %s in %s, may still be there: %s", last.name, last.place, error)
-        return self.queue, None
+        return self.backend, None
 
-    def _stands(self, earlier: Found, order: JobSpec) -> bool:
-        """Whether the job that is there does for this submission. If not, it is to be replaced."""
-        job = earlier.status
-        if job.bundle == order.bundle and earlier.settings == order.settings:
+    def _should_reuse(self, active: JobInfo, spec: JobSpec) -> bool:
+        """Whether the active job serves for this submission. If not, it is to be replaced."""
+        job = active.status
+        if job.bundle == spec.bundle and active.settings_digest == spec.settings_digest:
             return True
-        if self.manner.replace:
+        if self.flags.replace:
             return False
-        if job.bundle != order.bundle:
+        if job.bundle != spec.bundle:
             raise InputError(
                 f"{self.run.location} already has the job {job.name} in {job.where}, which is {job.state} with another "
                 "version of the sweep. Wait for it, or add --replace to cancel it, which loses no answer."
@@ -155,34 +160,36 @@ class _Desk:
         log.warning("%s was submitted with other flags or settings, and keeps them. --replace changes them.", job.name)
         return True
 
-    def _joined(self, queue: JobBackend, found: Found) -> Submission:
-        self._record(queue, found)
-        return Submission(self.run.location, self.planned.document, found.status, bundle=found.status.bundle)
+    def _reuse(self, backend: JobBackend, job: JobInfo) -> Submission:
+        self._record(backend, job)
+        return Submission(self.run.location, self.planned.document, job.status, bundle=job.status.bundle)
 
-    def _lost_race(self, order: JobSpec) -> Submission:
-        if (winner := self.queue.find(order.run)) and winner.status.bundle == order.bundle:
-            return self._joined(self.queue, winner)
+    def _after_lost_race(self, spec: JobSpec) -> Submission:
+        """Another submission created the run's job first. Reuse that job if it runs the same bundle."""
+        if (winner := self.backend.find(spec.run)) and winner.status.bundle == spec.bundle:
+            return self._reuse(self.backend, winner)
         raise InputError(f"another job was submitted for {self.run.location} just now. See it with `owed status`.")
 
-    def _store(self, bundle: Bundle) -> None:
-        """All that the job will read. This is no attempt, so it records no recipe."""
+    def _store_inputs(self, bundle: Bundle) -> None:
+        """Put all that the job will read in the run's store. Submitting is not an attempt, so it records no recipe."""
         claim_folder(self.run)
         # A bundle names no other run, so the job finds what reuse_from gives only if it is copied in.
         adopt_reused(self.run, self.planned)
         bundle.save(self.run.store)
 
-    def _record(self, queue: JobBackend, found: Found) -> None:
-        job = found.status
-        self.queue, self.submitted = queue, job_file.read(self.run.store)
+    def _record(self, backend: JobBackend, info: JobInfo) -> None:
+        """Make this the run's job, and write job.json unless that names it already."""
+        job = info.status
+        self.backend, self.submitted = backend, job_file.read(self.run.store)
         if self.submitted is None or self.submitted.uid != job.uid:
             self.submitted = JobFile(
-                job_file.FORMAT, queue.place, job.name, job.uid, str(job.bundle), found.after, now()
+                job_file.FORMAT, backend.cluster, job.name, job.uid, str(job.bundle), info.after_attempt, now()
             )
             job_file.write(self.run.store, self.submitted)
 
 
 def _log_plan(plan: Plan, resolved: ResolvedSweep) -> None:
-    """An API key that is not set here is no concern, since the job has an environment of its own."""
+    """Log the plan, without its warnings about API keys that are not set here: the job has its own environment."""
     keys = tuple(model.field(key) for model in resolved.servers.values() for key in ("api_key_env", "headers"))
     log.info("%s", plan)
     for warning in plan.warnings:
@@ -191,7 +198,8 @@ def _log_plan(plan: Plan, resolved: ResolvedSweep) -> None:
 
 
 def _summary(resolved: ResolvedSweep, run: Run, options: Options) -> Summary:
-    run.attempts = Attempts(run.store)  # Entries change for as long as their attempts run.
+    """The run's scores, read afresh from the store that the job has written to."""
+    run.attempts = Attempts(run.store)  # An entry changes while its attempt runs, so the cached ones are stale.
     run.refresh()
     states = [each.first(options.limit) for each in look_up(options.select(resolved), run.checkpoint.index)]
     with Processes() as processes:

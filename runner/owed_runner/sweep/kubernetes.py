@@ -1,4 +1,7 @@
-"""The `[kubernetes]` table of a sweep. A RayJob's definition checks little of its pods, so names are checked here."""
+"""The `[kubernetes]` table of a sweep, which docs/kubernetes.md describes key by key.
+
+The API server checks little of the pods inside a RayJob, so names and amounts are checked here.
+"""
 
 import posixpath
 import re
@@ -9,14 +12,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainVal
 
 from owed_runner.sweep.section import Count, Section, Text
 
-_WORD = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_DNS_LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"://[^/@:\s]*:(?!\$\{)[^/@\s]+@")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def _like(pattern: str, what: str) -> AfterValidator:
+def _matching(pattern: str, what: str) -> AfterValidator:
+    """A validator for text that must match `pattern`. `what` completes the error message "must be …"."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"must be {what}")
@@ -29,7 +35,7 @@ def _number_as_text(value: object) -> object:
     return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
-def _seconds(value: object) -> object:
+def _parse_duration(value: object) -> object:
     if not isinstance(value, str):
         return value
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", value)):
@@ -38,6 +44,7 @@ def _seconds(value: object) -> object:
 
 
 def checked_requirement(line: str) -> str:
+    """Return one line of the job's pip requirements, or raise ValueError if it is unsafe or names a local file."""
     if re.search(r"https?://[^/@\s]+@|[$`]", line):
         raise ValueError(
             "holds a login, a $ or a backtick, which would reach a command line. "
@@ -48,7 +55,7 @@ def checked_requirement(line: str) -> str:
     return line
 
 
-def _requirements(value: object) -> list[str] | str:
+def _parse_requirements(value: object) -> list[str] | str:
     if isinstance(value, str) and value:
         return value
     if isinstance(value, list) and all(isinstance(each, str) and each.strip() for each in value):
@@ -56,23 +63,26 @@ def _requirements(value: object) -> list[str] | str:
     raise ValueError('must be a list like ["sympy==1.14"], or the name of a requirements file')
 
 
-_SMALL = "small letters, digits and dashes"
-Name = Annotated[str, _like(rf"(?=.{{1,253}}$){_WORD}(\.{_WORD})*", f"a Kubernetes name: {_SMALL}")]
-Label = Annotated[str, _like(rf"(?=.{{1,63}}$){_WORD}(\.{_WORD})*", f"a Kubernetes name: up to 63 {_SMALL}")]
-Image = Annotated[str, _like(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", 'an image, like "registry.example.com/owed:0.1"')]
+_ALLOWED = "small letters, digits and dashes"
+Name = Annotated[str, _matching(rf"(?=.{{1,253}}$){_DNS_NAME}", f"a Kubernetes name: {_ALLOWED}")]
+Label = Annotated[str, _matching(rf"(?=.{{1,63}}$){_DNS_NAME}", f"a Kubernetes name: up to 63 {_ALLOWED}")]
+Namespace = Annotated[str, _matching(rf"(?=.{{1,63}}$){_DNS_LABEL}", f"a namespace's name: up to 63 {_ALLOWED}")]
+Image = Annotated[str, _matching(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", 'an image, like "registry.example.com/owed:0.1"')]
 Cores = Annotated[
-    str, BeforeValidator(_number_as_text), _like(r"(?=.*[1-9])\d+(\.\d+|m)?", 'a number of cores, like 4 or "500m"')
+    str, BeforeValidator(_number_as_text), _matching(r"(?=.*[1-9])\d+(\.\d+|m)?", 'a number of cores, like 4 or "500m"')
 ]
-Memory = Annotated[str, _like(r"(?=.*[1-9])\d+(\.\d+)?[MGT]i?", 'an amount with its unit, like "16Gi"')]
-Mount = Annotated[str, _like(r"/+[^/:][^:]*", 'an absolute path, like "/data"'), AfterValidator(posixpath.normpath)]
+Memory = Annotated[str, _matching(r"(?=.*[1-9])\d+(\.\d+)?[MGT]i?", 'an amount with its unit, like "16Gi"')]
+Mount = Annotated[str, _matching(r"/+[^/:][^:]*", 'an absolute path, like "/data"'), AfterValidator(posixpath.normpath)]
 
 
 class SecretKey(Section):
+    """One key of a Kubernetes Secret, as the value of an environment variable."""
+
     secret: Name
     key: Text
 
 
-def _variable(value: object) -> str | SecretKey:
+def _parse_env_value(value: object) -> str | SecretKey:
     if isinstance(value, dict) and value.keys() == {"secret", "key"}:
         return SecretKey.model_validate(value)
     if isinstance(value, bool):
@@ -83,6 +93,8 @@ def _variable(value: object) -> str | SecretKey:
 
 
 class Toleration(Section):
+    """A Kubernetes toleration, which lets pods run on nodes with a matching taint."""
+
     key: Text | None = None
     operator: Literal["Equal", "Exists"] | None = None
     value: str | None = None
@@ -90,7 +102,7 @@ class Toleration(Section):
     seconds: Annotated[int, Field(ge=0)] | None = None
 
     @model_validator(mode="after")
-    def _is_one_that_pods_take(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.value and (self.operator == "Exists" or not self.key):
             raise ValueError('has a value, so it needs a key, and can\'t have the operator "Exists"')
         if self.seconds is not None and self.effect != "NoExecute":
@@ -99,6 +111,8 @@ class Toleration(Section):
 
 
 class Volume(Section):
+    """A PersistentVolumeClaim, and where the head and the workers mount it."""
+
     claim: Name
     path: Mount
     sub_path: Text | None = None
@@ -106,8 +120,13 @@ class Volume(Section):
 
 
 class KubernetesSection(Section):
+    """Where `owed submit` sends a job, and what its pods are like.
+
+    The fields, in this order and with these defaults, are part of the settings digest that a submitted job carries.
+    """
+
     context: Text | None = None
-    namespace: Annotated[str, _like(rf"(?=.{{1,63}}$){_WORD}", f"a namespace's name: up to 63 {_SMALL}")] | None = None
+    namespace: Namespace | None = None
     queue: Label | None = None
     priority_class: Label | None = None
     pod_priority_class: Name | None = None
@@ -117,12 +136,12 @@ class KubernetesSection(Section):
     image: Image | None = None
     gpu_image: Image | None = None
     pull_secrets: list[Name] = []
-    requirements: Annotated[list[str] | str, PlainValidator(_requirements)] = []
+    requirements: Annotated[list[str] | str, PlainValidator(_parse_requirements)] = []
     secrets: list[Name] = []
-    env: dict[str, Annotated[str | SecretKey, BeforeValidator(_variable)]] = {}
+    env: dict[str, Annotated[str | SecretKey, BeforeValidator(_parse_env_value)]] = {}
 
     max_gpus: Annotated[int, Field(ge=0)] | None = None
-    gpu_resource: Annotated[str, _like(rf"{_WORD}(\.{_WORD})*/[\w.-]+", 'like "nvidia.com/gpu"')] = "nvidia.com/gpu"
+    gpu_resource: Annotated[str, _matching(rf"{_DNS_NAME}/[\w.-]+", 'like "nvidia.com/gpu"')] = "nvidia.com/gpu"
     elastic: bool = False
     cpu: Cores = "4"
     memory: Memory = "16Gi"
@@ -137,14 +156,14 @@ class KubernetesSection(Section):
     volumes: list[Volume] = []
     model_cache: Name | None = None
 
-    deadline: Annotated[int, BeforeValidator(_seconds), Field(ge=1, lt=2**31)] | None = None
+    deadline: Annotated[int, BeforeValidator(_parse_duration), Field(ge=1, lt=2**31)] | None = None
     retries: Annotated[int, Field(ge=0)] = 2
     restarts: Annotated[int, Field(ge=0, lt=2**31)] = 0
     patch: dict[str, JsonValue] = {}
     pod_patch: dict[str, JsonValue] = {}
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_consistent(self) -> Self:
         if len({volume.path for volume in self.volumes}) < len(self.volumes):
             raise ValueError("has two volumes at one path. Give each its own")
         for name in self.env:
@@ -165,6 +184,7 @@ class KubernetesSection(Section):
 
 
 def _variables_in(patch: JsonValue) -> Iterator[tuple[str, JsonValue]]:
+    """Every `{name, value}` pair in a patch, which is how a manifest sets an environment variable."""
     if isinstance(patch, dict) and isinstance(name := patch.get("name"), str) and "value" in patch:
         yield name, patch["value"]
     for inner in patch.values() if isinstance(patch, dict) else patch if isinstance(patch, list) else ():

@@ -60,7 +60,7 @@ def kube_server(tmp_path_factory, s3_server):
     """With the definitions of KubeRay and Kueue, and all of k8s/."""
     with serve_kube(tmp_path_factory.mktemp("kube")) as kube:
         kube.create(WORKLOADS)
-        kube.define("*.yaml")
+        kube.install_crds("*.yaml")
         kube.await_kind("workloads.kueue.x-k8s.io")
         kube.applied = kube.kubectl("apply", "--validate=strict", "-k", ROOT / "k8s")
         keys = {name: s3_server[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
@@ -98,24 +98,24 @@ def start(monkeypatch):
 
 @pytest.fixture
 def queued(monkeypatch):
-    """Submits to a queue that takes anything and never starts it, and gives the RayJob."""
-    from owed_cluster.submit.manifest import draft_of
+    """Submits to a cluster that accepts any job and never starts it, and gives the RayJob."""
+    from owed_cluster.submit.kubernetes import backend
     from owed_runner.checkpoint.job_file import ClusterRef
-    from owed_runner.jobs.backend import Found, JobStatus
+    from owed_runner.jobs.backend import JobInfo, JobStatus
 
-    class Accepting:
-        place = ClusterRef(namespace="evals")
+    class AcceptingBackend(backend.KubernetesBackend):
+        cluster = ClusterRef(namespace="evals")
 
-        def checked(self, order):
-            self.order = order
-            return draft_of(order, "evals")
+        def validate(self, spec):
+            self.spec = spec
+            return self.render(spec)
 
         def find(self, run):
             return None
 
-        def create(self, draft):
-            status = JobStatus("job", "here", "queued", bundle=self.order.bundle, uid=os.urandom(4).hex())
-            return Found(status, after=self.order.options.job.after)
+        def submit(self, job):
+            status = JobStatus("job", "here", "queued", bundle=self.spec.bundle, uid=os.urandom(4).hex())
+            return JobInfo(status, after_attempt=self.spec.options.job.after)
 
-    monkeypatch.setattr("owed.api.jobs.open_queue", lambda _: Accepting())
+    monkeypatch.setattr(backend, "KubernetesBackend", AcceptingBackend)
     return lambda project, **flags: owed.submit(project.save(), **flags).manifest

@@ -93,8 +93,8 @@ def test_what_may_yet_come_only_draws_a_warning(project, kube, caplog):
 
     assert submitted(project).created
 
-    for doubt in ("api_key_env needs KEY", "no service account later", "no volume claim models"):
-        assert doubt in caplog.text
+    for warning in ("api_key_env needs KEY", "no service account later", "no volume claim models"):
+        assert warning in caplog.text
     assert "Export it" not in caplog.text
 
 
@@ -102,7 +102,7 @@ def test_a_cluster_without_kuberay_or_kueue_is_named(project, stored, tmp_path, 
     with serve_kube(tmp_path) as bare:
         monkeypatch.setenv("KUBECONFIG", bare.config(tmp_path / "kubeconfig"))
         assert "has no KubeRay" in project.owed("submit", "eval.toml", code=2).stderr
-        bare.define("ray.io_*")
+        bare.install_crds("ray.io_*")
         with pytest.raises(owed.InputError, match="has no namespace evals"):
             submitted(project)
         bare.kubectl("create", "namespace", "evals")
@@ -193,7 +193,7 @@ def test_submissions_at_the_same_moment_create_one_job(project, kube):
 
 def test_a_job_that_has_ended_makes_way_for_the_next(project, kube):
     first = submitted(project).job
-    kube.report(first.name, jobDeploymentStatus="Failed", jobStatus="FAILED")
+    kube.set_status(first.name, jobDeploymentStatus="Failed", jobStatus="FAILED")
 
     second = submitted(project)
 
@@ -217,25 +217,27 @@ def test_status_says_what_the_job_does_and_why(project, kube, tmp_path):
     metadata = {"name": job.name, "labels": {"kueue.x-k8s.io/job-uid": job.uid}}
     workload = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "metadata": metadata}
     kube.create(workload | {"status": {"conditions": [pending]}})
-    kube.report(job.name, jobDeploymentStatus="Suspended")
+    kube.set_status(job.name, jobDeploymentStatus="Suspended")
     assert job_state(project) == ("queued", f"it waits in the queue research. {pending['message']}")
 
     metadata = {"name": job.name, "labels": {"ray.io/cluster": job.name}}
     kube.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, **pod.templates(kube.jobs()[0])[-1]})
     stuck = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes are available"}
-    kube.report(job.name, "pod", conditions=[stuck])
-    kube.report(job.name, jobDeploymentStatus="Initializing", rayClusterName=job.name)
+    kube.set_status(job.name, "pod", conditions=[stuck])
+    kube.set_status(job.name, jobDeploymentStatus="Initializing", rayClusterName=job.name)
     assert job_state(project) == ("starting", f"the pod {job.name} has Unschedulable: {stuck['message']}")
 
-    kube.report(job.name, jobDeploymentStatus="Running", jobStatus="RUNNING")
+    kube.set_status(job.name, jobDeploymentStatus="Running", jobStatus="RUNNING")
     assert job_state(project) == ("running", None)
 
     evicted = {"type": "Evicted", "status": "True", "message": "Preempted to accommodate a workload"}
     kube.kubectl("replace", "--force", "-f", "-", given=workload | {"status": {"conditions": [evicted]}})
-    kube.report(job.name, jobDeploymentStatus="Suspended", jobStatus=None)
+    kube.set_status(job.name, jobDeploymentStatus="Suspended", jobStatus=None)
     assert job_state(project) == ("preempted", f"it waits in the queue research. {evicted['message']}")
 
-    kube.report(job.name, jobDeploymentStatus="Failed", jobStatus="FAILED", message=FAILED.format(2, "error: no key"))
+    kube.set_status(
+        job.name, jobDeploymentStatus="Failed", jobStatus="FAILED", message=FAILED.format(2, "error: no key")
+    )
     assert job_state(project) == ("failed", "exit code 2. no key")
 
     shutil.move(tmp_path / "kubeconfig", tmp_path / "elsewhere")
@@ -246,7 +248,7 @@ def test_status_says_what_the_job_does_and_why(project, kube, tmp_path):
 def test_a_job_that_has_run_and_waits_again_was_preempted(project, kube, start):
     name = submitted(project, limit=5).job.name
     start(kube.jobs()[0])
-    kube.report(name, jobDeploymentStatus="Suspended")
+    kube.set_status(name, jobDeploymentStatus="Suspended")
 
     assert job_state(project)[0] == "preempted"
     assert "Attempt 1 ended: 5 inferred" in project.owed("logs", "eval.toml").stdout
@@ -267,7 +269,7 @@ def test_wait_exits_with_the_runs_code(project, kube, start, tmp_path, status, c
     (job,) = kube.jobs()
     if code == 0:
         start(job)
-    kube.report(job["metadata"]["name"], **status) if status else owed.cancel(project.save())
+    kube.set_status(job["metadata"]["name"], **status) if status else owed.cancel(project.save())
 
     assert json.loads(finish(waiting, code).stdout)["summary"]["cells"][0]["passed"] == (0 if code else 18)
 

@@ -249,3 +249,22 @@ def test_what_is_no_ray_jobs_server_is_named(project, endpoint, stored):
 
     assert printed(project, ray=f"127.0.0.1:{free_port()}")["entrypoint"].startswith("owed run --resume s3://")
     assert stored() == {}
+
+
+def test_a_ray_jobs_server_gets_the_requirements_retries_and_plain_variables_of_the_table(project):
+    project.sweep["kubernetes"] |= pod.FULL | {"retries": 7}
+
+    job = printed(project, ray=f"127.0.0.1:{free_port()}")
+
+    variables = {"RAY_JOB_STOP_WAIT_TIME_S": "20", "LEVEL": "3", "SHORT": "y", "SIZE": "1e3"}
+    assert job["runtime_env"] == {"env_vars": variables, "pip": ["sympy>=1.14"]}
+    assert job["entrypoint"].endswith(",retries=7")
+
+
+def test_the_settings_digest_is_that_of_earlier_releases(project):
+    """If it moved, `--replace` would cancel a job that an earlier release submitted with the same settings."""
+    project.sweep["kubernetes"] = pod.FULL | {"queue": "research"}
+
+    job = printed(project, ray=f"127.0.0.1:{free_port()}", limit=5)
+
+    assert job["metadata"]["owed/settings"] == "22c42f4b38d2a6d7"

@@ -1,0 +1,162 @@
+"""A client for a Kubernetes API server: the one in the user's kubeconfig, or else that of the pod this runs in."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import client
+from kubernetes.config import incluster_config, kube_config
+
+from owed_cluster.submit.common import JsonObject
+from owed_loaders.errors import InputError, suggest
+from owed_runner.checkpoint.job_file import ClusterRef
+
+RAY_API = "ray.io/v1"
+KUEUE_APIS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
+"""The versions of Kueue's API to try, newest first."""
+_TIMEOUT = (5.0, 60.0)
+_UNSET = "unset"
+
+
+@dataclass(frozen=True)
+class Response:
+    """The API server's response to one request."""
+
+    status: int
+    text: str
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def body(self) -> JsonObject:
+        try:
+            return dict(json.loads(self.text))
+        except (ValueError, TypeError):
+            return {}
+
+    @property
+    def message(self) -> str:
+        return " ".join(str(self.body.get("message") or f"{self.status} {self.text}").split())[:600].rstrip(".")
+
+
+class KubeApi:
+    """Sends requests to one API server, about one namespace. Making one reads the credentials and sends nothing."""
+
+    def __init__(self, cluster: ClusterRef) -> None:
+        # Without a host, the client would try localhost.
+        config = client.Configuration(host=_UNSET, retries=urllib3.Retry(2, redirect=False, backoff_factor=0.3))
+        default_namespace = _load_in_pod(config) if _in_pod_without_kubeconfig() else _load_kubeconfig(cluster, config)
+        if not config.host.startswith(("https://", "http://")):
+            raise InputError(f"the kubeconfig {_kubeconfig_path()} gives no server's URL for this context. Add one.")
+        self.server: str = config.host
+        self.namespace = cluster.namespace or default_namespace or "default"
+        self._client = client.ApiClient(config)
+
+    def request(self, method: str, path: str, body: object = None, **query: str) -> Response:
+        """Send a request. This raises only if the server can't be reached or rejects the credentials."""
+        headers = {"Accept": "application/json, */*", "Content-Type": "application/json"}
+        try:
+            request = self._client.param_serialize(
+                method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
+            )
+            raw: Any = self._client.call_api(*request, _request_timeout=_TIMEOUT)
+            response = Response(raw.status, raw.read().decode(errors="replace"))
+        except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
+            cause = " ".join(str(getattr(error, "reason", None) or error).split())[:300]
+            raise InputError(
+                f"the Kubernetes cluster at {self.server} can't be reached ({cause}). Check the kubeconfig."
+            ) from None
+        if response.status == 401:
+            raise InputError(f"the Kubernetes cluster at {self.server} rejects your credentials. Log in again.")
+        return response
+
+    def path(self, group: str, plural: str, name: str = "") -> str:
+        """The path of a resource in the namespace, or of one object of it. `group` is like "ray.io/v1", or "v1"."""
+        root = "apis" if "/" in group else "api"
+        return f"/{root}/{group}/namespaces/{self.namespace}/{plural}/{name}".rstrip("/")
+
+    def list_objects(self, group: str, plural: str, selector: str) -> list[JsonObject]:
+        """The objects that match a label selector, oldest first.
+
+        Callers use them only to add detail, so a list that the server refuses is empty and not an error.
+        """
+        response = self.request("GET", self.path(group, plural), labelSelector=selector)
+        found = (response.body.get("items") or []) if response.ok else []
+        return sorted(found, key=lambda each: each["metadata"].get("creationTimestamp", ""))
+
+    def error_for(self, action: str, response: Response) -> InputError:
+        """The error to raise for a request that failed. `action` is like "create a RayJob"."""
+        if response.status == 403 and " cannot " in response.message:
+            return InputError(
+                f"you have no permission to {action} in the namespace {self.namespace}: {response.message}. "
+                "Ask for the role in k8s/rbac.yaml."
+            )
+        return InputError(f"the cluster at {self.server} would not {action}: {response.message}.")
+
+
+def _kubeconfig_path() -> str:
+    return os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+
+
+def _in_pod_without_kubeconfig() -> bool:
+    has_kubeconfig = os.environ.get("KUBECONFIG") or os.path.exists(_kubeconfig_path())
+    return not has_kubeconfig and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def _load_in_pod(config: client.Configuration) -> str:
+    """Load the pod's service account into `config`, and return the pod's namespace."""
+    try:
+        incluster_config.load_incluster_config(config)  # type: ignore[no-untyped-call]
+        return Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
+    except (incluster_config.ConfigException, OSError) as error:  # type: ignore[attr-defined]
+        raise InputError(
+            f"there is no kubeconfig, and this pod has no credentials ({error}). Give it a service account's token."
+        ) from None
+
+
+def _load_kubeconfig(cluster: ClusterRef, config: client.Configuration) -> str | None:
+    """Load the kubeconfig's context for this cluster into `config`, and return the context's namespace."""
+    paths = _kubeconfig_path()
+    if not any(os.path.isfile(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
+        raise InputError(f"there is no kubeconfig at {paths}. Set KUBECONFIG, or use --ray URL or --print.")
+    try:
+        merged = kube_config.KubeConfigMerger(paths).config  # type: ignore[no-untyped-call]
+        contexts = {each["name"]: each["context"].value for each in merged["contexts"]}
+        servers = {each["name"]: each["cluster"].safe_get("server") or "" for each in merged["clusters"]}
+        same_server = [
+            name for name, each in contexts.items() if servers.get(each["cluster"], "").rstrip("/") == cluster.server
+        ]
+        name = _choose_context(cluster, list(contexts), same_server, merged.safe_get("current-context"))
+        kube_config.load_kube_config(paths, name, config, persist_config=False)  # type: ignore[no-untyped-call]
+    except InputError:
+        raise
+    except Exception as error:  # The loader lets YAML's errors out, and its own KeyErrors and TypeErrors.
+        # Only the first line is shown: a YAML error goes on to quote the file, which may hold a token.
+        cause = (str(error).splitlines() or [type(error).__name__])[0][:200]
+        raise InputError(
+            f"the kubeconfig {paths} can't be used ({cause}). Check it with `kubectl config view`."
+        ) from None
+    return str(contexts[name].get("namespace") or "")
+
+
+def _choose_context(cluster: ClusterRef, contexts: list[str], same_server: list[str], current: str | None) -> str:
+    """Choose a context. `same_server` holds those that lead to the server that job.json names.
+
+    They come first, so that a job is looked for on the server that took it, whatever the current context has become.
+    """
+    if same_server:
+        return next((name for name in (cluster.context, current) if name in same_server), None) or same_server[0]
+    if cluster.context and cluster.context in contexts:
+        return cluster.context
+    if cluster.context and not cluster.server:
+        raise InputError(
+            f"kubernetes.context: {_kubeconfig_path()} has no {cluster.context}. {suggest(cluster.context, contexts)}"
+        )
+    if not current or current not in contexts:
+        raise InputError(f"{_kubeconfig_path()} has no current context. Set one, or kubernetes.context.")
+    return current
