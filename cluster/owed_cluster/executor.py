@@ -52,7 +52,7 @@ class RayExecutor:
             self._stations.append(station := EndpointActorHandle())
         return EndpointReplica(serving, station)
 
-    def workshop(self) -> RayAgentWorker:
+    def agent_worker(self) -> RayAgentWorker:
         return RayAgentWorker()
 
     async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:

@@ -10,7 +10,7 @@ from owed_runner.checkpoint.job_file import ClusterRef
 from owed_runner.commands.status import RunStatus, status_of
 from owed_runner.jobs.follow import Cancellation, Logs, cancel_job, logs_of
 from owed_runner.jobs.submit import Submission, SubmitOptions, submit_sweep
-from owed_runner.tuning.opening import tuning_store
+from owed_runner.lifecycle.opening import tuning_store
 
 
 def submit(

@@ -46,7 +46,7 @@ def report(
 
     With `html`, it also writes the report there as one page. For a tuning run, it returns a Tuning.
     """
-    from owed_runner.tuning.opening import tuning_store
+    from owed_runner.lifecycle.opening import tuning_store
 
     target, page = target_of(run, False, output_dir, set), None if html is None else local_path(html, "--html")
     if store := tuning_store(target):

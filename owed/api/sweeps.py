@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Literal, Unpack, cast, overload
 
 from owed.api.arguments import Flags, GateFlags, Location, gatekeeper_of, given_gate_flags, on_ray, target_and_options
 from owed_loaders.errors import InputError
-from owed_runner.lifecycle import attempt, sweep_plans
-from owed_runner.lifecycle.job_terms import parse_terms
+from owed_runner.commands.run import plan_sweep, run_sweep
+from owed_runner.jobs.terms import parse_terms
+from owed_runner.lifecycle.attempt import Watch
 from owed_runner.planning.document import Plan
 from owed_runner.results.summary import Summary
 
@@ -25,7 +26,7 @@ class _RunFlags(Flags, GateFlags, total=False):
 
 def plan(sweep: Location | None = None, **flags: Unpack[Flags]) -> Plan:
     """Say what `run` would do. It writes nothing, and a refusal is returned in `refused`."""
-    return sweep_plans.plan_sweep(*target_and_options(sweep, flags))
+    return plan_sweep(*target_and_options(sweep, flags))
 
 
 def run(
@@ -36,7 +37,7 @@ def run(
     max_cost: float | None = None,
     max_gpu_hours: float | None = None,
     job: str | None = None,
-    watch: attempt.Watch | None = None,
+    watch: Watch | None = None,
     baselines: Location | None = None,
     **flags: Unpack[_RunFlags],
 ) -> Summary:
@@ -55,8 +56,8 @@ def run(
         options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours, job=terms
     )
     if gatekeeper is None:
-        return attempt.run_sweep(target, options, on_ray(address), watch)
-    return gatekeeper.after(target, options, lambda: attempt.run_sweep(target, options, on_ray(address), watch))
+        return run_sweep(target, options, on_ray(address), watch)
+    return gatekeeper.after(target, options, lambda: run_sweep(target, options, on_ray(address), watch))
 
 
 def validate(
@@ -71,7 +72,7 @@ def validate(
     set: str | Sequence[str] = (),
     concurrency: int = 16,
     address: str | None = None,
-    watch: attempt.Watch | None = None,
+    watch: Watch | None = None,
 ) -> "Validation":
     """Check the tasks themselves, with no model. Only checks that are missing, errored or edited run again."""
     from owed_runner.validation import command

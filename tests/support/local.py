@@ -6,7 +6,7 @@ import pickle
 from owed_cluster.actors.grading import GradingActor
 from owed_cluster.actors.replica import ReplicaActor
 from owed_runner.agents.worker import AgentWorker
-from owed_runner.lifecycle.attempt import run_sweep
+from owed_runner.commands.run import run_sweep
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
 from owed_runner.tuning.command import tune
@@ -14,7 +14,7 @@ from owed_runner.validation.command import validate
 
 
 class LocalExecutor:
-    width, nodes, workshop = 2, 1, AgentWorker
+    width, nodes, agent_worker = 2, 1, AgentWorker
 
     def __init__(self):
         self._actor = GradingActor()
@@ -33,7 +33,7 @@ class LocalExecutor:
 
 
 def run_here(project, resume=None, settings=(), **options):
-    target = Target(str(resume), resume=True) if resume else Target(str(project.save()), settings=settings)
+    target = Target(str(resume or project.save()), resume=bool(resume), settings=settings)
     return run_sweep(target, Options(**options), lambda: contextlib.closing(LocalExecutor()))
 
 

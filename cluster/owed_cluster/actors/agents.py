@@ -1,4 +1,4 @@
-"""A workshop as a Ray actor."""
+"""An agent worker as a Ray actor."""
 
 import asyncio
 import contextlib
@@ -7,25 +7,26 @@ from typing import Any
 
 import ray
 
-from owed_cluster.actors.common import WITHOUT_GPUS, loss
-from owed_runner.agents.protocol import Instruction, Report
+from owed_cluster.actors.common import WITHOUT_GPUS, actor_lost
+from owed_runner.agents.protocol import AgentWorkerLost, DriverMessage, WorkerMessage
 from owed_runner.agents.worker import AgentWorker
-from owed_runner.running.executor import AgentWorkerLost
 
 _CLOSE_SECONDS = 10
 _Remote: Any = ray.remote(**WITHOUT_GPUS)(AgentWorker)
 
 
 class RayAgentWorker:
+    """The driver's `AgentWorkerHandle` on a new actor."""
+
     def __init__(self) -> None:
         self._actor = _Remote.remote()
 
-    async def tell(self, instructions: Sequence[Instruction]) -> None:
-        await _result(self._actor.tell.remote(instructions))
+    async def send(self, messages: Sequence[DriverMessage]) -> None:
+        await _result(self._actor.send.remote(messages))
 
-    async def hear(self) -> Sequence[Report]:
-        reports: Sequence[Report] = await _result(self._actor.hear.remote())
-        return reports
+    async def receive(self) -> Sequence[WorkerMessage]:
+        messages: Sequence[WorkerMessage] = await _result(self._actor.receive.remote())
+        return messages
 
     async def close(self) -> None:
         try:
@@ -39,4 +40,4 @@ async def _result(pending: Any) -> Any:
     try:
         return await pending
     except ray.exceptions.RayError as error:
-        raise AgentWorkerLost(loss(error)) from None
+        raise AgentWorkerLost(actor_lost(error)) from None

@@ -1,4 +1,4 @@
-"""What Ray is told about the actors."""
+"""What all the actors share: their Ray options, the words for losing one, and how batches are sent to them."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -18,23 +18,20 @@ WITHOUT_GPUS: dict[str, Any] = UNTRACED | {
 """No CPU is reserved, so that a cluster whose CPUs are all taken can't stall a run that holds its GPUs."""
 
 
-LOST = "its actor was lost"
-
-
 def cause_of(error: Exception) -> str:
     """Ray's errors hold a whole traceback, which ends in the cause."""
     return str(error).strip().rpartition("\n")[2][:300]
 
 
-def loss(error: Exception) -> str:
-    return f"{LOST}: {cause_of(error)}"
+def actor_lost(error: Exception) -> str:
+    return f"its actor was lost: {cause_of(error)}"
 
 
 T = TypeVar("T")
 
 
 class Packed(list[T]):
-    """It arrives as a plain list."""
+    """A list of records that crosses Ray as MessagePack, many times faster than pickled. It arrives as a plain list."""
 
     def __init__(self, kind: type[T], items: Iterable[T]) -> None:
         super().__init__(items)

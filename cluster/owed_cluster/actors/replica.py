@@ -1,7 +1,8 @@
-"""A GPU actor: it holds one replica's GPUs, owns its engine, and pumps requests into it."""
+"""The actors that call models: one for each engine that is launched, and a shared one for endpoints."""
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
-from owed_runner.running.executor import ReplicaUpdate
+from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
 
 if TYPE_CHECKING:
     from owed_cluster.engine.process import EngineProcess
@@ -22,13 +23,19 @@ if TYPE_CHECKING:
 
 _LONGEST_POLL = 0.1
 _STARTING_POLL = 0.5
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""A call makes many objects that end with it, and hardly any cycles, so garbage is rarely collected."""
+_CLOSED = ReplicaUpdate(failure=ReplicaLost(LossCause.CLOSED, "it was closed"))
 
 
 class ReplicaActor:
-    """An endpoint that is already up gets the same, with no engine and no GPU, inside a station."""
+    """Holds one replica's GPUs, owns its engine, and keeps that full of calls. It implements `Replica`.
+
+    For an endpoint that is already up it has no engine and no GPU, and is a plain object inside an `EndpointActor`.
+    """
 
     _client: Client
-    _pump: RequestScheduler
+    _scheduler: RequestScheduler
 
     def __init__(self, serving: Serving) -> None:
         self._serving = serving
@@ -49,7 +56,7 @@ class ReplicaActor:
 
     async def start(self) -> ReplicaUpdate:
         if self._closed:  # Calls to an actor can overtake each other.
-            return ReplicaUpdate(lost="it was closed")
+            return _CLOSED
         self._starting = self._starting or asyncio.create_task(self._start())
         await asyncio.wait([self._starting], timeout=_STARTING_POLL)
         if not self._starting.done() or self._closed:
@@ -57,40 +64,40 @@ class ReplicaActor:
         try:
             self._starting.result()
         except EngineFailed as failure:
-            return ReplicaUpdate(printed=self._printed(), stopped=str(failure))
+            return ReplicaUpdate(printed=self._printed(), failure=ModelUnusable(str(failure)))
         version = await self._engine.version() if self._engine else None
         return ReplicaUpdate(printed=self._printed(), observed={"engine_version": version} if version else {})
 
     async def exchange(self, calls: Sequence[Call]) -> ReplicaUpdate:
-        if self._watchdog and not self._pump.busy:
+        if self._watchdog and not self._scheduler.busy:
             self._watchdog.expect_work()
-        self._pump.submit(calls)
-        outcomes = await self._pump.collect(_LONGEST_POLL)
+        self._scheduler.submit(calls)
+        outcomes = await self._scheduler.collect(_LONGEST_POLL)
         if self._engine is None or self._watchdog is None:
-            return ReplicaUpdate(Packed(Outcome, outcomes), stopped=self._pump.stopped)
+            return ReplicaUpdate(Packed(Outcome, outcomes), failure=self._unusable())
         if any(outcome.status is Status.INFRA_ERROR for outcome in outcomes):
             await asyncio.sleep(_LONGEST_POLL)  # A dying engine drops its connections before it has exited.
-        outcomes, exited = self._watchdog.review(outcomes, self._pump.busy), self._engine.exit()
-        if lost := exited.message if exited else self._silence():
-            hung, unstarted = self._watchdog.hung, self._pump.unstarted
-            return ReplicaUpdate(
-                _final(outcomes), self._printed(), lost=lost, crashed=bool(exited), hung=hung, unstarted=unstarted
-            )
-        return ReplicaUpdate(Packed(Outcome, outcomes), self._printed(), stopped=self._pump.stopped)
+        outcomes = self._watchdog.review(outcomes, self._scheduler.busy)
+        if lost := self._exited() or self._silent():
+            lost = dataclasses.replace(lost, unstarted=self._scheduler.unstarted)
+            return ReplicaUpdate(_final(outcomes), self._printed(), failure=lost)
+        return ReplicaUpdate(Packed(Outcome, outcomes), self._printed(), failure=self._unusable())
 
     async def probe(self) -> ReplicaUpdate:
         with contextlib.suppress(TimeoutError):
             if await asyncio.wait_for(self._client.probe(), self._serving.stall_timeout):
                 return ReplicaUpdate()
         await asyncio.sleep(_LONGEST_POLL)
-        exited = self._engine.exit() if self._engine else None
-        return ReplicaUpdate(lost=exited.message if exited else "its engine fails even a trivial request")
+        unresponsive = ReplicaLost(LossCause.ENGINE_UNRESPONSIVE, "its engine fails even a trivial request")
+        return ReplicaUpdate(failure=self._exited() or unresponsive)
 
     async def drain(self) -> ReplicaUpdate:
-        self._pump.halt()
-        news = await self.exchange(())
-        pending = self._pump.busy or bool(self._watchdog and self._watchdog.holds_outcomes)
-        return ReplicaUpdate(news.outcomes, news.printed, pending=pending and not news.lost)
+        self._scheduler.halt()
+        update = await self.exchange(())
+        pending = self._scheduler.busy or bool(self._watchdog and self._watchdog.holds_outcomes)
+        return ReplicaUpdate(
+            update.outcomes, update.printed, pending=pending and not isinstance(update.failure, ReplicaLost)
+        )
 
     async def close(self) -> ReplicaUpdate:
         self._closed = True
@@ -108,39 +115,47 @@ class ReplicaActor:
             self._engine = EngineProcess(serving.launch, serving.secrets)
             await self._engine.start()
         self._client = Client(serving, self._engine.base_url if self._engine else str(serving.base_url))
-        self._pump = RequestScheduler(self._client, serving)
+        self._scheduler = RequestScheduler(self._client, serving)
         self._closing.push_async_callback(self._client.close)
-        self._closing.push_async_callback(self._pump.close)
+        self._closing.push_async_callback(self._scheduler.close)
         if self._engine:
             from owed_cluster.engine.watchdog import Watchdog
 
             self._watchdog = Watchdog(self._engine, self._client, serving.stall_timeout)
             self._closing.callback(self._watchdog.close)
 
-    def _silence(self) -> str | None:
-        """Why an engine whose process still runs is of no more use."""
+    def _unusable(self) -> ModelUnusable | None:
+        return ModelUnusable(why) if (why := self._scheduler.stopped) else None
+
+    def _exited(self) -> ReplicaLost | None:
+        exited = self._engine.exit() if self._engine else None
+        return ReplicaLost(LossCause.ENGINE_EXITED, exited.summary, exited.message) if exited else None
+
+    def _silent(self) -> ReplicaLost | None:
+        """The loss of an engine whose process still runs."""
         if self._watchdog and self._watchdog.hung:
-            return f"its engine hung: no sign of life in {self._serving.stall_timeout:g} s (stall_timeout)"
-        return "its engine no longer listens" if self._pump.last_fault is Fault.UNREACHABLE else None
+            why = f"its engine hung: no sign of life in {self._serving.stall_timeout:g} s (stall_timeout)"
+            return ReplicaLost(LossCause.ENGINE_HUNG, why)
+        if self._scheduler.last_fault is Fault.UNREACHABLE:
+            return ReplicaLost(LossCause.ENGINE_UNRESPONSIVE, "its engine no longer listens")
+        return None
 
     def _printed(self) -> str:
         return self._engine.new_output() if self._engine and not self._closed else ""
 
 
 def _final(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """A call that broke because its replica was going is not to blame."""
+    """Leave out the infra errors of a replica that is lost, since those calls go to the next replica."""
     return [outcome for outcome in outcomes if outcome.status is not Status.INFRA_ERROR]
 
 
-_GARBAGE = 20_000
-"""Objects between collections. A call makes many that end with it, and hardly any cycles."""
-
-
 class EndpointActor:
+    """Holds the replicas of many endpoints, since a process for each would take longer to start than most cells run."""
+
     def __init__(self) -> None:
         self._replicas: dict[int, ReplicaActor] = {}
         gc.freeze()
-        gc.set_threshold(_GARBAGE)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     async def open(self, number: int, serving: Serving) -> ReplicaUpdate:
         self._replicas[number] = ReplicaActor(serving)
@@ -148,8 +163,8 @@ class EndpointActor:
 
     async def call(self, number: int, method: str, arguments: Sequence[object]) -> ReplicaUpdate:
         if (replica := self._replicas.get(number)) is None:
-            return ReplicaUpdate(lost="it was closed")
+            return _CLOSED
         if method == "close":
             del self._replicas[number]
-        news: ReplicaUpdate = await getattr(replica, method)(*arguments)
-        return news
+        update: ReplicaUpdate = await getattr(replica, method)(*arguments)
+        return update

@@ -1,4 +1,4 @@
-"""The driver's handles on replicas: an actor of its own for an engine, and a place in a station for an endpoint."""
+"""The driver's handles on replicas: an actor for each engine, and a part of a shared actor for an endpoint."""
 
 import asyncio
 import contextlib
@@ -13,12 +13,12 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import In, NodeLabelSchedulingStrategy
 
-from owed_cluster.actors.common import LOST, UNTRACED, WITHOUT_GPUS, Packed, loss
+from owed_cluster.actors.common import UNTRACED, WITHOUT_GPUS, Packed, actor_lost
 from owed_cluster.actors.replica import EndpointActor, ReplicaActor
 from owed_cluster.labels import NODE_ID, NOT_ELASTIC
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
-from owed_runner.running.executor import ReplicaUpdate
+from owed_runner.running.executor import LossCause, ReplicaLost, ReplicaUpdate
 
 
 @dataclass
@@ -53,6 +53,8 @@ _numbers = itertools.count()
 
 
 class _Replica(ABC):
+    """The methods of `Replica` that are simply passed on to the actor."""
+
     @abstractmethod
     async def _call(self, method: str, *arguments: object) -> ReplicaUpdate: ...
 
@@ -70,6 +72,8 @@ class _Replica(ABC):
 
 
 class EngineReplica(_Replica):
+    """A replica with an engine. Making one asks Ray for an actor with its GPUs."""
+
     def __init__(self, serving: Serving, placement: Placement, gpus_by_node: Mapping[str, float]) -> None:
         self._gpus, self._placement = serving.gpus, placement
         self._node: str | None = None
@@ -87,12 +91,12 @@ class EngineReplica(_Replica):
     async def place(self) -> ReplicaUpdate:
         with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
             self._book(await self._actor.node_id.remote())
-        news = await self._call("place")
+        update = await self._call("place")
         nodes = [node for node in ray.nodes() if self._gpus and node["NodeID"] == self._node]  # type: ignore[no-untyped-call]
         kinds = [
             name.removeprefix(_GPU_TYPE) for node in nodes for name in node["Resources"] if name.startswith(_GPU_TYPE)
         ]
-        return dataclasses.replace(news, observed={"gpu_type": kinds[0]}) if kinds else news
+        return dataclasses.replace(update, observed={"gpu_type": kinds[0]}) if kinds else update
 
     async def close(self) -> ReplicaUpdate:
         try:
@@ -106,7 +110,7 @@ class EngineReplica(_Replica):
 
     async def _call(self, method: str, *arguments: object) -> ReplicaUpdate:
         self._has_engine |= method == "start"
-        return await _news(getattr(self._actor, method).remote(*arguments))
+        return await _await_update(getattr(self._actor, method).remote(*arguments))
 
     def _book(self, node: str | None) -> None:
         if self._node:
@@ -118,36 +122,41 @@ class EngineReplica(_Replica):
 
 @dataclass(eq=False)
 class EndpointActorHandle:
+    """An `EndpointActor`, with the endpoints that it serves at present."""
+
     actor: Any = field(default_factory=lambda: _RemoteEndpointActor.remote())
     servings: list[Serving] = field(default_factory=list)
     is_lost: bool = False
 
 
 class EndpointReplica(_Replica):
-    def __init__(self, serving: Serving, station: EndpointActorHandle) -> None:
-        self._serving, self._station, self._number = serving, station, next(_numbers)
-        station.servings.append(serving)
+    """A replica for an endpoint that is already up, inside an actor that it shares with others."""
+
+    def __init__(self, serving: Serving, shared: EndpointActorHandle) -> None:
+        self._serving, self._shared, self._number = serving, shared, next(_numbers)
+        shared.servings.append(serving)
 
     async def place(self) -> ReplicaUpdate:
-        return self._heard(await _news(self._station.actor.open.remote(self._number, self._serving)))
+        return self._noting_loss(await _await_update(self._shared.actor.open.remote(self._number, self._serving)))
 
     async def close(self) -> ReplicaUpdate:
-        self._station.servings.remove(self._serving)
+        self._shared.servings.remove(self._serving)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._call("close"), 1)
         return ReplicaUpdate()
 
     async def _call(self, method: str, *arguments: object) -> ReplicaUpdate:
-        return self._heard(await _news(self._station.actor.call.remote(self._number, method, arguments)))
+        return self._noting_loss(await _await_update(self._shared.actor.call.remote(self._number, method, arguments)))
 
-    def _heard(self, news: ReplicaUpdate) -> ReplicaUpdate:
-        self._station.is_lost |= bool(news.lost and news.lost.startswith(LOST))
-        return news
+    def _noting_loss(self, update: ReplicaUpdate) -> ReplicaUpdate:
+        self._shared.is_lost |= isinstance(update.failure, ReplicaLost) and update.failure.cause is LossCause.ACTOR_DIED
+        return update
 
 
-async def _news(pending: Any) -> ReplicaUpdate:
+async def _await_update(pending: Any) -> ReplicaUpdate:
+    """The result of a call to an actor, or its loss."""
     try:
-        news: ReplicaUpdate = await pending
+        update: ReplicaUpdate = await pending
     except ray.exceptions.RayError as error:
-        return ReplicaUpdate(lost=loss(error))
-    return news
+        return ReplicaUpdate(failure=ReplicaLost(LossCause.ACTOR_DIED, actor_lost(error)))
+    return update

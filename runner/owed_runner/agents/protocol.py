@@ -1,8 +1,9 @@
-"""What the driver and a workshop tell each other."""
+"""What the driver and an agent worker send each other."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import msgspec
 
@@ -14,45 +15,67 @@ from owed_runner.tasks.hooks import Hook
 
 @dataclass(frozen=True, eq=False)
 class TrialSpec:
-    """All that a cell's trials share. With no agent, the answer is given."""
+    """The code and the limits that all of a cell's trials share. With no agent, each trial's answer is given."""
 
     model: str
+    """The name of the log that takes what its code prints."""
     agent: Code | None = None
     has_model: bool = False
+    """Whether the agent gets a `job.model` to call."""
     setup: Hook | None = None
     teardown: Hook | None = None
     validate: Hook | None = None
     timeout: float | None = None
     kept_bytes: int = 0
+    """How much of the files that a trial writes is stored with its answer."""
     infra_exceptions: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class TrialLimits:
+    """How many trials run at once, and how one is retried. All trials with one `name` share the concurrency."""
+
+    name: str
+    concurrency: int
+    max_infra_retries: int
+    infra_backoff: float = 1.0
+
+
 class TrialInput(msgspec.Struct, frozen=True):
+    """What is particular to one trial."""
+
     key: bytes
     rendered: bytes
     repeat: int = 0
     answer: str = ""
+    """The given answer, where there is no agent."""
     row: bytes = b""
-    """Only for `validate`."""
+    """Only `validate` needs the task's row."""
 
 
-class End(Enum):
+class EndReason(Enum):
+    """Why a trial ended."""
+
     ANSWERED = auto()
     FAILED = auto()
+    """The agent raised an exception or crashed, or `validate` said no."""
     TIMED_OUT = auto()
     TRANSIENT = auto()
-    """Infrastructure: worth another try."""
-    UNPREPARED = auto()
-    """A function of the benchmark broke, which is not the agent's doing."""
+    """The infrastructure failed, and another try may work."""
+    INFRA_ERROR = auto()
+    """A function of the benchmark broke, or a call used up its retries. That is not the agent's fault."""
     HOOK_TIMED_OUT = auto()
     UNUSABLE = auto()
-    """Every trial would end like this."""
+    """Every trial would end like this, so the model stops."""
     ABORTED = auto()
+    """The attempt is stopping. Nothing is stored."""
 
 
 @dataclass(frozen=True)
-class Ending:
-    how: End
+class TrialEnd:
+    """How one try at a trial ended."""
+
+    reason: EndReason
     text: str = ""
     """The answer, or why there is none."""
     trace: Trace | None = None
@@ -61,22 +84,26 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Supply:
-    """Each kit and each file is sent to a workshop once."""
+class Upload:
+    """Specs by number and task files by digest. Each is sent to a worker once, before the first trial that needs it."""
 
-    kits: dict[int, TrialSpec]
+    specs: dict[int, TrialSpec]
     files: dict[str, bytes]
 
 
 @dataclass(frozen=True)
 class Start:
+    """Start a trial. Later messages name it by the number in `trial`."""
+
     trial: int
-    kit: int
-    assignment: TrialInput
+    spec: int
+    input: TrialInput
 
 
 @dataclass(frozen=True)
-class Replied:
+class CallReplied:
+    """The reply to a `CallRequested`."""
+
     trial: int
     number: int
     payload: Payload
@@ -84,12 +111,16 @@ class Replied:
 
 @dataclass(frozen=True)
 class Abort:
+    """End a trial in this way. Its teardown still runs."""
+
     trial: int
-    ending: Ending
+    end: TrialEnd
 
 
 @dataclass(frozen=True)
-class Asking:
+class CallRequested:
+    """An agent waits for a reply from its model. `number` counts the trial's calls."""
+
     trial: int
     number: int
     request: Request
@@ -98,15 +129,34 @@ class Asking:
 
 @dataclass(frozen=True)
 class Ended:
+    """A trial is over, and its folder is gone."""
+
     trial: int
-    ending: Ending
+    end: TrialEnd
 
 
 @dataclass(frozen=True)
 class Printed:
+    """What a model's agent or hooks have printed."""
+
     model: str
     text: str
 
 
-Instruction: TypeAlias = Supply | Start | Replied | Abort
-Report: TypeAlias = Asking | Ended | Printed
+DriverMessage: TypeAlias = Upload | Start | CallReplied | Abort
+WorkerMessage: TypeAlias = CallRequested | Ended | Printed
+CallHandler: TypeAlias = Callable[[CallRequested], Awaitable[CallReplied | Abort]]
+
+
+class AgentWorkerLost(Exception):
+    """A worker or its node has died, and its trials with it."""
+
+
+class AgentWorkerHandle(Protocol):
+    """An `AgentWorker`, wherever it runs. `send` and `receive` raise AgentWorkerLost."""
+
+    async def send(self, messages: Sequence[DriverMessage]) -> None: ...
+
+    async def receive(self) -> Sequence[WorkerMessage]: ...
+
+    async def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""One trial in a workshop: folder, setup, agent, teardown. How it ended is classified here."""
+"""One trial in an agent worker: its folder, setup, agent and teardown. How it ended is classified here."""
 
 import asyncio
 import contextlib
@@ -10,8 +10,17 @@ from pathlib import Path
 
 import msgspec
 
-from owed_runner.agents.dialogue import Dialogue
-from owed_runner.agents.protocol import Abort, Asking, End, Ending, Replied, Report, Start, TrialSpec
+from owed_runner.agents.protocol import (
+    Abort,
+    CallReplied,
+    CallRequested,
+    EndReason,
+    Start,
+    TrialEnd,
+    TrialSpec,
+    WorkerMessage,
+)
+from owed_runner.agents.transcript import Transcript
 from owed_runner.agents.workdir import Workdir
 from owed_runner.plugins.api import Grade, Job, Trial, TrialFolder, Workspace
 from owed_runner.plugins.code import Code
@@ -24,104 +33,109 @@ from owed_runner.tasks.rendered import read_rendered
 
 @dataclass(frozen=True)
 class WorkerContext:
-    """What a workshop lends its trials."""
+    """What a worker gives each of its trials."""
 
-    forker: Callable[[Code, ForkRole, str], ForkServer]
-    supplies: Path
-    report: Callable[[Report], None]
+    fork_server: Callable[[Code, ForkRole, str], ForkServer]
+    uploads: Path
+    """The folder that holds the task files, each under its digest."""
+    send: Callable[[WorkerMessage], None]
 
 
 class TrialRun:
-    def __init__(self, start: Start, kit: TrialSpec, bench: WorkerContext) -> None:
-        self._number, self._assignment, self._kit, self._bench = start.trial, start.assignment, kit, bench
-        self._task = read_rendered(start.assignment.rendered)
-        self._aborted: Ending | None = None
-        self._at_work: Fork | None = None
+    """Takes one trial through its steps."""
 
-    def tell(self, news: Replied | Abort) -> None:
-        if isinstance(news, Abort):
-            self._aborted = self._aborted or news.ending
-        if self._at_work:
-            self._at_work.inbox.put_nowait(news)
+    def __init__(self, start: Start, spec: TrialSpec, context: WorkerContext) -> None:
+        self._number, self._input, self._spec, self._context = start.trial, start.input, spec, context
+        self._task = read_rendered(start.input.rendered)
+        self._aborted: TrialEnd | None = None
+        self._running: Fork | None = None
 
-    async def run(self) -> Ending:
-        self._folder = await asyncio.to_thread(Workdir, self._assignment.key)
+    def deliver(self, message: CallReplied | Abort) -> None:
+        """Take a message from the driver."""
+        if isinstance(message, Abort):
+            self._aborted = self._aborted or message.end
+        if self._running:
+            self._running.inbox.put_nowait(message)
+
+    async def run(self) -> TrialEnd:
+        self._folder = await asyncio.to_thread(Workdir, self._input.key)
         try:
-            await asyncio.to_thread(self._folder.fill, self._task.files or {}, self._bench.supplies)
+            await asyncio.to_thread(self._folder.fill, self._task.files or {}, self._context.uploads)
             # What setup starts lives until teardown is over.
-            async with contextlib.AsyncExitStack() as self._alive:
+            async with contextlib.AsyncExitStack() as self._hook_processes:
                 try:
-                    ending = await self._set_up() or await self._work()
+                    end = await self._set_up() or await self._work()
                 finally:
-                    self._at_work = None
+                    self._running = None
                     teardown_error = await self._tear_down()
-                return dataclasses.replace(ending, teardown_error=teardown_error)
+                return dataclasses.replace(end, teardown_error=teardown_error)
         finally:
             await asyncio.to_thread(self._folder.remove)
 
-    async def _set_up(self) -> Ending | None:
-        if self._kit.setup is None:
+    async def _set_up(self) -> TrialEnd | None:
+        if self._spec.setup is None:
             return None
-        if isinstance(result := await self._call(self._kit.setup, "prepare", self._workspace), Ending):
+        if isinstance(result := await self._call(self._spec.setup, "prepare", self._workspace), TrialEnd):
             return result
         await asyncio.to_thread(self._folder.note_setup)
         return None
 
-    async def _work(self) -> Ending:
-        dialogue = Dialogue()
-        if self._kit.agent:
-            ending, dialogue = await self._solve(self._kit.agent)
+    async def _work(self) -> TrialEnd:
+        transcript = Transcript()
+        if self._spec.agent:
+            end, transcript = await self._solve(self._spec.agent)
         else:
-            ending = Ending(End.ANSWERED, self._assignment.answer)
-        if ending.how not in (End.ANSWERED, End.FAILED, End.TIMED_OUT):
-            return ending
-        changes = await asyncio.to_thread(self._folder.changes, self._kit.kept_bytes)
-        ending = dataclasses.replace(ending, trace=msgspec.structs.replace(changes, transcript=dialogue.transcript()))
-        return await self._validate(self._kit.validate) or ending if self._kit.validate else ending
+            end = TrialEnd(EndReason.ANSWERED, self._input.answer)
+        if end.reason not in (EndReason.ANSWERED, EndReason.FAILED, EndReason.TIMED_OUT):
+            return end
+        changes = await asyncio.to_thread(self._folder.changes, self._spec.kept_bytes)
+        end = dataclasses.replace(end, trace=msgspec.structs.replace(changes, transcript=transcript.entries()))
+        return await self._validate(self._spec.validate) or end if self._spec.validate else end
 
-    async def _solve(self, agent: Code) -> tuple[Ending, Dialogue]:
-        task, forker = self._task, self._bench.forker(agent, "solve", self._kit.model)
+    async def _solve(self, agent: Code) -> tuple[TrialEnd, Transcript]:
+        task, fork_server = self._task, self._context.fork_server(agent, "solve", self._spec.model)
         messages = msgspec.to_builtins(list(task.messages))
-        job = Job(task.prompt, self._folder.path, None, task.system, messages, self._assignment.repeat)
-        async with forker.fork(job, self._folder.descriptor, self._kit.has_model) as self._at_work:
-            dialogue = Dialogue()
-            ending = self._aborted or await self._converse(self._at_work, dialogue)
-            return dataclasses.replace(ending, seconds=round(dialogue.seconds, 3)), dialogue
+        job = Job(task.prompt, self._folder.path, None, task.system, messages, self._input.repeat)
+        async with fork_server.fork(job, self._folder.descriptor, self._spec.has_model) as self._running:
+            transcript = Transcript()
+            end = self._aborted or await self._converse(self._running, transcript)
+            return dataclasses.replace(end, seconds=round(transcript.seconds, 3)), transcript
 
-    async def _converse(self, agent: Fork, dialogue: Dialogue) -> Ending:
-        limit = self._kit.timeout
+    async def _converse(self, agent: Fork, transcript: Transcript) -> TrialEnd:
+        """Pass the agent's calls out and their replies in, until it ends or its time is up."""
+        limit = self._spec.timeout
         while True:
-            left = None if limit is None else limit - dialogue.seconds
+            left = None if limit is None else limit - transcript.seconds
             try:
-                async with asyncio.timeout(None if dialogue.waiting else left):
-                    news = await agent.inbox.get()
+                async with asyncio.timeout(None if transcript.waiting else left):
+                    message = await agent.inbox.get()
             except TimeoutError:
-                news = None
-            if news is None or (left is not None and left <= 0):
-                return Ending(End.TIMED_OUT, f"no answer in {limit:g} s")
-            if isinstance(news, Question):
-                self._pass_on(news, agent, dialogue)
-            elif isinstance(news, Replied):
-                agent.send((news.number, dialogue.hear(news.number, news.payload)))
-            elif isinstance(news, Returned):
-                return Ending(End.ANSWERED, str(news.value))
+                message = None
+            if message is None or (left is not None and left <= 0):
+                return TrialEnd(EndReason.TIMED_OUT, f"no answer in {limit:g} s")
+            if isinstance(message, Question):
+                self._forward_call(message, agent, transcript)
+            elif isinstance(message, CallReplied):
+                agent.send((message.number, transcript.end_call(message.number, message.payload)))
+            elif isinstance(message, Returned):
+                return TrialEnd(EndReason.ANSWERED, str(message.value))
             else:
-                return self._ending_of(news, End.FAILED)
+                return self._end_from(message, EndReason.FAILED)
 
-    def _pass_on(self, question: Question, agent: Fork, dialogue: Dialogue) -> None:
+    def _forward_call(self, question: Question, agent: Fork, transcript: Transcript) -> None:
         try:
-            request = dialogue.ask(question)
+            request = transcript.start_call(question)
         except ValueError as error:
             agent.send((question.number, ValueError(str(error))))
         else:
-            left = self._kit.timeout and max(0.001, self._kit.timeout - dialogue.seconds)
-            self._bench.report(Asking(self._number, question.number, request, left))
+            left = self._spec.timeout and max(0.001, self._spec.timeout - transcript.seconds)
+            self._context.send(CallRequested(self._number, question.number, request, left))
 
-    async def _validate(self, hook: Hook) -> Ending | None:
-        task, answer, supplies = self._task, self._assignment.answer, self._bench.supplies
-        await asyncio.to_thread(self._folder.fill, task.hidden or {}, supplies)
-        hidden = {name: (supplies / digest).read_bytes() for name, digest in (task.hidden or {}).items()}
-        row, folder = msgspec.json.decode(self._assignment.row), TrialFolder(at=self._folder.path)
+    async def _validate(self, hook: Hook) -> TrialEnd | None:
+        task, answer, uploads = self._task, self._input.answer, self._context.uploads
+        await asyncio.to_thread(self._folder.fill, task.hidden or {}, uploads)
+        hidden = {name: (uploads / digest).read_bytes() for name, digest in (task.hidden or {}).items()}
+        row, folder = msgspec.json.decode(self._input.row), TrialFolder(at=self._folder.path)
         trial = Trial(
             answer,
             answer,
@@ -134,47 +148,49 @@ class TrialRun:
         )
         grade = await self._call(hook, "validate", trial)
         if not isinstance(grade, Grade):
-            return grade if isinstance(grade, Ending) else None
+            return grade if isinstance(grade, TrialEnd) else None
         passed = grade.score == 1 if grade.passed is None else grade.passed
-        return None if passed else Ending(End.FAILED, grade.reason or f"{hook.code.reference} says no")
+        return None if passed else TrialEnd(EndReason.FAILED, grade.reason or f"{hook.code.reference} says no")
 
     async def _tear_down(self) -> str | None:
-        if self._kit.teardown is None:
+        if self._spec.teardown is None:
             return None
-        result = await self._call(self._kit.teardown, "prepare", self._workspace, abortable=False)
-        return result.text if isinstance(result, Ending) else None
+        result = await self._call(self._spec.teardown, "prepare", self._workspace, abortable=False)
+        return result.text if isinstance(result, TrialEnd) else None
 
-    async def _call(self, hook: Hook, duty: ForkRole, argument: object, abortable: bool = True) -> object:
-        """What the function returned, or an Ending."""
-        forker, limit = self._bench.forker(hook.code, duty, self._kit.model), hook.timeout or DEFAULT_TIMEOUT
+    async def _call(self, hook: Hook, role: ForkRole, argument: object, abortable: bool = True) -> object:
+        """Call a hook in a process of its own. Gives what it returned, or else the `TrialEnd` of its failure."""
+        fork_server, limit = (
+            self._context.fork_server(hook.code, role, self._spec.model),
+            hook.timeout or DEFAULT_TIMEOUT,
+        )
         async with contextlib.AsyncExitStack() as own:
-            fork = await own.enter_async_context(forker.fork(argument, self._folder.descriptor))
+            fork = await own.enter_async_context(fork_server.fork(argument, self._folder.descriptor))
             if abortable and self._aborted:
                 return self._aborted
-            self._at_work = fork if abortable else None
+            self._running = fork if abortable else None
             try:
-                news = await asyncio.wait_for(fork.inbox.get(), limit)
+                message = await asyncio.wait_for(fork.inbox.get(), limit)
             except TimeoutError:
-                return Ending(End.HOOK_TIMED_OUT, f"{hook.code.reference} did not finish in {limit:g} s")
-            if isinstance(news, Returned):
-                self._alive.push_async_exit(own.pop_all())
-                return news.value
-        ending = self._ending_of(news, End.UNPREPARED)
+                return TrialEnd(EndReason.HOOK_TIMED_OUT, f"{hook.code.reference} did not finish in {limit:g} s")
+            if isinstance(message, Returned):
+                self._hook_processes.push_async_exit(own.pop_all())
+                return message.value
+        end = self._end_from(message, EndReason.INFRA_ERROR)
         return (
-            ending
-            if isinstance(news, Abort)
-            else dataclasses.replace(ending, text=f"{hook.code.reference}: {ending.text}")
+            end if isinstance(message, Abort) else dataclasses.replace(end, text=f"{hook.code.reference}: {end.text}")
         )
 
-    def _ending_of(self, news: object, own_fault: End) -> Ending:
-        if isinstance(news, Abort):
-            return news.ending
-        if isinstance(news, Died):  # SIGKILL comes from outside, as when the machine runs out of memory.
-            return Ending(End.TRANSIENT if news.code in (None, -signal.SIGKILL) else own_fault, str(news))
-        assert isinstance(news, Raised)
-        if self._kit.infra_exceptions.intersection(news.classes):
-            return Ending(End.TRANSIENT, news.why)
-        return Ending(End.UNUSABLE if news.every_time and self._kit.agent else own_fault, news.why)
+    def _end_from(self, message: object, own_fault: EndReason) -> TrialEnd:
+        """The end that a message other than a result means. `own_fault` is the reason if the code is to blame."""
+        if isinstance(message, Abort):
+            return message.end
+        if isinstance(message, Died):  # SIGKILL comes from outside, as when the machine runs out of memory.
+            return TrialEnd(EndReason.TRANSIENT if message.code in (None, -signal.SIGKILL) else own_fault, str(message))
+        assert isinstance(message, Raised)
+        if self._spec.infra_exceptions.intersection(message.classes):
+            return TrialEnd(EndReason.TRANSIENT, message.why)
+        return TrialEnd(EndReason.UNUSABLE if message.every_time and self._spec.agent else own_fault, message.why)
 
     @property
     def _workspace(self) -> Workspace:

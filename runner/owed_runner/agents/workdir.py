@@ -15,11 +15,15 @@ from owed_runner.plugins.api import write_into
 from owed_runner.tasks.files import EXECUTABLE
 
 _MOST_NAMES = 10_000
-_LITTER = {"__pycache__", ".DS_Store"}
+_IGNORED = {"__pycache__", ".DS_Store"}
 
 
 class Workdir:
-    """It is named after the trial where it can be. An agent that shows its model the path then asks the same again."""
+    """The folder in which one trial works.
+
+    It is named after the trial's key where it can be. An agent that shows its model the path then makes the same calls
+    when it is run again, and those are found in the checkpoint.
+    """
 
     def __init__(self, key: bytes) -> None:
         self.path = Path(tempfile.gettempdir()).resolve() / f"owed-trial-{key[:8].hex()}"
@@ -30,16 +34,18 @@ class Workdir:
         self._given: Mapping[str, str] = {}
         self._prepared: Mapping[str, str] = {}
 
-    def fill(self, files: Mapping[str, str], supplies: Path) -> None:
+    def fill(self, files: Mapping[str, str], uploads: Path) -> None:
+        """Write the task's files. `files` gives each one's digest, under which `uploads` holds it."""
         for name, digest in files.items():
-            write_into(self.path, name, (supplies / digest).read_bytes(), digest.endswith(EXECUTABLE))
+            write_into(self.path, name, (uploads / digest).read_bytes(), digest.endswith(EXECUTABLE))
         self._given = self._prepared = files
 
     def note_setup(self) -> None:
+        """Remember the folder as setup left it, to tell its files from the agent's later."""
         self._prepared = {name: digest for name, _ in self._walk() if (digest := self._digest(name))}
 
     def changes(self, room: int) -> Trace:
-        """The smallest files are the ones that are kept, and the agent's before setup's."""
+        """What has changed in the folder. Up to `room` bytes are kept, the agent's smallest files first."""
         found = dict(self._walk())
         same = {name for name in found.keys() & self._prepared.keys() if self._digest(name) == self._prepared[name]}
         files = self._read(sorted(found.keys() - same, key=lambda name: (found[name].st_size, name)), found, room)
@@ -65,8 +71,8 @@ class Workdir:
     def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
         """It follows no link, not even one that has taken the folder's place."""
         for parent, folders, files in () if self.path.is_symlink() else os.walk(self.path):
-            folders[:] = set(folders) - _LITTER
-            for name in {*files, *folders} - _LITTER:
+            folders[:] = set(folders) - _IGNORED
+            for name in {*files, *folders} - _IGNORED:
                 with contextlib.suppress(OSError):
                     if not stat.S_ISDIR((status := os.lstat(path := os.path.join(parent, name))).st_mode):
                         yield os.path.relpath(path, self.path), status

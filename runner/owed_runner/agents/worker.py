@@ -1,4 +1,4 @@
-"""A workshop runs many trials at once on one node. On Ray it is a CPU actor."""
+"""An agent worker runs many trials at once on one node. On Ray it is an actor."""
 
 import asyncio
 import contextlib
@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 from owed_runner.agents.protocol import (
     Abort,
-    End,
+    DriverMessage,
     Ended,
-    Ending,
-    Instruction,
+    EndReason,
     Printed,
-    Report,
     Start,
-    Supply,
+    TrialEnd,
     TrialSpec,
+    Upload,
+    WorkerMessage,
 )
 from owed_runner.agents.trial import TrialRun, WorkerContext
 from owed_runner.plugins.code import Code
@@ -29,65 +29,67 @@ _CLOSE_SECONDS = 5
 
 
 class AgentWorker:
+    """`send` and `receive` are named from the side of the driver, which calls them."""
+
     def __init__(self) -> None:
-        self._bench = WorkerContext(self._forker, scratch_folder("files"), self._report)
-        self._kits: dict[int, TrialSpec] = {}
-        self._forkers: dict[tuple[str, ForkRole, str], ForkServer] = {}
+        self._context = WorkerContext(self._fork_server, scratch_folder("files"), self._report)
+        self._specs: dict[int, TrialSpec] = {}
+        self._fork_servers: dict[tuple[str, ForkRole, str], ForkServer] = {}
         self._trials: dict[int, tuple[TrialRun, asyncio.Task[None]]] = {}
-        self._reports: list[Report] = []
-        self._news = asyncio.Event()
+        self._outbox: list[WorkerMessage] = []
+        self._has_messages = asyncio.Event()
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        with contextlib.suppress(ValueError, OSError):  # Each trial takes a few.
+        with contextlib.suppress(ValueError, OSError):  # Each trial takes a few file descriptors.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    async def tell(self, instructions: Sequence[Instruction]) -> None:
-        for each in instructions:
-            if isinstance(each, Supply):
-                self._kits |= each.kits
+    async def send(self, messages: Sequence[DriverMessage]) -> None:
+        for each in messages:
+            if isinstance(each, Upload):
+                self._specs |= each.specs
                 for digest, data in each.files.items():
-                    (self._bench.supplies / digest).write_bytes(data)
+                    (self._context.uploads / digest).write_bytes(data)
             elif isinstance(each, Start):
-                trial = TrialRun(each, self._kits[each.kit], self._bench)
+                trial = TrialRun(each, self._specs[each.spec], self._context)
                 self._trials[each.trial] = trial, asyncio.create_task(self._run(each.trial, trial))
             elif each.trial in self._trials:
-                self._trials[each.trial][0].tell(each)
+                self._trials[each.trial][0].deliver(each)
 
-    async def hear(self) -> list[Report]:
-        """Waits briefly if there is nothing to report."""
+    async def receive(self) -> list[WorkerMessage]:
+        """The messages for the driver. It waits briefly if there are none."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._news.wait(), _LONGEST_POLL)
-        self._news.clear()
-        reports, self._reports = self._reports, []
+            await asyncio.wait_for(self._has_messages.wait(), _LONGEST_POLL)
+        self._has_messages.clear()
+        outbox, self._outbox = self._outbox, []
         return [
-            *(Printed(key[2], text) for key, each in self._forkers.items() if (text := each.new_output())),
-            *reports,
+            *(Printed(key[2], text) for key, each in self._fork_servers.items() if (text := each.new_output())),
+            *outbox,
         ]
 
     async def close(self) -> None:
-        await self.tell([Abort(number, Ending(End.ABORTED)) for number in self._trials])
+        await self.send([Abort(number, TrialEnd(EndReason.ABORTED)) for number in self._trials])
         if running := [task for _, task in self._trials.values()]:
             await asyncio.wait(running, timeout=_CLOSE_SECONDS)
-        for forker in self._forkers.values():
-            forker.close()
-        self._forkers.clear()
-        shutil.rmtree(self._bench.supplies, ignore_errors=True)
+        for fork_server in self._fork_servers.values():
+            fork_server.close()
+        self._fork_servers.clear()
+        shutil.rmtree(self._context.uploads, ignore_errors=True)
 
     async def _run(self, number: int, trial: TrialRun) -> None:
         try:
-            ending = await trial.run()
+            end = await trial.run()
         except Exception as error:  # Such as a full disk.
-            ending = Ending(End.TRANSIENT, f"its node could not run it: {type(error).__name__}: {error}")
+            end = TrialEnd(EndReason.TRANSIENT, f"its node could not run it: {type(error).__name__}: {error}")
         del self._trials[number]
-        self._report(Ended(number, ending))
+        self._report(Ended(number, end))
 
-    def _forker(self, code: Code, duty: ForkRole, model: str) -> ForkServer:
-        key = (code.handle, duty, model)
-        if key in self._forkers and self._forkers[key].has_died:
-            self._forkers.pop(key).close()
-        if key not in self._forkers:
-            self._forkers[key] = ForkServer(code, duty)
-        return self._forkers[key]
+    def _fork_server(self, code: Code, role: ForkRole, model: str) -> ForkServer:
+        key = (code.handle, role, model)
+        if key in self._fork_servers and self._fork_servers[key].has_died:
+            self._fork_servers.pop(key).close()
+        if key not in self._fork_servers:
+            self._fork_servers[key] = ForkServer(code, role)
+        return self._fork_servers[key]
 
-    def _report(self, report: Report) -> None:
-        self._reports.append(report)
-        self._news.set()
+    def _report(self, message: WorkerMessage) -> None:
+        self._outbox.append(message)
+        self._has_messages.set()

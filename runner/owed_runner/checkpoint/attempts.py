@@ -86,7 +86,7 @@ class AttemptEntry(msgspec.Struct, frozen=True):
     """By model: the GPU type and the engine's version, where they could be found out."""
     states: dict[str, str] = {}
     ended: str | None = None
-    """None while the attempt runs, and if it was killed. The counts below are then missing too."""
+    """None while the attempt runs, and if it was killed. The counts below then lag behind its records."""
     stopped: str | None = None
     inferred: int = 0
     graded: int = 0

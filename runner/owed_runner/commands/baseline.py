@@ -56,7 +56,7 @@ def update_baselines(target: Target, options: Options, update: Update) -> Baseli
             stored = read_baselines(path) if path.exists() else Baselines(VERSION, [])
             known, taken, changes = stored.by_cell(), [], []
             for state in states:
-                old = known.get((state.cell.model.name, state.cell.benchmark.name))
+                old = known.get((state.cell.model_name, state.cell.benchmark.name))
                 kind = update.kind or (old.kind if old else "capability")
                 new = baseline_of(state, found.run.attempts.entries, kind)
                 changes.append(decide(new, old, update.force))

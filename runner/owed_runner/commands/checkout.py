@@ -9,11 +9,10 @@ from pathlib import Path
 from owed_loaders.errors import InputError, listing
 from owed_runner.checkpoint import bundle
 from owed_runner.checkpoint.run import Run
-from owed_runner.lifecycle.opening import Target, latest_bundle
+from owed_runner.lifecycle.opening import Target, latest_bundle, run_or_tuning
 from owed_runner.results.output import writing
 from owed_runner.sweep import environment
 from owed_runner.sweep.file import read_sweep
-from owed_runner.tuning.opening import run_or_tuning
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def compare_runs(first: Target, second: Target | None, models: Sequence[str], be
             for position, side in enumerate((a, b))
             for each in side.states
             if each not in paired
-            and (not models or each.cell.model.name == models[position])
+            and (not models or each.cell.model_name == models[position])
             and (not benchmarks or each.cell.benchmark.name in benchmarks)
         ]
         sides = [(Side(x, a.run.attempts.entries), Side(y, b.run.attempts.entries)) for x, y in pairs]
@@ -40,7 +40,7 @@ def compare_runs(first: Target, second: Target | None, models: Sequence[str], be
 
 
 def _model_pairs(a: Reading, b: Reading, models: Sequence[str]) -> list[tuple[str, str]]:
-    of_a, of_b = (list(dict.fromkeys(each.cell.model.name for each in side.states)) for side in (a, b))
+    of_a, of_b = (list(dict.fromkeys(each.cell.model_name for each in side.states)) for side in (a, b))
     for name, known, side in zip(models, (of_a, of_b), (a, b), strict=False):
         if name not in known:
             raise InputError(
@@ -62,7 +62,7 @@ def _model_pairs(a: Reading, b: Reading, models: Sequence[str]) -> list[tuple[st
 
 
 def _of(side: Reading, model: str) -> dict[str, CellState]:
-    return {each.cell.benchmark.name: each for each in side.states if each.cell.model.name == model}
+    return {each.cell.benchmark.name: each for each in side.states if each.cell.model_name == model}
 
 
 def _cell_pairs(a: dict[str, CellState], b: dict[str, CellState]) -> list[tuple[CellState, CellState]]:

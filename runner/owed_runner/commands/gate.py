@@ -48,7 +48,7 @@ class Gatekeeper:
                 check_is_no_input(output, found.resolved)
             candidates = [candidate_of(each, found.run.attempts.entries) for each in found.selected(options)]
             gate = judge(candidates, self.baselines, self.rules, found.run.location, str(self.path))
-            cells = {(self.rules.against or cell.model.name, cell.benchmark.name) for cell in found.resolved.cells}
+            cells = {(self.rules.against or cell.model_name, cell.benchmark.name) for cell in found.resolved.cells}
         unused = [
             f"{self.path} has a baseline for {each.model} × {each.benchmark}, which is not in the sweep."
             for each in self.baselines.baselines

@@ -73,7 +73,7 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
 
 def _cell_status(state: CellState) -> CellStatus:
     counts = (int(mask.sum()) for mask in (state.replied | state.failed_for_good, state.scored, state.passed))
-    return CellStatus(state.cell.model.name, state.cell.benchmark.name, len(state), *counts)
+    return CellStatus(state.cell.model_name, state.cell.benchmark.name, len(state), *counts)
 
 
 def _left(entry: AttemptEntry, attempt: AttemptSummary) -> float | None:

@@ -64,7 +64,7 @@ def baseline_of(state: CellState, attempts: Sequence[AttemptEntry], kind: Kind) 
     cell, score = state.cell, int(state.passed.sum()) / int(state.scored.sum())
     tasks = sorted((task for task in task_results(state) if task.scored), key=lambda task: (task.id, task.row))
     produced_by = identity_of(cell), infrastructure_of(state, attempts)
-    return Baseline(cell.model.name, cell.benchmark.name, kind, score, *produced_by, tasks)
+    return Baseline(cell.model_name, cell.benchmark.name, kind, score, *produced_by, tasks)
 
 
 def read_baselines(path: Path) -> Baselines:

@@ -48,7 +48,7 @@ class Candidate:
 def candidate_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Candidate:
     cell, index = state.cell, state.index
     return Candidate(
-        cell.model.name,
+        cell.model_name,
         cell.benchmark.name,
         task_results(state),
         identity.identity_of(cell),

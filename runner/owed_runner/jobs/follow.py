@@ -20,8 +20,7 @@ from owed_runner.checkpoint.job_file import JobFile
 from owed_runner.jobs.backend import JobBackend, JobStatus, OpenBackend
 from owed_runner.lifecycle import run_log
 from owed_runner.lifecycle.errors import Unfinished
-from owed_runner.lifecycle.opening import Target
-from owed_runner.tuning.opening import run_or_tuning
+from owed_runner.lifecycle.opening import Target, run_or_tuning
 
 _POLL_SECONDS = 2.0
 _UNREACHABLE_SECONDS = 300.0

@@ -10,7 +10,8 @@ from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
 from owed_runner.checkpoint.run import Run
 from owed_runner.jobs.backend import BackendSettings, JobBackend, JobSpec
-from owed_runner.lifecycle.job_terms import keys_digest, own_version
+from owed_runner.jobs.terms import keys_digest
+from owed_runner.lifecycle.recording import own_version
 from owed_runner.lifecycle.sweep_plans import Planned, plugins_of
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import ResolvedSweep
@@ -65,7 +66,7 @@ def _endpoints(models: Sequence[Model]) -> dict[str, str]:
 def _variables(resolved: ResolvedSweep, planned: Planned) -> dict[str, str]:
     """The environment variables that the job's models and agents read, each with the sweep key that names it."""
     variables: dict[str, str] = {}
-    agents = [work.cell.model.server for work in planned.work.cells if work.to_infer]
+    agents = [work.cell.solver.server for work in planned.work.cells if work.to_infer]
     for model in map(resolved.servers.__getitem__, dict.fromkeys([*planned.work.calls, *agents])):
         section = model.section
         for key, text in [

@@ -16,8 +16,8 @@ from owed_runner.jobs.spec import build_spec
 from owed_runner.lifecycle.bundling import bundle_of
 from owed_runner.lifecycle.errors import Refused
 from owed_runner.lifecycle.opening import Target, opened
-from owed_runner.lifecycle.recording import adopt_reused, claim_folder, now
-from owed_runner.lifecycle.sweep_plans import Planned, make_plan
+from owed_runner.lifecycle.recording import claim_folder, now
+from owed_runner.lifecycle.sweep_plans import Planned, copy_reused, make_plan
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
@@ -174,7 +174,7 @@ class _Submitter:
         """Put all that the job will read in the run's store. Submitting is not an attempt, so it records no recipe."""
         claim_folder(self.run)
         # A bundle names no other run, so the job finds what reuse_from gives only if it is copied in.
-        adopt_reused(self.run, self.planned)
+        copy_reused(self.run, self.planned)
         bundle.save(self.run.store)
 
     def _record(self, backend: JobBackend, info: JobInfo) -> None:

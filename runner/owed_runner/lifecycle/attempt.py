@@ -1,99 +1,65 @@
-"""`owed run`: plan, take the lease, record the attempt, carry it out, and sum up."""
+"""The steps of an attempt: open, plan, take the lease, record the attempt, carry it out, and sum up."""
 
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Generic, TypeAlias
 
-from owed_loaders.errors import InputError, OwedError, StoreError
+from owed_loaders.errors import InputError, StoreError
+from owed_runner.checkpoint import compaction
 from owed_runner.checkpoint.lease import Lease
 from owed_runner.checkpoint.run import Run
-from owed_runner.lifecycle import job_terms
-from owed_runner.lifecycle.errors import Interrupted, Refused, Unfinished
-from owed_runner.lifecycle.opening import Target, opened
+from owed_runner.lifecycle.errors import Unfinished
 from owed_runner.lifecycle.recording import Recording, claim_folder
 from owed_runner.lifecycle.run_log import RunLog
-from owed_runner.lifecycle.sweep_plans import Planned, check_usable, make_plan
-from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.lifecycle.seams import PlanSource, Reporter, Result
 from owed_runner.planning.document import Plan
-from owed_runner.planning.options import Options
-from owed_runner.planning.preflight import preflight
-from owed_runner.plugins.isolation import Processes
-from owed_runner.results.summary import Summary
-from owed_runner.running.progress import Progress
+from owed_runner.planning.plan import Work
+from owed_runner.running.progress import AttemptTotals, Progress
 from owed_runner.running.stop import Stop
-from owed_runner.sweep.section import within
 
 if TYPE_CHECKING:
     from owed_runner.running.executor import Executor
 
 OpenExecutor: TypeAlias = Callable[[], AbstractContextManager["Executor"]]
+"""Starts or joins Ray. It is called only if work is owed."""
 Watch: TypeAlias = Callable[[Plan, Progress], AbstractContextManager[object]]
 """Shows an attempt for as long as it runs."""
-Record: TypeAlias = Callable[[ResolvedSweep, Run, Planned, Options, RunLog], Recording]
 _PREDECESSOR_SECONDS = 90.0
-"""Longer than Kubernetes gives a pod to end."""
+"""How long a job waits for the lease. It is longer than Kubernetes gives a pod to end."""
 log = logging.getLogger("owed")
 
 
-def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, watch: Watch | None = None) -> Summary:
-    """One attempt. Nobody is there to run a job again, so it makes more while work is owed."""
-    stop = Stop()
-    summary = _attempt(target, options, open_executor, watch, stop)
-    for retry in range(options.job.retries if options.job else 0):
-        in_vain = retry and not (summary.attempt.inferred or summary.attempt.graded)
-        if summary.complete or stop.why or in_vain:
-            break
-        log.info("Work is still owed, so the job makes another attempt.")
-        try:
-            summary = _attempt(target, options, open_executor, watch, stop)
-        except OwedError as error:  # It has bought answers by now, so this is no refusal.
-            raise Unfinished(str(error)) from error
-    return summary
-
-
-def _attempt(target: Target, asked: Options, open_executor: OpenExecutor, watch: Watch | None, stop: Stop) -> Summary:
-    return attempt_on(opened(target), asked, open_executor, watch, stop, Recording, target.bundle)
-
-
-def attempt_on(
-    opening: AbstractContextManager[tuple[ResolvedSweep, Run]],
-    asked: Options,
+def run_attempt(
+    opening: AbstractContextManager[tuple[PlanSource, Reporter[Result]]],
     open_executor: OpenExecutor,
-    watch: Watch | None,
     stop: Stop,
-    record: Record,
-    bundle: str | None = None,
-) -> Summary:
-    summary = None
-    with RunLog() as journal, opening as (resolved, run), Processes(lambda: bool(stop.signal)) as processes:
-        job_terms.check_keys(asked.job, resolved)
-        # A first plan, so that bad input and refusals write nothing, not even a lease.
-        options = job_terms.what_is_left(asked, bundle, resolved, run)
-        planned = _accepted_plan(resolved, run, options, processes)
-        claim_folder(run)
-        with stop.on_signals(), leased(run, stop, _PREDECESSOR_SECONDS if asked.job else 0) as lease:
+    watch: Watch | None = None,
+) -> Result:
+    """Make one attempt at the run that `opening` opens, and give its reporter's result."""
+    with RunLog() as logs, opening as (plans, reporter):
+        if (result := reporter.final_result()) is not None:
+            return result
+        plans.check()
+        claim_folder(plans.run, reporter.own_files)
+        with stop.on_signals(), _leased(plans.run, stop, _PREDECESSOR_SECONDS if plans.options.job else 0) as lease:
             if lease.held:
-                changed = run.refresh()
-                options = job_terms.what_is_left(asked, bundle, resolved, run)
-                if changed:
-                    planned = _accepted_plan(resolved, run, options, processes)
-                summary = _Driver(resolved, run, planned, options, journal, stop, record).drive(
-                    open_executor, watch, processes, lease
-                )
-        if stop.signal or summary is None:
-            raise Interrupted(stop.signal or 0, summary)
-        return summary
+                run_changed = plans.run.refresh()
+                if (result := reporter.final_result()) is None:
+                    attempt = _LeasedAttempt(plans, reporter, logs, stop, watch)
+                    result = attempt.run(plans.first_plan(run_changed), open_executor, lease)
+        if stop.signal or result is None:
+            raise reporter.interruption(stop.signal or 0, result)
+        return result
 
 
 @contextlib.contextmanager
-def leased(run: Run, stop: Stop, patience: float) -> Iterator[Lease]:
-    """A preempted or replaced job's driver can outlive its job for a while, so its successor waits for a live one."""
-    deadline, lease = time.monotonic() + patience, Lease(run.store, stop.ask, stop.event)
+def _leased(run: Run, stop: Stop, wait_seconds: float) -> Iterator[Lease]:
+    """Take the run's lease. A preempted job's driver can outlive its job for a while, so a successor waits for it."""
+    deadline, lease = time.monotonic() + wait_seconds, Lease(run.store, stop.now, stop.event)
     with contextlib.ExitStack() as held:
         while not lease.held and not stop.event.is_set():
             try:
@@ -104,90 +70,104 @@ def leased(run: Run, stop: Stop, patience: float) -> Iterator[Lease]:
         yield lease
 
 
-def work_in_a_thread(work: Callable[[], None], tend: Callable[[], None], stop: Stop) -> None:
-    """This thread stays free for signals and for `tend`, and the caller may already be inside an event loop."""
-    with ThreadPoolExecutor(1, "owed-driver") as thread:
-        working = thread.submit(work)
+class _LeasedAttempt(Generic[Result]):
+    """The steps that come once the lease is held. To the driver it is the `LaterPlans`."""
+
+    def __init__(
+        self, plans: PlanSource, reporter: Reporter[Result], logs: RunLog, stop: Stop, watch: Watch | None
+    ) -> None:
+        self._plans, self._reporter, self._logs, self._stop, self._watch = plans, reporter, logs, stop, watch
+        self._totals, self._progress = AttemptTotals(), Progress()
+        self._recording: Recording | None = None
+        self._display = contextlib.ExitStack()
+
+    def run(self, work: Work, open_executor: OpenExecutor, lease: Lease) -> Result:
         try:
-            while not wait([working], timeout=0.2).done:
-                if not stop.event.is_set():
-                    tend()
-        except BaseException:
-            stop.ask("the caller failed")
-            raise
-        working.result()
-
-
-def _accepted_plan(resolved: ResolvedSweep, run: Run, options: Options, processes: Processes) -> Planned:
-    planned = make_plan(resolved, run, options)
-    check_usable(resolved, planned.work, processes)
-    if planned.document.refused:
-        raise Refused(planned.document)
-    with within(resolved.sweep.label):
-        if obstacle := next(preflight(planned.work), None):
-            raise InputError(obstacle)
-        for work in planned.work.cells:
-            if work.to_infer:
-                work.cell.model.headers()  # An agent with no model can still need its key.
-        for name in planned.work.calls:
-            model = resolved.servers[name]
-            model.serving()
-            if options.max_cost is not None:
-                model.check_prices()
-    if planned.work.any:
-        processes.close()
-    return planned
-
-
-@dataclass
-class _Driver:
-    resolved: ResolvedSweep
-    run: Run
-    planned: Planned
-    options: Options
-    journal: RunLog
-    stop: Stop
-    record: Record
-    progress: Progress = field(default_factory=Progress)
-    recording: Recording | None = None
-
-    def drive(self, open_executor: OpenExecutor, watch: Watch | None, processes: Processes, lease: Lease) -> Summary:
-        try:
-            with contextlib.ExitStack() as shown:
-
-                def begin() -> Recording:
-                    self.recording = self.record(self.resolved, self.run, self.planned, self.options, self.journal)
-                    shown.enter_context(watch(self.planned.document, self.progress) if watch else nullcontext())
-                    return self.recording
-
-                if self.planned.work.any:
-                    work_in_a_thread(lambda: self._work(open_executor, begin), self._tend, self.stop)
-                recording = self.recording or begin()
-            return recording.end(self.progress, self.stop.why, processes, lease.held, hurried=self.stop.event.is_set())
+            with self._display:
+                if work.any:
+                    self._in_a_thread(lambda: self._carry_out(work, open_executor))
+                recording = self._recording or self._begin()
+            return self._sum_up(recording, worked=work.any, owns_run=lease.held)
         except StoreError as error:
-            if self.recording is None:
+            if self._recording is None:
                 raise
             raise Unfinished(f"{error} Then run the same command again.") from error
 
-    def _tend(self) -> None:
-        if self.recording:
-            self.recording.tend(self.progress)
+    @property
+    def standby_models(self) -> Collection[str]:
+        return self._plans.standby_models
 
-    def _work(self, open_executor: OpenExecutor, begin: Callable[[], Recording]) -> None:
+    def next_plan(self) -> Work | None:
+        if (work := self._plans.next_plan()) and self._recording:
+            self._reporter.before_plan(self._recording.entry)
+        return work
+
+    def _in_a_thread(self, carry_out: Callable[[], None]) -> None:
+        """This thread stays free for signals and for saving progress, and the caller may be inside an event loop."""
+        with ThreadPoolExecutor(1, "owed-driver") as thread:
+            working = thread.submit(carry_out)
+            try:
+                while not wait([working], timeout=0.2).done:
+                    if self._recording and not self._stop.event.is_set():
+                        self._recording.save_progress()
+                        self._reporter.save_progress(self._recording.entry)
+            except BaseException:
+                self._stop.now("the caller failed")
+                raise
+            working.result()
+
+    def _carry_out(self, work: Work, open_executor: OpenExecutor) -> None:
         log.info("Starting Ray…", extra={"for_a_terminal": True})
         with open_executor() as executor:
-            # Here, while Ray's workers start. A run that owes nothing does without them.
+            # These are imported while Ray's workers start, and never by a run that owes nothing.
             import uvloop
 
             from owed_runner.running.attempt import Attempt
 
-            for model in map(self.resolved.servers.__getitem__, self.planned.work.calls):
-                # A sweep that sets gpu_timeout expects nodes that are not there yet, and so does a job with workers.
-                expected = model.section.gpu_timeout or (self.options.job and model.gpus <= self.options.job.gpus)
-                if not expected and (why := executor.misfit(model.serving())):
-                    raise InputError(f"{self.resolved.sweep.label}: {model.field('gpus')}: {why}")
-            number = begin().entry.number
-            if not self.stop.event.is_set():
-                self.progress.phase = "running"
-                parts = (self.run.checkpoint, executor, self.resolved.servers, self.options, self.progress, self.stop)
-                uvloop.run(Attempt(number, *parts, self.journal.open_engine_log).carry_out(self.planned.work))
+            self._check_models_fit(work, executor)
+            entry = self._begin(before_work=True).entry
+            if not self._stop.event.is_set():
+                self._progress.phase = "running"
+                attempt = Attempt(
+                    number=entry.number,
+                    checkpoint=self._plans.run.checkpoint,
+                    executor=executor,
+                    servers=self._plans.resolved.servers,
+                    options=self._plans.options,
+                    stop=self._stop,
+                    totals=self._totals,
+                    progress=self._progress,
+                    open_log=self._logs.open_engine_log,
+                )
+                uvloop.run(attempt.carry_out(work, self))
+
+    def _check_models_fit(self, work: Work, executor: "Executor") -> None:
+        resolved, job = self._plans.resolved, self._plans.options.job
+        for name in dict.fromkeys([*work.calls, *self.standby_models]):
+            model = resolved.servers[name]
+            # A sweep that sets gpu_timeout expects nodes that are not there yet, and so does a job with workers.
+            expects_nodes = model.section.gpu_timeout or (job and model.gpus <= job.gpus)
+            if not expects_nodes and (why := executor.misfit(model.serving())):
+                raise InputError(f"{resolved.sweep.label}: {model.field('gpus')}: {why}")
+
+    def _begin(self, before_work: bool = False) -> Recording:
+        """Record the attempt, and start to show it."""
+        recording = Recording(self._plans, self._logs, self._totals, self._progress)
+        if before_work:
+            self._reporter.before_plan(recording.entry)
+        self._recording = recording  # From here on, the main thread saves its progress.
+        if self._watch and self._plans.document:
+            self._display.enter_context(self._watch(self._plans.document, self._progress))
+        return recording
+
+    def _sum_up(self, recording: Recording, worked: bool, owns_run: bool) -> Result:
+        checkpoint = self._plans.run.checkpoint
+        recording.end(self._reporter.why_unfinished(self._stop.why, self._totals))
+        if owns_run and worked and not self._stop.event.is_set():
+            recording.compact(compaction.AT_THE_END)
+        checkpoint.refresh()
+        result = self._reporter.sum_up(recording.entry, owns_run)
+        checkpoint.own_segments.mark_damage()
+        if owns_run:
+            recording.save_logs()
+        return result

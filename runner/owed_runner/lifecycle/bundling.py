@@ -21,6 +21,7 @@ _Table: TypeAlias = dict[str, Any]
 
 
 def save_bundle(resolved: ResolvedSweep, store: Store) -> str:
+    """Store the sweep's bundle, unless the sweep came from one, and give its digest."""
     if resolved.sweep.bundle:
         return resolved.sweep.bundle
     bundle = bundle_of(resolved)
@@ -29,7 +30,10 @@ def save_bundle(resolved: ResolvedSweep, store: Store) -> str:
 
 
 def bundle_of(resolved: ResolvedSweep) -> Bundle:
-    """Where a sweep is stored and where it runs are left out: they change nothing that it buys."""
+    """The sweep, rewritten to name only the bundle's files, with its tasks, its code and its pinned weights.
+
+    Where it is stored and where it runs are left out, since they change nothing that it buys.
+    """
     files = {file.path: file for model in resolved.models.values() for file in (*model.files, *model.infra_files)}
     files |= {file.path: file for each in resolved.benchmarks.values() for code in each.code for file in code.files}
     files |= {file.path: file for model in resolved.models.values() if model.agent for file in model.agent.files}
@@ -41,27 +45,28 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
     table |= {"name": resolved.sweep.name, "pins": pins_of(resolved), "python_path": resolved.sweep.python_path}
     for name, model in {model.origin: model for model in resolved.models.values()}.items():
         if name in table.get("models", ()):
-            _settle_model(table["models"][name], model)
+            _rewrite_model(table["models"][name], model)
     tasks: dict[str, ChunkReader] = {}
     for name, benchmark in resolved.benchmarks.items():
         files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
         stem = f"{home}/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
-        source = _free(stem, ".jsonl", files, tasks)
+        source = _unused_name(stem, ".jsonl", files, tasks)
         tasks[source] = benchmark.tasks.rows.blocks
-        _settle_benchmark(table["benchmarks"][name], benchmark, source)
+        _rewrite_benchmark(table["benchmarks"][name], benchmark, source)
         if examples := benchmark.source.example_rows:
-            source = _free(f"{stem}-examples", ".jsonl", files, tasks)
+            source = _unused_name(f"{stem}-examples", ".jsonl", files, tasks)
             files[source] = File(source, msgspec.json.Encoder().encode_lines(examples))
-            _settle_examples(table["benchmarks"][name]["fewshot"], benchmark, source)
-    sweep = File(_free("sweep", ".toml", files), tomli_w.dumps(table).encode())
+            _rewrite_examples(table["benchmarks"][name]["fewshot"], benchmark, source)
+    sweep = File(_unused_name("sweep", ".toml", files), tomli_w.dumps(table).encode())
     return Bundle(sweep, list(files.values()), tasks)
 
 
 def pins_of(resolved: ResolvedSweep) -> list[_Table]:
+    """The commit or the fingerprint of each model's weights, as a sweep's `pins` lists them."""
     return [model.weights.model_dump(exclude_none=True) for model in resolved.servers.values() if model.weights]
 
 
-def _settle_model(table: _Table, model: Model) -> None:
+def _rewrite_model(table: _Table, model: Model) -> None:
     for key in table.keys() & {"command", "engine_args", "infra_args"}:
         table[key] = model.portable(table[key])
     if model.executable:
@@ -73,7 +78,7 @@ def _settle_model(table: _Table, model: Model) -> None:
         table["agent"] = _reference(model.agent, "function")
 
 
-def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
+def _rewrite_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
     for key in (*SourceOptions.model_fields, "patches", "where", "sample"):
         table.pop(key, None)  # The bundle holds the tasks that came of these.
     table["source"] = source
@@ -90,7 +95,7 @@ def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
     for key, hook in (
         ("setup", benchmark.source.setup),
         ("teardown", benchmark.source.teardown),
-        ("validate", benchmark.validator),
+        ("validate", benchmark.source.validator),
     ):
         if hook:
             table[key] |= _reference(hook.code, "function")
@@ -98,18 +103,18 @@ def _settle_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
         table["metrics"][position] |= _reference(metric.code, "function")
 
 
-def _settle_examples(table: _Table, benchmark: Benchmark, source: str) -> None:
+def _rewrite_examples(table: _Table, benchmark: Benchmark, source: str) -> None:
     for key in SourceOptions.model_fields:
         table.pop(key, None)
     table |= {"source": source, "unordered": not benchmark.source.examples_are_ordered}
 
 
 def _reference(code: Code, key: str) -> _Table:
-    """By relative paths, with each pattern replaced by the files that it matched."""
+    """The keys that name a plug-in: by relative paths, with each pattern replaced by the files that it matched."""
     return {key: code.reference} | ({"depends_on": [file.path for file in code.depends_on]} if code.depends_on else {})
 
 
-def _free(stem: str, suffix: str, *taken: Container[str]) -> str:
+def _unused_name(stem: str, suffix: str, *taken: Container[str]) -> str:
     name, number = f"{stem}{suffix}", 1
     while any(name in each for each in taken):
         number += 1

@@ -1,4 +1,4 @@
-"""The ways in which a run ends without returning its summary."""
+"""The ways in which an attempt ends without returning its result."""
 
 from owed_loaders.errors import InputError, OwedError
 from owed_runner.planning.document import Plan

@@ -12,10 +12,12 @@ from owed_loaders.errors import InputError, StoreError
 from owed_loaders.store import Store, is_url, open_store
 from owed_runner.checkpoint import bundle, job_file
 from owed_runner.checkpoint.attempts import Attempts
-from owed_runner.checkpoint.run import Run, is_run
+from owed_runner.checkpoint.run import SWEEP, TUNING, VALIDATION, Run, is_run, kind_of
 from owed_runner.planning.cells import ResolvedSweep, resolve_sweep
 from owed_runner.sweep.file import Sweep, read_sweep
 from owed_runner.sweep.schema import PinSection
+
+_COMMANDS = {VALIDATION: "validate", TUNING: "tune"}
 
 
 @dataclass(frozen=True)
@@ -36,32 +38,44 @@ class Target:
 
 @contextlib.contextmanager
 def opened(target: Target) -> Iterator[tuple[ResolvedSweep, Run]]:
-    """Writes nothing to the store or to the sweep's folder."""
-    if target.resume:
-        run = existing_run(target)
-        with unpacked(run, _chosen_bundle(run, target.bundle), target.settings) as resolved:
-            yield resolved, run
-    else:
-        if target.bundle:
-            raise InputError(
-                "--bundle picks one of a run's bundles, so it needs --resume RUN in place of a sweep file."
-            )
-        if is_url(target.name):
-            raise InputError(f"{target.name} is not a sweep file. To go on with a run, use --resume {target.name}.")
-        sweep = read_sweep(Path(target.name), target.settings)
-        run = _run_of(sweep, target.output_dir)
-        yield _resolved(sweep, run), run
+    """A sweep with its models and tasks loaded, and its run. It writes nothing to the store or the sweep's folder."""
+    with open_sweep(target) as (sweep, run):
+        yield _resolve(sweep, run), run
 
 
 @contextlib.contextmanager
-def unpacked(run: Run, digest: str, settings: Sequence[str] = ()) -> Iterator[ResolvedSweep]:
+def open_sweep(target: Target, kind: str = SWEEP) -> Iterator[tuple[Sweep, Run]]:
+    """A sweep as it is written, and its run of this kind. A bundle stays unpacked until the block ends."""
+    if target.resume:
+        run = existing_run(target) if kind == SWEEP else _resumed_run(target, kind)
+        with _bundled_sweep(run, _chosen_bundle(run, target.bundle), target.settings) as sweep:
+            yield sweep, run
+        return
+    if target.bundle:
+        raise InputError("--bundle picks one of a run's bundles, so it needs --resume RUN in place of a sweep file.")
+    if is_url(target.name):
+        how = f"run, use --resume {target.name}" if kind == SWEEP else f"{kind}, use --resume"
+        raise InputError(f"{target.name} is not a sweep file. To go on with a {how}.")
+    sweep = read_sweep(Path(target.name), target.settings)
+    yield sweep, _run_of(sweep, target.output_dir, kind)
+
+
+@contextlib.contextmanager
+def unpacked(run: Run, digest: str) -> Iterator[ResolvedSweep]:
+    """The sweep in one of a run's bundles, with its models and tasks loaded."""
+    with _bundled_sweep(run, digest, ()) as sweep:
+        yield _resolve(sweep, run)
+
+
+@contextlib.contextmanager
+def _bundled_sweep(run: Run, digest: str, settings: Sequence[str]) -> Iterator[Sweep]:
     with tempfile.TemporaryDirectory(prefix="owed-bundle-") as scratch:
         sweep = read_sweep(bundle.unpack(run.store, digest, Path(scratch)), settings, f"the bundle of {run.location}")
-        yield _resolved(dataclasses.replace(sweep, bundle=None if settings else digest), run)
+        yield dataclasses.replace(sweep, bundle=None if settings else digest)
 
 
 def latest_bundle(run: Run) -> str:
-    """That of the latest attempt. A run that has had none has that of the job that was submitted for it."""
+    """The digest of the latest attempt's bundle, or else of the bundle of the job that was submitted for the run."""
     if run.attempts.entries:
         return run.attempts.entries[0].bundle
     if job := job_file.read(run.store):
@@ -80,7 +94,8 @@ def _chosen_bundle(run: Run, digest: str | None) -> str:
     return digest
 
 
-def _resolved(sweep: Sweep, run: Run) -> ResolvedSweep:
+def _resolve(sweep: Sweep, run: Run) -> ResolvedSweep:
+    """Load the sweep, and let the records of the runs in `reuse_from` count in this run."""
     attempts = run.attempts.entries
     for written in sweep.section.reuse_from:
         other = _reused_store(written, sweep)
@@ -93,7 +108,7 @@ def _resolved(sweep: Sweep, run: Run) -> ResolvedSweep:
 
 
 def _reused_store(written: str, sweep: Sweep) -> Store:
-    """A run's folder or URL, or the name of a run in the same store."""
+    """The store that an entry of `reuse_from` names: a run's folder or URL, or the name of a run in the same store."""
     try:
         for location in [sweep.location(written), *([] if "/" in written else [sweep.run_location(written)])]:
             if is_run(store := open_store(location)):
@@ -103,15 +118,31 @@ def _reused_store(written: str, sweep: Sweep) -> Store:
         raise InputError(f"{sweep.label}: reuse_from: {error}") from error
 
 
-def _run_of(sweep: Sweep, output_dir: str | None) -> Run:
-    location = output_dir or sweep.run_location()
+def _location_of(sweep: Sweep, kind: str) -> str:
+    """A sweep's validation and its tuning lie beside its run, as NAME-validate and NAME-tune."""
+    return sweep.run_location() if kind == SWEEP else sweep.run_location(f"{sweep.name}-{_COMMANDS[kind]}")
+
+
+def _run_of(sweep: Sweep, output_dir: str | None, kind: str = SWEEP) -> Run:
+    location = output_dir or _location_of(sweep, kind)
     try:
-        return Run(open_store(location))
+        return Run(open_store(location), kind)
     except (StoreError, InputError) as error:
         raise InputError(f"{'--output-dir' if output_dir else f'{sweep.label}: store'}: {error}") from error
 
 
+def _resumed_run(target: Target, kind: str) -> Run:
+    """The validation or the tuning that `--resume` names."""
+    if os.path.isfile(target.name) or target.output_dir:
+        raise InputError(f"--resume takes a {kind}'s folder or URL, and no --output-dir. For a sweep file, drop it.")
+    run = Run(open_store(target.name), kind)
+    if not run.attempts.entries:
+        raise InputError(f"{run.location} is no {kind} run. `owed {_COMMANDS[kind]} SWEEP` makes one.")
+    return run
+
+
 def existing_run(target: Target) -> Run:
+    """The sweep's run that a folder, a URL or a sweep file stands for. Raises InputError if there is none yet."""
     if not target.names_a_run and not os.path.exists(target.name):
         raise InputError(f"{target.name} does not exist. Give a sweep file, or a run's folder or URL.")
     if not target.names_a_run:
@@ -126,3 +157,22 @@ def existing_run(target: Target) -> Run:
             "A run's folder is <store>/<name>, and `owed run SWEEP` or `owed submit SWEEP` makes it."
         )
     return run
+
+
+def tuning_store(target: Target) -> Store | None:
+    """The tuning run that a name stands for, if any. A sweep file stands for its own run first, where it has one."""
+    location = target.name if target.names_a_run else target.output_dir
+    with contextlib.suppress(InputError, StoreError):  # Whoever opens it as a sweep's run says what is wrong.
+        if location is None:
+            sweep = read_sweep(Path(target.name), target.settings)
+            if sweep.section.tune is None or is_run(open_store(sweep.run_location())):
+                return None
+            location = _location_of(sweep, TUNING)
+        if kind_of(store := open_store(location)) == TUNING:
+            return store
+    return None
+
+
+def run_or_tuning(target: Target) -> Run:
+    """The run of either kind, for a command that reads only what every run has: its attempts, logs and bundles."""
+    return Run(store, TUNING) if (store := tuning_store(target)) else existing_run(target)

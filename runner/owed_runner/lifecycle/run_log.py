@@ -1,4 +1,4 @@
-"""run.log, and the engines' logs beside it."""
+"""An attempt's logs in the store: run.log for the driver, and a file under logs/ for each engine."""
 
 import contextlib
 import logging
@@ -13,6 +13,7 @@ from owed_loaders.store import Store
 
 NAME = "run.log"
 _KEPT = 1 << 20
+"""Only this many characters at the end of an engine's log are stored."""
 _logger = logging.getLogger("owed")
 
 
@@ -66,7 +67,7 @@ class RunLog(logging.Handler):
         return add
 
     def save(self, store: Store, attempt: int) -> None:
-        """A log that can't be stored is no reason to stop a run."""
+        """Store what is new. A log that can't be stored is no reason to stop a run, so that is no error."""
         self.has_new_engine = False
         for name in list(self._unsaved):
             self._unsaved.discard(name)

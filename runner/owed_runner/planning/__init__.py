@@ -1,1 +1,9 @@
-"""What is wanted, what is stored, and so what is owed."""
+"""The planner: what is wanted, what is stored, and so what is owed. It writes nothing and calls no model.
+
+`cells.py` resolves a sweep into cells, each a solver on a benchmark, and `options.py` selects among them. `plan.py`
+holds the whole idea: it looks each cell's keys up in the checkpoint, and what has no final record is the `Work`.
+
+The rest puts that work into words, and changes none of it. `describe.py` builds the `Plan` (`document.py`) that a user
+reads. For that, `changes.py` compares each cell with its last attempt, `explain.py` gives the reasons, `refuse.py`
+decides whether a change must be confirmed, and `cost.py` estimates the bill.
+"""

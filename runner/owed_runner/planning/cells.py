@@ -7,25 +7,24 @@ from functools import cached_property
 import msgspec
 
 from owed_loaders.errors import InputError, suggest
-from owed_loaders.rows import Json
-from owed_runner.agents.protocol import TrialInput, TrialSpec
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
 from owed_runner.grading.checks import Check, build_checks, unique_name
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
-from owed_runner.plugins.api import INFRA_EXCEPTIONS
 from owed_runner.plugins.code import Code
-from owed_runner.records import keys
+from owed_runner.solvers import solver_for
+from owed_runner.solvers.base import Solver
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.section import dotted, within
-from owed_runner.tasks.hooks import Hook
 from owed_runner.tasks.source import TaskSource
 from owed_runner.tasks.table import Tasks, read_tasks
 
 
 class Metric(msgspec.Struct, frozen=True):
+    """A user's function over all of a cell's scored trials."""
+
     name: str
     place: str
     code: Code
@@ -34,14 +33,14 @@ class Metric(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Benchmark:
+    """A benchmark of the sweep, with its tasks read and its graders built."""
+
     name: str
     section: BenchmarkSection
     source: TaskSource
     tasks: Tasks
     checks: list[Check]
     metrics: list[Metric]
-    validator: Hook | None = None
-    """Loaded only for a validation."""
 
     @property
     def required(self) -> list[bool]:
@@ -50,107 +49,56 @@ class Benchmark:
 
     @property
     def code(self) -> list[Code]:
+        """All of the user's code that it runs."""
         of_checks = [code for check in self.checks for code in (check.extractor.code, check.grader.code) if code]
-        hooks = [hook.code for hook in (self.source.setup, self.source.teardown, self.validator) if hook]
+        hooks = [hook.code for hook in (self.source.setup, self.source.teardown, self.source.validator) if hook]
         return [*of_checks, *hooks, *(metric.code for metric in self.metrics)]
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    model: Model
+    """One solver on one benchmark. In a sweep, that is one model on it."""
+
+    solver: Solver
     benchmark: Benchmark
 
     @property
+    def model_name(self) -> str:
+        return self.solver.name
+
+    @property
     def name(self) -> str:
-        return f"{self.model.name} × {self.benchmark.name}"
+        return f"{self.model_name} × {self.benchmark.name}"
 
     @property
     def repeats(self) -> int:
         return self.benchmark.section.repeats
 
-    @cached_property
-    def sampling(self) -> Mapping[str, Json]:
-        """Nothing is sampled for a likelihood."""
-        section = self.benchmark.section
-        return {} if section.likelihood or not self.model.is_served else self.model.section.sampling | section.sampling
-
-    @cached_property
-    def raw(self) -> bool:
-        section = self.benchmark.section
-        return bool(section.likelihood) or (section.api or self.model.section.api) == "completions"
-
-    @cached_property
-    def manner(self) -> dict[str, Json]:
-        """All else that shapes every answer, besides the model and the sampling."""
-        section, setup = self.benchmark.section, self.benchmark.source.setup
-        parts: dict[str, Json] = {
-            "api": "completions" if self.raw and self.model.is_served else None,
-            "setup": setup.code.identity if setup else None,
-            "keep_files_mb": section.keep_files_mb if self.model.agent else None,
-        }
-        return {key: value for key, value in parts.items() if value is not None}
-
-    @cached_property
-    def kit(self) -> TrialSpec | None:
-        """None where a trial is one call."""
-        model, section, source = self.model, self.benchmark.section, self.benchmark.source
-        if model.agent is None:
-            return None
-        infra = INFRA_EXCEPTIONS | set(model.section.infra_exceptions)
-        kept = int(section.keep_files_mb * 2**20)
-        return TrialSpec(
-            model.server,
-            model.agent,
-            model.is_served,
-            source.setup,
-            source.teardown,
-            None,
-            section.timeout,
-            kept,
-            infra,
-        )
-
-    def assignment(self, key: bytes, task: int, repeat: int) -> TrialInput:
-        return TrialInput(key, self.benchmark.tasks.rendered[task], repeat)
-
-    @cached_property
+    @property
     def key(self) -> bytes:
-        return keys.cell_key(self.model.identity, self.sampling, self.manner)
-
-    def check(self) -> None:
-        """Raises InputError if the model can't be asked as the benchmark says."""
-        engine = self.model.engine
-        if self.benchmark.section.likelihood and self.model.agent:
-            raise InputError("an agent has no likelihoods. Leave it out with the benchmark's models.")
-        if self.benchmark.section.likelihood and engine and not engine.likelihoods:
-            raise InputError(
-                f"likelihood needs the log-probabilities of a prompt, which {self.model.section.engine} doesn't "
-                "return. Use vllm or sglang, or leave this model out with the benchmark's models."
-            )
-        if self.raw and "chat_template_kwargs" in self.sampling:
-            raise InputError('sampling sets "chat_template_kwargs", and completions use no chat template. Remove it.')
-        self.model.check_sampling(self.sampling)
+        """The part of an answer's key that all of its trials share."""
+        return self.solver.identity.key
 
     @cached_property
     def entry(self) -> CellEntry:
         """The cell as an attempt records it."""
-        benchmark = self.benchmark
+        benchmark, identity, model = self.benchmark, self.solver.identity, self.solver.model
         return CellEntry(
-            model=self.model.name,
+            model=self.model_name,
             benchmark=benchmark.name,
             source=benchmark.section.source,
             key=self.key.hex(),
             recipe={
-                **self.model.identity,
+                **identity.model,
                 **benchmark.source.renderer.identity,
-                **self.manner,
-                "sampling": self.sampling,
+                **identity.options,
+                "sampling": identity.sampling,
             },
             tasks=benchmark.tasks.digests.digest,
             repeats=self.repeats,
             checks={each.name: CheckEntry(each.extractor.identity, each.grader_identity) for each in benchmark.checks},
             metrics={metric.name: metric.code.identity for metric in benchmark.metrics},
-            infrastructure=self.model.infrastructure(),
+            infrastructure=model.infrastructure() if model else {},
             source_commit=benchmark.tasks.commit,
             group_by=benchmark.section.group_by,
         )
@@ -172,6 +120,7 @@ class ResolvedSweep:
 
 
 def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep:
+    """Load a sweep's models and tasks, and pair them. `recorded` holds the weights that earlier attempts resolved."""
     with within(sweep.label):
         for table, example in (("models", "small"), ("benchmarks", "sums")):
             if not getattr(sweep.section, table):
@@ -184,25 +133,28 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
                 name for name in tested if name == tune.model or not models[name].matches_name(tune.proposer)
             } or tested
         cells = [
-            Cell(model, benchmark)
+            Cell(solver_for(model, benchmark.source), benchmark)
             for model in models.values()
             for benchmark in benchmarks.values()
             if any(map(model.matches_name, benchmark.section.models or tested))
         ]
         for cell in cells:
             with within(cell.name):
-                cell.check()
+                cell.solver.check()
                 if not sweep.bundle:  # What a run already holds must stay readable.
                     _check_matrix(cell, sweep)
     return ResolvedSweep(sweep, models, benchmarks, cells)
 
 
 def _check_matrix(cell: Cell, sweep: Sweep) -> None:
-    varied, section = sweep.section.models[cell.model.origin].matrix, cell.benchmark.section
-    if not section.likelihood and (shared := sorted(varied.keys() & section.sampling.keys())):
+    """Refuse a benchmark whose sampling overrides a value that the model's `matrix` varies."""
+    if (model := cell.solver.model) is None:
+        return
+    overridden = cell.benchmark.section.sampling.keys() & cell.solver.identity.sampling.keys()
+    if shared := sorted(sweep.section.models[model.origin].matrix.keys() & overridden):
         raise InputError(
             f"{dotted(['benchmarks', cell.benchmark.name, 'sampling', shared[0]])} would cancel "
-            f"{cell.model.field('matrix')}, and give the same answers several names. Remove one of the two (a preset "
+            f"{model.field('matrix')}, and give the same answers several names. Remove one of the two (a preset "
             "or [defaults] may set the first), or leave this model out with the benchmark's models."
         )
 

@@ -8,12 +8,15 @@ from owed_runner.models.model import Model
 from owed_runner.planning.plan import CellWork, Work
 from owed_runner.records import usage
 from owed_runner.records.usage import Usage
+from owed_runner.solvers.base import CallPattern
 
 
 @dataclass(frozen=True)
 class ModelCost:
+    """What the calls to one engine or endpoint will cost."""
+
     requests: int | None
-    """None for an agent, whose calls depend on its replies."""
+    """None if the number of calls depends on the replies, as with an agent."""
     prompt_tokens: int | None
     completion_tokens: int | None
     gpu_hours: float | None
@@ -23,7 +26,7 @@ class ModelCost:
 
 @dataclass(frozen=True)
 class Cost(ModelCost):
-    """`seconds` is that of the slowest model, so it holds if all get their GPUs at once."""
+    """The whole plan's cost. `seconds` is that of the slowest model, so it holds if all get their GPUs at once."""
 
     models: dict[str, ModelCost]
 
@@ -50,8 +53,9 @@ def duration(seconds: float) -> str:
 
 
 def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[AttemptEntry]) -> Cost:
+    """The cost of the work, at the rates that the run's attempts have recorded."""
     models = {
-        name: _of_model(servers[name], calls, [each for each in work.cells if each.cell.model.server == name], attempts)
+        name: _of_model(servers[name], calls, [each for each in work.cells if name in each.cell.solver.calls], attempts)
         for name, calls in work.calls.items()
     }
     requests, prompt, completion, gpu_hours, money = (
@@ -64,7 +68,8 @@ def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[Attemp
 
 
 def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Sequence[AttemptEntry]) -> ModelCost:
-    used = Usage() if model.agent else _history(model, attempts)
+    is_unknown = any(each.cell.solver.calls[model.server] is CallPattern.TURN_BY_TURN for each in cells)
+    used = Usage() if is_unknown else _history(model, attempts)
     prompt, completion = (_tokens(field, calls, cells, used) for field in ("prompt_tokens", "completion_tokens"))
     replicas, seconds = model.replicas_for(calls), None
     if used.calls:
@@ -75,11 +80,11 @@ def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Seq
     if prices := model.section.prices:
         amounts = ((prices.prompt / 1e6, prompt), (prices.completion / 1e6, completion), (prices.gpu_hour, gpu_hours))
         money = _sum(None if amount is None else price * amount for price, amount in amounts if price)
-    return ModelCost(None if model.agent else calls, _whole(prompt), _whole(completion), gpu_hours, seconds, money)
+    return ModelCost(None if is_unknown else calls, _whole(prompt), _whole(completion), gpu_hours, seconds, money)
 
 
 def _history(model: Model, attempts: Sequence[AttemptEntry]) -> Usage:
-    """Its own; or for a new checkpoint of a family, that of the others."""
+    """What the model has used so far. For a new checkpoint of a family, what the other members have."""
     used = [(name, each) for attempt in attempts for name, each in attempt.usage.items() if each.calls]
     own = [each for name, each in used if name == model.server]
     return usage.total(own or (each for name, each in used if name.startswith(f"{model.origin}/")))

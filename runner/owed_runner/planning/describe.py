@@ -7,24 +7,35 @@ from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.checkpoint.run import Run
 from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.planning.changes import histories_of
 from owed_runner.planning.cost import estimate
 from owed_runner.planning.document import Plan
-from owed_runner.planning.explain import explain, since_last_attempt
-from owed_runner.planning.history import histories_of
+from owed_runner.planning.explain import changes_since_last_attempt, explain
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work
-from owed_runner.planning.preflight import preflight
-from owed_runner.planning.refuse import cells_come_and_gone, refusal
+from owed_runner.planning.refuse import cells_added_and_removed, refusal
+
+
+def preflight(work: Work) -> Iterator[str]:
+    """What keeps this machine from grading the work. A run refuses. A plan only warns, since it may run elsewhere."""
+    owed = {
+        check: None
+        for each in work.cells
+        for check, ungraded in zip(each.cell.benchmark.checks, each.ungraded, strict=True)
+        if ungraded.any()
+    }
+    return (f"{check.place}: {why}" for check in owed if (why := check.grader.preflight()))
 
 
 def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> Plan:
+    """The plan of this work, with its reasons, its refusal if it has one, its cost and its warnings."""
     to_infer = sum(each.to_infer for each in work.cells)
-    sweep_wide = cells_come_and_gone(resolved, next(iter(run.attempts.entries), None)) if options.strict else []
+    sweep_wide = cells_added_and_removed(resolved, next(iter(run.attempts.entries), None)) if options.strict else []
     cells = []
-    for each, past in zip(work.cells, histories_of(work.cells, resolved, run), strict=True):
-        since = since_last_attempt(each, past)
-        refused = refusal(each, past, since, options, sweep_wide, to_infer)
-        cells.append(dataclasses.replace(explain(each, past, since), refused=refused))
+    for each, history in zip(work.cells, histories_of(work.cells, resolved, run), strict=True):
+        changed = changes_since_last_attempt(each, history)
+        refused = refusal(each, history, changed, options, sweep_wide, to_infer)
+        cells.append(dataclasses.replace(explain(each, history, changed), refused=refused))
     launch = [
         EngineLaunch(name, model.section.engine, model.replicas_for(work.calls[name]), model.gpus)
         for name, model in resolved.servers.items()
@@ -46,17 +57,16 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
 
 def _warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:
     for each in work.cells:
-        model, sampling = each.cell.model, each.cell.sampling
-        unset = ["temperature"] * ("temperature" not in sampling)
-        unset += ["max_tokens"] * sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
-        if unset and each.to_infer and model.is_served and not each.cell.benchmark.section.likelihood:
-            yield f"{model.origin} leaves {' and '.join(unset)} to the engine, whose default may change."
-        yield from each.cell.benchmark.tasks.notices
-        for code in [*each.cell.benchmark.code, *filter(None, [model.agent])] if each.to_grade else ():
+        solver, benchmark = each.cell.solver, each.cell.benchmark
+        if each.to_infer:
+            yield from solver.warnings()
+        yield from benchmark.tasks.notices
+        for code in [*benchmark.code, *(plugin.code for plugin in solver.plugins())] if each.to_grade else ():
             for path in code.left_out:
                 yield f"{code.file.path} names {path}, which it will not find. If it reads it, list it in depends_on."
-        for path in model.untracked_files:
-            yield f"{model.origin} would not notice a change in {path}. If it reads it, list it in depends_on."
+        if model := solver.model:
+            for path in model.untracked_files:
+                yield f"{model.origin} would not notice a change in {path}. If it reads it, list it in depends_on."
     yield from preflight(work)
     for name in work.calls:
         try:

@@ -13,6 +13,8 @@ Start: TypeAlias = Literal["fresh", "resume", "reuse"]
 
 @dataclass(frozen=True)
 class Stages:
+    """For each stage of a cell, whether its settings have changed since the last attempt."""
+
     data: Change
     infer: Change
     extract: Change
@@ -22,7 +24,7 @@ class Stages:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Counts of trials. Without `dropped`, they add up to the cell's."""
+    """How many of a cell's trials meet each fate. Without `dropped`, they add up to its number of trials."""
 
     kept: int
     new: int
@@ -36,6 +38,8 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class CellPlan:
+    """What one cell is owed, and why."""
+
     model: str
     benchmark: str
     trials: int
@@ -59,6 +63,8 @@ class CellPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a run would do."""
+
     run: str
     needs_inference: bool
     to_infer: int

@@ -4,9 +4,8 @@ import msgspec
 import numpy as np
 
 from owed_runner.planning import changes
-from owed_runner.planning.changes import TaskChanges, count
+from owed_runner.planning.changes import CellHistory, TaskChanges, count
 from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
-from owed_runner.planning.history import CellHistory
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.record import Status
 
@@ -19,11 +18,11 @@ class CellChanges(msgspec.Struct, frozen=True):
     tasks: TaskChanges | None = None
 
 
-def since_last_attempt(work: CellWork, past: CellHistory) -> CellChanges:
-    last, now = past.last, work.cell.entry
+def changes_since_last_attempt(work: CellWork, history: CellHistory) -> CellChanges:
+    last, now = history.last, work.cell.entry
     if last is None:
         return CellChanges(Stages("new", "new", "new", "new", "new"), [])
-    tasks = changes.task_changes(last, past.tasks, now, work.cell.benchmark.tasks.digests) if past.tasks else None
+    tasks = changes.task_changes(last, history.tasks, now, work.cell.benchmark.tasks.digests) if history.tasks else None
     infer = changes.recipe_changes(last, now)
     data = tasks.reasons if tasks else ["the tasks changed"]
     if not data and not infer and last.tasks != now.tasks:
@@ -35,36 +34,37 @@ def since_last_attempt(work: CellWork, past: CellHistory) -> CellChanges:
     return CellChanges(Stages(*marks), [reason for reasons in stages for reason in reasons], tasks)
 
 
-def explain(work: CellWork, past: CellHistory, since: CellChanges) -> CellPlan:
-    outcomes = _outcomes(work, since)
-    stored = past.holds_answers or bool((work.state.answers >= 0).any())
+def explain(work: CellWork, history: CellHistory, changed: CellChanges) -> CellPlan:
+    """A cell's part of the plan: what happens to its trials, and why."""
+    outcomes = _outcomes(work, changed)
+    stored = history.holds_answers or bool((work.state.answers >= 0).any())
     to_judge = work.to_judge.total()
-    moved = changes.url_changes(past.last, work.cell.entry) if past.last else []
+    moved = changes.url_changes(history.last, work.cell.entry) if history.last else []
     return CellPlan(
-        model=work.cell.model.name,
+        model=work.cell.model_name,
         benchmark=work.cell.benchmark.name,
         trials=len(work.state),
         start="reuse" if not work.to_grade else "resume" if stored else "fresh",
-        rerun_from=_earliest_stage(outcomes, since.stages),
-        stages=since.stages,
+        rerun_from=_earliest_stage(outcomes, changed.stages),
+        stages=changed.stages,
         outcomes=outcomes,
         to_infer=work.to_infer,
         to_grade=work.to_grade,
         to_judge=to_judge,
         needs_inference=bool(work.to_infer or to_judge),
-        reasons=[*since.reasons, *_left_over(work, since), *moved],
+        reasons=[*changed.reasons, *_checkpoint_reasons(work, changed), *moved],
     )
 
 
-def _outcomes(work: CellWork, since: CellChanges) -> Outcomes:
+def _outcomes(work: CellWork, changed: CellChanges) -> Outcomes:
     state, unanswered = work.state, work.unanswered
     retried = unanswered & (state.answers >= 0)
     restarted = np.zeros_like(unanswered)
-    if since.tasks:
-        restarted = unanswered & ~retried & np.repeat(since.tasks.asked_anew, work.cell.repeats)[: len(state)]
+    if changed.tasks:
+        restarted = unanswered & ~retried & np.repeat(changed.tasks.asked_anew, work.cell.repeats)[: len(state)]
     owed, again = int(unanswered.sum()), work.to_grade - int(unanswered.sum())
     done = len(state) - work.to_grade
-    extractor, metrics = since.stages.extract == "changed", since.stages.report == "changed"
+    extractor, metrics = changed.stages.extract == "changed", changed.stages.report == "changed"
     return Outcomes(
         kept=0 if metrics else done,
         new=owed - int(retried.sum()) - int(restarted.sum()),
@@ -73,7 +73,7 @@ def _outcomes(work: CellWork, since: CellChanges) -> Outcomes:
         reextracted=again if extractor else 0,
         regraded=0 if extractor else again,
         rereported=done if metrics else 0,
-        dropped=since.tasks.dropped_trials if since.tasks else 0,
+        dropped=changed.tasks.dropped_trials if changed.tasks else 0,
     )
 
 
@@ -87,7 +87,7 @@ def _earliest_stage(outcomes: Outcomes, stages: Stages) -> Stage | None:
     return "report" if stages.report == "changed" else None
 
 
-def _left_over(work: CellWork, since: CellChanges) -> list[str]:
+def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     """Reasons that lie in the checkpoint, and not in an edit."""
     state, index = work.state, work.state.index
     found = [
@@ -99,6 +99,6 @@ def _left_over(work: CellWork, since: CellChanges) -> list[str]:
         (work.unanswered & ~work.buy, "an earlier cell buys the answers of {}"),
     ]
     reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]
-    if work.to_grade and since.stages.data != "new" and not since.reasons and not reasons:
+    if work.to_grade and changed.stages.data != "new" and not changed.reasons and not reasons:
         return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
     return reasons

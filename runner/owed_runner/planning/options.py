@@ -14,11 +14,11 @@ class JobTerms:
     after: int
     """The run's latest attempt at submission."""
     version: str | None = None
-    """Of the owed that submitted it."""
+    """The version of owed that submitted it."""
     keys: str | None = None
     """A digest of the keys that were planned."""
     gpus: int = 0
-    """Of its largest worker, which may join after the driver has started."""
+    """The GPUs of its largest worker, which may join after the driver has started."""
     retries: int = 0
 
     def __str__(self) -> str:
@@ -27,6 +27,8 @@ class JobTerms:
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of `plan`, `run` and `submit`."""
+
     models: Sequence[str] = ()
     benchmarks: Sequence[str] = ()
     limit: int | None = None
@@ -47,6 +49,7 @@ class Options:
                 raise InputError(f"--max-{flag} must be 0 or more.")
 
     def select(self, resolved: ResolvedSweep) -> list[Cell]:
+        """The cells that `--model` and `--benchmark` choose."""
         label = resolved.sweep.label
         models = dict.fromkeys([*resolved.sweep.section.models, *resolved.servers, *resolved.models])
         for kind, names, known in (
@@ -59,7 +62,7 @@ class Options:
         cells = [
             cell
             for cell in resolved.cells
-            if (not self.models or any(map(cell.model.matches_name, self.models)))
+            if (not self.models or (cell.solver.model and any(map(cell.solver.model.matches_name, self.models))))
             and (not self.benchmarks or cell.benchmark.name in self.benchmarks)
         ]
         if not cells:

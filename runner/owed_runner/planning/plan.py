@@ -18,20 +18,24 @@ from owed_runner.records.record import Status
 
 @dataclass(frozen=True, eq=False)
 class CellState:
-    """Columns with one entry a trial. Trial `t` is task `t // repeats`, repeat `t % repeats`."""
+    """The keys that a cell wants, and the records that the checkpoint has for them.
+
+    Each column has one entry a trial. Trial `t` is task `t // repeats`, repeat `t % repeats`.
+    """
 
     cell: Cell
     index: Index
     answer_keys: Keys
     answers: Positions
-    """In the index, or -1."""
+    """The position in the index of each answer's record, or -1."""
     grades: Positions
-    """The same, with a row for each check."""
+    """The same for the grades, with a row for each check."""
 
     def __len__(self) -> int:
         return len(self.answers)
 
     def first(self, tasks: int | None) -> "CellState":
+        """The state of only its first tasks, as `--limit` selects them."""
         if tasks is None or (end := tasks * self.cell.repeats) >= len(self):
             return self
         return dataclasses.replace(
@@ -44,21 +48,23 @@ class CellState:
 
     @cached_property
     def timed_out(self) -> Mask:
-        """A timeout stands only until the limit is raised."""
+        """A timeout counts only until the benchmark's limit is raised above the one that it had."""
         limit = self.cell.benchmark.section.timeout or np.inf
         return self.index.has(Status.TIMEOUT, self.answers) & (self.index.limit[self.answers] >= limit)
 
     @cached_property
     def failed_for_good(self) -> Mask:
-        """Ended for good with no reply, which counts against the model and needs no grade."""
+        """The trials that ended with no reply and are not owed again. They count against the model, with no grade."""
         return self.index.has(Status.FAILED, self.answers) | self.timed_out
 
     @cached_property
     def has_grade(self) -> Mask:
+        """With a row for each check."""
         return self.index.has(Status.OK, self.grades)
 
     @cached_property
     def graded(self) -> Mask:
+        """The trials that have a grade from every check."""
         every: Mask = np.logical_and.reduce(self.has_grade)
         return every
 
@@ -68,11 +74,13 @@ class CellState:
 
     @cached_property
     def passed(self) -> Mask:
+        """The graded trials that pass every required check."""
         every: Mask = np.logical_and.reduce(self.index.passed[self.grades[self.cell.benchmark.required]])
         return self.graded & every
 
 
 def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
+    """Compute the keys of these cells' answers and grades, and find them all in the index at once."""
     wanted = [keys.answer_keys(cell.key, cell.benchmark.tasks.digests.key, cell.repeats) for cell in cells]
     answers = index.find(wanted)
     replied = [np.flatnonzero(index.has(Status.OK, found)) for found in answers]
@@ -130,6 +138,8 @@ class CellWork:
 
 @dataclass(frozen=True)
 class Work:
+    """All that one plan owes."""
+
     cells: list[CellWork]
 
     @property
@@ -138,19 +148,26 @@ class Work:
 
     @cached_property
     def calls(self) -> Counter[str]:
-        """The most calls that each engine or endpoint can be owed, or an agent's trials. No other is started."""
+        """The most calls that each engine or endpoint can be owed. No other is started.
+
+        A trial that makes its calls turn by turn counts as one, since their number is unknown.
+        """
         calls: Counter[str] = Counter()
         for work in self.cells:
-            calls += work.to_judge + Counter({work.cell.model.server: work.to_infer * work.cell.model.is_served})
+            calls += work.to_judge + Counter(dict.fromkeys(work.cell.solver.calls, work.to_infer))
         return calls
 
 
 def plan(states: Sequence[CellState], retry_failed: bool = False, job_after: int | None = None) -> Work:
-    """With `job_after`, a trial that failed in a later attempt than that has had its retry."""
+    """The work that these cells are owed.
+
+    With `retry_failed`, trials that failed for good are owed too. A job may be started many times, so `job_after`
+    exempts those that failed in an attempt with a higher number, which have had their retry.
+    """
     cells: list[CellWork] = []
     claimed: dict[bytes, list[keys.Keys]] = {}
     for state in states:
-        unanswered = ~(state.replied | (_lost_after(state, job_after) if retry_failed else state.failed_for_good))
+        unanswered = ~(state.replied | (_failed_after(state, job_after) if retry_failed else state.failed_for_good))
         ungraded = unanswered | (state.replied & ~state.has_grade)
 
         # Two cells that need the same answer buy it once.
@@ -163,8 +180,8 @@ def plan(states: Sequence[CellState], retry_failed: bool = False, job_after: int
     return Work(cells)
 
 
-def _lost_after(state: CellState, attempt: int | None) -> Mask:
-    """Of two failures the earlier is the one that counts, so all of a key's records are looked at."""
+def _failed_after(state: CellState, attempt: int | None) -> Mask:
+    """The trials that failed after this attempt. A key's earliest failure hides the others, so all are searched."""
     if attempt is None:
         return np.zeros_like(state.failed_for_good)
     index = state.index

@@ -55,10 +55,10 @@ def savings_of(entry: AttemptEntry | None, attempts: Sequence[AttemptEntry], sta
     selected, index = {(cell.key, cell.benchmark) for cell in entry.cells}, states[0].index
     found: dict[str, list[Positions]] = {}
     for each in (whole.first(entry.limit) for whole in states):
-        if (each.cell.key.hex(), each.cell.benchmark.name) in selected:
+        if (model := each.cell.solver.model) and (each.cell.key.hex(), each.cell.benchmark.name) in selected:
             earlier = (each.replied | each.failed_for_good) & (index.attempt[each.answers] < entry.number)
-            found.setdefault(each.cell.model.server, []).append(each.answers[earlier])
-    models = {each.cell.model.server: each.cell.model for each in states}
+            found.setdefault(model.server, []).append(each.answers[earlier])
+    models = {model.server: model for each in states if (model := each.cell.solver.model)}
     answers, prompt, completion, hours, money = 0, 0, 0, 0.0, 0.0
     for server, parts in found.items():
         kept = np.flatnonzero(np.bincount(np.concatenate(parts)))  # Each once, though cells may share it.

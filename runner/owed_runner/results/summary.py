@@ -37,7 +37,8 @@ def custom_metrics(state: CellState, checkpoint: Checkpoint, processes: Processe
         if isinstance(result, float):
             values[metric.name] = result
         else:
-            why = redact(getattr(result, "why", ""), state.cell.model.secrets())
+            model = state.cell.solver.model
+            why = redact(getattr(result, "why", ""), model.secrets() if model else {})
             log.warning("%s: metric %s has no value: %s.", state.cell.name, metric.name, why)
     return values
 
@@ -183,7 +184,7 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         grader_error=int(index.has(Status.GRADER_ERROR, state.grades).any(axis=0).sum()),
     )
     return CellSummary(
-        model=cell.model.name,
+        model=cell.model_name,
         benchmark=cell.benchmark.name,
         tasks=len(scored),
         trials=len(state),

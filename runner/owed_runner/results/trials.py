@@ -88,7 +88,7 @@ def _row(state: CellState, trial: int, answer: Payload | None, remarks: Sequence
     scored = status in (Status.OK, Status.FAILED, Status.TIMEOUT)
     common = benchmark.checks[main_check(benchmark.checks)]
     return TrialRow(
-        model=cell.model.name,
+        model=cell.model_name,
         benchmark=benchmark.name,
         id=benchmark.tasks.id_of(task, row),
         repeat=repeat,

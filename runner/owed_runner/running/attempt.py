@@ -1,164 +1,141 @@
-"""The driver: it carries out a plan. Calls go to pools, records to the writer, and answers to the lanes."""
+"""Carrying out an attempt's plans: trials go to solvers, answers to graders, and records to the writer."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
 from typing import Protocol
 
+from owed_runner.agents.scheduler import AgentScheduler
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.writer import Writer
+from owed_runner.grading.checks import Check
 from owed_runner.models.model import Model
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work
 from owed_runner.records.usage import Usage
-from owed_runner.running.agent_scheduler import AgentScheduler
 from owed_runner.running.budget import Budget
 from owed_runner.running.call_cache import CallCache
 from owed_runner.running.cell_run import CellRun
-from owed_runner.running.context import AttemptContext
+from owed_runner.running.context import AttemptContext, Problems
 from owed_runner.running.executor import Executor
-from owed_runner.running.grading import JUDGED_BATCH, Desk, GradeQueue
+from owed_runner.running.grading import JUDGED_BATCH, GradeQueue
 from owed_runner.running.inference.pool import ReplicaPool
-from owed_runner.running.problems import Problems
-from owed_runner.running.progress import Progress
+from owed_runner.running.progress import AttemptTotals, Progress
 from owed_runner.running.stop import Stop
+from owed_runner.solvers.base import CallPattern, SolverContext
 
 
-class Sequel(Protocol):
-    """Gives an attempt more plans, each of which depends on what came of the last."""
+class LaterPlans(Protocol):
+    """Gives the plans that follow the first, each of which may depend on what came of the last."""
 
     @property
-    def held(self) -> Collection[str]:
-        """The models that any later plan can call. Their engines stay up in between."""
+    def standby_models(self) -> Collection[str]:
+        """The models that a later plan may call. Their engines keep running in between."""
 
-    def following(self) -> Work | None:
+    def next_plan(self) -> Work | None:
         """It is called in a thread, once all that came of the last plan is committed."""
 
 
-@dataclass
 class Attempt:
-    number: int
-    checkpoint: Checkpoint
-    executor: Executor
-    servers: Mapping[str, Model]
-    options: Options
-    progress: Progress
-    stop: Stop
-    open_log: Callable[[str], Callable[[str], None]]
+    """Carries out the plans of one attempt, whose entry is already stored under `number`."""
 
-    def __post_init__(self) -> None:
-        self._writer = Writer(self.checkpoint, self.number)
-        self._meter = Budget(self.progress.usage, self.options.max_cost, self.options.max_gpu_hours)
-        self._problems = Problems(
-            {value: name for each in self.servers.values() for value, name in each.secrets().items()}
+    def __init__(
+        self,
+        *,
+        number: int,
+        checkpoint: Checkpoint,
+        executor: Executor,
+        servers: Mapping[str, Model],
+        options: Options,
+        stop: Stop,
+        totals: AttemptTotals,
+        progress: Progress,
+        open_log: Callable[[str], Callable[[str], None]],
+    ) -> None:
+        secrets = {value: name for model in servers.values() for value, name in model.secrets().items()}
+        problems = Problems(secrets, totals, stop, options.fail_fast)
+        budget = Budget(totals.usage, options.max_cost, options.max_gpu_hours)
+        self._servers, self._stop, self._writer = servers, stop, Writer(checkpoint, number)
+        self._context = AttemptContext(
+            executor, checkpoint, self._writer, budget, problems, stop, totals, progress, open_log
         )
         self._pools: dict[str, ReplicaPool] = {}
-        self._crew: AgentScheduler | None = None
+        self._calls = CallCache(self._pools, self._context)
+        self._agents = AgentScheduler(self._context, executor.agent_worker, executor.nodes)
         self._grading: list[asyncio.Task[None]] = []
+        self._grading_slots: dict[tuple[str, ...], asyncio.Semaphore] = {}
 
-    async def carry_out(self, work: Work, sequel: Sequel | None = None) -> None:
+    async def carry_out(self, work: Work, later: LaterPlans) -> None:
         """However the work ends, what has arrived is committed. Raises StoreError if it can't be."""
-        writing, working = asyncio.create_task(self._writer.run()), asyncio.create_task(self._work(work, sequel))
+        writing, working = asyncio.create_task(self._writer.run()), asyncio.create_task(self._work(work, later))
         while not (writing.done() or working.done()):
             await asyncio.wait([writing, working], timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
-            self._heed_limits()
+            self._enforce_limits()
+            self._context.progress.show(self._context.totals)
         if not working.done():
-            self._wind_down()
+            self._stop_now()
             working.cancel()
             await asyncio.wait([working])
         self._writer.close()
         while not writing.done():
             await asyncio.wait([writing], timeout=0.05)
-            if self.stop.event.is_set():
+            if self._stop.event.is_set():
                 self._writer.shorten_retries()
+        self._context.progress.show(self._context.totals)
         writing.result()
         if error := working.exception():
             raise _first_of(error)
 
-    async def _work(self, work: Work, sequel: Sequel | None) -> None:
-        async with contextlib.AsyncExitStack() as closing, asyncio.TaskGroup() as tasks:
-            parts = (self.executor, self._writer, self.progress, self._meter, self.stop, self.options.fail_fast)
-            fleet = AttemptContext(*parts, tasks, self.open_log)
-            spender = CallCache(self._pools, self.checkpoint, self._writer, self.progress, self._problems)
-            crew = self._crew = AgentScheduler(fleet, spender, self._problems)
-            closing.push_async_callback(crew.close)
-            self._open_pools(work, fleet, sequel.held if sequel else ())
-            desk = Desk(self.executor, spender, self.checkpoint, self._writer, self._problems)
-            if sequel:
-                await self._follow(work, sequel, lambda each: self._start(each, desk, crew, tasks))
-            else:
-                self._start(work, desk, crew, tasks)
+    async def _work(self, first: Work, later: LaterPlans) -> None:
+        async with contextlib.AsyncExitStack() as closing, self._context.tasks:
+            closing.push_async_callback(self._agents.close)
+            self._open_pools(first, later.standby_models)
+            standby = {name: self._hold({name: CallPattern.STANDBY}) for name in later.standby_models}
+            try:
+                work: Work | None = first
+                while work:
+                    await self._carry_out_plan(work)
+                    work = None if self._stop.why else await asyncio.to_thread(later.next_plan)
+                    for name in standby.keys() - set(later.standby_models):
+                        standby.pop(name)()
+                    if self._stop.why:
+                        break
+            finally:
+                for release in standby.values():
+                    release()
 
-    async def _follow(
-        self, work: Work | None, sequel: Sequel, start: Callable[[Work], Sequence[asyncio.Task[None]]]
-    ) -> None:
-        holds = {name: self._hold([name]) for name in sequel.held}
-        try:
-            while work and not self.stop.why:
-                if started := start(work):
-                    await asyncio.wait(started)
-                self._grading.clear()
-                self._writer.commit_now()
-                await self._writer.flush()
-                work = None if self.stop.why else await asyncio.to_thread(sequel.following)
-                for name in holds.keys() - set(sequel.held):
-                    holds.pop(name)()
-        finally:
-            for release in holds.values():
-                release()
-
-    def _start(
-        self, work: Work, desk: Desk, crew: AgentScheduler, tasks: asyncio.TaskGroup
-    ) -> list[asyncio.Task[None]]:
-        """Gives the tasks that carry it out."""
-        rooms, answering = cache(self._room), []
-        runs = [
-            CellRun(each, desk, lambda check: rooms(tuple(check.grader.asks))) for each in work.cells if each.to_grade
-        ]
-        self.progress.cells += [run.progress for run in runs]
+    async def _carry_out_plan(self, work: Work) -> None:
+        """Returns once all that came of this plan is committed."""
+        self._open_pools(work)
+        runs = [CellRun(each, self._context, self._calls, self._slots_for) for each in work.cells if each.to_grade]
+        solving = []
         for position, run in enumerate(runs):
             lenders = [other for other in runs[:position] if other.cell.key == run.cell.key] if run.borrowed else []
             borrowers = [other for other in runs[position + 1 :] if other.borrowed and other.cell.key == run.cell.key]
-            release = self._hold([run.cell.model.server] if run.work.to_infer and run.cell.model.is_served else [])
-            answering.append(tasks.create_task(self._answer(run, crew, release, lenders, borrowers)))
-            self._grading += [self._grade(lane, tasks) for lane in run.lanes]
-        return [*answering, *self._grading]
+            release = self._hold(run.cell.solver.calls if run.work.to_infer else {})
+            solving.append(self._context.tasks.create_task(self._solve(run, release, lenders, borrowers)))
+            self._grading += map(self._start_grading, run.grade_queues)
+        if runs:
+            await asyncio.wait([*solving, *self._grading])
+        self._grading.clear()
+        self._writer.commit_now()
+        await self._writer.flush()
 
-    def _open_pools(self, work: Work, fleet: AttemptContext, held: Collection[str]) -> None:
-        """A model that is held waits between its calls as a judge does."""
-        proven = {each.cell.model.server for each in work.cells if each.state.replied.any()}
-        judges = {name for each in work.cells for name in each.to_judge}
-        for name in dict.fromkeys([*work.calls, *held]):
-            self.progress.usage.setdefault(name, Usage())
-            self._pools[name] = ReplicaPool(self.servers[name], fleet, name in proven, name in judges or name in held)
-        self._heed_limits()
+    def _open_pools(self, work: Work, also: Collection[str] = ()) -> None:
+        """Make a pool for each model that may be called. That starts no replica."""
+        proven = {name for each in work.cells if each.state.replied.any() for name in each.cell.solver.calls}
+        for name in dict.fromkeys([*work.calls, *also]):
+            if name not in self._pools:
+                self._context.totals.usage.setdefault(name, Usage())
+                self._pools[name] = ReplicaPool(self._servers[name], self._context, name in proven)
+        self._enforce_limits()
 
-    def _heed_limits(self) -> None:
-        if any(pool.owed for pool in self._pools.values()) and (why := self._meter.spent()):
-            self.stop.ask_gently(why)
-        if self.stop.event.is_set():
-            self._wind_down()
-        elif self.stop.why:
-            self.progress.phase = "finishing what is in flight"
-            if self._crew:
-                self._crew.halt()
-            for pool in self._pools.values():
-                # An agent that is in flight needs its model to finish, unless the money is gone.
-                if not pool.model.agent or self._meter.spent():
-                    pool.halt()
-
-    async def _answer(
-        self,
-        run: CellRun,
-        crew: AgentScheduler,
-        release: Callable[[], None],
-        lenders: Sequence[CellRun],
-        borrowers: Sequence[CellRun],
+    async def _solve(
+        self, run: CellRun, release: Callable[[], None], lenders: Sequence[CellRun], borrowers: Sequence[CellRun]
     ) -> None:
+        """Answer one cell's trials, and close its grade queues once no more answers can come to them."""
         try:
-            await run.buy(borrowers, crew)
+            await run.solve(borrowers, SolverContext(self._calls, self._agents, self._context.problems))
         finally:
             release()
         if run.work.to_infer:
@@ -168,37 +145,54 @@ class Attempt:
         run.answered.set()
         for lender in lenders:
             await lender.answered.wait()
-        for lane in run.lanes:
-            lane.close()
+        for queue in run.grade_queues:
+            queue.close()
 
-    def _grade(self, lane: GradeQueue, tasks: asyncio.TaskGroup) -> asyncio.Task[None]:
-        release = self._hold(list(lane.check.grader.asks))
-        task = tasks.create_task(lane.run())
+    def _start_grading(self, queue: GradeQueue) -> asyncio.Task[None]:
+        release = self._hold(dict.fromkeys(queue.check.grader.asks, CallPattern.STANDBY))
+        task = self._context.tasks.create_task(queue.run())
         task.add_done_callback(lambda _: release())
         return task
 
-    def _hold(self, models: Sequence[str]) -> Callable[[], None]:
-        """Hold these models, and give the function that lets them go."""
-        for name in models:
-            self._pools[name].hold()
+    def _hold(self, models: Mapping[str, CallPattern]) -> Callable[[], None]:
+        """Take a hold on these models' pools, and give the function that releases it."""
+        for name, pattern in models.items():
+            self._pools[name].hold(pattern)
 
         def release() -> None:
-            for name in models:
-                self._pools[name].release()
+            for name, pattern in models.items():
+                self._pools[name].release(pattern)
 
         return release
 
-    def _room(self, judges: tuple[str, ...]) -> asyncio.Semaphore:
-        """Lanes that ask a judge have room of their own, so that waiting for it holds up no other grading."""
-        slots = sum(self.servers[name].concurrency * self.servers[name].section.replicas for name in judges)
-        return asyncio.Semaphore(2 + 3 * slots // JUDGED_BATCH if judges else self.executor.width + 1)
+    def _slots_for(self, check: Check) -> asyncio.Semaphore:
+        """The limit on batches being graded. Each set of judges has its own, so that it holds up no other check."""
+        if (judges := tuple(check.grader.asks)) not in self._grading_slots:
+            calls = sum(self._servers[name].concurrency * self._servers[name].section.replicas for name in judges)
+            batches = 2 + 3 * calls // JUDGED_BATCH if judges else self._context.executor.width + 1
+            self._grading_slots[judges] = asyncio.Semaphore(batches)
+        return self._grading_slots[judges]
 
-    def _wind_down(self) -> None:
+    def _enforce_limits(self) -> None:
+        """Act on a budget that is used up, and on a request to stop."""
+        budget = self._context.budget
+        if any(pool.owed for pool in self._pools.values()) and (why := budget.why_exhausted()):
+            self._stop.after_calls_in_flight(why)
+        if self._stop.event.is_set():
+            self._stop_now()
+        elif self._stop.why:
+            self._context.progress.phase = "finishing what is in flight"
+            self._agents.halt()
+            for pool in self._pools.values():
+                # A trial that is under way needs its model in order to finish, unless the money is gone.
+                if not pool.is_held_for(CallPattern.TURN_BY_TURN) or budget.why_exhausted():
+                    pool.halt()
+
+    def _stop_now(self) -> None:
         """Grades cost nothing to do again, so only calls in flight are waited for."""
-        self.progress.phase = "saving what has arrived"
+        self._context.progress.phase = "saving what has arrived"
         self._writer.shorten_retries()
-        if self._crew:
-            self._crew.abort()
+        self._agents.abort()
         for pool in self._pools.values():
             pool.halt()
         while self._grading:

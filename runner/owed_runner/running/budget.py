@@ -19,13 +19,16 @@ _CALLS_BEFORE_THE_PRICE_IS_KNOWN = 4
 
 @dataclass
 class Budget:
+    """What the attempt has used, and whether it may buy more under `--max-cost` and `--max-gpu-hours`."""
+
     used: dict[str, Usage]
-    """By server."""
+    """By engine or endpoint."""
     max_cost: float | None = None
     max_gpu_hours: float | None = None
     in_flight: Counter[str] = field(default_factory=Counter)
 
     def count(self, model: Model, call: Call, outcome: Outcome) -> None:
+        """Add a call that has ended to its model's usage."""
         if outcome.status is Status.INFRA_ERROR:
             return
         used, reply, prices = self.used[model.server], outcome.payload.reply, model.section.prices
@@ -36,13 +39,13 @@ class Budget:
         if prices is None:
             used.unpriced_calls += model.costs_money
             return
-        if not prompt + completion:  # The server didn't say, and a budget must still bite.
+        if not prompt + completion:  # The server gave no counts, and the budget must still hold.
             prompt = call.request.prompt_tokens()
             completion = estimate_tokens(reply.text + (reply.reasoning or "")) if reply else 0
         used.token_cost += (prompt * prices.prompt + completion * prices.completion) / 1e6
 
-    def spent(self) -> str | None:
-        """Which budget is used up."""
+    def why_exhausted(self) -> str | None:
+        """Which limit has been reached, in words, or None."""
         if self.max_cost is None and self.max_gpu_hours is None:
             return None
         used = usage.total(self.used.values())
@@ -57,26 +60,26 @@ class Budget:
         prices, used = model.section.prices, self.used[model.server]
         if self.max_cost is None or prices is None or not (prices.prompt or prices.completion):
             return wanted
-        promised = sum(each.cost + self.in_flight[name] * _price(each) for name, each in self.used.items())
-        if promised >= self.max_cost:
+        committed = sum(each.cost + self.in_flight[name] * _cost_of_a_call(each) for name, each in self.used.items())
+        if committed >= self.max_cost:
             return 0
         if not used.token_cost:
             return min(wanted, _CALLS_BEFORE_THE_PRICE_IS_KNOWN - self.in_flight[model.server])
-        return min(wanted, math.ceil((self.max_cost - promised) / _price(used)))
+        return min(wanted, math.ceil((self.max_cost - committed) / _cost_of_a_call(used)))
 
 
-def _price(used: Usage) -> float:
+def _cost_of_a_call(used: Usage) -> float:
     return used.token_cost / used.calls if used.calls else 0.0
 
 
 class ReplicaClock:
-    """One replica's time, from when it has its GPUs."""
+    """Divides one replica's time, from when it gets its GPUs, between loading, serving and being idle."""
 
     def __init__(self, model: Model, used: Usage) -> None:
         self._model, self._used, self._since = model, used, time.monotonic()
 
     def spent_on(self, state: State) -> float:
-        """Put the time since the last call down to this state, and give it."""
+        """Add the seconds since the last call to this state, and give them."""
         now, used, prices = time.monotonic(), self._used, self._model.section.prices
         seconds, self._since = now - self._since, now
         hours = seconds * self._model.gpus / 3600

@@ -1,110 +1,107 @@
-"""The only way to spend: find the reply in the checkpoint, or buy it and commit it."""
+"""The only way to spend: find a call's reply in the checkpoint, or buy it and commit it."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from owed_loaders.rows import Json
-from owed_runner.checkpoint.checkpoint import Checkpoint, RecordRef
-from owed_runner.checkpoint.writer import Writer
+from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.models.outcome import Outcome, Payload, read_payload
 from owed_runner.models.request import Call, Request
 from owed_runner.records import keys
-from owed_runner.records.record import Kind, Record, Status
+from owed_runner.records.record import Status
+from owed_runner.running.context import AttemptContext
 from owed_runner.running.inference.pool import ReplicaPool
-from owed_runner.running.problems import Problems
-from owed_runner.running.progress import Progress
-
-
-@dataclass(frozen=True)
-class CallResult:
-    payload: Payload
-    fresh: bool
-    """Whether this attempt bought it."""
-    status: Status = Status.OK
+from owed_runner.solvers.base import CallResult
 
 
 class CallCache:
-    def __init__(
-        self,
-        pools: Mapping[str, ReplicaPool],
-        checkpoint: Checkpoint,
-        writer: Writer,
-        progress: Progress,
-        problems: Problems,
-    ) -> None:
-        self._pools, self._checkpoint, self._writer = pools, checkpoint, writer
-        self._progress, self._problems = progress, problems
-        self._buying: dict[bytes, asyncio.Event] = {}
+    """Gives solvers and judges their replies. It implements `ModelCalls` of `solvers/base.py`.
+
+    Answers are bought in bulk, since the planner has already looked for them. Every other call is looked up here, and
+    all who ask for it share it, also while it is in flight.
+    """
+
+    def __init__(self, pools: Mapping[str, ReplicaPool], context: AttemptContext) -> None:
+        self._pools, self._context = pools, context
+        self._in_flight: dict[bytes, asyncio.Event] = {}
         self._bought: dict[bytes, RecordRef | Payload] = {}
+        """A payload stays in memory only until it is committed."""
         self._failures: dict[bytes, Status] = {}
 
     async def buy(
-        self,
-        model: str,
-        calls: Iterator[list[Call]],
-        count: int,
-        committed: Callable[[list[Record], list[RecordRef]], None],
+        self, server: str, calls: Iterator[list[Call]], count: int, deliver: Callable[[list[Outcome]], None]
     ) -> None:
-        """Buy answers in bulk. The planner has already looked for these in the checkpoint."""
+        def note_and_deliver(outcomes: list[Outcome]) -> None:
+            for outcome in outcomes:
+                if outcome.status is not Status.OK:
+                    what = f"{server}: a call ended in {outcome.status}"
+                    self._context.problems.note(what, outcome.payload.errors[-1])
+            deliver(outcomes)
 
-        def deliver(outcomes: list[Outcome]) -> None:
-            records = self._records(model, outcomes, "answer")
-            self._writer.add(records, lambda places: committed(records, places))
+        await self._pools[server].buy(calls, count, note_and_deliver)
 
-        await self._pools[model].buy(calls, count, deliver)
-
-    async def ask(
-        self, model: str, request: Request, scope: Sequence[Json], timeout: float | None = None, by_agent: bool = False
+    async def ask_in_trial(
+        self, server: str, request: Request, scope: Sequence[Json], timeout: float | None
     ) -> CallResult | None:
-        """One call, which its askers share, also while it is in flight. None if the attempt stopped before it."""
-        key = keys.call_key(self._pools[model].model.identity, request.content(), scope)
+        """The call's seconds count against its trial, and the trial decides what a failure means."""
+        call = Call(self._key(server, request, scope), request, timeout, timed=True, recoverable=True)
+        return await self._find_or_buy(server, call, lambda _: None)
+
+    async def ask_judge(
+        self, server: str, request: Request, scope: Sequence[Json], timeout: float
+    ) -> CallResult | None:
+        """Find or buy a grader's call. None if the attempt stopped before it was made."""
+
+        def count(outcome: Outcome) -> None:
+            self._context.totals.judged += outcome.status is not Status.INFRA_ERROR
+
+        return await self._find_or_buy(server, Call(self._key(server, request, scope), request, timeout), count)
+
+    def _key(self, server: str, request: Request, scope: Sequence[Json]) -> bytes:
+        return keys.call_key(self._pools[server].model.identity, request.content(), scope)
+
+    async def _find_or_buy(self, server: str, call: Call, on_commit: Callable[[Outcome], None]) -> CallResult | None:
+        key = call.key
         if key in self._stored and (payload := await self._read(self._stored[key])):
-            return CallResult(payload, fresh=False)
-        if key in self._buying:
-            await self._buying[key].wait()
+            return CallResult(payload, bought=False)
+        if key in self._in_flight:
+            await self._in_flight[key].wait()
         elif key not in self._bought:
-            self._buying[key] = asyncio.Event()
+            self._in_flight[key] = asyncio.Event()
             try:
-                calls = iter([[Call(key, request, timeout, timed=by_agent)]])
-                await self._pools[model].buy(calls, 1, lambda done: self._keep(model, done[0], not by_agent))
+                await self.buy(server, iter([[call]]), 1, lambda outcomes: self._commit(outcomes[0], on_commit))
             finally:
-                self._buying.pop(key).set()
-        if (found := self._bought.get(key)) is None and model not in self._progress.stopped:
+                self._in_flight.pop(key).set()
+        if (found := self._bought.get(key)) is None and not self._context.problems.has_stopped(server):
             return None
         payload = await self._read(found) if isinstance(found, RecordRef) else found
         if payload is None:
-            return CallResult(Payload(errors=(f"{model} has stopped",)), True, Status.INFRA_ERROR)
+            return CallResult(Payload(errors=(f"{server} has stopped",)), True, Status.INFRA_ERROR)
         return CallResult(payload, True, self._failures.get(key, Status.OK))
 
-    def _keep(self, model: str, outcome: Outcome, judged: bool) -> None:
-        """Its payload stays in memory only until it is committed."""
+    def _commit(self, outcome: Outcome, on_commit: Callable[[Outcome], None]) -> None:
         self._bought[outcome.key] = outcome.payload
         if outcome.status is not Status.OK:
             self._failures[outcome.key] = outcome.status
 
-        def committed(places: list[RecordRef]) -> None:
-            self._bought[outcome.key] = places[0]
-            self._progress.judged += judged and outcome.status is not Status.INFRA_ERROR
+        def committed(refs: list[RecordRef]) -> None:
+            self._bought[outcome.key] = refs[0]
+            on_commit(outcome)
 
-        self._writer.add(self._records(model, [outcome], "call"), committed)
+        self._context.writer.add([outcome.record("call")], committed)
 
-    def _records(self, model: str, outcomes: Sequence[Outcome], kind: Kind) -> list[Record]:
-        for outcome in outcomes:
-            if outcome.status is not Status.OK:
-                self._problems.note(f"{model}: a call ended in {outcome.status}", outcome.payload.errors[-1])
-        return [outcome.record(kind) for outcome in outcomes]
-
-    async def _read(self, place: RecordRef) -> Payload | None:
-        (payload,) = await asyncio.to_thread(self._checkpoint.payloads, [place])
+    async def _read(self, ref: RecordRef) -> Payload | None:
+        (payload,) = await asyncio.to_thread(self._context.checkpoint.payloads, [ref])
         return None if payload is None else read_payload(payload)
 
     @cached_property
     def _stored(self) -> dict[bytes, RecordRef]:
-        index = self._checkpoint.index
-        # Backwards, so that the record that counts is the one that stays.
+        """The calls with a reply that the checkpoint held when this was first needed."""
+        checkpoint = self._context.checkpoint
+        index = checkpoint.index
+        # The index is read backwards, so that of a key's records the one that counts is the one that stays.
         calls = np.flatnonzero(index.is_call & (index.status == Status.OK.code))[::-1]
-        return dict(zip(index.key[calls].tolist(), self._checkpoint.refs(calls), strict=True))
+        return dict(zip(index.key[calls].tolist(), checkpoint.refs(calls), strict=True))

@@ -1,10 +1,11 @@
-"""Where an attempt's work is done. owed_cluster does it on Ray."""
+"""Where an attempt's work is done, and what replicas report. `owed_cluster` implements it on Ray."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
-from owed_runner.agents.protocol import Instruction, Report
+from owed_runner.agents.protocol import AgentWorkerHandle
 from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -14,34 +15,58 @@ from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 
 
+class LossCause(Enum):
+    """How a replica came to be of no more use."""
+
+    ACTOR_DIED = auto()
+    """Its actor or its node is gone."""
+    CLOSED = auto()
+    ENGINE_EXITED = auto()
+    """One of the calls that the engine had begun may have caused that."""
+    ENGINE_HUNG = auto()
+    ENGINE_UNRESPONSIVE = auto()
+    """The engine no longer listens, or fails even a trivial request."""
+
+
+@dataclass(frozen=True)
+class ReplicaLost:
+    """This replica is of no more use. Another may do better."""
+
+    cause: LossCause
+    summary: str
+    """One line, which is stored with each call that it had begun."""
+    details: str | None = None
+    """A longer form for the user, with the end of the engine's log."""
+    unstarted: Sequence[bytes] = ()
+    """The keys of the calls that it was sent and never began."""
+
+    def __str__(self) -> str:
+        return self.details or self.summary
+
+
+@dataclass(frozen=True)
+class ModelUnusable:
+    """Starting this replica again would not help, as when its engine rejects a flag or its API key is wrong."""
+
+    reason: str
+
+
 @dataclass(frozen=True)
 class ReplicaUpdate:
-    """What a replica has to tell."""
+    """What has happened at a replica since its last update."""
 
     outcomes: Sequence[Outcome] = ()
     printed: str = ""
-    """By its engine, since its last news. The log then outlives the node."""
+    """What its engine printed. The driver keeps that, so the log outlives the node."""
     pending: bool = False
     """It is not done starting or draining, so ask again."""
-    lost: str | None = None
-    """Why this replica is of no more use. Another may do better."""
-    crashed: bool = False
-    """It is lost because its engine died, which one of the calls that it had begun may have caused."""
-    hung: bool = False
-    unstarted: Sequence[bytes] = ()
-    """The keys of the calls that a lost replica never began."""
-    stopped: str | None = None
-    """Why no replica of this model is of any use."""
+    failure: ReplicaLost | ModelUnusable | None = None
     observed: Mapping[str, str] = field(default_factory=dict)
     """Infrastructure that no sweep states: `gpu_type` and `engine_version`."""
 
-    @property
-    def is_bad(self) -> bool:
-        return bool(self.lost or self.stopped)
-
 
 class Replica(Protocol):
-    """One engine with its request pump, or a pump alone for an endpoint that is already up."""
+    """One engine with the client that calls it, or a client alone for an endpoint that is already up."""
 
     async def place(self) -> ReplicaUpdate:
         """Wait for its GPUs."""
@@ -62,34 +87,22 @@ class Replica(Protocol):
         """End it and free its GPUs."""
 
 
-class AgentWorkerLost(Exception):
-    """Its trials are lost with it."""
-
-
-class AgentWorkerHandle(Protocol):
-    """A solving/agents/workshop.py somewhere. `tell` and `hear` raise WorkshopLost."""
-
-    async def tell(self, instructions: Sequence[Instruction]) -> None: ...
-
-    async def hear(self) -> Sequence[Report]: ...
-
-    async def close(self) -> None: ...
-
-
 class Executor(Protocol):
+    """A place to run replicas, agent workers and graders."""
+
     @property
     def nodes(self) -> int:
-        """How many can hold a workshop."""
-
-    def workshop(self) -> AgentWorkerHandle: ...
+        """How many nodes can hold an agent worker."""
 
     @property
     def width(self) -> int:
         """How many batches it can grade at once."""
 
     def misfit(self, serving: Serving) -> str | None:
-        """Why no replica of this model could ever be placed."""
+        """Why no replica of this model could ever be placed, or None if one could."""
 
     def replica(self, serving: Serving) -> Replica: ...
+
+    def agent_worker(self) -> AgentWorkerHandle: ...
 
     async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]: ...

@@ -1,4 +1,4 @@
-"""How far an attempt has got. The attempt writes it, and a display reads it from another thread."""
+"""What an attempt has done so far: the totals that it records, and the progress that a display shows."""
 
 from dataclasses import dataclass, field
 
@@ -7,8 +7,22 @@ from owed_runner.records.usage import Usage
 
 
 @dataclass
+class AttemptTotals:
+    """What goes into the attempt's entry. Trials are counted once they are committed, and the tables are by model."""
+
+    inferred: int = 0
+    graded: int = 0
+    judged: int = 0
+    launched: dict[str, EngineLaunch] = field(default_factory=dict)
+    usage: dict[str, Usage] = field(default_factory=dict)
+    observed: dict[str, dict[str, str]] = field(default_factory=dict)
+    stopped: dict[str, str] = field(default_factory=dict)
+    """The models that gave up, and why."""
+
+
+@dataclass
 class CellProgress:
-    """Of this attempt's work alone, and counted once it is committed."""
+    """One cell's share of this attempt's work, counted once it is committed."""
 
     name: str
     model: str
@@ -21,13 +35,14 @@ class CellProgress:
 
 @dataclass
 class Progress:
+    """What a `watch` function is given. The attempt writes it, a display reads it, and nothing is decided by it."""
+
     phase: str = "starting"
     cells: list[CellProgress] = field(default_factory=list)
     states: dict[str, str] = field(default_factory=dict)
-    """What a model is waiting for, if anything."""
+    """What each model is waiting for, if anything."""
     launched: dict[str, EngineLaunch] = field(default_factory=dict)
     stopped: dict[str, str] = field(default_factory=dict)
-    """The models that gave up, and why."""
     usage: dict[str, Usage] = field(default_factory=dict)
     observed: dict[str, dict[str, str]] = field(default_factory=dict)
     judged: int = 0
@@ -39,3 +54,8 @@ class Progress:
     @property
     def graded(self) -> int:
         return sum(cell.graded for cell in self.cells)
+
+    def show(self, totals: AttemptTotals) -> None:
+        """Take copies of the totals, which a display in another thread can go through while the attempt goes on."""
+        self.launched, self.stopped, self.usage = dict(totals.launched), dict(totals.stopped), dict(totals.usage)
+        self.observed, self.judged = dict(totals.observed), totals.judged

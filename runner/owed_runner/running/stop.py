@@ -8,16 +8,21 @@ from types import FrameType
 
 
 class Stop:
+    """A request to end the attempt, which any thread may make."""
+
     def __init__(self) -> None:
         self.event = threading.Event()
+        """Set when the attempt must end now."""
         self.why: str | None = None
+        """The first reason given. While `event` is not set, calls in flight may still finish."""
         self.signal: int | None = None
 
-    def ask(self, why: str) -> None:
+    def now(self, why: str) -> None:
+        """Save what has arrived, and end."""
         self.why = self.why or why
         self.event.set()
 
-    def ask_gently(self, why: str) -> None:
+    def after_calls_in_flight(self, why: str) -> None:
         """Buy no more, but finish the calls in flight and grade what there is."""
         self.why = self.why or why
 
@@ -35,4 +40,4 @@ class Stop:
     def _handle(self, number: int, _: FrameType | None) -> None:
         self.signal = self.signal or number
         # A handler runs between any two steps of the main thread, which may hold the event's lock.
-        threading.Thread(target=self.ask, args=[f"interrupted by {signal.Signals(number).name}"]).start()
+        threading.Thread(target=self.now, args=[f"interrupted by {signal.Signals(number).name}"]).start()

@@ -15,7 +15,7 @@ from owed_runner.tasks.columns import label_of, match_column_names
 from owed_runner.tasks.fewshot import Examples
 from owed_runner.tasks.files import SweepFolder, TaskFiles
 from owed_runner.tasks.filters import Where, sampled
-from owed_runner.tasks.hooks import SetupView, load_hook
+from owed_runner.tasks.hooks import Hook, SetupView, load_hook
 from owed_runner.tasks.patches import Patches
 from owed_runner.tasks.prompt import PromptRenderer
 from owed_runner.tasks.rendered import Rendered
@@ -46,6 +46,8 @@ class TaskSource:
         self._setup_view = None
         if self.section.setup and self.setup:
             self._setup_view = SetupView(self.section.setup, self.setup.code, self.renderer.target_only_columns)
+        self.validator: Hook | None = None
+        """The benchmark's `validate` function, once `load_validator` has read it."""
         self.example_rows: list[Row] = []
         """The rows of the few-shot examples, which a bundle must hold."""
         self.examples_are_ordered = True
@@ -53,6 +55,10 @@ class TaskSource:
         if (fewshot := self.section.fewshot) and fewshot.n:
             self._group_column = fewshot.same
             self.renderer.examples = self._load_examples(fewshot)
+
+    def load_validator(self) -> None:
+        """Only a validation calls this, so that no other command needs the function's file or stores it."""
+        self.validator = load_hook(self.section.validator, f"{self.place}.validate", self.sweep)
 
     def tasks(self, other_columns: Iterable[str] = ()) -> Iterator[Located]:
         """Yield the tasks in the source's order. `other_columns` are the columns that the graders name."""

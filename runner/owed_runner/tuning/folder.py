@@ -12,8 +12,7 @@ import msgspec
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_loaders.store import Store, is_url
-from owed_runner.checkpoint.retry import with_retries
-from owed_runner.lifecycle.recording import SUMMARY
+from owed_runner.lifecycle.recording import SUMMARY, as_json_file, put_file
 from owed_runner.records import keys
 from owed_runner.results.document import as_markdown
 from owed_runner.tuning.cells import Cells
@@ -30,11 +29,12 @@ _LEDGER = "ledger.json"
 OWN_FILES = (_TERMS, _LEDGER, _CHOICE, _MARKDOWN, _PAGE, *FILE_NAMES.values())
 _FIXED = ("kind", "seed", "executors", "sample", "abandon_after", "peek_every", "finalists")
 _LIMITS = {"max_peeks", "max_rounds", "target", "patience", "max_calls"}
-_PATIENCE = 30.0
 _TEXT = re.compile(r"rounds/.+\.(prompt|reply)\.txt|candidates/r\d+-\d+\.(py|md|malformed\.txt)")
 
 
 class Terms(msgspec.Struct, frozen=True):
+    """tune.json: what the tuning began with. Its scores hold only for as long as that stays the same."""
+
     format: int
     fixed: dict[str, str] = {}
     """Digests of what no later attempt may change."""
@@ -43,7 +43,7 @@ class Terms(msgspec.Struct, frozen=True):
 
 
 class Choice(msgspec.Struct, frozen=True):
-    """Stored before the first test call. No edit can then put a second candidate to the test."""
+    """choice.json: the winner. It is stored before the first test call, so no edit can have a second one tested."""
 
     history: History
     under: str
@@ -67,20 +67,24 @@ def terms_of(study: Study, cells: Cells) -> Terms:
 
 
 def rules_of(study: Study) -> str:
+    """A digest of the graders and limits, which may change between attempts."""
     graders: Json = [[check.digest.hex(), check.required] for check in study.benchmark.checks]
     return keys.digest([graders, study.tune.model_dump(include=_LIMITS)]).hex()
 
 
 class TuningFolder:
+    """Reads and writes the files that a tuning has beside those of every run."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._written: dict[str, int] = {}
 
     def format(self) -> int:
-        """A tuning ends in the format that it began in."""
+        """The format of this tuning, which stays the one that it began in."""
         return stored.format if (stored := self._terms()) else FORMAT
 
     def check(self, terms: Terms) -> None:
+        """Raises InputError if these differ from the terms that the tuning began with."""
         if (stored := self._terms()) is None:
             return
         changed = [what for what, digest in stored.fixed.items() if terms.fixed.get(what) != digest]
@@ -104,18 +108,17 @@ class TuningFolder:
         found = self._read(SUMMARY, Tuning)
         return found and dataclasses.replace(found, run=self._store.location)
 
-    def begin(self, terms: Terms, config: str) -> None:
-        self._put(_TERMS, _json(terms))
-        self._put("config.toml", config.encode())
+    def save_terms(self, terms: Terms) -> None:
+        self._put(_TERMS, as_json_file(terms))
 
-    def choose(self, choice: Choice) -> None:
-        self._put(_CHOICE, _json(choice))
+    def save_choice(self, choice: Choice) -> None:
+        self._put(_CHOICE, as_json_file(choice))
 
     def save_ledger(self, ledger: Ledger) -> None:
-        self._put(_LEDGER, _json(ledger))
+        self._put(_LEDGER, as_json_file(ledger))
 
     def drop_other_texts(self, tuning: Tuning, exchanges: Mapping[Prompt, ProposerReply]) -> None:
-        """Those of steps that the loop no longer takes. The checkpoint keeps them, should it take them again."""
+        """Delete the text files of steps that the loop no longer takes. Their answers stay in the checkpoint."""
         wanted, stored = {name for name, _ in _texts(tuning, exchanges)}, list(self._store.sizes("candidates"))
         rounds: list[str] = []
         while names := self._store.sizes(folder := f"rounds/round-{len(rounds) + 1:02}"):
@@ -139,7 +142,7 @@ class TuningFolder:
         if pages:
             self._put(_MARKDOWN, f"{as_markdown(report_blocks(tuning))}\n".encode())
             self._put(_PAGE, page_of(tuning))
-        self._put(SUMMARY, _json(tuning))
+        self._put(SUMMARY, as_json_file(tuning))
 
     def _terms(self) -> Terms | None:
         terms = self._read(_TERMS, Terms)
@@ -159,7 +162,7 @@ class TuningFolder:
 
     def _put(self, name: str, data: bytes) -> None:
         if self._written.get(name) != hash(data):
-            with_retries(lambda: self._store.put(name, data), _PATIENCE)
+            put_file(self._store, name, data)
             self._written[name] = hash(data)
 
 
@@ -172,7 +175,3 @@ def _texts(tuning: Tuning, exchanges: Mapping[Prompt, ProposerReply]) -> Iterato
         yield f"candidates/{each.name}{'.malformed.txt' if each.status == 'malformed' else suffix}", each.text
         if tuning.artifact and each.name == tuning.winner:
             yield tuning.artifact, each.text
-
-
-def _json(document: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"

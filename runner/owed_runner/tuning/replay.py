@@ -16,24 +16,28 @@ from owed_runner.tuning.core.history import Calls, History, Score, score_of
 from owed_runner.tuning.core.loop import Loop, ending_calls
 from owed_runner.tuning.core.prompts import Brief
 from owed_runner.tuning.ledger import Ledger, calls_paid, most_to_pay
-from owed_runner.tuning.script_agent import own_words
+from owed_runner.tuning.script_agent import script_error
 from owed_runner.tuning.study import Study
 
 _KEPT_OF_OUTPUT = 16_000
 
 
 @dataclass(eq=False)
-class Owed(Exception):
-    question: Hashable
+class WorkOwed(Exception):
+    """Stops the loop at a step whose answers or grades are not all in the checkpoint."""
+
+    step: Hashable
+    """Equal for the same step in another replay."""
     work: Work
     doing: str
-    trouble: str | None
+    """The step in words."""
+    last_error: str | None
     """What went wrong when it was last tried."""
 
 
 @dataclass(frozen=True)
 class _Step:
-    question: Hashable
+    identity: Hashable
     doing: str
     reserved: int
     split: str | None = None
@@ -55,39 +59,39 @@ class Replay:
         self, study: Study, cells: Cells, checkpoint: Checkpoint, chosen: History | None, ledger: Ledger
     ) -> None:
         """`chosen` is the history of a loop that has its winner, which is then never run again."""
-        self._study, self._cells, self._checkpoint, self._ledger = study, cells, checkpoint, ledger
+        self._study, self._cells, self._checkpoint, self.ledger = study, cells, checkpoint, ledger
         self._aliases = ledger.aliases(study.benchmark.checks)
         self._known: dict[Hashable, list[list[_Result]]] = {}
         self.history = chosen or History()
         self.test: Score | None = None
         self.exchanges: dict[Prompt, ProposerReply] = {}
-        self.no_room: str | None = None
+        self.over_budget: str | None = None
         """Why the budget keeps the loop from a winner, or the winner from its test."""
 
-    def advance(self) -> Owed | None:
+    def advance(self) -> WorkOwed | None:
+        """Run the loop and then the winner's test as far as the checkpoint goes, and give the step that is owed."""
         study, splits = self._study, self._study.splits
         try:
             if self.history.stopped_by is None:
-                self.history, self.exchanges, self.no_room = History(), {}, None
+                self.history, self.exchanges, self.over_budget = History(), {}, None
                 brief, kept = Brief(study.description, study.tune.kind), ending_calls(splits, study.costs)
                 parts = (study.tune, brief, splits.dev, splits.validation, study.costs, kept)
                 Loop(*parts, self, self.history, takes_prose=study.format == 1).run()
             if winner := self.history.champion:
-                self.no_room = None
+                self.over_budget = None
                 with contextlib.suppress(OverBudget):
                     self.test = score_of(self.score_held_out([Artifact(winner.name, winner.text)], splits.test, 0)[0])
-        except Owed as owed:
-            self.no_room = None
+        except WorkOwed as owed:
+            self.over_budget = None
             return owed
         return None
 
     @property
     def calls(self) -> Calls:
+        """All that the tuning has paid for, also on paths that the loop no longer takes."""
         index, calls = self._checkpoint.index, self.history.calls
         model = calls.model + (self.test.examples * self._study.costs.model if self.test else 0)
-        unused = (
-            self._ledger.answers_paid(self._study, index) - calls.strategy - calls.executor - calls.reformat - model
-        )
+        unused = self.ledger.answers_paid(self._study, index) - calls.strategy - calls.executor - calls.reformat - model
         return dataclasses.replace(calls, model=model, judge=calls_paid(index), unused=max(0, unused))
 
     def propose(self, prompts: Sequence[Prompt], reserved: int) -> list[ProposerReply]:
@@ -104,7 +108,7 @@ class Replay:
     ) -> list[list[DevTrial]]:
         return [
             [DevTrial(example, r.result, r.output, r.feedback) for example, r in zip(examples, results, strict=True)]
-            for results in self._tried(artifacts, [each.task for each in examples], "dev", reserved)
+            for results in self._scored(artifacts, [each.task for each in examples], "dev", reserved)
         ]
 
     def score_held_out(
@@ -114,17 +118,19 @@ class Replay:
         reserved: int,
     ) -> list[list[ExampleResult]]:
         split = "test" if isinstance(examples[0], TestExample) else "validation"
-        tried = self._tried(artifacts, [each.task for each in examples], split, reserved)
+        tried = self._scored(artifacts, [each.task for each in examples], split, reserved)
         return [[each.result for each in results] for results in tried]
 
-    def _tried(self, artifacts: Sequence[Artifact], tasks: list[int], split: str, reserved: int) -> list[list[_Result]]:
+    def _scored(
+        self, artifacts: Sequence[Artifact], tasks: list[int], split: str, reserved: int
+    ) -> list[list[_Result]]:
         doing = f"scoring {', '.join(each.name for each in artifacts)} on {len(tasks):,} of {split}"
         step = _Step((tuple(artifacts), tuple(tasks)), doing, reserved, split)
         return self._results(step, lambda: [self._cells.trying(each, tasks) for each in artifacts])
 
     def _results(self, step: _Step, make: Callable[[], list[Cell]]) -> list[list[_Result]]:
-        """Raises Owed unless every trial is final: an infra error or a grader's error is never a score."""
-        if step.question not in self._known:
+        """Raises WorkOwed unless every trial is final: an infra error or a grader's error is never a score."""
+        if step.identity not in self._known:
             cells = make()
             states = look_up(cells, self._checkpoint.index)
             rows = [list(trial_rows(each, self._checkpoint)) for each in states]
@@ -133,20 +139,20 @@ class Replay:
                 states = look_up(cells, self._checkpoint.index)
                 self._check_budget(step, states)
             if step.split is None:
-                self._ledger.note(states[0].answer_keys)
+                self.ledger.note(states[0].answer_keys)
             if unscored:
-                raise Owed(step.question, plan(states), step.doing, _trouble(unscored))
+                raise WorkOwed(step.identity, plan(states), step.doing, _last_error(unscored))
             names = [check.name for check in cells[0].benchmark.checks]
             told = self._aliases if step.split == "dev" else {}
             kept = _KEPT_OF_OUTPUT * (step.split == "dev") if step.split else None
-            self._known[step.question] = [[_result(row, names, told, kept) for row in own] for own in rows]
-        return self._known[step.question]
+            self._known[step.identity] = [[_result(row, names, told, kept) for row in own] for own in rows]
+        return self._known[step.identity]
 
     def _check_budget(self, step: _Step, states: Sequence[CellState]) -> None:
         study, most = self._study, self._study.tune.max_calls
         cost = sum(most_to_pay(each, study.costs.model if step.split else 1) for each in states)
-        if most and cost and (paid := self._ledger.paid(study, self._checkpoint.index)) + cost + step.reserved > most:
-            self.no_room = (
+        if most and cost and (paid := self.ledger.paid(study, self._checkpoint.index)) + cost + step.reserved > most:
+            self.over_budget = (
                 f"tune.max_calls is {most:,} and {paid:,} calls are paid for, which leaves no room for {step.doing}. "
                 f"Raise it to {paid + cost + step.reserved:,} or more."
             )
@@ -163,10 +169,10 @@ def _result(row: TrialRow, graders: Iterable[str], aliases: Mapping[str, str], k
     ]
     if kept is not None and len(output) > kept:
         output = f"{output[: kept // 2]}…{output[len(output) - kept // 2 :]}"
-    return _Result(result, output, "\n".join(failed) if ran else own_words(row.errors[-1]), row.truncated)
+    return _Result(result, output, "\n".join(failed) if ran else script_error(row.errors[-1]), row.truncated)
 
 
-def _trouble(rows: Sequence[TrialRow]) -> str | None:
+def _last_error(rows: Sequence[TrialRow]) -> str | None:
     for row in rows:
         if row.output is None and row.errors:
             return f"{row.model}: {row.errors[-1]}"

@@ -34,7 +34,7 @@ def solve(job: Job) -> str:
     return str(ran.stdout.decode(errors="replace")).removesuffix("\n")
 
 
-def own_words(error: str) -> str:
+def script_error(error: str) -> str:
     """Of a trial's error, the part that is about the script."""
     found = re.search(r'ScriptFailed: ("(?:[^"\\]|\\.)*")', error)
     return str(json.loads(found[1])) if found else error

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from owed_loaders.errors import InputError, listing, suggest
+from owed_runner.checkpoint.run import Run
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, ResolvedSweep, resolve_sweep
 from owed_runner.sweep.benchmark_section import BenchmarkSection
@@ -31,20 +32,23 @@ Format 1 sees only quotes of a whole input and only exact duplicates, and takes 
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """A tuning's settings, models and examples, loaded and checked."""
+
     resolved: ResolvedSweep
     tune: TuneSection
     description: str
     proposer: Model
     model: Model | None
+    """What a candidate is tried on. A script needs none."""
     benchmark: Benchmark
     tasks: Tasks
-    """As a candidate is asked them."""
+    """The benchmark's tasks, without few-shot examples if those would show held-out ones."""
     inputs: Sequence[Example]
     splits: Splits
     notices: list[str]
     format: int
-    breaches: list[str]
-    """Of the seal. Only a tuning of format 1 can have begun with any."""
+    leaks: list[str]
+    """The ways in which held-out examples reach the proposer. Only a tuning of format 1 can have begun with any."""
 
     @cached_property
     def costs(self) -> Costs:
@@ -59,18 +63,19 @@ class Study:
 
     @property
     def servers(self) -> set[str]:
+        """All the engines and endpoints that the tuning can call."""
         return self.scorers | ({self.proposer.server} if self.proposer.is_served else set())
 
     def subject(self, run: str) -> Subject:
         sizes = {name: len(tasks) for name, tasks in self.splits.tasks.items()}
         duplicates = len(self.inputs) - sum(sizes.values())
         warnings = [f"duplicate inputs are collapsed: {duplicates:,} of the tasks are left out."] * bool(duplicates)
-        warnings += [*self.notices, *self.breaches, *too_small(sizes)]
+        warnings += [*self.notices, *self.leaks, *too_small(sizes)]
         model = self.model.name if self.model else None
         return Subject(run, self.benchmark.name, self.tune.kind, self.proposer.name, model, sizes, duplicates, warnings)
 
 
-def tune_of(sweep: Sweep) -> TuneSection:
+def _tune_section(sweep: Sweep) -> TuneSection:
     if sweep.section.tune is None:
         raise InputError(
             f"{sweep.label} has no [tune] section. Add one with benchmark, description, kind and proposer, "
@@ -79,8 +84,10 @@ def tune_of(sweep: Sweep) -> TuneSection:
     return sweep.section.tune
 
 
-def load_study(sweep: Sweep, recorded: Sequence[PinSection], format: int = FORMAT) -> Study:
-    tune = tune_of(sweep)
+def load_study(sweep: Sweep, run: Run, format: int = FORMAT) -> Study:
+    """Load the benchmark and the models, and split the examples. Weights keep the pins of the run's attempts."""
+    recorded = [PinSection(**pin) for attempt in run.attempts.entries for pin in attempt.pins]
+    tune = _tune_section(sweep)
     with within(sweep.label):
         narrowed = _narrowed(sweep, tune)
     resolved = resolve_sweep(narrowed, recorded)
@@ -97,17 +104,17 @@ def load_study(sweep: Sweep, recorded: Sequence[PinSection], format: int = FORMA
         leak_check = LeakCheck(narrowed.folder, tune, benchmark, examples)
         quoted = leak_check.quoted_whole(description) if format == 1 else leak_check.quotes.tasks_in(description)
         splits = split(examples, tune.split or SplitSection(), tune.seed, quoted)
-        breaches = list(leak_check.leaks(description, proposer, splits))
-        if breaches and format > 1:
-            raise InputError(breaches[0])
-        breaches = [f"its scores may be too high, so start another run with -o: {each}" for each in breaches]
+        leaks = list(leak_check.leaks(description, proposer, splits))
+        if leaks and format > 1:
+            raise InputError(leaks[0])
+        leaks = [f"its scores may be too high, so start another run with -o: {each}" for each in leaks]
         overlaps = bool(
             (shots := benchmark.source.renderer.examples) and any(shots.contains_question(r.messages) for r in rendered)
         )
         tasks = bare if overlaps else benchmark.tasks
         notices = [*benchmark.tasks.notices, *_notices(tune, benchmark, len(quoted), overlaps)]
         study = Study(
-            resolved, tune, description, proposer, model, benchmark, tasks, inputs, splits, notices, format, breaches
+            resolved, tune, description, proposer, model, benchmark, tasks, inputs, splits, notices, format, leaks
         )
         if tune.max_calls and tune.max_calls < (fewest := fewest_calls(splits, study.costs)):
             raise InputError(f"tune.max_calls is {tune.max_calls}, and one candidate can take {fewest}. Raise it.")
@@ -119,7 +126,7 @@ def with_benchmark(sweep: Sweep, name: str, section: BenchmarkSection) -> Sweep:
 
 
 def _narrowed(sweep: Sweep, tune: TuneSection) -> Sweep:
-    """To the one benchmark and the models that tuning calls, so that it needs no other's data, weights or keys."""
+    """The sweep with only the benchmark and the models of the tuning, so that it needs no other's data or keys."""
     benchmarks, models = sweep.section.benchmarks, sweep.section.models
     if (section := benchmarks.get(tune.benchmark)) is None:
         raise InputError(
@@ -150,7 +157,7 @@ def _one_model(resolved: ResolvedSweep, key: str, name: str) -> Model:
 
 
 def _description(tune: TuneSection, benchmark: Benchmark) -> str:
-    """Read through the benchmark's folder, which puts it in the bundle."""
+    """The job's description. It is read through the benchmark's folder, which puts it in the bundle."""
     with within("tune.description"):
         folder = benchmark.source.folder
         if not (text := folder.text(folder.confined(tune.description)).strip()):

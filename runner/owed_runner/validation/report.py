@@ -20,26 +20,27 @@ from owed_runner.validation.verdicts import TaskResult, ran_in, task_results
 _UNRENDERED = Rendered((), None).request_digest()
 
 
-def repeated_tasks(benchmark: Benchmark) -> Iterator[str]:
+def _repeated_tasks(benchmark: Benchmark) -> Iterator[str]:
+    """Warnings of tasks that share a prompt. They make no task invalid, but are probably a mistake."""
     digests = benchmark.tasks.digests
     rendered = digests.prompt != np.void(_UNRENDERED)
     pairs = keys.column(map(keys.combined, digests.prompt.tolist(), digests.target.tolist()))
     if (copies := rendered & (keys.occurrences(pairs) > 0)).any():
-        which = _some(benchmark, copies)
+        which = _task_listing(benchmark, copies)
         yield f"{benchmark.name}: duplicate tasks, with the prompt and target of an earlier one: {which}."
     first = keys.find(digests.prompt, digests.prompt)
-    if (at_odds := rendered & np.isin(first, first[digests.target != digests.target[first]])).any():
-        yield f"{benchmark.name}: the same prompt has different targets in {_some(benchmark, at_odds)}."
+    if (conflicting := rendered & np.isin(first, first[digests.target != digests.target[first]])).any():
+        yield f"{benchmark.name}: the same prompt has different targets in {_task_listing(benchmark, conflicting)}."
 
 
-def lenient_graders(empty: CellState) -> Iterator[str]:
+def _lenient_graders(empty: CellState) -> Iterator[str]:
     benchmark = empty.cell.benchmark
     for check, grades in zip(benchmark.checks, empty.grades, strict=True):
         if (passed := empty.index.passed[grades]).any():
-            yield f"{benchmark.name}: grader {check.name} passes an empty reply on {_some(benchmark, passed)}."
+            yield f"{benchmark.name}: grader {check.name} passes an empty reply on {_task_listing(benchmark, passed)}."
 
 
-def _some(benchmark: Benchmark, which: Mask) -> str:
+def _task_listing(benchmark: Benchmark, which: Mask) -> str:
     tasks, positions = benchmark.tasks, np.flatnonzero(which).tolist()
     names = [str(tasks.id_of(at, tasks.row(at))) if tasks.id_column else f"task {at + 1}" for at in positions[:5]]
     return f"{count(len(positions), 'task')} ({listing(names)}{', …' * (len(positions) > 5)})"
@@ -50,6 +51,8 @@ _PROBLEMS_SHOWN = 20
 
 @dataclass(frozen=True)
 class BenchmarkValidation:
+    """How many of one benchmark's tasks have each verdict."""
+
     benchmark: str
     tasks: int
     valid: int
@@ -62,6 +65,8 @@ class BenchmarkValidation:
 
 @dataclass(frozen=True)
 class Validation:
+    """The result of `owed validate`."""
+
     run: str
     checked: int
     """The tasks that this attempt ran."""
@@ -80,11 +85,12 @@ def validation_of(
     attempt: int,
     with_gold: bool,
 ) -> tuple[Validation, list[TaskResult]]:
+    """The summary of these cells in this attempt, and the result of every task."""
     counts, results, warnings, checked = [], list[TaskResult](), list[str](), 0
     for benchmark in benchmarks:
         own = [each for each in states if each.cell.benchmark.name == benchmark.name]
         warnings += _warnings(benchmark, own, with_gold)
-        if checks := [each for each in own if each.cell.model.name != EMPTY]:
+        if checks := [each for each in own if each.cell.model_name != EMPTY]:
             rows = list(task_results(checks, checkpoint))
             seen = Counter(row.status for row in rows)
             figures = (seen["valid"], seen["invalid"], seen["error"], seen["timeout"], seen["owed"])
@@ -100,8 +106,8 @@ def validation_of(
 
 def _warnings(benchmark: Benchmark, states: Sequence[CellState], with_gold: bool) -> Iterator[str]:
     yield from benchmark.tasks.notices
-    yield from repeated_tasks(benchmark)
+    yield from _repeated_tasks(benchmark)
     if with_gold and (why := why_no_gold(benchmark)):
         yield f"{GOLD} is not checked: {why}"
-    for empty in (each for each in states if each.cell.model.name == EMPTY):
-        yield from lenient_graders(empty)
+    for empty in (each for each in states if each.cell.model_name == EMPTY):
+        yield from _lenient_graders(empty)

@@ -18,12 +18,15 @@ from owed_runner.tasks.rendered import read_rendered
 Verdict: TypeAlias = Literal["error", "timeout", "invalid", "owed", "valid"]
 RANKS: tuple[Verdict, ...] = ("error", "timeout", "invalid", "owed", "valid")
 """Across a task's checks, the earliest here counts."""
-_HUNG = "it gave no result in"
+_TIMED_OUT = "it gave no result in"
+"""A stored grade says that its grader timed out only by these words in its error."""
 _CHUNK = 4096
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    """One check's verdict on one task."""
+
     status: Verdict
     reason: str | None = None
     teardown_error: str | None = None
@@ -42,8 +45,8 @@ class TaskResult:
 
 
 def task_results(states: Sequence[CellState], checkpoint: Checkpoint) -> Iterator[TaskResult]:
-    """`standings` are the checks of one benchmark."""
-    benchmark, names = states[0].cell.benchmark, [each.cell.model.name for each in states]
+    """Each task's result, from the cells of one benchmark's checks."""
+    benchmark, names = states[0].cell.benchmark, [each.cell.model_name for each in states]
     for task, results in enumerate(zip(*(_check_results(each, checkpoint) for each in states), strict=True)):
         worst = min(results, key=lambda result: RANKS.index(result.status))
         name = benchmark.tasks.id_of(task, benchmark.tasks.row(task))
@@ -51,13 +54,14 @@ def task_results(states: Sequence[CellState], checkpoint: Checkpoint) -> Iterato
 
 
 def ran_in(attempt: int, state: CellState) -> Mask:
+    """The tasks on which this attempt ran the check."""
     index = state.index
-    ran: Mask = (index.attempt[_shown(state)] == attempt).any(axis=0)
+    ran: Mask = (index.attempt[_records(state)] == attempt).any(axis=0)
     return ran
 
 
-def _shown(state: CellState) -> Positions:
-    """The answer's record, and then each grade's. For what is still owed, the last try is the one to tell of."""
+def _records(state: CellState) -> Positions:
+    """The positions of each task's answer and grades, a row for each. For what is still owed, those of the last try."""
     index, found = state.index, np.vstack([state.answers, state.grades])
     owed = (found >= 0) & ~np.vstack([state.replied | state.failed_for_good, state.has_grade])
     if owed.any():
@@ -66,7 +70,7 @@ def _shown(state: CellState) -> Positions:
 
 
 def _check_results(state: CellState, checkpoint: Checkpoint) -> Iterator[CheckResult]:
-    found = _shown(state)
+    found = _records(state)
     for start in range(0, len(state), _CHUNK):
         answers, *grades = (checkpoint.payloads_at(each) for each in found[:, start : start + _CHUNK])
         for task, (answer, *remarks) in enumerate(zip(answers, *grades, strict=True), start):
@@ -82,7 +86,7 @@ def _of_answer(state: CellState, task: int, record: int, payload: Payload) -> tu
     if payload.reply:
         return None
     if state.index.status[record] == Status.FAILED.code:
-        # A fault names a line, which may have moved since.
+        # A rendering error names a line, which may have moved, so today's is preferred to the stored one.
         return "invalid", read_rendered(state.cell.benchmark.tasks.rendered[task]).error or payload.errors[-1]
     return "timeout" if state.index.status[record] == Status.TIMEOUT.code else "error", payload.errors[-1]
 
@@ -94,7 +98,7 @@ def _of_grades(state: CellState, task: int, stored: Sequence[bytes | None]) -> t
         if remarks is None:
             results.append(("owed", None))
         elif remarks.error is not None:
-            results.append(("timeout" if _HUNG in remarks.error else "error", f"{check.name}: {remarks.error}"))
+            results.append(("timeout" if _TIMED_OUT in remarks.error else "error", f"{check.name}: {remarks.error}"))
         elif state.index.unparsed[record]:
             results.append(
                 ("invalid", f"{check.name}: the extractor finds nothing in the reference answer, which gold can word")

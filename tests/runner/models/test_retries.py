@@ -1,6 +1,6 @@
 """The wait before a retry, and the words for a lost actor."""
 
-from owed_cluster.actors.common import loss
+from owed_cluster.actors.common import actor_lost
 from owed_runner.models.failures import backoff
 
 
@@ -10,5 +10,5 @@ def test_the_wait_doubles_up_to_a_minute():
 
 
 def test_a_loss_is_told_by_the_last_line_of_its_error():
-    assert loss(RuntimeError("Traceback\n  line 1\nThe node died.\n")) == "its actor was lost: The node died."
-    assert loss(RuntimeError("x" * 999)) == "its actor was lost: " + "x" * 300
+    assert actor_lost(RuntimeError("Traceback\n  line 1\nThe node died.\n")) == "its actor was lost: The node died."
+    assert actor_lost(RuntimeError("x" * 999)) == "its actor was lost: " + "x" * 300

@@ -7,8 +7,8 @@ import json
 import pytest
 
 import owed
-from owed_runner.lifecycle.opening import Target
-from owed_runner.tuning.opening import opened
+from owed_runner.checkpoint.run import TUNING
+from owed_runner.lifecycle.opening import Target, open_sweep
 from owed_runner.tuning.study import load_study
 from support.endpoint import refused
 from support.local import tune_here
@@ -26,8 +26,8 @@ def templated(guidance):
 
 
 def split_of(project):
-    with opened(Target(str(project.save()))) as (sweep, _):
-        parts = load_study(sweep, []).splits.tasks
+    with open_sweep(Target(str(project.save())), TUNING) as (sweep, run):
+        parts = load_study(sweep, run).splits.tasks
     return {name: [project.rows[task] for task in tasks] for name, tasks in parts.items()}
 
 

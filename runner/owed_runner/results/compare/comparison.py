@@ -109,8 +109,8 @@ def _pair(a: Side, b: Side) -> Pair:
     return Pair(
         **vars(_figures(of_a, of_b)),
         benchmark=cell_b.benchmark.name,
-        a=cell_a.model.name,
-        b=cell_b.model.name,
+        a=cell_a.model_name,
+        b=cell_b.model_name,
         tasks=len(pairing.a),
         left_out=pairing.left_out,
         left_out_because=LeftOut(len(pairing.unscored), pairing.changed, pairing.only_in_a, pairing.only_in_b),

@@ -9,7 +9,7 @@ import numpy as np
 from owed_runner.checkpoint.attempts import AttemptEntry, CellEntry, CheckEntry, Description
 from owed_runner.planning import changes
 from owed_runner.planning.cells import Cell
-from owed_runner.planning.history import same
+from owed_runner.planning.changes import same
 from owed_runner.planning.plan import CellState
 
 
@@ -41,7 +41,7 @@ def infrastructure_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Des
     answered = set(np.unique(index.attempt[state.answers[scored]]).tolist())
     graded = set(np.unique(index.attempt[state.grades[:, state.graded]]).tolist())
     models = {
-        each.number: cell.infrastructure | each.observed.get(state.cell.model.server, {})
+        each.number: cell.infrastructure | each.observed.get(state.cell.solver.server, {})
         for each in attempts
         for cell in each.cells
         if cell.key == key

@@ -131,7 +131,7 @@ class Browser:
 
 def browser_of(states: Sequence[CellState], checkpoint: Checkpoint) -> Browser:
     """Each benchmark has an equal share, and what a small one doesn't use goes to the larger."""
-    browser = Browser(list(dict.fromkeys(each.cell.model.name for each in states)))
+    browser = Browser(list(dict.fromkeys(each.cell.model_name for each in states)))
     benchmarks = sorted(by_benchmark(states).values(), key=lambda cells: sum(map(len, cells)))
     for done, cells in enumerate(benchmarks):
         browser.add_benchmark(cells, checkpoint, browser.size + (BUDGET - browser.size) / (len(benchmarks) - done))

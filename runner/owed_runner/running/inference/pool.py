@@ -1,8 +1,9 @@
-"""One model's replicas. They start at the first call that must be bought, and stop with the last hold."""
+"""One model's replicas. They start at the first call that must be bought, and stop when no more can come."""
 
 import asyncio
 import dataclasses
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from owed_runner.checkpoint.attempts import EngineLaunch
@@ -11,163 +12,179 @@ from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Call
 from owed_runner.records.record import Status
 from owed_runner.running.context import AttemptContext
-from owed_runner.running.executor import ReplicaUpdate
-from owed_runner.running.inference.call_queue import CallBatch, CallQueue, Sent
+from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
+from owed_runner.running.inference.call_queue import CallBatch, CallQueue, SentCalls
 from owed_runner.running.inference.replica_loop import ReplicaLoop
+from owed_runner.solvers.base import CallPattern
 
-_IDLE_BEFORE_YIELDING = 2.0
+_IDLE_SECONDS_BEFORE_YIELDING = 2.0
 _LOSSES_IN_A_ROW = 4
+"""For each replica, with no reply in between, before the model stops."""
 log = logging.getLogger("owed")
 
 
 class ReplicaPool:
-    def __init__(self, model: Model, fleet: AttemptContext, has_answered: bool, is_judge: bool) -> None:
-        """`has_answered` says that the model is known to work, so that a crash can be held against a prompt."""
-        self.model, self.orders, self.halted = model, CallQueue(), False
-        self._fleet, self._has_answered, self._is_judge = fleet, has_answered, is_judge
-        self._more_may_come = is_judge or model.agent is not None
-        self._fails_fast = fleet.fail_fast and model.agent is None  # An agent may get over a call that failed.
-        self._serving = dataclasses.replace(model.serving(), fail_fast=self._fails_fast)
-        self._feeders: dict[ReplicaLoop, asyncio.Task[None]] = {}
-        self._dismissed: set[ReplicaLoop] = set()
-        self._most = model.section.replicas
-        self._holds = 0
-        self._losses = 0
+    """Starts, replaces and stops the replicas of one engine or endpoint.
+
+    Whoever may call the model first takes a hold on the pool, and says with a `CallPattern` how its calls will come.
+    Once the last hold is released, the replicas stop.
+    """
+
+    def __init__(self, model: Model, context: AttemptContext, has_answered: bool) -> None:
+        """`has_answered` says that the model is known to work, so that a crash can be blamed on a prompt."""
+        self.model, self.queue, self.halted = model, CallQueue(), False
+        self._context, self._name, self._has_answered = context, model.server, has_answered
+        self._serving = dataclasses.replace(model.serving(), fail_fast=context.problems.fails_fast)
+        self._loops: dict[ReplicaLoop, asyncio.Task[None]] = {}
+        self._cancelled: set[ReplicaLoop] = set()
+        self._most_replicas = model.section.replicas
+        self._holds: Counter[CallPattern] = Counter()
+        self._losses_in_a_row = 0
 
     @property
     def owed(self) -> int:
-        return 0 if self.halted else self.orders.owed
+        """The queued calls that may still be bought."""
+        return 0 if self.halted else self.queue.owed
 
-    def hold(self) -> None:
-        self._holds += 1
+    def hold(self, pattern: CallPattern) -> None:
+        self._holds[pattern] += 1
 
-    def release(self) -> None:
-        self._holds -= 1
-        self._adjust()
+    def release(self, pattern: CallPattern) -> None:
+        self._holds -= Counter([pattern])
+        self._scale()
+
+    def is_held_for(self, pattern: CallPattern) -> bool:
+        return pattern in self._holds
 
     async def buy(self, calls: Iterator[list[Call]], count: int, deliver: Callable[[list[Outcome]], None]) -> None:
         """Returns when every call has ended, or when the model has stopped and no more will."""
         if count and self._holds and not self.halted:
-            order = CallBatch(calls, count, deliver)
-            self.orders.add(order)
-            self._adjust()
-            await order.ended.wait()
+            batch = CallBatch(calls, count, deliver)
+            self.queue.add(batch)
+            self._scale()
+            await batch.ended.wait()
 
     def halt(self) -> None:
         """Buy no more. What is in flight may still arrive."""
         self.halted = True
-        self._adjust()
+        self._scale()
 
-    def advanced(self, feeder: ReplicaLoop) -> None:
-        if not feeder.ready and (launch := self._serving.launch):
-            name, launched = self.model.server, self._fleet.progress.launched
-            most = max(sum(each.placed for each in self._working), launched[name].replicas if name in launched else 0)
+    def on_placed(self) -> None:
+        """A replica has its GPUs, and is about to start."""
+        if launch := self._serving.launch:
+            name, launched = self._name, self._context.totals.launched
+            most = max(sum(each.placed for each in self._active), launched[name].replicas if name in launched else 0)
             launched[name] = EngineLaunch(name, launch.engine, most, launch.gpus)
-            self._fleet.meter.used[name].launches += 1
+            self._context.budget.used[name].launches += 1
             log.debug("Starting %s for %s.", launch.engine, name)
-        self._show()
+        self.show_state()
 
-    def settle(self, news: ReplicaUpdate, sent: Sent) -> None:
-        meter = self._fleet.meter
-        for name, value in news.observed.items():
-            seen = self._fleet.progress.observed.setdefault(self.model.server, {})
+    def on_update(self, update: ReplicaUpdate, sent: SentCalls) -> None:
+        """Count and deliver the outcomes of one replica, and note what it has observed."""
+        budget = self._context.budget
+        for name, value in update.observed.items():
+            seen = self._context.totals.observed.setdefault(self._name, {})
             seen[name] = ", ".join(sorted({value, *seen.get(name, value).split(", ")}))
-        for outcome in news.outcomes:
-            meter.count(self.model, sent[outcome.key][0], outcome)
+        for outcome in update.outcomes:
+            call = sent[outcome.key][0]
+            budget.count(self.model, call, outcome)
             if outcome.status is Status.OK:
-                self._losses, self._has_answered = 0, True
-            elif self._fails_fast:
-                self._fleet.stop.ask_gently(
-                    f"--fail-fast, at a call to {self.model.server} that ended in {outcome.status}"
-                )
-        meter.in_flight[self.model.server] -= len(news.outcomes)
-        self.orders.settle(news.outcomes, sent)
-        if not self.orders.unsent:
-            self._adjust()
+                self._losses_in_a_row, self._has_answered = 0, True
+            elif not call.recoverable:
+                self._context.problems.fail_fast(f"at a call to {self._name} that ended in {outcome.status}")
+        budget.in_flight[self._name] -= len(update.outcomes)
+        self.queue.settle(update.outcomes, sent)
+        if not self.queue.unsent:
+            self._scale()
 
-    def can_spare(self, feeder: ReplicaLoop, idle_seconds: float) -> bool:
-        """Whether a replica with nothing to do should go."""
-        if not self._holds or not (self._more_may_come or self.orders.unsent):
+    def can_spare(self, idle_seconds: float) -> bool:
+        """Whether a replica that has had nothing to do for this long should stop."""
+        if not self._has_work_ahead:
             return True
         # An idle judge must not keep the GPUs of a model whose answers it is waiting for.
-        others_wait = any(count for name, count in self._fleet.queued.items() if name != self.model.server)
-        may_yield = self._is_judge and self._serving.reserves and others_wait
-        return bool(may_yield and idle_seconds > _IDLE_BEFORE_YIELDING and not self.orders.unsent)
+        others_wait = any(count for name, count in self._context.waiting_for_gpus.items() if name != self._name)
+        may_yield = self.is_held_for(CallPattern.STANDBY) and self._serving.reserves and others_wait
+        return bool(may_yield and idle_seconds > _IDLE_SECONDS_BEFORE_YIELDING and not self.queue.unsent)
+
+    def show_state(self) -> None:
+        """Say in the progress what the model is waiting for, if anything."""
+        states, active, launch = self._context.progress.states, self._active, self._serving.launch
+        if self._context.problems.has_stopped(self._name):
+            states[self._name] = "stopped"
+        elif launch and active and not any(each.ready for each in active):
+            waiting = self._serving.reserves and not any(each.placed for each in active)
+            needed = "GPUs" if launch.gpus else "a core"
+            states[self._name] = f"waiting for {needed}" if waiting else f"starting {launch.engine}"
+        else:
+            states.pop(self._name, None)
 
     @property
-    def _working(self) -> list[ReplicaLoop]:
-        return [feeder for feeder in self._feeders if feeder not in self._dismissed]
+    def _active(self) -> list[ReplicaLoop]:
+        return [loop for loop in self._loops if loop not in self._cancelled]
 
-    def _adjust(self) -> None:
-        """Have as many replicas as the calls that are owed can use."""
-        if self.halted or not self._holds or not (self.orders.unsent or self._more_may_come):
-            for feeder in self._working:
-                if not feeder.ready:
-                    self._dismissed.add(feeder)
-                    self._feeders[feeder].cancel()
-        elif self.orders.unsent:
-            for _ in range(min(self._most, self.model.replicas_for(self.owed)) - len(self._working)):
+    @property
+    def _has_work_ahead(self) -> bool:
+        """Whether a call waits for a replica, or one may yet be queued."""
+        return bool(self._holds) and (self.queue.unsent > 0 or self._holds.keys() != {CallPattern.UP_FRONT})
+
+    def _scale(self) -> None:
+        """Have as many replicas as the calls that are owed can use. One that is ready stops by itself."""
+        if self.halted or not self._has_work_ahead:
+            for loop in self._active:
+                if not loop.ready:
+                    self._cancelled.add(loop)
+                    self._loops[loop].cancel()
+        elif self.queue.unsent:
+            for _ in range(min(self._most_replicas, self.model.replicas_for(self.owed)) - len(self._active)):
                 self._add_replica()
-        if (self.halted or not self._holds) and not self._feeders:
-            self.orders.abandon()
-        self._show()
+        if (self.halted or not self._holds) and not self._loops:
+            self.queue.abandon()
+        self.show_state()
 
     def _add_replica(self) -> None:
-        feeder = ReplicaLoop(self, self._serving, self._fleet)
+        loop = ReplicaLoop(self, self._serving, self._context)
 
         def ended(task: asyncio.Task[None]) -> None:
             # Unless the pool asked for it, a cancellation or an exception means that the attempt is failing.
-            self.halted |= feeder not in self._dismissed if task.cancelled() else task.exception() is not None
-            del self._feeders[feeder]
-            self._dismissed.discard(feeder)
-            self._adjust()
+            self.halted |= loop not in self._cancelled if task.cancelled() else task.exception() is not None
+            del self._loops[loop]
+            self._cancelled.discard(loop)
+            self._scale()
 
-        self._feeders[feeder] = self._fleet.tasks.create_task(self._serve(feeder))
-        self._feeders[feeder].add_done_callback(ended)
+        self._loops[loop] = self._context.tasks.create_task(self._run(loop))
+        self._loops[loop].add_done_callback(ended)
 
-    async def _serve(self, feeder: ReplicaLoop) -> None:
-        news = await feeder.run()
-        if news.lost:
-            self._account_for_loss(news, feeder.sent)
-        self._fleet.meter.in_flight[self.model.server] -= len(feeder.sent)
-        self.orders.give_back(feeder.sent)
-        if self.halted or not news.is_bad:
+    async def _run(self, loop: ReplicaLoop) -> None:
+        """Run one replica to its end, and decide what its failure means for the model."""
+        failure = await loop.run()
+        if isinstance(failure, ReplicaLost):
+            self._on_loss(failure, loop.sent)
+        self._context.budget.in_flight[self._name] -= len(loop.sent)
+        self.queue.give_back(loop.sent)
+        if self.halted or failure is None:
             return
-        if news.stopped and not feeder.ready and any(other.ready for other in self._working):
-            self._most = max(1, self._most - 1)
-            log.warning("%s goes on with one replica fewer: %s", self.model.server, news.stopped)
-        elif news.stopped or self._losses >= _LOSSES_IN_A_ROW * self._most:
-            self._stop(news.stopped or f"its replicas keep being lost. The last time, {news.lost}")
+        if isinstance(failure, ModelUnusable):
+            if not loop.ready and any(other.ready for other in self._active):
+                self._most_replicas = max(1, self._most_replicas - 1)
+                log.warning("%s goes on with one replica fewer: %s", self._name, failure.reason)
+            else:
+                self._stop(failure.reason)
+        elif self._losses_in_a_row >= _LOSSES_IN_A_ROW * self._most_replicas:
+            self._stop(f"its replicas keep being lost. The last time, {failure}")
         else:
-            log.warning("A replica of %s is being replaced: %s", self.model.server, news.lost)
+            log.warning("A replica of %s is being replaced: %s", self._name, failure)
 
-    def _account_for_loss(self, news: ReplicaUpdate, sent: Sent) -> None:
-        begun = list(sent.keys() - set(news.unstarted))
-        self.orders.note_loss(begun, (news.lost or "").splitlines()[0].removesuffix(" The end of its log:"))
-        if news.hung:  # If it was only slow, it will in the end be given long enough.
+    def _on_loss(self, lost: ReplicaLost, sent: SentCalls) -> None:
+        begun, crashed = list(sent.keys() - set(lost.unstarted)), lost.cause is LossCause.ENGINE_EXITED
+        self.queue.note_loss(begun, lost.summary)
+        if lost.cause is LossCause.ENGINE_HUNG:  # If it was only slow, it will in the end be given long enough.
             self._serving = dataclasses.replace(self._serving, stall_timeout=2 * self._serving.stall_timeout)
-        failures = self.orders.suspect(begun) if news.crashed else []
-        if news.crashed and begun and self._has_answered:
-            self.settle(ReplicaUpdate(failures), sent)
+        failed = self.queue.note_crash(begun) if crashed else []
+        if crashed and begun and self._has_answered:
+            self.on_update(ReplicaUpdate(failed), sent)
         else:
-            self._losses += 1
+            self._losses_in_a_row += 1
 
     def _stop(self, why: str) -> None:
-        log.error("%s stopped: %s", self.model.server, why)
-        self._fleet.progress.stopped[self.model.server] = why
-        if self._fleet.fail_fast:
-            self._fleet.stop.ask_gently(f"--fail-fast, as {self.model.server} stopped")
+        self._context.problems.stop_model(self._name, why)
         self.halt()
-
-    def _show(self) -> None:
-        name, progress, working = self.model.server, self._fleet.progress, self._working
-        launch = self._serving.launch
-        if name in progress.stopped:
-            progress.states[name] = "stopped"
-        elif launch and working and not any(feeder.ready for feeder in working):
-            waiting = self._serving.reserves and not any(feeder.placed for feeder in working)
-            progress.states[name] = (
-                f"waiting for {'GPUs' if launch.gpus else 'a core'}" if waiting else f"starting {launch.engine}"
-            )
-        else:
-            progress.states.pop(name, None)

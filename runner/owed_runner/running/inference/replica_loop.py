@@ -1,6 +1,7 @@
-"""The life of one replica: wait for GPUs, start, be kept full, and end."""
+"""The life of one replica, as the driver runs it: wait for GPUs, start, keep it full of calls, and close it."""
 
 import asyncio
+import dataclasses
 import logging
 import time
 from typing import Protocol
@@ -9,131 +10,143 @@ from owed_runner.models.model import Model
 from owed_runner.models.serving import Serving
 from owed_runner.running.budget import ReplicaClock
 from owed_runner.running.context import AttemptContext
-from owed_runner.running.executor import ReplicaUpdate
-from owed_runner.running.inference.call_queue import CallQueue, Sent
+from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
+from owed_runner.running.inference.call_queue import CallQueue, SentCalls
 
 _BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
-_LAST_SECONDS = 1.0
+"""Beyond its slots, a replica gets as many calls as it ends in that time, or as give that many bytes of replies."""
+_DRAIN_SECONDS_WHEN_STOPPING = 1.0
 _GPU_TIMEOUT = 1800.0
 _MENTION_WAIT_AFTER = 5.0
 log = logging.getLogger("owed")
 
 
-class Owner(Protocol):
-    """What a feeder needs of its pool."""
+class Pool(Protocol):
+    """What a replica's loop needs of its `ReplicaPool`, which describes the methods."""
 
     model: Model
-    orders: CallQueue
+    queue: CallQueue
     halted: bool
 
-    def advanced(self, feeder: "ReplicaLoop") -> None: ...
-    def settle(self, news: ReplicaUpdate, sent: Sent) -> None: ...
-    def can_spare(self, feeder: "ReplicaLoop", idle_seconds: float) -> bool: ...
+    def on_placed(self) -> None: ...
+
+    def show_state(self) -> None: ...
+
+    def on_update(self, update: ReplicaUpdate, sent: SentCalls) -> None: ...
+
+    def can_spare(self, idle_seconds: float) -> bool: ...
 
 
 class ReplicaLoop:
-    def __init__(self, pool: Owner, serving: Serving, fleet: AttemptContext) -> None:
-        self._pool, self._serving, self._fleet = pool, serving, fleet
+    """Drives one replica. It pulls calls from the pool's queue, so a slow replica takes few and strands few."""
+
+    def __init__(self, pool: Pool, serving: Serving, context: AttemptContext) -> None:
+        self._pool, self._serving, self._context = pool, serving, context
         self._name = pool.model.server
-        self._log = fleet.open_log(self._name)
-        self.sent: Sent = {}
+        self._log = context.open_log(self._name)
+        self.sent: SentCalls = {}
         self.placed = False
         self.ready = False
 
-    async def run(self) -> ReplicaUpdate:
-        """Gives the news that ended it. What it still had is left in `sent`."""
-        self._replica = self._fleet.executor.replica(self._serving)
-        clock = None
+    async def run(self) -> ReplicaLost | ModelUnusable | None:
+        """Gives the failure that ended the replica, if one did. The calls that it still had are left in `sent`."""
+        context, clock = self._context, None
+        self._replica = context.executor.replica(self._serving)
         try:
-            if (news := self._heard(await self._place())).is_bad:
-                return news
-            clock = ReplicaClock(self._pool.model, self._fleet.meter.used[self._name])
-            self._fleet.holding += self._serving.reserves
+            if failure := self._handle(await self._place()).failure:
+                return failure
+            clock = ReplicaClock(self._pool.model, context.budget.used[self._name])
+            context.holding_gpus += self._serving.reserves
             self.placed = True
-            self._pool.advanced(self)
-            if (news := await self._start(clock)).is_bad:
-                return news
+            self._pool.on_placed()
+            if failure := await self._start(clock):
+                return failure
             self.ready = True
-            self._pool.advanced(self)
-            news = await self._feed(clock)
-            return news if news.is_bad else await self._drain(clock)
+            self._pool.show_state()
+            if failure := await self._serve(clock):
+                return failure
+            await self._drain(clock)
+            return None
         finally:
             self._log((await self._replica.close()).printed)
             if clock:
                 clock.spent_on("idle" if self.ready else "loading")
-                self._fleet.holding -= self._serving.reserves
+                context.holding_gpus -= self._serving.reserves
 
     async def _place(self) -> ReplicaUpdate:
-        """Waiting behind this run's own engines has no limit, since they will finish."""
+        """Wait for its GPUs. Time behind this attempt's own engines doesn't count, since those will finish."""
         if not self._serving.reserves:
             return await self._replica.place()
         limit, waited = self._pool.model.section.gpu_timeout or _GPU_TIMEOUT, 0.0
         placing = asyncio.ensure_future(self._replica.place())
-        self._fleet.queued[self._name] += 1
+        self._context.waiting_for_gpus[self._name] += 1
         try:
             while not (await asyncio.wait([placing], timeout=0.25))[0]:
-                waited = 0 if self._fleet.holding else waited + 0.25
+                waited = 0 if self._context.holding_gpus else waited + 0.25
                 if waited == _MENTION_WAIT_AFTER:
                     log.info("%s is waiting for GPUs, for up to %g s (gpu_timeout).", self._name, limit)
                 if waited >= limit:
-                    return ReplicaUpdate(stopped=f"the cluster gave it no GPUs in {limit:g} s (gpu_timeout).")
+                    why = f"the cluster gave it no GPUs in {limit:g} s (gpu_timeout)."
+                    return ReplicaUpdate(failure=ModelUnusable(why))
             return placing.result()
         finally:
             placing.cancel()
-            self._fleet.queued[self._name] -= 1
+            self._context.waiting_for_gpus[self._name] -= 1
 
-    async def _start(self, clock: ReplicaClock) -> ReplicaUpdate:
+    async def _start(self, clock: ReplicaClock) -> ReplicaLost | ModelUnusable | None:
         while True:
-            news = self._heard(await self._replica.start())
+            update = self._handle(await self._replica.start())
             clock.spent_on("loading")
-            if not news.pending:
-                return news
+            if not update.pending:
+                return update.failure
 
-    async def _feed(self, clock: ReplicaClock) -> ReplicaUpdate:
+    async def _serve(self, clock: ReplicaClock) -> ReplicaLost | ModelUnusable | None:
         """Keep its slots full, with a backlog just long enough to last until the next exchange."""
-        pool, fleet, slots = self._pool, self._fleet, self._serving.concurrency
-        rate, idle, size = 0.0, 0.0, 1
+        pool, context, slots = self._pool, self._context, self._serving.concurrency
+        calls_a_second, idle_seconds, reply_size = 0.0, 0.0, 1
         while not pool.halted:
-            room = slots + max(1, slots // 4, int(min(rate * _BACKLOG_SECONDS, _BACKLOG_BYTES / size))) - len(self.sent)
-            calls = pool.orders.take(
-                0 if fleet.writer.is_lagging else fleet.meter.affordable(pool.model, room), self.sent
+            backlog = max(1, slots // 4, int(min(calls_a_second * _BACKLOG_SECONDS, _BACKLOG_BYTES / reply_size)))
+            room = (
+                0 if context.should_pause else context.budget.affordable(pool.model, slots + backlog - len(self.sent))
             )
-            fleet.meter.in_flight[self._name] += len(calls)
+            calls = pool.queue.take(room, self.sent)
+            context.budget.in_flight[self._name] += len(calls)
             if not self.sent:
-                if pool.can_spare(self, idle):
+                if pool.can_spare(idle_seconds):
                     break
                 await asyncio.sleep(0.02)
-                idle += clock.spent_on("idle")
+                idle_seconds += clock.spent_on("idle")
                 continue
-            # An engine that can't take even a trivial request must not get a prompt blamed.
-            if (
-                calls
-                and pool.orders.is_on_trial(calls[0])
-                and (news := self._heard(await self._replica.probe())).is_bad
-            ):
-                return ReplicaUpdate(lost=news.lost, unstarted=list(self.sent))
-            news = self._heard(await self._replica.exchange(calls))
-            seconds, idle = clock.spent_on("serving"), 0.0
-            if news.is_bad:
-                return news
-            if news.outcomes and (reply := news.outcomes[-1].payload.reply):
-                size = max(size * 7 // 8, len(reply.text) + len(reply.reasoning or ""), 1)
-            rate += (len(news.outcomes) - rate * seconds) / max(0.5, seconds)
-        return ReplicaUpdate()
+            if calls and pool.queue.is_last_try(calls[0]) and (lost := await self._probe()):
+                return lost
+            update = self._handle(await self._replica.exchange(calls))
+            seconds, idle_seconds = clock.spent_on("serving"), 0.0
+            if update.failure:
+                return update.failure
+            if update.outcomes and (reply := update.outcomes[-1].payload.reply):
+                reply_size = max(reply_size * 7 // 8, len(reply.text) + len(reply.reasoning or ""), 1)
+            calls_a_second += (len(update.outcomes) - calls_a_second * seconds) / max(0.5, seconds)
+        return None
 
-    async def _drain(self, clock: ReplicaClock) -> ReplicaUpdate:
+    async def _probe(self) -> ReplicaLost | None:
+        """If the engine can't take even a trivial request, the call that it was about to get is not to blame."""
+        failure = self._handle(await self._replica.probe()).failure
+        if not isinstance(failure, ReplicaLost):
+            return None
+        return dataclasses.replace(failure, cause=LossCause.ENGINE_UNRESPONSIVE, unstarted=list(self.sent))
+
+    async def _drain(self, clock: ReplicaClock) -> None:
         """Calls in flight are paid for, so they are awaited: briefly if the attempt must end now, and else in full."""
         deadline = float("inf")
         while self.sent and time.monotonic() < deadline:
-            if self._fleet.stop.event.is_set():
-                deadline = min(deadline, time.monotonic() + _LAST_SECONDS)
-            news = self._heard(await self._replica.drain())
+            if self._context.stop.event.is_set():
+                deadline = min(deadline, time.monotonic() + _DRAIN_SECONDS_WHEN_STOPPING)
+            update = self._handle(await self._replica.drain())
             clock.spent_on("serving")
-            if not news.pending:
+            if not update.pending:
                 break
-        return ReplicaUpdate()
 
-    def _heard(self, news: ReplicaUpdate) -> ReplicaUpdate:
-        self._log(news.printed)
-        self._pool.settle(news, self.sent)
-        return news
+    def _handle(self, update: ReplicaUpdate) -> ReplicaUpdate:
+        self._log(update.printed)
+        self._pool.on_update(update, self.sent)
+        return update

@@ -1,0 +1,95 @@
+"""Holding a job to what was submitted: the same owed, the same keys, and one allowance for all its starts."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from owed_loaders.errors import InputError
+from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
+from owed_runner.checkpoint.run import Run
+from owed_runner.lifecycle.recording import own_version
+from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.planning.options import JobTerms, Options
+from owed_runner.planning.plan import CellState, look_up
+from owed_runner.records import usage
+
+
+def parse_terms(text: str) -> JobTerms:
+    """The version comes first, since another release may write the rest in another way."""
+    given = {name: value for name, _, value in (pair.partition("=") for pair in text.split(","))}
+    version = given.get("version", own_version())
+    if version.split(".")[:2] != own_version().split(".")[:2]:
+        raise InputError(
+            f"this job was submitted by owed {version}, and its image holds owed {own_version()}. "
+            "Nothing was bought. Install the same release on both, and submit again."
+        )
+    try:
+        return msgspec.convert(given, JobTerms, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"--job {text}: {error}. Only `owed submit` writes this flag, so submit again.") from None
+
+
+def keys_digest(resolved: ResolvedSweep) -> str:
+    """Of all that the keys of a sweep's answers and grades are made of."""
+    total = hashlib.sha256()
+    for cell in resolved.cells:
+        total.update(cell.key)
+    for benchmark in resolved.benchmarks.values():
+        total.update(benchmark.tasks.digests.key.tobytes() + benchmark.tasks.grading_digests.tobytes())
+        total.update(b"".join(check.digest for check in benchmark.checks))
+    return total.hexdigest()[:16]
+
+
+def check_keys(terms: JobTerms | None, resolved: ResolvedSweep) -> None:
+    """Two builds with one version number can still differ, in a built-in grader or in how a template renders."""
+    if terms and terms.keys and terms.keys != keys_digest(resolved):
+        raise InputError(
+            f"the owed {own_version()} in this job's image makes other keys of {resolved.sweep.label} than the "
+            "owed that submitted it, so its results would not count there. Nothing was bought. "
+            "Install the same build on both, and submit again."
+        )
+
+
+def what_is_left(options: Options, bundle: str | None, resolved: ResolvedSweep, run: Run) -> Options:
+    """A job's limits, less what its earlier starts have used."""
+    if options.job is None:
+        return options
+    # Read anew, since a predecessor may have been at work when the run was opened.
+    attempts = Attempts(run.store)
+    attempts.refresh()
+    earlier = [
+        entry
+        for entry in attempts.entries
+        if entry.number > options.job.after and (entry.bundle, entry.retry_failed) == (bundle, options.retry_failed)
+    ]
+    if not earlier:
+        return options
+    states = [each.first(options.limit) for each in look_up(options.select(resolved), run.checkpoint.index)]
+    bought, price = _answers_of(earlier, states)
+    used = usage.total(each for entry in earlier for each in entry.usage.values())
+    # A killed attempt's entry lags some seconds behind its records.
+    cost = max(used.token_cost, price) + used.gpu_cost
+    return dataclasses.replace(
+        options,
+        max_infer=None if options.max_infer is None else max(0, options.max_infer - bought),
+        max_cost=None if options.max_cost is None else max(0, options.max_cost - cost),
+        max_gpu_hours=None if options.max_gpu_hours is None else max(0, options.max_gpu_hours - used.gpu_hours),
+    )
+
+
+def _answers_of(attempts: Sequence[AttemptEntry], states: Sequence[CellState]) -> tuple[int, float]:
+    """How many answers these attempts bought, and what their tokens cost."""
+    index = states[0].index
+    theirs = np.isin(index.attempt, [entry.number for entry in attempts])
+    count, price = 0, 0.0
+    for state in states:
+        bought = state.answers[(state.replied | state.failed_for_good) & theirs[state.answers]]
+        theirs[bought] = False  # Another cell may share them.
+        count += len(bought)
+        if prices := (model := state.cell.solver.model) and model.section.prices:
+            prompt, completion = (int(each[bought].sum()) for each in (index.prompt_tokens, index.completion_tokens))
+            price += (prompt * prices.prompt + completion * prices.completion) / 1e6
+    return count, price

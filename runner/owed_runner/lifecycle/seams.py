@@ -1,0 +1,82 @@
+"""What a command hands to `run_attempt`: a source of plans and a reporter."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import Generic, TypeVar
+
+from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.run import Run
+from owed_runner.lifecycle.errors import Interrupted
+from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.planning.document import Plan
+from owed_runner.planning.options import Options
+from owed_runner.planning.plan import Work
+from owed_runner.running.progress import AttemptTotals
+
+Result = TypeVar("Result")
+
+
+class PlanSource(ABC):
+    """Says what an attempt owes. A sweep has one plan, and a tuning has one for each step of its loop."""
+
+    resolved: ResolvedSweep
+    run: Run
+    options: Options
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise whatever would stop the attempt. It comes before the lease, so that a refusal writes nothing."""
+
+    @abstractmethod
+    def first_plan(self, run_changed: bool) -> Work:
+        """It is called under the lease. `run_changed` says that another attempt has written since `check`."""
+
+    def next_plan(self) -> Work | None:
+        """What is owed once all that came of the last plan is committed. None ends the attempt."""
+        return None
+
+    @property
+    def standby_models(self) -> Collection[str]:
+        """The models that a later plan may call. Their engines keep running in between."""
+        return ()
+
+    @property
+    def document(self) -> Plan | None:
+        """The first plan as a user reads it, if the source has one to log and show."""
+        return None
+
+    @abstractmethod
+    def record(self, entry: AttemptEntry) -> AttemptEntry:
+        """Store what must be in the run before the attempt's entry is, and give the entry with its cells."""
+
+
+class Reporter(ABC, Generic[Result]):
+    """Writes a command's own files in the run, such as summary.json, and gives the command's result."""
+
+    own_files: Sequence[str] = ()
+    """Those beyond what every run has. A folder that is no run and holds one of them is refused."""
+
+    def final_result(self) -> Result | None:
+        """The stored result, if the run is over for good and needs no further attempt."""
+        return None
+
+    @abstractmethod
+    def before_plan(self, entry: AttemptEntry) -> None:
+        """Work is about to start. If the attempt is killed, what an earlier one reported must not pass for current."""
+
+    def save_progress(self, entry: AttemptEntry) -> None:
+        """It is called several times a second while the work goes on in another thread."""
+        return
+
+    def why_unfinished(self, stop_reason: str | None, totals: AttemptTotals) -> str | None:
+        """What the attempt's entry says of why it ended early, or of why some of its models did."""
+        stopped_models = [f"{name} stopped: {why}" for name, why in totals.stopped.items()]
+        return "\n".join(filter(None, [stop_reason, *stopped_models])) or None
+
+    @abstractmethod
+    def sum_up(self, entry: AttemptEntry, owns_run: bool) -> Result:
+        """The result of the attempt that has ended. If it has lost the lease, `owns_run` is false: write nothing."""
+
+    def interruption(self, signal: int, result: Result | None) -> Interrupted:
+        """What the command raises after Ctrl-C or SIGTERM. `result` is None if the attempt had not begun."""
+        return Interrupted(signal, None)

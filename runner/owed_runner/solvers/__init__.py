@@ -1,0 +1,30 @@
+"""Solvers: the ways in which a cell's trials become answers.
+
+A cell is a `Solver` on a benchmark. `base.py` defines the seam: a solver has an identity, which is in its answers'
+keys, it names the models that it calls, and it turns trials into answers. The planner and the driver know nothing more
+about it. There are four kinds:
+
+- `generation.py` asks a model for one reply.
+- `likelihood.py` asks a model how likely each option is.
+- `agent.py` runs a user's code, which may call a model any number of times.
+- `given_answer.py` calls no model, and hands in an answer that is already known. Validation uses it.
+
+The last two run code in an agent worker, and share `in_worker.py`. `solver_for`, below, picks the solver of a sweep's
+cell, so a new kind is a file here and a line there.
+"""
+
+from owed_runner.models.model import Model
+from owed_runner.solvers.agent import AgentSolver
+from owed_runner.solvers.base import Solver
+from owed_runner.solvers.generation import GenerationSolver
+from owed_runner.solvers.likelihood import LikelihoodSolver
+from owed_runner.tasks.source import TaskSource
+
+
+def solver_for(model: Model, source: TaskSource) -> Solver:
+    """The solver with which a model of the sweep answers a benchmark."""
+    if source.section.likelihood:
+        return LikelihoodSolver(model, source)
+    if model.agent:
+        return AgentSolver(model, source)
+    return GenerationSolver(model, source)

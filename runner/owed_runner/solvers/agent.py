@@ -1,0 +1,117 @@
+"""The solver of a model with `agent`: a trial runs the user's code, and what that returns is its answer."""
+
+from collections import Counter
+from collections.abc import Awaitable, Mapping, Sequence
+from functools import cached_property
+
+from owed_loaders.errors import InputError
+from owed_loaders.rows import Json
+from owed_runner.agents.protocol import (
+    Abort,
+    CallHandler,
+    CallReplied,
+    CallRequested,
+    EndReason,
+    TrialEnd,
+    TrialLimits,
+    TrialSpec,
+)
+from owed_runner.models.outcome import Outcome
+from owed_runner.models.request import Request, for_repeat
+from owed_runner.plugins.api import INFRA_EXCEPTIONS
+from owed_runner.plugins.code import Code
+from owed_runner.records import keys
+from owed_runner.records.record import Status
+from owed_runner.solvers.base import CallPattern, ModelSolver, OwedTrial, Plugin, SolverContext
+from owed_runner.solvers.in_worker import InWorkerSolver
+
+_INFRA_ERRORS_BEFORE_STOPPING = 20
+_TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
+
+
+class AgentSolver(ModelSolver, InWorkerSolver):
+    """Runs an agent in a folder of its own for each trial, with the benchmark's setup and teardown around it."""
+
+    @cached_property
+    def spec(self) -> TrialSpec:
+        section = self.source.section
+        return TrialSpec(
+            self.server,
+            self.model.agent,
+            has_model=self.model.is_served,
+            setup=self.source.setup,
+            teardown=self.source.teardown,
+            timeout=section.timeout,
+            kept_bytes=int(section.keep_files_mb * 2**20),
+            infra_exceptions=INFRA_EXCEPTIONS | set(self.model.section.infra_exceptions),
+        )
+
+    @cached_property
+    def limits(self) -> TrialLimits:
+        section = self.model.section
+        concurrency = self.model.concurrency * section.replicas
+        return TrialLimits(self.server, concurrency, section.max_infra_retries, section.infra_backoff)
+
+    @property
+    def calls(self) -> Mapping[str, CallPattern]:
+        return {self.server: CallPattern.TURN_BY_TURN} if self.model.is_served else {}
+
+    def plugins(self) -> Sequence[Plugin]:
+        assert isinstance(self.model.agent, Code)
+        return [Plugin(self.model.field("agent"), self.model.agent, "trial"), *super().plugins()]
+
+    def _options(self) -> dict[str, Json]:
+        return super()._options() | {"keep_files_mb": self.source.section.keep_files_mb}
+
+    def _call_handler(self, trial: OwedTrial, context: SolverContext) -> CallHandler:
+        return _TrialCalls(self, trial, context)
+
+    def _status(self, reason: EndReason) -> Status:
+        """A setup that hangs is not the agent's fault."""
+        return Status.INFRA_ERROR if reason is EndReason.HOOK_TIMED_OUT else super()._status(reason)
+
+    def _report(self, cell: str, outcome: Outcome, context: SolverContext) -> None:
+        super()._report(cell, outcome, context)
+        problems, errors, streaks = context.problems, outcome.payload.errors, context.agents.infra_errors_in_a_row
+        streaks[self.server] = streak = streaks[self.server] + 1 if outcome.status is Status.INFRA_ERROR else 0
+        if outcome.status is not Status.OK:
+            problems.note(f"{cell}: a trial ended in {outcome.status}", errors[-1])
+            problems.fail_fast(f"at a trial of {self.server} that ended in {outcome.status}")
+        if streak >= max(_INFRA_ERRORS_BEFORE_STOPPING, self.model.concurrency):
+            problems.stop_model(self.server, f"{streak} trials in a row ended in an infra error: {errors[-1]}")
+
+
+class _TrialCalls:
+    """Answers the calls of one try at a trial. Each is stored, so a trial that starts again pays for none twice."""
+
+    def __init__(self, solver: AgentSolver, trial: OwedTrial, context: SolverContext) -> None:
+        self._solver, self._trial, self._context = solver, trial, context
+        self._times_asked: Counter[bytes] = Counter()
+
+    def __call__(self, call: CallRequested) -> Awaitable[CallReplied | Abort]:
+        own = call.request.sampling
+        sampling = {**for_repeat(self._solver.sampling, self._trial.repeat), **own}
+        if own.keys() & _TOKEN_LIMITS:  # The agent's limit replaces the sweep's, under either name.
+            sampling = {key: value for key, value in sampling.items() if key in own or key not in _TOKEN_LIMITS}
+        request = Request(call.request.messages, sampling, self._solver.raw)
+        # An agent that asks the same twice wants two samples, so the count is in the call's key.
+        digest = keys.settings_digest(request.content())
+        scope = ("agent", self._trial.key.hex(), self._times_asked[digest])
+        self._times_asked[digest] += 1
+        return self._reply(call, request, scope)
+
+    async def _reply(self, call: CallRequested, request: Request, scope: Sequence[Json]) -> CallReplied | Abort:
+        """A failure that is not the request's own ends the trial. An agent could swallow it, and be scored on that."""
+        solver, context = self._solver, self._context
+        try:
+            solver.model.check_sampling(request.sampling)
+        except InputError as error:
+            return Abort(call.trial, TrialEnd(EndReason.UNUSABLE, f"in a call that it made, {error}"))
+        result = await context.calls.ask_in_trial(solver.server, request, scope, call.seconds_left)
+        if result is None or (result.payload.reply is None and context.problems.has_stopped(solver.server)):
+            return Abort(call.trial, TrialEnd(EndReason.ABORTED))
+        if result.status is Status.TIMEOUT:
+            return Abort(call.trial, TrialEnd(EndReason.TIMED_OUT, f"no answer in {solver.spec.timeout:g} s"))
+        if result.status is Status.INFRA_ERROR:
+            return Abort(call.trial, TrialEnd(EndReason.INFRA_ERROR, f"a call failed: {result.payload.errors[-1]}"))
+        return CallReplied(call.trial, call.number, result.payload)

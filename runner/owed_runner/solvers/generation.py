@@ -1,0 +1,23 @@
+"""The usual solver: a trial is one call, and the model's reply is its answer."""
+
+from collections.abc import Iterator
+
+from owed_runner.models.request import Call, Request, for_repeat
+from owed_runner.solvers.base import ModelSolver, OwedTrials, SolverContext
+from owed_runner.tasks.rendered import read_raw_rendered
+
+
+class GenerationSolver(ModelSolver):
+    """Sends each task's messages to the model, once for each repeat."""
+
+    async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
+        await context.calls.buy(self.server, self._calls(trials), trials.count, trials.deliver)
+
+    def _calls(self, trials: OwedTrials) -> Iterator[list[Call]]:
+        rendered, sampling, raw = trials.tasks.rendered, self.sampling, self.raw
+        for batch in trials.batches:
+            calls = []
+            for key, task, repeat, timeout in batch:
+                messages = bytes(read_raw_rendered(rendered[task]).messages)
+                calls.append(Call(key, Request(messages, for_repeat(sampling, repeat), raw), timeout))
+            yield calls

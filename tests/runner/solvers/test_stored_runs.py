@@ -1,0 +1,62 @@
+"""A run of each kind of solver, stored by the first release, opens whole and owes nothing. Never edit the fixtures."""
+
+import shutil
+
+import pytest
+
+import owed
+from owed_runner.commands.run import run_sweep
+from owed_runner.lifecycle.opening import Target
+from owed_runner.planning.options import Options
+from owed_runner.tuning.command import tune
+from owed_runner.validation.command import validate
+from support.local import run_here
+from support.servers import ROOT
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return lambda kind: shutil.copytree(ROOT / "tests/fixtures/solvers-1" / kind, tmp_path / kind)
+
+
+def no_executor():
+    raise AssertionError("work is owed")
+
+
+@pytest.mark.parametrize(("kind", "passed"), [("plain", 6), ("judged", 2), ("agent", 3), ("likelihood", 1)])
+def test_a_stored_run_owes_nothing(stored, kind, passed):
+    folder = stored(kind)
+
+    for target in (Target(str(folder / "eval.toml")), Target(str(folder / "runs/eval"), resume=True)):
+        summary = run_sweep(target, Options(strict=True), no_executor)
+        assert (summary.complete, summary.cells[0].passed) == (True, passed)
+
+
+def test_likelihoods_that_are_stored_only_as_text_can_be_regraded(stored, project):
+    run = stored("likelihood") / "runs/eval"
+    before = [row.extracted for row in owed.export(run)]
+    settings = ['benchmarks.quiz.graders=[{kind="normalized", extract="likeliest"}]']
+
+    summary = run_here(project, resume=run, settings=settings)
+
+    assert (summary.attempt.inferred, summary.attempt.graded) == (0, 3)
+    assert [row.extracted for row in owed.export(run)] == before == ["B", "B", "B"]
+
+
+def test_a_stored_validation_with_a_judge_and_hooks_owes_nothing(stored):
+    validation = validate(Target(str(stored("validation") / "eval.toml")), None, Options(), 1, no_executor, None)
+
+    assert [(each.valid, each.invalid) for each in validation.benchmarks] == [(3, 0), (2, 1)]
+
+
+@pytest.mark.parametrize("kind", ["script", "guidance"])
+def test_a_stored_tuning_is_replayed_to_its_winner_with_nothing_owed(stored, kind):
+    folder = stored(kind)
+    before = owed.report(folder / "runs/eval-tune")
+    for name in ("summary.json", "choice.json"):  # With these it would be final, and its loop would not run.
+        (folder / "runs/eval-tune" / name).unlink()
+
+    tuning = tune(Target(str(folder / "eval.toml")), no_executor)
+
+    assert (tuning.complete, tuning.winner, tuning.calls) == (True, "r02-1", before.calls)
+    assert tuning.scores["test"].passed == before.scores["test"].passed
