@@ -1,4 +1,4 @@
-"""What plug-ins are handed, and what they hand back."""
+"""The types that plug-ins are given, return and raise."""
 
 import contextlib
 import os
@@ -9,8 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from owed_runner.plugins.model_client import ModelClient
+
 
 class TrialFolder:
+    """A trial's folder as a grader sees it. It is kept as bytes, and written to disk only if its path is asked for."""
+
     def __init__(
         self,
         files: Mapping[str, bytes] = {},
@@ -18,7 +23,7 @@ class TrialFolder:
         empty: Collection[str] = (),
         at: Path | None = None,
     ):
-        """`at` is a folder that already holds them."""
+        """`empty` lists empty folders. `at` is a folder that already holds the files, to use in place of a copy."""
         self.files, self._executable, self._empty, self._path = files, executable, empty, at
 
     def path(self) -> Path:
@@ -36,15 +41,12 @@ class TrialFolder:
 
 
 def write_into(folder: Path, name: str, data: bytes, executable: bool) -> None:
+    """Write a file under `folder`, making its parent folders."""
     path = folder / name
     os.makedirs(path.parent, exist_ok=True)
     path.write_bytes(data)
     if executable:
         path.chmod(0o755)
-
-
-if TYPE_CHECKING:
-    from owed_runner.plugins.model_client import ModelClient
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,7 @@ class Grade:
     reason: str | None = None
 
 
-@dataclass(slots=True)  # Freezing it would cost more than most grades do. Each grader has its own.
+@dataclass(slots=True)  # Freezing it would cost more than most grades do, so each grader gets its own copy.
 class Trial:
     """One task, one model, one repeat.
 
@@ -79,8 +81,9 @@ class Trial:
     transcript: Sequence[Mapping[str, Any]] = ()
     """An agent's messages with its model, in order."""
     files: Mapping[str, bytes] = field(default_factory=dict)
-    """Those that an agent wrote or changed."""
+    """The files that an agent wrote or changed."""
     hidden: Mapping[str, bytes] = field(default_factory=dict)
+    """The task's files that only graders see."""
     folder: TrialFolder = field(default_factory=TrialFolder, repr=False, compare=False)
 
     @property

@@ -1,4 +1,4 @@
-"""A user's function, with all the files that it may use. Those files are its identity."""
+"""Reading a user's function with all the files that it may use. Those files are its identity."""
 
 import hashlib
 import os
@@ -15,14 +15,17 @@ from owed_runner.plugins.files import File, digests, matching, read_file
 
 @dataclass(frozen=True)
 class Code:
+    """A plug-in's function and the contents of its files, which is all that any node needs to run it."""
+
     function: str
     file: File
     modules: tuple[File, ...] = ()
+    """The local modules that it imports, directly or not."""
     depends_on: tuple[File, ...] = ()
     python_path: tuple[str, ...] = ()
-    """Other folders of the sweep's that its imports start from."""
+    """Other folders, relative to the sweep's, that imports are looked up in."""
     left_out: tuple[str, ...] = ()
-    """Files and folders of the sweep's folder that its text names, and that it will not find."""
+    """Paths in the sweep's folder that the source mentions but the identity doesn't cover, so the copy lacks them."""
 
     @property
     def reference(self) -> str:
@@ -42,7 +45,7 @@ class Code:
 
     @cached_property
     def handle(self) -> str:
-        """Equal for two values only if one running process can serve both."""
+        """A key for reusing processes: two values share it only if one running process can serve both."""
         parts = (self.function, self.python_path, self.left_out, [(file.path, file.digest) for file in self.files])
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -1,4 +1,4 @@
-"""Files that an identity covers: read once, hashed, and laid out again wherever they must run."""
+"""The files that an identity covers: reading them once, hashing them, and writing a copy wherever they are used."""
 
 import glob
 import hashlib
@@ -11,11 +11,11 @@ import msgspec
 from owed_loaders.errors import InputError
 
 LARGEST_FILE = 512 << 20
-_LITTER = {"__pycache__", ".DS_Store", ".git", ".ipynb_checkpoints"}
+_IGNORED = {"__pycache__", ".DS_Store", ".git", ".ipynb_checkpoints"}
 
 
 class File(msgspec.Struct, frozen=True):
-    """`path` is relative to the sweep's folder, and starts with `..` if the file is outside it."""
+    """A file's contents. `path` is relative to the sweep's folder, and starts with `..` if the file is outside it."""
 
     path: str
     data: bytes
@@ -23,15 +23,17 @@ class File(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """Its name in an identity, which must not show where the sweep's folder is."""
+        """The file's name in an identity, which must not show where the sweep's folder is."""
         return f"../{PurePosixPath(self.path).name}" if self.path.startswith("../") else self.path
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(_with_plain_line_ends(self.data)).hexdigest()[:32]
+        """A hash of the contents. For text, it is the same whichever line ends the file has."""
+        return hashlib.sha256(_normalise_line_ends(self.data)).hexdigest()[:32]
 
 
 def read_file(path: Path, folder: Path) -> File:
+    """Read a file, naming it relative to `folder`, which is the sweep's."""
     relative = os.path.relpath(path, folder)
     try:
         if path.stat().st_size > LARGEST_FILE:
@@ -54,7 +56,7 @@ def matching(patterns: Iterable[str], folder: Path) -> list[Path]:
 
 
 def _files_in(path: Path) -> Iterable[Path]:
-    if path.name in _LITTER or path.parent.name in _LITTER:
+    if path.name in _IGNORED or path.parent.name in _IGNORED:
         return []
     if path.is_dir():
         return [file for child in path.iterdir() for file in _files_in(child)]
@@ -69,17 +71,17 @@ def digests(files: Iterable[File]) -> dict[str, str]:
     return {label: " ".join(sorted(each)) for label, each in found.items()}
 
 
-def nest(files: Iterable[File]) -> PurePosixPath:
-    """How deep the sweep's folder must lie in a copy, so that no `..` climbs out of it."""
+def _nesting(files: Iterable[File]) -> PurePosixPath:
+    """The subfolder of a copy that stands for the sweep's folder: deep enough that no `..` climbs out of the copy."""
     return PurePosixPath(*["_"] * max((PurePosixPath(file.path).parts.count("..") for file in files), default=0))
 
 
 def lay_out(files: Iterable[File], root: Path) -> Path:
-    """Write the files under `root`, and give the folder that stands for the sweep's."""
-    every = list(files)
-    folder = root / nest(every)
+    """Write the files under `root`, and return the folder that stands for the sweep's."""
+    files = list(files)
+    folder = root / _nesting(files)
     folder.mkdir(parents=True, exist_ok=True)
-    for file in every:
+    for file in files:
         path = Path(os.path.normpath(folder / file.path))
         if not path.is_relative_to(os.path.normpath(root)):
             raise InputError(f'"{file.path}" is not a path that a bundle can hold.')
@@ -89,7 +91,7 @@ def lay_out(files: Iterable[File], root: Path) -> Path:
     return folder
 
 
-def _with_plain_line_ends(data: bytes) -> bytes:
+def _normalise_line_ends(data: bytes) -> bytes:
     if b"\r" not in data or b"\0" in data:
         return data
     try:

@@ -1,6 +1,7 @@
-"""The process that imports an agent, or a setup, once, and then forks for each trial.
+"""The subprocess that imports an agent, or a hook such as setup, once, and then forks for each trial.
 
-A fork costs milliseconds, keeps one trial's globals from the next, and can be killed whatever it is doing.
+A fork costs milliseconds, keeps one trial's globals from the next, and can be killed whatever it is doing. Each fork
+becomes a supervisor (processes/supervisor.py), whose child calls the function. forks.py is the owner's side.
 """
 
 import contextlib
@@ -23,37 +24,51 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from owed_runner.plugins.api import Job
-from owed_runner.plugins.loading import Unusable, class_names, describe, load, settled, what_is_missing
+from owed_runner.plugins.loading import (
+    ContractError,
+    UnlistedFileDetector,
+    await_if_needed,
+    class_names,
+    describe_error,
+    load_function,
+    missing_file_advice,
+)
 from owed_runner.plugins.model_client import ModelClient, Response
-from owed_runner.plugins.tripwire import Tripwire
 from owed_runner.plugins.worker import as_grade
 from owed_runner.processes.supervisor import supervise
 
 ForkRole: TypeAlias = Literal["solve", "prepare", "validate"]
+"""What the function is: an agent, a setup or teardown, or a check of an answer."""
 
 
 @dataclass(frozen=True)
 class Returned:
+    """The function returned this value."""
+
     value: object
 
 
 @dataclass(frozen=True)
 class Raised:
+    """The function raised an exception, broke its contract, or could not be loaded."""
+
     why: str
     classes: tuple[str, ...] = ()
+    """The names of the exception's class and its bases."""
     every_time: bool = False
-    """It lacks a file or a module, which says nothing of the task or the model."""
+    """The cause is in the code, such as a missing file or module, and says nothing about the task or the model."""
 
 
-def serve(link: str, duty: ForkRole, reference: str, copy: str, *python_path: str) -> None:
-    parent, root = socket.socket(fileno=int(link)), Path(copy)
+def serve(socket_fd: str, role: ForkRole, reference: str, copy: str, *python_path: str) -> None:
+    """The process's entry point. It reports whether the function loads, and then forks for each request."""
+    parent, root = socket.socket(fileno=int(socket_fd)), Path(copy)
     sys.path[:0] = map(os.path.abspath, python_path)
-    tripwire = Tripwire()
+    unlisted = UnlistedFileDetector()
     with Connection(os.dup(parent.fileno())) as messages:
         try:
-            function = load(reference, root)
+            function = load_function(reference, root)
         except BaseException as error:
-            messages.send(Raised(f"it doesn't load: {describe(error, root)}", every_time=True))
+            messages.send(Raised(f"it doesn't load: {describe_error(error, root)}", every_time=True))
             return
         messages.send(None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -61,33 +76,34 @@ def serve(link: str, duty: ForkRole, reference: str, copy: str, *python_path: st
     while descriptors := socket.recv_fds(parent, 1, 3)[1]:
         if not os.fork():
             parent.close()
-            own, leash, folder = descriptors
-            work = functools.partial(_work, function, duty, own, root, tripwire)
-            supervise(work, own, leash, folder)
+            work_fd, control_fd, folder_fd = descriptors
+            work = functools.partial(_run_call, function, role, work_fd, root, unlisted)
+            supervise(work, work_fd, control_fd, folder_fd)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _work(
-    function: Callable[[object], object], duty: ForkRole, descriptor: int, root: Path, tripwire: Tripwire
+def _run_call(
+    function: Callable[[object], object], role: ForkRole, descriptor: int, root: Path, unlisted: UnlistedFileDetector
 ) -> None:
+    """In the trial's own process: receive the argument, call the function, and send the outcome."""
     os.set_inheritable(descriptor, False)
-    link = Connection(descriptor)
+    connection = Connection(descriptor)
     _reseed()
-    argument, has_model = link.recv()
-    client, me = ModelClient(link), os.getpid()
+    argument, has_model = connection.recv()
+    client, me = ModelClient(connection), os.getpid()
     if has_model and isinstance(argument, Job):
         argument = dataclasses.replace(argument, model=client)
     try:
-        ending: Returned | Raised = Returned(_RESULTS[duty](settled(function(argument))))
+        outcome: Returned | Raised = Returned(_CONVERTERS[role](await_if_needed(function(argument))))
     except BaseException as error:
         traceback.print_exc()
-        ending = _raised(error, root, getattr(argument, "workdir", root))
-    if advice := tripwire.advice():
-        ending = ending if isinstance(ending, Raised) and ending.every_time else Raised(advice, every_time=True)
-    if os.getpid() == me:  # Not a fork of its own that has run on.
-        client.send(ending)
-        # It is killed when its trial is over. Until then, what a setup has started goes on serving.
+        outcome = _raised(error, root, getattr(argument, "workdir", root))
+    if advice := unlisted.advice():
+        outcome = outcome if isinstance(outcome, Raised) and outcome.every_time else Raised(advice, every_time=True)
+    if os.getpid() == me:  # A fork that the function made may return here too, and must not answer.
+        client.send(outcome)
+        # The supervisor kills this process when the trial is over. Until then, what a setup started keeps running.
         while True:
             time.sleep(3600)
 
@@ -97,16 +113,18 @@ def _raised(error: BaseException, root: Path, workdir: Path) -> Raised:
     if isinstance(name, str) and not os.path.isabs(name) and (workdir / name).exists():
         return Raised(f'{name} is one of the task\'s files, so open it as job.workdir / "{name}"', every_time=True)
     return Raised(
-        describe(error, root), class_names(error), isinstance(error, _Unawaited) or bool(what_is_missing(error, root))
+        describe_error(error, root),
+        class_names(error),
+        isinstance(error, _NotAwaited) or bool(missing_file_advice(error, root)),
     )
 
 
-class _Unawaited(Unusable):
-    """A slip in the agent's code, and no answer of the model's."""
+class _NotAwaited(ContractError):
+    """The agent returned a coroutine. That is a mistake in its code, and not an answer of the model's."""
 
 
 def _reseed() -> None:
-    """Python's own generator is reseeded by the fork. These would give every trial the same numbers."""
+    """Reseed NumPy and torch, which would give every trial the same numbers. A fork reseeds Python's own generator."""
     for module in ("numpy.random", "torch"):
         with contextlib.suppress(KeyError, AttributeError):
             sys.modules[module].seed()
@@ -114,17 +132,17 @@ def _reseed() -> None:
 
 def _as_answer(result: object) -> str:
     if inspect.iscoroutine(result):
-        raise _Unawaited("it returned a coroutine. Put await before the call that made it")
+        raise _NotAwaited("it returned a coroutine. Put await before the call that made it")
     if isinstance(result, Response):
         result = result.text
     if isinstance(result, dict | list):
         result = json.dumps(result, ensure_ascii=False)
     if result is not None and not isinstance(result, str | numbers.Number):
-        raise Unusable(f"an agent must return text, not {type(result).__name__}")
+        raise ContractError(f"an agent must return text, not {type(result).__name__}")
     return "" if result is None else str(result).encode(errors="replace").decode()
 
 
-_RESULTS: dict[ForkRole, Callable[[object], object]] = {
+_CONVERTERS: dict[ForkRole, Callable[[object], object]] = {
     "solve": _as_answer,
     "prepare": lambda _: None,
     "validate": as_grade,

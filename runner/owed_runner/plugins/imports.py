@@ -1,4 +1,4 @@
-"""Finding the local modules that Python files import, without running them."""
+"""Reading Python files without running them, to find the local modules, paths and strings that they use."""
 
 import ast
 import contextlib
@@ -12,6 +12,7 @@ _OWN_PACKAGES = ("owed", "owed_cluster", "owed_runner", "owed_loaders")
 
 
 def parse(source: bytes, name: str) -> ast.Module:
+    """Parse source without printing its syntax warnings."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return ast.parse(source, name)
@@ -32,7 +33,7 @@ def local_modules(starts: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
 
 
 def paths_named_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
-    """The files and folders under `roots` that a Python file names in a string, or whose name starts a path there."""
+    """The files and folders under `roots` that a Python file names in a string, or as the start of a path pattern."""
     for node in _nodes(path):
         if isinstance(node, ast.Constant) and isinstance(text := node.value, str) and not os.path.isabs(text):
             for root in roots:
@@ -42,7 +43,7 @@ def paths_named_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
 
 
 def strings_used_by(function: str, source: bytes, modules: Iterable[bytes]) -> set[str]:
-    """The string constants in a function, in all that it uses of its file, and in the modules that it may import."""
+    """The string constants in a function, in the definitions of its file that it uses, and in all of `modules`."""
     definitions: dict[str, list[ast.stmt]] = {}
     for statement in parse(source, function).body:
         stored = (
@@ -107,7 +108,7 @@ def _imported_by_call(call: ast.Call) -> str | None:
 
 
 def files_of(dotted: str, roots: Sequence[Path]) -> Iterator[Path]:
-    """The module, and each package on the way to it. owed itself is never local, also in its own checkout."""
+    """The files of a module and of each package above it. owed itself is never local, even in its own checkout."""
     for root in roots if dotted.partition(".")[0] not in _OWN_PACKAGES else ():
         for part in dotted.split("."):
             root = root / part

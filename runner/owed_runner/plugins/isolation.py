@@ -1,4 +1,7 @@
-"""Running users' code where it can be killed, among only the files that its identity covers."""
+"""Running a plug-in in a subprocess that can be killed, among only the files that its identity covers.
+
+This is the owner's side of worker.py.
+"""
 
 import json
 import shutil
@@ -12,17 +15,19 @@ from typing import Self
 
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
-from owed_runner.plugins.loading import PACKAGE
-from owed_runner.plugins.tripwire import LEFT_OUT
+from owed_runner.plugins.loading import LEFT_OUT, PACKAGE
 from owed_runner.plugins.worker import PluginFailure, Role
 from owed_runner.processes.child import SCRATCH, ChildProcess, inherited_environment, scratch_folder
 
 LOAD_TIMEOUT = 300.0
-_MOST_PROCESSES = 16
+_MAX_PROCESSES = 16
 
 
 def start_plugin(code: Code | str, server: str, role: str) -> tuple[ChildProcess, socket.socket, Path]:
-    """Run the module `server` in a copy of the code's files. Gives the process, a link to it, and its folder."""
+    """Run `serve` of the module `server` in a copy of the code's files.
+
+    Returns the process, a socket to it, and its scratch folder, which the caller must remove.
+    """
     scratch = scratch_folder("plugin")
     root = scratch / PACKAGE
     folder = lay_out(code.files if isinstance(code, Code) else (), root)
@@ -34,11 +39,14 @@ def start_plugin(code: Code | str, server: str, role: str) -> tuple[ChildProcess
         command += code.python_path if isinstance(code, Code) else ()
         environment = inherited_environment() | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", SCRATCH: str(scratch)}
         environment[LEFT_OUT] = json.dumps(code.left_out if isinstance(code, Code) else ())
-        return ChildProcess(command, folder, environment, scratch / "log", keep=[theirs.fileno()]), ours, scratch
+        return ChildProcess(command, folder, environment, scratch / "log", pass_fds=[theirs.fileno()]), ours, scratch
 
 
-class Isolated:
-    """One function in a process of its own. `code` is a user's, or `module:function` for one of ours."""
+class PluginProcess:
+    """One function in a process of its own, which is started when needed, and again after it dies.
+
+    `code` is a user's function, or `module:function` for one of owed's.
+    """
 
     def __init__(self, code: Code | str, role: Role, cancelled: Callable[[], bool]) -> None:
         self._code, self._cancelled = code, cancelled
@@ -46,22 +54,25 @@ class Isolated:
         self._running: tuple[ChildProcess, Connection, Path] | None = None
 
     def load(self) -> PluginFailure | None:
-        """Start the process and import the function, unless that is done."""
+        """Start the process and import the function, unless that is done. Returns why, if it doesn't load."""
         if self._running:
             return None
         self._running = self._start()
-        broke = self._receive(LOAD_TIMEOUT)
-        if isinstance(broke, PluginFailure):
+        failure = self._receive(LOAD_TIMEOUT)
+        if isinstance(failure, PluginFailure):
             self.close()
-            return broke
+            return failure
         return None
 
     def map(self, arguments: Sequence[object], timeout: float) -> list[object]:
-        """The result for each argument, or Broke. One that hangs or kills the process costs no other its result."""
+        """Return the function's result, or a PluginFailure, for each argument.
+
+        `timeout` applies to each. An argument that hangs or kills the process costs no other its result.
+        """
         results: list[object] = []
         while len(results) < len(arguments):
-            if broke := self.load():
-                return results + [broke] * (len(arguments) - len(results))
+            if failure := self.load():
+                return results + [failure] * (len(arguments) - len(results))
             assert self._running is not None
             try:
                 self._running[1].send(arguments[len(results) :])
@@ -74,24 +85,24 @@ class Isolated:
 
     def close(self) -> None:
         if self._running:
-            process, link, scratch = self._running
+            process, connection, scratch = self._running
             self._running = None
             process.stop()
-            link.close()
+            connection.close()
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _start(self) -> tuple[ChildProcess, Connection, Path]:
-        process, link, scratch = start_plugin(self._code, "owed_runner.plugins.worker", self._role)
-        return process, Connection(link.detach()), scratch
+        process, connection, scratch = start_plugin(self._code, "owed_runner.plugins.worker", self._role)
+        return process, Connection(connection.detach()), scratch
 
     def _receive(self, timeout: float) -> object:
         assert self._running is not None
-        process, link, _ = self._running
+        process, connection, _ = self._running
         deadline = time.monotonic() + timeout
         try:
-            # The process is polled as well, since its children can keep the link open after it has died.
-            while not link.poll(min(0.1, timeout)):
-                if process.ending() and not link.poll():
+            # The process is polled as well, since its children can keep the connection open after it has died.
+            while not connection.poll(min(0.1, timeout)):
+                if process.exit_description() and not connection.poll():
                     raise EOFError
                 if self._cancelled():
                     self.close()
@@ -99,25 +110,26 @@ class Isolated:
                 if time.monotonic() > deadline:
                     self.close()
                     return PluginFailure(f"it gave no result in {timeout:g} s, and was killed")
-            return link.recv()
+            return connection.recv()
         except (EOFError, OSError):
             process.stop()
-            last_words = "".join(f": {line}" for line in process.output(400).strip().splitlines()[-1:])
+            last_line = "".join(f": {line}" for line in process.log_tail(400).strip().splitlines()[-1:])
             self.close()
-            return PluginFailure(f"its process {process.ending()}{last_words}")
+            return PluginFailure(f"its process {process.exit_description()}{last_line}")
 
 
 class Processes:
-    """The plug-in processes of one CPU actor, kept between batches. The least recently used make room."""
+    """A cache of plug-in processes, kept running between batches. When full, the least recently used is closed."""
 
     def __init__(self, cancelled: Callable[[], bool] = lambda: False) -> None:
         self._cancelled = cancelled
-        self._open: dict[tuple[str, Role], Isolated] = {}
+        self._open: dict[tuple[str, Role], PluginProcess] = {}
 
-    def of(self, code: Code | str, role: Role) -> Isolated:
+    def of(self, code: Code | str, role: Role) -> PluginProcess:
+        """The process for this function."""
         key = (code.handle if isinstance(code, Code) else code, role)
-        self._open[key] = self._open.pop(key) if key in self._open else Isolated(code, role, self._cancelled)
-        if len(self._open) > _MOST_PROCESSES:
+        self._open[key] = self._open.pop(key) if key in self._open else PluginProcess(code, role, self._cancelled)
+        if len(self._open) > _MAX_PROCESSES:
             self._open.pop(next(iter(self._open))).close()
         return self._open[key]
 

@@ -1,4 +1,7 @@
-"""`job.model`: an agent's line to its model. The driver finds or buys each reply, so it works from any node."""
+"""`job.model`: how an agent calls its model.
+
+Each request goes to the driver, which finds a stored reply or makes the call, so this works from any node.
+"""
 
 import asyncio
 import itertools
@@ -14,18 +17,22 @@ from typing import Any, Self, cast
 
 @dataclass(frozen=True)
 class ToolCall:
+    """The model's request to call one tool."""
+
     id: str
     name: str
     raw_arguments: str
 
     @property
     def arguments(self) -> Any:
-        """Raises ValueError if the model did not write JSON."""
+        """The arguments, parsed. Raises ValueError if the model did not write JSON."""
         return json.loads(self.raw_arguments)
 
 
 @dataclass(frozen=True)
 class Response:
+    """One reply of the model's."""
+
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str | None = None
@@ -35,7 +42,7 @@ class Response:
 
     @property
     def message(self) -> dict[str, Any]:
-        """To append to the conversation."""
+        """The reply as an assistant message, to append to the conversation."""
         calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.raw_arguments}}
             for call in self.tool_calls
@@ -52,21 +59,26 @@ class Response:
 
 @dataclass(frozen=True)
 class Question:
+    """A request from an agent to its model. The reply comes back with the same `number`."""
+
     number: int
     body: str
     """JSON: `messages`, and the other fields of the request."""
 
 
 class ModelClient:
-    def __init__(self, link: Connection) -> None:
-        self._link, self._lock = link, threading.Lock()
+    """An agent's client for its model. Threads and async tasks may share it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._lock = connection, threading.Lock()
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Response]] = {}
 
     def chat(self, messages: str | Sequence[Mapping[str, Any] | Response], **fields: Any) -> Response:
-        """One call. Await it in async code; elsewhere it blocks. `fields`, such as `tools`, go over the sampling.
+        """Make one call. In async code, await the result; elsewhere it blocks.
 
-        Raises owed.CallFailed if the request is too long or is filtered. Infra errors are retried, and never show here.
+        `fields`, such as `tools`, are added to the request and override the sampling settings. Raises owed.CallFailed
+        if the request is too long or is filtered. Infra errors are retried, and never show here.
         """
         reply = self._ask(messages, fields)
         try:
@@ -81,26 +93,27 @@ class ModelClient:
 
     @property
     def base_url(self) -> str:
-        """With `api_key`, for code that speaks the OpenAI protocol itself."""
-        return self._relay[0]
+        """An OpenAI-compatible URL for the model, to use with `api_key` in code that has its own client."""
+        return self._proxy[0]
 
     @property
     def api_key(self) -> str:
-        return self._relay[1]
+        return self._proxy[1]
 
     def send(self, message: object) -> None:
+        """Send a message to the trial's owner. This is for owed's own use."""
         with self._lock:
-            self._link.send(message)
+            self._connection.send(message)
 
     @cached_property
-    def _relay(self) -> tuple[str, str]:
-        from owed_runner.plugins.relay import start_relay
+    def _proxy(self) -> tuple[str, str]:
+        from owed_runner.plugins.model_proxy import start_proxy
 
-        return start_relay(self.chat)
+        return start_proxy(self.chat)
 
     def _ask(self, messages: str | Sequence[Mapping[str, Any] | Response], fields: dict[str, Any]) -> Future[Response]:
-        said = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-        body = json.dumps({"messages": [m.message if isinstance(m, Response) else m for m in said], **fields})
+        conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        body = json.dumps({"messages": [m.message if isinstance(m, Response) else m for m in conversation], **fields})
         number = next(self._numbers)
         reply = self._waiting[number] = Future()
         reply.set_running_or_notify_cancel()
@@ -111,6 +124,6 @@ class ModelClient:
 
     def _listen(self) -> None:
         while True:
-            number, result = self._link.recv()
+            number, result = self._connection.recv()
             reply = self._waiting.pop(number)
             reply.set_exception(result) if isinstance(result, Exception) else reply.set_result(result)

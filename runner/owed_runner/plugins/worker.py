@@ -1,4 +1,7 @@
-"""The process in which one plug-in runs. It answers each argument as soon as it has the result."""
+"""The subprocess that runs one grader, extractor or metric for isolation.py.
+
+It receives batches of arguments, and sends each result as soon as it has it.
+"""
 
 import math
 import numbers
@@ -12,39 +15,48 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from owed_runner.plugins.api import Grade
-from owed_runner.plugins.loading import Unusable, class_names, describe, load, settled
-from owed_runner.plugins.tripwire import Tripwire
+from owed_runner.plugins.loading import (
+    ContractError,
+    UnlistedFileDetector,
+    await_if_needed,
+    class_names,
+    describe_error,
+    load_function,
+)
 
 Role: TypeAlias = Literal["extractor", "grader", "metric", "trial"]
-"""A `trial` function is only loaded here, to see that it does. It runs in plugins/forking.py."""
+"""What the function is for. A `trial` function is loaded here only as a check, and runs in fork_server.py."""
 
 
 class PluginFailure(msgspec.Struct, frozen=True):
-    """A plug-in gave no result."""
+    """Why a plug-in gave no result."""
 
     why: str
     raised: tuple[str, ...] = ()
     """The names of the exception's class and of its bases, bare and with their modules."""
 
 
-def serve(link: str, role: Role, reference: str, copy: str, *python_path: str) -> None:
-    """`link` is the number of an inherited socket, and `copy` the folder that holds the plug-in's files."""
-    parent, root = Connection(int(link)), Path(copy)
+def serve(socket_fd: str, role: Role, reference: str, copy: str, *python_path: str) -> None:
+    """The process's entry point. It reports whether the function loads, and then answers until the socket closes.
+
+    `copy` is the folder that holds the plug-in's files.
+    """
+    parent, root = Connection(int(socket_fd)), Path(copy)
     sys.path[:0] = map(os.path.abspath, python_path)
-    tripwire = Tripwire()
+    unlisted = UnlistedFileDetector()
     try:
-        function = load(reference, root)
+        function = load_function(reference, root)
     except BaseException as error:
-        parent.send(PluginFailure(describe(error, root)))
+        parent.send(PluginFailure(describe_error(error, root)))
         return
-    parent.send(PluginFailure(advice) if (advice := tripwire.advice()) else None)
+    parent.send(PluginFailure(advice) if (advice := unlisted.advice()) else None)
     while True:
         for argument in parent.recv():
             try:
-                result = _RESULTS[role](settled(function(argument)))
-                parent.send(PluginFailure(advice) if (advice := tripwire.advice()) else result)
+                result = _CONVERTERS[role](await_if_needed(function(argument)))
+                parent.send(PluginFailure(advice) if (advice := unlisted.advice()) else result)
             except BaseException as error:
-                parent.send(PluginFailure(tripwire.advice() or describe(error, root), class_names(error)))
+                parent.send(PluginFailure(unlisted.advice() or describe_error(error, root), class_names(error)))
 
 
 def _as_extracted(result: object) -> str | None:
@@ -52,31 +64,32 @@ def _as_extracted(result: object) -> str | None:
         return None
     if isinstance(result, str | numbers.Number):
         return str(result).encode(errors="replace").decode()
-    raise Unusable(f"an extractor must return text or None, not {type(result).__name__}")
+    raise ContractError(f"an extractor must return text or None, not {type(result).__name__}")
 
 
 def _as_number(result: object, expected: str) -> float:
     if hasattr(result, "item") and getattr(result, "shape", None) == ():  # A NumPy or torch scalar.
         result = result.item()
     if not isinstance(result, numbers.Real) or not math.isfinite(result):
-        raise Unusable(f"{expected}, not {repr(result)[:80]}")
+        raise ContractError(f"{expected}, not {repr(result)[:80]}")
     return float(result)
 
 
 def as_grade(result: object) -> Grade:
+    """Check what a grader returned, and turn it into a Grade."""
     expected = "a grader must return True, False, a score from 0 to 1, or an owed.Grade with one"
     given = result if isinstance(result, Grade) else None
     value = result if given is None else given.passed if given.score is None else given.score
     score = _as_number(value, expected)
     if not 0 <= score <= 1:
-        raise Unusable(f"{expected}, not {score:g}")
+        raise ContractError(f"{expected}, not {score:g}")
     if given is None:
         return Grade(score)
     passed = None if given.passed is None else bool(_as_number(given.passed, expected))
     return Grade(score, passed, None if given.reason is None else _as_extracted(str(given.reason)))
 
 
-_RESULTS: dict[Role, Callable[[object], object]] = {
+_CONVERTERS: dict[Role, Callable[[object], object]] = {
     "extractor": _as_extracted,
     "grader": as_grade,
     "metric": lambda result: _as_number(result, "a metric must return a finite number"),

@@ -1,75 +1,74 @@
-"""A subprocess that dies, with all its children, when this process does: also on SIGKILL."""
+"""A long-lived subprocess with a log, such as an engine or a plug-in. Its whole tree dies when this process does."""
 
 import contextlib
 import os
-import signal
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
+from owed_runner.processes import reaper
+from owed_runner.processes.tree import MARK, ProcessTree
+
 SCRATCH = "OWED_SCRATCH"
 """The environment variable that names a folder which is removed with the embedded Ray, however that ends."""
 
-# The command gets a process group of its own, shared with a watcher that reads a pipe. Only this process holds the
-# other end, so however it dies, the read ends and the watcher kills the group. A parent-death signal would reach the
-# command alone, and leave an engine's workers holding their GPUs. Those that have left the group are known by a mark
-# in their environment.
-_LAUNCH = """
-strays() { [ -z "$0" ] || grep -lsaF "OWED_TETHER=$0" /proc/[0-9]*/environ | cut -d/ -f3; }
-( exec 3<&0; ( trap '' TERM INT HUP; read _ <&3; kill -s KILL $(strays) 0 ) >/dev/null 2>&1 & )
-export OWED_TETHER="$0"
-exec "$@" </dev/null
-"""
+# Through a shell, a script needs no #! line, and a program that can't start exits with the reason in its log.
+_EXEC = ("/bin/sh", "-c", 'exec "$@"', "sh")
 
 
 class ChildProcess:
+    """A command that runs in a session of its own, and prints to a log file."""
+
     def __init__(
         self,
         command: Sequence[str],
         folder: Path,
         environment: Mapping[str, str],
         log: Path,
-        keep: Sequence[int] = (),
-        mark: str = "",
+        pass_fds: Sequence[int] = (),
+        marked: bool = False,
     ) -> None:
-        """`keep` lists file descriptors that the command inherits. `mark` is a word that no other has."""
-        self._log, self._read_to = log, 0
-        with open(log, "ab") as output:
-            self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _LAUNCH, mark, *command],
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-                pass_fds=keep,
-            )
+        """Start the command in `folder`. If it is `marked`, its tree also takes in any daemon that it starts."""
+        self._log, self._read_to, self._stopped = log, 0, False
+        mark = uuid.uuid4().hex if marked else None
+        # If this process dies before it knows the command's id, the reaper still finds the command by its mark.
+        reaper.watch(starting := ProcessTree(None, mark))
+        try:
+            with open(log, "ab") as output:
+                self._process = subprocess.Popen(
+                    [*_EXEC, *command],
+                    cwd=folder,
+                    env={**environment, MARK: mark} if mark else environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                    pass_fds=pass_fds,
+                )
+            self.tree = ProcessTree(self._process.pid, mark)
+            reaper.watch(self.tree)
+        finally:
+            reaper.forget(starting)
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
-    def ending(self) -> str | None:
+    def exit_description(self) -> str | None:
         """How it ended, in words, or None while it runs."""
         code = self._process.poll()
-        if code is None:
-            return None
-        return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+        return None if code is None else describe_exit(code)
 
-    def output(self, most: int) -> str:
-        """The last bytes that it printed."""
+    def log_tail(self, max_bytes: int) -> str:
+        """The end of what it has printed."""
         with open(self._log, "rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - most))
+            log.seek(max(0, log.seek(0, os.SEEK_END) - max_bytes))
             return log.read().decode(errors="replace")
 
-    def new_lines(self, most: int) -> str:
-        """What it has printed since the last call: whole lines while it runs, and only the last `most` bytes."""
+    def new_lines(self, max_bytes: int) -> str:
+        """What it has printed since the last call: whole lines while it runs, and only the last `max_bytes`."""
         with open(self._log, "rb") as log:
-            start = log.seek(max(self._read_to, log.seek(0, os.SEEK_END) - most))
+            start = log.seek(max(self._read_to, log.seek(0, os.SEEK_END) - max_bytes))
             data = log.read()
         if self._process.poll() is None:
             data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
@@ -77,40 +76,32 @@ class ChildProcess:
         return data.decode(errors="replace")
 
     def cpu_seconds(self) -> float:
-        """Of it and its children."""
+        """The CPU time that the running command and its descendants have used."""
         total = 0.0
         with contextlib.suppress(psutil.Error):
-            for process in [psutil.Process(self.pid), *self._children()]:
+            leader = psutil.Process(self._process.pid)
+            for process in [leader, *leader.children(recursive=True)]:
                 with contextlib.suppress(psutil.Error):
                     total += sum(process.cpu_times()[:4])
         return total
 
     def stop(self, grace: float = 0) -> None:
-        """End it and its children, after `grace` seconds in which to leave by themselves."""
-        assert self._process.stdin is not None
-        if self._process.stdin.closed:
+        """Kill its tree. With a `grace`, it first gets SIGTERM and that many seconds to exit by itself."""
+        if self._stopped:
             return
-        children = self._children()
         if grace and self._process.poll() is None:
-            self._signal_group(signal.SIGTERM)
+            self.tree.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace)
-        self._signal_group(signal.SIGKILL)
-        for child in children:  # Some may have left the group.
-            with contextlib.suppress(psutil.Error):
-                child.kill()
-        self._process.stdin.close()
+        self.tree.kill()
+        self._stopped = True
+        reaper.forget(self.tree)
         self._process.wait()
 
-    def _children(self) -> list[psutil.Process]:
-        with contextlib.suppress(psutil.Error):
-            if self._process.poll() is None:
-                return psutil.Process(self.pid).children(recursive=True)
-        return []
 
-    def _signal_group(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
+def describe_exit(code: int) -> str:
+    """Put an exit code, which is negative for a signal, into words."""
+    return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
 
 
 def inherited_environment() -> dict[str, str]:
@@ -119,4 +110,5 @@ def inherited_environment() -> dict[str, str]:
 
 
 def scratch_folder(purpose: str) -> Path:
+    """Make a temporary folder, inside the one that SCRATCH names if that is set."""
     return Path(tempfile.mkdtemp(prefix=f"owed-{purpose}-", dir=os.environ.get(SCRATCH))).resolve()

@@ -1,7 +1,7 @@
-"""The first thing to run inside a sandbox: it writes the files, takes on the limits, and becomes the program.
+"""The first thing to run inside a sandbox: it writes the files, sets the limits, and becomes the program.
 
-Its text is passed with `-c`, and its orders on standard input, so a wrapper need share no folder with the host.
-It imports nothing of ours, and must suit any Python 3.
+Its source is passed with `-c`, and the files and limits on standard input, so a wrapper need share no folder with the
+host. It imports nothing from owed, and must run on any Python 3.
 """
 
 import marshal
@@ -10,11 +10,12 @@ import resource
 import sys
 
 STARTED = b"\0started\0"
+"""Written to stderr just before the program starts, to tell a failed sandbox from a failed program."""
 MAIN = "main.py"
 
 
 def _read(count: int) -> bytes:
-    """Unbuffered, since the rest of the input is the program's."""
+    """Read exactly `count` bytes, unbuffered, since the rest of the input is the program's."""
     data = bytearray()
     while len(data) < count:
         piece = os.read(0, count - len(data))
@@ -36,8 +37,8 @@ def _launch() -> None:
             file.write(data)
     for name, value in limits.items():
         hard = resource.getrlimit(getattr(resource, name))[1]
-        most = value if hard == resource.RLIM_INFINITY else min(value, hard)
-        resource.setrlimit(getattr(resource, name), (most, most))
+        limit = value if hard == resource.RLIM_INFINITY else min(value, hard)
+        resource.setrlimit(getattr(resource, name), (limit, limit))
     os.write(2, STARTED)
     os.execv(sys.executable, [sys.executable, "-s", "-B", MAIN])
 

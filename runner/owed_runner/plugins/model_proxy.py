@@ -1,4 +1,7 @@
-"""An agent's model as an OpenAI-compatible endpoint on loopback, for an SDK or a program that the agent starts."""
+"""An agent's model as an OpenAI-compatible endpoint on loopback, for an SDK or a program that the agent starts.
+
+It is imported only when an agent asks for `job.model.base_url`.
+"""
 
 import hmac
 import json
@@ -13,15 +16,15 @@ from owed_runner.plugins.api import CallFailed
 from owed_runner.plugins.model_client import Response
 
 
-def start_relay(chat: Callable[..., Response]) -> tuple[str, str]:
-    """Gives its URL, and the key that keeps the machine's other users from spending through it."""
-    server = _Relay(("127.0.0.1", 0), _Handler)
+def start_proxy(chat: Callable[..., Response]) -> tuple[str, str]:
+    """Serve `chat` in a thread. Returns the URL, and a key that keeps the machine's other users from spending."""
+    server = _Proxy(("127.0.0.1", 0), _Handler)
     server.chat, server.key = chat, secrets.token_hex(16)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_address[1]}/v1", server.key
 
 
-class _Relay(ThreadingTCPServer):
+class _Proxy(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
     chat: Callable[..., Response]
@@ -29,7 +32,7 @@ class _Relay(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Relay
+    server: _Proxy
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
