@@ -1,4 +1,4 @@
-"""`owed baseline save` and `owed baseline promote`."""
+"""`owed baseline save` and `owed baseline promote`: store a run's results in a baselines file."""
 
 import contextlib
 import fcntl
@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from owed_loaders.errors import InputError, listing, suggest
-from owed_runner.commands.reading import reading
-from owed_runner.gate import baselines
+from owed_runner.commands.reading import open_results
 from owed_runner.gate.baselines import (
     VERSION,
     BaselineChange,
@@ -18,6 +17,8 @@ from owed_runner.gate.baselines import (
     BaselineUpdate,
     Kind,
     baseline_of,
+    decide_promotion,
+    decide_save,
     read_baselines,
     write_baselines,
 )
@@ -32,40 +33,46 @@ from owed_runner.results.output import writing
 
 @dataclass(frozen=True)
 class Update:
+    """A request to save or promote baselines. It is checked when it is made."""
+
     path: Path
     promote: bool
     force: bool
     max_owed: float
     kind: Kind | None = None
-    """By default that of the baseline which is there, and capability for a new one."""
+    """By default a cell keeps the kind of its old baseline, and a new one is `capability`."""
 
     def __post_init__(self) -> None:
         if self.kind is not None and self.kind not in get_args(Kind):
             raise InputError(f"--kind {self.kind} is not a kind of baseline. {suggest(self.kind, get_args(Kind))}")
-        Rules(max_owed=self.max_owed)
+        Rules(max_owed=self.max_owed)  # This raises if the value is out of range.
 
 
 def update_baselines(target: Target, options: Options, update: Update) -> BaselineUpdate:
-    path, decide = update.path, baselines.promoting if update.promote else baselines.saving
-    with reading(target) as found:
-        states = found.selected(options)
+    """Save or promote the selected cells.
+
+    Nothing is written if one is unfinished, or if a save would replace a protected one.
+    """
+    path, decide = update.path, decide_promotion if update.promote else decide_save
+    with open_results(target) as results:
+        states = results.selected(options)
         if update.promote or path.exists():  # A bad file is reported ahead of an unfinished run.
             read_baselines(path)
         _check_finished(states, update.max_owed, path)
-        with _alone(path):
+        with _locked(path):
             stored = read_baselines(path) if path.exists() else Baselines(VERSION, [])
-            known, taken, changes = stored.by_cell(), [], []
+            known, to_store, changes = stored.by_cell(), [], []
             for state in states:
                 old = known.get((state.cell.model_name, state.cell.benchmark.name))
                 kind = update.kind or (old.kind if old else "capability")
-                new = baseline_of(state, found.run.attempts.entries, kind)
+                new = baseline_of(state, results.run.attempts.entries, kind)
                 changes.append(decide(new, old, update.force))
-                taken += [new] * (changes[-1].action in ("added", "replaced"))
+                to_store += [new] * (changes[-1].action in ("added", "replaced"))
             if not update.promote:
                 _check_none_is_protected(changes, path)
-            if taken:
-                write_baselines(stored.with_these(taken), path)
-        return BaselineUpdate(found.run.location, str(path), changes)
+            if to_store:
+                write_baselines(stored.updated_with(to_store), path)
+        return BaselineUpdate(results.run.location, str(path), changes)
 
 
 def _check_finished(states: Sequence[CellState], max_owed: float, path: Path) -> None:
@@ -86,8 +93,8 @@ def _check_none_is_protected(changes: Sequence[BaselineChange], path: Path) -> N
 
 
 @contextlib.contextmanager
-def _alone(path: Path) -> Iterator[None]:
-    """Two commands that save different cells at once must both be heard. The lock is on the file's folder."""
+def _locked(path: Path) -> Iterator[None]:
+    """Lock the file's folder, so that commands that save different cells at once don't lose each other's changes."""
     with writing(path):
         folder = Path(os.path.realpath(path)).parent
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""`owed checkout`: a run's bundle, unpacked as a folder that runs like any sweep."""
+"""`owed checkout`: unpacks a run's bundle into a folder that runs like any sweep."""
 
 import os
 import shutil
@@ -17,28 +17,34 @@ from owed_runner.sweep.file import read_sweep
 
 @dataclass(frozen=True)
 class Checkout:
+    """What `owed checkout --json` prints."""
+
     run: str
     bundle: str
     attempt: int | None
-    """The latest that used the bundle."""
+    """The attempt that was asked for, or else the latest one that used the bundle."""
     owed_version: str | None
     sweep: str
     files: list[str]
     environment: list[str]
-    """The variables that its models read. No bundle holds their values."""
+    """The environment variables that the sweep's models read. No bundle holds their values."""
 
 
 def checkout(target: Target, folder: Path, attempt: int | None) -> Checkout:
+    """Unpack a bundle into `folder`, which must be new or empty.
+
+    The target or `attempt` chooses it, and the default is the latest.
+    """
     run = run_or_tuning(target)
-    digest = _digest(run, target.bundle, attempt)
+    digest = _bundle_digest(run, target.bundle, attempt)
     with writing(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} is not an empty folder, and nothing in it is overwritten. Choose a new one.")
-        # Unpacked elsewhere first, so that a damaged bundle leaves nothing behind.
+        # It is unpacked elsewhere first, so that a damaged bundle leaves nothing behind.
         with tempfile.TemporaryDirectory(prefix="owed-bundle-") as scratch:
             sweep = bundle.unpack(run.store, digest, Path(scratch))
             files = sorted(str(path.relative_to(scratch)) for path in Path(scratch).rglob("*") if path.is_file())
-            needed = _variables(sweep)
+            needed = _environment_variables(sweep)
             folder.mkdir(parents=True, exist_ok=True)
             for name in os.listdir(scratch):
                 shutil.move(Path(scratch, name), folder / name)
@@ -47,7 +53,7 @@ def checkout(target: Target, folder: Path, attempt: int | None) -> Checkout:
     return Checkout(run.location, digest, number, version, str(folder / sweep.relative_to(scratch)), files, needed)
 
 
-def _digest(run: Run, digest: str | None, attempt: int | None) -> str:
+def _bundle_digest(run: Run, digest: str | None, attempt: int | None) -> str:
     bundles = {entry.number: entry.bundle for entry in reversed(run.attempts.entries)}
     if digest is not None and attempt is not None:
         raise InputError("--bundle and --attempt each choose a bundle. Give one of them.")
@@ -58,7 +64,7 @@ def _digest(run: Run, digest: str | None, attempt: int | None) -> str:
     return digest or (latest_bundle(run) if attempt is None else bundles[attempt])
 
 
-def _variables(sweep: Path) -> list[str]:
+def _environment_variables(sweep: Path) -> list[str]:
     names: set[str] = set()
     for model in read_sweep(sweep).section.models.values():
         names.update(*map(environment.referenced, [model.base_url or "", *model.headers.values()]))

@@ -1,27 +1,31 @@
-"""`owed compare`: which cells are held against which."""
+"""`owed compare`: chooses which cells of one run, or of two, are compared with which."""
 
 import contextlib
 from collections.abc import Sequence
 
 from owed_loaders.errors import InputError, listing, suggest
-from owed_runner.commands.reading import Reading, reading
+from owed_runner.commands.reading import RunResults, open_results
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.plan import CellState
 from owed_runner.results.compare.comparison import Comparison, Side, compare_cells
 
 
 def compare_runs(first: Target, second: Target | None, models: Sequence[str], benchmarks: Sequence[str]) -> Comparison:
+    """Compare two runs, or the models of one run if `second` is None.
+
+    `models` is empty, or names one model for each side.
+    """
     if len(models) not in (0, 2):
         raise InputError("--models takes two names, as in --models small hosted.")
     with contextlib.ExitStack() as stack:
-        a = stack.enter_context(reading(first))
-        b = stack.enter_context(reading(second)) if second else a
+        a = stack.enter_context(open_results(first))
+        b = stack.enter_context(open_results(second)) if second else a
         known = {**a.resolved.benchmarks, **b.resolved.benchmarks}
         for name in benchmarks:
             if name not in known:
                 raise InputError(f"--benchmark {name}: there is no such benchmark. {suggest(name, known)}")
         chosen = _model_pairs(a, b, models)
-        pairs = [pair for names in chosen for pair in _cell_pairs(_of(a, names[0]), _of(b, names[1]))]
+        pairs = [pair for names in chosen for pair in _cell_pairs(_cells_of(a, names[0]), _cells_of(b, names[1]))]
         pairs = [pair for pair in pairs if not benchmarks or any(s.cell.benchmark.name in benchmarks for s in pair)]
         if not pairs:
             have = (listing(each.cell.name for each in side.states) for side in ([a] if a is b else [a, b]))
@@ -39,7 +43,11 @@ def compare_runs(first: Target, second: Target | None, models: Sequence[str], be
         return Comparison(a.run.location, b.run.location, compare_cells(sides), list(dict.fromkeys(unpaired)))
 
 
-def _model_pairs(a: Reading, b: Reading, models: Sequence[str]) -> list[tuple[str, str]]:
+def _model_pairs(a: RunResults, b: RunResults, models: Sequence[str]) -> list[tuple[str, str]]:
+    """The models to compare.
+
+    By default, one run's first model is compared with each of its others, and two runs' models are paired by name.
+    """
     of_a, of_b = (list(dict.fromkeys(each.cell.model_name for each in side.states)) for side in (a, b))
     for name, known, side in zip(models, (of_a, of_b), (a, b), strict=False):
         if name not in known:
@@ -61,12 +69,13 @@ def _model_pairs(a: Reading, b: Reading, models: Sequence[str]) -> list[tuple[st
     raise InputError(f"the runs share no model's name. Choose one of each, as in --models {of_a[0]} {of_b[0]}.")
 
 
-def _of(side: Reading, model: str) -> dict[str, CellState]:
+def _cells_of(side: RunResults, model: str) -> dict[str, CellState]:
+    """One model's cells, by the name of their benchmark."""
     return {each.cell.benchmark.name: each for each in side.states if each.cell.model_name == model}
 
 
 def _cell_pairs(a: dict[str, CellState], b: dict[str, CellState]) -> list[tuple[CellState, CellState]]:
-    """By the benchmark's name. One that was renamed is known by its tasks."""
+    """Pair two models' cells by the benchmark's name. A benchmark that was renamed is recognised by its tasks."""
     renamed = {each.cell.entry.tasks: each for name, each in b.items() if name not in a}
     found = [(each, b[name] if name in b else renamed.pop(each.cell.entry.tasks, None)) for name, each in a.items()]
     return [(each, other) for each, other in found if other is not None]

@@ -1,4 +1,4 @@
-"""`owed gate`, which is also how `owed run --baselines` ends."""
+"""`owed gate`, which is also the last step of `owed run --baselines`: gates a run, and writes the result for CI."""
 
 import dataclasses
 import os
@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from owed_loaders.errors import InputError, suggest
-from owed_runner.commands.reading import check_is_no_input, reading
+from owed_runner.commands.reading import check_is_no_input, open_results
 from owed_runner.gate.baselines import Baselines, read_baselines
-from owed_runner.gate.decision import candidate_of, judge
+from owed_runner.gate.decision import cell_results_of, decide_gate
 from owed_runner.gate.render import gate_blocks, junit_xml
 from owed_runner.gate.result import Gate, GatedSummary, Rules
 from owed_runner.lifecycle.opening import Target, opened
@@ -21,11 +21,13 @@ from owed_runner.results.output import check_writable, whole_file, writing
 from owed_runner.results.summary import Summary
 
 _LARGEST_STEP_SUMMARY = 900_000
-"""GitHub drops one of more than 1 MiB."""
+"""In bytes. GitHub drops a step summary of more than 1 MiB."""
 
 
 @dataclass(frozen=True)
 class Outputs:
+    """The files to which the gate's result is also written."""
+
     json_file: Path | None = None
     junit: Path | None = None
     step_summary: Path | None = None
@@ -37,17 +39,20 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Gatekeeper:
+    """A gate whose baselines are read and whose output paths are checked. `gatekeeper` makes one."""
+
     path: Path
     baselines: Baselines
     rules: Rules
     outputs: Outputs
 
     def gate(self, target: Target, options: Options) -> Gate:
-        with reading(target) as found:
+        """Gate the selected cells of a run, and write the output files."""
+        with open_results(target) as found:
             for output in self.outputs.paths:
                 check_is_no_input(output, found.resolved)
-            candidates = [candidate_of(each, found.run.attempts.entries) for each in found.selected(options)]
-            gate = judge(candidates, self.baselines, self.rules, found.run.location, str(self.path))
+            results = [cell_results_of(each, found.run.attempts.entries) for each in found.selected(options)]
+            gate = decide_gate(results, self.baselines, self.rules, found.run.location, str(self.path))
             cells = {(self.rules.against or cell.model_name, cell.benchmark.name) for cell in found.resolved.cells}
         unused = [
             f"{self.path} has a baseline for {each.model} × {each.benchmark}, which is not in the sweep."
@@ -59,7 +64,10 @@ class Gatekeeper:
         return gate
 
     def after(self, target: Target, options: Options, run: Callable[[], Summary]) -> GatedSummary:
-        """It gates the bundle that ran, so an edit to the sweep in the meantime changes nothing."""
+        """Call `run`, and then gate its results.
+
+        It gates the bundle that ran, so an edit to the sweep in the meantime changes nothing.
+        """
         if self.outputs.json_file or self.outputs.junit:
             with opened(target) as (resolved, _):
                 for output in self.outputs.paths:
@@ -82,7 +90,7 @@ class Gatekeeper:
 
 
 def gatekeeper(path: Path, rules: Rules, outputs: Outputs) -> Gatekeeper:
-    """All that can be wrong with a gate's own input is raised here, which a run does before it buys."""
+    """Read the baselines and check the gate's arguments, so that a run finds mistakes before it buys anything."""
     baselines = read_baselines(path)
     models = dict.fromkeys(each.model for each in baselines.baselines)
     if rules.against is not None and rules.against not in models:

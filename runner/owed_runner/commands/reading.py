@@ -1,4 +1,4 @@
-"""How the commands that only read begin: the whole sweep, held against the checkpoint."""
+"""What the commands that only read a run share: opening its results, and keeping outputs from overwriting inputs."""
 
 import contextlib
 import dataclasses
@@ -16,24 +16,31 @@ from owed_runner.planning.plan import CellState, look_up
 
 
 @dataclass(frozen=True)
-class Reading:
+class RunResults:
+    """A run, its sweep, and the state of each of the sweep's cells in the checkpoint."""
+
     resolved: ResolvedSweep
     run: Run
     states: list[CellState]
 
     def selected(self, options: Options) -> list[CellState]:
+        """The cells that `--model` and `--benchmark` select, cut to `--limit`."""
         cells = set(options.select(self.resolved))
         return [each.first(options.limit) for each in self.states if each.cell in cells]
 
 
 @contextlib.contextmanager
-def reading(target: Target) -> Iterator[Reading]:
-    """The sweep is the file as it is now where one is given, and else the run's latest bundle."""
+def open_results(target: Target) -> Iterator[RunResults]:
+    """Open a run for reading.
+
+    The sweep is the file as it is now if the target names one, and else the run's latest bundle.
+    """
     with opened(dataclasses.replace(target, resume=target.names_a_run)) as (resolved, run):
-        yield Reading(resolved, run, look_up(resolved.cells, run.checkpoint.index))
+        yield RunResults(resolved, run, look_up(resolved.cells, run.checkpoint.index))
 
 
 def check_is_no_input(output: Path, resolved: ResolvedSweep) -> None:
+    """Refuse an output path that would overwrite the sweep file, or a file that its benchmarks or models read."""
     sweep = resolved.sweep
     inputs: dict[str | Path, str] = {sweep.path.name: "the sweep file"}
     for name, benchmark in resolved.benchmarks.items():

@@ -1,44 +1,49 @@
-"""`owed report`, `owed export` and `owed show`."""
+"""`owed report`, `owed show` and `owed export`: open a run, and hand its cells to `results/`."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from owed_runner.commands.reading import check_is_no_input, reading
+from owed_runner.commands.reading import check_is_no_input, open_results
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.output import check_writable, whole_file
 from owed_runner.results.show import Shown, shown_trials
 from owed_runner.results.summary import Summary, summarise_cell, summary_of
-from owed_runner.results.trials import Filter, TrialRow, chosen_rows
+from owed_runner.results.trials import Filter, TrialRow, selected_rows
 
 
 def report(target: Target, html: Path | None = None) -> Summary:
-    with reading(target) as found, Processes() as processes:
-        run = found.run
+    """Summarise a run, and write its HTML page if `html` is given."""
+    with open_results(target) as results, Processes() as processes:
+        run = results.run
         if html:
-            check_is_no_input(html, found.resolved)
+            check_is_no_input(html, results.resolved)
             check_writable(html)
-        cells = [summarise_cell(each, run.checkpoint, processes) for each in found.states]
-        summary = summary_of(run, found.states, cells, next(iter(run.attempts.entries), None))
+        cells = [summarise_cell(each, run.checkpoint, processes) for each in results.states]
+        summary = summary_of(run, results.states, cells, next(iter(run.attempts.entries), None))
         if html:
             from owed_runner.results.html.page import page_of
 
             with whole_file(html) as file:
                 file.writelines(
-                    part.encode(errors="replace") for part in page_of(summary, found.resolved, found.states, run)
+                    part.encode(errors="replace") for part in page_of(summary, results.resolved, results.states, run)
                 )
         return summary
 
 
-def show(target: Target, options: Options, wanted: Filter, most: int) -> Shown:
-    with reading(target) as found:
-        return shown_trials(found.selected(options), found.run.checkpoint, wanted, most, found.run.location)
+def show(target: Target, options: Options, wanted: Filter, limit: int) -> Shown:
+    """The first `limit` trials that meet the filter."""
+    with open_results(target) as results:
+        return shown_trials(results.selected(options), results.run.checkpoint, wanted, limit, results.run.location)
 
 
 def exported_rows(target: Target, options: Options, wanted: Filter, output: Path | None = None) -> Iterator[TrialRow]:
-    """Bad input is raised here, and not at the first row."""
-    with reading(target) as found:
+    """The trials that meet the filter.
+
+    Bad input, such as an `output` that is one of the sweep's inputs, is raised before any row.
+    """
+    with open_results(target) as results:
         if output:
-            check_is_no_input(output, found.resolved)
-        return chosen_rows(found.selected(options), found.run.checkpoint, wanted)
+            check_is_no_input(output, results.resolved)
+        return selected_rows(results.selected(options), results.run.checkpoint, wanted)

@@ -22,6 +22,8 @@ log = logging.getLogger("owed")
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One task as `owed tasks` prints it. `task` is its row."""
+
     benchmark: str
     id: Json
     system: str | None
@@ -30,19 +32,23 @@ class Task:
     task: Row
     targets: Sequence[str]
     messages: Json
-    """All that is sent, examples included."""
+    """Every message that is sent, including few-shot examples."""
     continuations: Sequence[str]
 
 
 def source_rows(source: Source, limit: int | None) -> Iterator[Row]:
+    """The first rows of a source, exactly as they are loaded."""
     findings = Findings()
     for task in itertools.islice(read_rows(source, Path.cwd(), findings), limit):
         yield task.row
-    _tell(findings.notices, source.location, findings.commit)
+    _log_notices(findings.notices, source.location, findings.commit)
 
 
 def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], limit: int | None) -> Iterator[Task]:
-    """It needs no model, so a sweep may have none yet."""
+    """The first tasks of each chosen benchmark, rendered.
+
+    This needs no model, so it works on a sweep that has none yet.
+    """
     sweep = read_sweep(path, settings)
     known = sweep.section.benchmarks
     for name in benchmarks:
@@ -53,7 +59,7 @@ def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], 
     for name in dict.fromkeys(benchmarks or known):
         with within(sweep.label):
             tasks = read_tasks(TaskSource(sweep, name), checks=())
-        _tell(tasks.notices, known[name].source, tasks.commit)
+        _log_notices(tasks.notices, known[name].source, tasks.commit)
         for position in range(len(tasks))[:limit]:
             row, rendered = tasks.row(position), read_rendered(tasks.rendered[position])
             shown = (rendered.system, rendered.prompt, rendered.target, row, rendered.targets)
@@ -61,7 +67,7 @@ def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], 
             yield Task(name, tasks.id_of(position, row), *shown, messages, rendered.continuations)
 
 
-def _tell(notices: Sequence[str], source: str, commit: str | None) -> None:
+def _log_notices(notices: Sequence[str], source: str, commit: str | None) -> None:
     for notice in notices:
         log.warning("%s", notice)
     if commit:

@@ -1,4 +1,7 @@
-"""The baselines file: versioned JSON, sorted, with one line a task, so that git shows which tasks moved."""
+"""Baselines: their file, and the rules for when one may replace another.
+
+The file is versioned JSON, sorted and with one line for each task, so that a diff shows which tasks changed.
+"""
 
 import json
 from collections import Counter
@@ -18,19 +21,25 @@ from owed_runner.results.compare.pairing import TaskResult, pair_tasks, task_res
 from owed_runner.results.output import whole_file
 
 VERSION = 1
+FEWEST_SAMPLES, LEAST_GAIN = 10, 0.05
+"""What promoting a capability baseline takes: scored trials on the shared tasks, and a gain relative to the old score.
+"""
 Kind: TypeAlias = Literal["canary", "capability", "experimental"]
+Action: TypeAlias = Literal["added", "replaced", "unchanged", "kept"]
 
 
 class Baseline(msgspec.Struct, frozen=True):
+    """One cell's saved results, task by task, with what produced them."""
+
     model: str
     benchmark: str
     kind: Kind
     score: float
-    """For the reader. The gate counts from `tasks`."""
+    """This is for people who read the file. The gate computes scores from `tasks`."""
     identity: Identity
     infrastructure: Description
     tasks: Annotated[list[TaskResult], msgspec.Meta(min_length=1)]
-    """Those with a scored trial, by id."""
+    """The tasks that have a scored trial, sorted by id."""
 
     @property
     def cell(self) -> tuple[str, str]:
@@ -38,15 +47,18 @@ class Baseline(msgspec.Struct, frozen=True):
 
 
 class Baselines(msgspec.Struct, frozen=True):
+    """The contents of a baselines file."""
+
     version: int
     baselines: list[Baseline]
     archive: list[Baseline] = []
-    """Those that were replaced. A cell's are oldest first."""
+    """The baselines that were replaced. Those of one cell are oldest first."""
 
     def by_cell(self) -> dict[tuple[str, str], Baseline]:
         return {baseline.cell: baseline for baseline in self.baselines}
 
-    def with_these(self, new: Sequence[Baseline]) -> "Baselines":
+    def updated_with(self, new: Sequence[Baseline]) -> "Baselines":
+        """A copy that has the new baselines, with those that they replace moved to the archive."""
         current = self.by_cell()
         archive = [*self.archive, *(current[each.cell] for each in new if each.cell in current)]
         current |= {each.cell: each for each in new}
@@ -59,8 +71,33 @@ class _Versioned(msgspec.Struct):
     version: Annotated[int, msgspec.Meta(ge=1)]
 
 
+@dataclass(frozen=True)
+class BaselineChange:
+    """What saving or promoting did with one cell's baseline."""
+
+    model: str
+    benchmark: str
+    kind: Kind
+    action: Action
+    score: float
+    """The run's score. `previous` is the old baseline's."""
+    previous: float | None
+    tasks: int
+    reason: str | None
+    """Why the old baseline was kept, if it was."""
+
+
+@dataclass(frozen=True)
+class BaselineUpdate:
+    """What `owed baseline save --json` and `owed baseline promote --json` print."""
+
+    run: str
+    baselines: str
+    cells: list[BaselineChange]
+
+
 def baseline_of(state: CellState, attempts: Sequence[AttemptEntry], kind: Kind) -> Baseline:
-    """Of a cell that has something scored."""
+    """Make a baseline from a cell, which must have at least one scored trial."""
     cell, score = state.cell, int(state.passed.sum()) / int(state.scored.sum())
     tasks = sorted((task for task in task_results(state) if task.scored), key=lambda task: (task.id, task.row))
     produced_by = identity_of(cell), infrastructure_of(state, attempts)
@@ -80,7 +117,7 @@ def read_baselines(path: Path) -> Baselines:
                 f"{path} has version {version}, and this owed reads up to version {VERSION}. Upgrade owed."
             )
         baselines = msgspec.json.decode(data, type=Baselines)
-        _check(baselines)
+        _check_consistent(baselines)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         why = "it holds a merge conflict" if b"\n<<<<<<< " in b"\n" + data else error
         raise InputError(
@@ -89,7 +126,8 @@ def read_baselines(path: Path) -> Baselines:
     return baselines
 
 
-def _check(baselines: Baselines) -> None:
+def _check_consistent(baselines: Baselines) -> None:
+    """Raise `ValueError` for contents that have the right types but are impossible, as after a bad merge."""
     for (model, benchmark), times in Counter(each.cell for each in baselines.baselines).items():
         if times > 1:
             raise ValueError(f"it has {times} baselines for {model} × {benchmark}")
@@ -103,13 +141,14 @@ def _check(baselines: Baselines) -> None:
 def write_baselines(baselines: Baselines, path: Path) -> None:
     sections = [f'  "version": {VERSION}']
     for name, entries in (("baselines", baselines.baselines), ("archive", baselines.archive)):
-        body = ",\n".join(map(_entry, entries))
+        body = ",\n".join(map(_entry_json, entries))
         sections.append(f'  "{name}": [\n{body}\n  ]' if entries else f'  "{name}": []')
     with whole_file(path) as file:
         file.write(("{\n" + ",\n".join(sections) + "\n}\n").encode())
 
 
-def _entry(baseline: Baseline) -> str:
+def _entry_json(baseline: Baseline) -> str:
+    """A baseline as indented JSON, except that each task takes a single line."""
     head = {name: getattr(baseline, name) for name in Baseline.__struct_fields__ if name != "tasks"}
     plain = {name: msgspec.to_builtins(value, order="deterministic") for name, value in head.items()}
     tasks = (json.dumps(msgspec.to_builtins(task, order="deterministic")) for task in baseline.tasks)
@@ -119,46 +158,21 @@ def _entry(baseline: Baseline) -> str:
     return "    " + text.replace("\n", "\n    ")
 
 
-FEWEST_SAMPLES, LEAST_GAIN = 10, 0.05
-Action: TypeAlias = Literal["added", "replaced", "unchanged", "kept"]
-
-
-@dataclass(frozen=True)
-class BaselineChange:
-    model: str
-    benchmark: str
-    kind: Kind
-    action: Action
-    score: float
-    """The run's."""
-    previous: float | None
-    tasks: int
-    reason: str | None
-    """Why the old one was kept."""
-
-
-@dataclass(frozen=True)
-class BaselineUpdate:
-    """What `owed baseline save --json` and `owed baseline promote --json` print."""
-
-    run: str
-    baselines: str
-    cells: list[BaselineChange]
-
-
-def saving(new: Baseline, old: Baseline | None, force: bool) -> BaselineChange:
+def decide_save(new: Baseline, old: Baseline | None, force: bool) -> BaselineChange:
+    """`owed baseline save` replaces an experimental baseline, and any other only with `force`."""
     protected = old and old.kind != "experimental" and not force
     return _change(new, old, f"it is a {old.kind} baseline" if old and protected else None)
 
 
-def promoting(new: Baseline, old: Baseline | None, force: bool) -> BaselineChange:
+def decide_promotion(new: Baseline, old: Baseline | None, force: bool) -> BaselineChange:
+    """`owed baseline promote` never replaces a canary, and a capability baseline only for a gain or with `force`."""
     if old and old.kind == "canary":
         return _change(new, old, "a canary is never promoted: only `owed baseline save --force` replaces it")
-    return _change(new, old, _unearned(new, old) if old and old.kind == "capability" and not force else None)
+    return _change(new, old, _promotion_objection(new, old) if old and old.kind == "capability" and not force else None)
 
 
-def _unearned(new: Baseline, old: Baseline) -> str | None:
-    """Over the tasks that both have, so that adding easy tasks is no gain."""
+def _promotion_objection(new: Baseline, old: Baseline) -> str | None:
+    """Why `new` is not enough of a gain, if it isn't. Only shared tasks count, so that adding easy tasks is no gain."""
     pairing = pair_tasks(old.tasks, new.tasks)
     if (samples := sum(task.scored for task in pairing.b)) < FEWEST_SAMPLES:
         return f"it needs {FEWEST_SAMPLES} samples on the baseline's tasks, and has {samples}; --force overrides that"

@@ -1,4 +1,4 @@
-"""The gate's decision, and a change of baselines, in words."""
+"""Words the gate's result as report blocks or as JUnit XML, and words an update of the baselines."""
 
 from collections.abc import Iterator
 from xml.etree import ElementTree as Xml
@@ -14,13 +14,14 @@ _MOST_NAMED = 50
 
 
 def gate_blocks(gate: Gate) -> Iterator[Block]:
+    """The gate's report: a table of the cells, the findings on each, and the verdict."""
     yield Heading(f"Gate: {_outcome(gate)}")
     yield Table([_HEADINGS, *(row for cell in gate.cells for row in _rows(cell))], right=_HEADINGS[3:7])
-    yield from (BulletList(cell.name, found) for cell in gate.cells if (found := list(findings(cell))))
-    yield f"{gate.tally}\n{closing(gate)}"
+    yield from (BulletList(cell.name, found) for cell in gate.cells if (found := list(_findings(cell))))
+    yield f"{gate.tally}\n{_closing_line(gate)}"
 
 
-def closing(gate: Gate) -> str:
+def _closing_line(gate: Gate) -> str:
     if gate.blocking:
         return f"The gate failed. Overall severity: {gate.severity}."
     if gate.exit_code == 1:
@@ -30,7 +31,7 @@ def closing(gate: Gate) -> str:
     return f"The gate passed. Overall severity: {gate.severity}." if gate.checked else "The gate checked nothing."
 
 
-def findings(cell: GateCell) -> Iterator[str]:
+def _findings(cell: GateCell) -> Iterator[str]:
     yield from cell.reasons
     if cell.regressed and (cell.status == "blocked" or any(check.severity != "none" for check in cell.checks)):
         yield f"{count(len(cell.regressed), 'task')} regressed: {listing(cell.regressed, _MOST_NAMED)}"
@@ -45,6 +46,7 @@ def findings(cell: GateCell) -> Iterator[str]:
 
 
 def update_blocks(update: BaselineUpdate) -> Iterator[Block]:
+    """The report of `owed baseline save` and `owed baseline promote`."""
     headings = ["model", "benchmark", "kind", "tasks", "before", "this run", "baseline"]
     rows = [
         [
@@ -67,6 +69,11 @@ def _outcome(gate: Gate) -> str:
 
 
 def _rows(cell: GateCell) -> Iterator[list[str]]:
+    """A cell's rows in the table.
+
+    If the score on the tasks that it shares with its baseline differs from its whole score, a second row shows that.
+    Each grader gets a row too, unless it is the only one and repeats the score.
+    """
     result = {"blocked": f"BLOCKED ({cell.severity})", "skipped": "skipped (no baseline)"}.get(cell.status, cell.status)
     if cell.status == "passed":
         result += ", flagged" * any(check.within_noise_band for check in cell.checks)
@@ -87,7 +94,8 @@ def _rows(cell: GateCell) -> Iterator[list[str]]:
 
 
 def junit_xml(gate: Gate) -> bytes:
-    cases = [_case(cell, gate.rules.require_baselines) for cell in gate.cells]
+    """The result as a JUnit test suite, with a test case for each cell."""
+    cases = [_junit_case(cell, gate.rules.require_baselines) for cell in gate.cells]
     tags = {"failures": "failure", "errors": "error", "skipped": "skipped"}
     counts = {name: str(sum(case.find(tag) is not None for case in cases)) for name, tag in tags.items()}
     counts |= {"name": "owed gate", "tests": str(len(cases))}
@@ -100,9 +108,9 @@ def junit_xml(gate: Gate) -> bytes:
     return data + b"\n"
 
 
-def _case(cell: GateCell, baseline_required: bool) -> Xml.Element:
+def _junit_case(cell: GateCell, baseline_required: bool) -> Xml.Element:
     case = Xml.Element("testcase", classname=one_line(cell.model), name=one_line(cell.benchmark))
-    text, message = "\n".join(map(one_line, findings(cell))), one_line("; ".join(cell.reasons))
+    text, message = "\n".join(map(one_line, _findings(cell))), one_line("; ".join(cell.reasons))
     if cell.status == "blocked":
         Xml.SubElement(case, "failure", message=message, type=cell.severity).text = text
     elif cell.status == "incomplete":

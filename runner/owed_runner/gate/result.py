@@ -1,4 +1,4 @@
-"""What `owed gate --json` prints."""
+"""The thresholds that a gate is given, and the result that it returns, which `owed gate --json` prints."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
@@ -15,17 +15,19 @@ MAX_OWED = 0.1
 
 @dataclass(frozen=True)
 class Rules:
+    """The gate's thresholds, which its flags set."""
+
     moderate: float = 0.05
-    """This and the next are shares of the baseline's score."""
+    """The smallest drop that is moderate, as a share of the baseline's score. `severe` is measured in the same way."""
     severe: float = 0.15
     noise_band: float = 0.03
-    """In score, and not relative to it."""
+    """The largest drop that a change of infrastructure excuses. It is an absolute difference in score."""
     alpha: float = 0.05
     """The chance of blocking an unchanged model, over all the cells and graders together."""
     max_owed: float = MAX_OWED
     require_baselines: bool = False
     against: str | None = None
-    """The model whose baselines every model is held to, in place of its own."""
+    """The model whose baselines every model is compared with, in place of its own."""
 
     def __post_init__(self) -> None:
         for name in ("moderate", "severe", "noise_band", "alpha", "max_owed"):
@@ -37,6 +39,7 @@ class Rules:
             raise InputError(f"--severe ({self.severe:g}) is below --moderate ({self.moderate:g}). Raise it.")
 
     def severity(self, before: float, after: float) -> Severity:
+        """Classify a drop in score by its size."""
         if before - after <= ROUNDING:
             return "none"
         drop = before - after + ROUNDING
@@ -48,7 +51,7 @@ CellStatus: TypeAlias = Literal["passed", "blocked", "skipped", "incomplete"]
 
 @dataclass(frozen=True)
 class GateCheck:
-    """A cell's score, or one grader's, over the paired tasks."""
+    """The comparison of a cell's score, or of one grader's, with the baseline's, over the paired tasks."""
 
     grader: str | None
     """None for the cell's score."""
@@ -65,7 +68,7 @@ class GateCheck:
     insufficient_data: bool
     significant: bool
     severity: Severity
-    """Of the drop's size alone."""
+    """This depends only on the size of the drop."""
     within_noise_band: bool
     underpowered: bool
     detectable: float | None
@@ -77,15 +80,18 @@ class GateCheck:
 
 @dataclass(frozen=True)
 class GateCell:
+    """The gate's decision on one cell."""
+
     model: str
     benchmark: str
     status: CellStatus
     kind: Kind | None
     """None where there is no baseline."""
     severity: Severity
-    """Of what blocks. A drop that doesn't is at most minor, and one within the noise band is none."""
+    """The severity of what blocks. A drop that doesn't block is at most minor, and one within the noise band is none.
+    """
     score: float | None
-    """Over all its scored trials. Its checks use the paired tasks."""
+    """The score over all the cell's scored trials. The checks use only the paired tasks."""
     min_score: float | None
     trials: int
     owed: int
@@ -94,7 +100,7 @@ class GateCell:
     tasks: int
     left_out: int
     p_value: float | None
-    """This and the next are those of its score."""
+    """This and `insufficient_data` are copied from the check of the cell's score."""
     insufficient_data: bool
     underpowered: bool
     checks: list[GateCheck]
@@ -112,13 +118,15 @@ class GateCell:
 
 @dataclass(frozen=True)
 class Gate:
+    """The gate's decision on a run."""
+
     run: str
     baselines: str
     passed: bool
     exit_code: int
     severity: Severity
     checked: int
-    """This and the next three count cells."""
+    """This, `skipped`, `blocking` and `incomplete` are numbers of cells."""
     skipped: int
     blocking: int
     incomplete: int

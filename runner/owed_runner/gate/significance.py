@@ -1,4 +1,4 @@
-"""Whether each score has dropped: tested task by task, and corrected for how many scores are tested."""
+"""Tests whether each score has dropped, by a paired test that is corrected for how many scores the gate tests."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,11 @@ from owed_runner.results.compare.pairing import Pairing, TaskResult, values_of
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Equal only to itself. Scores with the same values on every task share one, and so count as one test."""
+    """A score in the baseline and in the run, and their paired difference if they share any task.
+
+    Instances compare by identity. Scores that have the same values on every task share one instance, and so count as
+    one test.
+    """
 
     baseline: float
     score: float
@@ -21,14 +25,20 @@ class Evidence:
     regressed: Sequence[str] = ()
 
     def log_p(self, rules: Rules) -> float | None:
-        """None for so few tasks that it would not be significant if every one of them fell."""
+        """The one-sided log p-value for a drop.
+
+        It is None if the tasks are so few that even a drop in all would not be significant.
+        """
         return self.paired.log_p(-1) if self.paired and 0.5**self.paired.tasks <= rules.alpha else None
 
 
 def evidence_of(
     before: Sequence[TaskResult], now: Sequence[TaskResult], pairing: Pairing
 ) -> dict[str | None, Evidence]:
-    """For the cell's score (None), and for each grader that both sides have. Each side has a scored task."""
+    """The evidence for a cell's score, under the key None, and for each grader that both sides have.
+
+    Each side must have a scored task. If they share none, the evidence is only their overall means.
+    """
     names = [None, *(name for name in now[0].graders if name in before[0].graders)]
     if not pairing.a:
         scored = [task for task in now if task.scored]
@@ -47,22 +57,25 @@ def evidence_of(
     return found
 
 
-class Family:
+class HolmFamily:
     """All the tests of one gate, under Holm's correction.
 
-    One in which too few tasks differ can't give a false alarm, so it takes no share of alpha (Tarone, 1990).
+    A test in which too few tasks differ can't give a false alarm, so it takes no share of alpha (Tarone, 1990).
     """
 
-    def __init__(self, every: Sequence[Evidence], rules: Rules) -> None:
+    def __init__(self, all_evidence: Sequence[Evidence], rules: Rules) -> None:
         self._rules, self._log_alpha = rules, math.log(rules.alpha)
         members = {
             each: log_p
-            for each in every
-            if (log_p := each.log_p(rules)) is not None and each.paired and each.paired.log_least_p <= self._log_alpha
+            for each in all_evidence
+            if (log_p := each.log_p(rules)) is not None
+            and each.paired
+            and each.paired.log_smallest_p <= self._log_alpha
         }
         self._adjusted = dict(zip(members, holm(list(members.values())), strict=True))
 
     def check(self, grader: str | None, evidence: Evidence, infrastructure_differs: bool) -> GateCheck:
+        """Decide whether one score's drop blocks. `grader` is None for the cell's own score."""
         rules, paired, log_p = self._rules, evidence.paired, evidence.log_p(self._rules)
         tests = len(self._adjusted) + (evidence not in self._adjusted)
         adjusted = None if log_p is None else self._adjusted.get(evidence, min(0.0, log_p + math.log(tests)))

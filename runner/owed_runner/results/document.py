@@ -1,4 +1,8 @@
-"""Lines and tables, written for a terminal or as Markdown. Whatever text they hold stays text."""
+"""The blocks that reports are made of (headings, tables, lists and lines), written as terminal text or as Markdown.
+
+A block can hold text from a model or a task, so all text is escaped: it can't control a terminal or be read as markup.
+The number formats that the reports share are here too.
+"""
 
 import math
 import re
@@ -8,21 +12,27 @@ from typing import TypeAlias
 import msgspec
 from rich.cells import cell_len
 
-# An underscore inside a word is plain. GitHub makes links of mentions, issue numbers, emoji names and bare addresses.
+# What Markdown reads as markup. An underscore inside a word is not.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
-_LINKED = re.compile(r"(?:(?<!pass)@|#)(?=\w)|:(?=[\w+-]+:|//)|(?<=www)(?=\.)", re.IGNORECASE)
+# GitHub converts mentions, issue numbers, emoji names and bare addresses, unless an invisible word joiner splits them.
+_AUTOLINK = re.compile(r"(?:(?<!pass)@|#)(?=\w)|:(?=[\w+-]+:|//)|(?<=www)(?=\.)", re.IGNORECASE)
 _OPENS_A_BLOCK = re.compile(r"^(\d*)([-+=#]|(?<=\d)[.)](?=\s|$))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Heading(msgspec.Struct, frozen=True):
+    """A title. Only Markdown and HTML show it."""
+
     text: str
 
 
 class Table(msgspec.Struct, frozen=True):
+    """Rows of text, in aligned columns."""
+
     rows: Sequence[Sequence[str]]
-    """The first holds the headings. A column that is blank in every row is left out."""
+    """The first row holds the headings. A column that is blank in all the other rows is left out."""
     right: Collection[str] = ()
+    """The headings of the columns that are aligned to the right."""
 
     @property
     def columns(self) -> list[list[str]]:
@@ -31,23 +41,25 @@ class Table(msgspec.Struct, frozen=True):
 
 
 class BulletList(msgspec.Struct, frozen=True):
+    """A title with a list beneath it."""
+
     title: str
-    points: Sequence[str] = ()
+    items: Sequence[str] = ()
 
 
 Block: TypeAlias = Heading | Table | BulletList | str
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(_plain(block) for block in blocks if not isinstance(block, Heading))
+    return "\n\n".join(_text_block(block) for block in blocks if not isinstance(block, Heading))
 
 
 def as_markdown(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(map(_marked, blocks))
+    return "\n\n".join(map(_markdown_block, blocks))
 
 
 def printable(text: str) -> str:
-    """Characters that drive a terminal, reverse its text or break XML are spelled out."""
+    """Escape the characters that control a terminal, reverse the direction of text or are invalid in XML."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -60,22 +72,26 @@ def percent(share: float | None) -> str:
 
 
 def points(difference: float | None) -> str:
+    """A difference between two scores, in percentage points with its sign."""
     return "-" if difference is None else f"{100 * difference:+.1f}"
 
 
 def p_text(log10_p: float | None) -> str:
-    """From its logarithm, which has no lower limit."""
+    """A p-value to three significant digits.
+
+    It is made from the logarithm, so the value can be below the smallest float.
+    """
     if log10_p is None or log10_p >= -3:
         return "-" if log10_p is None else f"{10**log10_p:.3g}"
     digits, _, carry = f"{10 ** (log10_p % 1):.2e}".partition("e")
     return f"{digits}e{math.floor(log10_p) + int(carry)}"
 
 
-def _plain(block: Table | BulletList | str) -> str:
+def _text_block(block: Table | BulletList | str) -> str:
     if isinstance(block, str):
         return "\n".join(map(printable, block.split("\n")))
     if isinstance(block, BulletList):
-        return "\n".join([one_line(block.title), *(f"  - {one_line(point)}" for point in block.points)])
+        return "\n".join([one_line(block.title), *(f"  - {one_line(item)}" for item in block.items)])
     padded = [_padded(column, column[0] in block.right) for column in block.columns]
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
@@ -86,28 +102,31 @@ def _padded(column: Sequence[str], right: bool) -> list[str]:
     return [gap + text if right else text + gap for gap, text in zip(gaps, column, strict=True)]
 
 
-def _marked(block: Block) -> str:
+def _markdown_block(block: Block) -> str:
     if isinstance(block, str):
-        return "\\\n".join(map(_line, block.split("\n")))
+        return "\\\n".join(map(_markdown_line, block.split("\n")))
     if isinstance(block, Heading):
         return f"### {_escaped(block.text)}"
     if isinstance(block, BulletList):
-        return "\n".join([f"**{_escaped(block.title)}**", "", *(f"- {_line(point)}" for point in block.points)]).strip()
+        return "\n".join(
+            [f"**{_escaped(block.title)}**", "", *(f"- {_markdown_line(item)}" for item in block.items)]
+        ).strip()
     columns = [
-        [_escaped(column[0]), "---:" if column[0] in block.right else "---", *map(_indented, column[1:])]
+        [_escaped(column[0]), "---:" if column[0] in block.right else "---", *map(_markdown_cell, column[1:])]
         for column in block.columns
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
 
 
-def _indented(text: str) -> str:
+def _markdown_cell(text: str) -> str:
+    """Markdown drops leading spaces, so an indent becomes an em space."""
     return "&emsp;" * text.startswith(" ") + _escaped(text)
 
 
-def _line(text: str) -> str:
+def _markdown_line(text: str) -> str:
     return _OPENS_A_BLOCK.sub(r"\1\\\2", _escaped(text))
 
 
 def _escaped(text: str) -> str:
-    text = _LINKED.sub("\\g<0>\u2060", _MARKUP.sub(r"\\\g<0>", one_line(text).strip()))
+    text = _AUTOLINK.sub("\\g<0>\u2060", _MARKUP.sub(r"\\\g<0>", one_line(text).strip()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,4 +1,4 @@
-"""Writing trials to a file: JSON Lines, CSV or Parquet."""
+"""Writes trials to a file for `owed export`, as JSON Lines, CSV or Parquet."""
 
 import csv
 import dataclasses
@@ -33,6 +33,8 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 @dataclasses.dataclass(frozen=True)
 class Exported:
+    """The file that `owed export` wrote, and how many rows it has."""
+
     file: str
     rows: int
 
@@ -47,7 +49,7 @@ def write_csv(rows: Iterable[TrialRow], file: BinaryIO) -> None:
     text = io.TextIOWrapper(file, encoding="utf-8", newline="")
     writer = csv.writer(text)
     writer.writerow(_COLUMNS)
-    writer.writerows([_inert(_flat(row, column)) for column in _COLUMNS] for row in rows)
+    writer.writerows([_csv_cell(_table_cell(row, column)) for column in _COLUMNS] for row in rows)
     text.detach()
 
 
@@ -55,13 +57,19 @@ def write_parquet(rows: Iterable[TrialRow], file: BinaryIO) -> None:
     schema = pa.schema([(column, _NOT_TEXT.get(column, pa.large_string())) for column in _COLUMNS])
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         for batch in _batches(rows):
-            writer.write_table(pa.table({column: [_flat(row, column) for row in batch] for column in _COLUMNS}, schema))
+            writer.write_table(
+                pa.table({column: [_table_cell(row, column) for row in batch] for column in _COLUMNS}, schema)
+            )
 
 
 _WRITERS = {".jsonl": write_jsonl, ".csv": write_csv, ".parquet": write_parquet}
 
 
 def writer_for(path: Path) -> Callable[[Iterable[TrialRow]], Exported]:
+    """Choose the format by the suffix of `path`, and return a function that writes rows there.
+
+    A bad path is refused at once.
+    """
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: the name must end in one of {listing(_WRITERS)}.")
     if not os.path.isdir(path.parent):
@@ -82,16 +90,19 @@ def _batches(rows: Iterable[TrialRow]) -> Iterator[list[TrialRow]]:
         yield batch
 
 
-def _flat(row: TrialRow, column: str) -> object:
-    """In a table, nested values are JSON text, and an id is text."""
+def _table_cell(row: TrialRow, column: str) -> object:
+    """A field's value for CSV or Parquet, where nested values are JSON text and an id is always text."""
     value = getattr(row, column)
     if column in _NESTED:
         return msgspec.json.encode(value).decode()
     return str(value) if column == "id" else value
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe marks it as text."""
+def _csv_cell(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, so such text gets a leading apostrophe.
+
+    Booleans are lower case.
+    """
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
         return f"'{value}"
     return str(value).lower() if isinstance(value, bool) else value

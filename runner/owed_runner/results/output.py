@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Writes the files that a user asks for, atomically, and turns a failure to write into an `InputError`."""
 
 import contextlib
 import os
@@ -12,7 +12,11 @@ from owed_loaders.urls import is_url
 
 @contextlib.contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """It is written beside its place and renamed. A link is followed, and a pipe or device is written directly."""
+    """Open a file that appears at `path` complete or not at all.
+
+    It is written under a temporary name in the same folder, and then renamed. A symbolic link is followed, and a pipe
+    or a device is written directly.
+    """
     with writing(path):
         if path.exists() and not path.is_file():
             with open(path, "wb") as file:
@@ -35,6 +39,7 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Report an `OSError` from the block as an `InputError` that names `path`."""
     try:
         yield
     except OSError as error:
@@ -42,7 +47,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def check_writable(path: Path) -> None:
-    """For a file that is written only after long or costly work."""
+    """Raise now if `path` can't be written, so that this isn't found out only after long or costly work."""
     with writing(path):
         nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
         if nearest.is_dir() == (nearest is path):
@@ -53,6 +58,7 @@ def check_writable(path: Path) -> None:
 
 
 def local_path(name: str | os.PathLike[str], flag: str) -> Path:
+    """The path that was given for `flag`. A URL or an empty name is refused."""
     text = os.fspath(name)
     if not text or is_url(text):
         raise InputError(f'{flag} takes the path of a file on this machine, and "{text}" is not one.')

@@ -1,4 +1,4 @@
-"""The summary in words, for a terminal or a pull request."""
+"""Words a run's summary, for a terminal or a pull request. The HTML page uses the same phrases."""
 
 from collections.abc import Iterator
 
@@ -12,15 +12,17 @@ _HEADINGS = ["model", "benchmark", "score", "95% interval", "passed", "notes"]
 
 
 def summary_blocks(summary: Summary, narrowed: bool = False) -> Iterator[Block]:
+    """The report of a summary. `narrowed` says that only a selection of the sweep was run."""
     yield Heading("Scores" if summary.complete else "Scores so far")
-    if resolved := _resolved(summary.cells):
-        yield resolved
+    if grid := _score_grid(summary.cells):
+        yield grid
     rows = [_HEADINGS, *(row for cell in summary.cells for row in [_row(cell), *_group_rows(cell)])]
     yield Table(rows, right={"score", "passed"})
-    yield "\n".join(_closing(summary, narrowed))
+    yield "\n".join(_closing_lines(summary, narrowed))
 
 
 def attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
+    """What an attempt did and used, and why it ended early if the run is `unfinished`."""
     if attempt.number is None:
         return []
     done = [f"{attempt.inferred:,} inferred", f"{attempt.graded:,} graded"]
@@ -28,13 +30,13 @@ def attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
     engines = listing((launch.model for launch in attempt.launched), most=5)
     lines = [f"Attempt {attempt.number}: {', '.join(done)}, {f'engines for {engines}' if engines else 'no engine'}."]
     if attempt.usage.calls or attempt.usage.gpu_hours:
-        lines.append(f"It used {spent(attempt.usage)}.")
+        lines.append(f"It used {spending_text(attempt.usage)}.")
     if attempt.stopped and unfinished:
         lines.append(f"It ended early: {attempt.stopped.splitlines()[0].removesuffix(' The end of its log:')}")
     return lines
 
 
-def spent(used: Spending) -> str:
+def spending_text(used: Spending) -> str:
     parts = [count(used.calls, "call"), count(used.prompt_tokens + used.completion_tokens, "token")]
     if share := used.gpu_share:
         shares = f"{share.loading:.0%} loading, {share.serving:.0%} serving, {share.idle:.0%} idle"
@@ -42,23 +44,25 @@ def spent(used: Spending) -> str:
     return ", ".join([*parts, f"{amount(used.money)} in money"] if used.money else parts)
 
 
-def saved(savings: Savings) -> str:
+def savings_text(savings: Savings) -> str:
     parts = [count(savings.answers, "answer"), count(savings.prompt_tokens + savings.completion_tokens, "token")]
     estimates = {"GPU-hours": savings.gpu_hours, "in money": savings.money}
     return ", ".join([*parts, *(f"about {amount(value)} {unit}" for unit, value in estimates.items() if value)])
 
 
 def amount(value: float) -> str:
+    """A sum of money or of hours: three significant digits, or a whole number from 100 up."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def troubles(cell: CellSummary) -> list[str]:
-    """What a reader must know before trusting its score."""
+def warning_notes(cell: CellSummary) -> list[str]:
+    """What a reader must know before trusting the cell's score: trials that are still owed, or that had a problem."""
     owed = [f"unfinished: {cell.owed:,} still owed"] if cell.owed else []
     return owed + [f"{number:,} {name}" for name, number in vars(cell.counts).items() if number]
 
 
-def other_scores(cell: CellSummary) -> list[str]:
+def score_notes(cell: CellSummary) -> list[str]:
+    """The cell's other scores: those over repeats, each grader's, the user's metrics and the macro average."""
     notes = []
     if (k := str(len(cell.pass_at))) != "1":
         rates = {f"pass@{k}": cell.pass_at[k], f"pass^{k}": cell.pass_all[k], "majority": cell.majority}
@@ -70,12 +74,15 @@ def other_scores(cell: CellSummary) -> list[str]:
     return notes + ([] if cell.macro is None else [f"macro {cell.macro:.1%}"])
 
 
-def interval(scores: CellSummary | GroupSummary) -> str:
+def interval_text(scores: CellSummary | GroupSummary) -> str:
     return f"{scores.ci95[0]:.1%} to {scores.ci95[1]:.1%}" if scores.ci95 else "-"
 
 
-def _resolved(cells: list[CellSummary]) -> Table | None:
-    """With one model or one benchmark, the table that follows is the matrix."""
+def _score_grid(cells: list[CellSummary]) -> Table | None:
+    """A table of models by benchmarks.
+
+    With only one model or one benchmark there is none, as it would repeat the main table.
+    """
     models, benchmarks = (list(dict.fromkeys(getattr(cell, name) for cell in cells)) for name in ("model", "benchmark"))
     if min(len(models), len(benchmarks)) < 2:
         return None
@@ -84,7 +91,7 @@ def _resolved(cells: list[CellSummary]) -> Table | None:
 
 
 def _row(cell: CellSummary) -> list[str]:
-    return [cell.model, cell.benchmark, *_figures(cell), ", ".join([*troubles(cell), *other_scores(cell)])]
+    return [cell.model, cell.benchmark, *_figures(cell), ", ".join([*warning_notes(cell), *score_notes(cell)])]
 
 
 def _group_rows(cell: CellSummary) -> list[list[str]]:
@@ -93,10 +100,10 @@ def _group_rows(cell: CellSummary) -> list[list[str]]:
 
 
 def _figures(scores: CellSummary | GroupSummary) -> list[str]:
-    return [percent(scores.score), interval(scores), f"{scores.passed:,}/{scores.scored:,}"]
+    return [percent(scores.score), interval_text(scores), f"{scores.passed:,}/{scores.scored:,}"]
 
 
-def _closing(summary: Summary, narrowed: bool) -> list[str]:
+def _closing_lines(summary: Summary, narrowed: bool) -> list[str]:
     attempt, owed = summary.attempt, sum(cell.owed for cell in summary.cells)
     state = f"not complete, with {count(owed, 'trial')} still owed" if owed else "complete"
     if narrowed:
@@ -105,7 +112,7 @@ def _closing(summary: Summary, narrowed: bool) -> list[str]:
         return [f"{summary.run}: {state}. It has had no attempt."]
     lines = attempt_lines(attempt, bool(owed))
     if summary.saved.answers:
-        lines.append(f"Resuming saved {saved(summary.saved)}.")
+        lines.append(f"Resuming saved {savings_text(summary.saved)}.")
     if summary.usage != attempt.usage and (summary.usage.calls or summary.usage.gpu_hours):
-        lines.append(f"All attempts together used {spent(summary.usage)}.")
+        lines.append(f"All attempts together used {spending_text(summary.usage)}.")
     return [*lines, f"{summary.run}: {state}."]

@@ -1,4 +1,4 @@
-"""What was really used, as the summary gives it."""
+"""What a run's attempts used in calls, tokens, GPU time and money, and what resuming saved."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from owed_runner.records.usage import Usage
 
 @dataclass(frozen=True)
 class GpuShare:
+    """How the GPU time divides. The three shares add up to 1."""
+
     loading: float
     serving: float
     idle: float
@@ -21,6 +23,8 @@ class GpuShare:
 
 @dataclass(frozen=True)
 class Spending:
+    """What one attempt, or several together, used."""
+
     calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -40,34 +44,37 @@ def spending_of(usages: Iterable[Usage]) -> Spending:
 
 @dataclass(frozen=True)
 class Savings:
+    """What an attempt did not have to buy, because earlier attempts had stored it."""
+
     answers: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
     gpu_hours: float | None = 0.0
-    """This and the next are estimates, from what the same model's calls cost. None where none is on record."""
+    """This and `money` are estimated from what the same model's calls cost. They are None if no such cost is on record.
+    """
     money: float | None = 0.0
 
 
 def savings_of(entry: AttemptEntry | None, attempts: Sequence[AttemptEntry], states: Sequence[CellState]) -> Savings:
-    """Of the answers that the sweep still wants."""
+    """What the attempt `entry` saved by resuming. Only answers that the sweep still uses are counted."""
     if entry is None:
         return Savings()
     selected, index = {(cell.key, cell.benchmark) for cell in entry.cells}, states[0].index
     found: dict[str, list[Positions]] = {}
-    for each in (whole.first(entry.limit) for whole in states):
+    for each in (state.first(entry.limit) for state in states):
         if (model := each.cell.solver.model) and (each.cell.key.hex(), each.cell.benchmark.name) in selected:
             earlier = (each.replied | each.failed_for_good) & (index.attempt[each.answers] < entry.number)
             found.setdefault(model.server, []).append(each.answers[earlier])
     models = {model.server: model for each in states if (model := each.cell.solver.model)}
     answers, prompt, completion, hours, money = 0, 0, 0, 0.0, 0.0
     for server, parts in found.items():
-        kept = np.flatnonzero(np.bincount(np.concatenate(parts)))  # Each once, though cells may share it.
-        own = int(index.prompt_tokens[kept].sum()), int(index.completion_tokens[kept].sum())
+        reused = np.flatnonzero(np.bincount(np.concatenate(parts)))  # Each once, though cells may share it.
+        reused_tokens = int(index.prompt_tokens[reused].sum()), int(index.completion_tokens[reused].sum())
         used = usage.total(each.usage[server] for each in attempts if server in each.usage)
         tokens = used.prompt_tokens + used.completion_tokens
-        share = sum(own) / tokens if tokens and sum(own) else len(kept) / max(used.calls, 1)
-        unknown = len(kept) and models[server].costs_money and not used.calls
-        answers, prompt, completion = answers + len(kept), prompt + own[0], completion + own[1]
+        share = sum(reused_tokens) / tokens if tokens and sum(reused_tokens) else len(reused) / max(used.calls, 1)
+        unknown = len(reused) and models[server].costs_money and not used.calls
+        answers, prompt, completion = answers + len(reused), prompt + reused_tokens[0], completion + reused_tokens[1]
         hours += np.nan if unknown and models[server].gpus else share * used.gpu_hours
-        money += np.nan if unknown or (len(kept) and used.unpriced_calls) else share * used.cost
+        money += np.nan if unknown or (len(reused) and used.unpriced_calls) else share * used.cost
     return Savings(answers, prompt, completion, *(None if np.isnan(each) else each for each in (hours, money)))

@@ -1,4 +1,4 @@
-"""Intervals and pass rates, from how many of each task's trials were scored and how many passed."""
+"""Confidence intervals, pass@k and majority votes, from each task's counts of scored and passed trials."""
 
 import math
 from collections import Counter
@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Z95 = 1.959963984540054
+"""The half-width of the normal distribution's two-sided 95% interval, in standard deviations."""
 Counts = NDArray[np.int64]
+"""One count for each task."""
 
 
 def wilson(rate: float, samples: float) -> tuple[float, float]:
+    """Wilson's 95% interval for a pass rate that was measured on this many independent samples."""
     spread = Z95**2 / samples
     centre = (rate + spread / 2) / (1 + spread)
     half = math.sqrt(spread * rate * (1 - rate) + spread**2 / 4) / (1 + spread)
@@ -19,9 +22,10 @@ def wilson(rate: float, samples: float) -> tuple[float, float]:
 
 
 def interval(scored: Counts, passed: Counts) -> tuple[float, float] | None:
-    """Wilson's 95% interval. A task's repeats are not independent, so it counts only as many samples as they are worth.
+    """Wilson's 95% interval for a cell's score, or None if nothing is scored.
 
-    That is the number of independent trials that would give the same variance: between one a task and one a trial.
+    A task's repeats are not independent, so this uses the effective sample size: the number of independent trials that
+    would give the same variance. It lies between the number of tasks and the number of trials.
     """
     trials, tasks = int(scored.sum()), int((scored > 0).sum())
     if not trials:
@@ -31,30 +35,35 @@ def interval(scored: Counts, passed: Counts) -> tuple[float, float] | None:
         return wilson(rate, tasks)
     variance = float(((passed - rate * scored) ** 2).sum()) / trials**2 * tasks / (tasks - 1)
     # With few tasks that variance is itself uncertain, as in Student's t.
-    worth = rate * (1 - rate) / variance * (Z95 / _t95(tasks - 1)) ** 2 if variance else trials
-    return wilson(rate, min(max(worth, tasks), trials))
+    effective_samples = rate * (1 - rate) / variance * (Z95 / _approximate_t95(tasks - 1)) ** 2 if variance else trials
+    return wilson(rate, min(max(effective_samples, tasks), trials))
 
 
-def _t95(freedom: int) -> float:
-    """Student's quantile, as its Cornish-Fisher series: within 1% from four degrees of freedom."""
-    return Z95 + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3
+def _approximate_t95(degrees: int) -> float:
+    """The 97.5% quantile of Student's t, by its Cornish-Fisher series. It is within 1% from four degrees of freedom.
+
+    Every run with repeats computes this for its summary, even a finished one, which must not wait for SciPy to be
+    imported.
+    """
+    return Z95 + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3
 
 
 def majority(answers: Counts, passed: NDArray[np.bool_]) -> float | None:
     """The share of tasks whose most frequent answer passes. A tie counts as the average of the tied answers.
 
-    Both have a row for each task and a column for each repeat. Equal answers have one number, and -1 casts no vote.
+    Both arrays have a row for each task and a column for each repeat. In `answers`, equal answers have the same number,
+    and -1 casts no vote.
     """
     if not len(answers):
         return None
     task, repeat = np.nonzero(answers >= 0)
-    _, same, votes = np.unique(
+    _, ballot_of, votes = np.unique(
         task * (answers.max() + 1) + answers[task, repeat], return_inverse=True, return_counts=True
     )
     support = np.zeros(answers.shape, np.int64)
-    support[task, repeat] = votes[same]
-    leads = (support > 0) & (support == support.max(axis=1, keepdims=True))
-    return float(((leads & passed).sum(axis=1) / np.maximum(leads.sum(axis=1), 1)).mean())
+    support[task, repeat] = votes[ballot_of]
+    winners = (support > 0) & (support == support.max(axis=1, keepdims=True))
+    return float(((winners & passed).sum(axis=1) / np.maximum(winners.sum(axis=1), 1)).mean())
 
 
 def pass_at(scored: Counts, passed: Counts, repeats: int) -> dict[str, float | None]:
@@ -70,7 +79,11 @@ def pass_all(scored: Counts, passed: Counts, repeats: int) -> dict[str, float | 
 def _by_k(
     scored: Counts, passed: Counts, repeats: int, ways: Callable[[int, int, int], int]
 ) -> dict[str, float | None]:
-    """The unbiased estimate: the share of the ways to choose k trials, averaged over the tasks that have k scored."""
+    """The unbiased estimate for each k: the share of the ways to choose k of a task's trials that count as a pass.
+
+    `ways(n, c, k)` is how many of them count, for a task with n scored trials of which c passed. The share is averaged
+    over the tasks that have k or more scored trials.
+    """
     tasks = Counter(zip(scored.tolist(), passed.tolist(), strict=True))
     rates: dict[str, float | None] = {}
     for k in range(1, repeats + 1):

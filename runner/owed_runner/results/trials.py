@@ -1,4 +1,8 @@
-"""A cell's trials in full, read from the checkpoint a few at a time."""
+"""Selects a cell's trials and reads them in full from the checkpoint.
+
+Filters are applied to the checkpoint's index first, so only the payloads of the selected trials are read, and those a
+chunk at a time.
+"""
 
 import base64
 import contextlib
@@ -20,13 +24,17 @@ from owed_runner.records.record import ABSENT, Status
 from owed_runner.tasks.rendered import read_rendered
 
 OWED = "owed"
-_BINARY = "data:application/octet-stream;base64,"
+"""The status of a trial or a grade that has no result yet."""
+STATUSES = [*(status.value for status in Status), OWED]
+_BINARY_PREFIX = "data:application/octet-stream;base64,"
 _CHUNK = 4096
-_WORDS = {status.code: status.value for status in Status} | {ABSENT: OWED}
+_STATUS_NAMES = {status.code: status.value for status in Status} | {ABSENT: OWED}
 
 
 @dataclass(frozen=True, slots=True)
 class GradeRow:
+    """One grader's verdict on a trial."""
+
     status: str
     passed: bool | None = None
     score: float | None = None
@@ -63,92 +71,12 @@ class TrialRow:
     teardown_error: str | None = None
 
 
-def trial_rows(state: CellState, checkpoint: Checkpoint, only: Mask | None = None) -> Iterator[TrialRow]:
-    """In the order of the source. With `only`, no other trial's payloads are read."""
-    trials = np.arange(len(state)) if only is None else np.flatnonzero(only)
-    for start in range(0, len(trials), _CHUNK):
-        chunk = trials[start : start + _CHUNK]
-        answers = checkpoint.payloads_at(state.answers[chunk])
-        grades = [checkpoint.payloads_at(found[chunk]) for found in state.grades]
-        for trial, answer, *remarks in zip(chunk.tolist(), answers, *grades, strict=True):
-            yield _row(state, trial, read_payload(answer) if answer else None, remarks)
-
-
-def _row(state: CellState, trial: int, answer: Payload | None, remarks: Sequence[bytes | None]) -> TrialRow:
-    cell, benchmark = state.cell, state.cell.benchmark
-    task, repeat = divmod(trial, cell.repeats)
-    row, rendered = benchmark.tasks.row(task), read_rendered(benchmark.tasks.rendered[task])
-    reply, trace = (answer.reply, answer.trace) if answer else (None, None)
-    grades = {
-        check.name: _grade(state, int(found[trial]), read_grade_payload(own) if own else None, reply.text)
-        for check, found, own in zip(benchmark.checks, state.grades, remarks, strict=True)
-        if reply
-    }
-    status = _status(state, trial, answer, grades)
-    scored = status in (Status.OK, Status.FAILED, Status.TIMEOUT)
-    common = benchmark.checks[main_check(benchmark.checks)]
-    return TrialRow(
-        model=cell.model_name,
-        benchmark=benchmark.name,
-        id=benchmark.tasks.id_of(task, row),
-        repeat=repeat,
-        task=row,
-        output=reply.text if reply else None,
-        extracted=grades[common.name].extracted if grades else None,
-        target=rendered.target,
-        status=status,
-        passed=bool(state.passed[trial]) if scored else None,
-        grades=grades,
-        tries=answer.tries if answer else 0,
-        prompt=rendered.prompt,
-        reasoning=reply.reasoning if reply else None,
-        truncated=bool(reply and reply.truncated),
-        errors=list(answer.errors) if answer else [],
-        targets=rendered.targets,
-        transcript=trace.transcript if trace else (),
-        files={name: _as_text(data) for name, data in trace.files.items()} if trace else {},
-        seconds=answer.seconds if answer and trace else None,
-        teardown_error=answer.teardown_error if answer else None,
-    )
-
-
-def bytes_of(text: str) -> bytes:
-    """A file of a row, as it was."""
-    return base64.b64decode(text.removeprefix(_BINARY)) if text.startswith(_BINARY) else text.encode()
-
-
-def _as_text(data: bytes) -> str:
-    with contextlib.suppress(UnicodeDecodeError):
-        if not (text := data.decode()).startswith(_BINARY):
-            return text
-    return _BINARY + base64.b64encode(data).decode()
-
-
-def _grade(state: CellState, position: int, remarks: GradePayload | None, output: str) -> GradeRow:
-    if remarks is None:
-        return GradeRow(OWED)
-    index, extracted = state.index, output if remarks.whole else remarks.extracted
-    if remarks.error is not None:
-        return GradeRow(Status.GRADER_ERROR.value, extracted=extracted, error=remarks.error)
-    return GradeRow(
-        Status.OK.value, bool(index.passed[position]), float(index.score[position]), extracted, remarks.reason
-    )
-
-
-def _status(state: CellState, trial: int, answer: Payload | None, grades: dict[str, GradeRow]) -> str:
-    word = _WORDS[int(state.index.status[state.answers[trial]])] if answer else OWED
-    if word == Status.TIMEOUT and not state.timed_out[trial]:
-        return OWED
-    endings = {grade.status for grade in grades.values()}
-    return next((ending for ending in (Status.GRADER_ERROR.value, OWED) if ending in endings), word)
-
-
-STATUSES = [*(status.value for status in Status), OWED]
-
-
 @dataclass(frozen=True)
 class Filter:
-    """A trial must meet all that is set, and any one value of a list."""
+    """The filters of `owed show` and `owed export`.
+
+    A trial must meet every one that is set, and any one value of a list.
+    """
 
     ids: Sequence[str] = ()
     groups: Sequence[str] = ()
@@ -168,24 +96,113 @@ class Filter:
             raise InputError("--passed and --wrong leave no trial between them. Drop one.")
 
 
-def chosen_rows(states: Sequence[CellState], checkpoint: Checkpoint, wanted: Filter) -> Iterator[TrialRow]:
-    """Cell by cell. Bad input is raised here, and not at the first row."""
-    masks = zip(states, chosen(states, wanted), strict=True)
+def trial_rows(state: CellState, checkpoint: Checkpoint, only: Mask | None = None) -> Iterator[TrialRow]:
+    """A cell's trials, in the order of the source. With the mask `only`, no other trial's payloads are read."""
+    trials = np.arange(len(state)) if only is None else np.flatnonzero(only)
+    for start in range(0, len(trials), _CHUNK):
+        chunk = trials[start : start + _CHUNK]
+        answers = checkpoint.payloads_at(state.answers[chunk])
+        grades = [checkpoint.payloads_at(found[chunk]) for found in state.grades]
+        for trial, answer, *grade_payloads in zip(chunk.tolist(), answers, *grades, strict=True):
+            yield _row(state, trial, read_payload(answer) if answer else None, grade_payloads)
+
+
+def _row(state: CellState, trial: int, answer: Payload | None, grade_payloads: Sequence[bytes | None]) -> TrialRow:
+    cell, benchmark = state.cell, state.cell.benchmark
+    task, repeat = divmod(trial, cell.repeats)
+    row, rendered = benchmark.tasks.row(task), read_rendered(benchmark.tasks.rendered[task])
+    reply, trace = (answer.reply, answer.trace) if answer else (None, None)
+    grades = {
+        check.name: _grade(state, int(found[trial]), read_grade_payload(payload) if payload else None, reply.text)
+        for check, found, payload in zip(benchmark.checks, state.grades, grade_payloads, strict=True)
+        if reply
+    }
+    status = _status(state, trial, answer, grades)
+    scored = status in (Status.OK, Status.FAILED, Status.TIMEOUT)
+    main = benchmark.checks[main_check(benchmark.checks)]
+    return TrialRow(
+        model=cell.model_name,
+        benchmark=benchmark.name,
+        id=benchmark.tasks.id_of(task, row),
+        repeat=repeat,
+        task=row,
+        output=reply.text if reply else None,
+        extracted=grades[main.name].extracted if grades else None,
+        target=rendered.target,
+        status=status,
+        passed=bool(state.passed[trial]) if scored else None,
+        grades=grades,
+        tries=answer.tries if answer else 0,
+        prompt=rendered.prompt,
+        reasoning=reply.reasoning if reply else None,
+        truncated=bool(reply and reply.truncated),
+        errors=list(answer.errors) if answer else [],
+        targets=rendered.targets,
+        transcript=trace.transcript if trace else (),
+        files={name: _as_text(data) for name, data in trace.files.items()} if trace else {},
+        seconds=answer.seconds if answer and trace else None,
+        teardown_error=answer.teardown_error if answer else None,
+    )
+
+
+def bytes_of(text: str) -> bytes:
+    """The original bytes of a file in `TrialRow.files`."""
+    return base64.b64decode(text.removeprefix(_BINARY_PREFIX)) if text.startswith(_BINARY_PREFIX) else text.encode()
+
+
+def _as_text(data: bytes) -> str:
+    """A file's text, or a data: URL if it is not UTF-8 or could be mistaken for such a URL."""
+    with contextlib.suppress(UnicodeDecodeError):
+        if not (text := data.decode()).startswith(_BINARY_PREFIX):
+            return text
+    return _BINARY_PREFIX + base64.b64encode(data).decode()
+
+
+def _grade(state: CellState, position: int, payload: GradePayload | None, output: str) -> GradeRow:
+    if payload is None:
+        return GradeRow(OWED)
+    index, extracted = state.index, output if payload.whole else payload.extracted
+    if payload.error is not None:
+        return GradeRow(Status.GRADER_ERROR.value, extracted=extracted, error=payload.error)
+    return GradeRow(
+        Status.OK.value, bool(index.passed[position]), float(index.score[position]), extracted, payload.reason
+    )
+
+
+def _status(state: CellState, trial: int, answer: Payload | None, grades: dict[str, GradeRow]) -> str:
+    """The answer's status, unless a grader has failed on it or has yet to grade it.
+
+    A timeout that is not final is owed.
+    """
+    status = _STATUS_NAMES[int(state.index.status[state.answers[trial]])] if answer else OWED
+    if status == Status.TIMEOUT and not state.timed_out[trial]:
+        return OWED
+    grade_statuses = {grade.status for grade in grades.values()}
+    return next((each for each in (Status.GRADER_ERROR.value, OWED) if each in grade_statuses), status)
+
+
+def selected_rows(states: Sequence[CellState], checkpoint: Checkpoint, wanted: Filter) -> Iterator[TrialRow]:
+    """The trials that meet the filter, cell by cell. Bad input is raised by this call, before any row is read."""
+    masks = zip(states, selected_masks(states, wanted), strict=True)
     rows = (row for each, mask in masks for row in trial_rows(each, checkpoint, mask))
-    return (row for row in rows if holds(row, wanted.search)) if wanted.search else rows
+    return (row for row in rows if contains_text(row, wanted.search)) if wanted.search else rows
 
 
-def chosen(states: Sequence[CellState], wanted: Filter) -> list[Mask]:
-    """For each cell, the trials that meet all but `search`."""
+def selected_masks(states: Sequence[CellState], wanted: Filter) -> list[Mask]:
+    """For each cell, a mask of the trials that meet the filter, except for `search`, which needs their payloads."""
     _check_names(states, wanted)
     tasks: dict[str, Mask] = {}
     for name, group in by_benchmark(states).items():
-        tasks[name] = _tasks(group[0], wanted) & (disagreement(group) if wanted.disagree else True)
-    return [np.repeat(tasks[each.cell.benchmark.name], each.cell.repeats) & _trials(each, wanted) for each in states]
+        tasks[name] = _matching_tasks(group[0], wanted) & (disagreement(group) if wanted.disagree else True)
+    return [
+        np.repeat(tasks[each.cell.benchmark.name], each.cell.repeats) & _matching_trials(each, wanted)
+        for each in states
+    ]
 
 
-def holds(row: TrialRow, search: str) -> bool:
-    return any(search.casefold() in text.casefold() for text in _texts(row))
+def contains_text(row: TrialRow, search: str) -> bool:
+    """Whether `search` occurs in any of the trial's texts, ignoring case."""
+    return any(search.casefold() in text.casefold() for text in _searchable_texts(row))
 
 
 def by_benchmark(states: Sequence[CellState]) -> dict[str, list[CellState]]:
@@ -222,7 +239,7 @@ def _check_names(states: Sequence[CellState], wanted: Filter) -> None:
         raise InputError("--disagree needs two models on one benchmark. For two runs, use `owed compare`.")
 
 
-def _tasks(state: CellState, wanted: Filter) -> Mask:
+def _matching_tasks(state: CellState, wanted: Filter) -> Mask:
     tasks, total = state.cell.benchmark.tasks, len(state) // state.cell.repeats
     mask = np.ones(total, bool)
     if ids := set(wanted.ids):
@@ -233,23 +250,26 @@ def _tasks(state: CellState, wanted: Filter) -> Mask:
     return mask
 
 
-def _trials(state: CellState, wanted: Filter) -> Mask:
+def _matching_trials(state: CellState, wanted: Filter) -> Mask:
     mask = np.ones(len(state), bool)
-    for asked, meets in (
+    for is_set, meets in (
         (wanted.passed, state.passed),
         (wanted.wrong, state.scored & ~state.passed),
         (wanted.truncated, state.index.truncated[state.answers]),
         (wanted.unparsed, _unparsed(state)),
     ):
-        mask &= meets if asked else True
+        mask &= meets if is_set else True
     if wanted.statuses:
-        endings = _endings(state)
-        mask &= np.logical_or.reduce([endings[status] for status in wanted.statuses])
+        by_status = _masks_by_status(state)
+        mask &= np.logical_or.reduce([by_status[status] for status in wanted.statuses])
     return mask
 
 
-def _endings(state: CellState) -> dict[str, Mask]:
-    """`owed` is every trial with no score, so it takes in both kinds of error."""
+def _masks_by_status(state: CellState) -> dict[str, Mask]:
+    """The trials that each `--status` selects.
+
+    `owed` is every trial with no score, so it includes both kinds of error.
+    """
     index = state.index
     return {
         Status.OK: state.graded,
@@ -261,7 +281,7 @@ def _endings(state: CellState) -> dict[str, Mask]:
     }
 
 
-def _texts(row: TrialRow) -> Iterator[str]:
+def _searchable_texts(row: TrialRow) -> Iterator[str]:
     yield from filter(None, (str(row.id), row.prompt, row.output, *row.targets, row.reasoning, *row.errors))
     yield from (str(value) for message in row.transcript for key, value in message.items() if value and key != "role")
     yield from filter(None, (grade.reason or grade.error for grade in row.grades.values()))

@@ -1,4 +1,8 @@
-"""What a tuning must remember beside its checkpoint: what it has called its graders, and what it has paid for."""
+"""What a tuning stores beside its checkpoint, and the count of the calls that it has paid for.
+
+The ledger holds the names by which the proposer knows the graders, and which answers are the proposer's. The count is
+what `tune.max_calls` limits.
+"""
 
 from collections.abc import Sequence
 
@@ -15,6 +19,8 @@ from owed_runner.tuning.study import Study
 
 
 class Alias(msgspec.Struct, frozen=True):
+    """A grader's digest and name in some attempt."""
+
     digest: str
     name: str
     told: str
@@ -22,31 +28,40 @@ class Alias(msgspec.Struct, frozen=True):
 
 
 class Ledger(msgspec.Struct):
+    """The contents of a tuning's ledger.json."""
+
     graders: list[Alias] = []
     proposals: set[str] = set()
-    """The keys of the proposer's replies, in hex. The checkpoint does not tell them from a script's runs."""
+    """The keys of the proposer's replies, in hex. The checkpoint does not distinguish them from a script's runs, which
+    are free.
+    """
 
     def aliases(self, checks: Sequence[Check]) -> dict[str, str]:
-        """By name, in the order first told. A grader keeps its first name, so a new one changes no prompt."""
-        told: dict[str, str] = {}
+        """Map each grader's name to the one that prompts use, in the order of first use, and record any new grader.
+
+        A grader keeps its first name in prompts, so that renaming it changes no prompt. It is recognised by digest and
+        name, or else by digest, or else by name.
+        """
+        alias_of: dict[str, str] = {}
         for by_digest, by_name in ((True, True), (True, False), (False, True)):
             for check in checks:
                 for each in self.graders:
                     fits = (each.digest == check.digest.hex(), each.name == check.name) == (by_digest, by_name)
-                    if fits and each.told not in told.values():
-                        told.setdefault(check.name, each.told)
+                    if fits and each.told not in alias_of.values():
+                        alias_of.setdefault(check.name, each.told)
         for check in checks:
-            told.setdefault(check.name, unique_name(None, check.name, dict.fromkeys(told.values())))
-            if (alias := Alias(check.digest.hex(), check.name, told[check.name])) not in self.graders:
+            alias_of.setdefault(check.name, unique_name(None, check.name, dict.fromkeys(alias_of.values())))
+            if (alias := Alias(check.digest.hex(), check.name, alias_of[check.name])) not in self.graders:
                 self.graders.append(alias)
         order = [each.told for each in self.graders]
-        return dict(sorted(told.items(), key=lambda pair: order.index(pair[1])))
+        return dict(sorted(alias_of.items(), key=lambda pair: order.index(pair[1])))
 
     def note(self, proposals: Keys) -> None:
+        """Record that these keys are those of the proposer's replies."""
         self.proposals.update(each.tobytes().hex() for each in proposals)
 
     def answers_paid(self, study: Study, index: Index) -> int:
-        """The proposer's and the model's, whether the loop still comes past them or not."""
+        """How many answers of the proposer and the model are paid for, whether or not the loop still uses them."""
         answers = _answers(index)
         if study.model is None:
             noted = keys.find(index.key, keys.column(map(bytes.fromhex, self.proposals))) >= 0
@@ -54,7 +69,11 @@ class Ledger(msgspec.Struct):
         return _count(index, answers)
 
     def paid(self, study: Study, index: Index) -> int:
-        """As `max_calls` counts. An agent's trial is one, so beside an agent only what judges can have asked counts."""
+        """All the calls that are paid for, as `max_calls` counts them.
+
+        An agent's trial counts as one call. The index does not tell an agent's calls from a judge's, so with an agent
+        only as many count as judges can have made.
+        """
         calls = calls_paid(index)
         if any(each and each.agent for each in (study.proposer, study.model)):
             calls = min(calls, study.costs.judge * max(0, _count(index, _answers(index)) - len(self.proposals)))
@@ -62,11 +81,12 @@ class Ledger(msgspec.Struct):
 
 
 def calls_paid(index: Index) -> int:
-    """Those of judges and agents."""
+    """How many calls judges and agents have made."""
     return _count(index, (index.is_call & (index.status != Status.INFRA_ERROR.code))[:-1])
 
 
 def most_to_pay(state: CellState, per_answer: int) -> int:
+    """The most calls that finishing a cell can take, where each missing answer takes `per_answer`."""
     asks = (sum(check.grader.asks.values()) for check in state.cell.benchmark.checks)
     judged = sum(most * (~own & ~state.failed_for_good).sum() for most, own in zip(asks, state.has_grade, strict=True))
     return int(per_answer * (~state.replied & ~state.failed_for_good).sum() + judged)
@@ -78,6 +98,10 @@ def _answers(index: Index) -> Mask:
 
 
 def _count(index: Index, records: Mask) -> int:
-    """A merge that was cut short leaves a record twice, but a timeout that a later attempt bought again cost twice."""
+    """Count the records, each key once for each attempt.
+
+    An interrupted merge of segments leaves a record stored twice, which was paid for once. But a timeout that a later
+    attempt bought again was paid for twice.
+    """
     attempts = index.attempt[:-1]
     return sum(len(np.unique(index.key[records & (attempts == each)])) for each in np.unique(attempts[records]))

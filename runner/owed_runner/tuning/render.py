@@ -1,4 +1,4 @@
-"""A tuning's report and plan, in lines and tables."""
+"""Words a tuning's plan and its result as report blocks, and makes its HTML page from the template `page.html`."""
 
 from collections.abc import Iterator
 from importlib import resources
@@ -6,10 +6,10 @@ from importlib import resources
 import jinja2
 
 from owed_runner.results.document import Block, BulletList, Heading, Table, percent, points, printable
-from owed_runner.tuning.core.history import Look, Why
+from owed_runner.tuning.core.history import Look, StopReason
 from owed_runner.tuning.report import Subject, Tuning, TuningPlan
 
-_STOPS: dict[Why, str] = {
+_STOP_REASONS: dict[StopReason, str] = {
     "max_rounds": "it had had all its rounds",
     "target": "the lower bound on validation reached the target",
     "patience": "its last looks brought no gain",
@@ -17,7 +17,7 @@ _STOPS: dict[Why, str] = {
     "strategy": "the strategy asked to stop",
     "fallbacks": "the strategy was malformed twice in a row",
 }
-_BAR = 20
+_BAR_WIDTH = 20
 
 
 def plan_blocks(plan: TuningPlan) -> Iterator[Block]:
@@ -39,16 +39,16 @@ def report_blocks(tuning: Tuning) -> Iterator[Block]:
     yield Heading("Tuning report")
     lines = [_title(tuning)]
     if tuning.stopped_by:
-        lines.append(f"Stopped by {tuning.stopped_by}: {_STOPS[tuning.stopped_by]}.")
+        lines.append(f"Stopped by {tuning.stopped_by}: {_STOP_REASONS[tuning.stopped_by]}.")
     lines.append(f"Winner: {tuning.winner}, in {tuning.artifact}." if tuning.winner else f"No result: {tuning.reason}")
     yield "\n".join(lines)
     if tuning.scores:
-        yield from _scores(tuning)
+        yield from _score_blocks(tuning)
     if tuning.looks:
         headings = ["look", "round", "trigger", "on validation", "won", "lost", "p", "champion"]
-        yield Table([headings, *(_look(number, look, tuning) for number, look in enumerate(tuning.looks, 1))])
+        yield Table([headings, *(_look_row(number, look, tuning) for number, look in enumerate(tuning.looks, 1))])
     if tuning.rounds:
-        yield _chart(tuning)
+        yield _rounds_table(tuning)
     if skipped := [f"{each.name} is {each.status}: {each.reason[-200:]}" for each in tuning.candidates if each.reason]:
         yield BulletList("Not scored:", skipped)
     calls = tuning.calls
@@ -66,7 +66,7 @@ def _title(subject: Subject) -> str:
     return f"{subject.run}: {subject.kind} for {subject.benchmark}, proposed by {subject.proposer}{tried}."
 
 
-def _scores(tuning: Tuning) -> Iterator[Block]:
+def _score_blocks(tuning: Tuning) -> Iterator[Block]:
     rows = [
         [name, f"{each.passed:,}/{each.examples:,}", percent(each.score), " to ".join(map(percent, each.ci95))]
         for name, each in tuning.scores.items()
@@ -84,24 +84,25 @@ def _scores(tuning: Tuning) -> Iterator[Block]:
     yield Table([["grader", *tuning.scores], *graders], right=set(tuning.scores))
 
 
-def _look(number: int, look: Look, tuning: Tuning) -> list[str]:
+def _look_row(number: int, look: Look, tuning: Tuning) -> list[str]:
     scores = {each.name: percent(each.validation.score) for each in tuning.candidates if each.validation}
     scored = ", ".join(f"{name} {scores[name]}" for name in look.scored) or "nothing new"
     duel = look.duel
-    fought = [str(duel.only_challenger), str(duel.only_champion), f"{duel.p_value:.3g}"] if duel else [""] * 3
-    return [str(number), str(look.round), look.trigger, scored, *fought, look.champion + " (new)" * look.gain]
+    duel_cells = [str(duel.only_challenger), str(duel.only_champion), f"{duel.p_value:.3g}"] if duel else [""] * 3
+    return [str(number), str(look.round), look.trigger, scored, *duel_cells, look.champion + " (new)" * look.gain]
 
 
-def _chart(tuning: Tuning) -> Table:
+def _rounds_table(tuning: Tuning) -> Table:
     rows = [["round", "candidates", "best on dev", "0 to 100%", "strategy"]]
     for each in tuning.rounds:
         written = sum(candidate.round == each.number for candidate in tuning.candidates)
-        bar = ("█" * round(_BAR * (each.best_dev or 0))).ljust(_BAR, "·")
+        bar = ("█" * round(_BAR_WIDTH * (each.best_dev or 0))).ljust(_BAR_WIDTH, "·")
         rows.append([str(each.number), str(written), percent(each.best_dev), bar, "fell back" * each.fallback])
     return Table(rows, right={"round", "candidates", "best on dev"})
 
 
 def page_of(tuning: Tuning) -> bytes:
+    """The report's blocks as one HTML file, followed by a chart of the rounds and each candidate's text."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     blocks = [(type(block).__name__, block) for block in report_blocks(tuning)]

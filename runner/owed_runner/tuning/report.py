@@ -1,4 +1,4 @@
-"""What `owed tune` returns, and what its dry run does."""
+"""The results of `owed tune` and of its dry run, with their warnings. The field names are those of the JSON output."""
 
 import dataclasses
 import itertools
@@ -14,7 +14,7 @@ from owed_runner.tuning.core.history import (
     Look,
     Round,
     Score,
-    Why,
+    StopReason,
     gap,
     margin,
 )
@@ -26,7 +26,7 @@ _WIDEST_MARGIN = 0.1
 
 @dataclass(frozen=True)
 class Subject:
-    """What is tuned, and on what."""
+    """What is tuned and on which examples. Both the plan and the result start with these fields."""
 
     run: str
     benchmark: str
@@ -40,24 +40,30 @@ class Subject:
 
 @dataclass(frozen=True)
 class TuningPlan(Subject):
+    """What the dry run of `owed tune` returns."""
+
     margins: dict[str, float]
+    """For each split, half the width of a score's 95% interval, where that is widest."""
     most_calls: MostCalls
-    """Of the whole loop, those already bought included."""
+    """Bounds for the whole loop, including the calls that are already bought."""
     agents_add_calls: bool
-    """An agent's trial counts as one call, however many it makes."""
+    """Whether there can be more calls than that, since an agent's trial counts as one however many it makes."""
     final: bool
+    """Whether the run is already complete, so that nothing more will be bought."""
 
 
 @dataclass(frozen=True)
 class Tuning(Subject):
+    """What `owed tune` returns, and stores as the run's summary."""
+
     complete: bool
-    """The test split is scored, and the run is final."""
+    """Whether the test split is scored, which makes the run final."""
     reason: str | None
-    """Why it is not."""
-    stopped_by: Why | None
+    """Why it is not complete."""
+    stopped_by: StopReason | None
     winner: str | None
     artifact: str | None
-    """The winner's file in the run."""
+    """The name of the winner's file in the run's folder."""
     scores: dict[str, Score]
     gaps: list[Gap]
     looks: list[Look]
@@ -65,10 +71,11 @@ class Tuning(Subject):
     candidates: list[Candidate]
     calls: Calls
     under: str | None = None
-    """A digest of the graders and limits of the attempt that wrote it."""
+    """A digest of the graders and limits of the attempt that wrote this result."""
 
 
 def tuning_of(subject: Subject, history: History, test: Score | None, calls: Calls, reason: str | None) -> Tuning:
+    """Put a tuning's result together. The champion becomes the winner only once it has a `test` score."""
     winner = history.champion if test else None
     found = {"dev": winner.dev, "validation": winner.validation, "test": test} if winner else {}
     scores = {name: score for name, score in found.items() if score}
@@ -90,6 +97,7 @@ def tuning_of(subject: Subject, history: History, test: Score | None, calls: Cal
 
 
 def why_no_winner(history: History) -> str:
+    """Explain a loop that ended with no usable candidate."""
     if not history.candidates:
         return "no usable candidate: the strategy asked to stop before any was written."
     last = next(each for each in reversed(history.candidates) if each.status != "duplicate")
@@ -98,6 +106,7 @@ def why_no_winner(history: History) -> str:
 
 
 def too_small(sizes: dict[str, int]) -> list[str]:
+    """A warning for each split that is too small to tell close candidates apart."""
     warnings = []
     for name, size in sizes.items():
         if margin(size) > _WIDEST_MARGIN:

@@ -10,9 +10,9 @@ from scipy import stats
 
 from owed_runner.checkpoint.attempts import CheckEntry
 from owed_runner.gate.baselines import Baseline, Baselines
-from owed_runner.gate.decision import Candidate, judge
+from owed_runner.gate.decision import CellResults, decide_gate
 from owed_runner.gate.result import Rules
-from owed_runner.gate.significance import Evidence, Family
+from owed_runner.gate.significance import Evidence, HolmFamily
 from owed_runner.results.compare.difference import difference, holm, log10, probability
 from owed_runner.results.compare.identity import Identity
 from owed_runner.results.compare.pairing import TaskResult
@@ -81,7 +81,7 @@ def test_holm_steps_down_and_never_reorders():
 
 def blocks(cells):
     every = [Evidence(float(a.mean()), float(b.mean()), difference(a, b)) for a, b in cells]
-    family = Family(every, Rules())
+    family = HolmFamily(every, Rules())
     return any(family.check(None, evidence, False).blocking for evidence in every)
 
 
@@ -122,7 +122,9 @@ def test_the_whole_gate_keeps_its_false_alarms_down_across_cells_and_graders():
     for _ in range(60):
         stored = Baselines(1, [Baseline("m", f"b{n}", "capability", 0, identity, {}, results()) for n in range(20)])
         gates.append(
-            judge([Candidate("m", f"b{n}", results(), identity, {}) for n in range(20)], stored, Rules(), "", "")
+            decide_gate(
+                [CellResults("m", f"b{n}", results(), identity, {}) for n in range(20)], stored, Rules(), "", ""
+            )
         )
 
     assert np.mean([not gate.passed for gate in gates]) <= 0.05

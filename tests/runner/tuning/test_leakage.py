@@ -44,8 +44,8 @@ def test_no_request_to_the_proposer_holds_a_held_out_input_target_or_reason(guid
     told = "\n".join(prompt_of(each) for each in requests if each["model"] == "proposer")
     assert tuning.complete
     assert "saw {" in told
-    assert len(sealed := held_out(guidance)) == 16
-    assert [text for row in sealed for text in row.values() if text in told] == []
+    assert len(hidden := held_out(guidance)) == 16
+    assert [text for row in hidden for text in row.values() if text in told] == []
     assert len(set(re.findall(r"What is \d+", told))) == 24
     assert {each["model"] for each in requests[-8:]} == {"m"}
 

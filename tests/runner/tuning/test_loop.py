@@ -1,4 +1,4 @@
-"""What the loop decides, against a lab in memory. A candidate's text says which examples it passes."""
+"""What the loop decides, against an evaluator in memory. A candidate's text says which examples it passes."""
 
 import json
 import math
@@ -26,7 +26,7 @@ def splits_of(count):
 SPLITS = splits_of(200)
 
 
-class Lab:
+class FakeEvaluator:
     """ "DEV VALIDATION" passes so many of the first of each. With "crash N", it runs only on the first N of dev."""
 
     def __init__(self, write, plan):
@@ -44,25 +44,25 @@ class Lab:
         return reply if isinstance(reply, str) else json.dumps(reply)
 
     def score_dev(self, artifacts, examples, reserved):
-        marks = self._marks(artifacts, list(map(SPLITS.dev.index, examples)), 0)
-        return [[DevTrial(e, mark, "", "boom") for e, mark in zip(examples, own, strict=True)] for own in marks]
+        results = self._results(artifacts, list(map(SPLITS.dev.index, examples)), 0)
+        return [[DevTrial(e, result, "", "boom") for e, result in zip(examples, own, strict=True)] for own in results]
 
     def score_held_out(self, artifacts, examples, reserved):
-        return self._marks(artifacts, range(len(examples)), 1)
+        return self._results(artifacts, range(len(examples)), 1)
 
-    def _marks(self, artifacts, places, which):
-        self.calls += len(artifacts) * len(places)
+    def _results(self, artifacts, positions, which):
+        self.calls += len(artifacts) * len(positions)
         bars = [(int(re.findall(r"\d+", each.text)[which]), "crash" in each.text) for each in artifacts]
-        return [[ExampleResult(at < bar, at < bar or not crashes, {}) for at in places] for bar, crashes in bars]
+        return [[ExampleResult(at < bar, at < bar or not crashes, {}) for at in positions] for bar, crashes in bars]
 
 
 def looped(write, plan=lambda round: ONE, **settings):
     tune = TuneSection(benchmark="b", description="d", kind="guidance", proposer="p", **settings)
-    lab, kept = Lab(write, plan), ending_calls(SPLITS, COSTS)
-    loop = Loop(tune, Brief("job", "guidance"), SPLITS.dev, SPLITS.validation, COSTS, kept, lab)
+    evaluator, kept = FakeEvaluator(write, plan), ending_calls(SPLITS, COSTS)
+    loop = Loop(tune, Brief("job", "guidance"), SPLITS.dev, SPLITS.validation, COSTS, kept, evaluator)
     loop.run()
-    assert lab.calls + len(SPLITS.test) <= most_calls(tune, SPLITS, COSTS).total
-    return loop.history, lab
+    assert evaluator.calls + len(SPLITS.test) <= most_calls(tune, SPLITS, COSTS).total
+    return loop.history, evaluator
 
 
 def slowly(round, label):
@@ -79,10 +79,10 @@ def test_the_splits_share_out_every_example(count, sizes):
 @pytest.mark.parametrize(("won", "lost"), [(5, 0), (6, 0), (9, 2), (3, 3), (2, 30)])
 def test_a_duel_is_mcnemars_exact_test(won, lost):
     yes, no = ExampleResult(True, True, {}), ExampleResult(False, True, {})
-    fought = duel([yes] * won + [no] * lost + [yes], [no] * won + [yes] * lost + [yes])
+    comparison = duel([yes] * won + [no] * lost + [yes], [no] * won + [yes] * lost + [yes])
     tail = sum(math.comb(won + lost, k) for k in range(min(won, lost) + 1)) / 2 ** (won + lost)
-    assert fought.p_value == pytest.approx(min(1, 2 * tail))
-    assert fought.is_won == ((won, lost) == (6, 0))
+    assert comparison.p_value == pytest.approx(min(1, 2 * tail))
+    assert comparison.is_won == ((won, lost) == (6, 0))
 
 
 @pytest.mark.parametrize(("more", "champion"), [(5, "r01-1"), (6, "r02-1")])
@@ -123,10 +123,10 @@ def test_the_target_is_judged_on_the_lower_bound(target, why):
 @pytest.mark.parametrize("extra", [0, 1, 50, 125, 400, 1000])
 def test_a_budget_holds_and_leaves_a_winner(extra):
     budget = fewest_calls(SPLITS, COSTS) + extra
-    history, lab = looped(slowly, lambda _: {"directives": list("abcde"), "look": True}, max_calls=budget)
+    history, evaluator = looped(slowly, lambda _: {"directives": list("abcde"), "look": True}, max_calls=budget)
     assert history.stopped_by == "max_calls"
     assert history.champion
-    assert lab.calls + len(SPLITS.test) <= budget
+    assert evaluator.calls + len(SPLITS.test) <= budget
 
 
 def test_the_strategy_can_stop_it_and_no_more_than_executors_write():
@@ -169,8 +169,8 @@ def test_five_failures_in_a_row_abandon_a_candidate(runs, tried):
 
 
 def test_each_round_draws_its_sample_anew_and_only_refining_shows_the_best():
-    _, lab = looped(slowly, lambda _: {"directives": [{"instruction": "a", "refine": True}, "b"]}, max_rounds=2)
-    texts = {each.label: each.text for each in lab.prompts}
+    _, evaluator = looped(slowly, lambda _: {"directives": [{"instruction": "a", "refine": True}, "b"]}, max_rounds=2)
+    texts = {each.label: each.text for each in evaluator.prompts}
     first, second = (re.findall(r"input \d+", texts[f"round-0{n}/executor-1"]) for n in (1, 2))
     assert len(first) == len(second) == 30
     assert set(first) != set(second)

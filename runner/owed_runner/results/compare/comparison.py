@@ -1,4 +1,4 @@
-"""What `owed compare --json` prints."""
+"""The result of `owed compare`: its JSON structures, how they are computed from pairs of cells, and their wording."""
 
 import dataclasses
 import math
@@ -17,18 +17,22 @@ from owed_runner.results.compare.difference import ROUNDING, Test, Values, diffe
 from owed_runner.results.compare.pairing import Pairing, pair_tasks, task_results, values_of
 from owed_runner.results.document import Block, BulletList, Heading, Table, p_text, percent, points
 
-LEVEL = 0.05
+ALPHA = 0.05
+_TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t-test on task means"}
+_HEADINGS = ["benchmark", "a", "b", "tasks", "score a", "score b", "b − a", "95% interval", "p", "Holm's p"]
 
 
 @dataclass(frozen=True)
 class Side:
+    """One of two cells to compare, with the attempts of its run."""
+
     state: CellState
     attempts: Sequence[AttemptEntry]
 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """Why tasks were."""
+    """How many tasks were left out of a comparison, for each reason."""
 
     unscored: int
     question_changed: int
@@ -38,12 +42,12 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Figures:
-    """Of b minus a. All are null where no task is paired."""
+    """The statistics of side b minus side a. They are null or 0 if no task is paired."""
 
     score_a: float | None = None
     score_b: float | None = None
     only_a: int = 0
-    """The tasks on which a did better."""
+    """On how many tasks a did better. `only_b` is the same for b."""
     only_b: int = 0
     difference: float | None = None
     ci95: tuple[float, float] | None = None
@@ -56,6 +60,8 @@ class Figures:
 
 @dataclass(frozen=True, kw_only=True)
 class Pair(Figures):
+    """The comparison of two cells. `a` and `b` name their models."""
+
     benchmark: str
     a: str
     b: str
@@ -79,6 +85,8 @@ class Pair(Figures):
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `owed compare --json` prints."""
+
     run_a: str
     run_b: str
     pairs: list[Pair]
@@ -87,19 +95,20 @@ class Comparison:
 
 
 def compare_cells(sides: Sequence[tuple[Side, Side]]) -> list[Pair]:
-    pairs = [_pair(a, b) for a, b in sides]
+    """Compare each pair of cells, and correct the p-values for the number of pairs."""
+    pairs = [_compare_pair(a, b) for a, b in sides]
     tested = {at: pair.log10_p_value * math.log(10) for at, pair in enumerate(pairs) if pair.log10_p_value is not None}
     for at, log_p in zip(tested, holm(list(tested.values())), strict=True):
         pairs[at] = dataclasses.replace(
             pairs[at],
             p_adjusted=probability(log_p),
             log10_p_adjusted=log10(log_p),
-            significant=log_p <= math.log(LEVEL),
+            significant=log_p <= math.log(ALPHA),
         )
     return pairs
 
 
-def _pair(a: Side, b: Side) -> Pair:
+def _compare_pair(a: Side, b: Side) -> Pair:
     cell_a, cell_b = a.state.cell, b.state.cell
     pairing = pair_tasks(task_results(a.state), task_results(b.state))
     rates = values_of(pairing.a), values_of(pairing.b)
@@ -119,7 +128,7 @@ def _pair(a: Side, b: Side) -> Pair:
         only_b_tasks=[pairing.b[at].id for at in np.flatnonzero(of_b - of_a > ROUNDING)],
         passed=_figures(*rates),
         graders={name: _figures(values_of(pairing.a, name), values_of(pairing.b, name)) for name in shared},
-        targets_changed=pairing.retargeted,
+        targets_changed=pairing.targets_changed,
         recipe_differences=identity.identity_differences(identity.identity_of(cell_a), identity.identity_of(cell_b)),
         infrastructure_differences=identity.infrastructure_differences(
             *(identity.infrastructure_of(side.state, side.attempts) for side in (a, b))
@@ -128,11 +137,13 @@ def _pair(a: Side, b: Side) -> Pair:
 
 
 def _is_partial(state: CellState) -> bool:
+    """Whether a required grader has given any score other than 0 or 1."""
     scores = state.index.score[state.grades[state.cell.benchmark.required][:, state.graded]]
     return bool(((scores != 0) & (scores != 1)).any())
 
 
 def _partial_scores(a: Side, b: Side, pairing: Pairing) -> tuple[Values, Values]:
+    """For each side, every paired task's mean score from the required graders."""
     means = []
     for benchmark, tasks in ((a.state.cell.benchmark, pairing.a), (b.state.cell.benchmark, pairing.b)):
         names = [check.name for check, required in zip(benchmark.checks, benchmark.required, strict=True) if required]
@@ -144,16 +155,13 @@ def _figures(a: Values, b: Values) -> Figures:
     if not len(a):
         return Figures()
     found = difference(a, b)
-    log_p, detectable = found.log_p(), found.detectable(LEVEL / 2) if found.test else None
+    log_p, detectable = found.log_p(), found.detectable(ALPHA / 2) if found.test else None
     counts = found.a, found.b, found.only_a, found.only_b
     return Figures(*counts, found.value, found.ci95, found.test, probability(log_p), log10(log_p), detectable)
 
 
-_TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t-test on task means"}
-_HEADINGS = ["benchmark", "a", "b", "tasks", "score a", "score b", "b − a", "95% interval", "p", "Holm's p"]
-
-
 def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
+    """The report of a comparison: a table, then a verdict with details for each pair."""
     several, two_runs = len(comparison.pairs) > 1, comparison.run_a != comparison.run_b
     yield Heading("Paired comparison")
     if two_runs:
@@ -193,19 +201,19 @@ def _details(pair: Pair, a: str, b: str) -> Iterator[str]:
     if pair.detectable is not None:
         size = "no difference at all" if pair.detectable >= 1 else f"a difference of {100 * pair.detectable:.1f} points"
         yield f"{count(pair.tasks, 'task')} could detect {size} (80% power)."
-    yield _left_out(pair, a, b)
+    yield _left_out_text(pair, a, b)
     if pair.targets_changed:
         yield f"The targets of {count(pair.targets_changed, 'paired task')} differ."
     if pair.measure == "partial_score":
-        yield f"The scores are the graders' partial scores. Passed: {_brief(pair.passed)}"
+        yield f"The scores are the graders' partial scores. Passed: {_figures_text(pair.passed)}"
     if len(pair.graders) > 1:
-        yield from (f"Grader {name}: {_brief(figures)}" for name, figures in pair.graders.items())
+        yield from (f"Grader {name}: {_figures_text(figures)}" for name, figures in pair.graders.items())
     yield f"Recipe: {'; '.join(pair.recipe_differences) or 'the same'}"
     if pair.infrastructure_differences:
         yield f"Infrastructure: {'; '.join(pair.infrastructure_differences)}"
 
 
-def _left_out(pair: Pair, a: str, b: str) -> str:
+def _left_out_text(pair: Pair, a: str, b: str) -> str:
     why = pair.left_out_because
     reasons = {
         "not scored on both sides": why.unscored,
@@ -217,5 +225,5 @@ def _left_out(pair: Pair, a: str, b: str) -> str:
     return f"{count(pair.left_out, 'task')} left out: {parts}." if parts else "No task was left out."
 
 
-def _brief(figures: Figures) -> str:
+def _figures_text(figures: Figures) -> str:
     return f"{percent(figures.score_a)} → {percent(figures.score_b)}, p = {p_text(figures.log10_p_value)}"

@@ -1,4 +1,7 @@
-"""The difference between two sides' values for the same tasks, and how sure it is."""
+"""Paired tests on two sides' values for the same tasks: the difference, its interval and its p-value.
+
+P-values are passed around as natural logarithms, because they can be too small for a float.
+"""
 
 import math
 import sys
@@ -16,38 +19,42 @@ from owed_runner.results.statistics import Z95
 Values: TypeAlias = NDArray[np.float64]
 Test: TypeAlias = Literal["mcnemar", "paired_t"]
 ROUNDING = 1e-8
-"""Values this close are equal: sums of floats differ by less, and so does a baseline from what it was saved from."""
+"""Values this close count as equal. It covers the error in a sum of floats, and the rounding of a stored baseline."""
 _POWER = 0.8
-_FEW = 10
+_FEW_DIFFERING = 10
 _LOG_HALF = math.log(0.5)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Of b minus a, over at least one task."""
+    """Side b minus side a, over at least one task. `a` and `b` are the sides' means."""
 
     tasks: int
     a: float
     b: float
     only_a: int
+    """On how many tasks a did better. `only_b` is the same for b."""
     only_b: int
     error: float
     """The standard error."""
     ci95: tuple[float, float] | None
     test: Test | None
-    """None where there is no valid one."""
+    """None if no test is valid."""
 
     @property
     def value(self) -> float:
         return self.b - self.a if abs(self.b - self.a) > ROUNDING else 0.0
 
     @property
-    def log_least_p(self) -> float:
-        """The one-sided p-value if every task that differs went the same way. No test can claim less."""
+    def log_smallest_p(self) -> float:
+        """The one-sided log p-value if every task that differs had gone the same way.
+
+        No test may report a smaller one.
+        """
         return (self.only_a + self.only_b) * _LOG_HALF
 
     def log_p(self, direction: int = 0) -> float | None:
-        """One-sided for a drop (-1) or a gain (1), and else two-sided."""
+        """The log p-value: one-sided for a drop (-1) or a gain (1), and two-sided by default."""
         if self.test is None:
             return None
         if not direction:
@@ -60,40 +67,45 @@ class Difference:
         return min(1.0, max((normal.inv_cdf(1 - level) + normal.inv_cdf(_POWER)) * self.error, fewest / self.tasks))
 
     def _log_one_sided(self, direction: int) -> float:
-        if (
-            self.test == "mcnemar" or self.error <= ROUNDING / self.tasks
-        ):  # With no spread, only the signs are evidence.
+        # A t-test needs some spread in the differences. Without any, only their signs are evidence.
+        if self.test == "mcnemar" or self.error <= ROUNDING / self.tasks:
             return tails.log_binomial_tail(self.only_a if direction > 0 else self.only_b, self.only_a + self.only_b)
-        return max(tails.log_t_tail(direction * self.value / self.error, self.tasks - 1), self.log_least_p)
+        return max(tails.log_t_tail(direction * self.value / self.error, self.tasks - 1), self.log_smallest_p)
 
 
 def difference(a: Values, b: Values) -> Difference:
-    """Exact McNemar where every value is 0 or 1, and else a paired t-test. One task allows neither."""
-    steps = np.where(np.abs(b - a) > ROUNDING, b - a, 0.0)
-    tasks, only_a, only_b = len(steps), int((steps < 0).sum()), int((steps > 0).sum())
+    """Compare paired values, by McNemar's exact test if all are 0 or 1, and else by a paired t-test.
+
+    One task allows neither.
+    """
+    deltas = np.where(np.abs(b - a) > ROUNDING, b - a, 0.0)
+    tasks, only_a, only_b = len(deltas), int((deltas < 0).sum()), int((deltas > 0).sum())
     means = float(a.mean()), float(b.mean())
     if tasks < 2:
         return Difference(tasks, *means, only_a, only_b, 0.0, None, None)
     binary = bool(((a == 0) | (a == 1)).all() and ((b == 0) | (b == 1)).all())
-    error, centre = float(steps.std(ddof=1)) / math.sqrt(tasks), float(steps.mean())
-    if (min(only_a, only_b) if binary else only_a + only_b) < _FEW:
-        low, high = _padded_interval(steps)
+    error, centre = float(deltas.std(ddof=1)) / math.sqrt(tasks), float(deltas.mean())
+    if (min(only_a, only_b) if binary else only_a + only_b) < _FEW_DIFFERING:
+        low, high = _agresti_min_interval(deltas)
     else:
         low, high = centre - tails.t95(tasks - 1) * error, centre + tails.t95(tasks - 1) * error
     ci95 = max(-1.0, min(low, centre)), min(1.0, max(high, centre))
     return Difference(tasks, *means, only_a, only_b, error, ci95, "mcnemar" if binary else "paired_t")
 
 
-def _padded_interval(steps: Values) -> tuple[float, float]:
-    """Agresti and Min's: few differing tasks understate the spread, so half a task is added for each outcome."""
-    tasks, largest = len(steps) + 2, float(np.abs(steps).max()) or 1.0
-    centre = float(steps.sum()) / tasks
-    half = Z95 * math.sqrt(((float((steps**2).sum()) + largest**2) / tasks - centre**2) / tasks)
+def _agresti_min_interval(deltas: Values) -> tuple[float, float]:
+    """Agresti and Min's interval.
+
+    A few differing tasks understate the spread, so half a task is added for each outcome.
+    """
+    tasks, largest = len(deltas) + 2, float(np.abs(deltas).max()) or 1.0
+    centre = float(deltas.sum()) / tasks
+    half = Z95 * math.sqrt(((float((deltas**2).sum()) + largest**2) / tasks - centre**2) / tasks)
     return centre - half, centre + half
 
 
 def holm(log_ps: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them all is at most the level that they are held to."""
+    """Adjust log p-values by Holm's method, so that a level bounds the chance of any false finding among them all."""
     adjusted, highest = [0.0] * len(log_ps), -math.inf
     for rank, position in enumerate(sorted(range(len(log_ps)), key=log_ps.__getitem__)):
         adjusted[position] = highest = max(highest, min(0.0, log_ps[position] + math.log(len(log_ps) - rank)))
@@ -101,9 +113,13 @@ def holm(log_ps: Sequence[float]) -> list[float]:
 
 
 def probability(log_p: float | None) -> float | None:
-    """Never 0. Below the range of a float it is that range's end, an upper bound, and `log10` has the value."""
+    """A p-value from its logarithm, and never 0.
+
+    One below the smallest float is given as that float, an upper bound.
+    """
     return None if log_p is None else max(math.exp(log_p), sys.float_info.min)
 
 
 def log10(log_p: float | None) -> float | None:
+    """Convert a natural logarithm to base 10, the form in which reports give p-values of any size."""
     return None if log_p is None else log_p / math.log(10)

@@ -1,4 +1,4 @@
-"""What produced a cell's results, and how that differs between two cells."""
+"""Describes what produced a cell's results (recipe, graders and infrastructure), and how two cells differ in it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,18 +14,21 @@ from owed_runner.planning.plan import CellState
 
 
 class Identity(msgspec.Struct, frozen=True):
+    """What a cell's results depend on, besides its tasks. A baselines file stores it."""
+
     recipe: Description
     repeats: int
     checks: dict[str, CheckEntry]
 
 
 def identity_of(cell: Cell) -> Identity:
-    """As it reads back from JSON, so that it can be compared with one that has."""
+    """A cell's identity, passed through JSON so that it compares equal to one that was read from a file."""
     identity = Identity(cell.entry.recipe, cell.repeats, cell.entry.checks)
     return msgspec.json.decode(msgspec.json.encode(identity), type=Identity)
 
 
 def identity_differences(a: Identity, b: Identity) -> list[str]:
+    """Each change from `a` to `b`, in words."""
     before, after = (CellEntry("", "", "", "", each.recipe, "", each.repeats, each.checks, {}, {}) for each in (a, b))
     found = [*changes.recipe_changes(before, after), *changes.extractor_changes(before, after)]
     found += changes.grader_changes(before, after)
@@ -33,9 +36,10 @@ def identity_differences(a: Identity, b: Identity) -> list[str]:
 
 
 def infrastructure_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Description:
-    """As the attempts that made its results recorded it, whatever the sweep says now.
+    """The infrastructure that the attempts which made a cell's results recorded, whatever the sweep says now.
 
-    A setting that they disagree on is `{"mixed": [...]}`. The sweep's own table is under `infrastructure.`.
+    A setting on which those attempts disagree is given as `{"mixed": [...]}`. The keys of the sweep's
+    `[infrastructure]` table have the prefix `infrastructure.`.
     """
     index, key, scored = state.index, state.cell.key.hex(), state.scored
     answered = set(np.unique(index.attempt[state.answers[scored]]).tolist())
@@ -49,13 +53,14 @@ def infrastructure_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Des
     tables = {each.number: dict(_flat(each.infrastructure, "infrastructure.")) for each in attempts}
     if not models:
         return {}
-    # Records from another run bear no attempt of this one. The first that took them up is the nearest witness.
+    # Records from another run belong to no attempt of this one, so the first attempt that had the cell stands in.
     of_model = [models.get(number, models[min(models)]) for number in answered]
     of_sweep = [tables.get(number, tables[min(models)]) for number in answered | graded]
     return _merged(of_model) | _merged(of_sweep)
 
 
 def infrastructure_differences(a: Description, b: Description) -> list[str]:
+    """Each setting that differs from `a` to `b`, in words."""
     differing = [key for key in sorted(a.keys() | b.keys()) if not same(a.get(key), b.get(key))]
     return [f"{key} {_shown(a.get(key))} → {_shown(b.get(key))}" for key in differing]
 
@@ -66,6 +71,7 @@ def _flat(table: Description, prefix: str) -> Iterator[tuple[str, object]]:
 
 
 def _merged(tables: Sequence[Description]) -> Description:
+    """Combine several attempts' settings, and drop those that are unset in all."""
     merged: Description = {}
     for key in sorted({key for table in tables for key in table}):
         values = {json.dumps(table.get(key), sort_keys=True): table.get(key) for table in tables}

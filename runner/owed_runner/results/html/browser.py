@@ -1,4 +1,4 @@
-"""The trials that the page carries, within a size that a browser opens at once."""
+"""Packs trials into the JSON that the page's trial browser reads, within a size that a web browser opens at once."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,20 +11,24 @@ import numpy as np
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
-from owed_runner.results.show import clipped, context_of, message_text, outcome, task_by_task, verdict
+from owed_runner.results.show import clipped, context_of, message_text, outcome_text, task_by_task, verdict_text
 from owed_runner.results.trials import TrialRow, by_benchmark, disagreement
 
 BUDGET = 30_000_000
-"""Bytes of JSON."""
+"""The size of the JSON to aim for, in bytes."""
 LONGEST_TEXT = 12_000
 _MOST_PARTS = 200
-_FOR_TROUBLE = 0.85
+_SHARE_FOR_PROBLEMS = 0.85
 Part: TypeAlias = tuple[str, int]
-"""A label, and a text."""
+"""A label, and the position of its text in the page's list of texts."""
 
 
 class _Trial(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """Each text is a position in the page's list of texts, so that one which recurs is there once. -1 is none."""
+    """A trial, encoded as an array that `page.js` unpacks by position.
+
+    Each text is given as its position in the page's list of texts, so a text that recurs is stored once. -1 means that
+    there is none.
+    """
 
     model: int
     repeat: int
@@ -40,6 +44,8 @@ class _Trial(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class _Task(msgspec.Struct, array_like=True, gc=False):
+    """A task with all its trials, encoded like `_Trial`."""
+
     benchmark: int
     position: int
     id: str
@@ -53,7 +59,10 @@ class _Task(msgspec.Struct, array_like=True, gc=False):
 
 @dataclass
 class Browser:
-    """All the trials of a task are in, or none."""
+    """The data of the trial browser, and counts of what did not fit.
+
+    A task is included with all its trials, or not at all.
+    """
 
     models: list[str]
     benchmarks: list[tuple[str, int, list[str]]] = field(default_factory=list)
@@ -67,20 +76,28 @@ class Browser:
     shortened: int = 0
 
     def json(self) -> str:
-        """With no `<`, so that nothing in it can end the element that holds it."""
+        """The data as JSON. `<` is escaped, so that no text can close the script element that holds it."""
         document = {"models": self.models, "benchmarks": self.benchmarks, "texts": list(self.texts)}
         return _encode(document | {"tasks": [msgspec.Raw(task) for task in self.tasks]}).decode()
 
-    def add_benchmark(self, cells: Sequence[CellState], checkpoint: Checkpoint, until: float) -> None:
-        """Tasks with a wrong or truncated trial go first. Some room is kept for the rest."""
+    def add_benchmark(self, cells: Sequence[CellState], checkpoint: Checkpoint, size_limit: float) -> None:
+        """Add a benchmark's tasks until the data reaches `size_limit`.
+
+        Tasks with a wrong or truncated trial go first, but some room is kept for the others. What those don't use goes
+        back to the first kind.
+        """
         benchmark, repeats = cells[0].cell.benchmark, cells[0].cell.repeats
         self.benchmarks.append((benchmark.name, repeats, [check.name for check in benchmark.checks]))
         wrong = sum((each.scored & ~each.passed).reshape(-1, repeats).sum(axis=1) for each in cells)
-        marked = [(each.answers >= 0) & (~each.passed | each.index.truncated[each.answers]) for each in cells]
-        trouble = np.logical_or.reduce(marked).reshape(-1, repeats).any(axis=1)
-        first, second = (_tasks(cells, mask, checkpoint) for mask in (trouble, ~trouble))
-        missing, disagree = np.ones(len(trouble), bool), disagreement(cells)
-        for tasks, limit in ((first, self.size + (until - self.size) * _FOR_TROUBLE), (second, until), (first, until)):
+        problems = [(each.answers >= 0) & (~each.passed | each.index.truncated[each.answers]) for each in cells]
+        has_problem = np.logical_or.reduce(problems).reshape(-1, repeats).any(axis=1)
+        with_problems, others = (_tasks(cells, mask, checkpoint) for mask in (has_problem, ~has_problem))
+        missing, disagree = np.ones(len(has_problem), bool), disagreement(cells)
+        for tasks, limit in (
+            (with_problems, self.size + (size_limit - self.size) * _SHARE_FOR_PROBLEMS),
+            (others, size_limit),
+            (with_problems, size_limit),
+        ):
             while self.size < limit and (found := next(tasks, None)):
                 missing[found[0]] = False
                 self._add_task(cells[0], *found, bool(disagree[found[0]]))
@@ -89,8 +106,8 @@ class Browser:
 
     def _add_task(self, state: CellState, task: int, rows: Sequence[TrialRow], disagree: bool) -> None:
         groups, row = state.cell.benchmark.tasks.groups, rows[0]
-        group = self._text(groups.names[groups.of_task[task]] if groups else None)
-        asked = self._text(row.prompt), [self._text(target) for target in row.targets]
+        group = self._intern(groups.names[groups.of_task[task]] if groups else None)
+        asked = self._intern(row.prompt), [self._intern(target) for target in row.targets]
         context, trials = self._parts(context_of(state, task)), [self._trial(each) for each in rows]
         entry = _Task(len(self.benchmarks) - 1, task, str(row.id), group, int(disagree), *asked, context, trials)
         self.tasks.append(_encode(entry))
@@ -104,12 +121,15 @@ class Browser:
         return _Trial(
             self.models.index(row.model),
             row.repeat,
-            self._text(outcome(row)),
+            self._intern(outcome_text(row)),
             int(row.truncated),
             int(unparsed),
-            self._text(row.output),
-            self._text(row.extracted),
-            [(self._text(verdict(grade)), -1 if grade.passed is None else int(grade.passed)) for grade in grades],
+            self._intern(row.output),
+            self._intern(row.extracted),
+            [
+                (self._intern(verdict_text(grade)), -1 if grade.passed is None else int(grade.passed))
+                for grade in grades
+            ],
             self._parts([(label, text) for label, text in notes if text is not None]),
             self._parts([(str(message.get("role")), message_text(message)) for message in row.transcript]),
         )
@@ -118,9 +138,10 @@ class Browser:
         if (extra := len(parts) - _MOST_PARTS) > 0:
             self.shortened += 1
             parts = [*parts[: _MOST_PARTS // 2], ("…", f"[{extra:,} more left out]"), *parts[-_MOST_PARTS // 2 :]]
-        return [(label, self._text(text)) for label, text in parts]
+        return [(label, self._intern(text)) for label, text in parts]
 
-    def _text(self, text: str | None) -> int:
+    def _intern(self, text: str | None) -> int:
+        """The position of a text in the page's list, to which it is added, shortened, if it is new."""
         if text is None:
             return -1
         if (kept := clipped(text, LONGEST_TEXT)) not in self.texts:
@@ -130,7 +151,10 @@ class Browser:
 
 
 def browser_of(states: Sequence[CellState], checkpoint: Checkpoint) -> Browser:
-    """Each benchmark has an equal share, and what a small one doesn't use goes to the larger."""
+    """Pack the cells' trials.
+
+    Each benchmark has an equal share of the budget, and what a small one leaves goes to the larger.
+    """
     browser = Browser(list(dict.fromkeys(each.cell.model_name for each in states)))
     benchmarks = sorted(by_benchmark(states).values(), key=lambda cells: sum(map(len, cells)))
     for done, cells in enumerate(benchmarks):

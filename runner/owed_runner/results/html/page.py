@@ -1,4 +1,4 @@
-"""Putting the page together."""
+"""Builds the HTML report: works out the charts and the attempts' rows, and fills in the template `page.html`."""
 
 import base64
 import hashlib
@@ -28,11 +28,25 @@ _MOST_TICKS = 6
 
 
 @dataclass(frozen=True)
+class _Attempt:
+    """A row of the page's table of attempts."""
+
+    summary: AttemptSummary
+    started: str
+    took: str
+    reasons: dict[str, list[str]]
+    """Each reason why work was owed, with the cells that it applies to."""
+
+
+@dataclass(frozen=True)
 class Mark:
-    """`at`, `low`, `high` and `x` are percentages of the axis."""
+    """A cell's score and interval on a chart.
+
+    The numbers are percentages along the score axis, and `x` along the step axis.
+    """
 
     cell: CellSummary
-    at: float
+    score: float
     low: float
     high: float
     x: float = 0.0
@@ -40,6 +54,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Series:
+    """The marks that share a name and a colour: one model's, or those of a family of checkpoints."""
+
     name: str
     colour: int
     marks: list[Mark]
@@ -47,81 +63,22 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """One benchmark's scores.
+
+    Checkpoints are drawn as lines by training step (`families`), and other models as dots (`singles`).
+    """
+
     benchmark: str
     ticks: list[tuple[float, str]]
-    """Of the score's axis."""
+    """The position and label of each tick on the score axis."""
     singles: list[Series]
     families: list[Series]
     steps: list[tuple[float, str]]
-
-
-def charts_of(cells: Sequence[CellSummary], models: Mapping[str, Model]) -> list[Chart]:
-    """One for each benchmark that has a score."""
-    places = _places(models)
-    names = list(dict.fromkeys(places[cell.model][0] if cell.model in places else cell.model for cell in cells))
-    colours = {name: position % _COLOURS for position, name in enumerate(names)}
-    scored: dict[str, list[CellSummary]] = {}
-    for cell in cells:
-        if cell.ci95:
-            scored.setdefault(cell.benchmark, []).append(cell)
-    return [_chart(own, places, colours) for own in scored.values()]
-
-
-def _chart(cells: Sequence[CellSummary], places: Mapping[str, tuple[str, int]], colours: Mapping[str, int]) -> Chart:
-    bounds = [100 * bound for cell in cells for bound in cell.ci95 or ()]
-    gap = next(gap for gap in (1, 2, 5, 10, 20) if (max(bounds) - min(bounds)) / gap <= 5)
-    low = min(gap * math.floor(min(bounds) / gap), 100 - gap)
-    high = max(gap * math.ceil(max(bounds) / gap), low + gap)
-    steps = sorted({places[cell.model][1] for cell in cells if cell.model in places})
-
-    def along(score: float) -> float:
-        return round(100 * (score - low) / (high - low), 2)
-
-    def across(step: int) -> float:
-        return round(4 + 92 * (step - steps[0]) / (steps[-1] - steps[0]), 2) if len(steps) > 1 else 50
-
-    singles, families = [], dict[str, list[Mark]]()
-    for cell in cells:
-        at, below, above = (along(100 * value) for value in (cell.score or 0, *(cell.ci95 or (0, 0))))
-        if place := places.get(cell.model):
-            families.setdefault(place[0], []).append(Mark(cell, at, below, above, across(place[1])))
-        else:
-            singles.append(Series(cell.model, colours[cell.model], [Mark(cell, at, below, above)]))
-    labelled: list[tuple[float, str]] = []
-    for step in steps:
-        if not labelled or across(step) - labelled[-1][0] >= 92 / _MOST_TICKS:
-            labelled.append((across(step), f"{step:,}"))
-    lines = [Series(name, colours[name], sorted(marks, key=lambda mark: mark.x)) for name, marks in families.items()]
-    ticks = [(along(score), f"{score}%") for score in range(low, high + 1, gap)]
-    return Chart(cells[0].benchmark, ticks, singles, lines, labelled)
-
-
-def _places(models: Mapping[str, Model]) -> dict[str, tuple[str, int]]:
-    """Each checkpoint's line and step. The step is the last number in its label, and the rest names the line."""
-    places = {}
-    for name, model in models.items():
-        label = model.server.removeprefix(model.origin)
-        if numbers := list(re.finditer(r"[0-9]+", label)):
-            # In step4000-tokens17B, the step is not the last number.
-            step = next(
-                (each for each in numbers if label[: each.start()].lower().rstrip("-_=").endswith("step")), None
-            )
-            number = step or numbers[-1]
-            rest = re.sub(r"[0-9]+", "*", label[number.start() :]) + name.removeprefix(model.server)
-            places[name] = (model.origin + label[: number.start()] + rest, int(number[0]))
-    return places
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    summary: AttemptSummary
-    started: str
-    took: str
-    reasons: dict[str, list[str]]
-    """The cells that each reason holds for."""
+    """The same for the step axis."""
 
 
 def page_of(summary: Summary, resolved: ResolvedSweep, states: Sequence[CellState], run: Run) -> Iterator[str]:
+    """The page's HTML, in pieces."""
     files = resources.files(__package__)
     template, style, script = (files.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "page.js"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -154,3 +111,67 @@ def _attempt(entry: AttemptEntry, states: Sequence[CellState]) -> _Attempt:
     started = datetime.fromisoformat(entry.started)
     took = duration((datetime.fromisoformat(entry.ended) - started).total_seconds()) if entry.ended else ""
     return _Attempt(summarise_attempt(entry, states), f"{started:%Y-%m-%d %H:%M %Z}", took, reasons)
+
+
+def charts_of(cells: Sequence[CellSummary], models: Mapping[str, Model]) -> list[Chart]:
+    """A chart for each benchmark that has a score."""
+    checkpoints = _checkpoints(models)
+    names = list(
+        dict.fromkeys(checkpoints[cell.model][0] if cell.model in checkpoints else cell.model for cell in cells)
+    )
+    colours = {name: position % _COLOURS for position, name in enumerate(names)}
+    scored: dict[str, list[CellSummary]] = {}
+    for cell in cells:
+        if cell.ci95:
+            scored.setdefault(cell.benchmark, []).append(cell)
+    return [_chart(own, checkpoints, colours) for own in scored.values()]
+
+
+def _chart(
+    cells: Sequence[CellSummary], checkpoints: Mapping[str, tuple[str, int]], colours: Mapping[str, int]
+) -> Chart:
+    bounds = [100 * bound for cell in cells for bound in cell.ci95 or ()]
+    tick_gap = next(tick_gap for tick_gap in (1, 2, 5, 10, 20) if (max(bounds) - min(bounds)) / tick_gap <= 5)
+    low = min(tick_gap * math.floor(min(bounds) / tick_gap), 100 - tick_gap)
+    high = max(tick_gap * math.ceil(max(bounds) / tick_gap), low + tick_gap)
+    steps = sorted({checkpoints[cell.model][1] for cell in cells if cell.model in checkpoints})
+
+    def score_position(score: float) -> float:
+        return round(100 * (score - low) / (high - low), 2)
+
+    def step_position(step: int) -> float:
+        return round(4 + 92 * (step - steps[0]) / (steps[-1] - steps[0]), 2) if len(steps) > 1 else 50
+
+    singles, families = [], dict[str, list[Mark]]()
+    for cell in cells:
+        at, below, above = (score_position(100 * value) for value in (cell.score or 0, *(cell.ci95 or (0, 0))))
+        if checkpoint := checkpoints.get(cell.model):
+            families.setdefault(checkpoint[0], []).append(Mark(cell, at, below, above, step_position(checkpoint[1])))
+        else:
+            singles.append(Series(cell.model, colours[cell.model], [Mark(cell, at, below, above)]))
+    labelled: list[tuple[float, str]] = []
+    for step in steps:
+        if not labelled or step_position(step) - labelled[-1][0] >= 92 / _MOST_TICKS:
+            labelled.append((step_position(step), f"{step:,}"))
+    lines = [Series(name, colours[name], sorted(marks, key=lambda mark: mark.x)) for name, marks in families.items()]
+    ticks = [(score_position(score), f"{score}%") for score in range(low, high + 1, tick_gap)]
+    return Chart(cells[0].benchmark, ticks, singles, lines, labelled)
+
+
+def _checkpoints(models: Mapping[str, Model]) -> dict[str, tuple[str, int]]:
+    """The family and training step of each model that is a checkpoint.
+
+    The step is the number after "step" in its label, or else the last number. The rest of the label names the family.
+    """
+    checkpoints = {}
+    for name, model in models.items():
+        label = model.server.removeprefix(model.origin)
+        if numbers := list(re.finditer(r"[0-9]+", label)):
+            # In step4000-tokens17B, the step is not the last number.
+            step = next(
+                (each for each in numbers if label[: each.start()].lower().rstrip("-_=").endswith("step")), None
+            )
+            number = step or numbers[-1]
+            rest = re.sub(r"[0-9]+", "*", label[number.start() :]) + name.removeprefix(model.server)
+            checkpoints[name] = (model.origin + label[: number.start()] + rest, int(number[0]))
+    return checkpoints

@@ -1,4 +1,8 @@
-"""The three splits. Only a dev example holds any text, so a held-out one has nothing that a prompt could show."""
+"""Removes duplicate examples, and splits the rest into dev, validation and test.
+
+Each split has its own type, and only a dev example holds any text. So a held-out example has nothing that a prompt
+could show.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,12 +11,16 @@ from owed_loaders.errors import InputError
 from owed_runner.records import digests
 from owed_runner.sweep.tune import SplitSection
 
-FEWEST = 5
+FEWEST_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
 class Example:
-    """A task of the benchmark. `identity` digests its input, `expected` its targets and `row` all of it."""
+    """A task of the benchmark, before the split.
+
+    `task` is its position in the benchmark. `identity` is a digest of its input, `expected` of its targets, and `row`
+    of its whole row.
+    """
 
     task: int
     input: str
@@ -21,13 +29,15 @@ class Example:
     expected: bytes
     row: bytes
     values: tuple[str, ...] = ()
-    """The texts of its row that its input shows."""
-    likeness: bytes = b""
-    """Digests its input and targets, but for the white space around their parts."""
+    """The text values of its row that appear in its input."""
+    loose_identity: bytes = b""
+    """A digest of its input and targets that ignores the white space around their parts."""
 
 
 @dataclass(frozen=True)
 class DevExample:
+    """An example that the proposer may see."""
+
     task: int
     input: str
     targets: tuple[str, ...]
@@ -35,11 +45,15 @@ class DevExample:
 
 @dataclass(frozen=True)
 class ValidationExample:
+    """A held-out example that is used to choose between candidates."""
+
     task: int
 
 
 @dataclass(frozen=True)
 class TestExample:
+    """A held-out example on which only the winner is scored, once."""
+
     task: int
 
 
@@ -51,6 +65,7 @@ class Splits:
 
     @property
     def tasks(self) -> dict[str, list[int]]:
+        """The positions of each split's tasks in the benchmark."""
         return {
             "dev": [each.task for each in self.dev],
             "validation": [each.task for each in self.validation],
@@ -59,25 +74,33 @@ class Splits:
 
 
 def distinct(tasks: Sequence[Example], exactly: bool = False) -> list[Example]:
-    """One for each input, whatever the order of the rows. Unless `exactly`, also one for each likeness."""
+    """Keep one example for each input, and the same one whatever the order of the rows.
+
+    Unless `exactly` is set, examples that differ only in white space are duplicates too.
+    """
     kept: dict[bytes, Example] = {}
     for each in tasks:
-        twin = kept.setdefault(each.identity, each)
-        if twin.expected != each.expected:
+        duplicate = kept.setdefault(each.identity, each)
+        if duplicate.expected != each.expected:
             raise InputError(
-                f"tasks {twin.task + 1} and {each.task + 1} have the same input, {each.input[:80]!r}, and different "
-                "targets. Correct one, or exclude it."
+                f"tasks {duplicate.task + 1} and {each.task + 1} have the same input, {each.input[:80]!r}, and "
+                "different targets. Correct one, or exclude it."
             )
-        kept[each.identity] = min(twin, each, key=lambda one: one.row)
+        kept[each.identity] = min(duplicate, each, key=lambda one: one.row)
     if not exactly:
-        kept = {each.likeness: each for each in sorted(kept.values(), key=lambda one: one.row, reverse=True)}
-    if len(kept) < FEWEST:
-        raise InputError(f"tuning needs at least {FEWEST} distinct examples, and it has {len(kept)}. Add more.")
+        kept = {each.loose_identity: each for each in sorted(kept.values(), key=lambda one: one.row, reverse=True)}
+    if len(kept) < FEWEST_EXAMPLES:
+        raise InputError(
+            f"tuning needs at least {FEWEST_EXAMPLES} distinct examples, and it has {len(kept)}. Add more."
+        )
     return list(kept.values())
 
 
 def split(examples: Sequence[Example], shares: SplitSection, seed: int, known: Collection[int] = ()) -> Splits:
-    """Each split gets at least one. `known` are the tasks that the proposer sees anyway, which must be dev."""
+    """Split the examples, with at least one in each split.
+
+    `known` are the tasks that the proposer sees anyway, which must be in dev.
+    """
     order = sorted(examples, key=lambda each: (each.task not in known, digests.combined(b"%d:" % seed, each.identity)))
     test = min(max(1, round(len(order) * shares.test)), len(order) - 2)
     validation = min(max(1, round(len(order) * shares.validation)), len(order) - test - 1)
@@ -91,7 +114,7 @@ def split(examples: Sequence[Example], shares: SplitSection, seed: int, known: C
     )
 
 
-def drawn(dev: Sequence[DevExample], size: int, seed: int, round: int) -> list[DevExample]:
-    """A round's sample: the same on every machine, and in every replay."""
-    places = sorted(range(len(dev)), key=lambda place: digests.text_digest(f"{seed}:{round}:{place}"))
-    return [dev[place] for place in places[:size]]
+def round_sample(dev: Sequence[DevExample], size: int, seed: int, round: int) -> list[DevExample]:
+    """The dev examples that a round's prompts show. They are the same on every machine and in every replay."""
+    positions = sorted(range(len(dev)), key=lambda position: digests.text_digest(f"{seed}:{round}:{position}"))
+    return [dev[position] for position in positions[:size]]

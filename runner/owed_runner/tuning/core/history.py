@@ -1,4 +1,7 @@
-"""What a loop has done, as it is stored and reported."""
+"""The record of a tuning loop, as it is stored and reported, and the statistics in it.
+
+The field names of these classes are part of the stored format.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +15,13 @@ from owed_runner.tuning.core.replies import Directive
 
 ALPHA = 0.05
 FEWEST_FOR_A_WIN = math.ceil(math.log2(2 / ALPHA))
+"""With fewer examples than this, not even winning all of them is significant."""
 
 
 @dataclass(frozen=True)
 class Score:
+    """A candidate's score on one split."""
+
     examples: int
     passed: int
     score: float
@@ -27,38 +33,48 @@ class Score:
 
 @dataclass(frozen=True)
 class Gap:
+    """The difference between the winner's scores on two splits, which shows how much it is overfitted."""
+
     between: tuple[str, str]
     difference: float
-    """The first split's score, less the second's."""
+    """The first split's score minus the second's."""
     ci95: tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Duel:
+    """A paired comparison of two candidates on the same examples.
+
+    The counts are of examples that only that one passed.
+    """
+
     only_challenger: int
     only_champion: int
     p_value: float
 
     @property
     def is_won(self) -> bool:
+        """Whether the challenger is significantly better."""
         return self.only_challenger > self.only_champion and self.p_value < ALPHA
 
 
-def score_of(marks: Sequence[ExampleResult]) -> Score:
-    passed, total = sum(mark.passed for mark in marks), len(marks)
-    graders = {name: sum(mark.graders[name] for mark in marks) for name in marks[0].graders}
-    return Score(total, passed, passed / total, wilson(passed / total, total), sum(not m.ran for m in marks), graders)
+def score_of(results: Sequence[ExampleResult]) -> Score:
+    passed, total = sum(result.passed for result in results), len(results)
+    graders = {name: sum(result.graders[name] for result in results) for name in results[0].graders}
+    return Score(
+        total, passed, passed / total, wilson(passed / total, total), sum(not each.ran for each in results), graders
+    )
 
 
 def duel(challenger: Sequence[ExampleResult], champion: Sequence[ExampleResult]) -> Duel:
-    """McNemar's exact test, two-sided."""
+    """Compare two candidates' results by McNemar's exact test, two-sided."""
     pairs = [(new.passed, old.passed) for new, old in zip(challenger, champion, strict=True)]
     won, lost = pairs.count((True, False)), pairs.count((False, True))
     return Duel(won, lost, min(1.0, 2 * math.exp(log_binomial_tail(min(won, lost), won + lost))))
 
 
 def gap(between: tuple[str, str], first: Score, second: Score) -> Gap:
-    """With Newcombe's interval, since two splits share no example."""
+    """The difference between two splits' scores. It has Newcombe's interval, since the splits share no example."""
     difference = first.score - second.score
     below = math.hypot(first.score - first.ci95[0], second.ci95[1] - second.score)
     above = math.hypot(first.ci95[1] - first.score, second.score - second.ci95[0])
@@ -66,21 +82,24 @@ def gap(between: tuple[str, str], first: Score, second: Score) -> Gap:
 
 
 def margin(examples: int) -> float:
-    """Half the width of a score's 95% interval, where that is widest."""
+    """Half the width of the 95% interval on this many examples, for a score of 50%, where it is widest."""
     return wilson(0.5, examples)[1] - 0.5
 
 
-Why: TypeAlias = Literal["max_rounds", "target", "patience", "max_calls", "strategy", "fallbacks"]
+StopReason: TypeAlias = Literal["max_rounds", "target", "patience", "max_calls", "strategy", "fallbacks"]
 Trigger: TypeAlias = Literal["schedule", "request", "dev_gain", "end"]
+"""What led to a look: `peek_every`, the strategy's request, a significant gain on dev, or the end of the loop."""
 
 
 @dataclass
 class Candidate:
+    """One script, skill or guidance that the proposer wrote, and how it scored."""
+
     name: str
     round: int
     directive: Directive
     text: str
-    """Of a malformed one, the whole reply."""
+    """For a malformed candidate, this is the whole reply."""
     status: Literal["owed", "scored", "abandoned", "malformed", "duplicate"] = "owed"
     reason: str | None = None
     dev: Score | None = None
@@ -89,49 +108,61 @@ class Candidate:
 
 @dataclass
 class Round:
+    """One round of the loop. `fallback` says that its strategy was malformed, so the default directive was used."""
+
     number: int
     fallback: bool
     notes: str
     best_dev: float | None = None
-    """Of its own candidates."""
+    """The best dev score among this round's candidates."""
 
 
 @dataclass(frozen=True)
 class Look:
+    """One use of the validation split: some candidates are scored on it, and the best challenges the champion."""
+
     round: int
     trigger: Trigger
     scored: list[str]
     challenger: str | None
     duel: Duel | None
-    """Against the champion, where there was one."""
+    """The challenger's comparison with the champion, if there were both."""
     gain: bool
+    """Whether the look gave a new champion."""
     champion: str
-    """After the look."""
+    """The champion after the look."""
 
 
 @dataclass
 class Calls:
-    """Each counts once, in whichever attempt it was bought. An agent's trial counts as one."""
+    """The calls that a tuning has bought.
+
+    Each counts once, whichever attempt bought it, and an agent's trial counts as one.
+    """
 
     strategy: int = 0
     executor: int = 0
     reformat: int = 0
     model: int = 0
     judge: int = 0
-    """With those that agents made."""
+    """This includes the calls that agents made."""
     total: int = 0
     unused: int = 0
-    """To the proposer or the model: for a step that is unfinished, or that the loop no longer takes since an edit."""
+    """Calls to the proposer or the model for a step that is unfinished, or that the loop no longer takes after an edit.
+    """
 
 
 @dataclass
 class History:
+    """All that a loop has done so far."""
+
     rounds: list[Round] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     looks: list[Look] = field(default_factory=list)
     calls: Calls = field(default_factory=Calls)
-    stopped_by: Why | None = None
+    stopped_by: StopReason | None = None
 
     @property
     def champion(self) -> Candidate | None:
+        """The candidate that leads on validation, or None before the first look."""
         return next((each for each in self.candidates if self.looks and each.name == self.looks[-1].champion), None)

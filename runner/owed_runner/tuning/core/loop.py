@@ -1,4 +1,8 @@
-"""The loop: strategy, candidates, dev, and now and then a look at validation. It is never given the test split."""
+"""The tuning loop, and the most that its steps can cost in calls.
+
+Each round asks for a strategy, has candidates written to it, and scores them on dev. Some rounds end with a look at
+validation. The loop is never given the test split.
+"""
 
 import contextlib
 import itertools
@@ -17,14 +21,21 @@ from owed_runner.tuning.core.evaluator import (
     Prompt,
     ProposerReply,
 )
-from owed_runner.tuning.core.examples import DevExample, Splits, ValidationExample, drawn
-from owed_runner.tuning.core.history import Candidate, History, Look, Round, Trigger, Why, duel, score_of
+from owed_runner.tuning.core.examples import DevExample, Splits, ValidationExample, round_sample
+from owed_runner.tuning.core.history import Candidate, History, Look, Round, StopReason, Trigger, duel, score_of
 from owed_runner.tuning.core.replies import Directive, Malformed, Strategy, read_candidate, read_strategy
+
+T = TypeVar("T")
+U = TypeVar("U")
+_DEFAULT_DIRECTIVE = Directive(
+    "Write the best candidate that you can. If you are given one, mend its weaknesses.", refine=True
+)
+_STAGE_GROWTH = 4
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Of one candidate on one example."""
+    """The most calls that scoring one candidate on one example takes, to the model and to judges."""
 
     model: int
     judge: int
@@ -35,6 +46,8 @@ class Costs:
 
 @dataclass(frozen=True)
 class MostCalls:
+    """Upper bounds on the calls of a whole tuning."""
+
     proposer: int
     model: int
     judge: int
@@ -42,16 +55,17 @@ class MostCalls:
 
 
 def ending_calls(splits: Splits, costs: Costs) -> int:
-    """One candidate's look and its test, for which a budget always keeps room."""
+    """The calls to score one candidate on validation and on test. A budget always reserves these."""
     return costs.of(len(splits.validation) + len(splits.test))
 
 
 def fewest_calls(splits: Splits, costs: Costs) -> int:
-    """A strategy, one candidate, and the ending."""
+    """The smallest usable budget: a strategy, one candidate, its scoring on dev, and the ending."""
     return 2 + costs.of(len(splits.dev)) + ending_calls(splits, costs)
 
 
 def most_calls(tune: TuneSection, splits: Splits, costs: Costs) -> MostCalls:
+    """Bound a tuning's calls, as if it used all its rounds and looks and every proposal had to be reformatted."""
     candidates = tune.max_rounds * tune.executors
     looked_at = min(candidates, min(tune.max_peeks, tune.max_rounds) * tune.finalists)
     trials = candidates * len(splits.dev) + looked_at * len(splits.validation) + len(splits.test)
@@ -59,31 +73,29 @@ def most_calls(tune: TuneSection, splits: Splits, costs: Costs) -> MostCalls:
     return MostCalls(*(min(each, tune.max_calls or each) for each in (*parts, sum(parts))))
 
 
-T = TypeVar("T")
-U = TypeVar("U")
-_DEFAULT = Directive("Write the best candidate that you can. If you are given one, mend its weaknesses.", refine=True)
-_GROWTH = 4
-
-
 @dataclass
 class Loop:
-    """It plans by the calls of its own path. The lab holds it to all that was paid, which after an edit is more."""
+    """Runs rounds until a stopping rule holds, and records them in `history`.
+
+    It plans by the calls of the steps that it takes. The evaluator enforces the budget on all that was ever paid for,
+    which after an edit to the sweep can be more.
+    """
 
     tune: TuneSection
     brief: prompts.Brief
     dev: Sequence[DevExample]
     validation: Sequence[ValidationExample]
     costs: Costs
-    kept_back: int
-    """Calls for one last look and the test."""
-    lab: Evaluator
+    reserved_calls: int
+    """The calls that are reserved for one last look and the test."""
+    evaluator: Evaluator
     history: History = field(default_factory=History)
     takes_prose: bool = False
-    """As guidance, with no request to reformat."""
+    """Whether unfenced prose is accepted as guidance at once, with no request to reformat it."""
 
     def __post_init__(self) -> None:
-        self._trials: dict[str, list[DevTrial]] = {}
-        self._marks: dict[str, Sequence[ExampleResult]] = {}
+        self._dev_trials: dict[str, list[DevTrial]] = {}
+        self._validation_results: dict[str, Sequence[ExampleResult]] = {}
         self._spent = 0
 
     def run(self) -> None:
@@ -95,27 +107,28 @@ class Loop:
             self._look(history.rounds[-1].number, "end")
         history.stopped_by = why
 
-    def _round(self, number: int) -> Why | None:
-        each = 1 + self.costs.of(len(self.dev))
-        if self._spare < 1 + each:
+    def _round(self, number: int) -> StopReason | None:
+        """Run one round, and return the reason to stop after it, if there is one."""
+        per_candidate = 1 + self.costs.of(len(self.dev))
+        if self._spare_calls < 1 + per_candidate:
             return "max_calls"
         best = self._best()
-        if (strategy := self._strategy(number, each)) is None:
+        if (strategy := self._strategy(number, per_candidate)) is None:
             return "max_calls"
         if strategy.stop:
             return "strategy"
-        directives = strategy.directives[: int(min(self.tune.executors, self._spare / each))]
-        self._score(self._write(number, directives, best))
+        directives = strategy.directives[: int(min(self.tune.executors, self._spare_calls / per_candidate))]
+        self._score_on_dev(self._write_candidates(number, directives, best))
         own = [each for each in self._ranked() if each.round == number]
         self.history.rounds[-1].best_dev = own[0].dev.score if own and own[0].dev else None
-        gained = bool(own and best and duel(self._dev_marks(own[0]), self._dev_marks(best)).is_won)
+        gained = bool(own and best and duel(self._dev_results(own[0]), self._dev_results(best)).is_won)
         due = number % self.tune.peek_every == 0
         trigger: Trigger = "schedule" if due else "request" if strategy.look else "dev_gain"
         if (due or strategy.look or gained) and self._may_look() and not self._look(number, trigger):
             return "max_calls"
-        return self._why_stop()
+        return self._stop_reason()
 
-    def _why_stop(self) -> Why | None:
+    def _stop_reason(self) -> StopReason | None:
         tune, history, champion = self.tune, self.history, self.history.champion
         if tune.target and champion and champion.validation and champion.validation.ci95[0] >= tune.target:
             return "target"
@@ -125,142 +138,182 @@ class Loop:
             return "fallbacks"
         return "max_rounds" if len(history.rounds) >= tune.max_rounds else None
 
-    def _strategy(self, number: int, promised: int) -> Strategy | None:
+    def _strategy(self, number: int, calls_after_each: int) -> Strategy | None:
+        """Start a round by asking for its strategy. This returns None if the budget has no room for that."""
         best, history = self._best(), self.history
-        failures = [each for each in self._trials[best.name] if not each.result.passed] if best else []
-        board = [_entry(each) for each in sorted(history.candidates, key=_rank)]
+        failures = [each for each in self._dev_trials[best.name] if not each.result.passed] if best else []
+        board = [_leaderboard_entry(each) for each in sorted(history.candidates, key=_rank)]
         notes = [(each.number, each.notes) for each in history.rounds if each.notes]
         shown = _artifact(best) if best else None
         prompt = prompts.strategy_prompt(self.brief, number, self.tune.executors, board, notes, shown, failures)
-        if not (replies := self._ask([prompt], read_strategy, promised)):
+        if not (replies := self._ask([prompt], read_strategy, calls_after_each)):
             return None
         ((_, read),) = replies
         history.calls.strategy += 1
-        strategy = read if isinstance(read, Strategy) else Strategy((_DEFAULT,))
+        strategy = read if isinstance(read, Strategy) else Strategy((_DEFAULT_DIRECTIVE,))
         history.rounds.append(Round(number, isinstance(read, Malformed), strategy.notes))
         return strategy
 
-    def _write(self, number: int, directives: Sequence[Directive], best: Candidate | None) -> list[Candidate]:
-        """Gives the new candidates that are worth scoring."""
-        sample, shown = drawn(self.dev, self.tune.sample, self.tune.seed, number), _artifact(best) if best else None
+    def _write_candidates(
+        self, number: int, directives: Sequence[Directive], best: Candidate | None
+    ) -> list[Candidate]:
+        """Ask for a candidate for each directive, and return those that are neither malformed nor duplicates."""
+        sample = round_sample(self.dev, self.tune.sample, self.tune.seed, number)
+        shown = _artifact(best) if best else None
         asked = [
             prompts.executor_prompt(self.brief, number, slot, directive, sample, shown)
             for slot, directive in enumerate(directives, 1)
         ]
-        promised = self.costs.of(len(self.dev))
-        replies = self._ask(asked, lambda said: read_candidate(said, self.brief.kind, self.takes_prose), promised)
+        calls_after_each = self.costs.of(len(self.dev))
+        replies = self._ask(
+            asked, lambda reply: read_candidate(reply, self.brief.kind, self.takes_prose), calls_after_each
+        )
         self.history.calls.executor += len(replies)
         known = self.history.candidates
-        for slot, (directive, (said, read)) in enumerate(zip(directives, replies, strict=False), 1):
-            read = read.bare or read if isinstance(read, Malformed) else read
+        for slot, (directive, (reply, read)) in enumerate(zip(directives, replies, strict=False), 1):
+            read = read.unfenced or read if isinstance(read, Malformed) else read
             candidate = Candidate(
-                f"r{number:02}-{slot}", number, directive, read if isinstance(read, str) else said.text
+                f"r{number:02}-{slot}", number, directive, read if isinstance(read, str) else reply.text
             )
             if isinstance(read, Malformed):
                 candidate.status, candidate.reason = "malformed", read.why
-            elif twin := next((each for each in known if each.text == read and each.status != "malformed"), None):
-                candidate.status, candidate.reason = "duplicate", f"the same as {twin.name}"
+            elif original := next((each for each in known if each.text == read and each.status != "malformed"), None):
+                candidate.status, candidate.reason = "duplicate", f"the same as {original.name}"
             known.append(candidate)
         return [each for each in known if each.status == "owed"]
 
     def _ask(
-        self, asked: Sequence[Prompt], read: Callable[[ProposerReply], T | Malformed], promised: int
+        self, asked: Sequence[Prompt], read: Callable[[ProposerReply], T | Malformed], calls_after_each: int
     ) -> list[tuple[ProposerReply, T | Malformed]]:
-        """A malformed reply gets one request to reformat, if the budget has room beside each prompt's `promised`."""
-        answered = _most(asked, lambda some: self.lab.propose(some, self.kept_back + len(some) * promised))
-        replies, to_come = [(said, read(said)) for said in answered], len(answered) * promised
+        """Send as many of the prompts as the budget allows, and parse each reply with `read`.
+
+        `calls_after_each` is what each reply will go on to cost. A malformed reply gets one request to reformat, if the
+        budget has room for that as well.
+        """
+        answered = _within_budget(
+            asked, lambda some: self.evaluator.propose(some, self.reserved_calls + len(some) * calls_after_each)
+        )
+        replies, calls_after = [(reply, read(reply)) for reply in answered], len(answered) * calls_after_each
         self._spent += len(replies)
-        again: dict[int, Prompt] = {}
-        for place, (said, result) in enumerate(replies):
-            if isinstance(result, Malformed) and not said.failure and self._spare - len(again) > to_come:
-                again[place] = prompts.reformat_prompt(asked[place], said, result)
-        answered = _most(list(again.values()), lambda some: self.lab.propose(some, self.kept_back + to_come))
-        for place, said in zip(again, answered, strict=False):
-            (first, before), after = replies[place], read(said)
-            if not (isinstance(before, Malformed) and before.bare and isinstance(after, Malformed) and not after.bare):
-                replies[place] = (first if said.failure else said), after
+        reformats: dict[int, Prompt] = {}
+        for position, (reply, result) in enumerate(replies):
+            if isinstance(result, Malformed) and not reply.failure and self._spare_calls - len(reformats) > calls_after:
+                reformats[position] = prompts.reformat_prompt(asked[position], reply, result)
+        answered = _within_budget(
+            list(reformats.values()), lambda some: self.evaluator.propose(some, self.reserved_calls + calls_after)
+        )
+        for position, reply in zip(reformats, answered, strict=False):
+            (first, before), after = replies[position], read(reply)
+            # Unfenced guidance is kept if the second reply is of no use at all.
+            was_usable = isinstance(before, Malformed) and before.unfenced
+            if not (was_usable and isinstance(after, Malformed) and not after.unfenced):
+                replies[position] = (first if reply.failure else reply), after
         self._spent += len(answered)
         self.history.calls.reformat += len(answered)
         return replies
 
-    def _score(self, going: Sequence[Candidate]) -> None:
-        """In growing stages, so that little is spent on one that can't run. "In a row" is in dev's own order."""
-        start, end = 0, self.tune.abandon_after
-        while going and (stage := self.dev[start:end]):
-            results = self._try_out(going, stage, len(self.dev[end:]))
-            self._count(len(results) * len(stage))
-            for candidate in going[len(results) :]:
-                candidate.status, candidate.reason = "abandoned", "the call budget had no room to score it"
-            for candidate, trials in zip(going, results, strict=False):
-                self._trials.setdefault(candidate.name, []).extend(trials)
-                if reason := _why_abandoned(self._trials[candidate.name], self.tune.abandon_after, len(self.dev)):
-                    candidate.status, candidate.reason = "abandoned", reason
-            going, start, end = [each for each in going if each.status == "owed"], end, end * _GROWTH
-        for candidate in going:
-            candidate.status, candidate.dev = "scored", score_of(self._dev_marks(candidate))
+    def _score_on_dev(self, active: Sequence[Candidate]) -> None:
+        """Score candidates on dev in growing stages, so that little is spent on one that can't run.
 
-    def _try_out(
-        self, going: Sequence[Candidate], stage: Sequence[DevExample], left: int
+        A candidate is abandoned when it fails to run `abandon_after` times in a row, counted in the order of the dev
+        split.
+        """
+        start, end = 0, self.tune.abandon_after
+        while active and (stage := self.dev[start:end]):
+            results = self._score_stage(active, stage, len(self.dev[end:]))
+            self._count_trials(len(results) * len(stage))
+            for candidate in active[len(results) :]:
+                candidate.status, candidate.reason = "abandoned", "the call budget had no room to score it"
+            for candidate, trials in zip(active, results, strict=False):
+                self._dev_trials.setdefault(candidate.name, []).extend(trials)
+                if reason := _why_abandoned(self._dev_trials[candidate.name], self.tune.abandon_after, len(self.dev)):
+                    candidate.status, candidate.reason = "abandoned", reason
+            active, start, end = [each for each in active if each.status == "owed"], end, end * _STAGE_GROWTH
+        for candidate in active:
+            candidate.status, candidate.dev = "scored", score_of(self._dev_results(candidate))
+
+    def _score_stage(
+        self, active: Sequence[Candidate], stage: Sequence[DevExample], left: int
     ) -> Sequence[Sequence[DevTrial]]:
-        artifacts, rest = list(map(_artifact, going)), self.costs.of(left)
-        return _most(artifacts, lambda some: self.lab.score_dev(some, stage, self.kept_back + len(some) * rest))
+        artifacts, rest = list(map(_artifact, active)), self.costs.of(left)
+        return _within_budget(
+            artifacts, lambda some: self.evaluator.score_dev(some, stage, self.reserved_calls + len(some) * rest)
+        )
 
     def _may_look(self) -> bool:
-        """The last look is kept for the end, since no candidate that came after it could win."""
-        affordable = self._spare >= self.costs.of(len(self.validation))
+        """Whether a look is allowed before the end.
+
+        The last look is saved for the end, since no candidate written after it could win.
+        """
+        affordable = self._spare_calls >= self.costs.of(len(self.validation))
         return bool(self._ranked()) and affordable and len(self.history.looks) < self.tune.max_peeks - 1
 
     def _look(self, number: int, trigger: Trigger) -> bool:
-        """Says whether the budget allowed it."""
+        """Score the finalists on validation, and let the best challenge the champion.
+
+        Return whether the budget allowed it.
+        """
         finalists, champion = self._finalists(trigger == "end"), self.history.champion
-        reserved = self.kept_back - self.costs.of(len(self.validation)) * (trigger == "end")
-        results = _most(
-            list(map(_artifact, finalists)), lambda some: self.lab.score_held_out(some, self.validation, reserved)
+        reserved = self.reserved_calls - self.costs.of(len(self.validation)) * (trigger == "end")
+        results = _within_budget(
+            list(map(_artifact, finalists)), lambda some: self.evaluator.score_held_out(some, self.validation, reserved)
         )
         if finalists and not results:
             return False
         finalists = finalists[: len(results)]
-        self._count(len(finalists) * len(self.validation))
-        for candidate, marks in zip(finalists, results, strict=True):
-            self._marks[candidate.name], candidate.validation = marks, score_of(marks)
-        challenger = min(finalists, key=lambda each: (-_validated(each), _rank(each)), default=None)
-        fought = duel(self._marks[challenger.name], self._marks[champion.name]) if challenger and champion else None
-        winner = challenger if champion is None or (fought and fought.is_won) else champion
+        self._count_trials(len(finalists) * len(self.validation))
+        for candidate, own in zip(finalists, results, strict=True):
+            self._validation_results[candidate.name], candidate.validation = own, score_of(own)
+        challenger = min(finalists, key=lambda each: (-_validation_passes(each), _rank(each)), default=None)
+        comparison = None
+        if challenger and champion:
+            comparison = duel(self._validation_results[challenger.name], self._validation_results[champion.name])
+        winner = challenger if champion is None or (comparison and comparison.is_won) else champion
         assert winner is not None
         names, challenged = [each.name for each in finalists], challenger.name if challenger else None
-        self.history.looks.append(Look(number, trigger, names, challenged, fought, winner is not champion, winner.name))
+        self.history.looks.append(
+            Look(number, trigger, names, challenged, comparison, winner is not champion, winner.name)
+        )
         return True
 
     def _finalists(self, at_the_end: bool) -> list[Candidate]:
-        """Each round's best comes before any round's second, so that one overfitted idea can't fill a look."""
-        fresh = [each for each in self._ranked() if each.validation is None]
-        place = {each.name: sum(other.round == each.round for other in fresh[:at]) for at, each in enumerate(fresh)}
+        """The candidates for a look.
+
+        Each round's best comes before any round's second, so that one overfitted idea can't fill it.
+        """
+        unvalidated = [each for each in self._ranked() if each.validation is None]
+        rank_in_round = {
+            each.name: sum(other.round == each.round for other in unvalidated[:at])
+            for at, each in enumerate(unvalidated)
+        }
         cost = self.costs.of(len(self.validation))
-        most = min(self.tune.finalists, self._spare / cost + at_the_end) if cost else self.tune.finalists
-        return sorted(fresh, key=lambda each: place[each.name])[: int(most)]
+        most = min(self.tune.finalists, self._spare_calls / cost + at_the_end) if cost else self.tune.finalists
+        return sorted(unvalidated, key=lambda each: rank_in_round[each.name])[: int(most)]
 
     def _ranked(self) -> list[Candidate]:
         return sorted((each for each in self.history.candidates if each.status == "scored"), key=_rank)
 
     def _best(self) -> Candidate | None:
-        """On dev, leaving out those that validation has put below the champion."""
-        bar = _validated(self.history.champion) if self.history.champion else 0
-        return next((each for each in self._ranked() if each.validation is None or _validated(each) >= bar), None)
+        """The best candidate on dev, leaving out those that scored below the champion on validation."""
+        to_match = _validation_passes(self.history.champion) if self.history.champion else 0
+        return next(
+            (each for each in self._ranked() if each.validation is None or _validation_passes(each) >= to_match), None
+        )
 
-    def _dev_marks(self, candidate: Candidate) -> list[ExampleResult]:
-        return [each.result for each in self._trials[candidate.name]]
+    def _dev_results(self, candidate: Candidate) -> list[ExampleResult]:
+        return [each.result for each in self._dev_trials[candidate.name]]
 
-    def _count(self, trials: int) -> None:
+    def _count_trials(self, trials: int) -> None:
         self.history.calls.model += trials * self.costs.model
         self._spent += self.costs.of(trials)
 
     @property
-    def _spare(self) -> float:
-        return (self.tune.max_calls or float("inf")) - self._spent - self.kept_back
+    def _spare_calls(self) -> float:
+        return (self.tune.max_calls or float("inf")) - self._spent - self.reserved_calls
 
 
-def _most(wanted: Sequence[T], step: Callable[[Sequence[T]], Sequence[U]]) -> Sequence[U]:
-    """Takes the step for as many of the first as the budget allows."""
+def _within_budget(wanted: Sequence[T], step: Callable[[Sequence[T]], Sequence[U]]) -> Sequence[U]:
+    """Call `step` on the longest prefix of `wanted` that the budget allows."""
     for count in range(len(wanted), 0, -1):
         with contextlib.suppress(OverBudget):
             return step(wanted[:count])
@@ -268,7 +321,7 @@ def _most(wanted: Sequence[T], step: Callable[[Sequence[T]], Sequence[U]]) -> Se
 
 
 def _why_abandoned(trials: Sequence[DevTrial], limit: int, examples: int) -> str | None:
-    """Also where dev is shorter than the limit, and it ran on none of it."""
+    """Why to give up on a candidate: it failed to run `limit` times in a row, or on all of a smaller dev split."""
     for ran, streak in itertools.groupby(trials, lambda each: each.result.ran):
         if not ran and len(failed := list(streak)) >= (enough := min(limit, examples)):
             return f"it failed to run {enough} times in a row: {failed[enough - 1].feedback}"
@@ -276,11 +329,14 @@ def _why_abandoned(trials: Sequence[DevTrial], limit: int, examples: int) -> str
 
 
 def _rank(candidate: Candidate) -> tuple[int, int]:
-    """Of two that pass as many, the shorter has less room to have memorised them."""
+    """The sort key that puts the best on dev first.
+
+    In a tie the shorter text wins, as it has less room to memorise examples.
+    """
     return -candidate.dev.passed if candidate.dev else 1, len(candidate.text)
 
 
-def _validated(candidate: Candidate) -> int:
+def _validation_passes(candidate: Candidate) -> int:
     return candidate.validation.passed if candidate.validation else 0
 
 
@@ -288,7 +344,7 @@ def _artifact(candidate: Candidate) -> Artifact:
     return Artifact(candidate.name, candidate.text)
 
 
-def _entry(candidate: Candidate) -> prompts.Entry:
+def _leaderboard_entry(candidate: Candidate) -> prompts.LeaderboardEntry:
     dev, validation = (each.score if each else None for each in (candidate.dev, candidate.validation))
     trouble = candidate.reason and f"{candidate.status}: {candidate.reason}"
-    return prompts.Entry(candidate.name, candidate.directive.instruction, dev, validation, trouble)
+    return prompts.LeaderboardEntry(candidate.name, candidate.directive.instruction, dev, validation, trouble)

@@ -1,4 +1,4 @@
-"""Quotes and twins of held-out examples are found, and a sound set-up is left alone."""
+"""Quotes and near copies of held-out examples are found, and a sound set-up is left alone."""
 
 import csv
 import io
