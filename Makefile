@@ -7,11 +7,13 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 # Each is fetched by name, since a mirror of the hub may not list a commit's files.
 DEMO_FILES := config.json generation_config.json merges.txt model.safetensors special_tokens_map.json \
   tokenizer.json tokenizer_config.json vocab.json
+RAY_TESTS := tests/e2e/test_network.py tests/e2e/test_ray.py tests/e2e/test_autoscaler.py tests/e2e/test_fleet.py \
+  tests/e2e/test_agents.py -k "not real_model"
 # Ray starts many times slower from source than from bytecode.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-slow lint format bench pins clean
+.PHONY: help demo test test-slow test-ray lint format bench pins clean
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
 
@@ -23,6 +25,10 @@ test: .venv/.installed ## Run the tests
 
 test-slow: .venv/.engine ## Run the slow tests: crashes, a real model, Kubernetes, the wheel
 	$(ISOLATED) $(BIN)/pytest -n 2 -m slow $(ARGS)
+
+test-ray: .venv/.installed ## Run the tests that depend on Ray's version, as in: make test-ray RAY=2.58.0
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps --target .tools/ray-$(RAY) ray==$(RAY)
+	PYTHONPATH="$(CURDIR)/.tools/ray-$(RAY)" $(ISOLATED) $(BIN)/pytest $(RAY_TESTS) $(ARGS)
 
 lint: .venv/.installed ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -1,149 +1,126 @@
-"""Connecting to Ray: a cluster by address, or one started here that listens on loopback and contacts nothing."""
+"""The embedded Ray: a cluster of one node, started for one attempt, that listens on loopback and contacts nothing.
+
+This is the only file that uses private names of Ray's, each for something that has no public setting. They are looked
+up when the cluster starts, so that a Ray without them is refused before it has started a process.
+"""
 
 import contextlib
-import logging
-import os
+import pkgutil
 import secrets
-import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
-from urllib.parse import urlsplit
+
+from owed_cluster.connection import environment, init_ray  # isort: skip (it must be imported before Ray)
+
+import ray
 
 from owed_loaders.errors import InputError
 from owed_runner.processes.child import SCRATCH
 from owed_runner.processes.reaper import reaper
 
-# Ray reads this when it is imported. Under `uv run` it would upload the current folder and start workers through uv.
-os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-# Its handler would abort the driver three seconds after a SIGTERM, in the middle of saving.
-os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
+TESTED_VERSIONS = ("2.58", "2.59", "2.60", "2.61")
+"""The versions of Ray on which tests/e2e/test_network.py has passed. pyproject.toml allows the same ones."""
 
-import ray
-from ray._private import ray_constants, services, worker
-from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-from ray.job_config import JobConfig
-
-from owed_cluster.idle_agents import without_agents
+_NODE = "ray._private.node.Node"
+_NEVER_STARTED = (
+    # The API server asks cloud metadata addresses which cloud it is on, even without a dashboard or usage statistics.
+    f"{_NODE}.start_api_server",
+    # The autoscaler and the log relay have nothing to do here, and each takes a second of CPU time to start.
+    f"{_NODE}.start_monitor",
+    f"{_NODE}.start_log_monitor",
+)
+_LISTENS_ON_NETWORK = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
+"""What Ray read from RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when this process imported it."""
+_LOAD_CONFIG = "ray._raylet.Config.initialize"
+_TOKEN_LOADER = "ray._raylet.AuthenticationTokenLoader"
+_POPEN = "ray._private.services.ConsolePopen"
+_PRIVATE_NAMES = (*_NEVER_STARTED, _LISTENS_ON_NETWORK, _LOAD_CONFIG, f"{_TOKEN_LOADER}.reset_cache", _POPEN)
 
 _OBJECT_STORE_BYTES = 512 << 20
-_SYSTEM = {
-    "enable_metrics_collection": False,
-    # A batch is read once, so the object store would only keep its pages.
-    "max_direct_call_object_size": 8 << 20,
-}
-_LONGEST_TEMP_PATH = 20
-"""Ray names its sockets with some 85 bytes more than this, and a socket's path may have 107."""
+_LONGEST_TEMP_PATH = 16
+"""The paths of Ray's sockets are some 90 bytes longer than this, and a socket's path may have 107."""
 
 
 @contextlib.contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """Must be entered and left on one thread: Ray's processes die with the thread that started them."""
-    if ray.is_initialized():
-        if address:
-            raise InputError(f"--address {address}: this process is already connected to a Ray cluster. Drop it.")
-        yield
-        return
-    with _cluster_at(address) if address else _embedded():
-        yield
-
-
-@contextlib.contextmanager
-def _cluster_at(address: str) -> Iterator[None]:
-    try:
-        if address != "auto":  # Ray itself would try for many minutes.
-            parts = urlsplit(address if "://" in address else f"//{address}")
-            socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
-        _init(address)
-    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"--address {address}: can't join that Ray cluster ({cause}). Give its head's host:port."
-        ) from None
-    try:
-        yield
-    finally:
-        ray.shutdown()
-
-
-@contextlib.contextmanager
-def _embedded() -> Iterator[None]:
+def embedded_ray() -> Iterator[None]:
+    """Starts the cluster and connects to it. Its processes and files are removed even if this process is killed."""
+    _check_ray()
     parent = tempfile.gettempdir()
     scratch = tempfile.mkdtemp(prefix="owed-", dir=parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp")
-    settings = {
+    with contextlib.ExitStack() as stack:
+        watch = stack.enter_context(reaper(scratch))
+        stack.callback(_reload_authentication)  # It runs once the environment has been restored.
+        stack.enter_context(environment(_settings(scratch)))
+        stack.enter_context(mock.patch(_LISTENS_ON_NETWORK, False))
+        stack.callback(ray.shutdown)
+        _reload_authentication()
+        _start(watch)
+        yield
+
+
+def _check_ray() -> None:
+    """Refuses a Ray that might contact a cloud's metadata service, or listen on the network."""
+    if ".".join(ray.__version__.split(".")[:2]) not in TESTED_VERSIONS:
+        raise _refusal("this version has not been tested")
+    for name in _PRIVATE_NAMES:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            raise _refusal(f"it has no {name}") from None
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(
+        f"owed won't start Ray {ray.__version__} here, since it can't be sure of keeping it on loopback and away from "
+        f"cloud metadata addresses: {reason}. Start a cluster yourself and give --address, or install a release of "
+        f"Ray from {TESTED_VERSIONS[0]} to {TESTED_VERSIONS[-1]}."
+    )
+
+
+def _settings(scratch: str) -> dict[str, str]:
+    return {
         # Despite its name, this is Ray's switch for binding to loopback, on any system.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_enable_metrics_collection": "0",
         # Loopback is shared with this machine's other users.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        # In a KubeRay pod, this would label the node as part of a cluster that can grow.
+        "RAY_NODE_TYPE_NAME": "",
         # An engine inherits its actor's priority, and its memory is not Ray's to police.
         "RAY_worker_niceness": "0",
         "RAY_memory_monitor_refresh_ms": "0",
+        # A batch is read once, so it is sent with its call. The object store would only keep its pages in memory.
+        "RAY_max_direct_call_object_size": str(8 << 20),
+        "RAY_TMPDIR": scratch,
         SCRATCH: scratch,
     }
-    forget_token = AuthenticationTokenLoader.instance().reset_cache
-    with (
-        reaper(scratch) as watch,
-        _environment(settings),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        try:
-            forget_token()
-            with _only_what_is_needed(), _in_watched_sessions(watch):
-                options = {"object_store_memory": _OBJECT_STORE_BYTES, "include_dashboard": False}
-                _init("local", _temp_dir=scratch, _system_config=_SYSTEM, **options)
-            yield
-        finally:
-            ray.shutdown()
-            forget_token()
 
 
-def _only_what_is_needed() -> contextlib.AbstractContextManager[object]:
-    """The API server asks cloud metadata addresses which cloud it is on, and no setting stops that.
+def _reload_authentication() -> None:
+    """Ray keeps the first mode and token that it reads, but one process may use several clusters in turn."""
+    pkgutil.resolve_name(_LOAD_CONFIG)("")
+    pkgutil.resolve_name(_TOKEN_LOADER).instance().reset_cache()
 
-    Nothing here needs it, nor the autoscaler or the log relay, and leaving them out saves a second. If a later Ray
-    renames one, this raises and nothing starts.
+
+def _start(watch: Callable[[int], None]) -> None:
+    """Starts each of Ray's processes in a session of its own, which `watch` hands to the reaper.
+
+    The reaper can then find all of their descendants, and a signal to the driver's process group spares them, so the
+    driver can still save its work.
     """
-    skipped = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None)
-    return mock.patch.multiple(Node, **skipped)  # type: ignore[call-overload,no-any-return,unused-ignore]
+    popen = pkgutil.resolve_name(_POPEN)
 
-
-def _in_watched_sessions(watch: Callable[[int], None]) -> contextlib.AbstractContextManager[object]:
-    """In sessions of their own, Ray's processes can all be found, and a signal to the driver's group spares them."""
-    popen = services.ConsolePopen
-
-    def start(command: list[str], **options: Any) -> object:
-        process = popen(without_agents(command), start_new_session=True, **options)
+    def popen_in_session(command: list[str], **options: Any) -> object:
+        process = popen(command, start_new_session=True, **options)
         watch(process.pid)
         return process
 
-    return mock.patch.object(services, "ConsolePopen", start)
-
-
-def _init(address: str, **options: object) -> None:
-    logging.getLogger("ray").setLevel(logging.ERROR)
-    # Ray would tell of a dead actor on standard output, which is for the command's result.
-    worker._worker_logs_enabled = False
-    ray.init(address, job_config=_JobConfig(), log_to_driver=False, configure_logging=False, **options)  # type: ignore[arg-type]
-
-
-class _JobConfig(JobConfig):
-    def _serialize(self) -> str:
-        """Ray puts the current folder first on its workers' path, where a user's numbers.py would hide Python's."""
-        self._py_driver_sys_path = []
-        return super()._serialize()
-
-
-@contextlib.contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in settings if name in os.environ}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in settings:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch(_POPEN, popen_in_session))
+        for name in _NEVER_STARTED:
+            patches.enter_context(mock.patch(name))
+        init_ray("local", object_store_memory=_OBJECT_STORE_BYTES, include_dashboard=False)

@@ -1,69 +1,86 @@
-"""The executor on Ray."""
+"""The runner's `Executor` on Ray: it gives an attempt its replicas, agent workers and grading actors."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from owed_cluster.embedded import connected  # isort: skip (it prepares the environment in which Ray is imported)
+from owed_cluster.connection import connected  # isort: skip (it must be imported before Ray)
 
 import ray
-from ray._private.state import state
 
 from owed_cluster.actors.agents import RayAgentWorker
 from owed_cluster.actors.grading import GradingActorPool
 from owed_cluster.actors.replica_handles import EndpointActorHandle, EndpointReplica, EngineReplica, Placement, misfit
-from owed_cluster.labels import ELASTIC_WORKER
+from owed_cluster.labels import ELASTIC_WORKER, NODE_GROUP
 from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import Verdict
 from owed_runner.models.serving import Serving
 
-_MOST_CPU_ACTORS = 64
+_MOST_GRADING_ACTORS = 64
 
 
 @contextlib.contextmanager
 def ray_executor(address: str | None = None) -> Iterator["RayExecutor"]:
+    """An executor on the cluster at `address`, or else on the one already joined, or else on an embedded Ray."""
     with connected(address), contextlib.closing(RayExecutor()) as executor:
         yield executor
 
 
 class RayExecutor:
+    """Creates the actors of one attempt on the cluster that this process is connected to."""
+
     def __init__(self) -> None:
-        cores = sum(node.get("CPU", 0) for node in _nodes(without=ELASTIC_WORKER).values())
-        self.width = max(1, min(_MOST_CPU_ACTORS, int(cores)))
-        self.nodes = max(1, len(_nodes(without=ELASTIC_WORKER)))
-        self._cpu_actors = GradingActorPool(self.width)
+        permanent = [node for node in _live_nodes() if ELASTIC_WORKER not in node.labels]
+        cores = sum(node.resources.get("CPU", 0) for node in permanent)
+        self.width = max(1, min(_MOST_GRADING_ACTORS, int(cores)))
+        self.nodes = max(1, len(permanent))
+        self._grading_actors = GradingActorPool(self.width)
         self._placement = Placement()
-        self._stations: list[EndpointActorHandle] = []
+        self._endpoint_actors: list[EndpointActorHandle] = []
 
     def misfit(self, serving: Serving) -> str | None:
-        config = state.get_cluster_config()
-        to_come = [group.resources for group in config.node_group_configs if group.max_count] if config else []
-        return misfit(serving.gpus, [*_nodes().values(), *to_come])
+        """Why no replica of this model could ever be placed, or None if one might be.
+
+        Ray has no public way to ask which nodes an autoscaler could add. So a cluster with node groups is assumed to
+        be able to grow, and there a replica waits for its GPUs until `gpu_timeout`.
+        """
+        nodes = _live_nodes()
+        if any(NODE_GROUP in node.labels for node in nodes):
+            return None
+        return misfit(serving.gpus, [node.resources for node in nodes])
 
     def replica(self, serving: Serving) -> EngineReplica | EndpointReplica:
         if serving.launch:
-            gpus = {name: node.get("GPU", 0) for name, node in _nodes().items()} if serving.gpus else {}
+            gpus = {node.id: node.resources.get("GPU", 0) for node in _live_nodes()} if serving.gpus else {}
             return EngineReplica(serving, self._placement, gpus)
-        # Endpoints share a station, and the replicas of one get different ones while there are cores for them.
-        stations = [each for each in self._stations if not each.is_lost]
-        station = min(stations, key=lambda each: each.servings.count(serving), default=None)
-        if station is None or (serving in station.servings and len(stations) < self.width):
-            self._stations.append(station := EndpointActorHandle())
-        return EndpointReplica(serving, station)
+        # Endpoints share an actor, but the replicas of one endpoint get separate ones while there are cores for them.
+        live = [each for each in self._endpoint_actors if not each.is_lost]
+        handle = min(live, key=lambda each: each.servings.count(serving), default=None)
+        if handle is None or (serving in handle.servings and len(live) < self.width):
+            self._endpoint_actors.append(handle := EndpointActorHandle())
+        return EndpointReplica(serving, handle)
 
     def agent_worker(self) -> RayAgentWorker:
         return RayAgentWorker()
 
     async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:
-        return await self._cpu_actors.grade(check, items)
+        return await self._grading_actors.grade(check, items)
 
     def close(self) -> None:
-        self._cpu_actors.close()
-        for station in self._stations:
-            ray.kill(station.actor)
+        self._grading_actors.close()
+        for handle in self._endpoint_actors:
+            ray.kill(handle.actor)
 
 
-def _nodes(without: str = "") -> dict[str, dict[str, float]]:
-    alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    return {node["NodeID"]: node["Resources"] for node in alive if without not in node["Labels"]}
+@dataclass(frozen=True)
+class _Node:
+    id: str
+    resources: dict[str, float]
+    labels: dict[str, str]
+
+
+def _live_nodes() -> list[_Node]:
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return [_Node(node["NodeID"], node["Resources"], node["Labels"]) for node in nodes if node["Alive"]]

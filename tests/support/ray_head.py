@@ -30,9 +30,10 @@ class Cluster:
     environment: dict
     nodes: dict = field(default_factory=dict)
 
-    def add_node(self, name, gpus=0, cpus=2):
-        """A worker node. Its processes have TEST_NODE in their environment."""
-        process = _start([self.address, str(gpus), str(cpus)], self.environment | {"TEST_NODE": name})
+    def add_node(self, name, gpus=0, cpus=2, group=""):
+        """A worker node. Its processes have TEST_NODE in their environment. KubeRay would give it a `group`."""
+        environment = self.environment | {"TEST_NODE": name, "RAY_NODE_TYPE_NAME": group}
+        process = _start([self.address, str(gpus), str(cpus)], environment)
         self.nodes[name] = Node(name, process)
         assert process.stdout.readline().strip() == "up"
 
@@ -60,7 +61,7 @@ def _start(arguments, environment):
 
 
 def _be_head():
-    from owed_cluster.embedded import connected, ray
+    from owed_cluster.connection import connected, ray
 
     with connected(None):
         joining = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")

@@ -35,7 +35,7 @@ class Placement:
 
 
 def misfit(gpus: int, shapes: Sequence[Mapping[str, float]]) -> str | None:
-    """`shapes` holds the resources of each node that there is, or that an autoscaler can add."""
+    """`shapes` holds the resources of each node."""
     most = int(max(shape.get("GPU", 0) for shape in shapes))
     if gpus <= most:
         return None
