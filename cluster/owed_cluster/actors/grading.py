@@ -1,4 +1,4 @@
-"""The CPU actors of an attempt: one at first, and more while batches have to wait."""
+"""The CPU actors that extract and grade, and the driver's pool of them."""
 
 import asyncio
 import contextlib
@@ -15,14 +15,19 @@ from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import GradePayload, Verdict
 from owed_runner.plugins.isolation import Processes
 
+_WAIT_BEFORE_GROWING = 0.5
+_TRIES = 3
+
 
 class GradingActor:
+    """Grades batches, and keeps its plug-ins' processes between them."""
+
     def __init__(self) -> None:
         self._processes = Processes()
         self._checks: dict[int, Check] = {}
 
     def grade(self, number: int, check: Check | None, items: Sequence[GradeInput]) -> list[Verdict | Ask]:
-        """A check carries its plug-ins' files, so it is sent once and from then on named by its number."""
+        """Grade a batch. A check carries its plug-ins' files, so it is sent once, and later named by its number."""
         if check is not None:
             self._checks[number] = check
         results = grade_batch(self._checks[number], items, self._processes)
@@ -32,19 +37,19 @@ class GradingActor:
         self._processes.close()
 
 
-_WAIT_BEFORE_GROWING = 0.5
-_TRIES = 3
 _Remote: Any = ray.remote(**WITHOUT_GPUS)(GradingActor)
 
 
 @dataclass(eq=False)
 class _Actor:
     handle: Any
-    knows: set[int] = field(default_factory=set)
+    checks_sent: set[int] = field(default_factory=set)
     has_worked: bool = False
 
 
 class GradingActorPool:
+    """Starts with one actor, and adds more, up to `most`, while batches have to wait."""
+
     def __init__(self, most: int) -> None:
         self._most = most
         self._actors: set[_Actor] = set()
@@ -53,12 +58,13 @@ class GradingActorPool:
         self._grow()
 
     async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:
+        """Grade a batch, on another actor if one is lost."""
         for _ in range(_TRIES):
             if not isinstance(results := await self._try(check, items), str):
                 return results
         if len(items) == 1 or isinstance(await self._try(check, []), str):
             return [Verdict(GradePayload(error=f"its CPU actor was lost {_TRIES} times: {results}"))] * len(items)
-        # Actors work, so an answer is what kills them. Halving finds it, and it costs no other its grade.
+        # An empty batch works, so one of these answers kills the actor. Halving finds it, and the rest get grades.
         half = len(items) // 2
         return [*await self.grade(check, items[:half]), *await self.grade(check, items[half:])]
 
@@ -75,14 +81,14 @@ class GradingActorPool:
         number, actor = self._numbers.setdefault(check, len(self._numbers)), await self._take()
         try:
             pending = actor.handle.grade.remote(
-                number, None if number in actor.knows else check, Packed(GradeInput, items)
+                number, None if number in actor.checks_sent else check, Packed(GradeInput, items)
             )
             results: list[Verdict | Ask] = await pending
         except ray.exceptions.RayError as error:
             self._actors.discard(actor)
             ray.kill(actor.handle)
             return cause_of(error)
-        actor.knows.add(number)
+        actor.checks_sent.add(number)
         actor.has_worked = True
         self._idle.put_nowait(actor)
         return results

@@ -132,6 +132,7 @@ class TrialRun:
             self._context.send(CallRequested(self._number, question.number, request, left))
 
     async def _validate(self, hook: Hook) -> TrialEnd | None:
+        """Let the benchmark's `validate` judge the given answer, among the hidden files. None if it passes."""
         task, answer, uploads = self._task, self._input.answer, self._context.uploads
         await asyncio.to_thread(self._folder.fill, task.hidden or {}, uploads)
         hidden = {name: (uploads / digest).read_bytes() for name, digest in (task.hidden or {}).items()}
@@ -153,6 +154,7 @@ class TrialRun:
         return None if passed else TrialEnd(EndReason.FAILED, grade.reason or f"{hook.code.reference} says no")
 
     async def _tear_down(self) -> str | None:
+        """Gives the teardown's error, if it had one."""
         if self._spec.teardown is None:
             return None
         result = await self._call(self._spec.teardown, "prepare", self._workspace, abortable=False)
@@ -160,10 +162,8 @@ class TrialRun:
 
     async def _call(self, hook: Hook, role: ForkRole, argument: object, abortable: bool = True) -> object:
         """Call a hook in a process of its own. Gives what it returned, or else the `TrialEnd` of its failure."""
-        fork_server, limit = (
-            self._context.fork_server(hook.code, role, self._spec.model),
-            hook.timeout or DEFAULT_TIMEOUT,
-        )
+        fork_server = self._context.fork_server(hook.code, role, self._spec.model)
+        limit = hook.timeout or DEFAULT_TIMEOUT
         async with contextlib.AsyncExitStack() as own:
             fork = await own.enter_async_context(fork_server.fork(argument, self._folder.descriptor))
             if abortable and self._aborted:
@@ -177,9 +177,9 @@ class TrialRun:
                 self._hook_processes.push_async_exit(own.pop_all())
                 return message.value
         end = self._end_from(message, EndReason.INFRA_ERROR)
-        return (
-            end if isinstance(message, Abort) else dataclasses.replace(end, text=f"{hook.code.reference}: {end.text}")
-        )
+        if isinstance(message, Abort):
+            return end
+        return dataclasses.replace(end, text=f"{hook.code.reference}: {end.text}")
 
     def _end_from(self, message: object, own_fault: EndReason) -> TrialEnd:
         """The end that a message other than a result means. `own_fault` is the reason if the code is to blame."""

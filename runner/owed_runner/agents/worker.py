@@ -29,7 +29,7 @@ _CLOSE_SECONDS = 5
 
 
 class AgentWorker:
-    """`send` and `receive` are named from the side of the driver, which calls them."""
+    """Runs the trials that the driver starts. `send` and `receive` are named from the side of the driver."""
 
     def __init__(self) -> None:
         self._context = WorkerContext(self._fork_server, scratch_folder("files"), self._report)

@@ -1,1 +1,6 @@
-"""What each command does, from its arguments to its result."""
+"""What each command does, from its arguments to its result. `owed/api/` calls these, and `owed/cli/` prints.
+
+`run.py` has `plan` and `run`, which go through `lifecycle/`. The other commands here never buy anything. Most start in
+`reading.py`, which looks the whole sweep up in the checkpoint, and then hand the cells to `results/` or `gate/`.
+`validate`, `tune` and `submit` are larger, and have packages of their own: `validation/`, `tuning/` and `jobs/`.
+"""

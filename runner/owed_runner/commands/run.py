@@ -53,7 +53,9 @@ def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, wat
 def _opened(target: Target, options: Options, stop: Stop) -> Iterator[tuple[SweepPlans, "SummaryReporter"]]:
     with opened(target) as (resolved, run), Processes(lambda: bool(stop.signal)) as processes:
         terms.check_keys(options.job, resolved)
-        plans = SweepPlans(resolved, run, partial(terms.what_is_left, options, target.bundle, resolved, run), processes)
+        plans = SweepPlans(
+            resolved, run, partial(terms.remaining_limits, options, target.bundle, resolved, run), processes
+        )
         yield plans, SummaryReporter(plans, processes)
 
 

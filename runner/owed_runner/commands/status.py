@@ -23,6 +23,8 @@ State: TypeAlias = Literal["queued", "running", "complete", "stopped", "killed"]
 
 @dataclass(frozen=True)
 class CellStatus:
+    """How far one cell has got, in trials."""
+
     model: str
     benchmark: str
     trials: int
@@ -33,22 +35,28 @@ class CellStatus:
 
 @dataclass(frozen=True)
 class RunStatus:
+    """What `owed status --json` prints."""
+
     run: str
     state: State
-    """`queued` says that it has a job which is not at work yet, or not again."""
+    """`queued` means that the run has a job which has not started, or which waits to start again."""
     complete: bool
     holder: str | None
+    """Who holds the run's lease."""
     attempt: AttemptSummary
     models: dict[str, str]
     """While it runs: what models are waiting for."""
     seconds_left: float | None
     cells: list[CellStatus]
     job: JobStatus | None = None
-    """The last that was submitted for it."""
+    """The last job that was submitted for the run."""
 
 
 def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
-    """Of the bundle that is queued, or else the latest attempt's, also when given a sweep file. It runs no plug-in."""
+    """The status of a sweep's run. It runs no plug-in.
+
+    It counts the trials of the bundle that is queued, or else of the latest attempt's, also when given a sweep file.
+    """
     run = existing_run(target)
     submitted, entry = job_file.read(run.store), next(iter(run.attempts.entries), None)
     job = job_of(submitted, run.store, open_backend) if submitted else None
@@ -67,7 +75,7 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
             run.location, "complete" if complete else unfinished, complete, None, attempt, {}, None, cells, job
         )
     attempt = dataclasses.replace(attempt, stopped=None)
-    models, left = (entry.states, _left(entry, attempt)) if entry else ({}, None)
+    models, left = (entry.states, _seconds_left(entry, attempt)) if entry else ({}, None)
     return RunStatus(run.location, "running", complete, str(holder), attempt, models, left, cells, job)
 
 
@@ -76,14 +84,15 @@ def _cell_status(state: CellState) -> CellStatus:
     return CellStatus(state.cell.model_name, state.cell.benchmark.name, len(state), *counts)
 
 
-def _left(entry: AttemptEntry, attempt: AttemptSummary) -> float | None:
-    """At the attempt's average rate so far."""
+def _seconds_left(entry: AttemptEntry, attempt: AttemptSummary) -> float | None:
+    """An estimate from the attempt's average rate so far."""
     elapsed = (datetime.now(UTC) - datetime.fromisoformat(entry.started)).total_seconds()
     planned = sum(cell.to_grade for cell in entry.cells)
     return max(0.0, elapsed * (planned - attempt.graded) / attempt.graded) if attempt.graded else None
 
 
 def status_of_tuning(store: Store) -> RunStatus:
+    """The status of a tuning, from its last report. Each cell is a candidate on a split."""
     attempts, holder, tuning = Attempts(store), lease.live_holder(store), TuningFolder(store).report()
     attempts.refresh()
     entry = next(iter(attempts.entries), None)
@@ -91,7 +100,7 @@ def status_of_tuning(store: Store) -> RunStatus:
     if entry:
         counts, used = (entry.inferred, entry.graded, entry.launched, entry.judged), spending_of(entry.usage.values())
         attempt = AttemptSummary(*counts, entry.number, stopped=entry.stopped, usage=used)
-    complete, cells = bool(tuning and tuning.complete), list(_cells(tuning)) if tuning else []
+    complete, cells = bool(tuning and tuning.complete), list(_tuning_cells(tuning)) if tuning else []
     if holder:
         doing = {"tuning": tuning.reason.removesuffix(".")} if tuning and tuning.reason else {}
         return RunStatus(store.location, "running", complete, str(holder), attempt, doing, None, cells)
@@ -99,7 +108,7 @@ def status_of_tuning(store: Store) -> RunStatus:
     return RunStatus(store.location, state, complete, None, attempt, {}, None, cells)
 
 
-def _cells(tuning: Tuning) -> Iterator[CellStatus]:
+def _tuning_cells(tuning: Tuning) -> Iterator[CellStatus]:
     for each in tuning.candidates:
         test = tuning.scores.get("test") if each.name == tuning.winner else None
         for split, score in (("dev", each.dev), ("validation", each.validation), ("test", test)):

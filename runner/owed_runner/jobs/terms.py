@@ -18,7 +18,7 @@ from owed_runner.records import usage
 
 
 def parse_terms(text: str) -> JobTerms:
-    """The version comes first, since another release may write the rest in another way."""
+    """Read the `--job` flag. The version is checked first, since another release may write the rest differently."""
     given = {name: value for name, _, value in (pair.partition("=") for pair in text.split(","))}
     version = given.get("version", own_version())
     if version.split(".")[:2] != own_version().split(".")[:2]:
@@ -33,7 +33,7 @@ def parse_terms(text: str) -> JobTerms:
 
 
 def keys_digest(resolved: ResolvedSweep) -> str:
-    """Of all that the keys of a sweep's answers and grades are made of."""
+    """A digest of all that the keys of a sweep's answers and grades are made of."""
     total = hashlib.sha256()
     for cell in resolved.cells:
         total.update(cell.key)
@@ -44,7 +44,10 @@ def keys_digest(resolved: ResolvedSweep) -> str:
 
 
 def check_keys(terms: JobTerms | None, resolved: ResolvedSweep) -> None:
-    """Two builds with one version number can still differ, in a built-in grader or in how a template renders."""
+    """Refuse a job whose keys are not those that were submitted.
+
+    Two builds with one version number can still differ, in a built-in grader or in how a template renders.
+    """
     if terms and terms.keys and terms.keys != keys_digest(resolved):
         raise InputError(
             f"the owed {own_version()} in this job's image makes other keys of {resolved.sweep.label} than the "
@@ -53,7 +56,7 @@ def check_keys(terms: JobTerms | None, resolved: ResolvedSweep) -> None:
         )
 
 
-def what_is_left(options: Options, bundle: str | None, resolved: ResolvedSweep, run: Run) -> Options:
+def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSweep, run: Run) -> Options:
     """A job's limits, less what its earlier starts have used."""
     if options.job is None:
         return options

@@ -57,7 +57,7 @@ class SweepPlans(PlanSource):
                 raise InputError(problem)
             for each in work.cells:
                 if each.to_infer and each.cell.solver.model:
-                    each.cell.solver.model.headers()  # Its API key must be set, also where owed makes no call with it.
+                    each.cell.solver.model.credentials()  # An agent with no model can still need its key.
             for name in work.calls:
                 resolved.servers[name].serving()
                 if self.options.max_cost is not None:

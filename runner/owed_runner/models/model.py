@@ -144,22 +144,19 @@ class Model:
                 raise InputError(f'"{self.section.base_url}" must be a URL like "https://host/v1".')
         return url
 
-    def headers(self) -> dict[str, str]:
-        """Its own headers, and the one that carries its API key."""
+    def credentials(self) -> tuple[str | None, dict[str, str]]:
+        """Its API key and its own headers, from the environment. Raises InputError if one is missing or unusable."""
         with within(self.field("headers")):
             headers = {name: environment.expand(value).strip() for name, value in self.section.headers.items()}
-        if (name := self.section.api_key_env) is not None:
-            if not (key := os.environ.get(name, "").strip()):
-                where = self.field("api_key_env")
-                raise InputError(
-                    f"{where} names {name}, which is not set in the environment. Export it, and run again."
-                )
-            headers = {"Authorization": f"Bearer {key}"} | headers
-        for header, value in headers.items():
+        name = self.section.api_key_env
+        if not (key := os.environ.get(name or "", "").strip() or None) and name is not None:
+            where = self.field("api_key_env")
+            raise InputError(f"{where} names {name}, which is not set in the environment. Export it, and run again.")
+        for header, value in ({"Authorization": key or ""} | headers).items():
             if not (value.isascii() and value.isprintable()):
-                where = self.field("headers" if header in self.section.headers else "api_key_env")
+                where = self.field("headers" if header in headers else "api_key_env")
                 raise InputError(f"{where} gives {header} characters that a header can't hold. Set it again.")
-        return headers
+        return key, headers
 
     def serving(self) -> Serving:
         """How to reach or launch it. This reads the environment, so call it only for a model that is owed calls."""
@@ -172,7 +169,7 @@ class Model:
             section.infra_backoff,
             launch,
             self.base_url(),
-            self.headers(),
+            *self.credentials(),
             self.secrets(),
             # Replicas don't talk to each other, so each gets an equal share.
             requests_per_minute=(section.requests_per_minute or 0) / section.replicas,

@@ -34,7 +34,9 @@ class Serving:
     infra_backoff: float
     launch: Launch | None = None
     base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The sweep's own, which replace any of the same name that the wire format sets."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The values that must not be stored, each mapped to the name of its environment variable."""
     requests_per_minute: float = 0

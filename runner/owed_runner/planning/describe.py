@@ -70,6 +70,6 @@ def _warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:
     yield from preflight(work)
     for name in work.calls:
         try:
-            resolved.servers[name].headers()
+            resolved.servers[name].credentials()
         except InputError as missing:  # A plan needs no key, and may be made where there is none.
             yield str(missing)

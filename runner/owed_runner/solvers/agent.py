@@ -19,7 +19,6 @@ from owed_runner.agents.protocol import (
 from owed_runner.models.outcome import Outcome
 from owed_runner.models.request import Request, for_repeat
 from owed_runner.plugins.api import INFRA_EXCEPTIONS
-from owed_runner.plugins.code import Code
 from owed_runner.records import keys
 from owed_runner.records.record import Status
 from owed_runner.solvers.base import CallPattern, ModelSolver, OwedTrial, Plugin, SolverContext
@@ -57,7 +56,7 @@ class AgentSolver(ModelSolver, InWorkerSolver):
         return {self.server: CallPattern.TURN_BY_TURN} if self.model.is_served else {}
 
     def plugins(self) -> Sequence[Plugin]:
-        assert isinstance(self.model.agent, Code)
+        assert self.model.agent is not None
         return [Plugin(self.model.field("agent"), self.model.agent, "trial"), *super().plugins()]
 
     def _options(self) -> dict[str, Json]:

@@ -54,7 +54,7 @@ class TuningPlans(PlanSource):
             if problems:
                 raise InputError(problems[0])
             for model in filter(None, (study.proposer, study.model)):
-                model.headers()
+                model.credentials()
             for name in study.servers:
                 self.resolved.servers[name].serving()
         for warning in study.subject(self.run.location).warnings:

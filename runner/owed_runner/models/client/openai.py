@@ -30,7 +30,8 @@ class OpenAIFormat:
         self._serving = serving
 
     def headers(self) -> Mapping[str, str]:
-        return {"Content-Type": "application/json"}
+        key = self._serving.api_key
+        return {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
 
     def route(self, request: AnyRequest) -> str:
         return "completions" if request.raw else "chat/completions"
