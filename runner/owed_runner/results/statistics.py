@@ -7,6 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from owed_runner.results.distributions import t95
+
 Z95 = 1.959963984540054
 """The half-width of the normal distribution's two-sided 95% interval, in standard deviations."""
 Counts = NDArray[np.int64]
@@ -35,17 +37,8 @@ def interval(scored: Counts, passed: Counts) -> tuple[float, float] | None:
         return wilson(rate, tasks)
     variance = float(((passed - rate * scored) ** 2).sum()) / trials**2 * tasks / (tasks - 1)
     # With few tasks that variance is itself uncertain, as in Student's t.
-    effective_samples = rate * (1 - rate) / variance * (Z95 / _approximate_t95(tasks - 1)) ** 2 if variance else trials
+    effective_samples = rate * (1 - rate) / variance * (Z95 / t95(tasks - 1)) ** 2 if variance else trials
     return wilson(rate, min(max(effective_samples, tasks), trials))
-
-
-def _approximate_t95(degrees: int) -> float:
-    """The 97.5% quantile of Student's t, by its Cornish-Fisher series. It is within 1% from four degrees of freedom.
-
-    Every run with repeats computes this for its summary, even a finished one, which must not wait for SciPy to be
-    imported.
-    """
-    return Z95 + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3
 
 
 def majority(answers: Counts, passed: NDArray[np.bool_]) -> float | None:

@@ -25,8 +25,6 @@ from owed_runner.validation.cells import EMPTY, GOLD, SETUP, load_validation
 from owed_runner.validation.report import Validation, validation_of
 from owed_runner.validation.verdicts import TaskResult
 
-CONCURRENCY = 16
-
 
 class ValidationInterrupted(Interrupted):
     """Ctrl-C or SIGTERM. `validation` holds the verdicts so far."""

@@ -24,6 +24,13 @@ def test_identical_repeats_do_not_narrow_the_interval():
     assert statistics.interval(np.full(100, 8), 8 * passed) == pytest.approx(statistics.wilson(0.3, 100))
 
 
+def test_few_tasks_with_repeats_widen_the_interval_by_students_t():
+    # The variance is that of 0.25 / (0.02 / 3 / 2) = 75 independent trials, and t is 4.3027 at two degrees of freedom.
+    interval = statistics.interval(np.full(3, 100), np.array([40, 50, 60]))
+
+    assert interval == pytest.approx(statistics.wilson(0.5, 75 * (1.959964 / 4.302653) ** 2))
+
+
 @pytest.mark.parametrize("spread", [0.1, 2, 200])
 @pytest.mark.parametrize(("tasks", "repeats"), [(30, 16), (60, 4), (200, 1), (200, 8)])
 def test_intervals_over_repeats_cover_the_truth(spread, tasks, repeats):

@@ -2,9 +2,11 @@
 
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 import owed
+from owed_runner.checkpoint import segments
 from owed_runner.commands.run import run_sweep
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
@@ -41,6 +43,23 @@ def test_likelihoods_that_are_stored_only_as_text_can_be_regraded(stored, projec
 
     assert (summary.attempt.inferred, summary.attempt.graded) == (0, 3)
     assert [row.extracted for row in owed.export(run)] == before == ["B", "B", "B"]
+
+
+@pytest.mark.parametrize(("kind", "lost", "redone"), [("judged", "grade", (0, 3)), ("agent", "answer", (3, 3))])
+def test_the_stored_calls_of_judges_and_agents_are_found_again(stored, project, endpoint, kind, lost, redone):
+    run = stored(kind) / "runs/eval"
+    for number, segment in enumerate(sorted((run / "segments").iterdir()), 1):
+        table = pq.read_table(segment)
+        segment.unlink()
+        if kept := table.filter([each not in (lost, "grade") for each in table["kind"].to_pylist()]):
+            name, data = segments.encode(kept, 1, number)
+            (run / name).write_bytes(data)
+    settings = [f'models.{name}.base_url="{endpoint.url}"' for name in ["m", "judge"][: 1 + (kind == "judged")]]
+
+    summary = run_here(project, resume=run, settings=settings)
+
+    assert (summary.complete, summary.attempt.inferred, summary.attempt.graded) == (True, *redone)
+    assert endpoint.requests == []
 
 
 def test_a_stored_validation_with_a_judge_and_hooks_owes_nothing(stored):

@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from owed_runner.results.compare import tails
+from owed_runner.results import distributions
 from owed_runner.results.statistics import Z95
 
 Values: TypeAlias = NDArray[np.float64]
@@ -69,8 +69,10 @@ class Difference:
     def _log_one_sided(self, direction: int) -> float:
         # A t-test needs some spread in the differences. Without any, only their signs are evidence.
         if self.test == "mcnemar" or self.error <= ROUNDING / self.tasks:
-            return tails.log_binomial_tail(self.only_a if direction > 0 else self.only_b, self.only_a + self.only_b)
-        return max(tails.log_t_tail(direction * self.value / self.error, self.tasks - 1), self.log_smallest_p)
+            return distributions.log_binomial_tail(
+                self.only_a if direction > 0 else self.only_b, self.only_a + self.only_b
+            )
+        return max(distributions.log_t_tail(direction * self.value / self.error, self.tasks - 1), self.log_smallest_p)
 
 
 def difference(a: Values, b: Values) -> Difference:
@@ -88,7 +90,7 @@ def difference(a: Values, b: Values) -> Difference:
     if (min(only_a, only_b) if binary else only_a + only_b) < _FEW_DIFFERING:
         low, high = _agresti_min_interval(deltas)
     else:
-        low, high = centre - tails.t95(tasks - 1) * error, centre + tails.t95(tasks - 1) * error
+        low, high = centre - distributions.t95(tasks - 1) * error, centre + distributions.t95(tasks - 1) * error
     ci95 = max(-1.0, min(low, centre)), min(1.0, max(high, centre))
     return Difference(tasks, *means, only_a, only_b, error, ci95, "mcnemar" if binary else "paired_t")
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from owed_runner.results.compare.tails import log_binomial_tail
+from owed_runner.results.distributions import log_binomial_tail
 from owed_runner.results.statistics import wilson
 from owed_runner.tuning.core.evaluator import ExampleResult
 from owed_runner.tuning.core.replies import Directive

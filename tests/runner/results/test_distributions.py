@@ -5,7 +5,7 @@ import math
 import mpmath
 import pytest
 
-from owed_runner.results.compare.tails import log_binomial_tail, log_t_tail, t95
+from owed_runner.results.distributions import log_binomial_tail, log_t_tail, t95
 
 
 def exact_log_binomial_tail(heads, tosses):
