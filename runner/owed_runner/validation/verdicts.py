@@ -73,12 +73,12 @@ def _check_results(state: CellState, checkpoint: Checkpoint) -> Iterator[CheckRe
     found = _records(state)
     for start in range(0, len(state), _CHUNK):
         answers, *grades = (checkpoint.payloads_at(each) for each in found[:, start : start + _CHUNK])
-        for task, (answer, *remarks) in enumerate(zip(answers, *grades, strict=True), start):
+        for task, (answer, *stored_grades) in enumerate(zip(answers, *grades, strict=True), start):
             if answer is None:
                 yield CheckResult("owed")
                 continue
             payload = read_payload(answer)
-            status, reason = _of_answer(state, task, found[0, task], payload) or _of_grades(state, task, remarks)
+            status, reason = _of_answer(state, task, found[0, task], payload) or _of_grades(state, task, stored_grades)
             yield CheckResult(status, reason, payload.teardown_error)
 
 
@@ -94,17 +94,17 @@ def _of_answer(state: CellState, task: int, record: int, payload: Payload) -> tu
 def _of_grades(state: CellState, task: int, stored: Sequence[bytes | None]) -> tuple[Verdict, str | None]:
     results: list[tuple[Verdict, str | None]] = [("valid", None)]
     for check, record, payload in zip(state.cell.benchmark.checks, state.grades[:, task], stored, strict=True):
-        remarks = read_grade_payload(payload) if payload else None
-        if remarks is None:
+        grade = read_grade_payload(payload) if payload else None
+        if grade is None:
             results.append(("owed", None))
-        elif remarks.error is not None:
-            results.append(("timeout" if _TIMED_OUT in remarks.error else "error", f"{check.name}: {remarks.error}"))
+        elif grade.error is not None:
+            results.append(("timeout" if _TIMED_OUT in grade.error else "error", f"{check.name}: {grade.error}"))
         elif state.index.unparsed[record]:
             results.append(
                 ("invalid", f"{check.name}: the extractor finds nothing in the reference answer, which gold can word")
             )
         elif not state.index.passed[record]:
             results.append(
-                ("invalid", f"{check.name} fails the reference answer{f': {remarks.reason}' if remarks.reason else ''}")
+                ("invalid", f"{check.name} fails the reference answer{f': {grade.reason}' if grade.reason else ''}")
             )
     return min(results, key=lambda result: RANKS.index(result[0]))
