@@ -1,6 +1,7 @@
 """The runner's `Executor` on Ray: it gives an attempt its replicas, agent workers and grading actors."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -32,13 +33,14 @@ class RayExecutor:
     """Creates the actors of one attempt on the cluster that this process is connected to."""
 
     def __init__(self) -> None:
-        permanent = [node for node in _live_nodes() if ELASTIC_WORKER not in node.labels]
+        permanent = _permanent_nodes()
         cores = sum(node.resources.get("CPU", 0) for node in permanent)
         self.width = max(1, min(_MOST_GRADING_ACTORS, int(cores)))
         self.nodes = max(1, len(permanent))
         self._grading_actors = GradingActorPool(self.width)
         self._placement = Placement()
         self._endpoint_actors: list[EndpointActorHandle] = []
+        self._agent_workers: Counter[str | None] = Counter()
 
     def misfit(self, serving: Serving) -> str | None:
         """Why no replica of this model could ever be placed, or None if one might be.
@@ -63,7 +65,10 @@ class RayExecutor:
         return EndpointReplica(serving, handle)
 
     def agent_worker(self) -> RayAgentWorker:
-        return RayAgentWorker()
+        """A new worker, on the node that has been given the fewest."""
+        node = min((node.id for node in _permanent_nodes()), key=self._agent_workers.__getitem__, default=None)
+        self._agent_workers[node] += 1
+        return RayAgentWorker(node)
 
     async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:
         return await self._grading_actors.grade(check, items)
@@ -79,6 +84,10 @@ class _Node:
     id: str
     resources: dict[str, float]
     labels: dict[str, str]
+
+
+def _permanent_nodes() -> list[_Node]:
+    return [node for node in _live_nodes() if ELASTIC_WORKER not in node.labels]
 
 
 def _live_nodes() -> list[_Node]:

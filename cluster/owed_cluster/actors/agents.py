@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from owed_cluster.actors.common import WITHOUT_GPUS, actor_lost
 from owed_runner.agents.protocol import AgentWorkerLost, DriverMessage, WorkerMessage
@@ -16,10 +17,12 @@ _Remote: Any = ray.remote(**WITHOUT_GPUS)(AgentWorker)
 
 
 class RayAgentWorker:
-    """The driver's `AgentWorkerHandle` on a new actor."""
+    """The driver's `AgentWorkerHandle` on a new actor. If `node` is gone by then, the worker is lost like any other."""
 
-    def __init__(self) -> None:
-        self._actor = _Remote.remote()
+    def __init__(self, node: str | None) -> None:
+        # For an actor that reserves nothing, Ray ignores both SPREAD and a soft affinity, and picks a node at random.
+        options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} if node else {}
+        self._actor = _Remote.options(**options).remote()
 
     async def send(self, messages: Sequence[DriverMessage]) -> None:
         await _result(self._actor.send.remote(messages))

@@ -23,19 +23,19 @@ from owed_runner.running.executor import LossCause, ReplicaLost, ReplicaUpdate
 
 @dataclass
 class Placement:
-    """Ray spreads actors, which leaves each node too few GPUs for a large model. This fills one node at a time."""
+    """Fills one node at a time with replicas. Ray would spread them, and leave no node room for a large model."""
 
     booked: Counter[str] = field(default_factory=Counter)
     """The GPUs of this run's replicas, by node."""
 
     def tightest(self, gpus: int, nodes: Mapping[str, float]) -> str | None:
-        """`nodes` holds each one's GPUs. None if the replica must wait for room."""
+        """The node that the replica would leave with the fewest spare GPUs, or None. `nodes` gives each one's GPUs."""
         spare = {node: total - self.booked[node] - gpus for node, total in nodes.items()}
         return min((node for node in spare if spare[node] >= 0), key=spare.__getitem__, default=None)
 
 
 def misfit(gpus: int, shapes: Sequence[Mapping[str, float]]) -> str | None:
-    """`shapes` holds the resources of each node."""
+    """Why a replica with this many GPUs fits on no node, or None. `shapes` holds the resources of each node."""
     most = int(max(shape.get("GPU", 0) for shape in shapes))
     if gpus <= most:
         return None
