@@ -37,6 +37,11 @@ def listing(words: Iterable[str], most: int = 30) -> str:
     return ", ".join(every[:most]) + rest
 
 
+def count(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 task" or "1,200 tasks"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def short_reason(error: BaseException) -> str:
     """The text of a library's exception, cut to fit inside a one-line message."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__

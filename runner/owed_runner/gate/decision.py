@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import AttemptEntry, Description
 from owed_runner.gate.baselines import Baseline, Baselines
 from owed_runner.gate.result import SEVERITIES, CellStatus, Gate, GateCell, GateCheck, Rules, Severity
 from owed_runner.gate.significance import Evidence, HolmFamily, evidence_of
-from owed_runner.planning.changes import count
 from owed_runner.planning.plan import CellState
 from owed_runner.records.record import Status
 from owed_runner.results.compare import identity

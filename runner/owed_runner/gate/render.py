@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from xml.etree import ElementTree as Xml
 
-from owed_loaders.errors import listing
+from owed_loaders.errors import count, listing
 from owed_runner.gate.baselines import BaselineUpdate
 from owed_runner.gate.result import Gate, GateCell
-from owed_runner.planning.changes import count
 from owed_runner.results.document import Block, BulletList, Heading, Table, one_line, p_text, percent, points
 
 _HEADINGS = ["model", "benchmark", "kind", "baseline", "now", "change", "p", "result"]

@@ -39,11 +39,15 @@ def run_attempt(
     stop: Stop,
     watch: Watch | None = None,
 ) -> Result:
-    """Make one attempt at the run that `opening` opens, and give its reporter's result."""
+    """Make one attempt, and give its reporter's result.
+
+    Entering `opening` reads the sweep, loads its tasks and opens its run. It is entered here so that the run's log
+    gets what that warns of.
+    """
     with RunLog() as logs, opening as (plans, reporter):
         if (result := reporter.final_result()) is not None:
             return result
-        plans.check()
+        plans.prepare()
         claim_folder(plans.run, reporter.own_files)
         with stop.on_signals(), _leased(plans.run, stop, _PREDECESSOR_SECONDS if plans.options.job else 0) as lease:
             if lease.held:

@@ -14,7 +14,7 @@ class Refused(InputError):
 
 
 class Unfinished(OwedError):
-    """The store failed after the attempt had begun. What was committed is safe, and the rest is still owed."""
+    """A command could not finish, as when the store fails. What was committed is safe, and the rest is owed."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -24,12 +24,12 @@ class PlanSource(ABC):
     options: Options
 
     @abstractmethod
-    def check(self) -> None:
-        """Raise whatever would stop the attempt. It comes before the lease, so that a refusal writes nothing."""
+    def prepare(self) -> None:
+        """Plan what can be planned, and raise what would stop the attempt. Nothing is written yet, not even a lease."""
 
     @abstractmethod
     def first_plan(self, run_changed: bool) -> Work:
-        """It is called under the lease. `run_changed` says that another attempt has written since `check`."""
+        """It is called under the lease. `run_changed` says that another attempt has written since `prepare`."""
 
     def next_plan(self) -> Work | None:
         """What is owed once all that came of the last plan is committed. None ends the attempt."""

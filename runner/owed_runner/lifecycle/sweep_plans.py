@@ -26,7 +26,7 @@ log = logging.getLogger("owed")
 
 
 class Planned(msgspec.Struct, frozen=True):
-    """A sweep, held against its run."""
+    """The state of a sweep's cells, the work that is owed, and the plan as a user reads it."""
 
     states: list[CellState]
     """Of every cell of the sweep."""
@@ -45,7 +45,8 @@ class SweepPlans(PlanSource):
         self.resolved, self.run, self.options = resolved, run, options()
         self._options, self._processes = options, processes
 
-    def check(self) -> None:
+    def prepare(self) -> None:
+        """Make the plan, and raise if it is refused or can't be carried out."""
         resolved = self.resolved
         self.planned = make_plan(resolved, self.run, self.options)
         work = self.planned.work
@@ -68,7 +69,7 @@ class SweepPlans(PlanSource):
     def first_plan(self, run_changed: bool) -> Work:
         self.options = self._options()
         if run_changed:
-            self.check()
+            self.prepare()
         return self.planned.work
 
     @property

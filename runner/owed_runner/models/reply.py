@@ -27,10 +27,14 @@ class Likelihood(msgspec.Struct, frozen=True, gc=False):
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """A model's reply to one call. It is stored as it is, so a new field needs a default."""
+    """A model's reply to one call. It is stored as it is, so a new field needs a default.
+
+    Built-in extractors see every field. Exports, plug-ins and the keys of grades see only the text, the reasoning and
+    whether it was cut off. So a reply that is not text must also be spelt out in `text`, as `likelihood_reply` does.
+    """
 
     text: str
-    """Without any reasoning. This is what exports show and plug-ins see."""
+    """Without any reasoning."""
     reasoning: str | None = None
     finish_reason: str | None = None
     prompt_tokens: int = 0

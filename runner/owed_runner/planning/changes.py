@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from owed_loaders.errors import listing
+from owed_loaders.errors import count, listing
 from owed_runner.checkpoint.attempts import CellEntry, Description
 from owed_runner.checkpoint.run import Run
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
@@ -101,11 +101,6 @@ class TaskChanges(msgspec.Struct, frozen=True):
     reasons: list[str]
 
 
-def count(number: int, noun: str) -> str:
-    """A number with its noun, such as "1 task" or "1,200 tasks"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def task_changes(last: CellEntry, before: TaskList, now: CellEntry, after: TaskList) -> TaskChanges:
     same_settings = last.key == now.key
     recognised = _recognised(after, before)
@@ -118,8 +113,8 @@ def task_changes(last: CellEntry, before: TaskList, now: CellEntry, after: TaskL
     prompt = known & (after.prompt != before.prompt[matched])
     target = known & ~prompt & (after.target != before.target[matched])
     other = known & ~prompt & ~target & (after.row != before.row[matched])
-    files, which_files = _files_that_differ(before, after, matched, prompt, kind=0)
-    hidden, which_hidden = _files_that_differ(before, after, matched, target, kind=1)
+    files, which_files = _files_that_differ(before, after, matched, prompt, hidden=False)
+    hidden, which_hidden = _files_that_differ(before, after, matched, target, hidden=True)
     asked = "the prompts, or what setup sees," if "setup" in now.recipe else "the prompts"
     found = [
         (int(prompt.sum()) - files if same(last.recipe, now.recipe) else 0, asked + " of {} changed"),
@@ -144,13 +139,13 @@ def task_changes(last: CellEntry, before: TaskList, now: CellEntry, after: TaskL
 
 
 def _files_that_differ(
-    before: TaskList, after: TaskList, matched: Positions, among: Mask, kind: int
+    before: TaskList, after: TaskList, matched: Positions, among: Mask, hidden: bool
 ) -> tuple[int, str]:
-    """How many of these tasks have other files than before, and the first changes. Kind 1 means hidden files."""
+    """How many of these tasks have other visible files, or other hidden ones, than before, and the first changes."""
     differing, changes = 0, dict[str, None]()
     for task in np.flatnonzero(among).tolist() if before.files or after.files else ():
-        old = json.loads(before.files[matched[task]])[kind] if before.files else {}
-        new = json.loads(after.files[task])[kind] if after.files else {}
+        old = json.loads(before.files[matched[task]])[hidden] if before.files else {}
+        new = json.loads(after.files[task])[hidden] if after.files else {}
         differing += old != new
         changes |= dict.fromkeys(_file_differences(old, new, ""))
     return differing, listing(changes, most=5)

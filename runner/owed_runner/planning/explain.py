@@ -3,8 +3,9 @@
 import msgspec
 import numpy as np
 
+from owed_loaders.errors import count
 from owed_runner.planning import changes
-from owed_runner.planning.changes import CellHistory, TaskChanges, count
+from owed_runner.planning.changes import CellHistory, TaskChanges
 from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.record import Status

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.planning import changes
 from owed_runner.planning.cells import ResolvedSweep
-from owed_runner.planning.changes import CellHistory, count, same
+from owed_runner.planning.changes import CellHistory, same
 from owed_runner.planning.explain import CellChanges
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellWork

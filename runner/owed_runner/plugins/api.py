@@ -51,7 +51,10 @@ def write_into(folder: Path, name: str, data: bytes, executable: bool) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Grade:
-    """A grader's verdict. Give `score` (0 to 1), `passed`, or both: either one implies the other."""
+    """A grader's verdict. A plug-in gives `score` (0 to 1), `passed`, or both, and the other follows.
+
+    A built-in grader must set `score`.
+    """
 
     score: float | None = None
     passed: bool | None = None

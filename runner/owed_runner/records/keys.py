@@ -26,7 +26,7 @@ _CHUNK = 1 << 16
 def cell_key(model: Json, sampling: Mapping[str, Json], options: Mapping[str, Json] = {}) -> bytes:
     """The part of an answer's key that all of a cell's trials share.
 
-    `options` holds optional parts of the identity, such as likelihood mode. It is empty for a plain chat cell, so
+    `options` holds optional parts of the identity, such as a setup function. It is empty for a plain chat cell, so
     adding one moves no existing key.
     """
     return settings_digest({"model": model, "sampling": sampling, **options})

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from owed_loaders.errors import listing
-from owed_runner.planning.changes import count
+from owed_loaders.errors import count, listing
 from owed_runner.results.document import Block, Heading, Table, percent
 from owed_runner.results.spending import Savings, Spending
 from owed_runner.results.summary import AttemptSummary, CellSummary, GroupSummary, Summary

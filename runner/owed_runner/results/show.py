@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from owed_loaders.errors import count
 from owed_runner.checkpoint.checkpoint import Checkpoint
-from owed_runner.planning.changes import count
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
 from owed_runner.results.document import one_line, printable

@@ -19,7 +19,7 @@ from owed_runner.solvers.base import OwedTrial, OwedTrials, SolverContext
 from owed_runner.tasks.lines import Lines
 
 _SHORTEST, _LONG, _LONGEST = 16, 256, 1024
-"""A batch ends where its prefix does after the first many trials, with a task after the second, and at the third."""
+"""A batch ends at a new prefix once it has 16 trials, at a new task once it has 256, and always at 1,024."""
 _PREFIX_BYTES = 300
 """How much of the start of their last message two tasks must share to be bought together."""
 _MESSAGE = b'{"role":'

@@ -31,6 +31,8 @@ _TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 class AgentSolver(ModelSolver, InWorkerSolver):
     """Runs an agent in a folder of its own for each trial, with the benchmark's setup and teardown around it."""
 
+    kind = None
+
     @cached_property
     def spec(self) -> TrialSpec:
         section = self.source.section

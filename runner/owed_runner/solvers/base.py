@@ -180,6 +180,15 @@ class ModelSolver(Solver):
     def __init__(self, model: Model, source: TaskSource) -> None:
         self.name, self.model, self.source = model.name, model, source
 
+    @property
+    @abstractmethod
+    def kind(self) -> str | None:
+        """A word in its keys, so that it never takes another solver's answers for its own. A new solver must give one.
+
+        The solvers of the first release give None, since stored keys have no such word. Theirs differ all the same: a
+        likelihood's cover the task's options, and an agent's cover its code.
+        """
+
     @cached_property
     def sampling(self) -> Mapping[str, Json]:
         """The model's sampling, with the benchmark's laid over it."""
@@ -210,5 +219,10 @@ class ModelSolver(Solver):
             yield f"{self.model.origin} leaves {' and '.join(unset)} to the engine, whose default may change."
 
     def _options(self) -> dict[str, Json]:
-        options: dict[str, Json] = {"api": "completions"} if self.raw and self.model.is_served else {}
-        return options | ({"setup": self.source.setup.code.identity} if self.source.setup else {})
+        """The optional parts of its identity. A solver with settings of its own adds them here."""
+        options: dict[str, Json] = {
+            "solver": self.kind,
+            "api": "completions" if self.raw and self.model.is_served else None,
+            "setup": self.source.setup.code.identity if self.source.setup else None,
+        }
+        return {key: value for key, value in options.items() if value is not None}

@@ -10,6 +10,8 @@ from owed_runner.tasks.rendered import read_raw_rendered
 class GenerationSolver(ModelSolver):
     """Sends each task's messages to the model, once for each repeat."""
 
+    kind = None
+
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
         await context.calls.buy(self.server, self._calls(trials), trials.count, trials.deliver)
 

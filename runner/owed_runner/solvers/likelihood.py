@@ -13,6 +13,8 @@ from owed_runner.tasks.rendered import read_raw_rendered
 class LikelihoodSolver(ModelSolver):
     """Asks for all of a task's options in one call. The `likeliest` extractors then pick one."""
 
+    kind = None
+
     @cached_property
     def sampling(self) -> Mapping[str, Json]:
         """Nothing is sampled, so a change of the sweep's sampling costs nothing here."""

@@ -48,7 +48,7 @@ class TuningPlans(PlanSource):
         self.owed: WorkOwed | None = None
         """The step at which the replay last stopped."""
 
-    def check(self) -> None:
+    def prepare(self) -> None:
         study, problems = self.study, self.preflight()
         with within(self.resolved.sweep.label):
             if problems:

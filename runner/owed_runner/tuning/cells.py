@@ -14,7 +14,7 @@ from owed_loaders.rows import Json
 from owed_runner.agents.protocol import TrialLimits, TrialSpec
 from owed_runner.checkpoint.task_lists import TaskList
 from owed_runner.grading.checks import ANY_ANSWER_PASSES
-from owed_runner.grading.sandbox_setup import SweepSandbox, build_sandbox
+from owed_runner.grading.sweep_sandbox import SweepSandbox, build_sandbox
 from owed_runner.models.request import Message
 from owed_runner.planning.cells import Benchmark, Cell
 from owed_runner.plugins.api import INFRA_EXCEPTIONS

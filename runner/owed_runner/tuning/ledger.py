@@ -23,7 +23,7 @@ class Alias(msgspec.Struct, frozen=True):
 
     digest: str
     name: str
-    told: str
+    prompt_name: str = msgspec.field(name="told")
     """The name that the proposer knows the grader by."""
 
 
@@ -47,13 +47,13 @@ class Ledger(msgspec.Struct):
             for check in checks:
                 for each in self.graders:
                     fits = (each.digest == check.digest.hex(), each.name == check.name) == (by_digest, by_name)
-                    if fits and each.told not in alias_of.values():
-                        alias_of.setdefault(check.name, each.told)
+                    if fits and each.prompt_name not in alias_of.values():
+                        alias_of.setdefault(check.name, each.prompt_name)
         for check in checks:
             alias_of.setdefault(check.name, unique_name(None, check.name, dict.fromkeys(alias_of.values())))
             if (alias := Alias(check.digest.hex(), check.name, alias_of[check.name])) not in self.graders:
                 self.graders.append(alias)
-        order = [each.told for each in self.graders]
+        order = [each.prompt_name for each in self.graders]
         return dict(sorted(alias_of.items(), key=lambda pair: order.index(pair[1])))
 
     def note(self, proposals: Keys) -> None:

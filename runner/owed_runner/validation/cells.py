@@ -19,7 +19,10 @@ from owed_runner.tasks.source import TaskSource
 from owed_runner.tasks.table import Render, Tasks, read_tasks
 
 SETUP, GOLD, EMPTY = "setup", "gold", "empty"
-"""The checks, which stand where a sweep's cells have a model. `empty` only warns of graders that are too lenient."""
+"""A validation's checks, as its output calls them. They are not `Check`s, which are graders with their extractors.
+
+Each stands where a sweep's cell has a model. `empty` only warns of graders that are too lenient.
+"""
 
 
 def load_validation(sweep: Sweep, checks: Collection[str], concurrency: int) -> ResolvedSweep:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from owed_loaders.errors import listing
+from owed_loaders.errors import count, listing
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.cells import Benchmark
-from owed_runner.planning.changes import count
 from owed_runner.planning.plan import CellState
 from owed_runner.records import keys
 from owed_runner.records.keys import Mask

@@ -14,12 +14,11 @@ from support.local import run_here
 class AskTwice(ModelSolver):
     """Asks each task, and then asks the model to check its reply."""
 
+    kind = "ask-twice"
+
     @property
     def calls(self):
         return {self.server: CallPattern.TURN_BY_TURN}
-
-    def _options(self):
-        return {"asks": 2}
 
     async def solve(self, trials, context):
         for batch in trials.batches:
@@ -65,4 +64,4 @@ def test_its_identity_keeps_its_answers_apart_from_those_of_another_solver(proje
 
     plan = owed.plan(project.save())
 
-    assert (plan.to_infer, "asks 2 → unset" in plan.refused) == (3, True)
+    assert (plan.to_infer, 'solver "ask-twice" → unset' in plan.refused) == (3, True)

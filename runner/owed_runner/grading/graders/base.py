@@ -103,7 +103,10 @@ class Grader(ABC):
 
 
 class Comparison(Grader):
-    """A grader that passes an answer if it matches any of the trial's targets."""
+    """A grader that passes an answer if it matches any of the trial's targets.
+
+    It stops at the first target that scores above 0, so a grader that gives partial credit must not be built on it.
+    """
 
     @abstractmethod
     def compare(self, answer: str, target: str) -> Grade:
@@ -113,9 +116,9 @@ class Comparison(Grader):
         return trial.targets
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        return map_with_timeout(self._best_grade, (case.trial for case in cases), timeout)
+        return map_with_timeout(self._first_match, (case.trial for case in cases), timeout)
 
-    def _best_grade(self, trial: Trial) -> Grade:
+    def _first_match(self, trial: Trial) -> Grade:
         grade = FAILED
         for target in self.targets(trial):
             if (grade := self.compare(trial.extracted or "", target)).score:

@@ -1,6 +1,6 @@
 """OpenAI's chat and completions protocol, as engines and providers really speak it.
 
-The file has three parts: `OpenAIFormat` itself, reading a reply, and telling from an error whose fault it is.
+The file has four parts: `OpenAIFormat` itself, generated replies, log-likelihoods, and whose fault an error is.
 """
 
 import email.utils

@@ -8,9 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from owed_loaders.errors import listing
+from owed_loaders.errors import count, listing
 from owed_runner.checkpoint.attempts import AttemptEntry
-from owed_runner.planning.changes import count
 from owed_runner.planning.plan import CellState
 from owed_runner.results.compare import identity
 from owed_runner.results.compare.difference import ROUNDING, Test, Values, difference, holm, log10, probability

@@ -11,11 +11,11 @@ from importlib import resources
 
 import jinja2
 
+from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.checkpoint.run import Run
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import ResolvedSweep
-from owed_runner.planning.changes import count
 from owed_runner.planning.cost import duration
 from owed_runner.planning.plan import CellState
 from owed_runner.results import render
