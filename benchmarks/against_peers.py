@@ -22,7 +22,7 @@ def short(rig: Rig) -> None:
         endpoint.expect(0)
         peers = {name: _peer(rig, name, endpoint, rig.tasks(small)) for name in PEERS if rig.peers}
         endpoint.expect(small * len(peers))
-        _compare(rig, f"{small:,} trials", ours, bare, peers, least=3)
+        _compare(rig, f"{small:,} trials", ours, bare, peers, least=4)
         rig.chart = {name: cost.seconds for name, cost in {"bare client": bare, "owed": ours, **peers}.items()}
         rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
         _again(rig, endpoint, rig.tasks(small), list(peers))
@@ -36,7 +36,7 @@ def real_length(rig: Rig) -> None:
         ours, bare = _ours_and_bare(rig, endpoint, tasks, small, 1)
         plan = rig.owed("plan", times=3)
         peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in PEERS if rig.peers}
-        _compare(rig, f"{small:,} trials of real length", ours, bare, peers, least=3)
+        _compare(rig, f"{small:,} trials of real length", ours, bare, peers, least=4)
         rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
         fewshot = {"n": 8, "source": str(rig.shots()), "inline": True}
         rig.sweep([{"base_url": endpoint.url}], [rig.tasks(small, real=True, shots=False)], fewshot=fewshot)
@@ -60,7 +60,7 @@ def _again(rig: Rig, endpoint: Meter, tasks: Path, peers: list[str]) -> None:
 
 
 def _large(rig: Rig, endpoint: Meter, work: str, tasks: Path, count: int, on_small: dict[str, Cost]) -> None:
-    ours, bare = _ours_and_bare(rig, endpoint, tasks, count, 1)
+    ours, bare = _ours_and_bare(rig, endpoint, tasks, count, rig.times)
     # One that took half as long again as another on the small run can't be the fastest here.
     least = min((cost.seconds for cost in on_small.values()), default=0)
     near = [name for name, cost in on_small.items() if cost.seconds < 1.5 * least]
@@ -69,11 +69,13 @@ def _large(rig: Rig, endpoint: Meter, work: str, tasks: Path, count: int, on_sma
 
 
 def _ours_and_bare(rig: Rig, endpoint: Meter, tasks: Path, count: int, times: int) -> tuple[Cost, Cost]:
+    """The two take turns, so that a machine whose speed drifts favours neither."""
     rig.sweep([{"base_url": endpoint.url}], [tasks])
     endpoint.take()
-    costs = rig.fresh_run(times), rig.bare_client(endpoint, tasks, times)
+    turns = [(rig.fresh_run(), rig.bare_client(endpoint, tasks, 1)) for _ in range(times)]
+    ours, bare = map(median, zip(*turns, strict=True))
     endpoint.expect(2 * times * count)
-    return costs
+    return ours, bare
 
 
 def _peer(rig: Rig, name: str, endpoint: Meter, tasks: Path, most: float | None = None, again: bool = False) -> Cost:

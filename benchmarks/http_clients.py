@@ -61,6 +61,24 @@ def with_httpx(library: Any, url: str) -> Post:
     return post
 
 
+def with_pycurl(library: Any, url: str) -> Post:
+    multi, idle = library.AsyncCurlMulti(), [library.Curl() for _ in range(IN_FLIGHT)]
+    multi.setopt(library.M_MAXCONNECTS, IN_FLIGHT)
+    for curl in idle:
+        curl.setopt(library.URL, url)
+        curl.setopt(library.PROXY, "")
+        curl.setopt(library.HTTPHEADER, [f"{name}: {value}" for name, value in HEADERS.items()])
+
+    async def post() -> bytes:
+        curl, parts = idle.pop(), list[bytes]()
+        curl.setopt(library.POSTFIELDS, BODY)
+        curl.setopt(library.WRITEFUNCTION, parts.append)
+        idle.append(await multi.add_handle(curl))
+        return b"".join(parts)
+
+    return post
+
+
 def with_pyreqwest(library: Any, url: str) -> Post:
     client = importlib.import_module("pyreqwest.client").ClientBuilder().no_proxy().default_headers(HEADERS).build()
 
@@ -89,7 +107,7 @@ async def compare(url: str) -> None:
     """The libraries take turns, so that a machine whose speed drifts favours none."""
     posts = {
         name: make(importlib.import_module(name), f"{url}/chat/completions")
-        for make in (with_aiohttp, with_aiosonic, with_curl_cffi, with_httpx, with_pyreqwest)
+        for make in (with_aiohttp, with_aiosonic, with_curl_cffi, with_httpx, with_pycurl, with_pyreqwest)
         if importlib.util.find_spec(name := make.__name__.removeprefix("with_"))
     }
     rounds = [{name: await microseconds_a_call(post) for name, post in posts.items()} for _ in range(ROUNDS)]

@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--vllm", default="vllm serve", help=f"its command, for {' and '.join(ON_A_GPU)}")
     parser.add_argument("--chart", type=Path, help="where to draw the run of 10,000")
     parser.add_argument("--scale", type=float, default=1, help="a share of each size, to try the benchmarks themselves")
-    parser.add_argument("--times", type=int, default=3, help="runs of 10,000, of which the median counts")
+    parser.add_argument("--times", type=int, default=3, help="runs beside the bare client, of which the median counts")
     options = parser.parse_args()
     for name in set(options.names) - (BENCHMARKS | ON_A_GPU).keys():
         parser.error(f"there is no benchmark {name}")

@@ -191,7 +191,7 @@ def test_a_terminal_gets_a_live_bar_and_a_pipe_gets_plain_lines(project, endpoin
 
 
 def test_files_in_the_current_folder_hide_no_module_from_the_actors(project):
-    for name in ("fractions", "aiohttp", "tenacity"):
+    for name in ("fractions", "pycurl", "tenacity"):
         project.write(f"{name}.py", "raise SystemExit(1)")
 
     assert project.json("run")["cells"][0]["passed"] == 18
@@ -203,7 +203,7 @@ def test_python_runs_twice_in_one_process_also_inside_an_event_loop(project):
 import asyncio, os, sys, owed
 before = dict(os.environ)
 assert owed.plan("eval.toml").to_infer == 20
-assert not {"ray", "boto3", "aiohttp", "datasets"} & sys.modules.keys()
+assert not {"ray", "boto3", "pycurl", "datasets"} & sys.modules.keys()
 assert owed.run("eval.toml", limit=5).attempt.inferred == 5
 async def main():
     return owed.run("eval.toml")
@@ -218,7 +218,7 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run([sys.executable, "-X", "importtime", OWED, "run", "--help"], capture_output=True, text=True)
 
     assert "--max-infer" in result.stdout
-    assert not re.findall(r"\| +(ray|pyarrow|numpy|jinja2|boto3|aiohttp)$", result.stderr, re.MULTILINE)
+    assert not re.findall(r"\| +(ray|pyarrow|numpy|jinja2|boto3|pycurl)$", result.stderr, re.MULTILINE)
 
 
 def test_tasks_shows_rows_as_loaded_and_prompts_as_sent(project):

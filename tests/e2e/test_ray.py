@@ -14,7 +14,7 @@ from support.servers import wait_until
 
 
 def test_a_run_on_a_cluster_does_not_import_the_embedded_ray_or_files_in_the_current_folder(project, ray_cluster):
-    for name in ("numbers", "fractions", "aiohttp", "tenacity"):
+    for name in ("numbers", "fractions", "pycurl", "tenacity"):
         project.write(f"{name}.py", "raise SystemExit(1)")
     project.cluster, project.environment = ray_cluster, {"PYTHONPROFILEIMPORTTIME": "1"}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -12,11 +13,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import aiohttp
-
 from owed_cluster.engine.ports import Listener, Port
 from owed_loaders.errors import InputError
 from owed_runner.models import weights
+from owed_runner.models.client.http import try_get
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import PORT
 from owed_runner.models.failures import EngineFailed
@@ -57,9 +57,14 @@ class EngineProcess:
         self._lock = threading.RLock()
 
     @property
+    def root_url(self) -> str:
+        """Where its routes outside the OpenAI protocol are, such as /health."""
+        return f"http://127.0.0.1:{self._port.number}"
+
+    @property
     def base_url(self) -> str:
         """The URL of the engine's API. It is final once `start` has returned."""
-        return f"http://127.0.0.1:{self._port.number}/v1"
+        return f"{self.root_url}/v1"
 
     async def start(self) -> None:
         """Start the engine, and return once the port is known to be its own and /health gives 200."""
@@ -72,11 +77,10 @@ class EngineProcess:
 
     async def version(self) -> str | None:
         """The version that the engine reports, if it has a route for that."""
-        if where := ENGINES[self._launch.engine].version_at:
-            with contextlib.suppress(aiohttp.ClientError, OSError, ValueError, KeyError, TypeError):
-                url, timeout = f"http://127.0.0.1:{self._port.number}{where[0]}", aiohttp.ClientTimeout(total=5)
-                async with aiohttp.request("GET", url, timeout=timeout, allow_redirects=False) as response:
-                    return str((await response.json())[where[1]])[:100]
+        where = ENGINES[self._launch.engine].version_at
+        if where and (response := await try_get(self.root_url, where[0].lstrip("/"), seconds=5)):
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                return str(json.loads(response.body)[where[1]])[:100]
         return None
 
     def exit(self) -> EngineExit | None:
@@ -145,24 +149,23 @@ class EngineProcess:
     async def _wait_until_ready(self, trust_container: bool) -> Listener:
         """Wait until the engine is ready, or its port is another's. Not even /health is sent to another's listener."""
         listener = Listener.NOBODY
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
-            while True:
-                exited = self.exit()
-                if exited or listener is Listener.NOBODY:
-                    listener = await self._listener(trust_container)
-                if listener in (Listener.OTHER, Listener.MAYBE_CONTAINER):
-                    return listener
-                if exited and _PORT_IN_USE.search(exited.message):
-                    return Listener.OTHER
-                if exited:
-                    raise EngineFailed(exited.message)
-                # The port can change hands while the engine loads, so a healthy listener is checked again.
-                healthy = listener is Listener.ENGINE and await self._is_healthy(session)
-                if healthy is None:
-                    listener = Listener.NOBODY
-                elif healthy and (listener := await self._listener(trust_container)) is not Listener.NOBODY:
-                    return listener
-                await asyncio.sleep(0.05)
+        while True:
+            exited = self.exit()
+            if exited or listener is Listener.NOBODY:
+                listener = await self._listener(trust_container)
+            if listener in (Listener.OTHER, Listener.MAYBE_CONTAINER):
+                return listener
+            if exited and _PORT_IN_USE.search(exited.message):
+                return Listener.OTHER
+            if exited:
+                raise EngineFailed(exited.message)
+            # The port can change hands while the engine loads, so a healthy listener is checked again.
+            healthy = listener is Listener.ENGINE and await self._is_healthy()
+            if healthy is None:
+                listener = Listener.NOBODY
+            elif healthy and (listener := await self._listener(trust_container)) is not Listener.NOBODY:
+                return listener
+            await asyncio.sleep(0.05)
 
     async def _listener(self, trust_container: bool) -> Listener:
         self._refuse_if_stopped()
@@ -181,12 +184,10 @@ class EngineProcess:
         self._process.stop(_GRACE)
         self._unread, self._process = self.new_output(), None
 
-    async def _is_healthy(self, session: aiohttp.ClientSession) -> bool | None:
+    async def _is_healthy(self) -> bool | None:
         """Whether /health gives 200, or None if nothing answers."""
-        with contextlib.suppress(aiohttp.ClientError, OSError):
-            async with session.get(f"http://127.0.0.1:{self._port.number}/health", allow_redirects=False) as response:
-                return response.status == 200
-        return None
+        response = await try_get(self.root_url, "health", seconds=10)
+        return None if response is None else response.status == 200
 
     def _find_program(self, name: str, folder: Path) -> str:
         """Find the engine's program. owed's own environment is searched too, since it need not be activated."""

@@ -1,15 +1,13 @@
 """Telling an engine that has hung from one that is only slow."""
 
 import asyncio
-import contextlib
 import re
 import time
 from collections.abc import Sequence
 
-import aiohttp
-
 from owed_cluster.engine.process import EngineProcess
 from owed_runner.models.client.client import Client
+from owed_runner.models.client.http import try_get
 from owed_runner.models.outcome import Outcome
 from owed_runner.records.record import Status
 
@@ -84,9 +82,6 @@ class Watchdog:
         return await self._client.probe()
 
     async def _token_counters(self) -> list[str]:
-        url = f"{self._engine.base_url.removesuffix('/v1')}/metrics"
-        with contextlib.suppress(aiohttp.ClientError, OSError):
-            timeout = aiohttp.ClientTimeout(total=min(2.0, self._window / 4))
-            async with aiohttp.request("GET", url, timeout=timeout, allow_redirects=False) as response:
-                return _TOKEN_COUNTERS.findall(await response.text(errors="replace"))
-        return []
+        """vLLM's counts of the tokens that it has processed. Other engines give none."""
+        response = await try_get(self._engine.root_url, "metrics", seconds=min(2.0, self._window / 4))
+        return _TOKEN_COUNTERS.findall(response.body.decode(errors="replace")) if response else []

@@ -82,6 +82,7 @@ class _LeasedAttempt(Generic[Result]):
     ) -> None:
         self._plans, self._reporter, self._logs, self._stop, self._watch = plans, reporter, logs, stop, watch
         self._totals, self._progress = AttemptTotals(), Progress()
+        self._is_recorded = False
         self._recording: Recording | None = None
         self._display = contextlib.ExitStack()
 
@@ -93,7 +94,7 @@ class _LeasedAttempt(Generic[Result]):
                 recording = self._recording or self._begin()
             return self._sum_up(recording, worked=work.any, owns_run=lease.held)
         except StoreError as error:
-            if self._recording is None:
+            if not self._is_recorded:
                 raise
             raise Unfinished(f"{error} Then run the same command again.") from error
 
@@ -157,6 +158,7 @@ class _LeasedAttempt(Generic[Result]):
     def _begin(self, before_work: bool = False) -> Recording:
         """Record the attempt, and start to show it."""
         recording = Recording(self._plans, self._logs, self._totals, self._progress)
+        self._is_recorded = True
         if before_work:
             self._reporter.before_plan(recording.entry)
         self._recording = recording  # From here on, the main thread saves its progress.

@@ -13,4 +13,4 @@ def test_a_finished_run_imports_nothing_heavy(project):
 
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=project.folder))
 
-    assert not {"ray", "pandas", "aiohttp", "boto3", "scipy", "datasets", "pyarrow.compute", "jinja2"} & set(loaded)
+    assert not {"ray", "pandas", "pycurl", "boto3", "scipy", "datasets", "pyarrow.compute", "jinja2"} & set(loaded)

@@ -68,7 +68,7 @@ class Client:
         self.last_reply = time.monotonic()
 
     async def close(self) -> None:
-        await self._http.close()
+        await self._http.aclose()
 
     async def probe(self) -> bool:
         """Whether the server deals with a trivial request on the route last used. Turning it down counts too."""
@@ -183,7 +183,7 @@ class Client:
         return reply
 
     async def _post(self, request: AnyRequest, body: bytes) -> Reply:
-        response = await self._http.post(self._format.route(request), body)
+        response = await self._http.request(self._format.route(request), body)
         if response.status != 200:
-            raise self._format.classify(*response)
+            raise self._format.classify(response.status, response.body, response.headers)
         return self._format.decode(request, response.body)

@@ -39,10 +39,10 @@ def exchange():
             client, results = HttpClient(url, {"X-Own": "yes", "user-agent": "mine"}), []
             for _ in replies:
                 results += await asyncio.gather(
-                    asyncio.wait_for(client.post("a b", b"ask"), seconds), return_exceptions=True
+                    asyncio.wait_for(client.request("a b", b"ask"), seconds), return_exceptions=True
                 )
                 await asyncio.sleep(0.1)
-            await client.close()
+            await client.aclose()
         return results, seen
 
     return lambda *replies, **keys: asyncio.run(exchange(*replies, **keys))
@@ -77,6 +77,13 @@ def test_a_broken_reply_costs_only_its_own_call(exchange, reply):
     assert (broken.fault, following[0]) == (Fault.TRANSIENT, 200)
 
 
+def test_a_request_is_not_sent_again_when_its_reused_connection_closes(exchange):
+    (_, dropped, following), seen = exchange([OK], [HANG_UP], [OK])
+
+    assert (dropped.fault, str(dropped), following.status) == (Fault.TRANSIENT, "the server disconnected", 200)
+    assert sum(map(len, seen)) == 3
+
+
 def test_a_call_that_timed_out_gives_up_its_connection(exchange):
     (late, following), seen = exchange([], [OK], seconds=2)
 
@@ -84,19 +91,19 @@ def test_a_call_that_timed_out_gives_up_its_connection(exchange):
 
 
 def test_a_refusal_comes_with_its_headers(exchange):
-    ((status, _, headers),), _ = exchange([b"HTTP/1.1 429 No\r\nRetry-After: 3\r\nContent-Length: 0\r\n\r\n"])
+    (response,), _ = exchange([b"HTTP/1.1 429 No\r\nRetry-After: 3\r\nContent-Length: 0\r\n\r\n"])
 
-    assert (status, headers["retry-after"]) == (429, "3")
+    assert (response.status, response.headers["retry-after"]) == (429, "3")
 
 
 async def fault_at(url):
     client = HttpClient(url, {})
     try:
         with pytest.raises(CallError) as raised:
-            await client.post("completions", b"")
+            await client.request("completions", b"")
         return raised.value.fault
     finally:
-        await client.close()
+        await client.aclose()
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -104,17 +111,24 @@ def test_a_closed_port_is_unreachable(scheme):
     assert asyncio.run(fault_at(f"{scheme}://127.0.0.1:{free_port()}/v1")) is Fault.UNREACHABLE
 
 
-def test_a_certificate_is_verified(tmp_path):
-    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=nobody -keyout key -out certificate"
+@pytest.mark.parametrize(("trusted", "fault"), [("", Fault.MODEL), ("file", Fault.TRANSIENT), ("dir", Fault.TRANSIENT)])
+def test_a_certificate_is_verified_against_what_python_trusts(tmp_path, monkeypatch, trusted, fault):
+    """The server hangs up on any client that accepts it."""
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / ("certificate.pem" if trusted == "file" else "absent")))
+        monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path / ("." if trusted == "dir" else "absent")))
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=nobody -keyout key -out certificate.pem"
+    make += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run(["openssl", "rehash", tmp_path], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
+    context.load_cert_chain(tmp_path / "certificate.pem", tmp_path / "key")
 
     async def call():
-        async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0, ssl=context) as server:
+        async with await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0, ssl=context) as server:
             return await fault_at(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
 
-    assert asyncio.run(call()) is Fault.MODEL
+    assert asyncio.run(call()) is fault
 
 
 def test_a_proxy_is_used_for_other_hosts_and_never_for_loopback(endpoint, monkeypatch):
@@ -126,9 +140,9 @@ def test_a_proxy_is_used_for_other_hosts_and_never_for_loopback(endpoint, monkey
     async def status_through_proxy():
         client = HttpClient("http://model.invalid/v1", {})
         try:
-            return (await client.post("completions", b"{}")).status
+            return (await client.request("completions", b"{}")).status
         finally:
-            await client.close()
+            await client.aclose()
 
     assert asyncio.run(status_through_proxy()) == 200
     assert asyncio.run(fault_at(f"http://127.0.0.1:{free_port()}/v1")) is Fault.UNREACHABLE
