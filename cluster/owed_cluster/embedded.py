@@ -23,20 +23,14 @@ from owed_runner.processes.reaper import reaper
 TESTED_VERSIONS = ("2.58", "2.59", "2.60", "2.61")
 """The versions of Ray on which tests/e2e/test_network.py has passed. pyproject.toml allows the same ones."""
 
-_NODE = "ray._private.node.Node"
-_NEVER_STARTED = (
-    # The API server asks cloud metadata addresses which cloud it is on, even without a dashboard or usage statistics.
-    f"{_NODE}.start_api_server",
-    # The autoscaler and the log relay have nothing to do here, and each takes a second of CPU time to start.
-    f"{_NODE}.start_monitor",
-    f"{_NODE}.start_log_monitor",
-)
+_START_API_SERVER = "ray._private.node.Node.start_api_server"
+"""The API server asks cloud metadata addresses which cloud it is on, even without a dashboard or usage statistics."""
 _LISTENS_ON_NETWORK = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
 """What Ray read from RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when this process imported it."""
 _LOAD_CONFIG = "ray._raylet.Config.initialize"
 _TOKEN_LOADER = "ray._raylet.AuthenticationTokenLoader"
 _POPEN = "ray._private.services.ConsolePopen"
-_PRIVATE_NAMES = (*_NEVER_STARTED, _LISTENS_ON_NETWORK, _LOAD_CONFIG, f"{_TOKEN_LOADER}.reset_cache", _POPEN)
+_PRIVATE_NAMES = (_START_API_SERVER, _LISTENS_ON_NETWORK, _LOAD_CONFIG, f"{_TOKEN_LOADER}.reset_cache", _POPEN)
 
 _OBJECT_STORE_BYTES = 512 << 20
 _LONGEST_TEMP_PATH = 16
@@ -117,10 +111,8 @@ def _start(watch: Callable[[int], None]) -> None:
     def popen_in_session(command: list[str], **options: Any) -> object:
         process = popen(command, start_new_session=True, **options)
         watch(process.pid)
+        process.terminate = process.kill  # They have nothing to save, and Ray would wait a second before killing them.
         return process
 
-    with contextlib.ExitStack() as patches:
-        patches.enter_context(mock.patch(_POPEN, popen_in_session))
-        for name in _NEVER_STARTED:
-            patches.enter_context(mock.patch(name))
+    with mock.patch(_POPEN, popen_in_session), mock.patch(_START_API_SERVER):
         init_ray("local", object_store_memory=_OBJECT_STORE_BYTES, include_dashboard=False)
