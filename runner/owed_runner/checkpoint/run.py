@@ -11,7 +11,9 @@ from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.task_lists import TaskLists
 
-FORMAT = 1
+FORMAT = 2
+"""The newest format that this release reads. A run starts in format 1, and `require_format` raises that."""
+_FIRST_FORMAT = 1
 SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 """The kinds of run."""
 _NAME = "run.json"
@@ -81,8 +83,8 @@ def kind_of(store: Store) -> str | None:
         # A web server may answer with a page for any name. Listing raises the error that says it is no store.
         store.sizes("attempts")
         raise InputError(
-            f'{where} is damaged, or is not owed\'s. If this is a run of format {FORMAT}, write {{"format": {FORMAT}}} '
-            "in it. If not, choose another folder with -o."
+            f'{where} is damaged, or is not owed\'s. If this is a run, write {{"format": {FORMAT}}} in it. If not, '
+            "choose another folder with -o."
         ) from None
     if found.format > FORMAT:
         raise InputError(
@@ -94,7 +96,14 @@ def kind_of(store: Store) -> str | None:
 def mark_as_run(store: Store, kind: str) -> None:
     """Write run.json, unless it is there already."""
     if not is_run(store):
-        store.put(_NAME, msgspec.json.encode(_RunFile(FORMAT, kind)) + b"\n")
+        store.put(_NAME, msgspec.json.encode(_RunFile(_FIRST_FORMAT, kind)) + b"\n")
+
+
+def require_format(store: Store, version: int) -> None:
+    """Make older releases refuse this run. Call it under the lease, before storing what they would misread."""
+    found = msgspec.json.decode(store.get(_NAME) or b"", type=_RunFile)
+    if found.format < version:
+        store.put(_NAME, msgspec.json.encode(_RunFile(version, found.kind)) + b"\n")
 
 
 def check_not_nested(location: str) -> None:
