@@ -2,5 +2,6 @@
 
 A `ReplicaPool` (`pool.py`) puts calls in its `CallQueue` (`call_queue.py`), and starts as many replicas as they can
 use. Each replica has a `ReplicaLoop` (`replica_loop.py`) in the driver, which pulls calls from the queue to keep it
-full. When a replica is lost, the pool gives its calls back to the queue and starts another.
+full. When a replica is lost, the pool gives its calls back to the queue and starts another. One that fails
+before its first answer doesn't stop the others (`early_failures.py`).
 """

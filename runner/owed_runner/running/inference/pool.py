@@ -14,6 +14,7 @@ from owed_runner.records.record import Status
 from owed_runner.running.context import AttemptContext
 from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
 from owed_runner.running.inference.call_queue import CallBatch, CallQueue, SentCalls
+from owed_runner.running.inference.early_failures import EarlyFailures
 from owed_runner.running.inference.replica_loop import ReplicaLoop
 from owed_runner.solvers.base import CallPattern
 
@@ -37,14 +38,20 @@ class ReplicaPool:
         self._serving = dataclasses.replace(model.serving(), fail_fast=context.problems.fails_fast)
         self._loops: dict[ReplicaLoop, asyncio.Task[None]] = {}
         self._cancelled: set[ReplicaLoop] = set()
-        self._most_replicas = model.section.replicas
+        self._early_failures = EarlyFailures(model.section.replicas)
         self._holds: Counter[CallPattern] = Counter()
         self._losses_in_a_row = 0
+        self._active_at_first_loss: list[ReplicaLoop] = []
 
     @property
     def owed(self) -> int:
         """The queued calls that may still be bought."""
         return 0 if self.halted else self.queue.owed
+
+    @property
+    def why_give_up(self) -> str | None:
+        """Why a replica that waits for GPUs should stop waiting: all that have had their turn have failed."""
+        return None if self._any_under_way else self._early_failures.why_give_up
 
     def hold(self, pattern: CallPattern) -> None:
         self._holds[pattern] += 1
@@ -81,7 +88,8 @@ class ReplicaPool:
 
     def on_update(self, update: ReplicaUpdate, sent: SentCalls) -> None:
         """Count and deliver the outcomes of one replica, and note what it has observed."""
-        budget = self._context.budget
+        budget, early = self._context.budget, self._early_failures
+        worked = early.model_works
         for name, value in update.observed.items():
             seen = self._context.totals.observed.setdefault(self._name, {})
             seen[name] = ", ".join(sorted({value, *seen.get(name, value).split(", ")}))
@@ -89,12 +97,12 @@ class ReplicaPool:
             call = sent[outcome.key][0]
             budget.count(self.model, call, outcome)
             if outcome.status is Status.OK:
-                self._losses_in_a_row, self._has_answered = 0, True
+                self._losses_in_a_row, self._has_answered, early.model_works = 0, True, True
             elif not call.recoverable:
                 self._context.problems.fail_fast(f"at a call to {self._name} that ended in {outcome.status}")
         budget.in_flight[self._name] -= len(update.outcomes)
         self.queue.settle(update.outcomes, sent)
-        if not self.queue.unsent:
+        if not self.queue.unsent or early.model_works != worked:
             self._scale()
 
     def can_spare(self, idle_seconds: float) -> bool:
@@ -121,6 +129,14 @@ class ReplicaPool:
     @property
     def _active(self) -> list[ReplicaLoop]:
         return [loop for loop in self._loops if loop not in self._cancelled]
+
+    @property
+    def _any_under_way(self) -> bool:
+        return any(each.is_under_way for each in self._active)
+
+    @property
+    def _most_replicas(self) -> int:
+        return max(1, self._early_failures.replicas_left)
 
     @property
     def _has_work_ahead(self) -> bool:
@@ -159,20 +175,36 @@ class ReplicaPool:
         failure = await loop.run()
         if isinstance(failure, ReplicaLost):
             self._on_loss(failure, loop.sent)
+        if failure and not self.halted:
+            self._on_failure(loop, failure)
+        errors = loop.held_errors.release(loop.sent)
+        if errors and (self.halted or failure is None):
+            self.on_update(ReplicaUpdate(errors), loop.sent)
         self._context.budget.in_flight[self._name] -= len(loop.sent)
         self.queue.give_back(loop.sent)
-        if self.halted or failure is None:
-            return
+
+    def _on_failure(self, loop: ReplicaLoop, failure: ReplicaLost | ModelUnusable) -> None:
         if isinstance(failure, ModelUnusable):
-            if not loop.ready and any(other.ready for other in self._active):
-                self._most_replicas = max(1, self._most_replicas - 1)
-                log.warning("%s goes on with one replica fewer: %s", self._name, failure.reason)
+            # The replicas of an endpoint all call the same server, and a model with one engine has no other to try.
+            has_others = self._serving.launch and self.model.section.replicas > 1
+            if has_others and not loop.has_answered and (self._any_under_way or not loop.gave_up_waiting):
+                self._on_early_failure(failure.reason)
             else:
                 self._stop(failure.reason)
-        elif self._losses_in_a_row >= _LOSSES_IN_A_ROW * self._most_replicas:
-            self._stop(f"its replicas keep being lost. The last time, {failure}")
-        else:
+        elif self._losses_in_a_row < _LOSSES_IN_A_ROW * self._most_replicas:
             log.warning("A replica of %s is being replaced: %s", self._name, failure)
+        elif any(each.is_under_way for each in self._active_at_first_loss):
+            self._losses_in_a_row = 0
+            self._on_early_failure(f"it keeps being lost. The last time, {failure}")
+        else:
+            self._stop(f"its replicas keep being lost. The last time, {failure}")
+
+    def _on_early_failure(self, reason: str) -> None:
+        self._early_failures.add(reason)
+        if self.why_give_up:
+            self._stop(reason)
+        else:
+            log.warning("A replica of %s failed before its first answer, and the others go on: %s", self._name, reason)
 
     def _on_loss(self, lost: ReplicaLost, sent: SentCalls) -> None:
         begun, crashed = list(sent.keys() - set(lost.unstarted)), lost.cause is LossCause.ENGINE_EXITED
@@ -183,6 +215,8 @@ class ReplicaPool:
         if crashed and begun and self._has_answered:
             self.on_update(ReplicaUpdate(failed), sent)
         else:
+            if not self._losses_in_a_row:
+                self._active_at_first_loss = self._active
             self._losses_in_a_row += 1
 
     def _stop(self, why: str) -> None:

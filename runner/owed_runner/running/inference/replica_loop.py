@@ -8,10 +8,12 @@ from typing import Protocol
 
 from owed_runner.models.model import Model
 from owed_runner.models.serving import Serving
+from owed_runner.records.record import Status
 from owed_runner.running.budget import ReplicaClock
 from owed_runner.running.context import AttemptContext
 from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
 from owed_runner.running.inference.call_queue import CallQueue, SentCalls
+from owed_runner.running.inference.early_failures import HeldErrors
 
 _BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
 """Beyond its slots, a replica gets as many calls as it ends in that time, or as give that many bytes of replies."""
@@ -27,6 +29,9 @@ class Pool(Protocol):
     model: Model
     queue: CallQueue
     halted: bool
+
+    @property
+    def why_give_up(self) -> str | None: ...
 
     def on_placed(self) -> None: ...
 
@@ -47,6 +52,16 @@ class ReplicaLoop:
         self.sent: SentCalls = {}
         self.placed = False
         self.ready = False
+        self.has_answered = False
+        self.gave_up_waiting = False
+        self.held_errors = HeldErrors()
+        self._holds_errors = bool(serving.launch and pool.model.section.replicas > 1 and not serving.fail_fast)
+        self._ended = False
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether it is starting or serving, and so may yet answer."""
+        return self.placed and not self._ended
 
     async def run(self) -> ReplicaLost | ModelUnusable | None:
         """Gives the failure that ended the replica, if one did. The calls that it still had are left in `sent`."""
@@ -69,6 +84,7 @@ class ReplicaLoop:
             return None
         finally:
             self._log((await self._replica.close()).printed)
+            self._ended = True
             if clock:
                 clock.spent_on("idle" if self.ready else "loading")
                 context.holding_gpus -= self._serving.reserves
@@ -85,8 +101,9 @@ class ReplicaLoop:
                 waited = 0 if self._context.holding_gpus else waited + 0.25
                 if waited == _MENTION_WAIT_AFTER:
                     log.info("%s is waiting for GPUs, for up to %g s (gpu_timeout).", self._name, limit)
-                if waited >= limit:
-                    why = f"the cluster gave it no GPUs in {limit:g} s (gpu_timeout)."
+                if waited >= limit or self._pool.why_give_up:
+                    self.gave_up_waiting = True
+                    why = self._pool.why_give_up or f"the cluster gave it no GPUs in {limit:g} s (gpu_timeout)."
                     return ReplicaUpdate(failure=ModelUnusable(why))
             return placing.result()
         finally:
@@ -112,6 +129,7 @@ class ReplicaLoop:
             calls = pool.queue.take(room, self.sent)
             context.budget.in_flight[self._name] += len(calls)
             if not self.sent:
+                self._release_errors()
                 if pool.can_spare(idle_seconds):
                     break
                 await asyncio.sleep(0.02)
@@ -148,5 +166,14 @@ class ReplicaLoop:
 
     def _handle(self, update: ReplicaUpdate) -> ReplicaUpdate:
         self._log(update.printed)
+        self.has_answered = self.has_answered or any(each.status is Status.OK for each in update.outcomes)
+        if self.has_answered:
+            self._release_errors()
+        elif self._holds_errors:
+            update = dataclasses.replace(update, outcomes=self.held_errors.hold(update.outcomes, self.sent))
         self._pool.on_update(update, self.sent)
         return update
+
+    def _release_errors(self) -> None:
+        if self.held_errors.outcomes:
+            self._pool.on_update(ReplicaUpdate(self.held_errors.release(self.sent)), self.sent)
