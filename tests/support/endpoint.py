@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -20,6 +21,28 @@ def said(text, **choice):
 
 def refused(status, message, **headers):
     return status, {"error": {"message": message}}, headers
+
+
+def event(body):
+    return b"data: %b\n\n" % json.dumps(body).encode()
+
+
+def token(text):
+    return event({"choices": [{"index": 0, "delta": {"content": text}}]})
+
+
+def events_of(body):
+    """A whole reply as the events of a stream, with one for each word."""
+    choice, named = body["choices"][0], {"model": body["model"]} if "model" in body else {}
+    message = dict(choice.get("message") or {})
+    words = re.findall(r"\s*\S+|\s+", choice.get("text") or message.pop("content", None) or "")
+    if message:
+        yield event({"choices": [{"index": 0, "delta": message}]})
+    for word in words:
+        yield event({"choices": [{"index": 0, "text": word}]}) if "text" in choice else token(word)
+    yield event({"choices": [{"index": 0, "delta": {}, "finish_reason": choice.get("finish_reason")}], **named})
+    yield event({"choices": [], "usage": body.get("usage")})
+    yield b"data: [DONE]\n\n"
 
 
 def prompt_of(request):
@@ -41,7 +64,10 @@ class Endpoint(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.headers_seen = [], []
         self.answer = add_up
-        """From a request to (status, body[, headers]), or to None for a dropped connection."""
+        """From a request to (status, body[, headers]), or to None for a dropped connection.
+
+        A body that is an iterator of bytes is sent piece by piece, and a piece that is None drops the connection.
+        """
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -77,7 +103,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         self.server.headers_seen.append({**self.headers, "path": self.path})
         if reply := self.server.answer(request):
-            self._send(*reply)
+            status, body, *headers = reply
+            if request.get("stream") and status == 200 and isinstance(body, dict) and body.get("choices"):
+                body = events_of(body)
+            (self._stream if isinstance(body, Iterator) else self._send)(status, body, *headers)
         else:
             self.close_connection = True
 
@@ -88,6 +117,22 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         self.wfile.write(data)
+
+    def _stream(self, status, pieces, headers=()):
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": "text/event-stream",
+            "Transfer-Encoding": "chunked",
+            **dict(headers),
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        for piece in pieces:
+            if piece is None:
+                self.close_connection = True
+                return
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+        self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass

@@ -73,15 +73,16 @@ class ReplicaActor:
             self._watchdog.expect_work()
         self._scheduler.submit(calls)
         outcomes = await self._scheduler.collect(_LONGEST_POLL)
+        waste = self._client.take_waste()
         if self._engine is None or self._watchdog is None:
-            return ReplicaUpdate(Packed(Outcome, outcomes), failure=self._unusable())
+            return ReplicaUpdate(Packed(Outcome, outcomes), failure=self._unusable(), waste=waste)
         if any(outcome.status is Status.INFRA_ERROR for outcome in outcomes):
             await asyncio.sleep(_LONGEST_POLL)  # A dying engine drops its connections before it has exited.
-        outcomes = self._watchdog.review(outcomes, self._scheduler.busy)
+        self._watchdog.review(self._scheduler.busy)
         if lost := self._exited() or self._silent():
             lost = dataclasses.replace(lost, unstarted=self._scheduler.unstarted)
-            return ReplicaUpdate(_final(outcomes), self._printed(), failure=lost)
-        return ReplicaUpdate(Packed(Outcome, outcomes), self._printed(), failure=self._unusable())
+            return ReplicaUpdate(_final(outcomes), self._printed(), failure=lost, waste=waste)
+        return ReplicaUpdate(Packed(Outcome, outcomes), self._printed(), failure=self._unusable(), waste=waste)
 
     async def probe(self) -> ReplicaUpdate:
         with contextlib.suppress(TimeoutError):
@@ -94,10 +95,8 @@ class ReplicaActor:
     async def drain(self) -> ReplicaUpdate:
         self._scheduler.halt()
         update = await self.exchange(())
-        pending = self._scheduler.busy or bool(self._watchdog and self._watchdog.holds_outcomes)
-        return ReplicaUpdate(
-            update.outcomes, update.printed, pending=pending and not isinstance(update.failure, ReplicaLost)
-        )
+        pending = self._scheduler.busy and not isinstance(update.failure, ReplicaLost)
+        return dataclasses.replace(update, pending=pending, failure=None)
 
     async def close(self) -> ReplicaUpdate:
         self._closed = True

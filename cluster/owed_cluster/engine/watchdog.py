@@ -3,13 +3,10 @@
 import asyncio
 import re
 import time
-from collections.abc import Sequence
 
 from owed_cluster.engine.process import EngineProcess
 from owed_runner.models.client.client import Client
 from owed_runner.models.client.http import try_get
-from owed_runner.models.outcome import Outcome
-from owed_runner.records.record import Status
 
 _TOKEN_COUNTERS = re.compile(r"^vllm:(?:generation|prompt)_tokens_total.*$", re.MULTILINE)
 _LOOK_EVERY = 0.25
@@ -17,36 +14,22 @@ _BUSY_SHARE, _BUSY_SECONDS = 0.1, 3.0
 
 
 class Watchdog:
-    """After half of `patience` with no reply, it spends the other half looking for a sign of life.
-
-    It also looks when a call times out, and holds that outcome meanwhile: a hung engine's timeouts are not the model's.
-    """
+    """After half of `patience` with no reply or token, it spends the other half looking for a sign of life."""
 
     def __init__(self, engine: EngineProcess, client: Client, patience: float) -> None:
         self._engine, self._client, self._window = engine, client, patience / 2
         self._alive_at = time.monotonic()
-        self._held: list[Outcome] = []
-        self._vouched_for = 0
         self._look: asyncio.Task[bool] | None = None
         self.hung = False
 
-    @property
-    def holds_outcomes(self) -> bool:
-        return bool(self._held)
-
-    def review(self, outcomes: Sequence[Outcome], busy: bool) -> list[Outcome]:
-        """The outcomes that can be believed now."""
+    def review(self, busy: bool) -> None:
+        """Take the result of a look that has ended, and begin another if the engine has work and is quiet."""
         now = time.monotonic()
-        self._held += [outcome for outcome in outcomes if outcome.status is Status.TIMEOUT]
-        believed = [outcome for outcome in outcomes if outcome.status is not Status.TIMEOUT]
         if self._look and self._look.done():
             self.hung, self._look, self._alive_at = not self._look.result(), None, now
-            if not self.hung:
-                believed, self._held = believed + self._held[: self._vouched_for], self._held[self._vouched_for :]
         quiet = now - max(self._alive_at, self._client.last_reply)
-        if self._look is None and not self.hung and (self._held or (busy and quiet > self._window)):
-            self._look, self._vouched_for = asyncio.create_task(self._shows_life()), len(self._held)
-        return believed
+        if self._look is None and not self.hung and busy and quiet > self._window:
+            self._look = asyncio.create_task(self._shows_life())
 
     def expect_work(self) -> None:
         """An engine that had nothing to do was not silent."""

@@ -19,20 +19,44 @@ class Fault(Enum):
     """The same, and the endpoint wants fewer requests at once."""
     UNREACHABLE = auto()
     """No connection was made. It is retried, but once the tries are spent no other request would fare better."""
+    UNKNOWN_ENDING = auto()
+    """The reply ended for a reason that owed doesn't know. It is retried once, since each try is paid for in full."""
     PROMPT = auto()
-    """This prompt can't be answered. That is final, and counts against the model."""
+    """This prompt was refused, or its reply was filtered or malformed. That is final, and counts against the model."""
+    TOO_LONG = auto()
+    """The prompt alone fills the context. That counts against the model until the context is raised."""
+    OUT_OF_TOKENS = auto()
+    """The model used up `max_tokens` before it wrote any text. That is an answer, which is empty and truncated."""
     REJECTED = auto()
     """The server won't take this request, and may take none. It is not retried, and stays owed."""
+    SILENT = auto()
+    """The server takes requests and answers none, so the model stops."""
     MODEL = auto()
     """Every request would fail like this, so the model stops."""
 
+    @property
+    def is_final(self) -> bool:
+        return self in (Fault.PROMPT, Fault.TOO_LONG)
+
 
 class CallError(Exception):
-    """One try at a call failed. `retry_after` is the seconds that the server asked us to wait."""
+    """One try at a call failed."""
 
     def __init__(self, fault: Fault, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
-        self.fault, self.retry_after = fault, retry_after
+        self.fault = fault
+        self.retry_after = retry_after
+        """The seconds that the server asked us to wait."""
+        self.tokens = (0, 0)
+        """The prompt tokens and completion tokens that the try is known to have used."""
+
+
+class ContextOverflow(CallError):
+    """The prompt and `max_tokens` together exceed the context, though the prompt alone may fit."""
+
+    def __init__(self, message: str, context: int, prompt_tokens: int | None) -> None:
+        super().__init__(Fault.REJECTED, message)
+        self.context, self.prompt_tokens = context, prompt_tokens
 
 
 class EngineFailed(Exception):

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models import command_files
+from owed_runner.models.context_length import stated_in
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import MODEL, Engine
 from owed_runner.models.serving import Launch, Serving
@@ -74,6 +75,10 @@ class Model:
         """The calls that each replica has in flight at once."""
         engine_default = self.engine.concurrency if self.engine else None
         return self.section.concurrency or (engine_default(self.section) if engine_default else _DEFAULT_CONCURRENCY)
+
+    @property
+    def context_length(self) -> int:
+        return stated_in(self.section.context_length, self.section.infra_args)
 
     @property
     def costs_money(self) -> bool:
@@ -175,6 +180,10 @@ class Model:
             requests_per_minute=(section.requests_per_minute or 0) / section.replicas,
             tokens_per_minute=(section.tokens_per_minute or 0) / section.replicas,
             infra_exceptions=tuple(section.infra_exceptions),
+            final_errors=tuple(section.final_errors),
+            accept_finish_reasons=tuple(section.accept_finish_reasons),
+            stream=section.engine not in (None, "command") if section.stream is None else section.stream,
+            context_length=self.context_length,
             stall_timeout=section.stall_timeout,
         )
 

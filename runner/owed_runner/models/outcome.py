@@ -45,7 +45,7 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     status: Status
     payload: Payload
     limit: float = 0.0
-    """For a timeout, the seconds that it was given."""
+    """As `Record.limit`."""
 
     def record(self, kind: Kind) -> Record:
         payload, reply = msgspec.json.encode(self.payload), self.payload.reply
@@ -71,7 +71,18 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
             truncated=reply.truncated,
             prompt_tokens=reply.prompt_tokens,
             completion_tokens=reply.completion_tokens,
+            limit=self.limit,
         )
+
+
+class Waste(msgspec.Struct, gc=False):
+    """What was used by requests that gave no answer: failed tries, and the trivial requests that test a server."""
+
+    failed_requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    estimated_prompt_tokens: int = 0
+    """Of the requests that were dropped or timed out, for which the server gave no count."""
 
 
 def tokens_of(transcript: list[dict[str, Any]]) -> tuple[int, int]:

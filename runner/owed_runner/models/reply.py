@@ -1,20 +1,20 @@
 """What a model replied, as typed fields that are the same for every protocol."""
 
-import re
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
-_THINKING = re.compile(r"<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 
-
-class ToolCall(msgspec.Struct, frozen=True, gc=False):
+class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A tool that the model wants to have called."""
 
     id: str
     name: str
     arguments: str
     """As the model wrote them, which may not be JSON."""
+    extra_content: Any = None
+    """What the provider needs back with this call on the next turn, such as Gemini's thought signature."""
 
 
 class Likelihood(msgspec.Struct, frozen=True, gc=False):
@@ -44,6 +44,13 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Of the generated tokens, if the server sent them."""
     likelihoods: tuple[Likelihood, ...] = ()
     """The answer to a `LikelihoodRequest`. Read it with `likelihoods_of`, since an older record lacks the field."""
+    served_model: str | None = None
+    """The name that the server gave for the model that replied."""
+    carried: dict[str, Any] | None = None
+    """The fields that the provider needs back in this message on the next turn.
+
+    `reasoning_content` is stored as True, since `reasoning` already holds its text.
+    """
 
     @property
     def truncated(self) -> bool:
@@ -62,13 +69,3 @@ def likelihoods_of(reply: Reply) -> Sequence[Likelihood]:
         return reply.likelihoods or msgspec.json.decode(reply.text, type=list[Likelihood])
     except msgspec.DecodeError:
         return ()
-
-
-def split_reasoning(content: str) -> tuple[str, list[str]]:
-    """The content without its `<think>` blocks, and the text of each block."""
-    if "think>" not in content:
-        return content, []
-    before, closed, _ = content.partition("</think>")
-    if closed and "<think>" not in before:  # The chat template opened the tag.
-        content = f"<think>{content}"
-    return _THINKING.sub("", content), _THINKING.findall(content)

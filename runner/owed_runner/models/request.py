@@ -7,6 +7,9 @@ import msgspec
 
 from owed_loaders.rows import Json
 
+TOKEN_LIMITS = ("max_completion_tokens", "max_tokens", "max_new_tokens")
+"""The names under which sampling can limit the length of a reply."""
+
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """One turn of a conversation."""
@@ -17,6 +20,9 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     tool_call_id: str | None = None
     name: str | None = None
     reasoning_content: str | None = None
+    reasoning_details: Any = None
+    """Like `extra_content`, this is a provider's own record of an earlier turn, which it needs back as it was."""
+    extra_content: Any = None
 
     @property
     def text(self) -> str:
@@ -63,8 +69,12 @@ class Request(_BaseRequest, frozen=True):
         return fields
 
     def most_tokens(self) -> int:
-        limit = self.sampling.get("max_completion_tokens", self.sampling.get("max_tokens"))
-        return self.prompt_tokens() + (limit if isinstance(limit, int) else 0)
+        return self.prompt_tokens() + (token_limit(self.sampling) or 0)
+
+    def with_token_limit(self, limit: int) -> "Request":
+        """The same request with another `max_tokens`, under the name that its sampling uses."""
+        names = [name for name in TOKEN_LIMITS if name in self.sampling] or ["max_tokens"]
+        return msgspec.structs.replace(self, sampling={**self.sampling, **dict.fromkeys(names, limit)})
 
 
 class LikelihoodRequest(_BaseRequest, frozen=True):
@@ -114,6 +124,11 @@ def for_repeat(sampling: Mapping[str, Json], repeat: int) -> Mapping[str, Json]:
     """
     seed = sampling.get("seed")
     return {**sampling, "seed": seed + repeat} if repeat and isinstance(seed, int) and seed >= 0 else sampling
+
+
+def token_limit(sampling: Mapping[str, Any]) -> int | None:
+    """The most tokens that this sampling allows a reply, or None if it sets no limit."""
+    return next((limit for name in TOKEN_LIMITS if isinstance(limit := sampling.get(name), int) and limit > 0), None)
 
 
 def estimate_tokens(text: str) -> int:

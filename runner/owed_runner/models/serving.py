@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from owed_runner.models.context_length import UNSTATED
 from owed_runner.plugins.files import File
 from owed_runner.sweep.schema import PinSection
 
@@ -43,6 +44,10 @@ class Serving:
     """This replica's share of the limit, or 0 for none. The same goes for `tokens_per_minute`."""
     tokens_per_minute: float = 0
     infra_exceptions: tuple[str, ...] = ()
+    final_errors: tuple[str, ...] = ()
+    accept_finish_reasons: tuple[str, ...] = ()
+    stream: bool = False
+    context_length: int = UNSTATED
     stall_timeout: float = 60
     fail_fast: bool = False
 

@@ -54,4 +54,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     limit: float = 0.0
-    """For a timeout, the seconds that were allowed."""
+    """For a timeout, the seconds that were allowed.
+
+    For a prompt that was too long, or a reply that the context cut short, the context length: see
+    models/context_length.py. For any other record it is 0.
+    """

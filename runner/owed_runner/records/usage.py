@@ -23,6 +23,8 @@ class Usage:
     token_cost: float = 0.0
     gpu_cost: float = 0.0
     unpriced_calls: int = 0
+    failed_requests: int = 0
+    """Every request that gave no answer, whether or not it was retried. Their tokens are in the counts above."""
 
     @property
     def gpu_hours(self) -> float:

@@ -28,7 +28,7 @@ def attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
     done += [f"{attempt.judged:,} judged"] * bool(attempt.judged) + ["with --retry-failed"] * attempt.retry_failed
     engines = listing((launch.model for launch in attempt.launched), most=5)
     lines = [f"Attempt {attempt.number}: {', '.join(done)}, {f'engines for {engines}' if engines else 'no engine'}."]
-    if attempt.usage.calls or attempt.usage.gpu_hours:
+    if attempt.usage.calls or attempt.usage.failed_requests or attempt.usage.gpu_hours:
         lines.append(f"It used {spending_text(attempt.usage)}.")
     if attempt.stopped and unfinished:
         lines.append(f"It ended early: {attempt.stopped.splitlines()[0].removesuffix(' The end of its log:')}")
@@ -36,7 +36,8 @@ def attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
 
 
 def spending_text(used: Spending) -> str:
-    parts = [count(used.calls, "call"), count(used.prompt_tokens + used.completion_tokens, "token")]
+    parts = [count(used.calls, "call"), *[count(used.failed_requests, "failed request")] * bool(used.failed_requests)]
+    parts.append(count(used.prompt_tokens + used.completion_tokens, "token"))
     if share := used.gpu_share:
         shares = f"{share.loading:.0%} loading, {share.serving:.0%} serving, {share.idle:.0%} idle"
         parts.append(f"{amount(used.gpu_hours)} GPU-hours ({shares})")

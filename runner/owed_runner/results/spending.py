@@ -32,6 +32,8 @@ class Spending:
     gpu_share: GpuShare | None = None
     money: float | None = 0.0
     """None if a model that costs money had no prices."""
+    failed_requests: int = 0
+    """The requests that gave no answer, whether or not they were retried. Their tokens are counted above."""
 
 
 def spending_of(usages: Iterable[Usage]) -> Spending:
@@ -39,7 +41,8 @@ def spending_of(usages: Iterable[Usage]) -> Spending:
     hours = (used.gpu_loading_hours, used.gpu_serving_hours, used.gpu_idle_hours)
     share = GpuShare(*(each / used.gpu_hours for each in hours)) if used.gpu_hours else None
     money = None if used.unpriced_calls else float(used.cost)
-    return Spending(used.calls, used.prompt_tokens, used.completion_tokens, float(used.gpu_hours), share, money)
+    tokens = used.prompt_tokens, used.completion_tokens
+    return Spending(used.calls, *tokens, float(used.gpu_hours), share, money, used.failed_requests)
 
 
 @dataclass(frozen=True)

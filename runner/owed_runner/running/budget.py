@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from owed_runner.models.model import Model
-from owed_runner.models.outcome import Outcome
+from owed_runner.models.outcome import Outcome, Waste
 from owed_runner.models.request import Call, estimate_tokens
 from owed_runner.records import usage
 from owed_runner.records.record import Status
@@ -39,10 +39,19 @@ class Budget:
         if prices is None:
             used.unpriced_calls += model.costs_money
             return
-        if not prompt + completion:  # The server gave no counts, and the budget must still hold.
-            prompt = call.request.prompt_tokens()
-            completion = estimate_tokens(reply.text + (reply.reasoning or "")) if reply else 0
+        if reply and not prompt + completion:  # The server gave no counts, and the budget must still hold.
+            prompt, completion = call.request.prompt_tokens(), estimate_tokens(reply.text + (reply.reasoning or ""))
         used.token_cost += (prompt * prices.prompt + completion * prices.completion) / 1e6
+
+    def count_waste(self, model: Model, waste: Waste) -> None:
+        """Add what was used by requests that gave no answer."""
+        used = self.used[model.server]
+        used.failed_requests += waste.failed_requests
+        used.prompt_tokens += waste.prompt_tokens
+        used.completion_tokens += waste.completion_tokens
+        if prices := model.section.prices:
+            prompt = waste.prompt_tokens + waste.estimated_prompt_tokens
+            used.token_cost += (prompt * prices.prompt + waste.completion_tokens * prices.completion) / 1e6
 
     def why_exhausted(self) -> str | None:
         """Which limit has been reached, in words, or None."""
@@ -63,7 +72,7 @@ class Budget:
         committed = sum(each.cost + self.in_flight[name] * _cost_of_a_call(each) for name, each in self.used.items())
         if committed >= self.max_cost:
             return 0
-        if not used.token_cost:
+        if not _cost_of_a_call(used):
             return min(wanted, _CALLS_BEFORE_THE_PRICE_IS_KNOWN - self.in_flight[model.server])
         return min(wanted, math.ceil((self.max_cost - committed) / _cost_of_a_call(used)))
 

@@ -59,7 +59,10 @@ class ModelSection(Section):
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
     tokens_per_minute: Annotated[float, Field(gt=0)] | None = None
     prices: Prices | None = None
+    stream: bool | None = None
     infra_exceptions: list[Text] = []
+    final_errors: list[Text] = []
+    accept_finish_reasons: list[Text] = []
     max_infra_retries: Annotated[int, Field(ge=0)] = 5
     infra_backoff: Annotated[float, Field(ge=0)] = 1.0
 

@@ -104,7 +104,7 @@ def test_fail_fast_finishes_what_is_in_flight_and_starts_no_more(project, endpoi
 
     cell = summary.cells[0]
     assert f"--fail-fast, at a call to m that ended in {ending}" == summary.attempt.stopped
-    assert cell.scored + cell.counts.infra_error == len(endpoint.requests) < 20
+    assert cell.scored + cell.counts.infra_error == sum("What is" in prompt_of(each) for each in endpoint.requests) < 20
 
 
 def test_fail_fast_goes_on_past_a_wrong_answer(project):

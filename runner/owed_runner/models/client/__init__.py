@@ -2,6 +2,6 @@
 
 `RequestScheduler` (`scheduler.py`) takes calls in batches and keeps the endpoint's slots full. For each call, `Client`
 (`client.py`) waits for the rate limits of `throttle.py`, sends the request, and retries it if the fault may pass.
-A `WireFormat` (`wire_format.py`) says what the bytes are, and `openai.py` is the only one so far.
-`http.py` carries them.
+`deadlines.py` decides when a request has had its time. A `WireFormat` (`wire_format.py`) says what the bytes are, and
+`openai/` is the only one so far. `http.py` carries them.
 """

@@ -1,29 +1,40 @@
 """Buying one call from an endpoint: waiting for the rate limits, sending the request, and retrying it."""
 
 import asyncio
+import contextlib
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
 import tenacity
 
-from owed_runner.models.client.http import HttpClient
+from owed_runner.models import context_length, finish_reasons
+from owed_runner.models.client.deadlines import Deadlines, Flight, Stalled
+from owed_runner.models.client.http import Disconnected, HttpClient
 from owed_runner.models.client.openai import OpenAIFormat
 from owed_runner.models.client.throttle import AdaptiveLimit, TokenBucket
-from owed_runner.models.client.wire_format import WireFormat
+from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines import ENGINES
-from owed_runner.models.failures import CallError, Fault, backoff
-from owed_runner.models.outcome import Outcome, Payload
+from owed_runner.models.failures import CallError, ContextOverflow, Fault, backoff
+from owed_runner.models.outcome import Outcome, Payload, Waste
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import AnyRequest, Call, Message, Request
+from owed_runner.models.request import AnyRequest, Call, Message, Request, token_limit
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
 from owed_runner.sweep.environment import redact
 
 _LONGEST_RETRY_AFTER = 600.0
 _MOST_UNCOUNTED_TRIES = 100
-_RETRIED = (Fault.TRANSIENT, Fault.THROTTLED, Fault.UNREACHABLE)
+_MOST_SHRINKS = 4
+_RETRIED = (Fault.TRANSIENT, Fault.THROTTLED, Fault.UNREACHABLE, Fault.UNKNOWN_ENDING)
+_TRIVIAL = (Message("user", "0+0"),)
+_CONTROL_TOKENS = 16
+"""Some providers take no smaller `max_tokens`."""
+_PATIENCE_WITH_ENGINES = 10
+"""A launched engine may be silent for this many times `stall_timeout`, since its watchdog knows better if it hangs."""
+_IDLE_CUT_SECONDS = 1.0
 
 
 class Halted(Exception):
@@ -35,13 +46,16 @@ class _Tries:
     """The tries of one call so far."""
 
     call: Call
-    body: bytes
+    request: AnyRequest
+    """The call's request, with a smaller `max_tokens` if the context has no room for its own."""
     replies_before: int
     """How many replies the client had got, to any call, when the last try ended."""
     errors: list[str] = field(default_factory=list)
     uncounted: int = 0
     """The errors that don't count towards `max_infra_retries`."""
-    sent_at: float = 0.0
+    unknown_endings: int = 0
+    stalls: int = 0
+    seconds: float = 0.0
 
     def without_reply(self, status: Status, limit: float = 0.0) -> Outcome:
         return Outcome(self.call.key, status, Payload(None, len(self.errors), tuple(self.errors)), limit)
@@ -58,26 +72,42 @@ class Client:
         self._slots = AdaptiveLimit(serving.concurrency)
         self._requests = TokenBucket(serving.requests_per_minute) if serving.requests_per_minute else None
         self._tokens = TokenBucket(serving.tokens_per_minute) if serving.tokens_per_minute else None
-        self._replies = 0
+        patience = serving.stall_timeout * (_PATIENCE_WITH_ENGINES if serving.launch else 1)
+        self._deadlines = Deadlines(self.probe, self._slots.shorten_queue, patience)
+        self._waste = Waste()
         self._last_was_raw = False
         self._supported: set[type[AnyRequest]] = set()
         self._testing_support = asyncio.Lock()
         self.halted = False
         """Once this is set, no more requests are sent."""
         self.in_flight = 0
+        self.replies = 0
         self.last_reply = time.monotonic()
+        """When a reply, or a token of one, last arrived."""
 
     async def close(self) -> None:
+        self._deadlines.close()
         await self._http.aclose()
+
+    def take_waste(self) -> Waste:
+        """What requests that gave no answer have used since this was last called."""
+        waste, self._waste = self._waste, Waste()
+        return waste
 
     async def probe(self) -> bool:
         """Whether the server deals with a trivial request on the route last used. Turning it down counts too."""
-        request = Request((Message("user", "0+0"),), {"max_tokens": 1}, self._last_was_raw)
-        try:
-            await self._post(request, self._encode(request))
-        except CallError as error:
-            return error.fault not in (Fault.TRANSIENT, Fault.UNREACHABLE)
-        return True
+        fault = await self._fault_of(Request(_TRIVIAL, {"max_tokens": 1}, self._last_was_raw))
+        return fault not in (Fault.TRANSIENT, Fault.UNREACHABLE)
+
+    async def accepts_another_prompt(self, request: AnyRequest) -> bool:
+        """Whether the server answers this request when its prompt is a trivial one. If so, the prompt was at fault."""
+        control = msgspec.structs.replace(request, messages=_TRIVIAL)
+        if isinstance(control, Request):
+            control = control.with_token_limit(min(token_limit(control.sampling) or _CONTROL_TOKENS, _CONTROL_TOKENS))
+        with contextlib.suppress(TimeoutError):
+            fault = await asyncio.wait_for(self._fault_of(control), self._serving.stall_timeout)
+            return fault in (None, Fault.OUT_OF_TOKENS)
+        return False
 
     async def buy(self, call: Call) -> tuple[Outcome, Fault | None]:
         """How the call ended, and the fault that ended it, if one did. Raises Halted."""
@@ -95,35 +125,65 @@ class Client:
         return await self._buy(call)
 
     async def _buy(self, call: Call) -> tuple[Outcome, Fault | None]:
-        tries = _Tries(call, self._encode(call.request), self._replies)
+        tries, context = _Tries(call, call.request, self.replies), self._serving.context_length
         try:
             try:
-                reply = await self._try(tries)
-            except CallError as error:
-                reply = await self._retry(tries, error)
+                reply = await self._with_retries(tries)
+            except ContextOverflow as overflow:
+                reply = await self._within_context(tries, overflow)
         except TimeoutError:
             tries.errors.append(f"no reply in {call.timeout:g} s")
             return tries.without_reply(Status.TIMEOUT, call.timeout or 0), None
         except CallError as error:
-            status = Status.FAILED if error.fault is Fault.PROMPT else Status.INFRA_ERROR
-            return tries.without_reply(status), error.fault
-        if self._engine and isinstance(call.request, Request):
-            reply = self._engine.finish(reply, call.request.sampling)
-        seconds = round(time.monotonic() - tries.sent_at, 3) if call.timed else 0.0
-        return Outcome(call.key, Status.OK, Payload(reply, len(tries.errors) + 1, tuple(tries.errors), seconds)), None
+            status = Status.FAILED if error.fault.is_final else Status.INFRA_ERROR
+            return tries.without_reply(status, context if error.fault is Fault.TOO_LONG else 0), error.fault
+        limit = 0
+        if isinstance(request := call.request, Request):
+            if self._engine:
+                reply = self._engine.finish(reply, request.sampling)
+            was_shrunk = tries.request is not request
+            if reply.truncated and (was_shrunk or context_length.cut_short(reply.completion_tokens, request.sampling)):
+                limit = context
+        payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
+        return Outcome(call.key, Status.OK, payload, limit), None
 
-    def _encode(self, request: AnyRequest) -> bytes:
-        """The request's body, with its sampling in the keys of the engine, if owed launched one."""
-        if self._engine and isinstance(request, Request):
-            request = msgspec.structs.replace(request, sampling=self._engine.sampling(request.sampling))
-        return self._format.encode(request)
+    async def _within_context(self, tries: _Tries, overflow: ContextOverflow) -> Reply:
+        """Ask again for as many tokens as the context has left, which vLLM and llama.cpp do by themselves."""
+        for _ in range(_MOST_SHRINKS):
+            if not isinstance(request := tries.request, Request):
+                break
+            prompt_tokens = overflow.prompt_tokens
+            if prompt_tokens is None:  # The error doesn't give the prompt's size, and a reply of one token does.
+                tries.request = request.with_token_limit(1)
+                self._add_waste(reply := await self._with_retries(tries))
+                prompt_tokens = reply.prompt_tokens
+            room = min(overflow.context - prompt_tokens, (token_limit(request.sampling) or overflow.context) - 1)
+            if not prompt_tokens or room < 1:
+                break
+            tries.request = request.with_token_limit(room)
+            try:
+                return await self._with_retries(tries)
+            except ContextOverflow as again:
+                overflow = again
+        raise overflow
+
+    async def _with_retries(self, tries: _Tries) -> Reply:
+        """Tenacity takes over from the first failure, since its set-up would double the cost of a call that works."""
+        try:
+            return await self._try(tries)
+        except CallError as error:
+            return await self._retry(tries, error)
 
     async def _retry(self, tries: _Tries, first: CallError) -> Reply:
-        """Tenacity takes over from the first failure, since its set-up would double the cost of a call that works."""
         most = self._serving.max_infra_retries
 
         def failures() -> int:
             return len(tries.errors) - tries.uncounted
+
+        def is_spent(_: tenacity.RetryCallState) -> bool:
+            return (
+                not most or failures() > most or tries.uncounted >= _MOST_UNCOUNTED_TRIES or tries.unknown_endings > 1
+            )
 
         def wait(state: tenacity.RetryCallState) -> float:
             error = state.outcome.exception() if state.outcome else None
@@ -133,7 +193,7 @@ class Client:
 
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, CallError) and error.fault in _RETRIED),
-            stop=lambda _: not most or failures() > most or tries.uncounted >= _MOST_UNCOUNTED_TRIES,
+            stop=is_spent,
             wait=wait,
             reraise=True,
         ):
@@ -147,7 +207,7 @@ class Client:
         """One try. The call's timeout starts only once the rate limits let it go."""
         ticket, reply, fault = await self._slots.enter(), None, None
         try:
-            tokens = tries.call.request.most_tokens() if self._tokens else 0
+            tokens = tries.request.most_tokens() if self._tokens else 0
             for bucket, amount in ((self._requests, 1), (self._tokens, tokens)):
                 if bucket:
                     await bucket.take(amount)
@@ -156,34 +216,106 @@ class Client:
                 self._tokens.correct(tokens, reply.prompt_tokens + reply.completion_tokens or tokens)
             return reply
         except CallError as error:
-            fault = error.fault
             tries.errors.append(redact(str(error), self._serving.secrets))
+            if not error.fault.is_final and any(text in tries.errors[-1] for text in self._serving.final_errors):
+                raise CallError(Fault.PROMPT, str(error)) from None
+            fault = error.fault
             # While other calls get through, a 429 says that we sent too many, and nothing against the endpoint.
-            tries.uncounted += fault is Fault.THROTTLED and self._replies > tries.replies_before
-            tries.replies_before = self._replies
+            tries.uncounted += fault is Fault.THROTTLED and self.replies > tries.replies_before
+            tries.unknown_endings += fault is Fault.UNKNOWN_ENDING
+            tries.replies_before = self.replies
             raise
         finally:
             self._slots.leave(ticket, reply is not None, fault is Fault.THROTTLED)
 
     async def _send(self, tries: _Tries) -> Reply:
-        if self.halted:
-            raise Halted
-        self.in_flight += 1
-        tries.sent_at = time.monotonic()
-        try:
-            if tries.call.timeout is None:
-                reply = await self._post(tries.call.request, tries.body)
-            else:
-                async with asyncio.timeout(tries.call.timeout):
-                    reply = await self._post(tries.call.request, tries.body)
-        finally:
-            self.in_flight -= 1
-        self._replies += 1
-        self.last_reply = time.monotonic()
-        return reply
+        """Send the request. One that stalls the server twice has timed out, if the server then comes back."""
+        timeout = tries.call.timeout
+        while True:
+            if self.halted:
+                raise Halted
+            flight, reply = self._deadlines.start(), None
+            self.in_flight += 1
+            try:
+                sending = self._post(tries.request, flight)
+                reply = await (sending if timeout is None else self._deadlines.within(timeout, flight, sending))
+            except Stalled as stall:
+                tries.stalls += stall.was_first
+            finally:
+                self.in_flight -= 1
+                tries.seconds = self._deadlines.end(flight, reply is not None)
+            if reply is not None:
+                self.replies += 1
+                self.last_reply = time.monotonic()
+                return reply
+            await self._deadlines.wait_for_life(timeout or 0)
+            if tries.stalls > 1:
+                raise TimeoutError
+            tries.errors.append(f"the server showed no life in {timeout:g} s")
+            tries.uncounted += 1
 
-    async def _post(self, request: AnyRequest, body: bytes) -> Reply:
-        response = await self._http.request(self._format.route(request), body)
+    async def _post(self, request: AnyRequest, flight: Flight) -> Reply:
+        """One request for a call. If it gives no answer, what it used is counted."""
+        stream, sent_at = self._format.stream(request), time.monotonic()
+
+        def on_data(data: bytes) -> None:
+            if stream and stream.feed(data):
+                self.last_reply = time.monotonic()
+                self._deadlines.on_token(flight)
+
+        try:
+            return await self._exchange(request, stream, on_data if stream else None)
+        except (Disconnected, asyncio.CancelledError) as error:
+            tokens = stream.tokens() if stream else (0, 0)
+            self._add_failure(tokens)
+            self._waste.estimated_prompt_tokens += 0 if any(tokens) else request.prompt_tokens()
+            if isinstance(error, Disconnected) and not stream and time.monotonic() - sent_at > _IDLE_CUT_SECONDS:
+                advice = "If a gateway cuts idle connections, give the model stream = true"
+                raise Disconnected(error.fault, f"{error}. {advice}") from None
+            raise
+        except CallError as error:
+            if error.fault is Fault.OUT_OF_TOKENS and isinstance(request, Request):
+                used = (
+                    error.tokens if any(error.tokens) else (request.prompt_tokens(), token_limit(request.sampling) or 0)
+                )
+                return Reply("", None, finish_reasons.LENGTH, *used)
+            self._add_failure(error.tokens)
+            raise
+
+    async def _exchange(
+        self, request: AnyRequest, stream: ReplyStream | None, on_data: Callable[[bytes], None] | None
+    ) -> Reply:
+        response = await self._http.request(self._format.route(request), self._encode(request), on_data)
+        body = stream.whole_body() if stream else response.body
         if response.status != 200:
-            raise self._format.classify(response.status, response.body, response.headers)
-        return self._format.decode(request, response.body)
+            raise self._format.classify(response.status, body or b"", response.headers)
+        return stream.reply() if stream and body is None else self._format.decode(request, body or b"")
+
+    def _encode(self, request: AnyRequest) -> bytes:
+        """The request's body, with its sampling in the keys of the engine, if owed launched one."""
+        if self._engine and isinstance(request, Request):
+            request = msgspec.structs.replace(request, sampling=self._engine.sampling(request.sampling))
+        return self._format.encode(request)
+
+    async def _fault_of(self, request: AnyRequest) -> Fault | None:
+        """Send a request of the client's own, which is not retried, and give its fault, if it has one."""
+        stream = self._format.stream(request)
+
+        def on_data(data: bytes) -> None:
+            if stream:
+                stream.feed(data)
+
+        try:
+            self._add_waste(await self._exchange(request, stream, on_data if stream else None))
+        except CallError as error:
+            return error.fault
+        return None
+
+    def _add_waste(self, reply: Reply) -> None:
+        self._waste.prompt_tokens += reply.prompt_tokens
+        self._waste.completion_tokens += reply.completion_tokens
+
+    def _add_failure(self, tokens: tuple[int, int]) -> None:
+        self._waste.failed_requests += 1
+        self._waste.prompt_tokens += tokens[0]
+        self._waste.completion_tokens += tokens[1]

@@ -6,7 +6,7 @@ import email
 import ipaddress
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -32,6 +32,10 @@ _MOST_IDLE_CONNECTIONS = 1 << 16
 """By default libcurl closes the connections that are idle between two batches of calls."""
 _MISCONFIGURED = {pycurl.E_URL_MALFORMAT, pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE}
 _SAFE_IN_URL = "/%:@!$&'()*+,;=?"
+
+
+class Disconnected(CallError):
+    """The request was sent, and no whole response came."""
 
 
 class Response(NamedTuple):
@@ -69,9 +73,12 @@ class HttpClient:
         if (trusted := ssl.get_default_verify_paths()).cafile or trusted.capath:
             self._options |= {pycurl.CAINFO: trusted.cafile, pycurl.CAPATH: trusted.capath}
 
-    async def request(self, route: str, body: bytes | None = None) -> Response:
+    async def request(
+        self, route: str, body: bytes | None = None, on_data: Callable[[bytes], None] | None = None
+    ) -> Response:
         """POST the body to a path under the base URL, or GET it if there is no body.
 
+        With `on_data`, that gets the response's body piece by piece as it arrives, and the `Response` has none.
         Raises CallError if no whole response comes. If it is cancelled, the server sees the connection close.
         """
         curl = self._idle.pop() if self._idle else self._new_handle()
@@ -87,7 +94,7 @@ class HttpClient:
 
         curl.setopt(pycurl.URL, self._urls.get(route) or self._add_url(route))
         curl.setopt(*((pycurl.HTTPGET, 1) if body is None else (pycurl.POSTFIELDS, body)))
-        curl.setopt(pycurl.WRITEFUNCTION, parts.append)
+        curl.setopt(pycurl.WRITEFUNCTION, on_data or parts.append)
         curl.setopt(pycurl.HEADERFUNCTION, header_lines.append)
         curl.setopt(pycurl.PREREQFUNCTION, before_sending)
         try:
@@ -118,7 +125,7 @@ class HttpClient:
         if not was_sent:
             return CallError(Fault.UNREACHABLE, f"Cannot connect to {self._base.netloc.rpartition('@')[2]} ({message})")
         tried_to_resend = code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_COULDNT_CONNECT)
-        return CallError(Fault.TRANSIENT, "the server disconnected" if tried_to_resend else message)
+        return Disconnected(Fault.TRANSIENT, "the server disconnected" if tried_to_resend else message)
 
 
 async def try_get(base_url: str, route: str, seconds: float) -> Response | None:

@@ -12,8 +12,13 @@ from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
 
-_ERRORS_BEFORE_STOPPING = 5
-"""Calls in a row that end with no reply, before the model stops. Fewer could just be a few bad prompts."""
+_ERRORS_BEFORE_TESTING = 4
+"""After this many infra errors in a row, a trivial prompt shows whether the server or those prompts are at fault."""
+_MOST_ERRORS_IN_A_ROW = 20
+"""The model stops at this many even if it answers the trivial prompt, since each may have been paid for."""
+_MOST_REJECTIONS_AT_FIRST = 100
+"""A rejection costs nothing, so rejections stop a model that answers the trivial prompt only if it answers no other."""
+_STOP_AT_ONCE = (Fault.MODEL, Fault.SILENT)
 _LINGER_STEPS, _LINGER_STEP = 5, 0.01
 """How often, and for how many seconds each time, `collect` waits for a batch to grow."""
 
@@ -27,14 +32,16 @@ class RequestScheduler:
         self._workers: set[asyncio.Task[None]] = set()
         self._done: list[Outcome] = []
         self._changed = asyncio.Event()
-        self._errors_in_a_row = 0
+        self._errors_in_a_row = self._rejections_in_a_row = 0
+        self._test_at = _ERRORS_BEFORE_TESTING
+        self._is_testing = self._is_down = False
         self._last_error = ""
         self.last_fault: Fault | None = None
 
     @property
     def stopped(self) -> str | None:
         """Why this model can't go on. Calls in flight get their chance first, since one reply would clear it."""
-        gave_up = self.last_fault is Fault.MODEL or self._errors_in_a_row >= _ERRORS_BEFORE_STOPPING
+        gave_up = self.last_fault in _STOP_AT_ONCE or self._is_down
         return self._last_error if gave_up and not self.busy else None
 
     @property
@@ -76,7 +83,7 @@ class RequestScheduler:
         await asyncio.gather(*workers, return_exceptions=True)
 
     def _may_start(self) -> bool:
-        return bool(self._waiting) and not self._client.halted and self._errors_in_a_row < _ERRORS_BEFORE_STOPPING
+        return bool(self._waiting) and not (self._client.halted or self._is_testing or self._is_down)
 
     def _fill_slots(self) -> None:
         while len(self._workers) < self._serving.concurrency and self._may_start():
@@ -85,10 +92,13 @@ class RequestScheduler:
     async def _work(self, call: Call) -> None:
         """One slot: it buys this call, and then waiting ones for as long as there are any."""
         try:
-            self._note(call, *await self._client.buy(call))
-            while self._may_start():
-                call = self._waiting.popleft()
+            while True:
                 self._note(call, *await self._client.buy(call))
+                if self._errors_in_a_row >= self._test_at:
+                    await self._test_server(call)
+                if not self._may_start():
+                    break
+                call = self._waiting.popleft()
         except Halted:
             pass
         except Exception as error:
@@ -97,6 +107,18 @@ class RequestScheduler:
             self._workers.discard(asyncio.current_task())
             self._changed.set()
 
+    async def _test_server(self, failed: Call) -> None:
+        """Hold back the waiting calls until the server has shown that it takes such a call with another prompt."""
+        if self._is_testing or self._is_down or self._client.halted:
+            return
+        self._is_testing = True
+        is_up = await self._client.accepts_another_prompt(failed.request)
+        self._is_testing = False
+        if self._errors_in_a_row >= self._test_at:  # Otherwise a reply has come meanwhile.
+            self._is_down |= not is_up
+            self._test_at = 2 * self._errors_in_a_row
+        self._fill_slots()
+
     def _note(self, call: Call, outcome: Outcome, fault: Fault | None) -> None:
         if fault is not Fault.MODEL:
             self._done.append(outcome)
@@ -104,16 +126,21 @@ class RequestScheduler:
         if outcome.status is Status.INFRA_ERROR:
             self._note_error(fault, outcome.payload.errors[-1])
         elif self._errors_in_a_row:
-            self._errors_in_a_row = 0
+            self._errors_in_a_row = self._rejections_in_a_row = 0
+            self._test_at, self._is_down = _ERRORS_BEFORE_TESTING, False
             self._fill_slots()
-        # A launched engine's timeout may yet prove to be the engine's fault, so the driver decides on those.
-        unsure = outcome.status is Status.TIMEOUT and self._serving.launch
-        if self._serving.fail_fast and outcome.status is not Status.OK and not (unsure or call.recoverable):
+        if self._serving.fail_fast and outcome.status is not Status.OK and not call.recoverable:
             self.halt()
 
     def _note_error(self, fault: Fault | None, why: str) -> None:
-        if self.last_fault is not Fault.MODEL:
+        if self.last_fault not in _STOP_AT_ONCE:
             self.last_fault, self._last_error = fault, why
-        self._errors_in_a_row += _ERRORS_BEFORE_STOPPING if fault is Fault.UNREACHABLE else 1
-        if fault is Fault.MODEL:
+        self._errors_in_a_row += 1
+        self._rejections_in_a_row += fault is Fault.REJECTED
+        self._is_down |= (
+            fault is Fault.UNREACHABLE
+            or self._errors_in_a_row - self._rejections_in_a_row >= _MOST_ERRORS_IN_A_ROW
+            or (self._rejections_in_a_row >= _MOST_REJECTIONS_AT_FIRST and not self._client.replies)
+        )
+        if fault in _STOP_AT_ONCE:
             self.halt()

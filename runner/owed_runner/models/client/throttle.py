@@ -27,11 +27,19 @@ class AdaptiveLimit:
 
     def leave(self, ticket: int, replied: bool, throttled: bool) -> None:
         if throttled and ticket == self._round:  # Requests that left together are refused together, which counts once.
-            self.limit, self._round = max(1.0, self.limit / 2), self._round + 1
+            self._halve()
         elif replied and self.limit < self._most:
             self.limit = min(self._most, self.limit + max(1 / self.limit, _LEAST_RECOVERY))
         self.in_flight -= 1
         self._freed.set()
+
+    def shorten_queue(self) -> None:
+        """Send fewer requests, since some wait in the server. It does nothing until the last cut has taken effect."""
+        if self.in_flight <= self.limit:
+            self._halve()
+
+    def _halve(self) -> None:
+        self.limit, self._round = max(1.0, self.limit / 2), self._round + 1
 
 
 class TokenBucket:

@@ -8,6 +8,22 @@ from owed_runner.models.reply import Reply
 from owed_runner.models.request import AnyRequest
 
 
+class ReplyStream(Protocol):
+    """Puts one streamed reply together as its bytes arrive."""
+
+    def feed(self, data: bytes) -> bool:
+        """Take the next bytes, and say whether they show that the model is writing. It never raises."""
+
+    def whole_body(self) -> bytes | None:
+        """All that was fed, if that was no stream after all, such as an error or a server's ordinary reply."""
+
+    def reply(self) -> Reply:
+        """The reply, once the response has ended. Raises CallError unless the stream came to a proper end."""
+
+    def tokens(self) -> tuple[int, int]:
+        """The prompt tokens and completion tokens so far: the server's count, or else an estimate."""
+
+
 class WireFormat(Protocol):
     """How one protocol writes requests, replies and errors. It does no I/O, and never retries."""
 
@@ -19,6 +35,9 @@ class WireFormat(Protocol):
 
     def encode(self, request: AnyRequest) -> bytes:
         """The request's body."""
+
+    def stream(self, request: AnyRequest) -> ReplyStream | None:
+        """A reader for the response, if `encode` asks for this request's reply as a stream."""
 
     def decode(self, request: AnyRequest, body: bytes) -> Reply:
         """The reply in a response with status 200. Raises CallError if it holds none that can be used."""

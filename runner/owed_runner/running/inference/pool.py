@@ -93,6 +93,7 @@ class ReplicaPool:
         for name, value in update.observed.items():
             seen = self._context.totals.observed.setdefault(self._name, {})
             seen[name] = ", ".join(sorted({value, *seen.get(name, value).split(", ")}))
+        budget.count_waste(self.model, update.waste)
         for outcome in update.outcomes:
             call = sent[outcome.key][0]
             budget.count(self.model, call, outcome)

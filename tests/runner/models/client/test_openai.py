@@ -37,17 +37,23 @@ def older_vllm(completion):
     "body",
     [
         vllm("This model's maximum context length is 2048 tokens. However, your prompt contains 3000 input tokens"),
-        older_vllm(2000),
         sglang("The input (3000 tokens) is longer than the model's context length (2048 tokens)."),
         sglang("Input length (3000 tokens) exceeds the maximum allowed length (2042 tokens)."),
-        sglang_total(2000, 100),
+        sglang_total(2100, 100),
         {"error": {"code": 400, "message": "request (630 tokens) exceeds the available context size (256 tokens)"}},
         {"detail": "The prompt has 9000 tokens, but the model takes at most 8192, prompt and answer"},
         {"detail": "The prompt has 900 tokens, but the KV cache holds at most 512 tokens for a single request"},
     ],
 )
 def test_a_prompt_that_is_too_long_is_that_prompts_failure(body):
-    assert classify(400, json.dumps(body)).fault is Fault.PROMPT
+    assert classify(400, json.dumps(body)).fault is Fault.TOO_LONG
+
+
+@pytest.mark.parametrize(("body", "prompt"), [(older_vllm(2000), 900), (sglang_total(2000, 100), 2000)])
+def test_a_prompt_that_fits_without_max_tokens_is_no_failure(body, prompt):
+    error = classify(400, json.dumps(body))
+
+    assert (error.fault, error.context, error.prompt_tokens) == (Fault.REJECTED, 2048, prompt)
 
 
 @pytest.mark.parametrize(

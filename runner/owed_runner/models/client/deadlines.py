@@ -1,0 +1,195 @@
+"""Deciding when a request has had its `timeout`. Only the time in which the server worked on it counts.
+
+A server doesn't say when it takes a request from its queue, so that is inferred:
+
+- A waiting request can only begin when another ends. Until it is known to have begun, its clock restarts at each end.
+- It is known to have begun once it streams a token, or once a request that was sent later is served.
+- At the deadline, a request whose tokens still arrive has timed out. For any other, a trivial request is sent. If that
+  is answered promptly, the server is alive and has no queue, so the request has timed out.
+- If it isn't, and other replies arrive, there is a queue. Fewer requests are then sent, and this one gets more time.
+- If nothing arrives at all, the request may be what blocks the server, or the server may have stalled. It is cancelled
+  with `Stalled`, and the client tries it once more when the server shows life again.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from owed_runner.models.failures import CallError, Fault
+from owed_runner.models.reply import Reply
+from owed_runner.processes.clock import running_time
+
+_PROMPTLY, _PROMPTLY_SHARE = 1.0, 0.1
+"""A trivial request is answered promptly within this many seconds, or within this share of the timeout."""
+_LEAST_PATIENCE = 10.0
+_POLL = 0.05
+
+
+class Stalled(Exception):
+    """A request was cancelled at its deadline, while the server showed no life."""
+
+    def __init__(self, was_first: bool) -> None:
+        self.was_first = was_first
+        """Whether no other was cancelled in this silence. The later ones may only have waited behind the first."""
+
+
+@dataclass(slots=True, eq=False)
+class Flight:
+    """One request that has been sent. Times are those of `running_time`."""
+
+    sent_at: float
+    ends_before: int
+    """How many requests had ended when it was sent."""
+    begun_by: float | None = None
+    last_token_at: float | None = None
+
+
+class Deadlines:
+    """Watches the requests to one server, and ends those that have had their time."""
+
+    def __init__(self, probe: Callable[[], Awaitable[bool]], on_queue: Callable[[], None], patience: float) -> None:
+        """`probe` sends a trivial request. `patience` is how long a server that has worked before may be silent."""
+        self._probe, self._on_queue, self._patience = probe, on_queue, patience
+        self._waiting: dict[Flight, None] = {}
+        """The requests that are not known to have begun, oldest first."""
+        self._ends = 0
+        self._last_end = self._last_life = self._resumed_at = -float("inf")
+        self._silent_since: float | None = None
+        self._has_queued = False
+        self._probing: asyncio.Task[float] | None = None
+        self._probed_at = 0.0
+
+    def start(self) -> Flight:
+        flight = Flight(running_time(), self._ends)
+        self._waiting[flight] = None
+        return flight
+
+    def on_token(self, flight: Flight) -> None:
+        now = running_time()
+        if flight.last_token_at is None:
+            flight.begun_by = max(flight.sent_at, self._last_end)
+            self._waiting.pop(flight, None)
+            self._overtake(flight.ends_before)
+        flight.last_token_at = now
+        self._on_life(now)
+
+    def end(self, flight: Flight, replied: bool) -> float:
+        """Note that a request has ended, and give the seconds that the model is taken to have spent on it."""
+        now = running_time()
+        has_waited = self._has_queued or flight.last_token_at is not None
+        seconds = now - (self._start_of(flight) if has_waited else max(flight.sent_at, self._resumed_at))
+        self._waiting.pop(flight, None)
+        if replied:
+            self._overtake(flight.ends_before)
+            self._on_life(now)
+        self._ends, self._last_end = self._ends + 1, now
+        return seconds
+
+    async def within(self, seconds: float, flight: Flight, request: Coroutine[Any, Any, Reply]) -> Reply:
+        """The request's reply. Raises TimeoutError, Stalled, or CallError if the server stays silent."""
+        sending = asyncio.create_task(request)
+        try:
+            due = flight.sent_at + seconds
+            while not sending.done():
+                if (left := due - running_time()) > 0:
+                    await asyncio.wait([sending], timeout=left)
+                else:
+                    due = await self._at_deadline(seconds, flight, sending)
+            return sending.result()
+        finally:
+            if sending.cancel():
+                await asyncio.wait([sending])
+
+    async def wait_for_life(self, seconds: float) -> None:
+        """Returns once the server has ended its silence. Raises CallError if it doesn't."""
+        while self._silent_since is not None:
+            self._check_patience(seconds)
+            self._start_probe(seconds)
+            await asyncio.sleep(_POLL)
+
+    def close(self) -> None:
+        if self._probing:
+            self._probing.cancel()
+
+    async def _at_deadline(self, seconds: float, flight: Flight, sending: asyncio.Task[Reply]) -> float:
+        """Raises if the request must end, or else gives the time at which to look again."""
+        deadline, promptly = running_time(), _promptly(seconds)
+        if flight.last_token_at is not None:
+            if (due := self._start_of(flight) + seconds) > deadline:
+                return due
+            if deadline - flight.last_token_at < promptly:
+                raise TimeoutError
+        probe = self._start_probe(seconds)
+        while not (probe.done() or sending.done()) and (left := self._probed_at + promptly - running_time()) > 0:
+            await asyncio.wait([probe, sending], timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        if sending.done():
+            return deadline
+        now, is_free = running_time(), probe.done() and not probe.cancelled() and probe.result() <= promptly
+        has_life = now - self._last_life < max(seconds, promptly)
+        self._has_queued |= has_life and not is_free
+        if (due := self._start_of(flight) + seconds) > now:
+            self._check_patience(seconds)
+            return due
+        if is_free:
+            raise TimeoutError
+        if has_life:
+            self._on_queue()
+            flight.begun_by = now
+            return now + seconds
+        self._check_patience(seconds)
+        if self._silent_since is not None and now - self._last_end < seconds:  # Cancelling one may be enough.
+            return now + promptly
+        was_first = self._silent_since is None
+        self._silent_since = self._silent_since or now
+        raise Stalled(was_first)
+
+    def _start_of(self, flight: Flight) -> float:
+        """The latest time at which the server can have begun this request, or taken it up again after a stall."""
+        begun = max(flight.sent_at, self._last_end) if flight.begun_by is None else flight.begun_by
+        return max(begun, self._resumed_at)
+
+    def _overtake(self, ends_before: float) -> None:
+        """A request was served, so those sent before it have begun. Requests sent together may arrive in any order."""
+        while self._waiting and (oldest := next(iter(self._waiting))).ends_before < ends_before:
+            oldest.begun_by = max(oldest.sent_at, self._last_end)
+            del self._waiting[oldest]
+
+    def _on_life(self, now: float) -> None:
+        if self._silent_since is not None:
+            self._silent_since, self._resumed_at = None, now
+        self._last_life = now
+
+    def _check_patience(self, seconds: float) -> None:
+        has_worked = self._last_life > -float("inf")
+        patience = max(self._patience if has_worked else min(self._patience, _LEAST_PATIENCE), seconds)
+        if self._silent_since is not None and (silent := running_time() - self._silent_since) > patience:
+            raise CallError(
+                Fault.SILENT,
+                f"the server has answered nothing for {seconds + silent:.0f} s, not even a trivial request. "
+                "Check it, or raise stall_timeout",
+            )
+
+    def _start_probe(self, seconds: float) -> asyncio.Task[float]:
+        """The trivial request that is out or has just ended, or else a new one. All who are at a deadline share it."""
+        if self._probing is None or (self._probing.done() and running_time() - self._probed_at > _promptly(seconds)):
+            self._probed_at = running_time()
+            self._probing = asyncio.create_task(self._time_probe(max(seconds, _LEAST_PATIENCE)))
+        return self._probing
+
+    async def _time_probe(self, longest: float) -> float:
+        """The seconds that a trivial request takes, which are infinite if it fails."""
+        sent_at = running_time()
+        with contextlib.suppress(TimeoutError):
+            if await asyncio.wait_for(self._probe(), longest):
+                for flight in [each for each in self._waiting if each.sent_at <= sent_at]:
+                    flight.begun_by = max(flight.sent_at, self._last_end)
+                    del self._waiting[flight]
+                self._on_life(now := running_time())
+                return now - sent_at
+        return float("inf")
+
+
+def _promptly(seconds: float) -> float:
+    return max(_PROMPTLY, seconds * _PROMPTLY_SHARE)
