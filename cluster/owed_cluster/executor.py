@@ -3,16 +3,16 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from owed_cluster.connection import connected  # isort: skip (it must be imported before Ray)
 
 import ray
 
 from owed_cluster.actors.agents import RayAgentWorker
+from owed_cluster.actors.downloads import HubReplica, NodeCaches
 from owed_cluster.actors.grading import GradingActorPool
 from owed_cluster.actors.replica_handles import EndpointActorHandle, EndpointReplica, EngineReplica, Placement, misfit
-from owed_cluster.labels import ELASTIC_WORKER, NODE_GROUP
+from owed_cluster.nodes import cpu_nodes, live_nodes, may_grow
 from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -33,12 +33,12 @@ class RayExecutor:
     """Creates the actors of one attempt on the cluster that this process is connected to."""
 
     def __init__(self) -> None:
-        permanent = _permanent_nodes()
-        cores = sum(node.resources.get("CPU", 0) for node in permanent)
+        usable = cpu_nodes()
+        cores = sum(node.resources.get("CPU", 0) for node in usable)
         self.width = max(1, min(_MOST_GRADING_ACTORS, int(cores)))
-        self.nodes = max(1, len(permanent))
+        self.nodes = max(1, len(usable))
         self._grading_actors = GradingActorPool(self.width)
-        self._placement = Placement()
+        self._placement, self._caches = Placement(), NodeCaches()
         self._endpoint_actors: list[EndpointActorHandle] = []
         self._agent_workers: Counter[str | None] = Counter()
 
@@ -48,15 +48,13 @@ class RayExecutor:
         Ray has no public way to ask which nodes an autoscaler could add. So a cluster with node groups is assumed to
         be able to grow, and there a replica waits for its GPUs until `gpu_timeout`.
         """
-        nodes = _live_nodes()
-        if any(NODE_GROUP in node.labels for node in nodes):
-            return None
-        return misfit(serving.gpus, [node.resources for node in nodes])
+        return None if may_grow() else misfit(serving.gpus, [node.resources for node in live_nodes()])
 
     def replica(self, serving: Serving) -> EngineReplica | EndpointReplica:
+        if serving.launch and serving.launch.download:
+            return HubReplica(serving, self._placement, self._caches)
         if serving.launch:
-            gpus = {node.id: node.resources.get("GPU", 0) for node in _live_nodes()} if serving.gpus else {}
-            return EngineReplica(serving, self._placement, gpus)
+            return EngineReplica(serving, self._placement)
         # Endpoints share an actor, but the replicas of one endpoint get separate ones while there are cores for them.
         live = [each for each in self._endpoint_actors if not each.is_lost]
         handle = min(live, key=lambda each: each.servings.count(serving), default=None)
@@ -66,7 +64,7 @@ class RayExecutor:
 
     def agent_worker(self) -> RayAgentWorker:
         """A new worker, on the node that has been given the fewest."""
-        node = min((node.id for node in _permanent_nodes()), key=self._agent_workers.__getitem__, default=None)
+        node = min((node.id for node in cpu_nodes()), key=self._agent_workers.__getitem__, default=None)
         self._agent_workers[node] += 1
         return RayAgentWorker(node)
 
@@ -77,19 +75,3 @@ class RayExecutor:
         self._grading_actors.close()
         for handle in self._endpoint_actors:
             ray.kill(handle.actor)
-
-
-@dataclass(frozen=True)
-class _Node:
-    id: str
-    resources: dict[str, float]
-    labels: dict[str, str]
-
-
-def _permanent_nodes() -> list[_Node]:
-    return [node for node in _live_nodes() if ELASTIC_WORKER not in node.labels]
-
-
-def _live_nodes() -> list[_Node]:
-    nodes = ray.nodes()  # type: ignore[no-untyped-call]
-    return [_Node(node["NodeID"], node["Resources"], node["Labels"]) for node in nodes if node["Alive"]]

@@ -4,7 +4,10 @@ This module does not import Ray, so that `owed submit` can put a label in a mani
 """
 
 ELASTIC_WORKER = "owed-elastic"
-"""Set to "true" on the GPU workers of an elastic job, which go back to their queue once they hold no actor."""
+"""Set to "true" on the GPU workers of an elastic job, which go back to their queue once they hold no actor.
+
+"false" says that a GPU node stays up anyway, so that its cores may be used for grading.
+"""
 NOT_ELASTIC = {ELASTIC_WORKER: "!true"}
 """Selects every other node. Actors that need no GPU use it, so that they never keep an elastic worker from leaving."""
 NODE_ID = "ray.io/node-id"

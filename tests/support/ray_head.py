@@ -30,9 +30,9 @@ class Cluster:
     environment: dict
     nodes: dict = field(default_factory=dict)
 
-    def add_node(self, name, gpus=0, cpus=2, group=""):
+    def add_node(self, name, gpus=0, cpus=2, group="", **variables):
         """A worker node. Its processes have TEST_NODE in their environment. KubeRay would give it a `group`."""
-        environment = self.environment | {"TEST_NODE": name, "RAY_NODE_TYPE_NAME": group}
+        environment = self.environment | {"TEST_NODE": name, "RAY_NODE_TYPE_NAME": group, **variables}
         process = _start([self.address, str(gpus), str(cpus)], environment)
         self.nodes[name] = Node(name, process)
         assert process.stdout.readline().strip() == "up"
@@ -42,11 +42,12 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def serve_ray(gpus=4):
-    """`gpus` are the head's, and logical."""
+def serve_ray(gpus=4, group=""):
+    """`gpus` are the head's, and logical. An autoscaler would give it a `group`."""
     # A dead node is noticed in seconds, and one that is only busy is given time.
     checks = {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "0"}
-    with _start([], {"RAY_OVERRIDE_RESOURCES": json.dumps({"GPU": gpus}), **checks}) as head:
+    labels = {"RAY_OVERRIDE_LABELS": json.dumps({"ray.io/node-group": group})} if group else {}
+    with _start([], {"RAY_OVERRIDE_RESOURCES": json.dumps({"GPU": gpus}), **labels, **checks}) as head:
         cluster = Cluster(**json.loads(head.stdout.readline()))
         try:
             yield cluster

@@ -9,11 +9,12 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from owed_cluster.actors.common import WITHOUT_GPUS, actor_lost
+from owed_cluster.actors.hub_settings import start_actor, with_hub_settings
 from owed_runner.agents.protocol import AgentWorkerLost, DriverMessage, WorkerMessage
 from owed_runner.agents.worker import AgentWorker
 
 _CLOSE_SECONDS = 10
-_Remote: Any = ray.remote(**WITHOUT_GPUS)(AgentWorker)
+_Remote = with_hub_settings(AgentWorker, **WITHOUT_GPUS)
 
 
 class RayAgentWorker:
@@ -22,7 +23,7 @@ class RayAgentWorker:
     def __init__(self, node: str | None) -> None:
         # For an actor that reserves nothing, Ray ignores both SPREAD and a soft affinity, and picks a node at random.
         options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} if node else {}
-        self._actor = _Remote.options(**options).remote()
+        self._actor = start_actor(_Remote, **options)
 
     async def send(self, messages: Sequence[DriverMessage]) -> None:
         await _result(self._actor.send.remote(messages))

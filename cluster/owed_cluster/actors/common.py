@@ -6,15 +6,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from owed_cluster.labels import NOT_ELASTIC
-
 UNTRACED: dict[str, Any] = {"enable_task_events": False}
 """For its dashboard, Ray would keep each call for up to a second after it has ended, with the batch that it carried."""
-WITHOUT_GPUS: dict[str, Any] = UNTRACED | {
-    "num_cpus": 0,
-    "scheduling_strategy": "SPREAD",
-    "label_selector": NOT_ELASTIC,
-}
+WITHOUT_GPUS: dict[str, Any] = UNTRACED | {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
 """No CPU is reserved, so that a cluster whose CPUs are all taken can't stall a run that holds its GPUs."""
 
 

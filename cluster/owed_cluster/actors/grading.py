@@ -9,6 +9,8 @@ from typing import Any
 import ray
 
 from owed_cluster.actors.common import WITHOUT_GPUS, Packed, cause_of
+from owed_cluster.actors.hub_settings import start_actor, with_hub_settings
+from owed_cluster.nodes import cpu_node_selector
 from owed_runner.grading.batch import GradeInput, grade_batch
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -37,7 +39,7 @@ class GradingActor:
         self._processes.close()
 
 
-_Remote: Any = ray.remote(**WITHOUT_GPUS)(GradingActor)
+_Remote = with_hub_settings(GradingActor, **WITHOUT_GPUS)
 
 
 @dataclass(eq=False)
@@ -104,6 +106,6 @@ class GradingActorPool:
                 self._grow()
 
     def _grow(self) -> None:
-        actor = _Actor(_Remote.remote())
+        actor = _Actor(start_actor(_Remote, label_selector=cpu_node_selector()))
         self._actors.add(actor)
         self._idle.put_nowait(actor)

@@ -51,6 +51,9 @@ class ReplicaActor:
 
         return ray.get_runtime_context().get_node_id()
 
+    async def download(self) -> ReplicaUpdate:
+        return ReplicaUpdate()
+
     async def place(self) -> ReplicaUpdate:
         return ReplicaUpdate()
 

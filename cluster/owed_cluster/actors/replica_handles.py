@@ -14,8 +14,10 @@ import ray
 from ray.util.scheduling_strategies import In, NodeLabelSchedulingStrategy
 
 from owed_cluster.actors.common import UNTRACED, WITHOUT_GPUS, Packed, actor_lost
+from owed_cluster.actors.hub_settings import HubSettings, start_actor, with_hub_settings
 from owed_cluster.actors.replica import EndpointActor, ReplicaActor
 from owed_cluster.labels import NODE_ID, NOT_ELASTIC
+from owed_cluster.nodes import cpu_node_selector, gpus_by_node
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.running.executor import LossCause, ReplicaLost, ReplicaUpdate
@@ -27,10 +29,13 @@ class Placement:
 
     booked: Counter[str] = field(default_factory=Counter)
     """The GPUs of this run's replicas, by node."""
+    failed_starts: set[tuple[str, str]] = field(default_factory=set)
+    """Each model with a node on which its engine did not start. Its next replica prefers another."""
 
-    def tightest(self, gpus: int, nodes: Mapping[str, float]) -> str | None:
+    def tightest(self, serving: Serving, nodes: Mapping[str, float]) -> str | None:
         """The node that the replica would leave with the fewest spare GPUs, or None. `nodes` gives each one's GPUs."""
-        spare = {node: total - self.booked[node] - gpus for node, total in nodes.items()}
+        sound = (node for node in nodes if (serving.model, node) not in self.failed_starts)
+        spare = {node: nodes[node] - self.booked[node] - serving.gpus for node in sound}
         return min((node for node in spare if spare[node] >= 0), key=spare.__getitem__, default=None)
 
 
@@ -47,7 +52,7 @@ def misfit(gpus: int, shapes: Sequence[Mapping[str, float]]) -> str | None:
 
 _CLOSE_SECONDS = 10
 _GPU_TYPE = "accelerator_type:"
-_RemoteReplicaActor: Any = ray.remote(**UNTRACED)(ReplicaActor)
+_RemoteReplicaActor = with_hub_settings(ReplicaActor, **UNTRACED)
 _RemoteEndpointActor: Any = ray.remote(**WITHOUT_GPUS)(EndpointActor)
 _numbers = itertools.count()
 
@@ -57,6 +62,9 @@ class _Replica(ABC):
 
     @abstractmethod
     async def _call(self, method: str, *arguments: object) -> ReplicaUpdate: ...
+
+    async def download(self) -> ReplicaUpdate:
+        return ReplicaUpdate()
 
     async def start(self) -> ReplicaUpdate:
         return await self._call("start")
@@ -72,31 +80,24 @@ class _Replica(ABC):
 
 
 class EngineReplica(_Replica):
-    """A replica with an engine. Making one asks Ray for an actor with its GPUs."""
+    """A replica with an engine, in an actor that holds its GPUs."""
 
-    def __init__(self, serving: Serving, placement: Placement, gpus_by_node: Mapping[str, float]) -> None:
+    def __init__(self, serving: Serving, placement: Placement) -> None:
+        self._serving = dataclasses.replace(serving, secrets={**HubSettings.exported().secrets, **serving.secrets})
         self._gpus, self._placement = serving.gpus, placement
         self._node: str | None = None
-        options: dict[str, object] = {"num_gpus": self._gpus, "num_cpus": serving.launch.cpus if serving.launch else 0}
-        if not self._gpus:
-            options["label_selector"] = NOT_ELASTIC
-        elif node := placement.tightest(self._gpus, gpus_by_node):
-            # Another job may hold those GPUs. A soft label lets Ray use another node then, whereas a soft node
-            # affinity would wait for this one.
-            options["scheduling_strategy"] = NodeLabelSchedulingStrategy({}, soft={NODE_ID: In(node)})  # type: ignore[no-untyped-call]
-            self._book(node)
-        self._actor = _RemoteReplicaActor.options(**options).remote(serving)
+        self._actor: Any = None
         self._has_engine = False
 
     async def place(self) -> ReplicaUpdate:
-        with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
-            self._book(await self._actor.node_id.remote())
-        update = await self._call("place")
-        nodes = [node for node in ray.nodes() if self._gpus and node["NodeID"] == self._node]  # type: ignore[no-untyped-call]
-        kinds = [
-            name.removeprefix(_GPU_TYPE) for node in nodes for name in node["Resources"] if name.startswith(_GPU_TYPE)
-        ]
-        return dataclasses.replace(update, observed={"gpu_type": kinds[0]}) if kinds else update
+        self._ask_for_gpus(self._placement.tightest(self._serving, gpus_by_node()) if self._gpus else None)
+        return await self._placed()
+
+    async def start(self) -> ReplicaUpdate:
+        update = await super().start()
+        if update.failure and self._node:
+            self._placement.failed_starts.add((self._serving.model, self._node))
+        return update
 
     async def close(self) -> ReplicaUpdate:
         try:
@@ -105,8 +106,36 @@ class EngineReplica(_Replica):
                     return await asyncio.wait_for(self._call("close"), _CLOSE_SECONDS)
             return ReplicaUpdate()
         finally:
+            self._release_gpus()
+
+    def _ask_for_gpus(self, preferred: str | None, avoided: frozenset[str] = frozenset()) -> None:
+        launch = self._serving.launch
+        options: dict[str, object] = {"num_gpus": self._gpus, "num_cpus": launch.cpus if launch else 0}
+        if not self._gpus:
+            options["label_selector"] = NOT_ELASTIC
+        elif preferred:
+            # Another job may hold those GPUs. A soft label lets Ray use another node then, whereas a soft node
+            # affinity would wait for this one.
+            options["scheduling_strategy"] = NodeLabelSchedulingStrategy({}, soft={NODE_ID: In(preferred)})  # type: ignore[no-untyped-call]
+        elif avoided:
+            options["label_selector"] = {NODE_ID: f"!in({','.join(avoided)})"}
+        self._book(preferred)
+        self._actor = start_actor(_RemoteReplicaActor, self._serving, **options)
+
+    def _release_gpus(self) -> None:
+        if self._actor is not None:
             ray.kill(self._actor)
-            self._book(None)
+        self._book(None)
+
+    async def _placed(self) -> ReplicaUpdate:
+        with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
+            self._book(await self._actor.node_id.remote())
+        update = await self._call("place")
+        nodes = [node for node in ray.nodes() if self._gpus and node["NodeID"] == self._node]  # type: ignore[no-untyped-call]
+        kinds = [
+            name.removeprefix(_GPU_TYPE) for node in nodes for name in node["Resources"] if name.startswith(_GPU_TYPE)
+        ]
+        return dataclasses.replace(update, observed={"gpu_type": kinds[0]}) if kinds else update
 
     async def _call(self, method: str, *arguments: object) -> ReplicaUpdate:
         self._has_engine |= method == "start"
@@ -124,7 +153,9 @@ class EngineReplica(_Replica):
 class EndpointActorHandle:
     """An `EndpointActor`, with the endpoints that it serves at present."""
 
-    actor: Any = field(default_factory=lambda: _RemoteEndpointActor.remote())
+    actor: Any = field(
+        default_factory=lambda: _RemoteEndpointActor.options(label_selector=cpu_node_selector()).remote()
+    )
     servings: list[Serving] = field(default_factory=list)
     is_lost: bool = False
 

@@ -2,7 +2,8 @@
 
 `loading.py` turns the sweep's sections into `Model`s. A `Model` (`model.py`) has an identity, which is in its keys and
 covers its weights and the files of its command. It also gives a `Serving`, which is all that a replica needs to launch
-or reach it. `engines/` knows each engine's command line and sampling keys.
+or reach it. `engines/` knows each engine's command line and sampling keys, and `download.py` fetches the files
+that it will read.
 
 A call is a request (`request.py`) with a key. `client/` buys it, and gives an `Outcome` (`outcome.py`) that holds
 either a `Reply` (`reply.py`) or a failure, whose kinds are in `failures.py`. None of these types knows a protocol.

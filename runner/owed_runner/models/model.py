@@ -12,6 +12,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models import command_files
 from owed_runner.models.context_length import stated_in
+from owed_runner.models.download import download_for
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import MODEL, Engine
 from owed_runner.models.serving import Launch, Serving
@@ -233,6 +234,7 @@ class Model:
             self.weights,
             # Reserving a core makes a family on the CPU take turns, and not load every checkpoint at once.
             cpus=int(self.engine.loads_weights and not self.gpus),
+            download=download_for(resolved, self.engine, self.weights) if self.gpus else None,
         )
 
     def _storable_url(self) -> str | None:

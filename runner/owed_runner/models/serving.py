@@ -10,6 +10,21 @@ from owed_runner.plugins.files import File
 from owed_runner.sweep.schema import PinSection
 
 
+class Download(msgspec.Struct, frozen=True):
+    """Weights to download from the hub before a replica takes its GPUs."""
+
+    model: str
+    commit: str
+    formats: tuple[str, ...]
+    """Patterns for the weights' files. The first that matches any file is used."""
+    cache: str | None = None
+    """The folder that the engine downloads to, if it is not the usual cache."""
+
+    @property
+    def repository(self) -> str:
+        return self.model.partition(":")[0]
+
+
 class Launch(msgspec.Struct, frozen=True):
     """An engine to start. `{port}` in the command stands for a free port."""
 
@@ -22,6 +37,7 @@ class Launch(msgspec.Struct, frozen=True):
     environment: Mapping[str, str]
     weights: PinSection | None
     cpus: int = 0
+    download: Download | None = None
 
 
 @dataclass(frozen=True)

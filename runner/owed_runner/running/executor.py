@@ -59,7 +59,7 @@ class ReplicaUpdate:
     printed: str = ""
     """What its engine printed. The driver keeps that, so the log outlives the node."""
     pending: bool = False
-    """It is not done starting or draining, so ask again."""
+    """It is not done with what it was asked, so ask again."""
     failure: ReplicaLost | ModelUnusable | None = None
     observed: Mapping[str, str] = field(default_factory=dict)
     """Infrastructure that no sweep states: `gpu_type` and `engine_version`."""
@@ -69,8 +69,11 @@ class ReplicaUpdate:
 class Replica(Protocol):
     """One engine with the client that calls it, or a client alone for an endpoint that is already up."""
 
+    async def download(self) -> ReplicaUpdate:
+        """See that its weights are where it will run. It is `pending` if they are not, and the next call gets them."""
+
     async def place(self) -> ReplicaUpdate:
-        """Wait for its GPUs."""
+        """Wait for its GPUs. It is `pending` if it has taken none, and must first be asked to `download` again."""
 
     async def start(self) -> ReplicaUpdate:
         """Launch its engine. It is `pending` until that is ready."""

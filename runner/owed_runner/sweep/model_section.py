@@ -52,6 +52,7 @@ class ModelSection(Section):
     infra_args: list[str] = []
     executable: Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
     context_length: Count | None = None
+    download_first: bool = True
     startup_timeout: Seconds = 1800
     stall_timeout: Seconds = 60
     gpu_timeout: Seconds | None = None

@@ -118,6 +118,7 @@ def test_only_an_elastic_job_lets_its_gpu_workers_go(project, elastic):
     job = printed(project)
 
     assert [(each["minReplicas"], each["maxReplicas"]) for each in pod.groups(job)] == [(0 if elastic else 2, 2)]
+    assert [each["labels"] for each in pod.groups(job)] == [{"owed-elastic": str(elastic).lower()}]
     assert job["spec"]["rayClusterSpec"].get("enableInTreeAutoscaling", False) == elastic
     assert ("kueue.x-k8s.io/elastic-job" in job["metadata"]["annotations"]) == elastic
     assert (job["spec"]["shutdownAfterJobFinishes"], job["spec"]["backoffLimit"]) == (True, 0)

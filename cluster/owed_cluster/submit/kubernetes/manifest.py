@@ -130,9 +130,10 @@ def _worker_groups(
 ) -> list[JsonObject]:
     def group(name: str, replicas: int, gpus: int, template: JsonObject) -> JsonObject:
         sizes = {"replicas": replicas, "minReplicas": replicas, "maxReplicas": replicas}
-        scale_down = {"minReplicas": 0, "labels": {ELASTIC_WORKER: "true"}} if gpus and section.elastic else {}
+        scale_down = {"minReplicas": 0} if gpus and section.elastic else {}
+        labels = {"labels": {ELASTIC_WORKER: "true" if section.elastic else "false"}} if gpus else {}
         start = {"num-gpus": str(gpus)} if workers else {}
-        return {"groupName": name, **sizes, **scale_down, "rayStartParams": start, "template": template}
+        return {"groupName": name, **sizes, **scale_down, **labels, "rayStartParams": start, "template": template}
 
     groups = [
         group(f"gpu-{each.gpus}", each.replicas, each.gpus, pods.gpu_pod(section, store_env, each.gpus))

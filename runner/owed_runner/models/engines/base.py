@@ -14,6 +14,8 @@ from owed_runner.sweep.schema import PinSection
 PORT, MODEL = "{port}", "{model}"
 """Placeholders in a command, for the port to listen on and the path of the weights."""
 LOOPBACK = ("--host", "127.0.0.1", "--port", PORT)
+TRANSFORMERS_FILES = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
+MISTRAL_FILES, GGUF_FILES = ("consolidated*.safetensors",), ("*.gguf",)
 NO_TELEMETRY = (("DO_NOT_TRACK", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_UPDATE_CHECK", "1"))
 
 
@@ -32,6 +34,8 @@ class Engine(msgspec.Struct, frozen=True):
     """Builds the command from the model's section, its weights and its number of GPUs."""
     loads_weights: bool = True
     """Whether `model` names weights, and not just what to put in a request."""
+    weight_files: tuple[str, ...] = TRANSFORMERS_FILES
+    """Patterns for the formats of weights that it reads, with the one that it prefers first."""
     gpus: int = 0
     """The GPUs that a replica takes if the section doesn't say."""
     likelihoods: bool = True

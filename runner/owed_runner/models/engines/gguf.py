@@ -102,16 +102,22 @@ def locate(pin: PinSection) -> Path:
     return files[0]
 
 
-def _download(pin: PinSection) -> Path:
-    import huggingface_hub
-
+def choose(pin: PinSection, files: Iterable[Path]) -> Path:
+    """Of a repository's files, the first of the one model that a pin names."""
     repository, _, wanted = pin.model.partition(":")
-    models = _first_parts(_hub_files(repository, str(pin.commit)))
+    models = _first_parts(files)
     named = [model for model in models if Path(wanted) in parts(model)]
     quantized = re.compile(rf"(^|[-./]){re.escape(wanted)}(-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
     if wanted and models and not (models := named or [model for model in models if quantized.search(str(model))]):
         raise InputError(f'{repository} has no GGUF file that "{wanted}" names. Give a file, or a type like Q4_K_M.')
-    first = _only_model(models, pin, f'Write model = "{repository}:FILE"')
+    return _only_model(models, pin, f'Write model = "{repository}:FILE"')
+
+
+def _download(pin: PinSection) -> Path:
+    import huggingface_hub
+
+    repository = pin.model.partition(":")[0]
+    first = choose(pin, _hub_files(repository, str(pin.commit)))
     try:
         files = [huggingface_hub.hf_hub_download(repository, str(part), revision=pin.commit) for part in parts(first)]
     except Exception as error:  # The hub's client raises its HTTP library's errors too.

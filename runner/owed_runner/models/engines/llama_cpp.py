@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import flags, gguf, sampling_rules
+from owed_runner.models.engines import base, flags, gguf, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, option, plain_name, program
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
@@ -109,6 +109,7 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
 
 ENGINE = Engine(
     invocation=_invocation,
+    weight_files=base.GGUF_FILES,
     likelihoods=False,
     version_at=("/props", "build_info"),
     concurrency=lambda _: _DEFAULT_SLOTS,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import flags, sampling_rules
+from owed_runner.models.engines import base, flags, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, plain_name, program
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
@@ -74,6 +74,7 @@ def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None
 
 ENGINE = Engine(
     invocation=_invocation,
+    weight_files=base.MISTRAL_FILES + base.TRANSFORMERS_FILES,
     gpus=_DEFAULT_GPUS,
     version_at=("/version", "version"),
     sampling=sampling_rules.normalise,

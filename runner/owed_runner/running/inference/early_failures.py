@@ -34,6 +34,11 @@ class EarlyFailures:
         self._last_reason = reason
         self._deadline = min(self._deadline, time.monotonic() + _PATIENCE_SECONDS)
 
+    def allow_time(self) -> None:
+        """A replica that has not failed is about to ask for GPUs, so it is waited for afresh."""
+        if self.count:
+            self._deadline = time.monotonic() + _PATIENCE_SECONDS
+
     @property
     def replicas_left(self) -> int:
         """How many replicas the model may still have at once."""

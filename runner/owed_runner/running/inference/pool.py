@@ -49,9 +49,14 @@ class ReplicaPool:
         return 0 if self.halted else self.queue.owed
 
     @property
+    def any_under_way(self) -> bool:
+        """Whether a replica is downloading, starting or serving, and so may yet answer."""
+        return any(each.is_under_way for each in self._active)
+
+    @property
     def why_give_up(self) -> str | None:
         """Why a replica that waits for GPUs should stop waiting: all that have had their turn have failed."""
-        return None if self._any_under_way else self._early_failures.why_give_up
+        return None if self.any_under_way else self._early_failures.why_give_up
 
     def hold(self, pattern: CallPattern) -> None:
         self._holds[pattern] += 1
@@ -75,6 +80,9 @@ class ReplicaPool:
         """Buy no more. What is in flight may still arrive."""
         self.halted = True
         self._scale()
+
+    def on_downloaded(self) -> None:
+        self._early_failures.allow_time()
 
     def on_placed(self) -> None:
         """A replica has its GPUs, and is about to start."""
@@ -120,6 +128,8 @@ class ReplicaPool:
         states, active, launch = self._context.progress.states, self._active, self._serving.launch
         if self._context.problems.has_stopped(self._name):
             states[self._name] = "stopped"
+        elif any(each.downloading for each in active) and not any(each.placed for each in active):
+            states[self._name] = "downloading weights"
         elif launch and active and not any(each.ready for each in active):
             waiting = self._serving.reserves and not any(each.placed for each in active)
             needed = "GPUs" if launch.gpus else "a core"
@@ -130,10 +140,6 @@ class ReplicaPool:
     @property
     def _active(self) -> list[ReplicaLoop]:
         return [loop for loop in self._loops if loop not in self._cancelled]
-
-    @property
-    def _any_under_way(self) -> bool:
-        return any(each.is_under_way for each in self._active)
 
     @property
     def _most_replicas(self) -> int:
@@ -188,11 +194,12 @@ class ReplicaPool:
         if isinstance(failure, ModelUnusable):
             # The replicas of an endpoint all call the same server, and a model with one engine has no other to try.
             has_others = self._serving.launch and self.model.section.replicas > 1
-            if has_others and not loop.has_answered and (self._any_under_way or not loop.gave_up_waiting):
+            if has_others and not loop.has_answered and (self.any_under_way or not loop.gave_up_waiting):
                 self._on_early_failure(failure.reason)
             else:
                 self._stop(failure.reason)
         elif self._losses_in_a_row < _LOSSES_IN_A_ROW * self._most_replicas:
+            self._early_failures.allow_time()
             log.warning("A replica of %s is being replaced: %s", self._name, failure)
         elif any(each.is_under_way for each in self._active_at_first_loss):
             self._losses_in_a_row = 0

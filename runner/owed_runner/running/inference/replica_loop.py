@@ -1,4 +1,4 @@
-"""The life of one replica, as the driver runs it: wait for GPUs, start, keep it full of calls, and close it."""
+"""The life of one replica, as the driver runs it: download, wait for GPUs, start, keep it full, and close it."""
 
 import asyncio
 import dataclasses
@@ -31,7 +31,12 @@ class Pool(Protocol):
     halted: bool
 
     @property
+    def any_under_way(self) -> bool: ...
+
+    @property
     def why_give_up(self) -> str | None: ...
+
+    def on_downloaded(self) -> None: ...
 
     def on_placed(self) -> None: ...
 
@@ -50,6 +55,7 @@ class ReplicaLoop:
         self._name = pool.model.server
         self._log = context.open_log(self._name)
         self.sent: SentCalls = {}
+        self.downloading = False
         self.placed = False
         self.ready = False
         self.has_answered = False
@@ -60,15 +66,14 @@ class ReplicaLoop:
 
     @property
     def is_under_way(self) -> bool:
-        """Whether it is starting or serving, and so may yet answer."""
-        return self.placed and not self._ended
+        return (self.downloading or self.placed) and not self._ended
 
     async def run(self) -> ReplicaLost | ModelUnusable | None:
         """Gives the failure that ended the replica, if one did. The calls that it still had are left in `sent`."""
         context, clock = self._context, None
         self._replica = context.executor.replica(self._serving)
         try:
-            if failure := self._handle(await self._place()).failure:
+            if failure := await self._download_and_place():
                 return failure
             clock = ReplicaClock(self._pool.model, context.budget.used[self._name])
             context.holding_gpus += self._serving.reserves
@@ -89,6 +94,28 @@ class ReplicaLoop:
                 clock.spent_on("idle" if self.ready else "loading")
                 context.holding_gpus -= self._serving.reserves
 
+    async def _download_and_place(self) -> ReplicaLost | ModelUnusable | None:
+        while True:
+            if failure := await self._download():
+                return failure
+            update = self._handle(await self._place())
+            if update.failure or not update.pending:
+                return update.failure
+
+    async def _download(self) -> ReplicaLost | ModelUnusable | None:
+        update = await self._replica.download()
+        if update.pending:
+            if not self._pool.any_under_way:
+                log.info("Downloading the weights of %s, before it takes GPUs.", self._name)
+            self.downloading = True
+            self._pool.show_state()
+            update = await self._replica.download()
+            self.downloading = False
+            self._pool.show_state()
+            if not update.failure:
+                self._pool.on_downloaded()
+        return update.failure
+
     async def _place(self) -> ReplicaUpdate:
         """Wait for its GPUs. Time behind this attempt's own engines doesn't count, since those will finish."""
         if not self._serving.reserves:
@@ -98,7 +125,7 @@ class ReplicaLoop:
         self._context.waiting_for_gpus[self._name] += 1
         try:
             while not (await asyncio.wait([placing], timeout=0.25))[0]:
-                waited = 0 if self._context.holding_gpus else waited + 0.25
+                waited = 0 if self._context.holding_gpus or self._pool.any_under_way else waited + 0.25
                 if waited == _MENTION_WAIT_AFTER:
                     log.info("%s is waiting for GPUs, for up to %g s (gpu_timeout).", self._name, limit)
                 if waited >= limit or self._pool.why_give_up:

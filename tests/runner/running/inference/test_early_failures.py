@@ -40,6 +40,19 @@ class GetsNoGpus(ReplicaActor):
         await asyncio.Event().wait()
 
 
+class DownloadsSlowly(ReplicaActor):
+    asked = 0
+
+    async def download(self):
+        self.asked += 1
+        await asyncio.sleep(2 * (self.asked - 1))
+        return ReplicaUpdate(pending=self.asked == 1)
+
+    async def place(self):
+        await asyncio.sleep(0.3)
+        return ReplicaUpdate()
+
+
 @pytest.fixture
 def run_with(project, monkeypatch):
     """Runs with replicas of these classes, in order, and of the last from then on. Gives those that were made too."""
@@ -63,7 +76,8 @@ def test_the_only_sound_replica_answers_everything_while_failures_are_replaced_a
     summary, made = run_with(bad, ReplicaActor, bad)
 
     assert (summary.complete, summary.cells[0].passed) == (True, 18)
-    assert 2 < len(made) < 30
+    assert len(made) > 2
+    assert bad is IsLost or len(made) <= 4
 
 
 def test_a_model_that_needs_one_of_its_replicas_tries_another(run_with):
@@ -87,6 +101,12 @@ def test_a_failed_model_does_not_wait_long_for_the_gpus_of_another_replica(run_w
     summary, _ = run_with(DoesNotStart, GetsNoGpus)
 
     assert "no memory left" in summary.attempt.stopped
+
+
+def test_a_replica_that_was_downloading_when_another_failed_gets_its_turn(run_with, monkeypatch):
+    monkeypatch.setattr(early_failures, "_PATIENCE_SECONDS", 1.5)
+
+    assert run_with(DoesNotStart, DownloadsSlowly, DoesNotStart)[0].complete
 
 
 def test_gpu_timeout_is_waited_for_once(run_with):
