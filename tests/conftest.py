@@ -29,6 +29,17 @@ def s3_bucket(s3_server, monkeypatch):
     return bucket
 
 
+@pytest.fixture
+def s3_proxy(s3_bucket, monkeypatch):
+    """The environment points at it. Set its `treat` to imitate another store."""
+    from support.s3_proxy import S3Proxy
+
+    with S3Proxy(lambda conditions: conditions) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        proxy.store = f"s3://{s3_bucket}/runs"
+        yield proxy
+
+
 @pytest.fixture(scope="session")
 def ray_cluster():
     """A real Ray with four logical GPUs, for commands to join with --address."""

@@ -1,10 +1,15 @@
 """The folder and S3 behave alike."""
 
+import fcntl
 from concurrent.futures import ThreadPoolExecutor
 
 import botocore.credentials
+import pytest
 
+from owed_loaders.errors import StoreError
+from owed_loaders.store import open_store, s3
 from owed_loaders.store.s3 import connect
+from support.s3_proxy import CONFLICT, PRECONDITION_FAILED, like_ceph, needing_quotes, refusing
 
 
 def test_objects_are_written_listed_read_and_deleted(store):
@@ -26,6 +31,41 @@ def test_a_swap_needs_the_current_version(store):
     second = store.swap("lease", b"2", first)
     assert store.swap("lease", b"3", first) is None
     assert store.get_versioned("lease") == (b"2", second)
+
+
+@pytest.mark.parametrize("treat", [like_ceph, needing_quotes])
+def test_a_swap_spells_the_etag_as_the_server_needs_it(s3_proxy, treat):
+    s3_proxy.treat, store = treat, open_store(s3_proxy.store)
+    first = store.swap("lease", b"1", None)
+    second = store.swap("lease", b"2", first)
+
+    assert store.swap("lease", b"stale", first) is None
+    s3_proxy.conditions_seen.clear()
+    assert store.swap("lease", b"3", second) == store.get_versioned("lease")[1]
+    assert (store.get("lease"), len(s3_proxy.conditions_seen)) == (b"3", 1)
+
+
+def test_a_swap_is_tried_again_after_a_conflict(s3_proxy):
+    s3_proxy.treat = lambda conditions: CONFLICT if len(s3_proxy.conditions_seen) < 3 else conditions
+
+    assert open_store(s3_proxy.store).swap("lease", b"1", None)
+
+
+@pytest.mark.parametrize("error", [PRECONDITION_FAILED, CONFLICT, (501, "NotImplemented")], ids=lambda error: error[1])
+def test_a_server_that_refuses_a_condition_that_holds_is_an_error(s3_proxy, monkeypatch, error):
+    monkeypatch.setattr(s3, "_SECONDS_BEFORE_EACH_SWAP", [0, 0, 0])
+    s3_proxy.treat = refusing("If-None-Match", error)
+
+    with pytest.raises(StoreError, match=r"supports? conditional writes"):
+        open_store(s3_proxy.store).swap("lease", b"1", None)
+
+
+def test_a_process_that_is_paused_with_the_folders_lock_blocks_no_swap(tmp_path, monkeypatch):
+    monkeypatch.setattr("owed_loaders.store.folder._LOCK_PAUSE", 0)
+    with open(tmp_path / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+        assert open_store(str(tmp_path)).swap("lease", b"1", None)
 
 
 def test_a_race_to_create_has_one_winner(store):

@@ -74,8 +74,9 @@ class ReplicaActor:
     async def exchange(self, calls: Sequence[Call]) -> ReplicaUpdate:
         if self._watchdog and not self._scheduler.busy:
             self._watchdog.expect_work()
+        self._client.permit.renew()
         self._scheduler.submit(calls)
-        outcomes = await self._scheduler.collect(_LONGEST_POLL)
+        outcomes = await self._scheduler.collect(0 if self._client.permit.has_lapsed else _LONGEST_POLL)
         waste = self._client.take_waste()
         if self._engine is None or self._watchdog is None:
             return ReplicaUpdate(Packed(Outcome, outcomes), failure=self._unusable(), waste=waste)
@@ -117,6 +118,7 @@ class ReplicaActor:
             self._engine = EngineProcess(serving.launch, serving.secrets)
             await self._engine.start()
         self._client = Client(serving, self._engine.base_url if self._engine else str(serving.base_url))
+        self._client.permit.renew()
         self._scheduler = RequestScheduler(self._client, serving)
         self._closing.push_async_callback(self._client.close)
         self._closing.push_async_callback(self._scheduler.close)

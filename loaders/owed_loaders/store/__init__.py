@@ -37,7 +37,7 @@ class Store(Protocol):
     def swap(self, name: str, data: bytes, version: str | None) -> str | None:
         """Write the object only if it has this version, or for None, only if it is absent.
 
-        Return the new version, or None if nothing was written.
+        Return the new version, or None if the condition doesn't hold. A refusal for any other reason is a StoreError.
         """
 
     def delete(self, name: str) -> None: ...

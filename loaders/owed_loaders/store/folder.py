@@ -4,10 +4,13 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from owed_loaders.errors import StoreError
+
+_LOCK_TRIES, _LOCK_PAUSE = 200, 0.01
 
 
 class FolderStore:
@@ -48,25 +51,15 @@ class FolderStore:
         return None if data is None else (data, _version(data))
 
     def put(self, name: str, data: bytes) -> None:
-        path = self._root / name
-        temporary = path.with_name(f".{os.urandom(8).hex()}.draft")
-        with self._translate_errors("write", name):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with open(temporary, "wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                temporary.replace(path)
-            finally:
-                temporary.unlink(missing_ok=True)
+        with self._translate_errors("write", name), self._draft(name, data) as draft:
+            draft.replace(self._root / name)
 
     def swap(self, name: str, data: bytes, version: str | None) -> str | None:
-        with self._translate_errors("write", name), self._locked():
+        with self._translate_errors("write", name), self._draft(name, data) as draft, self._locked():
             current = self.get_versioned(name)
             if (current[1] if current else None) != version:
                 return None
-            self.put(name, data)
+            draft.replace(self._root / name)
             return _version(data)
 
     def delete(self, name: str) -> None:
@@ -74,12 +67,32 @@ class FolderStore:
             (self._root / name).unlink(missing_ok=True)
 
     @contextlib.contextmanager
+    def _draft(self, name: str, data: bytes) -> Iterator[Path]:
+        """A hidden file beside the object's, with the data safely on disk."""
+        draft = (self._root / name).with_name(f".{os.urandom(8).hex()}.draft")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        self._root.mkdir(parents=True, exist_ok=True)
+        """Hold the folder's lock, or go on without it. A swap is then only nearly atomic, which a lease tolerates.
+
+        Some network file systems have no locks, and a process that is paused while it holds one never lets go.
+        """
         with open(self._root / ".lock", "ab") as lock:
-            # Some network file systems have no locks. A swap is then only nearly atomic, which a lease tolerates.
             with contextlib.suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                for _ in range(_LOCK_TRIES):
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(_LOCK_PAUSE)
             yield
 
     @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _MISSING = {"NoSuchKey", "404"}
-_LOST_RACE = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
+_PRECONDITION_FAILED, _CONFLICT = 412, 409
+_SECONDS_BEFORE_EACH_SWAP = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
 _NOT_S3 = "the server does not answer as S3 does"
 _EXPECTED_FIELDS = {
     "GetObject": {"ETag"},
@@ -34,6 +36,7 @@ _CREDENTIAL_ERROR = re.compile("Access|Auth|Credential|Signature|Token|^40[13]$"
 _ADVICE = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "AccessDenied": "The credentials must allow listing, reading, writing and deleting under this prefix.",
+    "NotImplemented": "The server must support conditional writes (If-Match and If-None-Match).",
     "RequestTimeTooSkewed": "Set this machine's clock.",
 }
 
@@ -45,6 +48,7 @@ class S3Store:
         self._location = url.rstrip("/")
         self._bucket, _, prefix = self._location.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
+        self._unquotes_etags = False
         with self._translate_errors("open"):
             self._client = connect()
         if (odd := explain_odd_key(self._bucket, prefix)) and not self._is_in_use():
@@ -87,18 +91,47 @@ class S3Store:
             self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=data)
 
     def swap(self, name: str, data: bytes, version: str | None) -> str | None:
-        key = self._prefix + name
-        with self._translate_errors(f"write {name} in", allow=_LOST_RACE):
-            if version is None:
-                return self._client.put_object(Bucket=self._bucket, Key=key, Body=data, IfNoneMatch="*")["ETag"]
-            return self._client.put_object(Bucket=self._bucket, Key=key, Body=data, IfMatch=version)["ETag"]
-        # boto3's own retry can fail the condition against its first try, which did land.
-        current = self.get_versioned(name)
-        return current[1] if current and current[0] == data else None
+        """A refusal is checked against the object, and the write is tried again if its condition does hold.
+
+        S3 asks for that after a 409. Ceph and DigitalOcean Spaces answer 412 unless the ETag comes without its quotes,
+        which other servers need, so the spelling that was last accepted is tried first.
+        """
+        unquoted = self._unquotes_etags
+        for seconds in _SECONDS_BEFORE_EACH_SWAP:
+            time.sleep(seconds)
+            with self._translate_errors(f"write {name} in"):
+                try:
+                    written = self._put_if(name, data, version.strip('"') if version and unquoted else version)
+                except ClientError as error:
+                    status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                    code = error.response.get("Error", {}).get("Code", "")
+                    if status not in (_PRECONDITION_FAILED, _CONFLICT) and code not in _MISSING:
+                        raise
+                else:
+                    if version:
+                        self._unquotes_etags = unquoted
+                    return written
+            current = self.get_versioned(name)
+            if current and current[0] == data:  # boto3's own retry can fail against its first try, which did land.
+                return current[1]
+            if (current[1] if current else None) != version:
+                return None
+            unquoted ^= status == _PRECONDITION_FAILED
+        raise StoreError(
+            f"can't write {name} in the store {self.location}: it keeps answering {status} to a write with "
+            f"{'If-Match' if version else 'If-None-Match'}, although the condition holds. "
+            "Check that the server, and any proxy before it, supports conditional writes."
+        )
 
     def delete(self, name: str) -> None:
         with self._translate_errors(f"delete {name} in", allow=_MISSING):
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
+
+    def _put_if(self, name: str, data: bytes, etag: str | None) -> str:
+        key = self._prefix + name
+        if etag is None:
+            return self._client.put_object(Bucket=self._bucket, Key=key, Body=data, IfNoneMatch="*")["ETag"]
+        return self._client.put_object(Bucket=self._bucket, Key=key, Body=data, IfMatch=etag)["ETag"]
 
     def _is_in_use(self) -> bool:
         """Whether the server lists objects under the prefix exactly as it is spelled.

@@ -7,5 +7,6 @@ which record counts for each key. Plans and summaries need only that index. Payl
 
 The other files each own one more thing in the folder: attempts.py the log of attempts, task_lists.py the digests of the
 tasks that they saw, bundle.py the copy of the sweep, lease.py the lock that keeps out a second driver, and job_file.py
-the last submitted job. retry.py repeats a request while the store is briefly down.
+the last submitted job. guarded_store.py refuses the writes of a driver that has lost the lease, and retry.py repeats a
+request while the store is briefly down.
 """

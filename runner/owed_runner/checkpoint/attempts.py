@@ -6,6 +6,8 @@ one loses no answer. The field names of the classes here are part of the stored 
 
 import logging
 import re
+import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,6 +20,7 @@ from owed_runner.records.usage import Usage
 
 FOLDER = "attempts"
 _NAME = re.compile(rf"{FOLDER}/(\d+)\.json")
+_NUMBERS_TRIED, _PAUSE_SECONDS = 10, 0.1
 log = logging.getLogger("owed")
 
 Description: TypeAlias = dict[str, Any]
@@ -107,26 +110,39 @@ class Attempts:
 
     def refresh(self) -> bool:
         """Read the attempts that are new, and say whether there were any."""
-        new = [name for name in self._store.sizes(FOLDER) if _NAME.fullmatch(name) and name not in self._by_name]
+        new = self._unread()
         with ThreadPoolExecutor(16) as threads:
             self._by_name |= zip(new, threads.map(self._load, new), strict=True)
         return bool(new)
 
+    def has_unread(self) -> bool:
+        """Whether another process has begun an attempt since the last `refresh`."""
+        return bool(self._unread())
+
     def begin(self, entry: AttemptEntry, after: int) -> AttemptEntry:
         """Store the entry under the next free number above `after`, and return it with that number."""
-        taken = [int(match[1]) for name in self._by_name if (match := _NAME.fullmatch(name))]
-        number = max([after, *taken]) + 1
-        while True:
+        first = max(after, _highest_number(self._by_name)) + 1
+        for number in range(first, first + _NUMBERS_TRIED):
             entry = msgspec.structs.replace(entry, number=number)
-            if self._store.swap(_name_of(entry), _encoded(entry), None):
-                self._check_listed(_name_of(entry))
-                self._by_name[_name_of(entry)] = entry
+            name = _name_of(entry)
+            self._by_name[name] = None  # From the moment it is stored, `has_unread` must know it for this process's.
+            if self._store.swap(name, _encoded(entry), None):
+                self._check_listed(name)
+                self._by_name[name] = entry
                 return entry
-            number += 1
+            del self._by_name[name]
+            time.sleep(_PAUSE_SECONDS)
+        raise StoreError(
+            f"the store {self._store.location} says that attempts {first} to {number} exist, though it listed none of "
+            "them. Nothing was bought. Check its URL and its server, or name another store."
+        )
 
     def update(self, entry: AttemptEntry) -> None:
         self._store.put(_name_of(entry), _encoded(entry))
         self._by_name[_name_of(entry)] = entry
+
+    def _unread(self) -> list[str]:
+        return [name for name in self._store.sizes(FOLDER) if _NAME.fullmatch(name) and name not in self._by_name]
 
     def _check_listed(self, name: str) -> None:
         """Refuse a store that doesn't list what it was just given.
@@ -147,6 +163,15 @@ class Attempts:
             where = f"{self._store.location}/{name}"
             log.warning("%s is damaged (%s). No answer is lost, but the plan may explain less.", where, error)
             return None
+
+
+def latest_number(store: Store) -> int:
+    """The number of the last attempt that has begun, or 0."""
+    return _highest_number(store.sizes(FOLDER))
+
+
+def _highest_number(names: Iterable[str]) -> int:
+    return max((int(match[1]) for name in names if (match := _NAME.fullmatch(name))), default=0)
 
 
 def _name_of(entry: AttemptEntry) -> str:

@@ -33,8 +33,11 @@ def compact(store: Store, at_least: int, skip: set[str]) -> bool:
     store.put(name, data)
     if store.get(name) != data:
         raise StoreError(f"{store.location}/{name} did not read back as it was written, so its parts are kept.")
-    for part in parts.keys() - {name}:
+    merged = parts.keys() - {name}
+    for part in merged:
         store.delete(part)
+    if kept := merged & segments.listed(store).keys():  # A caller that merges until it is done would never be.
+        raise StoreError(f"{store.location}/{min(kept)} is still listed after it was deleted.")
     return True
 
 

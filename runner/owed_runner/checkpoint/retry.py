@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from owed_loaders.errors import StoreError
+from owed_runner.checkpoint.guarded_store import LeaseLost
 
 T = TypeVar("T")
 WRITE_RETRY_SECONDS = 120.0
@@ -35,7 +36,7 @@ def with_retries(action: Callable[[], T], seconds: float, give_up: Callable[[], 
             log.warning("%s Trying again for up to %.0f s.", state.outcome.exception(), seconds)
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(StoreError),
+        retry=tenacity.retry_if_exception_type(StoreError) & tenacity.retry_if_not_exception_type(LeaseLost),
         stop=lambda state: (state.seconds_since_start or 0) >= seconds or give_up(),
         wait=tenacity.wait_exponential(multiplier=0.1, max=2),
         before_sleep=announce,

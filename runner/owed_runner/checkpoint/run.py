@@ -9,6 +9,7 @@ from owed_loaders.errors import InputError, StoreError
 from owed_loaders.store import Store, is_url, open_store
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.checkpoint.guarded_store import GuardedStore
 from owed_runner.checkpoint.task_lists import TaskLists
 
 FORMAT = 2
@@ -31,11 +32,12 @@ class _RunFile(msgspec.Struct, omit_defaults=True):
 class Run:
     """An open run: its store, and the attempts, records and task lists that have been read from it.
 
-    Opening a run writes nothing, and the run need not exist yet.
+    Opening a run writes nothing, and the run need not exist yet. During an attempt, the lease guards every write to
+    `store`. Records, task lists and an attempt's own entry bypass that, since they replace nothing of another driver's.
     """
 
     def __init__(self, store: Store, kind: str = SWEEP) -> None:
-        self.store, self.kind = store, kind
+        self.store, self.kind = GuardedStore(store), kind
         found = kind_of(store)
         self.exists = found is not None
         _check_kind(store, found, kind)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -68,7 +69,8 @@ class SegmentCache:
         over if that shows a merged segment which it has not seen.
         """
         with self._listing:
-            for _ in range(10):
+            for tried in range(10):
+                time.sleep(0.02 * tried)
                 try:
                     self._read_listed()
                 except segments.Vanished:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from owed_loaders.errors import StoreError
-from owed_runner.checkpoint import segments
+from owed_runner.checkpoint import attempts, segments
 from owed_runner.checkpoint.checkpoint import Checkpoint, RecordRef
+from owed_runner.checkpoint.lease import Lease
 from owed_runner.checkpoint.retry import WRITE_RETRY_SECONDS, with_retries
 from owed_runner.records.record import Record
 
@@ -18,6 +19,8 @@ INTERVAL = 0.55
 _MAX_LAG = 1.0
 """The writer is lagging once a record has waited this many seconds."""
 _RETRY_SECONDS_WHEN_STOPPING = 10.0
+_LATE = 1 << 30
+"""Added to a sequence number, it gives one that no attempt reaches."""
 
 OnCommit: TypeAlias = Callable[[list[RecordRef]], None]
 
@@ -25,8 +28,8 @@ OnCommit: TypeAlias = Callable[[list[RecordRef]], None]
 class Writer:
     """The only writer of an attempt's records. It belongs to one event loop, on which `run` must be running."""
 
-    def __init__(self, checkpoint: Checkpoint, attempt: int) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, attempt: int, lease: Lease) -> None:
+        self._checkpoint, self._lease = checkpoint, lease
         self._attempt = attempt
         self._sequence = self._bytes = self._count = 0
         self._batches: list[tuple[Sequence[Record], OnCommit]] = []
@@ -103,10 +106,25 @@ class Writer:
     def _commit(self, records: Sequence[Record]) -> str:
         """Store the records as one segment, and return its name. It blocks, so it runs in a thread."""
         self._sequence += 1
-        narrow = segments.narrow_of_records(records, self._attempt, self._sequence)
+        return with_retries(
+            lambda: self._put(records), WRITE_RETRY_SECONDS, lambda: time.monotonic() > self._give_up_at
+        )
+
+    def _put(self, records: Sequence[Record]) -> str:
+        attempt, sequence = self._rank()
+        narrow = segments.narrow_of_records(records, attempt, sequence)
         table = segments.table_of(narrow, [record.payload for record in records])
-        name, data = segments.encode(table, self._attempt, self._sequence)
-        store = self._checkpoint.store
-        with_retries(lambda: store.put(name, data), WRITE_RETRY_SECONDS, lambda: time.monotonic() > self._give_up_at)
+        name, data = segments.encode(table, attempt, sequence)
+        self._checkpoint.store.put(name, data)
         self._checkpoint.own_segments.add(name, narrow, table)
         return name
+
+    def _rank(self) -> tuple[int, int]:
+        """The attempt and sequence to store a commit under.
+
+        Of two answers to a trial, the earlier attempt's counts. So once another attempt has taken over, what this one
+        still commits is filed after all of that one's records, and displaces no answer that it has graded and reported.
+        """
+        if not self._lease.is_confirmed and (latest := attempts.latest_number(self._checkpoint.store)) > self._attempt:
+            return latest, _LATE + self._sequence
+        return self._attempt, self._sequence

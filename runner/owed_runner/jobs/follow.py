@@ -62,7 +62,7 @@ def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus
     last_logged, tail = "", _Tail(lambda text: log.info("%s", text.removesuffix("\n")))
     if backend.logs(_recorded_status(submitted)) is None:
         tail.shown = _stored_log(store)  # Skip what earlier attempts wrote.
-    last_reached = time.monotonic()
+    last_reached, was_reached = time.monotonic(), True
     while True:
         try:
             job = _current_status(submitted, store, backend)
@@ -70,12 +70,15 @@ def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus
         except (InputError, StoreError) as error:
             if time.monotonic() - last_reached > _UNREACHABLE_SECONDS:
                 raise Unfinished(f"{error} The job goes on, and `owed status` shows it.") from error
+            if was_reached:
+                log.warning("%s Trying again for up to %.0f s.", error, _UNREACHABLE_SECONDS)
+            was_reached = False
         else:
             if not job.is_active:
                 return job
             if str(job) != last_logged:
                 log.info("%s", last_logged := str(job))
-            last_reached = time.monotonic()
+            last_reached, was_reached = time.monotonic(), True
         time.sleep(_POLL_SECONDS)
 
 

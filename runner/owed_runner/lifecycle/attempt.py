@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Generic, TypeAlias
 
 from owed_loaders.errors import InputError, StoreError
 from owed_runner.checkpoint import compaction
+from owed_runner.checkpoint.guarded_store import LeaseLost
 from owed_runner.checkpoint.lease import Lease
 from owed_runner.checkpoint.run import Run
 from owed_runner.lifecycle.errors import Unfinished
@@ -53,8 +54,11 @@ def run_attempt(
             if lease.held:
                 run_changed = plans.run.refresh()
                 if (result := reporter.final_result()) is None:
-                    attempt = _LeasedAttempt(plans, reporter, logs, stop, watch)
-                    result = attempt.run(plans.first_plan(run_changed), open_executor, lease)
+                    attempt = _LeasedAttempt(plans, reporter, lease, logs, stop, watch)
+                    result = attempt.run(plans.first_plan(run_changed), open_executor)
+        # A caller knows by an incomplete result that the command has not finished, and this one's reports are unsaved.
+        if lease.why_lost and not stop.signal and (result is None or result.complete):
+            raise _without_lease(plans.run, "The run owes nothing now, and the same command reports on it.")
         if stop.signal or result is None:
             raise reporter.interruption(stop.signal or 0, result)
         return result
@@ -62,39 +66,60 @@ def run_attempt(
 
 @contextlib.contextmanager
 def _leased(run: Run, stop: Stop, wait_seconds: float) -> Iterator[Lease]:
-    """Take the run's lease. A preempted job's driver can outlive its job for a while, so a successor waits for it."""
-    deadline, lease = time.monotonic() + wait_seconds, Lease(run.store, stop.now, stop.event)
-    with contextlib.ExitStack() as held:
-        while not lease.held and not stop.event.is_set():
-            try:
-                held.enter_context(lease)
-            except InputError:
-                if time.monotonic() >= deadline:
-                    raise
-        yield lease
+    """Take the run's lease, and let it guard the run's files.
+
+    A preempted job's driver can outlive its job for a while, so a successor waits for it for `wait_seconds`.
+    """
+
+    def on_lost(why: str) -> None:
+        stop.now(why)
+        log.error("%s. This driver buys no more, saves what it has paid for, and stops.", why.removesuffix("."))
+
+    deadline = time.monotonic() + wait_seconds
+    lease = Lease(run.store.unguarded, on_lost, stop.event, run.attempts.has_unread)
+    try:
+        with contextlib.ExitStack() as held:
+            while True:
+                try:
+                    held.enter_context(lease)
+                    break
+                except InputError:  # It has waited for a heartbeat of the holder's.
+                    if time.monotonic() >= deadline:
+                        raise
+            with run.store.guarded_by(lease.confirm):
+                yield lease
+    except LeaseLost as error:
+        raise _without_lease(
+            run, "`owed status` says whether another driver is at work. If none is, run again."
+        ) from error
+
+
+def _without_lease(run: Run, advice: str) -> Unfinished:
+    return Unfinished(f"this driver lost the lease of {run.location}, and left its reports as they are. {advice}")
 
 
 class _LeasedAttempt(Generic[Result]):
     """The steps that come once the lease is held. To the driver it is the `LaterPlans`."""
 
     def __init__(
-        self, plans: PlanSource, reporter: Reporter[Result], logs: RunLog, stop: Stop, watch: Watch | None
+        self, plans: PlanSource, reporter: Reporter[Result], lease: Lease, logs: RunLog, stop: Stop, watch: Watch | None
     ) -> None:
         self._plans, self._reporter, self._logs, self._stop, self._watch = plans, reporter, logs, stop, watch
+        self._lease = lease
         self._totals, self._progress = AttemptTotals(), Progress()
         self._is_recorded = False
         self._recording: Recording | None = None
         self._display = contextlib.ExitStack()
 
-    def run(self, work: Work, open_executor: OpenExecutor, lease: Lease) -> Result:
+    def run(self, work: Work, open_executor: OpenExecutor) -> Result:
         try:
             with self._display:
                 if work.any:
                     self._in_a_thread(lambda: self._carry_out(work, open_executor))
                 recording = self._recording or self._begin()
-            return self._sum_up(recording, worked=work.any, owns_run=lease.held)
+            return self._sum_up(recording, worked=work.any)
         except StoreError as error:
-            if not self._is_recorded:
+            if not self._is_recorded or isinstance(error, LeaseLost):
                 raise
             raise Unfinished(f"{error} Then run the same command again.") from error
 
@@ -104,8 +129,12 @@ class _LeasedAttempt(Generic[Result]):
 
     def next_plan(self) -> Work | None:
         if (work := self._plans.next_plan()) and self._recording:
-            self._reporter.before_plan(self._recording.entry)
+            self._before_plan(self._recording)
         return work
+
+    def _before_plan(self, recording: Recording) -> None:
+        with contextlib.suppress(LeaseLost):  # That has stopped the attempt, so the plan is not carried out.
+            self._reporter.before_plan(recording.entry)
 
     def _in_a_thread(self, carry_out: Callable[[], None]) -> None:
         """This thread stays free for signals and for saving progress, and the caller may be inside an event loop."""
@@ -136,6 +165,7 @@ class _LeasedAttempt(Generic[Result]):
                 attempt = Attempt(
                     number=entry.number,
                     checkpoint=self._plans.run.checkpoint,
+                    lease=self._lease,
                     executor=executor,
                     servers=self._plans.resolved.servers,
                     options=self._plans.options,
@@ -160,14 +190,16 @@ class _LeasedAttempt(Generic[Result]):
         recording = Recording(self._plans, self._logs, self._totals, self._progress)
         self._is_recorded = True
         if before_work:
-            self._reporter.before_plan(recording.entry)
+            self._before_plan(recording)
         self._recording = recording  # From here on, the main thread saves its progress.
         if self._watch and self._plans.document:
             self._display.enter_context(self._watch(self._plans.document, self._progress))
         return recording
 
-    def _sum_up(self, recording: Recording, worked: bool, owns_run: bool) -> Result:
-        checkpoint = self._plans.run.checkpoint
+    def _sum_up(self, recording: Recording, worked: bool) -> Result:
+        with contextlib.suppress(StoreError):  # If the store is down, each write below waits for it and asks again.
+            self._lease.renew()
+        checkpoint, owns_run = self._plans.run.checkpoint, self._lease.held
         recording.end(self._reporter.why_unfinished(self._stop.why, self._totals))
         if owns_run and worked and not self._stop.event.is_set():
             recording.compact(compaction.AT_THE_END)

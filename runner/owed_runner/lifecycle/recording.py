@@ -1,6 +1,5 @@
 """What every attempt writes besides its records: its bundle, its entry, config.toml and the logs."""
 
-import contextlib
 import copy
 import importlib.metadata
 import logging
@@ -15,6 +14,7 @@ from owed_loaders.errors import InputError, StoreError
 from owed_loaders.store import Store
 from owed_runner.checkpoint import compaction
 from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.guarded_store import LeaseLost
 from owed_runner.checkpoint.retry import WRITE_RETRY_SECONDS, with_retries
 from owed_runner.checkpoint.run import Run, check_not_nested, mark_as_run
 from owed_runner.lifecycle import run_log
@@ -47,6 +47,8 @@ class Recording:
         resolved, run = plans.resolved, plans.run
         self._run, self._servers, self._logs = run, resolved.servers, logs
         self._totals, self._progress, self._saved_at = totals, progress, time.monotonic()
+        self._retry_at = 0.0
+        self._warnings: set[str] = set()
         entry = AttemptEntry(
             number=0,
             started=now(),
@@ -59,7 +61,9 @@ class Recording:
             limit=plans.options.limit,
             retry_failed=plans.options.retry_failed,
         )
-        self.entry = run.attempts.begin(plans.record(entry), after=int(run.checkpoint.index.attempt.max()))
+        entry = plans.record(entry)
+        run.store.check()  # The latest entry says which sweep the run holds.
+        self.entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
         if plans.document:
             log.debug("Attempt %d, with this plan:\n%s", self.entry.number, plans.document)
         run.store.put(_CONFIG, resolved.sweep.text.encode())
@@ -71,9 +75,11 @@ class Recording:
 
     def save_progress(self) -> None:
         """While the attempt runs, keep its entry and logs current for `owed status`, and its segments few."""
+        if time.monotonic() < self._retry_at:
+            return
         due = time.monotonic() - self._saved_at > _SAVE_EVERY
         entry = self._current_entry()
-        with contextlib.suppress(StoreError):  # The writer reports a store that is down.
+        try:
             if due or (entry.launched, entry.states) != (self.entry.launched, self.entry.states):
                 self._run.attempts.update(entry)
                 self.entry = entry
@@ -82,6 +88,9 @@ class Recording:
             if due:
                 self._saved_at = time.monotonic()
                 self.compact(compaction.WHILE_RUNNING)
+        except StoreError as error:
+            self._retry_at = time.monotonic() + _SAVE_EVERY
+            self._warn_once("Progress could not be saved, so `owed status` lags behind", error)
 
     def end(self, why_unfinished: str | None) -> None:
         """Store the entry as that of an attempt which has ended."""
@@ -93,9 +102,16 @@ class Recording:
 
     def compact(self, at_least: int) -> None:
         """Merge small segments for as long as there are this many."""
-        with contextlib.suppress(StoreError):
+        try:
             while compaction.compact(self._run.store, at_least, set(self._run.checkpoint.own_segments.damaged)):
                 pass
+        except StoreError as error:
+            self._warn_once("Segments could not be merged, which loses no answer", error)
+
+    def _warn_once(self, what: str, error: StoreError) -> None:
+        if what not in self._warnings and not isinstance(error, LeaseLost):
+            self._warnings.add(what)
+            log.warning("%s: %s", what, error)
 
     def _current_entry(self) -> AttemptEntry:
         """The tables are copied, since the attempt's thread goes on changing them."""

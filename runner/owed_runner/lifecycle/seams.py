@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.checkpoint.run import Run
@@ -13,7 +13,13 @@ from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work
 from owed_runner.running.progress import AttemptTotals
 
-Result = TypeVar("Result")
+
+class _Completable(Protocol):
+    @property
+    def complete(self) -> bool: ...
+
+
+Result = TypeVar("Result", bound=_Completable)
 
 
 class PlanSource(ABC):

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from owed_runner.agents.scheduler import AgentScheduler
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.checkpoint.lease import Lease
 from owed_runner.checkpoint.writer import Writer
 from owed_runner.grading.checks import Check
 from owed_runner.models.model import Model
@@ -44,6 +45,7 @@ class Attempt:
         *,
         number: int,
         checkpoint: Checkpoint,
+        lease: Lease,
         executor: Executor,
         servers: Mapping[str, Model],
         options: Options,
@@ -55,9 +57,9 @@ class Attempt:
         secrets = {value: name for model in servers.values() for value, name in model.secrets().items()}
         problems = Problems(secrets, totals, stop, options.fail_fast)
         budget = Budget(totals.usage, options.max_cost, options.max_gpu_hours)
-        self._servers, self._stop, self._writer = servers, stop, Writer(checkpoint, number)
+        self._servers, self._stop, self._writer = servers, stop, Writer(checkpoint, number, lease)
         self._context = AttemptContext(
-            executor, checkpoint, self._writer, budget, problems, stop, totals, progress, open_log
+            executor, checkpoint, self._writer, lease, budget, problems, stop, totals, progress, open_log
         )
         self._pools: dict[str, ReplicaPool] = {}
         self._calls = CallCache(self._pools, self._context)

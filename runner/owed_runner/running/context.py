@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.checkpoint.lease import Lease
 from owed_runner.checkpoint.writer import Writer
 from owed_runner.running.budget import Budget
 from owed_runner.running.executor import Executor
@@ -58,6 +59,7 @@ class AttemptContext:
     executor: Executor
     checkpoint: Checkpoint
     writer: Writer
+    lease: Lease
     budget: Budget
     problems: Problems
     stop: Stop
@@ -77,8 +79,8 @@ class AttemptContext:
 
     @property
     def should_pause(self) -> bool:
-        """Whether new work must wait, because the writer is behind."""
-        return self.writer.is_lagging
+        """Whether new work must wait, because the writer is behind or another driver may have taken over."""
+        return self.writer.is_lagging or not self.lease.is_confirmed
 
     def may_start(self, name: str) -> bool:
         """Whether another trial of this model may start."""

@@ -79,7 +79,10 @@ class Replica(Protocol):
         """Launch its engine. It is `pending` until that is ready."""
 
     async def exchange(self, calls: Sequence[Call]) -> ReplicaUpdate:
-        """Hand over calls, and take the outcomes that there are. It returns within a fraction of a second."""
+        """Hand over calls, and take the outcomes that there are. It returns within a fraction of a second.
+
+        A replica sends requests only for a few seconds after an exchange, so make one only under a confirmed lease.
+        """
 
     async def probe(self) -> ReplicaUpdate:
         """Put a trivial request to its engine. It is lost if that fails."""

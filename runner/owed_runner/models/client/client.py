@@ -14,6 +14,7 @@ from owed_runner.models import context_length, finish_reasons
 from owed_runner.models.client.deadlines import Deadlines, Flight, Stalled
 from owed_runner.models.client.http import Disconnected, HttpClient
 from owed_runner.models.client.openai import OpenAIFormat
+from owed_runner.models.client.permit import Permit
 from owed_runner.models.client.throttle import AdaptiveLimit, TokenBucket
 from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines import ENGINES
@@ -80,6 +81,7 @@ class Client:
         self._testing_support = asyncio.Lock()
         self.halted = False
         """Once this is set, no more requests are sent."""
+        self.permit = Permit()
         self.in_flight = 0
         self.replies = 0
         self.last_reply = time.monotonic()
@@ -232,6 +234,7 @@ class Client:
         """Send the request. One that stalls the server twice has timed out, if the server then comes back."""
         timeout = tries.call.timeout
         while True:
+            await self.permit.wait()
             if self.halted:
                 raise Halted
             flight, reply = self._deadlines.start(), None

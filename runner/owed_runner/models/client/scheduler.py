@@ -109,6 +109,7 @@ class RequestScheduler:
 
     async def _test_server(self, failed: Call) -> None:
         """Hold back the waiting calls until the server has shown that it takes such a call with another prompt."""
+        await self._client.permit.wait()
         if self._is_testing or self._is_down or self._client.halted:
             return
         self._is_testing = True

@@ -17,7 +17,7 @@ from owed_runner.running.inference.early_failures import HeldErrors
 
 _BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
 """Beyond its slots, a replica gets as many calls as it ends in that time, or as give that many bytes of replies."""
-_DRAIN_SECONDS_WHEN_STOPPING = 1.0
+_DRAIN_SECONDS_WHEN_STOPPING, _DRAIN_SECONDS_WITHOUT_LEASE = 1.0, 30.0
 _GPU_TIMEOUT = 1800.0
 _MENTION_WAIT_AFTER = 5.0
 log = logging.getLogger("owed")
@@ -149,6 +149,9 @@ class ReplicaLoop:
         pool, context, slots = self._pool, self._context, self._serving.concurrency
         calls_a_second, idle_seconds, reply_size = 0.0, 0.0, 1
         while not pool.halted:
+            if self.sent and not context.lease.is_confirmed:  # An exchange would let it send its backlog.
+                await asyncio.sleep(0.02)
+                continue
             backlog = max(1, slots // 4, int(min(calls_a_second * _BACKLOG_SECONDS, _BACKLOG_BYTES / reply_size)))
             room = (
                 0 if context.should_pause else context.budget.affordable(pool.model, slots + backlog - len(self.sent))
@@ -182,10 +185,12 @@ class ReplicaLoop:
 
     async def _drain(self, clock: ReplicaClock) -> None:
         """Calls in flight are paid for, so they are awaited: briefly if the attempt must end now, and else in full."""
-        deadline = float("inf")
+        stop, deadline = self._context.stop, float("inf")
         while self.sent and time.monotonic() < deadline:
-            if self._context.stop.event.is_set():
-                deadline = min(deadline, time.monotonic() + _DRAIN_SECONDS_WHEN_STOPPING)
+            if stop.event.is_set():
+                is_urgent = stop.signal or self._context.lease.held
+                seconds = _DRAIN_SECONDS_WHEN_STOPPING if is_urgent else _DRAIN_SECONDS_WITHOUT_LEASE
+                deadline = min(deadline, time.monotonic() + seconds)
             update = self._handle(await self._replica.drain())
             clock.spent_on("serving")
             if not update.pending:
