@@ -89,8 +89,9 @@ class ReplicaActor:
         return ReplicaUpdate(Packed(Outcome, outcomes), self._printed(), failure=self._unusable(), waste=waste)
 
     async def probe(self) -> ReplicaUpdate:
+        patience = self._watchdog.longest_silence if self._watchdog else self._serving.stall_timeout
         with contextlib.suppress(TimeoutError):
-            if await asyncio.wait_for(self._client.probe(), self._serving.stall_timeout):
+            if await asyncio.wait_for(self._client.probe(), patience):
                 return ReplicaUpdate()
         await asyncio.sleep(_LONGEST_POLL)
         unresponsive = ReplicaLost(LossCause.ENGINE_UNRESPONSIVE, "its engine fails even a trivial request")
@@ -117,6 +118,7 @@ class ReplicaActor:
 
             self._engine = EngineProcess(serving.launch, serving.secrets)
             await self._engine.start()
+            serving = dataclasses.replace(serving, launch=self._engine.launched)
         self._client = Client(serving, self._engine.base_url if self._engine else str(serving.base_url))
         self._client.permit.renew()
         self._scheduler = RequestScheduler(self._client, serving)
@@ -138,7 +140,7 @@ class ReplicaActor:
     def _silent(self) -> ReplicaLost | None:
         """The loss of an engine whose process still runs."""
         if self._watchdog and self._watchdog.hung:
-            why = f"its engine hung: no sign of life in {self._serving.stall_timeout:g} s (stall_timeout)"
+            why = f"its engine hung: no sign of life in {self._watchdog.allowed:g} s (stall_timeout)"
             return ReplicaLost(LossCause.ENGINE_HUNG, why)
         if self._scheduler.last_fault is Fault.UNREACHABLE:
             return ReplicaLost(LossCause.ENGINE_UNRESPONSIVE, "its engine no longer listens")

@@ -13,6 +13,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from owed_cluster.engine.ports import Listener, Port
 from owed_loaders.errors import InputError
 from owed_runner.models import weights
@@ -22,7 +24,7 @@ from owed_runner.models.engines.base import PORT
 from owed_runner.models.failures import EngineFailed
 from owed_runner.models.serving import Launch
 from owed_runner.plugins.files import lay_out
-from owed_runner.processes.child import ChildProcess, inherited_environment, scratch_folder
+from owed_runner.processes.child import ChildProcess, inherited_environment, raise_open_file_limit, scratch_folder
 from owed_runner.sweep.environment import redact
 
 _GRACE = 3.0
@@ -47,6 +49,8 @@ class EngineProcess:
 
     def __init__(self, launch: Launch, secrets: Mapping[str, str]) -> None:
         self._launch, self._secrets = launch, secrets
+        self.launched = launch
+        """The launch, with the command as this node has completed it once `start` has returned."""
         self._port = Port()
         self._scratch = scratch_folder("engine")
         self._process: ChildProcess | None = None
@@ -107,6 +111,10 @@ class EngineProcess:
 
     async def _start(self) -> None:
         command, folder = await asyncio.to_thread(self._prepare)
+        self.launched = msgspec.structs.replace(self._launch, command=tuple(command))
+        raise_open_file_limit()  # Each call in flight takes a socket here, and one in the engine.
+        if withheld := self._withheld_variables():
+            self._unread += f"owed: the engine is started without {', '.join(withheld)} from the environment\n"
         listener = None
         for tries in range(_PORT_TRIES):
             await asyncio.to_thread(self._spawn, command, folder, new_port=tries > 0)
@@ -210,6 +218,8 @@ class EngineProcess:
         environment = {"PYTHONUNBUFFERED": "1", **inherited_environment()}
         # Ray holds its workers to one thread, which would starve an engine on the CPU.
         environment.pop("OMP_NUM_THREADS", None)
+        for name in self._withheld_variables():
+            del environment[name]
         if launch.engine != "command":
             # An engine runs other programs of its environment, such as ninja to build kernels.
             folder, path = os.path.dirname(program), environment.get("PATH", os.defpath)
@@ -218,6 +228,15 @@ class EngineProcess:
             if not launch.gpus:  # Otherwise it may take a GPU that another replica holds.
                 environment["CUDA_VISIBLE_DEVICES"] = ""
         return environment | dict(launch.environment)
+
+    def _withheld_variables(self) -> list[str]:
+        """The exported variables that would make an engine demand a key that owed doesn't send.
+
+        A `command` may wrap any engine. One that its section names, as with `api_key_env`, is left to it.
+        """
+        named = self._secrets.values() if self._launch.engine == "command" else ()
+        locks = [name for engine in ENGINES.values() for name in engine.lock_variables]
+        return [name for name in locks if name in os.environ and name not in named]
 
     def _log(self, max_bytes: int) -> str:
         return redact(self._process.log_tail(max_bytes), self._secrets) if self._process else ""

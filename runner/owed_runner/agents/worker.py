@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import resource
 import shutil
 from collections.abc import Sequence
 
@@ -22,7 +21,7 @@ from owed_runner.agents.trial import TrialRun, WorkerContext
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.fork_server import ForkRole
 from owed_runner.plugins.forks import ForkServer
-from owed_runner.processes.child import scratch_folder
+from owed_runner.processes.child import raise_open_file_limit, scratch_folder
 
 _LONGEST_POLL = 0.5
 _CLOSE_SECONDS = 5
@@ -38,9 +37,7 @@ class AgentWorker:
         self._trials: dict[int, tuple[TrialRun, asyncio.Task[None]]] = {}
         self._outbox: list[WorkerMessage] = []
         self._has_messages = asyncio.Event()
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        with contextlib.suppress(ValueError, OSError):  # Each trial takes a few file descriptors.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        raise_open_file_limit()  # Each trial takes a few file descriptors.
 
     async def send(self, messages: Sequence[DriverMessage]) -> None:
         for each in messages:

@@ -82,12 +82,25 @@ class Model:
         return stated_in(self.section.context_length, self.section.infra_args)
 
     @property
+    def base_concurrency(self) -> int:
+        """The calls that make a replica worth starting, and the trials of an agent that run at once for each replica.
+
+        An engine's hundreds of slots don't raise it: trials are processes, and a few hundred long replies still finish
+        sooner on several replicas than on one.
+        """
+        return self.section.concurrency or min(self.concurrency, _DEFAULT_CONCURRENCY)
+
+    @property
     def costs_money(self) -> bool:
         return bool(self.section.base_url or self.gpus)
 
     def replicas_for(self, calls: int) -> int:
         """How many replicas to start for this many calls: no more than they can keep busy."""
-        return min(self.section.replicas, -(-calls // self.concurrency))
+        return min(self.section.replicas, -(-calls // self.base_concurrency))
+
+    def slots_for(self, calls: int, replicas: int) -> int:
+        """How many of these calls one of the replicas should have in flight, so that it leaves the others a share."""
+        return min(self.concurrency, max(self.base_concurrency, -(-calls // replicas)))
 
     @cached_property
     def identity(self) -> dict[str, Json]:
@@ -224,9 +237,10 @@ class Model:
             update={**arguments, "executable": self.executable, "concurrency": self.concurrency}
         )
         invocation = self.engine.invocation(resolved, self.weights, self.gpus)
+        command = (*invocation.command, *resolved.engine_args, *resolved.infra_args)
         return invocation.served_name, Launch(
             str(section.engine),
-            (*invocation.command, *resolved.engine_args, *resolved.infra_args),
+            command,
             self.files + self.infra_files,
             self.gpus,
             section.startup_timeout,
@@ -235,6 +249,7 @@ class Model:
             # Reserving a core makes a family on the CPU take turns, and not load every checkpoint at once.
             cpus=int(self.engine.loads_weights and not self.gpus),
             download=download_for(resolved, self.engine, self.weights) if self.gpus else None,
+            send_seed=section.send_seed and not self.engine.draws_afresh(command),
         )
 
     def _storable_url(self) -> str | None:

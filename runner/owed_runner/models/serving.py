@@ -38,6 +38,8 @@ class Launch(msgspec.Struct, frozen=True):
     weights: PinSection | None
     cpus: int = 0
     download: Download | None = None
+    send_seed: bool = True
+    """Whether a request that samples with no seed is given a fresh one."""
 
 
 @dataclass(frozen=True)

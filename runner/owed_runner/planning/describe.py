@@ -11,6 +11,7 @@ from owed_runner.planning.changes import histories_of
 from owed_runner.planning.cost import estimate
 from owed_runner.planning.document import Plan
 from owed_runner.planning.explain import changes_since_last_attempt, explain
+from owed_runner.planning.infra_args import check_infra_args
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work
 from owed_runner.planning.refuse import cells_added_and_removed, refusal
@@ -29,6 +30,7 @@ def preflight(work: Work) -> Iterator[str]:
 
 def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> Plan:
     """The plan of this work, with its reasons, its refusal if it has one, its cost and its warnings."""
+    doubtful_flags = check_infra_args(resolved, run, work.calls)
     to_infer = sum(each.to_infer for each in work.cells)
     sweep_wide = cells_added_and_removed(resolved, next(iter(run.attempts.entries), None)) if options.strict else []
     cells = []
@@ -51,7 +53,7 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
         cost=estimate(work, resolved.servers, run.attempts.entries),
         cells=cells,
         refused=next((f"{cell.model} × {cell.benchmark}: {cell.refused}" for cell in cells if cell.refused), None),
-        warnings=list(dict.fromkeys(_warnings(work, resolved))),
+        warnings=list(dict.fromkeys([*doubtful_flags, *_warnings(work, resolved)])),
     )
 
 

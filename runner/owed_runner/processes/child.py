@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import subprocess
 import tempfile
 import uuid
@@ -107,6 +108,13 @@ def describe_exit(code: int) -> str:
 def inherited_environment() -> dict[str, str]:
     """This process's environment, less what would let a child join the Ray cluster."""
     return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+
+
+def raise_open_file_limit() -> None:
+    """Let this process, and those that it starts, hold as many connections and pipes as the system allows."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def scratch_folder(purpose: str) -> Path:

@@ -50,7 +50,7 @@ class AgentSolver(ModelSolver, InWorkerSolver):
     @cached_property
     def limits(self) -> TrialLimits:
         section = self.model.section
-        concurrency = self.model.concurrency * section.replicas
+        concurrency = self.model.base_concurrency * section.replicas
         return TrialLimits(self.server, concurrency, section.max_infra_retries, section.infra_backoff)
 
     @property
@@ -78,7 +78,7 @@ class AgentSolver(ModelSolver, InWorkerSolver):
         if outcome.status is not Status.OK:
             problems.note(f"{cell}: a trial ended in {outcome.status}", errors[-1])
             problems.fail_fast(f"at a trial of {self.server} that ended in {outcome.status}")
-        if streak >= max(_INFRA_ERRORS_BEFORE_STOPPING, self.model.concurrency):
+        if streak >= max(_INFRA_ERRORS_BEFORE_STOPPING, self.model.base_concurrency):
             problems.stop_model(self.server, f"{streak} trials in a row ended in an infra error: {errors[-1]}")
 
 

@@ -31,6 +31,7 @@ _TEXT_KEYS |= {"split", "subset", "group_by", "patches"}
 
 _SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}
 _ENGINE_KEYS = {"engine", "command", "engine_args", "infra_args", "depends_on", "executable", "latest", "ready_file"}
+_ENGINE_KEYS |= {"harmless_flags", "send_seed"}
 _ENDPOINT_KEYS = {"base_url", "api_key_env", "headers", "requests_per_minute", "tokens_per_minute"}
 _AGENT_KEYS = {"concurrency", "depends_on", "infra_exceptions", "max_infra_retries", "infra_backoff"}
 
@@ -220,7 +221,7 @@ def _fill_in_defaults(section: dict[str, object], shared: Mapping[str, object]) 
     """
     skipped = _ENGINE_KEYS if "base_url" in section else _ENDPOINT_KEYS if "engine" in section else set()
     if section.get("engine", shared.get("engine")) != shared.get("engine", section.get("engine")):
-        skipped = skipped | {"command", "engine_args", "infra_args", "executable"}
+        skipped = skipped | {"command", "engine_args", "infra_args", "harmless_flags", "executable"}
     if "agent" in section and section.keys().isdisjoint({"model", "engine", "base_url"}):
         skipped = shared.keys() - _AGENT_KEYS if "model" not in shared else skipped
     for key, value in shared.items():

@@ -50,6 +50,8 @@ class ModelSection(Section):
     replicas: Count = 1
     concurrency: Count | None = None
     infra_args: list[str] = []
+    harmless_flags: list[Text] = []
+    send_seed: bool = True
     executable: Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
     context_length: Count | None = None
     download_first: bool = True

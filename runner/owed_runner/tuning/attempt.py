@@ -12,6 +12,7 @@ from owed_runner.lifecycle.opening import Target, open_sweep
 from owed_runner.lifecycle.seams import PlanSource, Reporter
 from owed_runner.lifecycle.sweep_plans import check_usable
 from owed_runner.planning.describe import preflight
+from owed_runner.planning.infra_args import check_infra_args
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import Work, look_up, plan
 from owed_runner.plugins.isolation import Processes
@@ -57,7 +58,8 @@ class TuningPlans(PlanSource):
                 model.credentials()
             for name in study.servers:
                 self.resolved.servers[name].serving()
-        for warning in study.subject(self.run.location).warnings:
+        doubtful_flags = check_infra_args(self.resolved, self.run, study.servers)
+        for warning in [*doubtful_flags, *study.subject(self.run.location).warnings]:
             log.warning("%s", warning)
 
     def preflight(self) -> list[str]:

@@ -28,6 +28,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA, GGUF = ROOT / ".tools/bin/llama-server", ROOT / ".tools/smol.gguf"
 CAPITAL, STORY = "What is the capital of France?", "Tell me a story."
 CONTEXT = 512
+STORED = ("status", "output", "reasoning", "truncated", "tries")
 
 
 def keys_for(engine):
@@ -55,7 +56,7 @@ def ask(request, engine_process):
     def ask(prompt, **sampling):
         sampling = {"max_completion_tokens": 8, **sampling}
         engine.check_sampling(section.model_copy(update={"context_length": None}), sampling)
-        body = {"model": name, "messages": [{"role": "user", "content": prompt}], **engine.sampling(sampling)}
+        body = {"model": name, "messages": [{"role": "user", "content": prompt}], **launched.sampling(sampling)}
         url, headers = f"{process.base_url}/chat/completions", {"Content-Type": "application/json"}
         try:
             with direct.open(urllib.request.Request(url, json.dumps(body).encode(), headers)) as response:
@@ -64,6 +65,7 @@ def ask(request, engine_process):
             raise classify(error.code, error.read().decode()) from None
 
     with engine_process(section, pin, OMP_NUM_THREADS="1") as process:
+        launched = engine.as_launched(process.launched.command, send_seed=True)
         yield ask
 
 
@@ -89,7 +91,7 @@ def test_stop_seed_and_temperature_mean_the_same(ask):
 
     with pytest.raises(CallError) as too_long:
         ask("word " * CONTEXT, temperature=0)
-    assert too_long.value.fault is Fault.PROMPT
+    assert too_long.value.fault is Fault.TOO_LONG
     try:
         outcome = ask(CAPITAL, temperature=0, max_completion_tokens=2 * CONTEXT, stop=" is").text
     except CallError as error:
@@ -115,3 +117,64 @@ def test_a_real_model_answers_a_sweep(tmp_path, ray_cluster, engine):
     assert [launch["engine"] for launch in summary["attempt"]["launched"]] == [engine]
     assert (summary["cells"][0]["passed"], summary["cells"][0]["counts"]["failed"]) == (3, 1)
     assert project.json("plan")["to_infer"] == 0
+
+
+@pytest.mark.parametrize(
+    ("engine", "engine_args"),
+    [("llama.cpp", ["--seed", "7"]), ("vllm", []), ("vllm", ["--seed", "7"]), ("sglang", [])],
+    ids=["llama.cpp seeded", "vllm", "vllm seeded", "sglang"],
+)
+def test_a_second_repeat_on_a_new_launch_draws_new_replies(tmp_path, ray_cluster, engine, engine_args):
+    project = Project(tmp_path / "sweep", tasks=0)
+    project.cluster = ray_cluster
+    project.rows = [
+        {"uid": animal, "question": f"Tell me a story about a {animal}.", "answer": "0"}
+        for animal in ("fox", "crow", "whale", "moth")
+    ]
+    sampling = {"temperature": 1, "max_tokens": 32}
+    project.models["smol"] = keys_for(engine) | {"engine_args": engine_args, "concurrency": 1, "sampling": sampling}
+    project.environment["OMP_NUM_THREADS"] = "1"
+
+    project.owed("run", "eval.toml")
+    project.benchmark["repeats"] = 2
+
+    assert project.json("run")["attempt"]["inferred"] == 4
+    assert len({row["output"] for row in project.export()}) == 8
+
+
+@pytest.mark.parametrize("engine", ["llama.cpp", "transformers", "vllm", "sglang"])
+def test_a_streamed_sweep_stores_what_a_plain_one_does(tmp_path, ray_cluster, engine):
+    prompts = {
+        "short": CAPITAL,
+        "cut": STORY,
+        "wide": "Repeat this: café 你好 🙂",
+        "nearly full": "word " * (CONTEXT - 48) + STORY,
+        "too long": "word " * CONTEXT,
+    }
+    results, tokens = [], []
+    for stream in (True, False):
+        project = Project(tmp_path / f"stream-{stream}", tasks=0)
+        project.cluster, project.environment = ray_cluster, {"OMP_NUM_THREADS": "1"}
+        project.rows = [{"uid": name, "question": prompt, "answer": "0"} for name, prompt in prompts.items()]
+        chat = project.benchmark
+        stops = {"sampling": {"stop": [" is", "a time"]}}
+        project.sweep["benchmarks"] = {"chat": chat, "stops": chat | stops, "raw": chat | {"api": "completions"}}
+        sampling = {"temperature": 0, "max_tokens": 24}
+        if engine == "llama.cpp":
+            sampling["repetition_penalty"] = 1.1
+        project.models["smol"] = keys_for(engine) | {"stream": stream, "concurrency": 1, "sampling": sampling}
+        used = project.json("run")["usage"]
+        tokens.append((used["prompt_tokens"], used["completion_tokens"]))
+        rows = project.export()
+        print(used)
+        print(*rows, sep="\n")
+        results.append({(row["benchmark"], row["id"]): {key: row[key] for key in STORED} for row in rows})
+
+    streamed, plain = results
+    assert streamed == plain
+    assert streamed["chat", "short"]["output"].startswith("The capital of France is Paris")
+    assert streamed["stops", "short"]["output"] == "The capital of France"
+    assert tokens[0] == tokens[1]
+    assert streamed["chat", "cut"]["truncated"]
+    assert streamed["chat", "nearly full"]["output"]
+    assert streamed["chat", "too long"]["status"] == "failed"

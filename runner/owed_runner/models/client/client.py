@@ -23,6 +23,7 @@ from owed_runner.models.outcome import Outcome, Payload, Waste
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import AnyRequest, Call, Message, Request, token_limit
 from owed_runner.models.serving import Serving
+from owed_runner.processes.clock import running_time
 from owed_runner.records.record import Status
 from owed_runner.sweep.environment import redact
 
@@ -67,7 +68,8 @@ class Client:
 
     def __init__(self, serving: Serving, base_url: str) -> None:
         self._serving = serving
-        self._engine = ENGINES[serving.launch.engine] if serving.launch else None
+        launch = serving.launch
+        self._engine = ENGINES[launch.engine].as_launched(launch.command, launch.send_seed) if launch else None
         self._format: WireFormat = OpenAIFormat(serving)
         self._http = HttpClient(base_url, {**self._format.headers(), **serving.headers})
         self._slots = AdaptiveLimit(serving.concurrency)
@@ -84,8 +86,8 @@ class Client:
         self.permit = Permit()
         self.in_flight = 0
         self.replies = 0
-        self.last_reply = time.monotonic()
-        """When a reply, or a token of one, last arrived."""
+        self.last_reply = running_time()
+        """When a reply, or a token of one, last arrived, by `running_time`."""
 
     async def close(self) -> None:
         self._deadlines.close()
@@ -249,7 +251,7 @@ class Client:
                 tries.seconds = self._deadlines.end(flight, reply is not None)
             if reply is not None:
                 self.replies += 1
-                self.last_reply = time.monotonic()
+                self.last_reply = running_time()
                 return reply
             await self._deadlines.wait_for_life(timeout or 0)
             if tries.stalls > 1:
@@ -263,7 +265,7 @@ class Client:
 
         def on_data(data: bytes) -> None:
             if stream and stream.feed(data):
-                self.last_reply = time.monotonic()
+                self.last_reply = running_time()
                 self._deadlines.on_token(flight)
 
         try:

@@ -3,7 +3,8 @@
 base.py defines `Engine`: how to build a command line, and how to translate sampling. vllm.py, sglang.py, llama_cpp.py
 and transformers.py each fill one in, and `ENGINES` registers them. They share flags.py, which checks the user's own
 arguments, and sampling_rules.py, which checks and normalises sampling. gguf.py finds and reads llama.cpp's model files.
-Nothing here starts a process: `owed_cluster.engine` does that.
+`Engine.as_launched` gives requests the seeds that keep repeats independent. Nothing here starts a process:
+`owed_cluster.engine` does that.
 """
 
 from owed_runner.models.engines import llama_cpp, sglang, transformers, vllm

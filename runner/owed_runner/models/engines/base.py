@@ -1,12 +1,15 @@
 """What owed must know about an engine to launch it and call it, and helpers for building its command line."""
 
 import os
+import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import msgspec
 
 from owed_loaders.rows import Json
+from owed_runner.models.engines.flags import Doubt
 from owed_runner.models.reply import Reply
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
@@ -17,6 +20,9 @@ LOOPBACK = ("--host", "127.0.0.1", "--port", PORT)
 TRANSFORMERS_FILES = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
 MISTRAL_FILES, GGUF_FILES = ("consolidated*.safetensors",), ("*.gguf",)
 NO_TELEMETRY = (("DO_NOT_TRACK", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_UPDATE_CHECK", "1"))
+
+Translator: TypeAlias = Callable[[Mapping[str, Json]], Mapping[str, Json]]
+"""Turns sampling into the fields of a request."""
 
 
 class Invocation(msgspec.Struct, frozen=True):
@@ -42,16 +48,22 @@ class Engine(msgspec.Struct, frozen=True):
     """Whether it may return the log-probabilities of a prompt."""
     concurrency: Callable[[ModelSection], int] | None = None
     """Gives its default concurrency, if the common default would not suit it."""
-    sampling: Callable[[Mapping[str, Json]], Mapping[str, Json]] = dict
+    sampling: Translator = dict
     """Translates sampling, as the sweep wrote it, into the fields of this engine's requests."""
+    sampling_for_command: Callable[[Sequence[str]], Translator] = lambda _: dict
+    """Gives a second step of that translation, for fields that depend on the command that started the engine."""
+    draws_afresh: Callable[[Sequence[str]], bool] = lambda _: False
+    """Whether `prepare` gives this command a seed that is enough to draw independently, with none in the requests."""
     check: Callable[[ModelSection], None] = lambda _: None
     """Raises InputError if it can't be launched as the section says."""
+    doubts: Callable[[ModelSection], Iterable[Doubt]] = lambda _: ()
+    """Finds the `infra_args` that may change answers. It is apart from `check`, so that an older run still opens."""
     check_sampling: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
     """Raises InputError if it would not honour this sampling."""
     finish: Callable[[Reply, Mapping[str, Json]], Reply] = lambda reply, _: reply
     """Corrects a reply for the engine's quirks, given the sampling as the sweep wrote it."""
     prepare: Callable[[list[str], PinSection | None], list[str]] = lambda command, _: command
-    """Completes the command on the node that runs it, which may be the only one that can see the weights.
+    """Completes the command at each launch, on the node that runs it, which may alone be able to see the weights.
 
     Raises InputError if it can't.
     """
@@ -59,8 +71,35 @@ class Engine(msgspec.Struct, frozen=True):
     """The HTTP route that reports its version, and the field of the JSON reply that holds it."""
     environment: tuple[tuple[str, str], ...] = ()
     """Environment variables to set for its process."""
+    lock_variables: tuple[str, ...] = ()
+    """Environment variables that would make it demand an API key, and so are kept from its process."""
+    has_long_steps: bool = False
+    """Whether one step, such as a long prefill or a first kernel compile, may show no sign of life for minutes."""
+    spins_when_idle: bool = False
+    """Whether it uses the CPU even with nothing to do, so that this is no sign of life."""
     install: str = "Install it, or correct its path"
     """The advice to give if its program is missing."""
+
+    def as_launched(self, command: Sequence[str], send_seed: bool) -> "Engine":
+        """This engine as `command` started it, with a `sampling` that gives all the fields of a request."""
+        complete = self.sampling_for_command(command)
+
+        def sampling(written: Mapping[str, Json]) -> Mapping[str, Json]:
+            fields = complete(self.sampling(written))
+            return {**fields, "seed": fresh_seed()} if send_seed and _samples_unseeded(fields) else fields
+
+        return msgspec.structs.replace(self, sampling=sampling)
+
+
+def fresh_seed() -> int:
+    """A seed from the system's own randomness, in a range that every engine takes."""
+    return random.SystemRandom().getrandbits(31)
+
+
+def _samples_unseeded(fields: Mapping[str, Json]) -> bool:
+    """A request with no temperature gets the model's own, which is rarely 0. A negative seed stands for none."""
+    seed = fields.get("seed")
+    return fields.get("temperature") != 0 and (seed is None or (isinstance(seed, int) and seed < 0))
 
 
 def program(section: ModelSection, name: str, *subcommand: str) -> list[str]:

@@ -1,16 +1,19 @@
 """llama.cpp's `llama-server`, which serves a GGUF file on the CPU or on GPUs."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.engines import base, flags, gguf, sampling_rules
-from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, option, plain_name, program
+from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, Translator, option, plain_name, program
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
 _DEFAULT_SLOTS = 4
+_ASSUMED_CONTEXT = 4096
+"""A slot's context, if neither the section nor the model's file gives one."""
+_WINDOWS = ("repeat_last_n", "dry_penalty_last_n")
 _FILE = "{gguf}"
 """A placeholder for the model's file, which `_prepare` fills in on the node that runs the engine."""
 _LAYERS = "--n-gpu-layers --gpu-layers -ngl"
@@ -29,6 +32,20 @@ _FLAGS = flags.Flags(
     --samplers --sampler-seq --sampling-seq --ignore-eos --temp --temperature --top-* --min-p --xtc-* --typical*
     --repeat-* --presence-penalty --frequency-penalty --dry-* --adaptive-* --dynatemp-* --mirostat* --logit-bias -l
     --grammar --grammar-file --json-schema -j --json-schema-file -jf""",
+    harmless=f"""
+    --threads -t --threads-batch -tb --threads-http --cpu-mask* -C -Cb --cpu-range* -Cr -Crb --cpu-strict* --prio*
+    --poll* --numa --batch-size -b --ubatch-size -ub --cont-batching -cb -nocb --flash-attn -fa --warmup
+    {_LAYERS} --device -dev --split-mode -sm --tensor-split -ts --main-gpu -mg --override-tensor -ot --cpu-moe -cmoe
+    --n-cpu-moe -ncmoe --n-cpu-ffn -ncffn --moe-cache-mib --fit -fit --fit-* -fitt -fitc --op-offload --no-host --rpc
+    --mlock --mmap --direct-io -dio -ndio --load-mode -lm --lazy-mode -lzm --repack -nr --check-tensors
+    --kv-offload -kvo -nkvo --kv-unified -kvu -no-kvu --swa-full --defrag-thold -dt --cache-prompt --cache-ram -cram
+    --cache-idle-slots --ctx-checkpoints -ctxcp --swa-checkpoints --checkpoint-* -cpent --slot-prompt-similarity -sps
+    --slot-save-path --mmproj-offload --sleep-idle-seconds --timeout -to --offline
+    --spec-draft-* --spec-ngram-* --spec-type --spec-default --model-draft -md --draft --draft-* --gpu-layers-draft
+    --n-gpu-layers-draft -ngld --device-draft -devd --threads-draft -td --threads-batch-draft -tbd --ctx-size-draft -cd
+    --cache-type-[kv]-draft -ctkd -ctvd --cpu-moe-draft --n-cpu-moe-draft --override-tensor-draft -otd
+    --log-* --verbose -v --verbose-prompt --verbosity -lv --perf --metrics --slots --props --webui --ui --tags
+    -Cd -Crd -Cbd -cmoed -ncmoed --lookup-cache-* -lcs -lcd --hf-token -hft --webui-config* --ui-config* --path""",
 )
 _OWN_KEYS: dict[str, sampling_rules.Rule] = {
     **dict.fromkeys(("typical_p", "top_n_sigma", "xtc_probability", "xtc_threshold"), sampling_rules.NUMBER),
@@ -79,7 +96,7 @@ def _prepare(command: list[str], weights: PinSection | None) -> list[str]:
 
 
 def _check(section: ModelSection) -> None:
-    _FLAGS.check(section)
+    _FLAGS.refuse_owned(section)
     if not section.gpus and flags.values(section, f"{_LAYERS} --device -dev") not in (None, ["0"], ["none"]):
         raise InputError("the model has no GPU to offload to, but its flags ask for one. Set gpus, or remove them.")
 
@@ -107,6 +124,13 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
     return fields
 
 
+def _sampling_for_command(command: Sequence[str]) -> Translator:
+    """Write a window of -1 as the size of a slot's context, since newer builds refuse -1."""
+    total, slots = (flags.count(flags.values_in(command, flag)) for flag in ("--ctx-size", "--parallel"))
+    context = total // slots if total and slots else _ASSUMED_CONTEXT
+    return lambda fields: {**fields, **{key: context for key in _WINDOWS if fields.get(key) == -1}}
+
+
 ENGINE = Engine(
     invocation=_invocation,
     weight_files=base.GGUF_FILES,
@@ -114,8 +138,11 @@ ENGINE = Engine(
     version_at=("/props", "build_info"),
     concurrency=lambda _: _DEFAULT_SLOTS,
     sampling=_sampling,
+    sampling_for_command=_sampling_for_command,
     check=_check,
+    doubts=_FLAGS.doubts,
     check_sampling=_check_sampling,
     prepare=_prepare,
+    lock_variables=("LLAMA_API_KEY", "LLAMA_ARG_API_KEY", "LLAMA_ARG_API_KEY_FILE"),
     install="Install llama.cpp, as from conda-forge or Homebrew, or set executable to the path of llama-server",
 )

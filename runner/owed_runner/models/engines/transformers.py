@@ -16,6 +16,15 @@ from owed_runner.sweep.schema import PinSection
 _FLAGS = flags.Flags(
     owned={"--host --port": flags.ADDRESS, "--force-model": flags.WEIGHTS},
     affect_answers="--dtype --quantization --reasoning --chat-template-kwargs --default-seed",
+    harmless="""
+    --continuous-batching --cb-* --compile --device --trust-remote-code --model-timeout --api-server-count
+    --enable-cors --log-level --enable-log-requests""",
+    # Any other value names code on the hub.
+    harmless_with={
+        "--attn-implementation": flags.one_of(
+            "eager sdpa flex_attention flash_attention_2 flash_attention_3 flash_attention_4"
+        )
+    },
     context="--max-model-len",
 )
 # The server refuses these as fields of a request (422), and honours them inside `generation_config`.
@@ -117,7 +126,8 @@ ENGINE = Engine(
     # Without batching it serves one request at a time, and the rest would spend their timeouts in its queue.
     concurrency=lambda section: 16 if _uses_batching(section) else 1,
     sampling=_sampling,
-    check=_FLAGS.check,
+    check=_FLAGS.refuse_owned,
+    doubts=_FLAGS.doubts,
     check_sampling=_check_sampling,
     finish=_cut_at_stop,
     environment=NO_TELEMETRY,

@@ -1,6 +1,6 @@
 """vLLM's OpenAI server."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
@@ -10,6 +10,9 @@ from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
 _DEFAULT_GPUS = 1
+_DEFAULT_CONCURRENCY = 1024
+"""vLLM has 256 or 1,024 slots, by its GPU. Requests beyond its slots wait in its queue, which costs nothing."""
+_DATA_PARALLEL = "--data-parallel-size -dp"
 _FLAGS = flags.Flags(
     owned={
         "--host --port --uds --api-key --ssl-keyfile --ssl-certfile --headless --grpc": flags.ADDRESS,
@@ -21,7 +24,58 @@ _FLAGS = flags.Flags(
     --dtype --quantization -q --quantization-config --kv-cache-dtype --chat-template --chat-template-*
     --default-chat-template-kwargs --tokenizer --tokenizer-mode --tokenizer-revision --code-revision --hf-config-path
     --hf-overrides --rope-* --generation-config --override-generation-config --lora-modules --default-mm-loras
-    --reasoning-parser --reasoning-config --logits-processors --seed --disable-sliding-window --model-impl --config""",
+    --reasoning-parser --reasoning-config --logits-processors --seed --disable-sliding-window --model-impl --config
+    --load-format=dummy --load-format=bitsandbytes --logprobs-mode""",
+    harmless="""
+    --gpu-memory-utilization --kv-cache-memory --kv-cache-memory-bytes --num-gpu-blocks-override --block-size
+    --swap-space --cpu-offload-* --offload-* --kv-offloading-* --enable-prefix-caching --prefix-caching-hash-algo
+    --prefix-match-unit --mamba-block-size --mamba-cache-mode --disable-hybrid-kv-cache-manager --enable-sleep-mode
+    --enable-cumem-allocator --max-num-seqs --max-num-batched-tokens --max-num-scheduled-tokens
+    --max-num-partial-prefills --max-long-partial-prefills --long-prefill-token-threshold --enable-chunked-prefill
+    --disable-chunked-mm-input --scheduling-policy --async-scheduling --num-scheduler-steps --preemption-mode
+    --scheduler-reserve-full-isl --prefill-schedule-interval --watermark --stream-interval
+    --enforce-eager --compilation-config -cc -O -O[0-3] --optimization-level --performance-mode --cuda-graph-sizes
+    --cudagraph-* --max-cudagraph-capture-size --max-seq-len-to-capture --attention-backend --moe-backend
+    --linear-backend --mamba-backend --gdn-prefill-backend --kda-*-backend --mm-encoder-attn-backend
+    --enable-flashinfer-autotune --disable-cascade-attn --disable-custom-all-reduce
+    --pipeline-parallel-size -pp --data-parallel-size -dp --data-parallel-backend -dpb --decode-context-parallel-size
+    -dcp --dcp-* --cp-kv-cache-interleave-size --enable-expert-parallel -ep --all2all-backend --enable-eplb
+    --eplb-config --expert-placement-strategy --enable-ep-weight-filter --enable-dbo --dbo-* --ubatch-size
+    --distributed-executor-backend --distributed-timeout-seconds --disable-nccl-for-dp-synchronization --numa-bind*
+    --api-server-count -asc --renderer-num-workers --disable-frontend-multiprocessing
+    --download-dir --max-parallel-loading-workers --safetensors-* --use-tqdm-on-load --pt-load-map-location
+    --trust-remote-code --max-logprobs --enable-lora --max-loras --max-lora-rank --max-cpu-loras --fully-sharded-loras
+    --limit-mm-per-prompt --language-model-only --skip-mm-profiling --mm-processor-cache-* --mm-encoder-tp-mode
+    --allowed-local-media-path --allowed-media-domains --spec-method --spec-model --spec-tokens
+    --log-* --logging-config --enable-log-* --disable-log-* --max-log-len --uvicorn-log-level
+    --disable-uvicorn-access-log --disable-access-log-for-endpoints --aggregate-engine-logging
+    --enable-logging-iteration-details --kv-cache-metrics* --enable-mfu-metrics --show-hidden-metrics-for-version
+    --otlp-traces-endpoint --collect-detailed-traces --profiler-config --jit-monitor-* --enable-server-load-tracking
+    --enable-prompt-tokens-details --enable-force-include-usage --enable-request-id-headers --disable-fastapi-docs
+    --enable-offline-docs --enable-tokenizer-info-endpoint --allowed-origins --allowed-methods --allowed-headers
+    --allow-credentials --h11-* --shutdown-timeout --fail-on-environ-validation --hf-token --device --device-ids
+    --device-memory-utilization --prefix-cache-retention-interval --max-num-active-seqs --max-num-queued-*
+    --long-prefill-token-threshold-adaptive --data-parallel-size-local -dpl --data-parallel-rpc-port -dpp --master-port
+    --dp-sync-interval --cpu-distributed-timeout-seconds --prefill-context-parallel-size -pcp --sleep-mode-*
+    --enable-shm-tensor-arena --enable-batch-sharded-sampling --specialize-active-lora --mm-hasher-algorithm
+    --mm-shm-cache-* --disable-mm-preprocessor-cache --tokenizer-pool-size --use-v2-block-manager --kv-events-config
+    --enable-per-request-metrics --per-request-spec-decode-metrics --custom-histogram-buckets --sse-keep-alive-interval
+    --enable-layerwise-nvtx-tracing --ray-workers-use-nsight --fingerprint-*""",
+    harmless_with={
+        "--load-format": flags.one_of(
+            "auto hf pt safetensors fastsafetensors instanttensor npcache runai_streamer "
+            "runai_streamer_sharded sharded_state tensorizer mistral gguf"
+        ),
+        "--logprobs-mode": flags.one_of("raw_logprobs"),
+        "--model-loader-extra-config": flags.only_keys(
+            "enable_multithread_load num_threads concurrency memory_limit distributed"
+        ),
+        # Its other keys can make the engine accept draft tokens that the model would not have drawn.
+        "--speculative-config -sc": flags.only_keys(
+            "method model revision num_speculative_tokens prompt_lookup_min prompt_lookup_max max_model_len "
+            "draft_tensor_parallel_size enforce_eager disable_padded_drafter_batch parallel_drafting"
+        ),
+    },
     context="--max-model-len",
     abbreviates=True,
 )
@@ -57,11 +111,30 @@ def _borrows_tokenizer(section: ModelSection) -> bool:
 
 
 def _tensor_parallel(section: ModelSection, gpus: int) -> int:
-    return flags.tensor_parallel(section, gpus, "--pipeline-parallel-size -pp", "--data-parallel-size -dp")
+    return flags.tensor_parallel(section, gpus, "--pipeline-parallel-size -pp", _DATA_PARALLEL)
+
+
+def _concurrency(section: ModelSection) -> int:
+    slots = flags.count(flags.values(section, "--max-num-seqs")) or _DEFAULT_CONCURRENCY
+    return slots * (flags.count(flags.values(section, _DATA_PARALLEL)) or 1)
+
+
+def _draws_afresh(command: Sequence[str]) -> bool:
+    """Whether a fresh seed at launch is enough. That is preferred, since a seed in each request slows the sampler.
+
+    It is not if the sweep may have fixed the seed, or with data parallelism, whose engines all start from the same one.
+    """
+    has_one_engine = flags.values_in(command, _DATA_PARALLEL) in (None, ["1"])
+    return has_one_engine and flags.values_in(command, "--seed --config") is None
+
+
+def _prepare(command: list[str], _weights: PinSection | None) -> list[str]:
+    """vLLM would start every launch at seed 0."""
+    return [*command, "--seed", str(base.fresh_seed())] if _draws_afresh(command) else command
 
 
 def _check(section: ModelSection) -> None:
-    _FLAGS.check(section)
+    _FLAGS.refuse_owned(section)
     if flags.values(section, "--tokenizer-revision") is not None and not _borrows_tokenizer(section):
         raise InputError("engine_args sets --tokenizer-revision, but the tokenizer follows revision. Use that key.")
     _tensor_parallel(section, _DEFAULT_GPUS if section.gpus is None else section.gpus)
@@ -78,9 +151,15 @@ ENGINE = Engine(
     gpus=_DEFAULT_GPUS,
     version_at=("/version", "version"),
     sampling=sampling_rules.normalise,
+    concurrency=_concurrency,
+    draws_afresh=_draws_afresh,
     check=_check,
+    doubts=_FLAGS.doubts,
+    prepare=_prepare,
     check_sampling=_check_sampling,
     # A replica is on one node, so its workers too can meet on loopback.
     environment=(*NO_TELEMETRY, ("VLLM_NO_USAGE_STATS", "1"), ("VLLM_HOST_IP", "127.0.0.1")),
+    lock_variables=("VLLM_API_KEY",),
+    has_long_steps=True,
     install="Install it with: pip install vllm, or set executable to the vllm of another environment",
 )

@@ -58,6 +58,11 @@ class ReplicaPool:
         """Why a replica that waits for GPUs should stop waiting: all that have had their turn have failed."""
         return None if self.any_under_way else self._early_failures.why_give_up
 
+    @property
+    def slots(self) -> int:
+        """The calls that each replica should have in flight now."""
+        return self.model.slots_for(self.owed, max(1, sum(each.placed for each in self._active)))
+
     def hold(self, pattern: CallPattern) -> None:
         self._holds[pattern] += 1
 

@@ -36,6 +36,9 @@ class Pool(Protocol):
     @property
     def why_give_up(self) -> str | None: ...
 
+    @property
+    def slots(self) -> int: ...
+
     def on_downloaded(self) -> None: ...
 
     def on_placed(self) -> None: ...
@@ -146,12 +149,13 @@ class ReplicaLoop:
 
     async def _serve(self, clock: ReplicaClock) -> ReplicaLost | ModelUnusable | None:
         """Keep its slots full, with a backlog just long enough to last until the next exchange."""
-        pool, context, slots = self._pool, self._context, self._serving.concurrency
+        pool, context = self._pool, self._context
         calls_a_second, idle_seconds, reply_size = 0.0, 0.0, 1
         while not pool.halted:
             if self.sent and not context.lease.is_confirmed:  # An exchange would let it send its backlog.
                 await asyncio.sleep(0.02)
                 continue
+            slots = pool.slots
             backlog = max(1, slots // 4, int(min(calls_a_second * _BACKLOG_SECONDS, _BACKLOG_BYTES / reply_size)))
             room = (
                 0 if context.should_pause else context.budget.affordable(pool.model, slots + backlog - len(self.sent))

@@ -18,6 +18,8 @@ ADDRESS = "--host 127.0.0.1 --port {port}"
 def invoke(engine, pin=HUB, **keys):
     section = ModelSection(model=pin.model, engine=engine, **keys)
     ENGINES[engine].check(section)
+    for doubt in ENGINES[engine].doubts(section):
+        raise InputError(doubt.message)
     return ENGINES[engine].invocation(section, pin, keys.get("gpus", ENGINES[engine].gpus))
 
 
@@ -141,6 +143,18 @@ def test_a_flag_that_fights_owed_is_refused(engine, flags, advice, field):
         ("vllm", "--tokenizer other"),
         ("vllm", "--hf-overrides.rope_theta 1"),
         ("vllm", "--lora-modules a=/a"),
+        ("vllm", "--load-format dummy"),
+        ("vllm", "--load_format=dummy --load-format auto"),
+        ("vllm", "--logprobs-mode processed_logits"),
+        ("vllm", "--enforce-eager --a-flag-of-next-year"),
+        ("vllm", "--speculative-config.rejection_sample_method synthetic"),
+        ("vllm", '--speculative-config {"method":"ngram","acceptance_method":"typical"}'),
+        ("vllm", "--load dummy"),
+        ("vllm", "--tool-call-parser hermes"),
+        ("sglang", "--load-format dummy"),
+        ("sglang", "--speculative-accept-threshold-acc 0.5"),
+        ("llama.cpp", "--cache-reuse 256"),
+        ("transformers", "--attn-implementation someone/kernel"),
         ("sglang", "--chat-template x.jinja"),
         ("sglang", "--allow-auto-truncate"),
         ("llama.cpp", "--lora a.gguf"),
@@ -152,7 +166,7 @@ def test_a_flag_that_fights_owed_is_refused(engine, flags, advice, field):
 )
 def test_a_flag_that_changes_answers_belongs_in_engine_args(engine, flags):
     assert invoke(engine, engine_args=flags.split()).command
-    with pytest.raises(InputError, match=r"changes answers.*Move it to engine_args"):
+    with pytest.raises(InputError, match=r"(changes answers|not known to be harmless).*Move it to engine_args"):
         invoke(engine, infra_args=flags.split())
 
 
@@ -160,6 +174,8 @@ def test_a_flag_that_changes_answers_belongs_in_engine_args(engine, flags):
     ("engine", "flags"),
     [
         ("vllm", "--gpu-memory-utilization 0.9 --max-num-seqs 8 --max-model-len -1 --no-enable-prefix-caching"),
+        ("vllm", "--load-format=safetensors -O3 -cc.mode 3 --swap_space 4 --gpu-mem 0.8 --disable-log-requests"),
+        ("vllm", """--speculative-config '{"method": "ngram"}' --speculative-config.num-speculative-tokens 3"""),
         ("sglang", "--mem-fraction-static 0.8 --tokenizer-worker-num 2 --log-level 'not --port'"),
         ("llama.cpp", "-t 2 --no-mmap -ngl 0"),
         ("transformers", "--continuous-batching --cb-num-blocks 64"),
@@ -167,3 +183,33 @@ def test_a_flag_that_changes_answers_belongs_in_engine_args(engine, flags):
 )
 def test_flags_for_speed_and_memory_are_infrastructure(engine, flags):
     assert invoke(engine, infra_args=shlex.split(flags)) == invoke(engine)
+
+
+def test_a_section_can_vouch_for_a_flag_unless_owed_sets_it_or_knows_that_it_changes_answers():
+    assert invoke("vllm", infra_args=["--new_cache=4"], harmless_flags=["--new-cache"]) == invoke("vllm")
+    with pytest.raises(InputError, match="--other"):
+        invoke("vllm", infra_args=["--new-cache", "--other"], harmless_flags=["--new-cache"])
+    with pytest.raises(InputError, match="which changes answers"):
+        invoke("vllm", infra_args=["--load-format", "dummy"], harmless_flags=["--load-format"])
+    with pytest.raises(InputError, match="owed chooses"):
+        invoke("vllm", infra_args=["--port", "1"], harmless_flags=["--port"])
+
+
+def test_infra_args_cannot_add_a_value_to_the_last_of_engine_args():
+    with pytest.raises(InputError, match="which is no flag"):
+        invoke("vllm", engine_args=["--logits-processors", "a:A"], infra_args=["b:B"])
+
+
+@pytest.mark.parametrize(
+    ("engine", "flags", "concurrency"),
+    [
+        ("vllm", "", 1024),
+        ("vllm", "--max-num-seqs 8", 8),
+        ("vllm", "--max_num_seqs=1024 -dp 2", 2048),
+        ("vllm", "--max-num-seqs many", 1024),
+        ("sglang", "", 1024),
+        ("sglang", "--max-running-requests 48", 48),
+    ],
+)
+def test_the_default_concurrency_follows_the_engines_slots(engine, flags, concurrency):
+    assert ENGINES[engine].concurrency(ModelSection(model="m", engine=engine, infra_args=flags.split())) == concurrency

@@ -118,3 +118,41 @@ def test_a_penalty_of_zero_is_no_reason_to_refuse():
 )
 def test_transformers_replies_end_before_the_stop_text(reply, stop, mended):
     assert ENGINES["transformers"].finish(reply, {"stop": stop}) == mended
+
+
+def as_launched(engine, flags=""):
+    command = ["serve", *flags.split()]
+    return ENGINES[engine].as_launched(command, not ENGINES[engine].draws_afresh(command)).sampling
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.7}, {"temperature": 1, "seed": -1}])
+@pytest.mark.parametrize(
+    ("engine", "flags"),
+    [
+        ("vllm", "--seed=0"),
+        ("vllm", "--config serve.yaml"),
+        ("vllm", "-dp 2"),
+        *((engine, "") for engine in ("sglang", "llama.cpp", "transformers", "command")),
+    ],
+)
+def test_each_request_that_samples_with_no_seed_gets_a_fresh_one(engine, flags, sampling):
+    translate = as_launched(engine, flags)
+
+    assert len({seed for _ in range(5) if 0 <= (seed := translate(sampling)["seed"]) < 2**31}) == 5
+    assert translate({"temperature": 1, "seed": 0})["seed"] == 0
+    assert translate({"temperature": 0}) == {"temperature": 0}
+
+
+def test_vllm_gets_its_fresh_seed_at_launch_and_not_in_requests():
+    first, second = (ENGINES["vllm"].prepare(["vllm", "serve"], None) for _ in range(2))
+
+    assert first != second
+    assert as_launched("vllm")({"temperature": 1}) == {"temperature": 1}
+
+
+def test_llama_cpp_is_told_a_slots_context_in_place_of_minus_one():
+    translate = as_launched("llama.cpp", "--parallel 4 --ctx-size 8192")
+
+    fields = translate({"repetition_penalty": 1.1, "dry_penalty_last_n": -1})
+    assert (fields["repeat_last_n"], fields["dry_penalty_last_n"]) == (2048, 2048)
+    assert translate({"repetition_penalty": 1.1, "repeat_last_n": 64})["repeat_last_n"] == 64
