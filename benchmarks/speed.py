@@ -11,6 +11,7 @@ import loading
 import on_gpu
 import on_s3
 import scale
+import streaming
 from chart import bar_chart
 from rig import Rig
 
@@ -22,6 +23,7 @@ BENCHMARKS = {
         against_peers.short,
         against_peers.real_length,
         engines.slots,
+        streaming.streaming,
         engines.fleet,
         scale.million,
         scale.grid,
