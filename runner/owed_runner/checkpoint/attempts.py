@@ -1,7 +1,8 @@
 """attempts/N.json: what each attempt set out to do, and what it did.
 
-A plan compares the sweep with these entries to explain why work is owed. They never decide what is owed, so a damaged
-one loses no answer. The field names of the classes here are part of the stored format.
+A plan compares the sweep with these entries to explain why work is owed. Apart from the audit of an earlier release's
+records, they never decide what is owed, so a damaged one loses no answer. The field names of the classes here are part
+of the stored format.
 """
 
 import logging
@@ -82,6 +83,8 @@ class AttemptEntry(msgspec.Struct, frozen=True):
     owed_version: str
     limit: int | None = None
     retry_failed: bool = False
+    checks_replies: bool = False
+    """False for an attempt of a release that took some faults for answers. `audit.py` reads its records again."""
     launched: list[EngineLaunch] = []
     usage: dict[str, Usage] = {}
     """Usage by model. It is saved while the attempt runs, so a kill loses only the last seconds of it."""

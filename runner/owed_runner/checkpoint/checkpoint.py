@@ -4,7 +4,8 @@
 index up to date, and fetches payloads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from owed_loaders.store import Store
 from owed_runner.checkpoint import segments
+from owed_runner.checkpoint.amendments import Amendment, Amendments, Overlay
 from owed_runner.checkpoint.segment_cache import SegmentCache
 from owed_runner.checkpoint.segments import DTYPES, KINDS, Narrow
 from owed_runner.records import keys
@@ -36,8 +38,13 @@ class Index:
     blank entry, so that it can be indexed with -1 too.
     """
 
-    def __init__(self, tables: Sequence[Narrow], reused: Sequence[bool]) -> None:
-        """`tables` holds the narrow columns of each segment, and `reused` says which are another run's."""
+    def __init__(
+        self, tables: Sequence[Narrow], reused: Sequence[bool], amended: Sequence[Mapping[int, Amendment]] = ()
+    ) -> None:
+        """`tables` holds the narrow columns of each segment, and `reused` says which are another run's.
+
+        `amended` gives each segment's amendments by row. The tables must already show them.
+        """
 
         def joined(name: str) -> NDArray[Any]:
             return np.concatenate([np.zeros(0, DTYPES[name]), *(table[name] for table in tables)])
@@ -79,6 +86,26 @@ class Index:
         self.sequence: NDArray[np.int32] = ordered(sequence)
         self.is_reused: Mask = ordered(is_reused)
 
+        self.amendments: dict[int, Amendment] = {}
+        """By position."""
+        for position in np.flatnonzero(np.isin(self.segment[:-1], np.flatnonzero(list(map(len, amended))))).tolist():
+            if amendment := amended[self.segment[position]].get(int(self.row[position])):
+                self.amendments[position] = amendment
+        self.is_flawed: Mask = np.zeros(len(self.status), np.bool_)
+        """Whether an earlier release stored it as final, and it is not."""
+        self.is_flawed[[position for position, each in self.amendments.items() if each.flaw]] = True
+
+    @cached_property
+    def is_conditional(self) -> Mask:
+        """The answers that may not count, whatever their status: flawed ones, and those that a context shaped."""
+        met_context: Mask = (self.limit != 0) & (self.status <= Status.FAILED.code)
+        return self.is_flawed | met_context
+
+    @cached_property
+    def rivals(self) -> Positions:
+        """Every record of the keys that have a conditional one, in order."""
+        return np.flatnonzero(keys.find(self.key, self.key[self.is_conditional[:-1]]) >= 0)
+
     def find(self, wanted: Sequence[Keys]) -> list[Positions]:
         """For each array of keys, return the positions of the records that count, with -1 for a key that has none.
 
@@ -108,15 +135,24 @@ class Checkpoint:
         self.store = store
         self.own_segments = SegmentCache(store)
         self._sources = [self.own_segments]
+        self._overlays = [Overlay(Amendments())]
+        """One for each source."""
         self._indexed: list[tuple[int, str]] = []
         """The source and name of each segment, by its number in `index.segment`."""
         self.index = Index([], [])
 
-    def reuse(self, other: Store) -> None:
+    def reuse(self, other: "Checkpoint") -> None:
         """Let another run's answers and grades count where this one has none. It is read once, and never written."""
-        self._sources.append(SegmentCache(other))
-        self._sources[-1].refresh()
+        self._sources.append(other.own_segments)
+        self._overlays.append(other._overlays[0])
         self._reindex()
+
+    def amend(self, amendments: Amendments) -> None:
+        """Read this run's records with these amendments, in place of any earlier ones."""
+        earlier, self._overlays[0] = self._overlays[0], Overlay(amendments)
+        if amendments.found or earlier:
+            self._indexed = []
+            self._reindex()
 
     def refresh(self) -> bool:
         """Read the segments that are new, and say whether `index` changed."""
@@ -136,8 +172,10 @@ class Checkpoint:
         found: list[bytes | None] = [None] * len(refs)
         for (source, name), positions in by_segment.items():
             payloads = self._sources[source].payloads(name, [refs[position].row for position in positions])
+            amended = self._overlays[source].rows(name)
             for position, payload in zip(positions, payloads, strict=True):
-                found[position] = payload
+                amendment = amended and amended.get(refs[position].row)
+                found[position] = amendment.payload(payload) if amendment and payload else payload
         return found
 
     def payloads_at(self, found: Positions) -> list[bytes | None]:
@@ -162,11 +200,11 @@ class Checkpoint:
         for group in by_segment:
             source, name = self._indexed[self.index.segment[group[0]]]
             rows = self.index.row[group].tolist()
-            payloads = self._sources[source].payloads(name, rows)
+            payloads = self.payloads_at(group)
             if None not in payloads:
                 sequence, copied = sequence + 1, copied + len(rows)
                 # No attempt of this run made them, so they get the attempt number 0.
-                records = {column: values[rows] for column, values in self._sources[source].tables[name].items()}
+                records = {column: values[rows] for column, values in self._table(source, name).items()}
                 records["attempt"][:], records["sequence"][:] = 0, sequence
                 table = segments.table_of(records, [payload or b"" for payload in payloads])
                 self.store.put(*segments.encode(table, 0, sequence))
@@ -176,6 +214,10 @@ class Checkpoint:
         names = [(number, name) for number, cache in enumerate(self._sources) for name in cache.usable]
         if names == self._indexed:
             return False
-        tables = [self._sources[number].tables[name] for number, name in names]
-        self._indexed, self.index = names, Index(tables, [number > 0 for number, _ in names])
+        tables = [self._table(number, name) for number, name in names]
+        amended = [self._overlays[number].rows(name) for number, name in names]
+        self._indexed, self.index = names, Index(tables, [number > 0 for number, _ in names], amended)
         return True
+
+    def _table(self, source: int, name: str) -> Narrow:
+        return self._overlays[source].table(name, self._sources[source].tables[name])

@@ -4,9 +4,12 @@ import contextlib
 import os
 
 import msgspec
+import numpy as np
 
 from owed_loaders.errors import InputError, StoreError
 from owed_loaders.store import Store, is_url, open_store
+from owed_runner.checkpoint import amendments
+from owed_runner.checkpoint.amendments import Amendments
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.guarded_store import GuardedStore
@@ -15,6 +18,8 @@ from owed_runner.checkpoint.task_lists import TaskLists
 FORMAT = 2
 """The newest format that this release reads. A run starts in format 1, and `require_format` raises that."""
 _FIRST_FORMAT = 1
+SUPERSEDING = 2
+"""The format of a run in which a key's first good record may not be the one that counts."""
 SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 """The kinds of run."""
 _NAME = "run.json"
@@ -44,6 +49,7 @@ class Run:
         self.attempts = Attempts(store)
         self.checkpoint = Checkpoint(store)
         self.task_lists = TaskLists(store)
+        self._unsaved: Amendments | None = None
         self.refresh()
 
     @property
@@ -53,7 +59,36 @@ class Run:
     def refresh(self) -> bool:
         """Read what is new, and say whether anything was."""
         new_attempts = self.attempts.refresh()
-        return self.checkpoint.refresh() or new_attempts
+        if (new_records := self.checkpoint.refresh()) and self.kind == SWEEP:
+            self._amend()
+        return new_records or new_attempts
+
+    def save_amendments(self) -> None:
+        """Store what an audit has found. Call it under the lease, before any record is written."""
+        if self._unsaved:
+            if any(each.changes_result for each in self._unsaved.found):
+                require_format(self.store, SUPERSEDING)
+            amendments.save(self.store, self._unsaved)
+            self._unsaved = None
+
+    def _amend(self) -> None:
+        """Lay amendments over what earlier releases stored, and audit first the attempts that have not been yet."""
+        entries = self.attempts.entries
+        if not (earlier := {entry.number for entry in entries if not entry.checks_replies}):
+            return
+        self.checkpoint.amend(known := amendments.load(self.store))
+        if earlier <= known.attempts:
+            self._unsaved = None
+            return
+        from owed_runner.checkpoint.audit import Audit  # It imports the client, which a plan has no other use for.
+
+        index, sound = self.checkpoint.index, known.attempts | {each.number for each in entries if each.checks_replies}
+        unread = (index.is_answer | index.is_call) & ~index.is_reused & ~np.isin(index.attempt, list(sound))
+        found = Audit(self.checkpoint, entries, self.task_lists).of(np.flatnonzero(unread))
+        # Attempt 0 stands for copies from other runs, and those that this release makes are already amended.
+        audited = known.attempts | earlier | {0, *np.unique(index.attempt[unread]).tolist()}
+        self._unsaved = Amendments(audited, (*known.found, *found))
+        self.checkpoint.amend(self._unsaved)
 
 
 def _check_kind(store: Store, found: str | None, kind: str) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 from owed_loaders.errors import InputError, StoreError
 from owed_loaders.store import Store, is_url, open_store
 from owed_runner.checkpoint import bundle, job_file
-from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.run import SWEEP, TUNING, VALIDATION, Run, is_run, kind_of
 from owed_runner.planning.cells import ResolvedSweep, resolve_sweep
 from owed_runner.sweep.file import Sweep, read_sweep
@@ -98,12 +97,10 @@ def _resolve(sweep: Sweep, run: Run) -> ResolvedSweep:
     """Load the sweep, and let the records of the runs in `reuse_from` count in this run."""
     attempts = run.attempts.entries
     for written in sweep.section.reuse_from:
-        other = _reused_store(written, sweep)
-        run.checkpoint.reuse(other)
-        # A hub id then means here the commit that it meant there.
-        theirs = Attempts(other)
-        theirs.refresh()
-        attempts += theirs.entries
+        store = _reused_store(written, sweep)
+        other = Run(store, kind_of(store) or SWEEP)
+        run.checkpoint.reuse(other.checkpoint)
+        attempts += other.attempts.entries  # A hub id then means here the commit that it meant there.
     return resolve_sweep(sweep, [PinSection(**pin) for attempt in attempts for pin in attempt.pins])
 
 

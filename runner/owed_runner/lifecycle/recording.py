@@ -60,7 +60,9 @@ class Recording:
             owed_version=own_version(),
             limit=plans.options.limit,
             retry_failed=plans.options.retry_failed,
+            checks_replies=True,
         )
+        run.save_amendments()
         entry = plans.record(entry)
         run.store.check()  # The latest entry says which sweep the run holds.
         self.entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))

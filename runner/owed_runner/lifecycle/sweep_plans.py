@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import AttemptEntry
-from owed_runner.checkpoint.run import Run
+from owed_runner.checkpoint.run import SUPERSEDING, Run, require_format
 from owed_runner.lifecycle.errors import Refused
 from owed_runner.lifecycle.seams import PlanSource
 from owed_runner.models.command_files import changed_in_place
@@ -19,6 +19,7 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, Work, look_up, plan
 from owed_runner.plugins.isolation import Processes
+from owed_runner.records.record import Status
 from owed_runner.solvers.base import Plugin
 from owed_runner.sweep.section import within
 
@@ -78,6 +79,8 @@ class SweepPlans(PlanSource):
 
     def record(self, entry: AttemptEntry) -> AttemptEntry:
         planned = self.planned
+        if any(work.state.index.has(Status.OK, work.state.set_aside[work.buy]).any() for work in planned.work.cells):
+            require_format(self.run.store, SUPERSEDING)
         if copied := copy_reused(self.run, planned):  # The entry's bundle names no other run, so they must be here.
             log.debug("Copied %d records from the runs in reuse_from.", copied)
         self.run.task_lists.save([work.cell.benchmark.tasks.digests for work in planned.work.cells])

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 LONGEST_MESSAGE = 500
 """The most characters of a server's or a library's error that are kept."""
+_FEWEST_WIDESPREAD = 5
 _LONGEST_BACKOFF = 60.0
 _MOST_DOUBLINGS = 64
 """More would overflow."""
@@ -66,3 +67,13 @@ class EngineFailed(Exception):
 def backoff(first: float, retries: int) -> float:
     """The seconds to wait after so many retries. They double each time, up to a minute."""
     return min(math.ldexp(first, min(retries, _MOST_DOUBLINGS)), _LONGEST_BACKOFF)
+
+
+def is_nearly_all(failures: int, trials: int) -> bool:
+    """Whether so large a share of trials failed that the infrastructure is suspected."""
+    return 10 * failures >= 9 * trials
+
+
+def is_many(failures: int, repeats: int) -> bool:
+    """Whether these are too many failures to put down to a few bad prompts."""
+    return failures >= max(_FEWEST_WIDESPREAD, repeats + 1)

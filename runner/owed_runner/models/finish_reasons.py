@@ -11,12 +11,18 @@ _ENDED = {
     *("stop", "stop_sequence", "eos", "eos_token", "end_turn", "complete", "completed", "repetition"),
     *("tool_calls", "tool_call", "tool_use", "function_call"),
 }
-_CUT_BY_CONTEXT = {"model_length", "model_context_window_exceeded", "context_length_exceeded"}
-_CUT = {LENGTH, "max_tokens", "max_output_tokens", "max_completion_tokens"} | _CUT_BY_CONTEXT
+_CUT = {
+    *(LENGTH, "max_tokens", "max_output_tokens", "max_completion_tokens"),
+    *("model_length", "model_context_window_exceeded", "context_length_exceeded"),
+}
 _BLOCKED = re.compile(
     r"content_filter|safety|recitation|refusal|sensitive|prohibited|blocklist|spii|guardrail|malformed_function_call"
 )
 _BROKEN = re.compile(r"error|abort|cancel|interrupt|fail|timeout|resource|overload|unavailable|preempt")
+
+
+def is_cut(reason: str | None) -> bool:
+    return reason is not None and reason.lower() in _CUT
 
 
 def checked(reason: str | None, has_output: bool, accepted: Collection[str] = ()) -> str | None:
@@ -29,9 +35,9 @@ def checked(reason: str | None, has_output: bool, accepted: Collection[str] = ()
         if has_output:
             return None
         raise CallError(Fault.TRANSIENT, "the reply has no text and no finish_reason")
-    if (word := reason.lower()) in _CUT:
+    if is_cut(reason):
         return LENGTH
-    if word in _ENDED or reason in accepted:
+    if (word := reason.lower()) in _ENDED or reason in accepted:
         return reason
     if _BROKEN.search(word):
         raise CallError(Fault.TRANSIENT, f'the server gave up on the request (finish_reason "{reason}")')

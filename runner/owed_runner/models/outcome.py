@@ -47,6 +47,11 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     limit: float = 0.0
     """As `Record.limit`."""
 
+    def as_infra_error(self, why: str) -> "Outcome":
+        """The same outcome as one that stays owed. Its reply, if it has one, was paid for and is kept."""
+        payload = msgspec.structs.replace(self.payload, errors=(*self.payload.errors, why))
+        return Outcome(self.key, Status.INFRA_ERROR, payload)
+
     def record(self, kind: Kind) -> Record:
         payload, reply = msgspec.json.encode(self.payload), self.payload.reply
         trace = self.payload.trace

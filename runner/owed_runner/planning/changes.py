@@ -85,7 +85,7 @@ def _hold_answers(works: Sequence[CellWork], histories: Sequence[list[CellEntry]
     ]
     index = run.checkpoint.index
     for (position, _), found in zip(earlier, index.find([wanted for _, wanted in earlier]), strict=True):
-        holds[position] |= bool((index.status[found] <= Status.TIMEOUT.code).any())
+        holds[position] |= bool(((index.status[found] <= Status.TIMEOUT.code) & ~index.is_flawed[found]).any())
     return holds
 
 

@@ -1,9 +1,13 @@
 """Saying why a cell owes what it owes. Nothing here changes what is done."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 import msgspec
 import numpy as np
 
 from owed_loaders.errors import count
+from owed_runner.models.context_length import UNSTATED
 from owed_runner.planning import changes
 from owed_runner.planning.changes import CellHistory, TaskChanges
 from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
@@ -38,7 +42,7 @@ def changes_since_last_attempt(work: CellWork, history: CellHistory) -> CellChan
 def explain(work: CellWork, history: CellHistory, changed: CellChanges) -> CellPlan:
     """A cell's part of the plan: what happens to its trials, and why."""
     outcomes = _outcomes(work, changed)
-    stored = history.holds_answers or bool((work.state.answers >= 0).any())
+    stored = history.holds_answers or bool(work.state.was_tried.any())
     to_judge = work.to_judge.total()
     moved = changes.url_changes(history.last, work.cell.entry) if history.last else []
     return CellPlan(
@@ -59,7 +63,7 @@ def explain(work: CellWork, history: CellHistory, changed: CellChanges) -> CellP
 
 def _outcomes(work: CellWork, changed: CellChanges) -> Outcomes:
     state, unanswered = work.state, work.unanswered
-    retried = unanswered & (state.answers >= 0)
+    retried = unanswered & state.was_tried
     restarted = np.zeros_like(unanswered)
     if changed.tasks:
         restarted = unanswered & ~retried & np.repeat(changed.tasks.asked_anew, work.cell.repeats)[: len(state)]
@@ -100,6 +104,21 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
         (work.unanswered & ~work.buy, "an earlier cell buys the answers of {}"),
     ]
     reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]
+    reasons += [f"{count(trials, 'trial')} {why}" for why, trials in Counter(_reread_or_set_aside(work)).items()]
     if work.to_grade and changed.stages.data != "new" and not changed.reasons and not reasons:
         return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
     return reasons
+
+
+def _reread_or_set_aside(work: CellWork) -> Iterator[str]:
+    """For each trial that is owed because its record is no longer taken as it was stored, the reason."""
+    state, index = work.state, work.state.index
+    for record in state.set_aside[work.unanswered & (state.answers < 0) & (state.set_aside >= 0)].tolist():
+        if index.is_flawed[record]:
+            yield f"of an earlier release {index.amendments[record].flaw}"
+        else:
+            length = "" if index.limit[record] == UNSTATED else f" of {index.limit[record]:,.0f} tokens"
+            yield f"ran into the context{length}, and its length has changed"
+    for record in state.answers[state.replied & ~state.graded].tolist() if index.amendments else ():
+        if record in index.amendments and index.amendments[record].digest:
+            yield "of an earlier release left reasoning or control tokens in the text, or a truncation unnoticed"

@@ -1,6 +1,5 @@
 """The planner: keys wanted, minus keys with a final record. It is pure, and the only one."""
 
-import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from owed_runner.checkpoint.checkpoint import Index
+from owed_runner.models import context_length
 from owed_runner.planning.cells import Cell
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
@@ -30,6 +30,8 @@ class CellState:
     """The position in the index of each answer's record, or -1."""
     grades: Positions
     """The same for the grades, with a row for each check."""
+    set_aside: Positions
+    """The position of a record that would be the answer, but is flawed or holds for another context length, or -1."""
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -38,9 +40,12 @@ class CellState:
         """The state of only its first tasks, as `--limit` selects them."""
         if tasks is None or (end := tasks * self.cell.repeats) >= len(self):
             return self
-        return dataclasses.replace(
-            self, answer_keys=self.answer_keys[:end], answers=self.answers[:end], grades=self.grades[:, :end]
-        )
+        columns = self.answer_keys[:end], self.answers[:end], self.grades[:, :end], self.set_aside[:end]
+        return CellState(self.cell, self.index, *columns)
+
+    @cached_property
+    def was_tried(self) -> Mask:
+        return (self.answers >= 0) | (self.set_aside >= 0)
 
     @cached_property
     def replied(self) -> Mask:
@@ -83,6 +88,7 @@ def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
     """Compute the keys of these cells' answers and grades, and find them all in the index at once."""
     wanted = [keys.answer_keys(cell.key, cell.benchmark.tasks.digests.key, cell.repeats) for cell in cells]
     answers = index.find(wanted)
+    set_aside = [_set_aside(cell, index, own, found) for cell, own, found in zip(cells, wanted, answers, strict=True)]
     replied = [np.flatnonzero(index.has(Status.OK, found)) for found in answers]
     # A grade's key holds its answer's digest, so only an answer that is stored can have one.
     grade_keys = [
@@ -97,11 +103,37 @@ def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
     ]
     found_grades = iter(index.find(grade_keys))
     states = []
-    for cell, own, found, trials in zip(cells, wanted, answers, replied, strict=True):
+    for cell, own, found, trials, unused in zip(cells, wanted, answers, replied, set_aside, strict=True):
         grades = np.full((len(cell.benchmark.checks), len(own)), -1)
         grades[:, trials] = list(itertools.islice(found_grades, len(grades)))
-        states.append(CellState(cell, index, own, found, grades))
+        states.append(CellState(cell, index, own, found, grades, unused))
     return states
+
+
+def _set_aside(cell: Cell, index: Index, wanted: Keys, found: Positions) -> Positions:
+    """Replace in `found` each record that doesn't count for this cell by its key's next that does, and give those."""
+    trials = np.flatnonzero(index.is_conditional[found])
+    if not len(trials := trials[~_counts(cell, index, found[trials])]):
+        return np.broadcast_to(np.int64(-1), found.shape)
+    set_aside = np.full(len(found), -1)
+    set_aside[trials] = found[trials]
+    rivals = index.rivals[keys.find(index.key[index.rivals], wanted[trials]) >= 0]
+    rivals = rivals[_counts(cell, index, rivals)]
+    found[trials] = np.append(rivals, -1)[keys.find(wanted[trials], index.key[rivals])]
+    return set_aside
+
+
+def _counts(cell: Cell, index: Index, records: Positions) -> Mask:
+    """Which of these records hold for the cell's model as the sweep has it now."""
+    if (model := cell.solver.model) is None or not len(records):
+        return np.ones(len(records), np.bool_)
+    limits, now = index.limit[records], model.context_length
+    outdated = index.has(Status.OK, records) & context_length.has_changed(limits, now)
+    outdated |= index.has(Status.FAILED, records) & context_length.may_have_grown(limits, now)
+    for at in np.flatnonzero(index.is_flawed[records]):
+        outdated[at] |= index.amendments[int(records[at])].unknown_ending not in model.section.accept_finish_reasons
+    counts: Mask = ~outdated
+    return counts
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,6 +110,9 @@ class Attempt:
         """Returns once all that came of this plan is committed."""
         self._open_pools(work)
         runs = [CellRun(each, self._context, self._calls, self._slots_for) for each in work.cells if each.to_grade]
+        for run in runs:
+            if name := run.served_name():
+                self._pools[run.cell.solver.server].served_name.expect(name)
         solving = []
         for position, run in enumerate(runs):
             lenders = [other for other in runs[:position] if other.cell.key == run.cell.key] if run.borrowed else []
@@ -120,6 +123,9 @@ class Attempt:
         if runs:
             await asyncio.wait([*solving, *self._grading])
         self._grading.clear()
+        for run in runs:  # Only now, so that the model's other cells have had their turn.
+            if why := run.failures.why_widespread:
+                self._context.problems.stop_model(run.cell.solver.server, why)
         self._writer.commit_now()
         await self._writer.flush()
 

@@ -29,7 +29,8 @@ class CallCache:
         self._in_flight: dict[bytes, asyncio.Event] = {}
         self._bought: dict[bytes, RecordRef | Payload] = {}
         """A payload stays in memory only until it is committed."""
-        self._failures: dict[bytes, Status] = {}
+        self._endings: dict[bytes, tuple[Status, float]] = {}
+        """The status and limit of each call that was bought, unless it gave a whole reply."""
 
     async def buy(
         self, server: str, calls: Iterator[list[Call]], count: int, deliver: Callable[[list[Outcome]], None]
@@ -39,6 +40,9 @@ class CallCache:
                 if outcome.status is not Status.OK:
                     what = f"{server}: a call ended in {outcome.status}"
                     self._context.problems.note(what, outcome.payload.errors[-1])
+                elif outcome.payload.reply and outcome.payload.reply.finish_reason is None:
+                    what = f"{server}: a reply has no finish_reason"
+                    self._context.problems.note(what, "it counts as whole, though the server may have cut it off")
             deliver(outcomes)
 
         await self._pools[server].buy(calls, count, note_and_deliver)
@@ -65,8 +69,9 @@ class CallCache:
 
     async def _find_or_buy(self, server: str, call: Call, on_commit: Callable[[Outcome], None]) -> CallResult | None:
         key = call.key
-        if key in self._stored and (payload := await self._read(self._stored[key])):
-            return CallResult(payload, bought=False)
+        for limit in (self._pools[server].model.context_length, 0):
+            if (key, limit) in self._stored and (payload := await self._read(self._stored[key, limit])):
+                return CallResult(payload, bought=False, limit=limit)
         if key in self._in_flight:
             await self._in_flight[key].wait()
         elif key not in self._bought:
@@ -80,12 +85,12 @@ class CallCache:
         payload = await self._read(found) if isinstance(found, RecordRef) else found
         if payload is None:
             return CallResult(Payload(errors=(f"{server} has stopped",)), True, Status.INFRA_ERROR)
-        return CallResult(payload, True, self._failures.get(key, Status.OK))
+        return CallResult(payload, True, *self._endings.get(key, (Status.OK, 0)))
 
     def _commit(self, outcome: Outcome, on_commit: Callable[[Outcome], None]) -> None:
         self._bought[outcome.key] = outcome.payload
-        if outcome.status is not Status.OK:
-            self._failures[outcome.key] = outcome.status
+        if outcome.status is not Status.OK or outcome.limit:
+            self._endings[outcome.key] = outcome.status, outcome.limit
 
         def committed(refs: list[RecordRef]) -> None:
             self._bought[outcome.key] = refs[0]
@@ -98,10 +103,14 @@ class CallCache:
         return None if payload is None else read_payload(payload)
 
     @cached_property
-    def _stored(self) -> dict[bytes, RecordRef]:
-        """The calls with a reply that the checkpoint held when this was first needed."""
+    def _stored(self) -> dict[tuple[bytes, float], RecordRef]:
+        """The calls with a reply that the checkpoint held when this was first needed.
+
+        They are listed by key and `limit`, since a reply that a context cut short holds only for that context length.
+        """
         checkpoint = self._context.checkpoint
         index = checkpoint.index
         # The index is read backwards, so that of a key's records the one that counts is the one that stays.
-        calls = np.flatnonzero(index.is_call & (index.status == Status.OK.code))[::-1]
-        return dict(zip(index.key[calls].tolist(), checkpoint.refs(calls), strict=True))
+        calls = np.flatnonzero(index.is_call & (index.status == Status.OK.code) & ~index.is_flawed)[::-1]
+        listed = zip(index.key[calls].tolist(), index.limit[calls].tolist(), strict=True)
+        return dict(zip(listed, checkpoint.refs(calls), strict=True))

@@ -7,7 +7,7 @@ import numpy as np
 
 from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.grading.checks import Check
-from owed_runner.models.outcome import Outcome
+from owed_runner.models.outcome import Outcome, read_payload
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
@@ -15,6 +15,7 @@ from owed_runner.running.call_cache import CallCache
 from owed_runner.running.context import AttemptContext
 from owed_runner.running.grading import CommittedAnswer, GradeQueue
 from owed_runner.running.progress import CellProgress
+from owed_runner.running.widespread_failures import FailureScreen
 from owed_runner.solvers.base import OwedTrial, OwedTrials, SolverContext
 from owed_runner.tasks.lines import Lines
 
@@ -41,6 +42,7 @@ class CellRun:
         context.progress.cells.append(self._progress)
         self._grades_left = work.ungraded.sum(axis=0)
         self._in_flight: dict[bytes, int] = {}
+        self.failures = FailureScreen(work)
         borrowed = np.flatnonzero(work.unanswered & ~work.buy)
         self.borrowed: dict[bytes, int] = dict(
             zip(work.state.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True)
@@ -57,8 +59,11 @@ class CellRun:
         """Have the solver answer the trials that this cell buys. It returns before the last are committed."""
 
         def deliver(outcomes: list[Outcome]) -> None:
-            records = [outcome.record("answer") for outcome in outcomes]
-            self._context.writer.add(records, lambda refs: committed(records, refs))
+            commit(self.failures.take(outcomes))
+
+        def commit(outcomes: list[Outcome]) -> None:
+            if records := [outcome.record("answer") for outcome in outcomes]:
+                self._context.writer.add(records, lambda refs: committed(records, refs))
 
         def committed(records: list[Record], refs: list[RecordRef]) -> None:
             inferred = sum(record.status is not Status.INFRA_ERROR for record in records)
@@ -70,14 +75,28 @@ class CellRun:
 
         if count := self.work.to_infer:
             trials = OwedTrials(self.cell.name, self.cell.benchmark.tasks, count, self._batches(borrowers), deliver)
-            await self.cell.solver.solve(trials, context)
+            try:
+                await self.cell.solver.solve(trials, context)
+            finally:
+                commit(self.failures.finish())
+
+    def served_name(self) -> str | None:
+        """The name that the server gave with this cell's latest stored answer, if more are to be bought from a URL."""
+        state, model = self.work.state, self.cell.solver.model
+        if not (self.work.to_infer and model and model.section.base_url and len(found := state.answers[state.replied])):
+            return None
+        latest = found[np.lexsort((state.index.sequence[found], state.index.attempt[found]))[-1:]]
+        (payload,) = self._context.checkpoint.payloads_at(latest)
+        return reply.served_model if payload and (reply := read_payload(payload).reply) else None
 
     def _batches(self, borrowers: Sequence["CellRun"]) -> Iterator[list[OwedTrial]]:
         state, benchmark, repeats = self.work.state, self.cell.benchmark, self.cell.repeats
         timeout = benchmark.section.timeout
         # Trials that failed last time go last, so that they can't stop the model before the rest have had their turn.
-        for part in (self.work.buy & (state.answers < 0), self.work.buy & (state.answers >= 0)):
+        for part in (self.work.buy & ~state.was_tried, self.work.buy & state.was_tried):
             for trials in prefix_batches(np.flatnonzero(part), repeats, benchmark.tasks.rendered):
+                if self.failures.has_seen_enough:
+                    return
                 keys = state.answer_keys[trials].tolist()
                 self._in_flight.update(zip(keys, trials, strict=True))
                 yield [

@@ -20,6 +20,7 @@ from owed_runner.grading.verdict import GradePayload, Verdict
 from owed_runner.models.request import for_repeat
 from owed_runner.planning.plan import CellState
 from owed_runner.records import keys
+from owed_runner.records.record import Status
 from owed_runner.running.call_cache import CallCache
 from owed_runner.running.context import AttemptContext
 from owed_runner.tasks.rendered import read_rendered, without_messages
@@ -181,7 +182,7 @@ class JudgeExchange:
         result = await calls.ask_judge(self._next.model, request, (*self._next.scope, self._try), timeout)
         if result is None:
             return False
-        if result.payload.reply is None:
+        if result.status is not Status.OK or result.payload.reply is None:
             self.verdict = Verdict(GradePayload(error=f"the judge gave no reply: {result.payload.errors[-1]}"))
             return False
         self._bought |= result.bought

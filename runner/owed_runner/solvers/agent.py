@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
@@ -21,11 +24,28 @@ from owed_runner.models.request import Request, for_repeat
 from owed_runner.plugins.api import INFRA_EXCEPTIONS
 from owed_runner.records import keys
 from owed_runner.records.record import Status
-from owed_runner.solvers.base import CallPattern, ModelSolver, OwedTrial, Plugin, SolverContext
+from owed_runner.solvers.base import CallPattern, CallResult, ModelSolver, OwedTrial, Plugin, SolverContext
 from owed_runner.solvers.in_worker import InWorkerSolver
 
 _INFRA_ERRORS_BEFORE_STOPPING = 20
 _TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
+
+
+@dataclass
+class _CallNotes:
+    """What a trial's answer must record of the calls that it made."""
+
+    last_error: str | None = None
+    served_model: str | None = None
+    context_length: float = 0
+    """Of the model, if a call met it."""
+
+    def add(self, result: CallResult) -> None:
+        reply = result.payload.reply
+        self.last_error = None if result.status is Status.OK else result.payload.errors[-1]
+        self.served_model = (reply and reply.served_model) or self.served_model
+        if result.limit and result.status is not Status.TIMEOUT:
+            self.context_length = result.limit
 
 
 class AgentSolver(ModelSolver, InWorkerSolver):
@@ -61,11 +81,29 @@ class AgentSolver(ModelSolver, InWorkerSolver):
         assert self.model.agent is not None
         return [Plugin(self.model.field("agent"), self.model.agent, "trial"), *super().plugins()]
 
+    def failed_call(self, outcome: Outcome) -> str | None:
+        """An agent's own crash is always its fault. One that gives up at a failed call may still return an answer."""
+        notes = self._notes.get(outcome.key)
+        return notes.last_error if notes and outcome.status is not Status.INFRA_ERROR else None
+
     def _options(self) -> dict[str, Json]:
         return super()._options() | {"keep_files_mb": self.source.section.keep_files_mb}
 
     def _call_handler(self, trial: OwedTrial, context: SolverContext) -> CallHandler:
-        return _TrialCalls(self, trial, context)
+        self._notes[trial.key] = notes = _CallNotes()
+        return _TrialCalls(self, trial, context, notes)
+
+    @cached_property
+    def _notes(self) -> dict[bytes, _CallNotes]:
+        """Of the trials under way, by key."""
+        return {}
+
+    def _outcome(self, key: bytes, end: TrialEnd, earlier_errors: list[str], context: SolverContext) -> Outcome:
+        outcome, notes = super()._outcome(key, end, earlier_errors, context), self._notes.get(key, _CallNotes())
+        if reply := outcome.payload.reply:
+            reply = replace(reply, served_model=notes.served_model)
+        limit = notes.context_length if outcome.status in (Status.OK, Status.FAILED) else outcome.limit
+        return replace(outcome, payload=replace(outcome.payload, reply=reply), limit=limit)
 
     def _status(self, reason: EndReason) -> Status:
         """A setup that hangs is not the agent's fault."""
@@ -73,6 +111,7 @@ class AgentSolver(ModelSolver, InWorkerSolver):
 
     def _report(self, cell: str, outcome: Outcome, context: SolverContext) -> None:
         super()._report(cell, outcome, context)
+        self._notes.pop(outcome.key, None)
         problems, errors, streaks = context.problems, outcome.payload.errors, context.agents.infra_errors_in_a_row
         streaks[self.server] = streak = streaks[self.server] + 1 if outcome.status is Status.INFRA_ERROR else 0
         if outcome.status is not Status.OK:
@@ -85,8 +124,8 @@ class AgentSolver(ModelSolver, InWorkerSolver):
 class _TrialCalls:
     """Answers the calls of one try at a trial. Each is stored, so a trial that starts again pays for none twice."""
 
-    def __init__(self, solver: AgentSolver, trial: OwedTrial, context: SolverContext) -> None:
-        self._solver, self._trial, self._context = solver, trial, context
+    def __init__(self, solver: AgentSolver, trial: OwedTrial, context: SolverContext, notes: _CallNotes) -> None:
+        self._solver, self._trial, self._context, self._notes = solver, trial, context, notes
         self._times_asked: Counter[bytes] = Counter()
 
     def __call__(self, call: CallRequested) -> Awaitable[CallReplied | Abort]:
@@ -109,8 +148,9 @@ class _TrialCalls:
         except InputError as error:
             return Abort(call.trial, TrialEnd(EndReason.UNUSABLE, f"in a call that it made, {error}"))
         result = await context.calls.ask_in_trial(solver.server, request, scope, call.seconds_left)
-        if result is None or (result.payload.reply is None and context.problems.has_stopped(solver.server)):
+        if result is None or (result.status is not Status.OK and context.problems.has_stopped(solver.server)):
             return Abort(call.trial, TrialEnd(EndReason.ABORTED))
+        self._notes.add(result)
         if result.status is Status.TIMEOUT:
             return Abort(call.trial, TrialEnd(EndReason.TIMED_OUT, f"no answer in {solver.spec.timeout:g} s"))
         if result.status is Status.INFRA_ERROR:

@@ -90,6 +90,8 @@ class CallResult:
     bought: bool
     """Whether this attempt bought it."""
     status: Status = Status.OK
+    limit: float = 0.0
+    """As `Record.limit`."""
 
 
 class ModelCalls(Protocol):
@@ -166,6 +168,10 @@ class Solver(ABC):
     def warnings(self) -> Iterator[str]:
         """What a plan should warn of, if the cell is owed answers."""
         return iter(())
+
+    def failed_call(self, outcome: Outcome) -> str | None:
+        """The error of a call, if one is why this outcome counts against the model. It is asked on delivery."""
+        return outcome.payload.errors[-1] if outcome.status in (Status.FAILED, Status.TIMEOUT) else None
 
     @abstractmethod
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:

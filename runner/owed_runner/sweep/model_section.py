@@ -66,6 +66,7 @@ class ModelSection(Section):
     infra_exceptions: list[Text] = []
     final_errors: list[Text] = []
     accept_finish_reasons: list[Text] = []
+    accept_served_models: list[Text] = []
     max_infra_retries: Annotated[int, Field(ge=0)] = 5
     infra_backoff: Annotated[float, Field(ge=0)] = 1.0
 

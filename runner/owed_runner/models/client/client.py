@@ -37,6 +37,7 @@ _CONTROL_TOKENS = 16
 _PATIENCE_WITH_ENGINES = 10
 """A launched engine may be silent for this many times `stall_timeout`, since its watchdog knows better if it hangs."""
 _IDLE_CUT_SECONDS = 1.0
+_HOW_TO_SETTLE = "If that is about this prompt and should count against the model, put words of it in final_errors"
 
 
 class Halted(Exception):
@@ -139,6 +140,8 @@ class Client:
             tries.errors.append(f"no reply in {call.timeout:g} s")
             return tries.without_reply(Status.TIMEOUT, call.timeout or 0), None
         except CallError as error:
+            if error.fault is Fault.REJECTED:
+                tries.errors[-1] = f"{tries.errors[-1].rstrip('.')}. {_HOW_TO_SETTLE}"
             status = Status.FAILED if error.fault.is_final else Status.INFRA_ERROR
             return tries.without_reply(status, context if error.fault is Fault.TOO_LONG else 0), error.fault
         limit = 0

@@ -27,6 +27,8 @@ class CallBatch:
     """In groups that share a prefix, so that one replica should get a whole group. Each is made when it is needed."""
     left: int
     deliver: Callable[[list[Outcome]], None]
+    unmade: int = 0
+    """How many calls `calls` has yet to give. It may end early, and those are then not bought."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -66,6 +68,7 @@ class CallQueue:
     def add(self, batch: CallBatch) -> None:
         self.owed += batch.left
         self.unsent += batch.left
+        batch.unmade = batch.left
         self._open.add(batch)
         self._unstarted.append(batch)
 
@@ -77,8 +80,11 @@ class CallQueue:
         own = self._groups.setdefault(id(sent), deque())
         while len(own) < most - len(taken) and self._unstarted:
             if (group := next(self._unstarted[0].calls, None)) is None:
-                self._unstarted.popleft()
+                batch = self._unstarted.popleft()
+                self.unsent -= batch.unmade
+                self._count_ended(batch, batch.unmade)
             else:
+                self._unstarted[0].unmade -= len(group)
                 own.extend(zip(group, itertools.repeat(self._unstarted[0])))
         taken += [own.popleft() for _ in range(min(most - len(taken), len(own)))]
         # An idle replica is worse than a missed cache, so it takes from the far end of the others' groups.
@@ -104,11 +110,7 @@ class CallQueue:
             by_batch.setdefault(sent.pop(outcome.key)[1], []).append(self._with_lost_tries(outcome))
         for batch, own in by_batch.items():
             batch.deliver(own)
-            batch.left -= len(own)
-            self.owed -= len(own)
-            if not batch.left:
-                self._open.discard(batch)
-                batch.ended.set()
+            self._count_ended(batch, len(own))
 
     def note_loss(self, begun: Iterable[bytes], why: str) -> None:
         """Add a lost replica to the errors of the calls that it had begun."""
@@ -140,6 +142,13 @@ class CallQueue:
         for batch in self._open:
             batch.ended.set()
         self._open.clear()
+
+    def _count_ended(self, batch: CallBatch, calls: int) -> None:
+        batch.left -= calls
+        self.owed -= calls
+        if not batch.left:
+            self._open.discard(batch)
+            batch.ended.set()
 
     def _with_lost_tries(self, outcome: Outcome) -> Outcome:
         if not self._lost_tries or (lost := self._lost_tries.pop(outcome.key, None)) is None:

@@ -16,6 +16,7 @@ from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, 
 from owed_runner.running.inference.call_queue import CallBatch, CallQueue, SentCalls
 from owed_runner.running.inference.early_failures import EarlyFailures
 from owed_runner.running.inference.replica_loop import ReplicaLoop
+from owed_runner.running.inference.served_name import ServedName
 from owed_runner.solvers.base import CallPattern
 
 _IDLE_SECONDS_BEFORE_YIELDING = 2.0
@@ -40,6 +41,7 @@ class ReplicaPool:
         self._cancelled: set[ReplicaLoop] = set()
         self._early_failures = EarlyFailures(model.section.replicas)
         self._holds: Counter[CallPattern] = Counter()
+        self.served_name = ServedName(model)
         self._losses_in_a_row = 0
         self._active_at_first_loss: list[ReplicaLoop] = []
 
@@ -115,7 +117,9 @@ class ReplicaPool:
             elif not call.recoverable:
                 self._context.problems.fail_fast(f"at a call to {self._name} that ended in {outcome.status}")
         budget.in_flight[self._name] -= len(update.outcomes)
-        self.queue.settle(update.outcomes, sent)
+        self.queue.settle(self.served_name.screen(update.outcomes), sent)
+        if self.served_name.why_changed and not self.halted:
+            self._stop(self.served_name.why_changed)
         if not self.queue.unsent or early.model_works != worked:
             self._scale()
 

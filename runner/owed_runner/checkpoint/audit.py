@@ -1,0 +1,162 @@
+"""Judging the records of an earlier release by today's rules.
+
+That release stored as final some outcomes that were the infrastructure's fault, and left some reasoning in the text.
+An audit reads what such attempts stored, and gives an `Amendment` wherever the record itself shows one of those faults.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from owed_runner.checkpoint.amendments import Amendment, reread
+from owed_runner.checkpoint.attempts import AttemptEntry, CellEntry
+from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.checkpoint.task_lists import TaskLists
+from owed_runner.models import context_length, finish_reasons
+from owed_runner.models.client.openai import errors
+from owed_runner.models.failures import CallError, ContextOverflow, Fault, is_many, is_nearly_all
+from owed_runner.models.outcome import Outcome, Payload, read_payload
+from owed_runner.models.serving import Serving
+from owed_runner.records import keys
+from owed_runner.records.keys import Positions
+from owed_runner.records.record import Status
+
+_CHUNK = 1024
+_HTTP_ERROR = re.compile(r"HTTP (\d{3}):? ?(.*)", re.DOTALL)
+_FIELD_NOT_SENT_BACK = re.compile(r"reasoning_content|thought_signature")
+_ANY_SERVER = Serving("", 1, 0, 0)
+
+
+class Audit:
+    """One audit of some attempts' answers and calls."""
+
+    def __init__(self, checkpoint: Checkpoint, entries: Sequence[AttemptEntry], task_lists: TaskLists) -> None:
+        self._checkpoint, self._index, self._entries, self._task_lists = (
+            checkpoint,
+            checkpoint.index,
+            entries,
+            task_lists,
+        )
+        self._found: dict[int, Amendment] = {}
+        """By position in the index. The lists below hold positions too."""
+        self._failed_calls: list[int] = []
+        """The answers that count against the model because a call failed."""
+        self._cut_off: list[int] = []
+        self._too_long: list[int] = []
+        self._tool_calls: list[int] = []
+        self._attempts_refused_a_turn: set[int] = set()
+
+    def of(self, positions: Positions) -> list[Amendment]:
+        """The amendments of these records."""
+        index = self._index
+        for position, payload in self._payloads(positions):
+            if index.is_call[position]:
+                self._read_call(position, payload)
+            elif index.status[position] <= Status.TIMEOUT.code:
+                self._read_answer(position, payload)
+        for position in self._tool_calls:  # Replayed without those fields, they would be refused for ever.
+            if index.attempt[position] in self._attempts_refused_a_turn:
+                self._amend(position, flaw="lacked the fields that the provider needs back")
+        if self._failed_calls or self._cut_off:
+            self._read_cells()
+        return list(self._found.values())
+
+    def _payloads(self, positions: Positions) -> Iterator[tuple[int, Payload]]:
+        positions = positions[np.argsort(self._index.segment[positions], kind="stable")]
+        for start in range(0, len(positions), _CHUNK):
+            chunk = positions[start : start + _CHUNK]
+            for position, payload in zip(chunk.tolist(), self._checkpoint.payloads_at(chunk), strict=True):
+                if payload:
+                    yield position, read_payload(payload)
+
+    def _read_call(self, position: int, payload: Payload) -> None:
+        if reply := payload.reply:
+            self._check_ending(position, reply.finish_reason, bool(reply.text or reply.tool_calls), may_fail=False)
+            self._tool_calls += [position] * bool(reply.tool_calls)
+        elif payload.errors and _FIELD_NOT_SENT_BACK.search(payload.errors[-1]):
+            self._attempts_refused_a_turn.add(int(self._index.attempt[position]))
+
+    def _read_answer(self, position: int, payload: Payload) -> None:
+        transcript = payload.trace.transcript if payload.trace else []
+        for turn in transcript:
+            if "finish_reason" in turn:
+                has_output = bool(turn.get("content") or turn.get("tool_calls"))
+                self._check_ending(position, turn["finish_reason"], has_output, may_fail=False)
+        if not payload.trace and (reply := payload.reply):
+            self._check_ending(position, reply.finish_reason, bool(reply.text or reply.tool_calls), may_fail=True)
+        last_call_failed = "finish_reason" not in transcript[-1] if transcript else not (payload.trace or payload.reply)
+        if last_call_failed:
+            self._failed_calls.append(position)
+            self._check_error(position, payload.errors[-1] if payload.errors else "")
+        # What an agent returns is its own, unless it is simply the model's last reply.
+        if payload.reply and (
+            not payload.trace or (transcript and transcript[-1].get("content") == payload.reply.text)
+        ):
+            if (today := reread(payload)) is not payload:
+                record = Outcome(b"", Status.OK, today).record("answer")
+                self._amend(position, digest=record.digest, truncated=record.truncated)
+            self._cut_off += [position] * bool(today.reply and today.reply.truncated and not payload.trace)
+
+    def _check_ending(self, position: int, reason: str | None, has_output: bool, may_fail: bool) -> None:
+        try:
+            finish_reasons.checked(reason, has_output)
+        except CallError as error:
+            if error.fault.is_final and may_fail:
+                self._amend(position, failure=str(error))
+            elif error.fault is Fault.UNKNOWN_ENDING:
+                flaw = f'had the unknown finish_reason "{reason}", which accept_finish_reasons can accept'
+                self._amend(position, flaw=flaw, unknown_ending=reason)
+            else:
+                how = f'ended with the finish_reason "{reason}"' if reason else "had no text and no finish_reason"
+                self._amend(position, flaw=f"{how}, which is no answer", unknown_ending=None)
+
+    def _check_error(self, position: int, stored: str) -> None:
+        if (http := _HTTP_ERROR.search(stored)) is None:
+            return
+        error = errors.classify(int(http[1]), http[2], {}, _ANY_SERVER)
+        if isinstance(error, ContextOverflow):
+            self._amend(position, flaw="failed for the size of max_tokens, though the prompt fitted")
+        elif http[1] == "413" and not error.fault.is_final:
+            self._amend(position, flaw="failed with HTTP 413, which is the limit of a proxy or an account")
+        elif error.fault is Fault.TOO_LONG:
+            self._too_long.append(position)
+
+    def _read_cells(self) -> None:
+        """Find what only shows with a cell's settings, or among all its trials."""
+        index = self._index
+        cells = {(cell.key, cell.tasks, cell.repeats): cell for entry in self._entries for cell in entry.cells}
+        wanted = [
+            (cell, keys.answer_keys(bytes.fromhex(cell.key), tasks.key, cell.repeats))
+            for cell in cells.values()
+            if (tasks := self._task_lists.get(cell.tasks))
+        ]
+        failed, cut_off, too_long = (
+            np.isin(np.arange(len(index.status)), each) for each in (self._failed_calls, self._cut_off, self._too_long)
+        )
+        for (cell, _), found in zip(wanted, index.find([each for _, each in wanted]), strict=True):
+            failures, ended = found[failed[found]].tolist(), int((index.status[found] <= Status.TIMEOUT.code).sum())
+            if is_many(len(failures), cell.repeats) and is_nearly_all(len(failures), ended):
+                for position in failures:
+                    if not (position in self._found and self._found[position].flaw):
+                        self._amend(position, flaw="failed along with nearly every other, so the server was at fault")
+            sampling, lengths = cell.recipe.get("sampling", {}), self._context_lengths(cell)
+            for position in found[too_long[found] | cut_off[found]].tolist():
+                if too_long[position] or context_length.cut_short(int(index.completion_tokens[position]), sampling):
+                    # A record that was copied from another run belongs to no attempt.
+                    length = lengths.get(int(index.attempt[position]), lengths[min(lengths)])
+                    self._amend(position, context_length=length)
+
+    def _context_lengths(self, cell: CellEntry) -> dict[int, int]:
+        """The context length that each attempt gave this cell's model."""
+        return {
+            entry.number: context_length.stated_in(settings.get("context_length"), settings.get("infra_args") or ())
+            for entry in self._entries
+            for settings in (each.infrastructure for each in entry.cells if each.key == cell.key)
+        }
+
+    def _amend(self, position: int, **changes: Any) -> None:
+        blank = Amendment(int(self._index.attempt[position]), self._index.key[position].tobytes())
+        self._found[position] = replace(self._found.get(position, blank), **changes)
