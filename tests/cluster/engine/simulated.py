@@ -105,6 +105,15 @@ def main(engine, journal, *arguments):
     with Endpoint(simulation.given.port) as endpoint:
 
         class Handler(endpoint.RequestHandlerClass):
+            def version_string(self):
+                return engine
+
+            def _stream(self, *reply):
+                super()._stream(*reply)
+                if engine == "llama.cpp":
+                    time.sleep(0.2)
+                    self.close_connection = True
+
             def do_GET(self):
                 self._send(*(simulation.metrics() if self.path == "/metrics" else (200, {})))
 

@@ -54,7 +54,7 @@ def ask(request, engine_process):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def ask(prompt, **sampling):
-        sampling = {"max_completion_tokens": 8, **sampling}
+        sampling = {"max_completion_tokens": 7, **sampling}  # Whether an eighth follows "Paris." is down to rounding.
         engine.check_sampling(section.model_copy(update={"context_length": None}), sampling)
         body = {"model": name, "messages": [{"role": "user", "content": prompt}], **launched.sampling(sampling)}
         url, headers = f"{process.base_url}/chat/completions", {"Content-Type": "application/json"}
@@ -157,8 +157,13 @@ def test_a_streamed_sweep_stores_what_a_plain_one_does(tmp_path, ray_cluster, en
         project.cluster, project.environment = ray_cluster, {"OMP_NUM_THREADS": "1"}
         project.rows = [{"uid": name, "question": prompt, "answer": "0"} for name, prompt in prompts.items()]
         chat = project.benchmark
+        never_ends = {"sampling": {"logit_bias": {"0": -100, "2": -100}}}
         stops = {"sampling": {"stop": [" is", "a time"]}}
-        project.sweep["benchmarks"] = {"chat": chat, "stops": chat | stops, "raw": chat | {"api": "completions"}}
+        project.sweep["benchmarks"] = {
+            "chat": chat | never_ends,
+            "stops": chat | stops,
+            "raw": chat | {"api": "completions"},
+        }
         sampling = {"temperature": 0, "max_tokens": 24}
         if engine == "llama.cpp":
             sampling["repetition_penalty"] = 1.1
@@ -177,4 +182,5 @@ def test_a_streamed_sweep_stores_what_a_plain_one_does(tmp_path, ray_cluster, en
     assert tokens[0] == tokens[1]
     assert streamed["chat", "cut"]["truncated"]
     assert streamed["chat", "nearly full"]["output"]
+    assert streamed["chat", "nearly full"]["truncated"]
     assert streamed["chat", "too long"]["status"] == "failed"

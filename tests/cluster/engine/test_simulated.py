@@ -155,6 +155,13 @@ def test_one_long_step_is_not_taken_for_a_hang(project):
     assert len(project.events("start")) == 2
 
 
+def test_no_request_is_lost_on_a_connection_that_llama_cpp_closes_after_a_stream(project):
+    project.rows = sums(5)
+    add_model(project, "m", "llama.cpp", concurrency=1, max_infra_retries=0, sampling={})
+
+    assert run_here(project).cells[0].passed == 5
+
+
 def test_streamed_tokens_are_signs_of_life(project):
     project.rows = [{**project.rows[0], "question": "0+1 TRICKLE"}]
     add_model(project, "m", "llama.cpp", stall_timeout=1, sampling={})

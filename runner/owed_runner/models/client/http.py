@@ -31,6 +31,8 @@ _OPTIONS: dict[int, object] = {
 _MOST_IDLE_CONNECTIONS = 1 << 16
 """By default libcurl closes the connections that are idle between two batches of calls."""
 _MISCONFIGURED = {pycurl.E_URL_MALFORMAT, pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE}
+_CLOSES_AFTER_STREAM = b"Server: llama.cpp\r\n"
+"""This server closes a connection just after a streamed reply without saying so, which loses the next request."""
 _SAFE_IN_URL = "/%:@!$&'()*+,;=?"
 
 
@@ -61,6 +63,7 @@ class HttpClient:
         self._base = urlsplit(base_url)
         self._urls: dict[str, bytes] = {}
         self._idle: list[pycurl.Curl] = []
+        self._reuses_connections = True
         self._multi = pycurl.AsyncCurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_IDLE_CONNECTIONS)
         # To libcurl, "Name;" is a header with no value, and "Name:" removes one of its own.
@@ -97,11 +100,16 @@ class HttpClient:
         curl.setopt(pycurl.WRITEFUNCTION, on_data or parts.append)
         curl.setopt(pycurl.HEADERFUNCTION, header_lines.append)
         curl.setopt(pycurl.PREREQFUNCTION, before_sending)
+        if not self._reuses_connections:
+            curl.setopt(pycurl.FRESH_CONNECT, 1)
+            curl.setopt(pycurl.FORBID_REUSE, 1)
         try:
             await self._multi.add_handle(curl)
         except pycurl.error as error:
             raise self._call_error(error.args[0], error.args[1], was_sent) from None
         self._idle.append(curl)
+        if on_data and _CLOSES_AFTER_STREAM in header_lines:
+            self._reuses_connections = False
         return Response(curl.getinfo(pycurl.RESPONSE_CODE), b"".join(parts), header_lines)
 
     async def aclose(self) -> None:
