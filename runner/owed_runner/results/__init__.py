@@ -1,8 +1,8 @@
 """What a run found, as numbers, text, files and a page.
 
 There are two ways to read a cell. `summary.py` counts scores from the checkpoint's index alone, with intervals from
-`statistics.py` and costs from `spending.py`, and `render.py` words the summary. `trials.py` selects trials and reads
-them in full, for `export.py` to write to a file and `show.py` to print. `html/` puts both on one page, and `compare/`
-tests whether two cells differ. Renderers yield the blocks of `document.py`, which become terminal text or Markdown, and
-`output.py` writes files atomically.
+`statistics.py`, costs from `spending.py` and warnings from `copies.py`, and `render.py` words the summary. `trials.py`
+selects trials and reads them in full, for `export.py` to write to a file and `show.py` to print. `html/` puts both on
+one page, and `compare/` tests whether two cells differ. Renderers yield the blocks of `document.py`, which become
+terminal text or Markdown, and `output.py` writes files atomically.
 """

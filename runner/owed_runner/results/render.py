@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from owed_loaders.errors import count, listing
-from owed_runner.results.document import Block, Heading, Table, percent
+from owed_runner.results.document import Block, Heading, Table, one_line, percent
 from owed_runner.results.spending import Savings, Spending
 from owed_runner.results.summary import AttemptSummary, CellSummary, GroupSummary, Summary
 
@@ -17,6 +17,8 @@ def summary_blocks(summary: Summary, narrowed: bool = False) -> Iterator[Block]:
         yield grid
     rows = [_HEADINGS, *(row for cell in summary.cells for row in [_row(cell), *_group_rows(cell)])]
     yield Table(rows, right={"score", "passed"})
+    if summary.warnings:
+        yield "\n".join(f"warning: {one_line(warning)}" for warning in summary.warnings)
     yield "\n".join(_closing_lines(summary, narrowed))
 
 

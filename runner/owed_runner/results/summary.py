@@ -1,7 +1,7 @@
 """A run's summary, which `owed run --json` and `owed report --json` print.
 
-It is counted from the checkpoint's index, so it reads no payloads, unless a benchmark has metrics of the user's own,
-which are given the whole trials.
+It is counted from the checkpoint's index. Payloads are read only for the user's own metrics, which are given the whole
+trials, and for the few replies that `copies.py` samples.
 """
 
 import logging
@@ -21,6 +21,7 @@ from owed_runner.plugins.isolation import Processes
 from owed_runner.records import keys
 from owed_runner.records.record import Status
 from owed_runner.results import statistics
+from owed_runner.results.copies import copies_warning
 from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
 from owed_runner.results.trials import TrialRow, bytes_of, trial_rows
 from owed_runner.sweep.environment import redact
@@ -118,6 +119,8 @@ class Summary:
     """What all the run's attempts used together."""
     saved: Savings
     """What the latest attempt saved by resuming."""
+    warnings: list[str] = field(default_factory=list, kw_only=True)
+    """Reasons to doubt a score, each with what to do."""
 
 
 def summary_of(
@@ -126,7 +129,11 @@ def summary_of(
     """Put the cells' summaries together with the run's spending. `entry` is the latest attempt, if there is one."""
     used = spending_of(each for attempt in run.attempts.entries for each in attempt.usage.values())
     complete, saved = not any(cell.owed for cell in cells), savings_of(entry, run.attempts.entries, states)
-    return Summary(run.location, complete, summarise_attempt(entry, states), list(cells), used, saved)
+    by_name = {(each.cell.model_name, each.cell.benchmark.name): each for each in states}
+    shown = (by_name[cell.model, cell.benchmark].first(cell.tasks) for cell in cells)
+    warnings = [warning for state in shown if (warning := copies_warning(state, run.checkpoint))]
+    attempt = summarise_attempt(entry, states)
+    return Summary(run.location, complete, attempt, list(cells), used, saved, warnings=warnings)
 
 
 def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
