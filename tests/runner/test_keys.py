@@ -45,6 +45,17 @@ def test_a_stored_run_opens_whole_and_owes_nothing(stored):
     assert [row.extracted for row in owed.export(run)][::2] == ["13", "15", None, "20", "21"]
 
 
+def test_a_stored_run_keeps_its_answers_through_a_rename(stored):
+    sweep = stored / "eval.toml"
+    renamed = sweep.read_text().replace("[models.m]", "[models.n]").replace("[benchmarks.sums]", "[benchmarks.adding]")
+
+    sweep.write_text(renamed)
+    assert 'set renamed_from = "m" in [models.n]' in owed.plan(sweep).refused
+
+    sweep.write_text(renamed.replace("[models.n]", '[models.n]\nrenamed_from = "m"'))
+    assert owed.plan(sweep).cells[0].outcomes.kept == 10
+
+
 def test_a_stored_run_can_be_carried_on(stored, endpoint, project):
     summary = run_here(project, resume=stored / "runs/eval", retry_failed=True)
 

@@ -66,6 +66,8 @@ class CellEntry(msgspec.Struct, frozen=True):
     to_infer: int = 0
     to_grade: int = 0
     reasons: list[str] = []
+    agent_file: str | None = None
+    """It is in no key, and tells an agent that was renamed and edited from another one."""
 
 
 class AttemptEntry(msgspec.Struct, frozen=True):

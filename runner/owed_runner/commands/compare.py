@@ -62,11 +62,19 @@ def _model_pairs(a: RunResults, b: RunResults, models: Sequence[str]) -> list[tu
         raise InputError(f"{a.resolved.sweep.label} tests only {of_a[0]}. Give a second run to compare it with.")
     if a is b:
         return [(of_a[0], other) for other in of_a[1:]]
-    if shared := [(name, name) for name in of_a if name in of_b]:
+    renamed = {_first_name(b, name): name for name in of_b if name not in of_a}
+    partners = [(name, name if name in of_b else renamed.get(_first_name(a, name))) for name in of_a]
+    if shared := [(name, partner) for name, partner in partners if partner]:
         return shared
     if len(of_a) == len(of_b) == 1:
         return [(of_a[0], of_b[0])]
     raise InputError(f"the runs share no model's name. Choose one of each, as in --models {of_a[0]} {of_b[0]}.")
+
+
+def _first_name(side: RunResults, name: str) -> str:
+    """The name that a model had before `renamed_from`, with its combination of a matrix."""
+    model = side.resolved.models[name]
+    return (model.section.renamed_from or model.server) + name.removeprefix(model.server)
 
 
 def _cells_of(side: RunResults, model: str) -> dict[str, CellState]:

@@ -18,6 +18,7 @@ from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import PORT
 from owed_runner.models.model import Model
 from owed_runner.plugins.files import File
+from owed_runner.records.digests import settings_digest
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
@@ -39,7 +40,29 @@ def load_models(sweep: Sweep, recorded: Sequence[PinSection]) -> dict[str, Model
                 if model.name in models:
                     raise InputError(f'it makes a second model named "{model.name}". Rename one, or remove a value.')
                 models[model.name] = model
+    _check_renames(list(models.values()))
     return models
+
+
+def _check_renames(models: Sequence[Model]) -> None:
+    """Refuse a `renamed_from` that would let two sections take each other's answers, as after copying a section.
+
+    Sections may share an identity if they sample the same endpoint differently, like the parts of a split matrix.
+    """
+    first_of_section = {model.origin: model for model in reversed(models) if model.section.base_url}
+    for renamed, other in itertools.permutations(first_of_section.values(), 2):
+        if not renamed.section.renamed_from or renamed.identity != other.identity:
+            continue
+        own, others = (
+            {settings_digest(model.section.sampling) for model in models if model.origin == each.origin}
+            for each in (renamed, other)
+        )
+        if renamed.section.base_url != other.section.base_url or own & others:
+            raise InputError(
+                f"{renamed.field('renamed_from')} makes it the same model as {dotted(['models', other.origin])}, so "
+                f"each would take the other's answers. Only the section that was "
+                f'"{renamed.section.renamed_from}" may have that name: remove renamed_from, or rename the other.'
+            )
 
 
 def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Iterator[Model]:

@@ -116,7 +116,7 @@ class Model:
             "files": digests(self.files),
             "agent": self.agent.identity if self.agent else None,
             # Two servers may both call their model "default".
-            "name": self.server if section.base_url else None,
+            "name": (section.renamed_from or self.server) if section.base_url else None,
         }
         return {key: value for key, value in parts.items() if value}
 

@@ -4,6 +4,7 @@
 holds the whole idea: it looks each cell's keys up in the checkpoint, and what has no final record is the `Work`.
 
 The rest puts that work into words, and changes none of it. `describe.py` builds the `Plan` (`document.py`) that a user
-reads. For that, `changes.py` compares each cell with its last attempt, `explain.py` gives the reasons, `refuse.py`
-decides whether a change must be confirmed, and `cost.py` estimates the bill.
+reads. For that, `changes.py` compares each cell with its last attempt, which `renames.py` may find under another name.
+`explain.py` gives the reasons, `refuse.py` decides whether a change must be confirmed, and `cost.py` estimates the
+bill.
 """

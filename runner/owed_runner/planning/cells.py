@@ -101,6 +101,7 @@ class Cell:
             infrastructure=model.infrastructure() if model else {},
             source_commit=benchmark.tasks.commit,
             group_by=benchmark.section.group_by,
+            agent_file=model.agent.file.path if model and model.agent else None,
         )
 
 

@@ -12,6 +12,7 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.planning.cells import Cell, ResolvedSweep
 from owed_runner.planning.plan import CellWork
+from owed_runner.planning.renames import former_cells
 from owed_runner.records import keys
 from owed_runner.records.keys import Mask, Positions
 from owed_runner.records.record import Status
@@ -21,7 +22,7 @@ class CellHistory(msgspec.Struct, frozen=True):
     """What the run's attempts recorded about one cell."""
 
     entries: list[CellEntry]
-    """Latest first."""
+    """Latest first. Those under its former name, if it was renamed, come after its own."""
     tasks: TaskList | None
     """Those of the latest entry."""
     holds_answers: bool
@@ -37,12 +38,12 @@ def histories_of(works: Sequence[CellWork], resolved: ResolvedSweep, run: Run) -
     for attempt in run.attempts.entries:
         for entry in attempt.cells:
             recorded.setdefault((entry.model, entry.benchmark), []).append(entry)
-    current = {(cell.model_name, cell.benchmark.name) for cell in resolved.cells}
-    gone = [entries for name, entries in recorded.items() if name not in current]
-    histories = [
-        recorded.get((work.cell.model_name, work.cell.benchmark.name)) or _before_renaming(work.cell, gone)
-        for work in works
-    ]
+    names = [(work.cell.model_name, work.cell.benchmark.name) for work in works]
+    histories = [recorded.get(name, []) for name in names]
+    # Comparing tasks takes time, and a former name adds nothing to a cell that has had its recipe under this one.
+    if not all(has_recipe(entries, work.cell.entry) for work, entries in zip(works, histories, strict=True)):
+        former = former_cells(resolved, run, recorded)
+        histories = [recorded.get(name, []) + (recorded[former[name]] if name in former else []) for name in names]
     return [
         CellHistory(entries, _tasks_of(entries[0], work.cell, run) if entries else None, holds)
         for work, entries, holds in zip(works, histories, _hold_answers(works, histories, run), strict=True)
@@ -54,18 +55,8 @@ def same(before: object, after: object) -> bool:
     return keys.settings_digest(before) == keys.settings_digest(after)  # type: ignore[arg-type]
 
 
-def _before_renaming(cell: Cell, gone: Sequence[list[CellEntry]]) -> list[CellEntry]:
-    """The entries of a cell that has left the sweep, and was this one under another name."""
-    now = cell.entry
-    for entries in gone:
-        last = entries[0]
-        if (
-            last.key == now.key
-            and same(last.recipe, now.recipe)
-            and (last.tasks == now.tasks or last.source == now.source)
-        ):
-            return entries
-    return []
+def has_recipe(entries: Sequence[CellEntry], now: CellEntry) -> bool:
+    return any(same(entry.recipe, now.recipe) for entry in entries)
 
 
 def _tasks_of(entry: CellEntry, cell: Cell, run: Run) -> TaskList | None:

@@ -36,7 +36,7 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
     cells = []
     for each, history in zip(work.cells, histories_of(work.cells, resolved, run), strict=True):
         changed = changes_since_last_attempt(each, history)
-        refused = refusal(each, history, changed, options, sweep_wide, to_infer)
+        refused = refusal(each, history, changed, resolved, options, sweep_wide, to_infer)
         cells.append(dataclasses.replace(explain(each, history, changed), refused=refused))
     launch = [
         EngineLaunch(name, model.section.engine, model.replicas_for(work.calls[name]), model.gpus)

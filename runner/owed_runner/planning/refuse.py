@@ -1,19 +1,28 @@
 """When a plan is refused. Edited tasks are simply run, but a changed recipe must be confirmed with `--reinfer`."""
 
+import json
 from collections.abc import Sequence
 
 from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.models.model import Model
 from owed_runner.planning import changes
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.changes import CellHistory, same
 from owed_runner.planning.explain import CellChanges
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellWork
+from owed_runner.sweep.section import dotted
 
 
 def refusal(
-    work: CellWork, history: CellHistory, changed: CellChanges, options: Options, sweep_wide: Sequence[str], total: int
+    work: CellWork,
+    history: CellHistory,
+    changed: CellChanges,
+    resolved: ResolvedSweep,
+    options: Options,
+    sweep_wide: Sequence[str],
+    total: int,
 ) -> str | None:
     """Why this cell's work must not be carried out, or None.
 
@@ -21,17 +30,61 @@ def refusal(
     """
     if options.strict and (reasons := [*changed.reasons, *sweep_wide]):
         return f"--strict allows no change since the last attempt: {'; '.join(reasons)}. Undo that, or drop --strict."
-    if not (owed := int(work.unanswered.sum())):
-        return None
-    now = work.cell.entry
-    recorded = any(same(entry.recipe, now.recipe) for entry in history.entries)
-    if history.last and history.holds_answers and not recorded and not options.reinfer:
-        fields = "; ".join(changes.recipe_changes(history.last, now))
-        return f"{fields}, so {count(owed, 'answer')} would be bought anew. Undo that, or add --reinfer."
-    if options.max_infer is not None and total > options.max_infer:
+    needs_confirming = history.holds_answers and not options.reinfer
+    if needs_confirming and (why := _changed_recipe(work, history) or _renamed_judge(work, history, resolved)):
+        return why
+    if options.max_infer is not None and total > options.max_infer and work.unanswered.any():
         owes = count(total, "answer")
         return f"the plan owes {owes}, and --max-infer is {options.max_infer:,}. Raise it, or add --limit."
     return None
+
+
+def _changed_recipe(work: CellWork, history: CellHistory) -> str | None:
+    last, now, model, owed = history.last, work.cell.entry, work.cell.solver.model, int(work.unanswered.sum())
+    if not owed or last is None or changes.has_recipe(history.entries, now):
+        return None
+    fields = changes.recipe_changes(last, now)
+    if (last.model, last.benchmark) != (now.model, now.benchmark):
+        fields.insert(0, f"renamed from {last.model} × {last.benchmark}")
+    why = f"{'; '.join(fields)}, so {count(owed, 'answer')} would be bought anew."
+    old_name, new_name = last.recipe.get("name"), now.recipe.get("name")
+    if not (model and old_name and new_name) or old_name == new_name:
+        return f"{why} Undo that, or add --reinfer."
+    keep = _how_to_keep(old_name, model)
+    if not same(last.recipe | {"name": new_name}, now.recipe):
+        keep += ", and undo the rest"
+    if changes.url_changes(last, now):
+        return f"{why} Its base_url changed too. If the same model is behind it, {keep}. If not, add --reinfer."
+    return f"{why} To keep the stored ones, {keep}. To buy new ones, add --reinfer."
+
+
+def _renamed_judge(work: CellWork, history: CellHistory, resolved: ResolvedSweep) -> str | None:
+    """A changed judge is simply asked again. One whose section only has a new name would repeat every call."""
+    earlier = [check.grader for entry in history.entries for check in entry.checks.values()]
+    for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
+        now = check.grader_identity
+        if not check.grader.asks or any(same(grader, now) for grader in earlier):
+            continue
+        judge, owed = resolved.servers[next(iter(check.grader.asks))], int((ungraded & work.state.replied).sum())
+        if not owed or not judge.section.base_url:
+            continue
+        in_use = {model.identity.get("name") for model in resolved.servers.values()}
+        for grader in earlier:
+            name = grader.get("model", {}).get("name")
+            if name and name not in in_use and same(grader, now | {"model": judge.identity | {"name": name}}):
+                return (
+                    f'its judge "{name}" was renamed, so {count(owed, "answer")} would be judged anew. '
+                    f"To keep the grades, {_how_to_keep(name, judge)}. To buy new ones, add --reinfer."
+                )
+    return None
+
+
+def _how_to_keep(name: str, model: Model) -> str:
+    """The edit that gives a hosted model's identity this name again."""
+    section = f"[{dotted(['models', model.origin])}]"
+    if name == model.origin:
+        return f"remove renamed_from from {section}"
+    return f"set renamed_from = {json.dumps(name, ensure_ascii=False)} in {section}"
 
 
 def cells_added_and_removed(resolved: ResolvedSweep, last: AttemptEntry | None) -> list[str]:

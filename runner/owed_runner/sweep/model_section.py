@@ -33,6 +33,7 @@ class ModelSection(Section):
     model: str = ""
     agent: FunctionSection | None = None
     revision: Text | None = None
+    renamed_from: Text | None = None
     engine: Text | None = None
     command: list[str] | None = None
     engine_args: list[str] = []
@@ -72,6 +73,8 @@ class ModelSection(Section):
 
     @model_validator(mode="after")
     def _is_served_one_way(self) -> Self:
+        if self.renamed_from and not self.base_url:
+            raise ValueError("has renamed_from, but with no base_url its answers don't depend on its name. Remove it")
         if self.agent and not (self.model or self.engine or self.base_url):
             if used := sorted(self.model_fields_set & _NEED_A_MODEL):
                 raise ValueError(f"has {used[0]}, which an agent with no model would ignore. Remove it")
