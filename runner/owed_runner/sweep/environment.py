@@ -1,13 +1,24 @@
 """Expands `${NAME}` references to environment variables, and keeps their values out of what is stored."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from owed_loaders.errors import InputError
+from owed_runner.sweep.secret_search import SecretSearch
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
 _SHORTEST_SECRET = 6
+_SHORTEST_KEY, _SHORTEST_KEY_OF_WORDS = 10, 16
+_FEWEST_JUMPS = 4
+_ADDRESS = re.compile(
+    r"(https?://[\w.-]+|localhost|\d+(\.\d+){3}|([a-z\d-]{1,24}\.)+[a-z]{2,8})(:\d+)?(/[a-z\d]{0,12})*", re.ASCII
+)
+_CREDENTIAL = re.compile(r"://[^/@:]*:([^/@]+)@|[?&][\w-]+=([^&#]+)|^[A-Za-z]+ (\S+)$")
+"""The secret part of a longer value: a URL's password, a value in its query, or what follows a word like Bearer."""
 
 
 def expand(text: str) -> str:
@@ -23,12 +34,55 @@ def referenced(text: str) -> list[str]:
     return _REFERENCE.findall(text)
 
 
-def redact(text: str, secrets: Mapping[str, str]) -> str:
-    """Replace each secret's value with `${NAME}`. `secrets` maps values to names.
+def exported_secrets() -> dict[str, str]:
+    """The values of this process's variables that are named like secrets, such as HF_TOKEN, each with its name.
 
-    A very short value is left alone: it is only a placeholder, and replacing it would garble the text.
+    Engines and plug-ins inherit these, and can print them, whether or not the sweep names them.
     """
-    for value in sorted(secrets, key=len, reverse=True):
-        if len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, f"${{{secrets[value]}}}")
-    return text
+    named = {value.strip(): name for name, value in os.environ.items() if SECRET_NAME.search(name)}
+    return {value: name for value, name in named.items() if _is_key(value)}
+
+
+def redact(text: str, secrets: Mapping[str, str]) -> str:
+    """Replace each secret in an error or a log with `${NAME}`, in any usual encoding. `secrets` maps values to names.
+
+    A key is found even if the text was cut in the middle of it. A very short value is left alone: it is only a
+    placeholder, and replacing it would garble the text.
+    """
+    return _search(tuple(secrets.items()), in_answers=False).in_text(text) if secrets else text
+
+
+def redact_answer(text: str, secrets: Mapping[str, str]) -> str:
+    """`redact` for text that is graded. It replaces only whole keys, and no value that an answer may hold by chance."""
+    return _search(tuple(secrets.items()), in_answers=True).in_text(text) if secrets else text
+
+
+def redact_file(data: bytes, secrets: Mapping[str, str]) -> bytes:
+    """`redact_answer` for a file of any kind."""
+    return _search(tuple(secrets.items()), in_answers=True).in_bytes(data) if secrets else data
+
+
+@lru_cache(maxsize=64)
+def _search(secrets: tuple[tuple[str, str], ...], in_answers: bool) -> SecretSearch:
+    parts = {"".join(groups): name for value, name in secrets for groups in _CREDENTIAL.findall(value)}
+    keys = {value: name for value, name in (*parts.items(), *secrets) if _is_key(value)}
+    if in_answers:
+        return SecretSearch(keys, cut_short={}, exact={})
+    others = {value: name for value, name in secrets if len(value) >= _SHORTEST_SECRET and value not in keys}
+    words = {value: name for value, name in others.items() if value.isalpha() or value.isdigit()}
+    return SecretSearch(
+        keys | {value: name for value, name in others.items() if value not in words},
+        cut_short={value: name for value, name in keys.items() if "://" not in value},
+        exact=words,
+    )
+
+
+def _is_key(value: str) -> bool:
+    """Whether no text would hold this value by chance, as it might "EMPTY", "0123456789abcdef" or a server's URL."""
+    is_mixed = any(map(str.isalpha, value)) and any(map(str.isdigit, value))
+    jumps = sum(ord(after) - ord(before) not in (0, 1) for before, after in itertools.pairwise(value))
+    return (
+        len(value) >= (_SHORTEST_KEY if is_mixed else _SHORTEST_KEY_OF_WORDS)
+        and (jumps >= _FEWEST_JUMPS or not value.isalnum())
+        and not _ADDRESS.fullmatch(value)
+    )

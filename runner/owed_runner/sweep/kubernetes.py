@@ -10,12 +10,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainValidator, model_validator
 
+from owed_runner.sweep.environment import SECRET_NAME
 from owed_runner.sweep.section import Count, Section, Text
 
 _DNS_LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"://[^/@:\s]*:(?!\$\{)[^/@\s]+@")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -175,7 +175,7 @@ class KubernetesSection(Section):
             raise ValueError("has a priority_class, which is Kueue's, and no queue. Add one, or use pod_priority_class")
         patched = (pair for patch in (self.patch, self.pod_patch) for pair in _variables_in(patch))
         for name, value in [*self.env.items(), *patched]:
-            if isinstance(value, str) and value and (_SECRET_NAME.search(name) or _SECRET_IN_URL.search(value)):
+            if isinstance(value, str) and value and (SECRET_NAME.search(name) or _SECRET_IN_URL.search(value)):
                 raise ValueError(
                     f"gives {name} a secret value, which the manifest would show. "
                     "Put it in a Secret, and name that in kubernetes.secrets"
