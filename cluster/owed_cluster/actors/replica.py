@@ -16,6 +16,7 @@ from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
 from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
+from owed_runner.sweep.environment import exported_secrets
 
 if TYPE_CHECKING:
     from owed_cluster.engine.process import EngineProcess
@@ -38,7 +39,7 @@ class ReplicaActor:
     _scheduler: RequestScheduler
 
     def __init__(self, serving: Serving) -> None:
-        self._serving = serving
+        self._serving = dataclasses.replace(serving, secrets={**exported_secrets(serving.secret_names), **serving.secrets})
         self._engine: EngineProcess | None = None
         self._watchdog: Watchdog | None = None
         self._starting: asyncio.Task[None] | None = None

@@ -89,6 +89,8 @@ class Upload:
 
     specs: dict[int, TrialSpec]
     files: dict[str, bytes]
+    secret_names: frozenset[str]
+    """The environment variables whose values the worker keeps out of all that it sends back."""
 
 
 @dataclass(frozen=True)

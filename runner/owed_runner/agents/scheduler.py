@@ -40,6 +40,9 @@ class SchedulerContext(Protocol):
     def tasks(self) -> asyncio.TaskGroup: ...
 
     @property
+    def secret_names(self) -> frozenset[str]: ...
+
+    @property
     def should_pause(self) -> bool:
         """Whether new work must wait, because the writer is behind."""
 
@@ -154,7 +157,7 @@ class _WorkerConnection:
         new_files = {digest: data for digest, data in files.items() if digest not in self._uploaded_files}
         if new_specs or new_files:
             self._uploaded_files.update(new_files)
-            self._send(Upload(new_specs, new_files))
+            self._send(Upload(new_specs, new_files, self._context.secret_names))
         trial = self.trials[number] = _RunningTrial(handler, asyncio.get_running_loop().create_future())
         self._send(Start(number, known[spec], given))
         return trial.end

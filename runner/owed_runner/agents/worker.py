@@ -17,11 +17,13 @@ from owed_runner.agents.protocol import (
     Upload,
     WorkerMessage,
 )
+from owed_runner.agents.redaction import without_secrets
 from owed_runner.agents.trial import TrialRun, WorkerContext
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.fork_server import ForkRole
 from owed_runner.plugins.forks import ForkServer
 from owed_runner.processes.child import raise_open_file_limit, scratch_folder
+from owed_runner.sweep.environment import exported_secrets, redact
 
 _LONGEST_POLL = 0.5
 _CLOSE_SECONDS = 5
@@ -33,6 +35,7 @@ class AgentWorker:
     def __init__(self) -> None:
         self._context = WorkerContext(self._fork_server, scratch_folder("files"), self._report)
         self._specs: dict[int, TrialSpec] = {}
+        self._secrets: dict[str, str] = {}
         self._fork_servers: dict[tuple[str, ForkRole, str], ForkServer] = {}
         self._trials: dict[int, tuple[TrialRun, asyncio.Task[None]]] = {}
         self._outbox: list[WorkerMessage] = []
@@ -43,6 +46,7 @@ class AgentWorker:
         for each in messages:
             if isinstance(each, Upload):
                 self._specs |= each.specs
+                self._secrets = self._secrets or exported_secrets(each.secret_names)
                 for digest, data in each.files.items():
                     (self._context.uploads / digest).write_bytes(data)
             elif isinstance(each, Start):
@@ -57,10 +61,8 @@ class AgentWorker:
             await asyncio.wait_for(self._has_messages.wait(), _LONGEST_POLL)
         self._has_messages.clear()
         outbox, self._outbox = self._outbox, []
-        return [
-            *(Printed(key[2], text) for key, each in self._fork_servers.items() if (text := each.new_output())),
-            *outbox,
-        ]
+        printed = ((model, each.new_output()) for (_, _, model), each in self._fork_servers.items())
+        return [*(Printed(model, redact(text, self._secrets)) for model, text in printed if text), *outbox]
 
     async def close(self) -> None:
         await self.send([Abort(number, TrialEnd(EndReason.ABORTED)) for number in self._trials])
@@ -76,6 +78,7 @@ class AgentWorker:
             end = await trial.run()
         except Exception as error:  # Such as a full disk.
             end = TrialEnd(EndReason.TRANSIENT, f"its node could not run it: {type(error).__name__}: {error}")
+        end = await asyncio.to_thread(without_secrets, end, self._secrets) if self._secrets else end
         del self._trials[number]
         self._report(Ended(number, end))
 

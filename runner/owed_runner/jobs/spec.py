@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
@@ -32,7 +32,7 @@ def build_spec(
     with within(sweep.label):
         settings = backend.settings(resolved)
         _check_models(models, options)
-        _check_plugins(planned, settings)
+        _check_plugins(planned, settings, sweep.secrets)
     for warning in settings.warnings:
         log.warning("%s", warning)
     latest_attempt = max([int(run.checkpoint.index.attempt.max()), *(entry.number for entry in run.attempts.entries)])
@@ -88,13 +88,13 @@ def _check_models(models: Sequence[Model], options: Options) -> None:
             model.check_prices()
 
 
-def _check_plugins(planned: Planned, settings: BackendSettings) -> None:
+def _check_plugins(planned: Planned, settings: BackendSettings, secrets: Mapping[str, str]) -> None:
     """Refuse a plug-in that doesn't load, unless it lacks a module that the job's requirements may provide."""
     with Processes() as processes:
         for sweep_key, code, role in dict.fromkeys(plugins_of(planned.work)):
             if not (failure := processes.of(code, role).load()):
                 continue
-            problem = f"{sweep_key}: {code.reference} doesn't load: {failure.why}"
+            problem = f"{sweep_key}: {code.reference} doesn't load: {environment.redact(failure.why, secrets)}"
             if "No module named" not in failure.why:
                 raise InputError(problem)
             if not settings.requirements:

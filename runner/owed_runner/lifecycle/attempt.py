@@ -46,6 +46,7 @@ def run_attempt(
     gets what that warns of.
     """
     with RunLog() as logs, opening as (plans, reporter):
+        logs.secrets = plans.resolved.sweep.secrets
         if (result := reporter.final_result()) is not None:
             return result
         plans.prepare()
@@ -168,6 +169,7 @@ class _LeasedAttempt(Generic[Result]):
                     lease=self._lease,
                     executor=executor,
                     servers=self._plans.resolved.servers,
+                    secret_names=self._plans.resolved.sweep.secret_names,
                     options=self._plans.options,
                     stop=self._stop,
                     totals=self._totals,

@@ -5,11 +5,12 @@ import logging
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Self
 
 from owed_loaders.errors import StoreError
 from owed_loaders.store import Store
+from owed_runner.sweep.environment import exported_secrets, redact
 
 NAME = "run.log"
 _KEPT = 1 << 20
@@ -18,13 +19,17 @@ _logger = logging.getLogger("owed")
 
 
 class RunLog(logging.Handler):
-    """Inside `with`, it gathers all that is logged. Nothing reaches the store until `save`."""
+    """Inside `with`, it gathers all that is logged. Nothing reaches the store until `save`.
+
+    It takes `secrets` out of every message, also for the other handlers, such as the terminal's.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         formatter = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
         formatter.converter = time.gmtime
         self.setFormatter(formatter)
+        self.secrets: Mapping[str, str] = exported_secrets()
         self._lines: list[str] = []
         self._saved = 0
         self._earlier: bytes | None = None
@@ -36,11 +41,13 @@ class RunLog(logging.Handler):
     def __enter__(self) -> Self:
         self._level_before = _logger.level
         _logger.setLevel(logging.DEBUG)
+        _logger.addFilter(self._redact)
         _logger.addHandler(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         _logger.removeHandler(self)
+        _logger.removeFilter(self._redact)
         _logger.setLevel(self._level_before)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -71,8 +78,8 @@ class RunLog(logging.Handler):
         self.has_new_engine = False
         for name in list(self._unsaved):
             self._unsaved.discard(name)
-            try:
-                store.put(f"logs/{attempt:06}-{name}.log", self._engine_logs[name].encode())
+            try:  # The log is redacted whole, since a secret can be split between two of its chunks.
+                store.put(f"logs/{attempt:06}-{name}.log", redact(self._engine_logs[name], self.secrets).encode())
             except StoreError:
                 self._unsaved.add(name)
         with contextlib.suppress(StoreError):
@@ -80,6 +87,10 @@ class RunLog(logging.Handler):
                 self._earlier = (store.get(NAME) or b"") if self._earlier is None else self._earlier
                 store.put(NAME, self._earlier + "".join(self._lines[:count]).encode(errors="replace"))
                 self._saved = count
+
+    def _redact(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = redact(record.getMessage(), self.secrets), ()
+        return True
 
     def _others_listen(self) -> bool:
         return len(_logger.handlers) > 1 or bool(_logger.propagate and logging.getLogger().handlers)

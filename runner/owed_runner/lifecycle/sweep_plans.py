@@ -21,6 +21,7 @@ from owed_runner.planning.plan import CellState, Work, look_up, plan
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.record import Status
 from owed_runner.solvers.base import Plugin
+from owed_runner.sweep.environment import redact
 from owed_runner.sweep.section import within
 
 log = logging.getLogger("owed")
@@ -115,7 +116,7 @@ def check_usable(resolved: ResolvedSweep, work: Work, processes: Processes) -> N
                 )
         for place, code, role in plugins_of(work):
             if broke := processes.of(code, role).load():
-                raise InputError(f"{place}: {code.reference} doesn't load: {broke.why}")
+                raise InputError(f"{place}: {code.reference} doesn't load: {redact(broke.why, resolved.sweep.secrets)}")
 
 
 def plugins_of(work: Work) -> Iterator[Plugin]:

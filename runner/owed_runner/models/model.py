@@ -132,9 +132,7 @@ class Model:
 
     def secrets(self) -> dict[str, str]:
         """The values that it takes from the environment, each mapped to its variable's name, for redacting."""
-        texts = [self.section.base_url or "", *self.section.headers.values()]
-        names = [*(name for text in texts for name in environment.referenced(text)), self.section.api_key_env or ""]
-        return {os.environ[name].strip(): name for name in names if os.environ.get(name)}
+        return {os.environ[name].strip(): name for name in self.section.secret_names if os.environ.get(name)}
 
     def check_sampling(self, sampling: Mapping[str, Json]) -> None:
         if self.engine:

@@ -68,6 +68,8 @@ class Serving:
     context_length: int = UNSTATED
     stall_timeout: float = 60
     fail_fast: bool = False
+    secret_names: frozenset[str] = frozenset()
+    """The variables that hold the whole sweep's secrets. The replica adds their values on its node to `secrets`."""
 
     @property
     def gpus(self) -> int:

@@ -260,7 +260,8 @@ def _custom_metrics(state: CellState, checkpoint: Checkpoint, processes: Process
             values[metric.name] = result
         else:
             model = state.cell.solver.model
-            why = redact(getattr(result, "why", ""), model.secrets() if model else {})
+            secrets = state.cell.benchmark.source.sweep.secrets | (model.secrets() if model else {})
+            why = redact(getattr(result, "why", ""), secrets)
             log.warning("%s: metric %s has no value: %s.", state.cell.name, metric.name, why)
     return values
 

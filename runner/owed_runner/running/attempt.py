@@ -24,6 +24,7 @@ from owed_runner.running.inference.pool import ReplicaPool
 from owed_runner.running.progress import AttemptTotals, Progress
 from owed_runner.running.stop import Stop
 from owed_runner.solvers.base import CallPattern, SolverContext
+from owed_runner.sweep.environment import exported_secrets
 
 
 class LaterPlans(Protocol):
@@ -48,6 +49,7 @@ class Attempt:
         lease: Lease,
         executor: Executor,
         servers: Mapping[str, Model],
+        secret_names: frozenset[str],
         options: Options,
         stop: Stop,
         totals: AttemptTotals,
@@ -55,11 +57,11 @@ class Attempt:
         open_log: Callable[[str], Callable[[str], None]],
     ) -> None:
         secrets = {value: name for model in servers.values() for value, name in model.secrets().items()}
-        problems = Problems(secrets, totals, stop, options.fail_fast)
+        problems = Problems(exported_secrets(secret_names) | secrets, totals, stop, options.fail_fast)
         budget = Budget(totals.usage, options.max_cost, options.max_gpu_hours)
         self._servers, self._stop, self._writer = servers, stop, Writer(checkpoint, number, lease)
         self._context = AttemptContext(
-            executor, checkpoint, self._writer, lease, budget, problems, stop, totals, progress, open_log
+            executor, checkpoint, self._writer, lease, budget, problems, stop, totals, progress, open_log, secret_names
         )
         self._pools: dict[str, ReplicaPool] = {}
         self._calls = CallCache(self._pools, self._context)

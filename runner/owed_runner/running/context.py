@@ -13,7 +13,7 @@ from owed_runner.running.budget import Budget
 from owed_runner.running.executor import Executor
 from owed_runner.running.progress import AttemptTotals, Progress
 from owed_runner.running.stop import Stop
-from owed_runner.sweep.environment import redact
+from owed_runner.sweep.environment import redact, redact_answer
 
 _SHOWN, _LOGGED = 1, 20
 """How many notes of one kind reach the terminal, and how many the log."""
@@ -33,6 +33,9 @@ class Problems:
     def redacted(self, text: str) -> str:
         return redact(text, self._secrets)
 
+    def redacted_answer(self, text: str) -> str:
+        return redact_answer(text, self._secrets)
+
     def note(self, what: str, detail: str) -> None:
         self._seen[what] += 1
         if self._seen[what] <= _LOGGED:
@@ -45,7 +48,7 @@ class Problems:
     def stop_model(self, server: str, why: str) -> None:
         if server not in self._stopped:
             log.error("%s stopped: %s", server, why)
-            self._stopped[server] = why
+            self._stopped[server] = self.redacted(why)
         self.fail_fast(f"as {server} stopped")
 
     def has_stopped(self, server: str) -> bool:
@@ -67,6 +70,8 @@ class AttemptContext:
     progress: Progress
     open_log: Callable[[str], Callable[[str], None]]
     """Given a name, it opens a log and gives the function that adds to it."""
+    secret_names: frozenset[str]
+    """The environment variables that the sweep takes secrets from."""
     tasks: asyncio.TaskGroup = field(default_factory=asyncio.TaskGroup)
     """If any of these fails, the attempt does."""
     waiting_for_gpus: Counter[str] = field(default_factory=Counter)

@@ -156,12 +156,14 @@ class GradeQueue:
     def _redacted(self, verdict: Verdict) -> Verdict:
         """The verdict without secrets, since a grader's words can quote its environment. An error is also reported."""
         payload, problems = verdict.payload, self._context.problems
-        if payload.error is None and payload.reason is None:
+        extracted = payload.extracted and problems.redacted_answer(payload.extracted)
+        if payload.error is None and payload.reason is None and extracted == payload.extracted:
             return verdict
         error, reason = (text and problems.redacted(text) for text in (payload.error, payload.reason))
         if error is not None:
             problems.note(f"{self._state.cell.name}: grader {self.check.name} broke", error)
-        return msgspec.structs.replace(verdict, payload=msgspec.structs.replace(payload, error=error, reason=reason))
+        payload = msgspec.structs.replace(payload, extracted=extracted, error=error, reason=reason)
+        return msgspec.structs.replace(verdict, payload=payload)
 
 
 class JudgeExchange:

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from owed_loaders.errors import InputError
@@ -34,12 +34,12 @@ def referenced(text: str) -> list[str]:
     return _REFERENCE.findall(text)
 
 
-def exported_secrets() -> dict[str, str]:
-    """The values of this process's variables that are named like secrets, such as HF_TOKEN, each with its name.
+def exported_secrets(names: Collection[str] = ()) -> dict[str, str]:
+    """The keys in this process's environment, each mapped to its name: in `names`, or named like HF_TOKEN.
 
-    Engines and plug-ins inherit these, and can print them, whether or not the sweep names them.
+    Engines and plug-ins inherit them all. Each node looks up its own, so only names have to be sent to it.
     """
-    named = {value.strip(): name for name, value in os.environ.items() if SECRET_NAME.search(name)}
+    named = {value.strip(): name for name, value in os.environ.items() if name in names or SECRET_NAME.search(name)}
     return {value: name for value, name in named.items() if _is_key(value)}
 
 

@@ -18,7 +18,7 @@ from owed_runner.plugins.code import Code, load_code
 from owed_runner.plugins.files import is_in_an_environment
 from owed_runner.sweep import presets
 from owed_runner.sweep.benchmark_section import BenchmarkSection
-from owed_runner.sweep.environment import expand
+from owed_runner.sweep.environment import expand, exported_secrets
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import SweepSection
 from owed_runner.sweep.section import Section, validated, within
@@ -46,6 +46,8 @@ class Sweep:
     text: str
     """The file's text, with any `--set` applied."""
     section: SweepSection
+    secret_names: frozenset[str]
+    """The variables that its models take secrets from. They stay when a validation or a tuning drops some models."""
     bundle: str | None = None
     """If it was read from a bundle and nothing was `--set`, that bundle's digest.
 
@@ -59,6 +61,11 @@ class Sweep:
     @property
     def name(self) -> str:
         return self.section.name or self.path.stem
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The keys that its engines and plug-ins can read on this machine, each mapped to its name, for redacting."""
+        return exported_secrets(self.secret_names)
 
     @cached_property
     def python_path(self) -> list[str]:
@@ -106,7 +113,9 @@ def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = Non
             text = tomli_w.dumps(table)
         presets.apply(table, path.parent)  # First, since a preset's keys outrank the defaults.
         _apply_defaults(table)
-        return Sweep(path, label, text, validated(SweepSection, table, also_known=["defaults", "preset"]))
+        section = validated(SweepSection, table, also_known=["defaults", "preset"])
+    secret_names = frozenset(name for model in section.models.values() for name in model.secret_names)
+    return Sweep(path, label, text, section, secret_names)
 
 
 def _holds_only_sources(path: Path) -> bool:

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from owed_runner.sweep.environment import referenced
 from owed_runner.sweep.section import Api, Count, FunctionSection, Sampling, Seconds, Section, Text
 
 Price = Annotated[float, Field(ge=0)]
@@ -70,6 +71,12 @@ class ModelSection(Section):
     accept_served_models: list[Text] = []
     max_infra_retries: Annotated[int, Field(ge=0)] = 5
     infra_backoff: Annotated[float, Field(ge=0)] = 1.0
+
+    @property
+    def secret_names(self) -> list[str]:
+        """The environment variables that it takes its key, its URL or a header from."""
+        names = [name for text in (self.base_url or "", *self.headers.values()) for name in referenced(text)]
+        return [*names, self.api_key_env] if self.api_key_env else names
 
     @model_validator(mode="after")
     def _is_served_one_way(self) -> Self:

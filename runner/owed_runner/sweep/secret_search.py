@@ -56,7 +56,7 @@ class SecretSearch:
         self._cut_short = {needle: name for needle, name in whole.items() if len(needle) > _END}
 
     def in_text(self, text: str) -> str:
-        if not self._written:
+        if not self._written or len(text) < _SHORTEST_NEEDLE:
             return text
         data = _utf8(text)
         return text if (replaced := self.in_bytes(data)) is data else replaced.decode(errors="surrogatepass")
