@@ -58,7 +58,10 @@ def stored(folder):
         for row in pq.read_table(path).to_pylist():
             if payload := row.get("payload"):
                 trace = json.loads(payload).get("trace", {})
-                yield from [payload, *map(base64.b64decode, (trace.get("files", {}) | trace.get("prepared", {})).values())]
+                yield from [
+                    payload.encode(),
+                    *map(base64.b64decode, (trace.get("files", {}) | trace.get("prepared", {})).values()),
+                ]
 
 
 @pytest.fixture
@@ -69,6 +72,7 @@ def leaky(lab, endpoint):
     return lab
 
 
+@pytest.mark.slow
 def test_no_encoding_of_a_key_is_stored_or_shown(leaky, endpoint):
     def echo(request):
         if request["model"] == "a":
@@ -84,8 +88,8 @@ def test_no_encoding_of_a_key_is_stored_or_shown(leaky, endpoint):
     grader = {"kind": "python", "function": "hooks.py:grade", "extract": {"python": "hooks.py:extract"}}
     leaky.benchmark.update(graders=["numeric", grader], metrics=["hooks.py:metric"])
 
-    ran = leaky.owed("run", "eval.toml", code=1)
-    leaky.owed("report", "eval.toml", "--html", "page.html", code=1)
+    ran = leaky.owed("run", "eval.toml", code=3)
+    leaky.owed("report", "eval.toml", "--html", "page.html")
     exported = leaky.owed("export", "eval.toml").stdout
 
     page = (leaky.folder / "page.html").read_bytes()

@@ -37,7 +37,10 @@ ENCODINGS = {
     "HTML, named": lambda text: html.escape(text).replace("/", "&sol;").replace("+", "&plus;"),
     "HTML in Go's JSON": lambda text: html.escape(text).replace("&", "\\u0026"),
     **{f"base64 after {len(before)}": in_base64(before) for before in ("", ":", "u:")},
-    **{f"URL-safe base64 after {len(before)}": in_base64(before, base64.urlsafe_b64encode) for before in ("", ":", "u:")},
+    **{
+        f"URL-safe base64 after {len(before)}": in_base64(before, base64.urlsafe_b64encode)
+        for before in ("", ":", "u:")
+    },
     "base64 in lines": in_base64("Authorization: Bearer ", base64.encodebytes),
     "base64 in lines, in JSON": lambda text: slashes(in_base64("Authorization: Bearer ", base64.encodebytes)(text)),
     "base64 in percent": lambda text: quote(in_base64("")(text), safe=""),

@@ -39,7 +39,9 @@ class ReplicaActor:
     _scheduler: RequestScheduler
 
     def __init__(self, serving: Serving) -> None:
-        self._serving = dataclasses.replace(serving, secrets={**exported_secrets(serving.secret_names), **serving.secrets})
+        self._serving = dataclasses.replace(
+            serving, secrets={**exported_secrets(serving.secret_names), **serving.secrets}
+        )
         self._engine: EngineProcess | None = None
         self._watchdog: Watchdog | None = None
         self._starting: asyncio.Task[None] | None = None

@@ -8,8 +8,9 @@ by where in a group of three bytes the secret starts. Only a match is traced bac
 
 import base64
 import html
+import itertools
 import json
-import os
+import operator
 import re
 import string
 from array import array
@@ -21,7 +22,7 @@ from urllib.parse import quote_plus
 
 _DEEPEST_ESCAPE = 4
 _ESCAPES = {
-    b"\\": re.compile(rb"\\(?:(?:x|u00|U000000)[0-7][0-9a-fA-F]|[01][0-7][0-7])"),
+    b"\\": re.compile(rb"\\(?<!\\\\)\\*+(?:(?:x|u00|U000000)[0-7][0-9a-fA-F]|[01][0-7][0-7])"),
     b"%": re.compile(rb"%[0-7][0-9a-fA-F]"),
     b"&": re.compile(rb"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]{2,16});"),
 }
@@ -52,7 +53,7 @@ class SecretSearch:
         """Each maps values to names. `cut_short` are also found by one end, and `exact` only as they are written."""
         self._written = {_utf8(value): name for value, name in {**secrets, **exact}.items()}
         self._needles = {needle: name for value, name in secrets.items() for needle in _needles_of(value)}
-        whole = {_plain(_utf8(value))[0]: name for value, name in cut_short.items() if value.isascii()}
+        whole = {needle: name for value, name in cut_short.items() if value.isascii() for needle in _needles_of(value)}
         self._cut_short = {needle: name for needle, name in whole.items() if len(needle) > _END}
 
     def in_text(self, text: str) -> str:
@@ -76,10 +77,14 @@ class SecretSearch:
         """Where the start or the end of a secret is, with as much more of it as is there."""
         for whole, name in self._cut_short.items():
             for start, _, _ in _occurrences({whole[:_END]: name}, plain):
-                yield _Span(start, start + len(os.path.commonprefix([whole, plain[start : start + len(whole)]])), name)
+                yield _Span(start, start + _shared_start(whole, plain[start : start + len(whole)]), name)
             for _, end, _ in _occurrences({whole[-_END:]: name}, plain):
-                backwards = [whole[::-1], plain[max(0, end - len(whole)) : end][::-1]]
-                yield _Span(end - len(os.path.commonprefix(backwards)), end, name)
+                yield _Span(end - _shared_start(whole[::-1], plain[max(0, end - len(whole)) : end][::-1]), end, name)
+
+
+def _shared_start(one: bytes, other: bytes) -> int:
+    """The length of the start that the two have in common."""
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 def _utf8(text: str) -> bytes:
@@ -124,7 +129,8 @@ def _meaning(escape: bytes) -> bytes:
     """The character that one match of `_ESCAPES` stands for. It is never longer than the escape."""
     if escape.startswith(b"&"):
         return character.encode() if (character := html.unescape(escape.decode())).isascii() else escape
-    return bytes([int(escape[1:], 8) if escape[0] == ord("\\") and escape[1:].isdigit() else int(escape[-2:], 16)])
+    digits = escape.lstrip(b"\\")
+    return bytes([int(digits, 8) if digits.isdigit() else int(digits[-2:], 16)])
 
 
 def _occurrences(needles: Mapping[bytes, str], data: bytes) -> Iterator[_Span]:

@@ -50,6 +50,7 @@ def test_a_key_that_was_cut_is_replaced_in_a_log_and_not_in_an_answer():
     text = f"{KEY[17:]} was refused, as was {slashes(KEY[:30])}…"
 
     assert redact(text, SECRETS) == "${KEY} was refused, as was ${KEY}…"
+    assert redact(ENCODINGS["base64 after 0"](KEY)[:40], SECRETS) == "${KEY}"
     assert redact_answer(text, SECRETS) == text
 
 

@@ -36,7 +36,9 @@ class ReplicaPool:
         """`has_answered` says that the model is known to work, so that a crash can be blamed on a prompt."""
         self.model, self.queue, self.halted = model, CallQueue(), False
         self._context, self._name, self._has_answered = context, model.server, has_answered
-        self._serving = dataclasses.replace(model.serving(), fail_fast=context.problems.fails_fast, secret_names=context.secret_names)
+        self._serving = dataclasses.replace(
+            model.serving(), fail_fast=context.problems.fails_fast, secret_names=context.secret_names
+        )
         self._loops: dict[ReplicaLoop, asyncio.Task[None]] = {}
         self._cancelled: set[ReplicaLoop] = set()
         self._early_failures = EarlyFailures(model.section.replicas)
