@@ -12,7 +12,7 @@ from owed_loaders.store import open_store
 from owed_runner.lifecycle.run_log import RunLog
 from support import api_key
 from support.api_key import ENCODINGS, KEY, leaks, slashes
-from support.endpoint import add_up, prompt_of
+from support.endpoint import add_up, prompt_of, said
 from support.local import run_here, validate_here
 
 HEAD = """
@@ -64,6 +64,14 @@ def stored(folder):
                 ]
 
 
+def parrot(request):
+    """A sound reply with the key in each of its fields."""
+    text = " | ".join(encode(KEY) for encode in ENCODINGS.values())
+    call = {"index": 0, "id": KEY, "type": "function", "function": {"name": "f", "arguments": json.dumps({KEY: text})}}
+    status, body = said({"content": f"{text} 1", "reasoning_content": text, "tool_calls": [call]})
+    return status, body | {"model": KEY}
+
+
 @pytest.fixture
 def leaky(lab, endpoint):
     shutil.copy(api_key.__file__, lab.folder)
@@ -77,12 +85,15 @@ def test_no_encoding_of_a_key_is_stored_or_shown(leaky, endpoint):
     def echo(request):
         if request["model"] == "a":
             return add_up(request)
+        if request["model"] == "parrot":
+            return parrot(request)
         status = 400 if "0+1" in prompt_of(request) else 503
         forms = [slashes(KEY), *(slashes(encode(KEY)) for encode in ENCODINGS.values())]
         return status, f'{{"error": {{"message": "bad key {" ".join(forms)}"}}}}'.encode()
 
     endpoint.answer, leaky.environment = echo, {"MY_KEY": KEY}
     leaky.hosted("echo", endpoint.url, api_key_env="MY_KEY", max_infra_retries=0)
+    leaky.hosted("parrot", endpoint.url, api_key_env="MY_KEY", stream=True)
     leaky.write("die.sh", '#!/bin/sh\nprintf %s "$MY_KEY" | base64\necho "$MY_KEY"\nexit 1\n').chmod(0o755)
     leaky.models["dies"] = {"model": "m", "engine": "command", "command": ["./die.sh", "{port}"]}
     grader = {"kind": "python", "function": "hooks.py:grade", "extract": {"python": "hooks.py:extract"}}
@@ -99,6 +110,20 @@ def test_no_encoding_of_a_key_is_stored_or_shown(leaky, endpoint):
     assert all(b"${MY_KEY}" in path.read_bytes() for path in (leaky.run_folder / "logs").iterdir())
     first = next(row for row in map(json.loads, exported.splitlines()) if row["model"] == "a")
     assert (first["passed"], sorted(first["files"])) == (True, ["${MY_KEY}", "all.txt", "wide.txt"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_key_in_a_sound_reply_is_not_stored(project, endpoint, monkeypatch, stream):
+    monkeypatch.setenv("MY_KEY", KEY)
+    project.hosted("m", endpoint.url, api_key_env="MY_KEY", stream=stream)
+    project.rows, endpoint.answer = project.rows[:1], parrot
+
+    run_here(project)
+
+    everything = b"".join(stored(project.run_folder))
+    assert leaks(everything) == []
+    assert b'"tool_calls":[{"id":"${MY_KEY}"' in everything
+    assert [trial.passed for trial in owed.trials(project.run_folder)] == [True]
 
 
 def test_a_validation_stores_no_key_though_it_loads_no_model(leaky, monkeypatch):

@@ -1,9 +1,11 @@
 """What a model replied, as typed fields that are the same for every protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+
+from owed_runner.sweep.environment import redact_file, redact_value
 
 
 class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -55,6 +57,12 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def truncated(self) -> bool:
         return self.finish_reason == "length"
+
+    def without_secrets(self, secrets: Mapping[str, str]) -> "Reply":
+        """The reply with each key in any field replaced. If it had one, its token ids go too, since they spell it."""
+        if not secrets or redact_file(whole := msgspec.json.encode(self), secrets) == whole:
+            return self
+        return msgspec.convert(redact_value(msgspec.to_builtins(self), secrets) | {"token_ids": ()}, Reply)
 
 
 def likelihood_reply(likelihoods: Sequence[Likelihood], prompt_tokens: int, completion_tokens: int) -> Reply:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
+from typing import Any
 
 from owed_loaders.errors import InputError
 from owed_runner.sweep.secret_search import SecretSearch
@@ -60,6 +61,19 @@ def redact_answer(text: str, secrets: Mapping[str, str]) -> str:
 def redact_file(data: bytes, secrets: Mapping[str, str]) -> bytes:
     """`redact_answer` for a file of any kind."""
     return _search(tuple(secrets.items()), in_answers=True).in_bytes(data) if secrets else data
+
+
+def redact_value(value: Any, secrets: Mapping[str, str]) -> Any:
+    """Redact every text and all bytes in a graded value, also those that are keys, as the names of files are."""
+    if isinstance(value, str):
+        return redact_answer(value, secrets)
+    if isinstance(value, bytes):
+        return redact_file(value, secrets)
+    if isinstance(value, dict):
+        return {redact_value(key, secrets): redact_value(item, secrets) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redact_value(item, secrets) for item in value]
+    return value
 
 
 @lru_cache(maxsize=64)

@@ -151,6 +151,7 @@ class Client:
             was_shrunk = tries.request is not request
             if reply.truncated and (was_shrunk or context_length.cut_short(reply.completion_tokens, request.sampling)):
                 limit = context
+        reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
         return Outcome(call.key, Status.OK, payload, limit), None
 
