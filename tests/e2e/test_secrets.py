@@ -123,7 +123,7 @@ def test_a_key_in_a_sound_reply_is_not_stored(project, endpoint, monkeypatch, st
     everything = b"".join(stored(project.run_folder))
     assert leaks(everything) == []
     assert b'"tool_calls":[{"id":"${MY_KEY}"' in everything
-    assert [trial.passed for trial in owed.trials(project.run_folder)] == [True]
+    assert [trial.passed for trial in owed.export(project.run_folder)] == [True]
 
 
 def test_a_validation_stores_no_key_though_it_loads_no_model(leaky, monkeypatch):

@@ -11,7 +11,6 @@ from owed_runner.checkpoint import bundle
 from owed_runner.checkpoint.run import Run
 from owed_runner.lifecycle.opening import Target, latest_bundle, run_or_tuning
 from owed_runner.results.output import writing
-from owed_runner.sweep import environment
 from owed_runner.sweep.file import read_sweep
 
 
@@ -44,7 +43,7 @@ def checkout(target: Target, folder: Path, attempt: int | None) -> Checkout:
         with tempfile.TemporaryDirectory(prefix="owed-bundle-") as scratch:
             sweep = bundle.unpack(run.store, digest, Path(scratch))
             files = sorted(str(path.relative_to(scratch)) for path in Path(scratch).rglob("*") if path.is_file())
-            needed = _environment_variables(sweep)
+            needed = sorted(read_sweep(sweep, bundle=digest).secret_names)
             folder.mkdir(parents=True, exist_ok=True)
             for name in os.listdir(scratch):
                 shutil.move(Path(scratch, name), folder / name)
@@ -62,11 +61,3 @@ def _bundle_digest(run: Run, digest: str | None, attempt: int | None) -> str:
     if digest is not None and not bundle.is_stored(run.store, digest):
         raise InputError(f"--bundle {digest}: {run.location} has no such bundle. Give one from its bundles/ folder.")
     return digest or (latest_bundle(run) if attempt is None else bundles[attempt])
-
-
-def _environment_variables(sweep: Path) -> list[str]:
-    names: set[str] = set()
-    for model in read_sweep(sweep).section.models.values():
-        names.update(*map(environment.referenced, [model.base_url or "", *model.headers.values()]))
-        names.update(filter(None, [model.api_key_env]))
-    return sorted(names)

@@ -1,7 +1,6 @@
 """From what a user names, a sweep file or a run, to a sweep and its run."""
 
 import contextlib
-import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -69,8 +68,8 @@ def unpacked(run: Run, digest: str) -> Iterator[ResolvedSweep]:
 @contextlib.contextmanager
 def _bundled_sweep(run: Run, digest: str, settings: Sequence[str]) -> Iterator[Sweep]:
     with tempfile.TemporaryDirectory(prefix="owed-bundle-") as scratch:
-        sweep = read_sweep(bundle.unpack(run.store, digest, Path(scratch)), settings, f"the bundle of {run.location}")
-        yield dataclasses.replace(sweep, bundle=None if settings else digest)
+        path = bundle.unpack(run.store, digest, Path(scratch))
+        yield read_sweep(path, settings, f"the bundle of {run.location}", digest)
 
 
 def latest_bundle(run: Run) -> str:

@@ -20,6 +20,7 @@ from owed_runner.models.model import Model
 from owed_runner.plugins.files import File
 from owed_runner.records.digests import settings_digest
 from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.limits import MAX_MODELS, check_total, combinations
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.section import dotted, validated, within
@@ -36,7 +37,7 @@ def load_models(sweep: Sweep, recorded: Sequence[PinSection]) -> dict[str, Model
     for name, section in sweep.section.models.items():
         with within(dotted(["models", name])):
             _check_section(section)
-            for model in _models_of(name, sweep, recorded):
+            for model in _models_of(name, sweep, recorded, len(models)):
                 if model.name in models:
                     raise InputError(f'it makes a second model named "{model.name}". Rename one, or remove a value.')
                 models[model.name] = model
@@ -65,7 +66,8 @@ def _check_renames(models: Sequence[Model]) -> None:
             )
 
 
-def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Iterator[Model]:
+def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier: int) -> Iterator[Model]:
+    """The models of one section. `earlier` is the number that the sections before it made."""
     section, folder = sweep.section.models[name], sweep.folder
     section = section.model_copy(
         update={"infra_exceptions": [*sweep.section.infra_exceptions, *section.infra_exceptions]}
@@ -75,6 +77,9 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection]) -> Itera
     if family:
         found = _family_members(section, folder, sweep.section.pins, recorded)
         paths = {f"{name}/{label}": path for label, path in found.items()}
+    if not sweep.bundle:
+        total = earlier + len(paths) * combinations(section.matrix.values())
+        check_total(total, MAX_MODELS, "models or more", "Take fewer checkpoints with latest, or shorten the matrix.")
     files = _files_of(section, folder) if section.engine else ()
     agent = None
     if section.agent:
@@ -92,9 +97,10 @@ def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:
     if not section.matrix:
         yield "", section
         return
+    shared = section.model_dump(exclude_unset=True)
     for values in itertools.product(*section.matrix.values()):
         chosen = dict(zip(section.matrix, values, strict=True))
-        written = section.model_dump(exclude_unset=True) | {"sampling": section.sampling | chosen, "matrix": {}}
+        written = shared | {"sampling": section.sampling | chosen, "matrix": {}}
         label = ",".join(
             f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in chosen.items()
         )

@@ -52,9 +52,14 @@ class Model:
         """Whether it has an engine or an endpoint. Only an agent can have neither."""
         return bool(self.section.engine or self.section.base_url)
 
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """The names that select it: its own, its server's and its section's."""
+        return self.name, self.server, self.origin
+
     def matches_name(self, name: str) -> bool:
         """Whether `name` selects this model. The name of a family or a matrix selects all its models."""
-        return name in (self.name, self.server, self.origin)
+        return name in self.names
 
     def field(self, key: str) -> str:
         """The dotted path of one of its keys in the sweep, for messages."""

@@ -111,7 +111,7 @@ def _indexed_shards(index: Path) -> set[Path]:
     try:
         names = set(json.loads(index.read_bytes())["weight_map"].values())
         return {index.parent / name for name in names if not os.path.isabs(name)}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return set()
 
 
@@ -146,7 +146,7 @@ def _safetensors_tensors(data: BinaryIO, size: int) -> list[_Tensor]:
         entries = [entry for name, entry in json.loads(data.read(length)).items() if name != "__metadata__"]
         spans = [(*map(int, entry["data_offsets"]), _experts(entry.get("shape", ()))) for entry in entries]
         tensors = sorted(_Tensor(8 + length + start, 8 + length + end, experts) for start, end, experts in spans)
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return []
     return tensors if all(8 + length <= tensor.start <= tensor.end <= size for tensor in tensors) else []
 

@@ -1,12 +1,13 @@
 """From a sweep to its cells: every model and benchmark resolved, and every task rendered."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 
-from owed_loaders.errors import InputError, suggest
+from owed_loaders.errors import InputError, count, suggest
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
 from owed_runner.grading.checks import Check, build_checks, unique_name
 from owed_runner.models.loading import load_models
@@ -16,6 +17,7 @@ from owed_runner.solvers import solver_for
 from owed_runner.solvers.base import Solver
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.limits import MAX_CELLS, MAX_GRADES, MAX_TRIALS, check_total
 from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.section import dotted, within
 from owed_runner.tasks.source import TaskSource
@@ -133,18 +135,38 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
             tested = {
                 name for name in tested if name == tune.model or not models[name].matches_name(tune.proposer)
             } or tested
-        cells = [
-            Cell(solver_for(model, benchmark.source), benchmark)
+        wanted = {benchmark: set(benchmark.section.models or ()) or tested for benchmark in benchmarks.values()}
+        pairs = [
+            (model, benchmark)
             for model in models.values()
-            for benchmark in benchmarks.values()
-            if any(map(model.matches_name, benchmark.section.models or tested))
+            for benchmark, names in wanted.items()
+            if not names.isdisjoint(model.names)
         ]
+        if not sweep.bundle:
+            _check_size([benchmark for _, benchmark in pairs])
+        cells = [Cell(solver_for(model, benchmark.source), benchmark) for model, benchmark in pairs]
         for cell in cells:
             with within(cell.name):
                 cell.solver.check()
                 if not sweep.bundle:  # What a run already holds must stay readable.
                     _check_matrix(cell, sweep)
     return ResolvedSweep(sweep, models, benchmarks, cells)
+
+
+def _check_size(of_cells: Sequence[Benchmark]) -> None:
+    """Refuse a sweep whose plan would not fit in memory. `of_cells` holds the benchmark of each cell."""
+    check_total(len(of_cells), MAX_CELLS, "cells (models × benchmarks)", "Split it into several sweeps.")
+    trials = {each: cells * len(each.tasks) * each.section.repeats for each, cells in Counter(of_cells).items()}
+    if not trials:
+        return
+    largest = max(trials, key=trials.__getitem__)
+    advice = (
+        f"{largest.source.place} has {count(of_cells.count(largest), 'model')} × {count(len(largest.tasks), 'task')} × "
+        f"{count(largest.section.repeats, 'repeat')}. Lower repeats, set sample, or split the sweep."
+    )
+    check_total(sum(trials.values()), MAX_TRIALS, "trials", advice)
+    grades = sum(n * (sum(check.grader.asks.values()) or 1) for each, n in trials.items() for check in each.checks)
+    check_total(grades, MAX_GRADES, "grades and judges' calls", "Use fewer graders, votes or repeats.")
 
 
 def _check_matrix(cell: Cell, sweep: Sweep) -> None:
@@ -186,7 +208,5 @@ def _tested_by_default(models: Mapping[str, Model], benchmarks: Sequence[Benchma
     """Every model that is not only a judge. If all of them judge, all are tested."""
     judges = {name for benchmark in benchmarks for check in benchmark.checks for name in check.grader.asks}
     listed = {name for benchmark in benchmarks for name in benchmark.section.models or ()}
-    tested = {
-        name for name, model in models.items() if model.server not in judges or any(map(model.matches_name, listed))
-    }
+    tested = {name for name, model in models.items() if model.server not in judges or listed.intersection(model.names)}
     return tested or set(models)

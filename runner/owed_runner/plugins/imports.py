@@ -15,7 +15,10 @@ def parse(source: bytes, name: str) -> ast.Module:
     """Parse source without printing its syntax warnings."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return ast.parse(source, name)
+        try:
+            return ast.parse(source, name)
+        except (RecursionError, MemoryError):
+            raise SyntaxError("it is nested too deeply") from None
 
 
 def local_modules(starts: Iterable[Path], roots: Sequence[Path]) -> list[Path]:

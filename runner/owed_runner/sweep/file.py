@@ -9,22 +9,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from owed_loaders.errors import InputError, suggest
+from owed_loaders.rows import MAX_DEPTH, is_too_deep
 from owed_loaders.store import bucket_and_prefix, is_url
 from owed_runner.plugins.code import Code, load_code
 from owed_runner.plugins.files import is_in_an_environment
 from owed_runner.sweep import presets
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.environment import expand, exported_secrets
+from owed_runner.sweep.limits import MAX_FILE_BYTES, LimitError, check_numbers
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import SweepSection
 from owed_runner.sweep.section import Section, validated, within
 
 _SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", re.DOTALL)
 _STEP = re.compile(r""""([^"]*)"|'([^']*)'|([^.\[\]\s]+)""")
+# The parser's time and memory grow with the square of a dotted key's length.
+_LONG_KEY = re.compile(
+    r"""(?:^|[{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){1000}""", re.MULTILINE
+)
 # These take text, so that `revision=2027` needs no second pair of quotes.
 _TEXT_KEYS = {"name", "store", "model", "revision", "source", "id", "system", "prompt", "target"}
 _TEXT_KEYS |= {"split", "subset", "group_by", "patches"}
@@ -98,24 +105,48 @@ class Sweep:
         return os.path.abspath(path) if is_url(path) else path
 
 
-def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = None) -> Sweep:
-    """Read and validate the sweep at `path`. `settings` are the `KEY=VALUE` texts of `--set`."""
-    label = label or str(path)
+def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = None, bundle: str | None = None) -> Sweep:
+    """Read and validate the sweep at `path`. `settings` are the `KEY=VALUE` texts of `--set`.
+
+    `bundle` is the digest of the stored bundle that it is read from, if any.
+    """
+    label, bundle = label or str(path), None if settings else bundle
     with within(label):
         text = _read_text(path)
         try:
-            table = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            table = _parse(text)
+        except tomllib.TOMLDecodeError as error:
             raise InputError(f"this is not valid TOML: {error}. Mend that line.") from None
         for setting in settings:
             _apply_setting(table, setting)
+        if is_too_deep(table):
+            raise _too_deep()
         if settings:
             text = tomli_w.dumps(table)
         presets.apply(table, path.parent)  # First, since a preset's keys outrank the defaults.
         _apply_defaults(table)
         section = validated(SweepSection, table, also_known=["defaults", "preset"])
+        if not bundle:
+            check_numbers(section)
     secret_names = frozenset(name for model in section.models.values() for name in model.secret_names)
-    return Sweep(path, label, text, section, secret_names)
+    return Sweep(path, label, text, section, secret_names, bundle)
+
+
+def _parse(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):
+        raise _too_deep()
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise _too_deep() from None
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:
+        raise LimitError("a number is past the limit of 4,300 digits. Put it in quotes.") from None
+
+
+def _too_deep() -> LimitError:
+    return LimitError(f"its tables and lists are nested past the limit of {MAX_DEPTH} levels. Flatten them.")
 
 
 def _holds_only_sources(path: Path) -> bool:
@@ -128,11 +159,17 @@ def _holds_only_sources(path: Path) -> bool:
 
 def _read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
     except IsADirectoryError:
         raise InputError("this is a folder. Give a sweep file, or --resume with a run's folder.") from None
     except OSError as error:
         raise InputError(f"the sweep file can't be read ({error.strerror}). Check its path.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise LimitError(
+            f"the sweep file is past the limit of {MAX_FILE_BYTES:,} bytes. If it is a file of tasks, name it as a "
+            "benchmark's source. Otherwise move long text to a file, for read() in a template."
+        )
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         text = data.decode(encoding)
@@ -182,7 +219,7 @@ def _indexable_list(node: object, index: str, key: str) -> list[object]:
 
 def _parse_value(text: str, wants_text: bool) -> object:
     try:
-        parsed = tomllib.loads(f"value = {text}")
+        parsed = _parse(f"value = {text}")
     except tomllib.TOMLDecodeError:
         return text
     value = parsed["value"]

@@ -10,10 +10,11 @@ from functools import cache, cached_property
 import jinja2
 from jinja2 import meta, nodes
 from jinja2.runtime import Context, TemplateReference
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
+from owed_runner.sweep.jinja_limits import LimitedEnvironment, built, start
+from owed_runner.sweep.limits import LimitError
 
 _RESULT = "result"
 _COLLECTIONS = (list, tuple, dict, Iterator)
@@ -28,6 +29,8 @@ class _MissingColumn(jinja2.StrictUndefined):
 
 def _printable(value: object) -> object:
     """Refuse to print a value that has no meaningful, repeatable text."""
+    if type(value) is str:
+        return built(value)
     if value is None:
         raise ValueError("it would print a null value")
     if isinstance(value, TemplateReference):
@@ -35,7 +38,7 @@ def _printable(value: object) -> object:
     if not isinstance(value, jinja2.Undefined) and (callable(value) or isinstance(value, Iterator)):
         # Its text would hold a memory address, and so differ in every run.
         raise ValueError("it would print a function or a generator. Call it, or add a filter such as join")
-    return value
+    return built(value)
 
 
 def _to_json(value: Json, indent: int | None = None) -> str:
@@ -46,13 +49,15 @@ def _to_json(value: Json, indent: int | None = None) -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
-    environment = ImmutableSandboxedEnvironment(
-        undefined=_MissingColumn, finalize=_printable, keep_trailing_newline=True
+def _environment() -> LimitedEnvironment:
+    # The optimizer is off, since its time grows with the cube of an expression's depth.
+    environment = LimitedEnvironment(
+        undefined=_MissingColumn, finalize=_printable, keep_trailing_newline=True, optimized=False
     )
     del environment.filters["random"], environment.globals["lipsum"]
     environment.filters["tojson"] = _to_json
     environment.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
+    environment.limit_filters()
     return environment
 
 
@@ -60,12 +65,25 @@ class Compiled:
     """A parsed template, with what its syntax tree says about the columns that it uses."""
 
     def __init__(self, text: str, field: str, functions: Mapping[str, Callable[..., str]]) -> None:
-        environment = _environment()
         try:
-            tree = environment.parse(text)
-            self._template = environment.from_string(text)
+            self._compile(text, functions)
         except jinja2.TemplateSyntaxError as error:
             raise InputError(f"{field} is not a valid template (its line {error.lineno}): {error.message}") from None
+        except LimitError as error:
+            raise LimitError(f"{field}: {error}") from None
+        except (RecursionError, SyntaxError, MemoryError):  # Python's compiler has limits of its own on nesting.
+            raise LimitError(
+                f"{field} is nested too deeply. The limits are 20 loops, about 90 blocks, and a chain of about 190 "
+                "operators or filters. Split it up with {% set %}."
+            ) from None
+        except ValueError:
+            raise LimitError(f"{field} has a number past the limit of 4,300 digits. Put it in quotes.") from None
+
+    def _compile(self, text: str, functions: Mapping[str, Callable[..., str]]) -> None:
+        environment = _environment()
+        environment.check_source(text)
+        tree = environment.parse(text)
+        self._template = environment.limited(environment.parse(text))
         self._globals = dict(environment.globals)
         loaded = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}
         called = {call.node.name for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)}
@@ -88,7 +106,7 @@ class Compiled:
         self._expression = None if self.lone_name else expression
 
     def render(self, row: Mapping[str, Json]) -> str:
-        return "".join(self._template.root_render_func(self._context(row)))
+        return LimitedEnvironment.concat(self._template.root_render_func(self._context(row)))
 
     def value(self, row: Mapping[str, Json]) -> Json:
         """If the template is one expression that gives a list or a table, that value. Otherwise the rendered text."""
@@ -104,9 +122,11 @@ class Compiled:
     def _assignment(self) -> jinja2.Template:
         """A template that stores the lone expression's value in a variable, where printing would make it text."""
         store = nodes.Assign(nodes.Name(_RESULT, "store"), self._expression, lineno=1)
-        return _environment().from_string(nodes.Template([store], lineno=1).set_environment(_environment()))  # type: ignore[arg-type]
+        return _environment().limited(nodes.Template([store], lineno=1))
 
     def _context(self, row: Mapping[str, Json]) -> Context:
+        """The variables for one rendering, whose limits start to count here."""
+        start()
         known = self._globals | {name: value for name in self._names if (value := row.get(name)) is not None}
         if self._uses_row:
             known["row"] = row.get("row", {name: value for name, value in row.items() if value is not None})

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from owed_loaders.errors import InputError, header_hint, listing
-from owed_loaders.rows import Json, Located, Row
+from owed_loaders.rows import MAX_DEPTH, Json, Located, Row, is_too_deep, too_deep
+from owed_runner.sweep.limits import MAX_TEXT, LimitError
 
 if TYPE_CHECKING:
     from owed_runner.sweep.jinja import Compiled
@@ -59,6 +60,8 @@ class Template:
                 if type(value := row.get(piece) if is_column else piece) not in (str, int):
                     break
                 text += str(value)
+                if len(text) > MAX_TEXT:
+                    break
             else:
                 return text
         return self._compiled.render(row)
@@ -68,7 +71,7 @@ class Template:
         try:
             return self.render(task.row)
         except Exception as error:
-            raise InputError(self._failure(error, task)) from None
+            raise self._error(error, task) from None
 
     def value_of(self, task: Located) -> Json:
         """If the template is one `{{ expression }}` that gives a list or a table, that value. Otherwise its text."""
@@ -77,7 +80,7 @@ class Template:
         try:
             return self._compiled.value(task.row) if self._pieces is None else self.render(task.row)
         except Exception as error:
-            raise InputError(self._failure(error, task)) from None
+            raise self._error(error, task) from None
 
     def check_columns(self, columns: Iterable[str], source: str) -> None:
         """Catch a misspelt name that rendering would let pass, as in `{% if hnit %}`."""
@@ -92,6 +95,11 @@ class Template:
         from owed_runner.sweep.jinja import Compiled
 
         return Compiled(self.text, self.field, self._functions)
+
+    def _error(self, error: Exception, task: Located) -> InputError:
+        if isinstance(error, RecursionError):
+            error = LimitError("it calls itself too deeply. Give its macro or recursive loop an end.")
+        return (LimitError if isinstance(error, LimitError) else InputError)(self._failure(error, task))
 
     def _failure(self, error: Exception, task: Located) -> str:
         import jinja2
@@ -123,9 +131,11 @@ def list_from(template: Template, task: Located, of: str) -> list[Json]:
     JSON text counts, since that is how a CSV holds a list. `of` names the items, for the error message.
     """
     value = template.value_of(task)
-    if isinstance(value, str):
+    if isinstance(text := value, str):
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            value = msgspec.json.decode(value)
+            value = msgspec.json.decode(text)
+            if text.count("[") + text.count("{") > MAX_DEPTH and is_too_deep(value):
+                raise too_deep(task.place)
     if not isinstance(value, list) or not value:
         raise InputError(f"{template.field} must give a list of {of}, but on {task.place} it gives {value!r:.80}.")
     return value

@@ -13,6 +13,7 @@ from owed_runner.planning.cells import Benchmark, Cell, ResolvedSweep
 from owed_runner.records import keys
 from owed_runner.solvers.given_answer import GivenAnswerSolver
 from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.limits import LimitError
 from owed_runner.sweep.section import within
 from owed_runner.tasks.rendered import Rendered, read_rendered
 from owed_runner.tasks.source import TaskSource
@@ -96,6 +97,8 @@ def _with_gold_or_error(source: TaskSource, task: Located, plain_render: Render)
     try:
         rendered = plain_render(task)
         return msgspec.structs.replace(rendered, gold=source.renderer.gold(task, rendered.target))
+    except LimitError:
+        raise
     except InputError as error:
         return Rendered((), None, error=str(error))
 

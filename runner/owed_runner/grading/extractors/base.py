@@ -77,7 +77,7 @@ class RegexExtractor:
     def __post_init__(self) -> None:
         try:
             re.compile(self.pattern)
-        except (re.error, OverflowError) as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise InputError(f"regex is not a valid pattern: {error}.") from None
 
     @property

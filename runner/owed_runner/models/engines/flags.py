@@ -159,7 +159,7 @@ def adapter(section: ModelSection, flag: str) -> str | None:
     try:
         entry = json.loads(words[0])
         return str(entry.get("name") or entry["lora_name"])
-    except (ValueError, KeyError):
+    except (ValueError, KeyError, RecursionError):
         raise InputError(f"{flag} gives its adapter no name. Write it as name=path.") from None
 
 

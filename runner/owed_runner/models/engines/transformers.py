@@ -66,7 +66,7 @@ def _generation_config(value: Json) -> dict[str, Json] | None:
     """Read `generation_config` from a table, or from the JSON string that the server takes. None if it is neither."""
     try:
         table = json.loads(value) if isinstance(value, str) else value
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return table if isinstance(table, dict) else None
 
