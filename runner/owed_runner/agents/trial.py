@@ -27,6 +27,7 @@ from owed_runner.plugins.code import Code
 from owed_runner.plugins.fork_server import ForkRole, Raised, Returned
 from owed_runner.plugins.forks import Died, Fork, ForkServer
 from owed_runner.plugins.model_client import Question
+from owed_runner.processes import clock
 from owed_runner.tasks.hooks import DEFAULT_TIMEOUT, Hook
 from owed_runner.tasks.rendered import read_rendered
 
@@ -107,8 +108,7 @@ class TrialRun:
         while True:
             left = None if limit is None else limit - transcript.seconds
             try:
-                async with asyncio.timeout(None if transcript.waiting else left):
-                    message = await agent.inbox.get()
+                message = await clock.wait_for(agent.inbox.get(), None if transcript.waiting else left)
             except TimeoutError:
                 message = None
             if message is None or (left is not None and left <= 0):
@@ -170,7 +170,7 @@ class TrialRun:
                 return self._aborted
             self._running = fork if abortable else None
             try:
-                message = await asyncio.wait_for(fork.inbox.get(), limit)
+                message = await clock.wait_for(fork.inbox.get(), limit)
             except TimeoutError:
                 return TrialEnd(EndReason.HOOK_TIMED_OUT, f"{hook.code.reference} did not finish in {limit:g} s")
             if isinstance(message, Returned):

@@ -32,10 +32,10 @@ def map_with_timeout(function: Callable[[A], R], arguments: Iterable[A], timeout
         for argument in arguments:
             try:
                 try:
-                    alarm.due = time.monotonic() + timeout
+                    alarm.left = timeout
                     result: R | PluginFailure = function(argument)
                 finally:
-                    alarm.due = math.inf
+                    alarm.left = math.inf
             except _OutOfTime:
                 result = PluginFailure(f"it gave no result in {timeout:g} s, and was stopped")
             except Exception as error:
@@ -45,13 +45,15 @@ def map_with_timeout(function: Callable[[A], R], arguments: Iterable[A], timeout
 
 
 class _Alarm:
-    """A repeating timer that raises `_OutOfTime` once `due` has passed.
+    """A repeating timer that raises `_OutOfTime` once the seconds that are `left` have been used.
 
-    It repeats because setting a timer for each call would take longer than most grades do.
+    It repeats because setting a timer for each call would take longer than most grades do. It counts its
+    ticks, of which a pause of the whole process gives just one. `running_time` would not do: it takes a call that
+    keeps the interpreter's lock for a pause, and its own lock can't be taken in a signal handler.
     """
 
     def __init__(self, timeout: float) -> None:
-        self.due = math.inf
+        self.left, self._cpu_seconds = math.inf, time.thread_time()
         self._tick = min(max(timeout / 10, 0.01), 1)
         self._undo = contextlib.ExitStack()
 
@@ -67,6 +69,8 @@ class _Alarm:
         self._undo.close()
 
     def _on_tick(self, *_: object) -> None:
-        if time.monotonic() > self.due:
-            self.due = math.inf
+        before, self._cpu_seconds = self._cpu_seconds, time.thread_time()
+        self.left -= max(self._tick, self._cpu_seconds - before)  # Ticks are also lost in a long call into C.
+        if self.left <= -self._tick:  # The call may have begun just before its first tick.
+            self.left = math.inf
             raise _OutOfTime

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.fork_server import ForkRole, Raised
 from owed_runner.plugins.isolation import LOAD_TIMEOUT, start_plugin
+from owed_runner.processes import clock
 from owed_runner.processes.child import describe_exit
 from owed_runner.processes.supervisor import DONE
 
@@ -101,7 +102,7 @@ class ForkServer:
     async def _load(self) -> Raised | None:
         reader, writer = await asyncio.open_connection(sock=self._socket.dup())
         try:
-            failure = await asyncio.wait_for(_read(reader), LOAD_TIMEOUT)
+            failure = await clock.wait_for(_read(reader), LOAD_TIMEOUT)
             return failure if isinstance(failure, Raised) else None
         except (TimeoutError, EOFError, OSError):
             return Raised(

@@ -7,7 +7,6 @@ import json
 import shutil
 import socket
 import sys
-import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,6 +17,7 @@ from owed_runner.plugins.files import lay_out
 from owed_runner.plugins.loading import LEFT_OUT, PACKAGE
 from owed_runner.plugins.worker import PluginFailure, Role
 from owed_runner.processes.child import SCRATCH, ChildProcess, inherited_environment, scratch_folder
+from owed_runner.processes.clock import running_time
 
 LOAD_TIMEOUT = 300.0
 _MAX_PROCESSES = 16
@@ -98,7 +98,7 @@ class PluginProcess:
     def _receive(self, timeout: float) -> object:
         assert self._running is not None
         process, connection, _ = self._running
-        deadline = time.monotonic() + timeout
+        deadline = running_time() + timeout
         try:
             # The process is polled as well, since its children can keep the connection open after it has died.
             while not connection.poll(min(0.1, timeout)):
@@ -107,7 +107,7 @@ class PluginProcess:
                 if self._cancelled():
                     self.close()
                     return PluginFailure("it was interrupted")
-                if time.monotonic() > deadline:
+                if running_time() > deadline:
                     self.close()
                     return PluginFailure(f"it gave no result in {timeout:g} s, and was killed")
             return connection.recv()

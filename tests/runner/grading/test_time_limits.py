@@ -1,4 +1,6 @@
+import os
 import re
+import subprocess
 
 import pytest
 
@@ -79,3 +81,14 @@ def test_an_answer_that_kills_its_actor_costs_that_grade_alone(project, endpoint
     (cell,) = project.json("run", code=3)["cells"]
 
     assert (cell["passed"], cell["counts"]["grader_error"]) == (3, 1)
+
+
+def test_a_pause_of_the_process_costs_built_in_code_no_time():
+    def pause(_):
+        subprocess.run(["sh", "-c", f"kill -STOP {os.getpid()}; sleep 2; kill -CONT {os.getpid()}"], check=True)
+        return "done"
+
+    if (child := os.fork()) == 0:
+        os._exit(map_with_timeout(pause, [None], 1.5) != ["done"])
+
+    assert os.waitpid(child, 0)[1] == 0

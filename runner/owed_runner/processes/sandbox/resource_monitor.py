@@ -7,7 +7,6 @@ import contextlib
 import os
 import selectors
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import IO
 import psutil
 
 from owed_runner.processes import reaper
+from owed_runner.processes.clock import running_time
 from owed_runner.processes.sandbox.launcher import STARTED
 from owed_runner.processes.tree import ProcessTree
 
@@ -86,7 +86,7 @@ class _Monitor:
     def __init__(self, process: "subprocess.Popen[bytes]", tree: ProcessTree, stdin: bytes, limits: Limits) -> None:
         self.stdout, self.stderr = bytearray(), bytearray()
         self._process, self._unsent, self._limits = process, memoryview(stdin), limits
-        self._began, self._started = time.monotonic(), False
+        self._began, self._started = running_time(), False
         self._tree, self._members = tree, set[psutil.Process]()
         self._waited = 0.0
         self._pipes = selectors.DefaultSelector()
@@ -102,7 +102,7 @@ class _Monitor:
 
         Closed pipes are not the sign of its end, since its children can keep them open after it has gone.
         """
-        next_check = time.monotonic() + _CHECK_INTERVAL
+        next_check = running_time() + _CHECK_INTERVAL
         while True:
             ended = self._process.poll() is not None
             moved = self._transfer(0 if ended else _CHECK_INTERVAL)
@@ -110,10 +110,10 @@ class _Monitor:
                 return f"it printed more than {self._limits.output_mb:g} MB"
             if ended and not moved:
                 return self._check_usage()
-            if time.monotonic() > next_check:
+            if running_time() > next_check:
                 if exceeded := self._check_usage() or self._check_time():
                     return exceeded
-                next_check = time.monotonic() + _CHECK_INTERVAL
+                next_check = running_time() + _CHECK_INTERVAL
 
     def close(self) -> None:
         self._pipes.close()
@@ -131,7 +131,7 @@ class _Monitor:
                 self._pipes.unregister(pipe)
                 pipe.close()
         if not self._started and STARTED in self.stderr:
-            self._began, self._started = time.monotonic(), True
+            self._began, self._started = running_time(), True
         return bool(ready)
 
     def _send(self, pipe: IO[bytes]) -> bool:
@@ -158,7 +158,7 @@ class _Monitor:
 
     def _check_time(self) -> str | None:
         """A timeout is a final verdict, so time spent waiting for a core is not held against the program."""
-        elapsed, limit = time.monotonic() - self._began, self._limits.seconds
+        elapsed, limit = running_time() - self._began, self._limits.seconds
         if not self._started:
             return f"it was not ready in {_STARTUP_TIMEOUT:g} s" if elapsed > _STARTUP_TIMEOUT else None
         self._waited = max([self._waited, *map(_seconds_waited, self._members)])
