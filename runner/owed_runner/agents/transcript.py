@@ -1,6 +1,5 @@
 """An agent's calls to its model: their requests, the time that they take, and their transcript."""
 
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +11,13 @@ from owed_runner.models.reply import Reply
 from owed_runner.models.request import Message, Request
 from owed_runner.plugins.api import CallFailed
 from owed_runner.plugins.model_client import Question, Response, ToolCall
+from owed_runner.processes.clock import running_time
 
 _IN_TRANSIT = 0.1
 """The most that a call is charged beyond its model's own time. More than that is a queue."""
 _NOT_SAMPLING = ("messages", "model", "stream", "stream_options")
+_SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content")
+"""A transcript leaves these out. They repeat a reply's reasoning, or mean something only to its provider."""
 
 
 @dataclass
@@ -36,11 +38,11 @@ class Transcript:
 
     def __init__(self) -> None:
         self._calls: dict[int, _Call] = {}
-        self._used, self._since, self.waiting = 0.0, time.monotonic(), 0
+        self._used, self._since, self.waiting = 0.0, running_time(), 0
 
     @property
     def seconds(self) -> float:
-        return self._used if self.waiting else self._used + time.monotonic() - self._since
+        return self._used if self.waiting else self._used + running_time() - self._since
 
     def start_call(self, question: Question) -> Request:
         """Note a call that the agent makes, and give its request. Raises ValueError if it is not a valid one."""
@@ -56,13 +58,13 @@ class Transcript:
             {key: value for key, value in fields.items() if key not in _NOT_SAMPLING and value not in (None, [])},
         )
         self._used = self.seconds
-        self._calls[question.number] = _Call(request, self._used, time.monotonic())
+        self._calls[question.number] = _Call(request, self._used, running_time())
         self.waiting += 1
         return request
 
     def end_call(self, number: int, payload: Payload) -> Response | CallFailed:
         """Note how a call ended, and give what the agent gets."""
-        call, self._since = self._calls[number], time.monotonic()
+        call, self._since = self._calls[number], running_time()
         in_transit = min(_IN_TRANSIT, max(0, self._since - call.asked_at - payload.seconds))
         call.payload, self._used = payload, max(self._used, call.began + payload.seconds + in_transit)
         self.waiting -= 1
@@ -76,10 +78,10 @@ class Transcript:
             messages = list(call.request.conversation)
             pairs = enumerate(zip(before, messages[:-1], strict=False))
             shared = next((at for at, (old, new) in pairs if not _same(old, new)), min(len(before), len(messages) - 1))
-            entries += [{**msgspec.to_builtins(message), "call": number} for message in messages[shared:]]
+            entries += [_entry(msgspec.to_builtins(message)) | {"call": number} for message in messages[shared:]]
             before = messages
             if call.payload and (reply := call.payload.reply):
-                answer = _response(reply).message
+                answer = _entry(_response(reply).message)
                 before.append(msgspec.convert(answer, Message))
                 used = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.completion_tokens}
                 ended = {"finish_reason": reply.finish_reason, "seconds": call.payload.seconds}
@@ -97,8 +99,17 @@ def _same(old: Message, new: Message) -> bool:
     return (old.role, old.text, len(old.tool_calls or ())) == (new.role, new.text, len(new.tool_calls or ()))
 
 
+def _entry(message: dict[str, Any]) -> dict[str, Any]:
+    entry = {name: value for name, value in message.items() if name not in _SENT_BACK}
+    return entry | ({"tool_calls": list(map(_entry, entry["tool_calls"]))} if entry.get("tool_calls") else {})
+
+
 def _response(reply: Reply) -> Response:
-    calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls)
+    """A reply that an earlier release stored has nothing to send back, so the requests after it keep their keys."""
+    calls = tuple(ToolCall(call.id, call.name, call.arguments, call.extra_content) for call in reply.tool_calls)
+    carried = dict(reply.carried or {})
+    if carried.get("reasoning_content") is True:
+        carried["reasoning_content"] = reply.reasoning
     return Response(
-        reply.text, calls, reply.reasoning, reply.finish_reason, reply.prompt_tokens, reply.completion_tokens
+        reply.text, calls, reply.reasoning, reply.finish_reason, reply.prompt_tokens, reply.completion_tokens, carried
     )

@@ -9,7 +9,7 @@ import json
 import threading
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import Any, Self, cast
@@ -22,6 +22,8 @@ class ToolCall:
     id: str
     name: str
     raw_arguments: str
+    extra_content: Any = field(default=None, repr=False, hash=False)
+    """What the provider needs back with this call, such as Gemini's thought signature."""
 
     @property
     def arguments(self) -> Any:
@@ -39,15 +41,20 @@ class Response:
     finish_reason: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    provider_fields: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    """What the provider needs back in this message, such as DeepSeek's `reasoning_content`."""
 
     @property
     def message(self) -> dict[str, Any]:
-        """The reply as an assistant message, to append to the conversation."""
+        """The reply as an assistant message, to append to the conversation. It has all that must be sent back."""
         calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.raw_arguments}}
+            | ({} if call.extra_content is None else {"extra_content": call.extra_content})
             for call in self.tool_calls
         ]
-        return {"role": "assistant", "content": self.text} | ({"tool_calls": calls} if calls else {})
+        return {"role": "assistant", "content": self.text, **self.provider_fields} | (
+            {"tool_calls": calls} if calls else {}
+        )
 
     def __str__(self) -> str:
         return self.text
