@@ -201,6 +201,7 @@ class Model:
             accept_finish_reasons=tuple(section.accept_finish_reasons),
             stream=section.engine not in (None, "command") if section.stream is None else section.stream,
             context_length=self.context_length,
+            starts_in_reasoning=section.starts_in_reasoning,
             stall_timeout=section.stall_timeout,
         )
 

@@ -53,6 +53,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     `reasoning_content` is stored as True, since `reasoning` already holds its text.
     """
+    began_in_reasoning: bool = False
+    """Whether its content began inside a block of reasoning, which the prompt must have opened."""
 
     @property
     def truncated(self) -> bool:

@@ -65,6 +65,7 @@ class Serving:
     final_errors: tuple[str, ...] = ()
     accept_finish_reasons: tuple[str, ...] = ()
     stream: bool = False
+    starts_in_reasoning: bool | None = None
     context_length: int = UNSTATED
     stall_timeout: float = 60
     fail_fast: bool = False

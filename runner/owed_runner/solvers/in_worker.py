@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from owed_runner.agents.protocol import CallHandler, EndReason, TrialEnd, TrialInput, TrialLimits, TrialSpec
 from owed_runner.models.outcome import Outcome, Payload, tokens_of
+from owed_runner.models.reasoning import split_reasoning
 from owed_runner.models.reply import Reply
 from owed_runner.records.record import Status
 from owed_runner.solvers.base import OwedTrial, OwedTrials, Plugin, Solver, SolverContext
@@ -86,7 +87,10 @@ class InWorkerSolver(Solver):
         if status is Status.OK:
             transcript = end.trace.transcript if end.trace else []
             cut_off = any(message.get("finish_reason") == "length" for message in transcript[-1:])
-            reply = Reply(end.text, None, "length" if cut_off else None, *tokens_of(transcript))
+            # A reply that an earlier release stored may still hold reasoning, and an agent can pass that on.
+            is_last_reply = any(message.get("content") == end.text for message in transcript[-1:])
+            text = split_reasoning(end.text)[0] if is_last_reply else end.text
+            reply = Reply(text, None, "length" if cut_off else None, *tokens_of(transcript))
         errors = tuple(map(redacted, earlier_errors if reply else [*earlier_errors, end.text]))
         teardown_error = end.teardown_error and redacted(end.teardown_error)
         payload = Payload(reply, len(earlier_errors) + 1, errors, end.seconds, end.trace, teardown_error)

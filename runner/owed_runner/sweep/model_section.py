@@ -65,6 +65,7 @@ class ModelSection(Section):
     tokens_per_minute: Annotated[float, Field(gt=0)] | None = None
     prices: Prices | None = None
     stream: bool | None = None
+    starts_in_reasoning: bool | None = None
     infra_exceptions: list[Text] = []
     final_errors: list[Text] = []
     accept_finish_reasons: list[Text] = []

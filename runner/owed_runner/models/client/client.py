@@ -20,6 +20,7 @@ from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, ContextOverflow, Fault, backoff
 from owed_runner.models.outcome import Outcome, Payload, Waste
+from owed_runner.models.reasoning.open_blocks import OpenBlocks
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import AnyRequest, Call, Message, Request, token_limit
 from owed_runner.models.serving import Serving
@@ -78,6 +79,7 @@ class Client:
         self._tokens = TokenBucket(serving.tokens_per_minute) if serving.tokens_per_minute else None
         patience = serving.stall_timeout * (_PATIENCE_WITH_ENGINES if serving.launch else 1)
         self._deadlines = Deadlines(self.probe, self._slots.shorten_queue, patience)
+        self._open_blocks = OpenBlocks(serving, lambda: self.in_flight)
         self._waste = Waste()
         self._last_was_raw = False
         self._supported: set[type[AnyRequest]] = set()
@@ -148,6 +150,7 @@ class Client:
         if isinstance(request := call.request, Request):
             if self._engine:
                 reply = self._engine.finish(reply, request.sampling)
+            reply = await self._open_blocks.correct(request, reply)
             was_shrunk = tries.request is not request
             if reply.truncated and (was_shrunk or context_length.cut_short(reply.completion_tokens, request.sampling)):
                 limit = context

@@ -15,7 +15,7 @@ from owed_runner.sweep.schema import PinSection
 _PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 _STRING, _ARRAY = 8, 9
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-_LONGEST_KEY = 1 << 16
+_LONGEST_KEY, _LONGEST_TEMPLATE = 1 << 16, 1 << 28
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -24,6 +24,7 @@ class Header(msgspec.Struct, frozen=True):
     context_length: int | None
     tensors: list[tuple[int, tuple[int, ...]]]
     """Each tensor's offset in the file, and its shape with the outermost dimension first, in the file's order."""
+    chat_template: str | None = None
 
 
 def parts(file: Path) -> list[Path]:
@@ -40,17 +41,23 @@ def read_header(data: BinaryIO) -> Header | None:
         if data.read(4) != b"GGUF" or _integer(data, "I") not in (2, 3):
             return None
         tensor_count, setting_count = _integer(data, "Q"), _integer(data, "Q")
-        settings = {_key(data): _value(data, _integer(data, "I")) for _ in range(setting_count)}
+        settings, template = dict[str, int | None](), None
+        for _ in range(setting_count):
+            key, kind = _text(data, _LONGEST_KEY), _integer(data, "I")
+            if (key, kind) == ("tokenizer.chat_template", _STRING):
+                template = _text(data, _LONGEST_TEMPLATE)
+            else:
+                settings[key] = _value(data, kind)
         tensors = sorted(_tensor(data) for _ in range(tensor_count))
     except (struct.error, KeyError, ValueError, OverflowError, OSError, RecursionError):
         return None
     start = data.tell() + -data.tell() % (settings.get("general.alignment") or 32)
     context = next((value for key, value in settings.items() if re.fullmatch(r"[^.]+\.context_length", key)), None)
-    return Header(context, [(start + offset, shape) for offset, shape in tensors])
+    return Header(context, [(start + offset, shape) for offset, shape in tensors], template)
 
 
 def _tensor(data: BinaryIO) -> tuple[int, tuple[int, ...]]:
-    _key(data)
+    _text(data, _LONGEST_KEY)
     shape = [_integer(data, "Q") for _ in range(_integer(data, "I"))]
     _integer(data, "I")  # The type of its elements.
     return _integer(data, "Q"), tuple(reversed(shape))
@@ -74,9 +81,9 @@ def _value(data: BinaryIO, kind: int) -> int | None:
     return None
 
 
-def _key(data: BinaryIO) -> str:
-    if (length := _integer(data, "Q")) > _LONGEST_KEY:
-        raise ValueError("no name is this long")
+def _text(data: BinaryIO, longest: int) -> str:
+    if (length := _integer(data, "Q")) > longest:
+        raise ValueError("no such text is this long")
     return data.read(length).decode(errors="replace")
 
 

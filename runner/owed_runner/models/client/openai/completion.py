@@ -10,7 +10,7 @@ from owed_loaders import lenient_json
 from owed_runner.models import finish_reasons
 from owed_runner.models.client.openai import errors
 from owed_runner.models.failures import CallError
-from owed_runner.models.reasoning import split_reasoning
+from owed_runner.models.reasoning import began_inside_block, split_reasoning
 from owed_runner.models.reply import Reply, ToolCall
 from owed_runner.models.serving import Serving
 
@@ -127,7 +127,8 @@ def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving) ->
         raise ValueError("it has no choices")
     message = choice.message or RawMessage(choice.text)
     content = message.content or message.refusal or ""
-    text, thoughts = split_reasoning(text_of(content))
+    text, thoughts = split_reasoning(whole := text_of(content))
+    began_in_reasoning = began_inside_block(whole, thoughts)
     if not isinstance(content, str):
         thoughts += [reasoning_text(part.thinking) for part in content]
     if separate := reasoning_text(message.reasoning) or reasoning_text(message.reasoning_content):
@@ -139,7 +140,8 @@ def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving) ->
         raise ValueError("its choice has no message")
     name = completion.model if isinstance(completion.model, str) else None
     carried = _carried(message, reasoning)
-    return Reply(text, reasoning, reason, *tokens, calls, _token_ids(choice.token_ids), (), name or None, carried)
+    token_ids = _token_ids(choice.token_ids)
+    return Reply(text, reasoning, reason, *tokens, calls, token_ids, (), name or None, carried, began_in_reasoning)
 
 
 def _carried(message: RawMessage, reasoning: str | None) -> dict[str, Any] | None:
