@@ -24,7 +24,7 @@ from owed_runner.sweep.environment import expand, exported_secrets
 from owed_runner.sweep.limits import MAX_FILE_BYTES, LimitError, check_numbers
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import SweepSection
-from owed_runner.sweep.section import Section, validated, within
+from owed_runner.sweep.section import Section, character_name, validated, within
 
 _SETTING = re.compile(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", re.DOTALL)
 _STEP = re.compile(r""""([^"]*)"|'([^']*)'|([^.\[\]\s]+)""")
@@ -116,7 +116,7 @@ def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = Non
         try:
             table = _parse(text)
         except tomllib.TOMLDecodeError as error:
-            raise InputError(f"this is not valid TOML: {error}. Mend that line.") from None
+            raise InputError(f"this is not valid TOML: {error}. {_syntax_advice(text, str(error))}") from None
         for setting in settings:
             _apply_setting(table, setting)
         if is_too_deep(table):
@@ -143,6 +143,19 @@ def _parse(text: str) -> dict[str, Any]:
         raise
     except ValueError:
         raise LimitError("a number is past the limit of 4,300 digits. Put it in quotes.") from None
+
+
+def _syntax_advice(text: str, error: str) -> str:
+    """Name what pasting left where the parser stopped, since a no-break space or a curly quote is hard to see."""
+    place = re.search(r"at line (\d+), column (\d+)", error)
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :] if place else ""
+    if rest.startswith("```"):
+        return "Remove the Markdown fence around it."
+    if not rest[:1].isascii():
+        return (
+            f"It has {character_name(rest[0])} there. Type a plain character in its place, or put the text in quotes."
+        )
+    return "Mend that line."
 
 
 def _too_deep() -> LimitError:

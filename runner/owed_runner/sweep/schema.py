@@ -7,13 +7,15 @@ from pydantic import AfterValidator, JsonValue
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.kubernetes import KubernetesSection
 from owed_runner.sweep.model_section import ModelSection
-from owed_runner.sweep.section import SandboxChoice, Section, Text
+from owed_runner.sweep.section import SandboxChoice, Section, Text, character_name
 from owed_runner.sweep.tune import TuneSection
 
 
 def _checked_name(name: str) -> str:
-    if name.strip() in ("", ".", "..") or "/" in name or not name.isprintable():
-        raise ValueError("must be usable as the name of a folder")
+    if name.strip() in ("", ".", "..") or "/" in name:
+        raise ValueError("must be usable as the name of a folder, so it can't be blank or only dots, or hold a slash")
+    if unprintable := next((each for each in name if not each.isprintable()), None):
+        raise ValueError(f"must be usable as the name of a folder. Remove its {character_name(unprintable)}")
     return name
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import typing
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -122,6 +123,11 @@ def dotted(path: Sequence[str | int]) -> str:
     return ".".join(str(part) if re.fullmatch(r"[\w-]+", str(part)) else json.dumps(part) for part in path)
 
 
+def character_name(character: str) -> str:
+    """Such as "U+00A0 NO-BREAK SPACE", for a message about a character that can't be seen."""
+    return f"U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
+
+
 @contextlib.contextmanager
 def within(place: str) -> Iterator[None]:
     """Start the message of any InputError with the file or key that it concerns."""
@@ -146,7 +152,8 @@ def _error_message(error: ErrorDetails, schema: type[Section], also_known: Itera
     if kind in ("too_short", "string_too_short"):
         return f"{key} is empty. Fill it in, or remove it."
     if kind in _EXPECTED:
-        return f"{key} must be {_EXPECTED[kind]}."
+        is_quoted = kind in ("int_type", "float_type", "bool_type") and isinstance(error["input"], str)
+        return f"{key} must be {_EXPECTED[kind]}.{' Write it without quotes.' * is_quoted}"
     return f"{key} {error['msg'].replace('Input should', 'must')}."
 
 

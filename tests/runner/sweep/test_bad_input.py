@@ -44,7 +44,8 @@ CASES = {
         'extract.regx is not a known key. Did you mean "regex"?',
     ),
     "unknown metric key": (benchmark(metrics=[{"function": "a.py:b", "nam": "c"}]), "metrics.0.nam is not a known key"),
-    "wrong type": (benchmark(repeats="3"), "benchmarks.sums.repeats must be a whole number."),
+    "wrong type": (benchmark(repeats="3"), "benchmarks.sums.repeats must be a whole number. Write it without quotes."),
+    "unseen in a name": (lambda p: p.sweep.update(name="a\u200db"), "Remove its U+200D ZERO WIDTH JOINER."),
     "out of range": (model(concurrency=0), "models.m.concurrency must be greater than or equal to 1."),
     "no models": (lambda p: p.models.clear(), "the sweep has no models. Add a section"),
     "neither engine nor url": (lambda p: p.models["m"].pop("base_url"), "models.m needs either engine"),
@@ -153,6 +154,22 @@ def test_the_command_exits_2_with_one_line(project, endpoint, arguments, message
 
     assert message in result.stderr
     assert (len(result.stderr.splitlines()), result.stdout, endpoint.requests) == (1, "", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ('# pasted\nname =\u00a0"a"', "It has U+00A0 NO-BREAK SPACE there."),
+        ("name = \u201ca\u201d", "It has U+201C LEFT DOUBLE QUOTATION MARK there."),
+        ('```toml\nname = "a"\n```', "Remove the Markdown fence"),
+        ("name = [\n", "Mend that line."),
+    ],
+)
+def test_what_pasting_left_in_a_sweep_is_named(project, text, advice):
+    with pytest.raises(owed.InputError) as caught:
+        owed.plan(project.write("pasted.toml", text))
+
+    assert advice in str(caught.value)
 
 
 @pytest.mark.parametrize("broken", ["bucket", "endpoint", "credentials", "no credentials"])
