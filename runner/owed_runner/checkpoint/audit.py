@@ -45,6 +45,8 @@ class Audit:
         self._failed_calls: list[int] = []
         """The answers that count against the model because a call failed."""
         self._cut_off: list[int] = []
+        self._cut_off_with_no_reasoning: list[int] = []
+        self._whole_with_reasoning: list[int] = []
         self._too_long: list[int] = []
         self._tool_calls: list[int] = []
         self._attempts_refused_a_turn: set[int] = set()
@@ -96,9 +98,17 @@ class Audit:
             not payload.trace or (transcript and transcript[-1].get("content") == payload.reply.text)
         ):
             if (today := reread(payload)) is not payload:
-                record = Outcome(b"", Status.OK, today).record("answer")
-                self._amend(position, digest=record.digest, truncated=record.truncated)
-            self._cut_off += [position] * bool(today.reply and today.reply.truncated and not payload.trace)
+                self._read_as(position, today)
+            if (reply := today.reply) and not payload.trace:
+                if reply.truncated:
+                    self._cut_off.append(position)
+                    self._cut_off_with_no_reasoning += [position] * bool(reply.text and not reply.reasoning)
+                elif reply.reasoning:
+                    self._whole_with_reasoning.append(position)
+
+    def _read_as(self, position: int, payload: Payload, is_all_reasoning: bool = False) -> None:
+        record = Outcome(b"", Status.OK, payload).record("answer")
+        self._amend(position, digest=record.digest, truncated=record.truncated, is_all_reasoning=is_all_reasoning)
 
     def _check_ending(self, position: int, reason: str | None, has_output: bool, may_fail: bool) -> None:
         try:
@@ -133,21 +143,39 @@ class Audit:
             for cell in cells.values()
             if (tasks := self._task_lists.get(cell.tasks))
         ]
-        failed, cut_off, too_long = (
-            np.isin(np.arange(len(index.status)), each) for each in (self._failed_calls, self._cut_off, self._too_long)
+        every = np.arange(len(index.status))
+        lists = (
+            self._failed_calls,
+            self._cut_off,
+            self._too_long,
+            self._cut_off_with_no_reasoning,
+            self._whole_with_reasoning,
         )
+        failed, cut_off, too_long, unmarked, reasoned = (np.isin(every, each) for each in lists)
         for (cell, _), found in zip(wanted, index.find([each for _, each in wanted]), strict=True):
-            failures, ended = found[failed[found]].tolist(), int((index.status[found] <= Status.TIMEOUT.code).sum())
-            if is_many(len(failures), cell.repeats) and is_nearly_all(len(failures), ended):
-                for position in failures:
-                    if not (position in self._found and self._found[position].flaw):
-                        self._amend(position, flaw="failed along with nearly every other, so the server was at fault")
-            sampling, lengths = cell.recipe.get("sampling", {}), self._context_lengths(cell)
-            for position in found[too_long[found] | cut_off[found]].tolist():
-                if too_long[position] or context_length.cut_short(int(index.completion_tokens[position]), sampling):
-                    # A record that was copied from another run belongs to no attempt.
-                    length = lengths.get(int(index.attempt[position]), lengths[min(lengths)])
-                    self._amend(position, context_length=length)
+            self._check_share_of_failures(cell, found[failed[found]], found)
+            self._note_context(cell, found[too_long[found]], found[cut_off[found]])
+            # A model that reasons in all its whole replies was reasoning in those that were cut off before any mark.
+            whole = int((index.has(Status.OK, found) & ~cut_off[found]).sum())
+            if whole and is_nearly_all(int(reasoned[found].sum()), whole):
+                for position, payload in self._payloads(found[unmarked[found]]):
+                    self._read_as(position, reread(payload, is_all_reasoning=True), is_all_reasoning=True)
+
+    def _check_share_of_failures(self, cell: CellEntry, failures: Positions, answers: Positions) -> None:
+        ended = int((self._index.status[answers] <= Status.TIMEOUT.code).sum())
+        if is_many(len(failures), cell.repeats) and is_nearly_all(len(failures), ended):
+            for position in failures.tolist():
+                if not (position in self._found and self._found[position].flaw):
+                    self._amend(position, flaw="failed along with nearly every other, so the server was at fault")
+
+    def _note_context(self, cell: CellEntry, too_long: Positions, cut_off: Positions) -> None:
+        index, sampling, lengths = self._index, cell.recipe.get("sampling", {}), self._context_lengths(cell)
+        cut_short = [
+            at for at in cut_off.tolist() if context_length.cut_short(int(index.completion_tokens[at]), sampling)
+        ]
+        for position in [*too_long.tolist(), *cut_short]:
+            # A record that was copied from another run belongs to no attempt.
+            self._amend(position, context_length=lengths.get(int(index.attempt[position]), lengths[min(lengths)]))
 
     def _context_lengths(self, cell: CellEntry) -> dict[int, int]:
         """The context length that each attempt gave this cell's model."""

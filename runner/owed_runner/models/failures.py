@@ -69,9 +69,9 @@ def backoff(first: float, retries: int) -> float:
     return min(math.ldexp(first, min(retries, _MOST_DOUBLINGS)), _LONGEST_BACKOFF)
 
 
-def is_nearly_all(failures: int, trials: int) -> bool:
-    """Whether so large a share of trials failed that the infrastructure is suspected."""
-    return 10 * failures >= 9 * trials
+def is_nearly_all(some: int, trials: int) -> bool:
+    """Whether so large a share of trials went one way that the cause can't lie in their prompts."""
+    return 10 * some >= 9 * trials
 
 
 def is_many(failures: int, repeats: int) -> bool:

@@ -1,8 +1,10 @@
 """Confidence intervals, pass@k and majority votes, from each task's counts of scored and passed trials."""
 
+import itertools
 import math
+import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,26 +63,34 @@ def majority(answers: Counts, passed: NDArray[np.bool_]) -> float | None:
 
 def pass_at(scored: Counts, passed: Counts, repeats: int) -> dict[str, float | None]:
     """For each k, the chance that at least one of k tries passes."""
-    return _by_k(scored, passed, repeats, lambda n, c, k: math.comb(n, k) - math.comb(n - c, k))
+    return _by_k(scored, passed, repeats, lambda n, c: map(operator.sub, _choices(n), _choices(n - c)))
 
 
 def pass_all(scored: Counts, passed: Counts, repeats: int) -> dict[str, float | None]:
     """For each k, the chance that all of k tries pass."""
-    return _by_k(scored, passed, repeats, lambda _, c, k: math.comb(c, k))
+    return _by_k(scored, passed, repeats, lambda _, c: _choices(c))
 
 
 def _by_k(
-    scored: Counts, passed: Counts, repeats: int, ways: Callable[[int, int, int], int]
+    scored: Counts, passed: Counts, repeats: int, ways: Callable[[int, int], Iterator[int]]
 ) -> dict[str, float | None]:
     """The unbiased estimate for each k: the share of the ways to choose k of a task's trials that count as a pass.
 
-    `ways(n, c, k)` is how many of them count, for a task with n scored trials of which c passed. The share is averaged
-    over the tasks that have k or more scored trials.
+    `ways(n, c)` gives how many of them count for k = 1, 2, …, for a task with n scored trials of which c passed. The
+    share is averaged over the tasks that have k or more scored trials.
     """
     tasks = Counter(zip(scored.tolist(), passed.tolist(), strict=True))
+    enough = [(n, ways(n, c), _choices(n), count) for (n, c), count in tasks.items()]
     rates: dict[str, float | None] = {}
     for k in range(1, repeats + 1):
-        enough = [(n, c, count) for (n, c), count in tasks.items() if n >= k]
-        total = math.fsum(count * ways(n, c, k) / math.comb(n, k) for n, c, count in enough)
+        enough = [each for each in enough if each[0] >= k]
+        total = math.fsum(count * next(passing) / next(every) for _, passing, every, count in enough)
         rates[str(k)] = total / sum(count for *_, count in enough) if enough else None
     return rates
+
+
+def _choices(n: int) -> Iterator[int]:
+    """The ways to choose 1, 2, … of n. Each follows from the last, which matters with thousands of repeats."""
+    ways = 1
+    for k in itertools.count(1):
+        yield (ways := ways * (n - k + 1) // k)

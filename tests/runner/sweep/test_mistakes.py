@@ -6,7 +6,7 @@ import pytest
 
 import owed
 from owed_loaders.errors import InputError
-from owed_runner.models.failures import Fault
+from owed_runner.models.failures import ContextOverflow, Fault
 from support.local import run_here
 from support.wire import classify
 
@@ -98,14 +98,14 @@ _TGI = "`inputs` tokens + `max_new_tokens` must be <= 4096"
 @pytest.mark.parametrize(
     ("message", "fault"),
     [
-        ("The input token count (1200000) exceeds the maximum number of tokens allowed", Fault.PROMPT),
-        ("Please reduce the length of the messages or completion.", Fault.PROMPT),
-        ("This model's maximum prompt length is 131072 but the request contains 537812 tokens", Fault.PROMPT),
-        ("Input is too long for requested model.", Fault.PROMPT),
-        (_TGI, Fault.PROMPT),
-        (f"{_TGI}. Given: 4090 `inputs` tokens and 16 `max_new_tokens`", Fault.PROMPT),
+        ("The input token count (1200000) exceeds the maximum number of tokens allowed", Fault.TOO_LONG),
+        ("Please reduce the length of the messages or completion.", Fault.TOO_LONG),
+        ("This model's maximum prompt length is 131072 but the request contains 537812 tokens", Fault.TOO_LONG),
+        ("Input is too long for requested model.", Fault.TOO_LONG),
+        (_TGI, Fault.TOO_LONG),
+        (f"{_TGI}. Given: 4090 `inputs` tokens and 16 `max_new_tokens`", ContextOverflow),
         (f"{_TGI}. Given: 9 `inputs` tokens and 4096 `max_new_tokens`", Fault.REJECTED),
-        ("input length and `max_tokens` exceed context limit: 90402 + 116650 > 204648", Fault.PROMPT),
+        ("input length and `max_tokens` exceed context limit: 90402 + 116650 > 204648", ContextOverflow),
         ("input length and `max_tokens` exceed context limit: 9 + 300000 > 204648", Fault.REJECTED),
         ("maximum context length is 4096 tokens. However (9 of text input, 5000 in the output)", Fault.REJECTED),
     ],
@@ -114,7 +114,9 @@ def test_a_prompt_is_too_long_in_any_servers_words(message, fault):
     body = json.dumps({"error": message})
     as_go_writes_it = body.replace("<", "\\u003c").replace(">", "\\u003e")
 
-    assert {classify(422, each).fault for each in (body, as_go_writes_it)} == {fault}
+    errors = [classify(422, each) for each in (body, as_go_writes_it)]
+
+    assert {ContextOverflow if isinstance(each, ContextOverflow) else each.fault for each in errors} == {fault}
 
 
 @pytest.mark.parametrize(
