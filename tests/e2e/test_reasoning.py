@@ -4,6 +4,7 @@ import re
 import sys
 
 from support.endpoint import prompt_of, said
+from support.local import run_here
 from support.project import sums
 
 FORMS = [
@@ -78,11 +79,11 @@ def test_an_agent_sends_back_what_its_provider_needs_also_after_a_restart(lab, e
         """,
         endpoint.url,
     )
-    assert lab.json("run")["cells"][0]["passed"] == 0
+    assert run_here(lab).cells[0].passed == 0
     (lab.folder.parent / "notes").write_text('"go"\n')
 
     assert lab.json("run", "--retry-failed")["cells"][0]["passed"] == 1
 
     sent_back = [{"role": "assistant", **first}]
     assert [request["messages"][1:2] for request in endpoint.requests] == [[], sent_back] * 2
-    assert "c2ln" not in str(lab.export()[0]["transcript"])
+    assert "c2ln" not in str(lab.trials()[0].transcript)
