@@ -2,21 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import random
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
 import tenacity
 
-from owed_runner.models import context_length, finish_reasons
+from owed_runner.models import context_length
 from owed_runner.models.client.deadlines import Deadlines, Flight, Stalled
-from owed_runner.models.client.http import Disconnected, HttpClient
-from owed_runner.models.client.openai import OpenAIFormat
 from owed_runner.models.client.permit import Permit
+from owed_runner.models.client.sender import Sender
 from owed_runner.models.client.throttle import AdaptiveLimit, TokenBucket
-from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, ContextOverflow, Fault, backoff
 from owed_runner.models.outcome import Outcome, Payload, Waste
@@ -37,7 +34,6 @@ _CONTROL_TOKENS = 16
 """Some providers take no smaller `max_tokens`."""
 _PATIENCE_WITH_ENGINES = 10
 """A launched engine may be silent for this many times `stall_timeout`, since its watchdog knows better if it hangs."""
-_IDLE_CUT_SECONDS = 1.0
 _HOW_TO_SETTLE = "If that is about this prompt and should count against the model, put words of it in final_errors"
 
 
@@ -72,15 +68,13 @@ class Client:
         self._serving = serving
         launch = serving.launch
         self._engine = ENGINES[launch.engine].as_launched(launch.command, launch.send_seed) if launch else None
-        self._format: WireFormat = OpenAIFormat(serving)
-        self._http = HttpClient(base_url, {**self._format.headers(), **serving.headers})
+        self._sender = Sender(serving, base_url, self._engine)
         self._slots = AdaptiveLimit(serving.concurrency)
         self._requests = TokenBucket(serving.requests_per_minute) if serving.requests_per_minute else None
         self._tokens = TokenBucket(serving.tokens_per_minute) if serving.tokens_per_minute else None
         patience = serving.stall_timeout * (_PATIENCE_WITH_ENGINES if serving.launch else 1)
         self._deadlines = Deadlines(self.probe, self._slots.shorten_queue, patience)
         self._open_blocks = OpenBlocks(serving, lambda: self.in_flight)
-        self._waste = Waste()
         self._last_was_raw = False
         self._supported: set[type[AnyRequest]] = set()
         self._testing_support = asyncio.Lock()
@@ -94,16 +88,14 @@ class Client:
 
     async def close(self) -> None:
         self._deadlines.close()
-        await self._http.aclose()
+        await self._sender.close()
 
     def take_waste(self) -> Waste:
-        """What requests that gave no answer have used since this was last called."""
-        waste, self._waste = self._waste, Waste()
-        return waste
+        return self._sender.take_waste()
 
     async def probe(self) -> bool:
         """Whether the server deals with a trivial request on the route last used. Turning it down counts too."""
-        fault = await self._fault_of(Request(_TRIVIAL, {"max_tokens": 1}, self._last_was_raw))
+        fault = await self._sender.fault_of(Request(_TRIVIAL, {"max_tokens": 1}, self._last_was_raw))
         return fault not in (Fault.TRANSIENT, Fault.UNREACHABLE)
 
     async def accepts_another_prompt(self, request: AnyRequest) -> bool:
@@ -112,7 +104,7 @@ class Client:
         if isinstance(control, Request):
             control = control.with_token_limit(min(token_limit(control.sampling) or _CONTROL_TOKENS, _CONTROL_TOKENS))
         with contextlib.suppress(TimeoutError):
-            fault = await asyncio.wait_for(self._fault_of(control), self._serving.stall_timeout)
+            fault = await asyncio.wait_for(self._sender.fault_of(control), self._serving.stall_timeout)
             return fault in (None, Fault.OUT_OF_TOKENS)
         return False
 
@@ -166,7 +158,8 @@ class Client:
             prompt_tokens = overflow.prompt_tokens
             if prompt_tokens is None:  # The error doesn't give the prompt's size, and a reply of one token does.
                 tries.request = request.with_token_limit(1)
-                self._add_waste(reply := await self._with_retries(tries))
+                reply = await self._with_retries(tries)
+                self._sender.count_waste(reply.prompt_tokens, reply.completion_tokens)
                 prompt_tokens = reply.prompt_tokens
             room = min(overflow.context - prompt_tokens, (token_limit(request.sampling) or overflow.context) - 1)
             if not prompt_tokens or room < 1:
@@ -249,7 +242,7 @@ class Client:
             flight, reply = self._deadlines.start(), None
             self.in_flight += 1
             try:
-                sending = self._post(tries.request, flight)
+                sending = self._sender.send(tries.request, functools.partial(self._on_token, flight))
                 reply = await (sending if timeout is None else self._deadlines.within(timeout, flight, sending))
             except Stalled as stall:
                 tries.stalls += stall.was_first
@@ -266,68 +259,5 @@ class Client:
             tries.errors.append(f"the server showed no life in {timeout:g} s")
             tries.uncounted += 1
 
-    async def _post(self, request: AnyRequest, flight: Flight) -> Reply:
-        """One request for a call. If it gives no answer, what it used is counted."""
-        stream, sent_at = self._format.stream(request), time.monotonic()
-
-        def on_data(data: bytes) -> None:
-            if stream and stream.feed(data):
-                self.last_reply = running_time()
-                self._deadlines.on_token(flight)
-
-        try:
-            return await self._exchange(request, stream, on_data if stream else None)
-        except (Disconnected, asyncio.CancelledError) as error:
-            tokens = stream.tokens() if stream else (0, 0)
-            self._add_failure(tokens)
-            self._waste.estimated_prompt_tokens += 0 if any(tokens) else request.prompt_tokens()
-            if isinstance(error, Disconnected) and not stream and time.monotonic() - sent_at > _IDLE_CUT_SECONDS:
-                advice = "If a gateway cuts idle connections, give the model stream = true"
-                raise Disconnected(error.fault, f"{error}. {advice}") from None
-            raise
-        except CallError as error:
-            if error.fault is Fault.OUT_OF_TOKENS and isinstance(request, Request):
-                used = (
-                    error.tokens if any(error.tokens) else (request.prompt_tokens(), token_limit(request.sampling) or 0)
-                )
-                return Reply("", None, finish_reasons.LENGTH, *used)
-            self._add_failure(error.tokens)
-            raise
-
-    async def _exchange(
-        self, request: AnyRequest, stream: ReplyStream | None, on_data: Callable[[bytes], None] | None
-    ) -> Reply:
-        response = await self._http.request(self._format.route(request), self._encode(request), on_data)
-        body = stream.whole_body() if stream else response.body
-        if response.status != 200:
-            raise self._format.classify(response.status, body or b"", response.headers)
-        return stream.reply() if stream and body is None else self._format.decode(request, body or b"")
-
-    def _encode(self, request: AnyRequest) -> bytes:
-        """The request's body, with its sampling in the keys of the engine, if owed launched one."""
-        if self._engine and isinstance(request, Request):
-            request = msgspec.structs.replace(request, sampling=self._engine.sampling(request.sampling))
-        return self._format.encode(request)
-
-    async def _fault_of(self, request: AnyRequest) -> Fault | None:
-        """Send a request of the client's own, which is not retried, and give its fault, if it has one."""
-        stream = self._format.stream(request)
-
-        def on_data(data: bytes) -> None:
-            if stream:
-                stream.feed(data)
-
-        try:
-            self._add_waste(await self._exchange(request, stream, on_data if stream else None))
-        except CallError as error:
-            return error.fault
-        return None
-
-    def _add_waste(self, reply: Reply) -> None:
-        self._waste.prompt_tokens += reply.prompt_tokens
-        self._waste.completion_tokens += reply.completion_tokens
-
-    def _add_failure(self, tokens: tuple[int, int]) -> None:
-        self._waste.failed_requests += 1
-        self._waste.prompt_tokens += tokens[0]
-        self._waste.completion_tokens += tokens[1]
+    def _on_token(self, flight: Flight) -> None:
+        self.last_reply = self._deadlines.on_token(flight)

@@ -66,7 +66,8 @@ class Deadlines:
         self._waiting[flight] = None
         return flight
 
-    def on_token(self, flight: Flight) -> None:
+    def on_token(self, flight: Flight) -> float:
+        """Note that a request has streamed a token, and give the time."""
         now = running_time()
         if flight.last_token_at is None:
             flight.begun_by = max(flight.sent_at, self._last_end)
@@ -74,6 +75,7 @@ class Deadlines:
             self._overtake(flight.ends_before)
         flight.last_token_at = now
         self._on_life(now)
+        return now
 
     def end(self, flight: Flight, replied: bool) -> float:
         """Note that a request has ended, and give the seconds that the model is taken to have spent on it."""

@@ -1,0 +1,95 @@
+"""Sending one request and reading its reply, and counting what is used by the requests that give no answer."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from owed_runner.models import finish_reasons
+from owed_runner.models.client.http import Disconnected, HttpClient
+from owed_runner.models.client.openai import OpenAIFormat
+from owed_runner.models.client.wire_format import ReplyStream, WireFormat
+from owed_runner.models.engines.base import Engine
+from owed_runner.models.failures import CallError, Fault
+from owed_runner.models.outcome import Waste
+from owed_runner.models.reply import Reply
+from owed_runner.models.request import AnyRequest, Request, token_limit
+from owed_runner.models.serving import Serving
+
+_IDLE_CUT_SECONDS = 1.0
+"""A connection that is dropped after this long with no byte may have been cut by a gateway."""
+
+
+class Sender:
+    """Sends requests to one server. It never retries, and has no deadline."""
+
+    def __init__(self, serving: Serving, base_url: str, engine: Engine | None) -> None:
+        """`engine` is the one that owed launched, if it did."""
+        self._engine = engine
+        self._format: WireFormat = OpenAIFormat(serving)
+        self._http = HttpClient(base_url, {**self._format.headers(), **serving.headers})
+        self._waste = Waste()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def send(self, request: AnyRequest, on_token: Callable[[], None]) -> Reply:
+        """The reply to a call's request. Raises CallError if it is no answer."""
+        stream, sent_at = self._format.stream(request), time.monotonic()
+        try:
+            return await self._exchange(request, stream, on_token)
+        except (Disconnected, asyncio.CancelledError) as error:
+            tokens = stream.tokens() if stream else (0, 0)
+            self._count_failure(*tokens)
+            self._waste.estimated_prompt_tokens += 0 if any(tokens) else request.prompt_tokens()
+            if isinstance(error, Disconnected) and not stream and time.monotonic() - sent_at > _IDLE_CUT_SECONDS:
+                advice = "If a gateway cuts idle connections, give the model stream = true"
+                raise Disconnected(error.fault, f"{error}. {advice}") from None
+            raise
+        except CallError as error:
+            if error.fault is Fault.OUT_OF_TOKENS and isinstance(request, Request):
+                estimate = request.prompt_tokens(), token_limit(request.sampling) or 0
+                return Reply("", None, finish_reasons.LENGTH, *(error.tokens if any(error.tokens) else estimate))
+            self._count_failure(*error.tokens)
+            raise
+
+    async def fault_of(self, request: AnyRequest) -> Fault | None:
+        """Send a request that only tests the server, and give its fault, if it has one."""
+        try:
+            reply = await self._exchange(request, self._format.stream(request), lambda: None)
+        except CallError as error:
+            return error.fault
+        self.count_waste(reply.prompt_tokens, reply.completion_tokens)
+        return None
+
+    def count_waste(self, prompt_tokens: int, completion_tokens: int) -> None:
+        self._waste.prompt_tokens += prompt_tokens
+        self._waste.completion_tokens += completion_tokens
+
+    def take_waste(self) -> Waste:
+        """What requests that gave no answer have used since this was last called."""
+        waste, self._waste = self._waste, Waste()
+        return waste
+
+    async def _exchange(self, request: AnyRequest, stream: ReplyStream | None, on_token: Callable[[], None]) -> Reply:
+        def on_data(data: bytes) -> None:
+            if stream and stream.feed(data):
+                on_token()
+
+        route = self._format.route(request)
+        response = await self._http.request(route, self._encode(request), on_data if stream else None)
+        body = stream.whole_body() if stream else response.body
+        if response.status != 200:
+            raise self._format.classify(response.status, body or b"", response.headers)
+        return stream.reply() if stream and body is None else self._format.decode(request, body or b"")
+
+    def _encode(self, request: AnyRequest) -> bytes:
+        """The request's body, with its sampling in the keys of the engine."""
+        if self._engine and isinstance(request, Request):
+            request = msgspec.structs.replace(request, sampling=self._engine.sampling(request.sampling))
+        return self._format.encode(request)
+
+    def _count_failure(self, prompt_tokens: int, completion_tokens: int) -> None:
+        self._waste.failed_requests += 1
+        self.count_waste(prompt_tokens, completion_tokens)
