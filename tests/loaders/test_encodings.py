@@ -50,8 +50,8 @@ def test_another_script_is_not_taken_for_windows_1252(files, encoding, word):
 @pytest.mark.parametrize(
     ("content", "why"),
     [
-        (gzip.compress(b"q,a\n" + b"x,1\n" * 99)[:-9], "cut short"),
-        (gzip.compress(b"q,a\nx,1\n")[:-8] + b"\1" * 8, "damaged"),
+        (gzip.compress(b"q,a\n" + b"x,1\n" * 99, mtime=0)[:-9], "cut short"),
+        (gzip.compress(b"q,a\nx,1\n", mtime=0)[:-8] + b"\1" * 8, "damaged"),
         (b"```csv\nq,a\nx,1\n```\n", "Markdown fence"),
         (b"PK\x03\x04\x14\0", "Excel workbook"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:1\n", "git lfs pull"),
