@@ -17,6 +17,8 @@ import pytest
 from support.endpoint import add_up, prompt_of, refused, said
 from support.project import OWED, finish, sums
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def project(project, ray_cluster):

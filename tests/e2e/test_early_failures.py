@@ -10,6 +10,7 @@ import signal, sys
 sys.path.append({str(Path(__file__).parents[1])!r})
 from support.endpoint import Endpoint, refused
 
+pytestmark = pytest.mark.slow
 with Endpoint(int(sys.argv[1])) as endpoint:
     endpoint.answer = lambda _: refused(500, "CUDA error: uncorrectable ECC error")
     signal.pause()

@@ -11,6 +11,7 @@ import pytest
 from support.endpoint import Endpoint
 from support.project import Project, sums
 
+pytestmark = pytest.mark.slow
 GRADER = """
 import pathlib
 import helper

@@ -1,6 +1,10 @@
 """A sweep over a hub dataset, through the real `datasets` and a hub stand-in."""
 
+import pytest
+
 from support.hub import Hub, environment
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_new_commit_buys_only_its_new_rows_and_is_recorded(project, endpoint, ray_cluster, tmp_path):

@@ -21,6 +21,8 @@ THOUGHT = "Perhaps it is 1"
 CUTS_OFF = f"""
 import sys, threading
 from support.endpoint import Endpoint, said
+
+pytestmark = pytest.mark.slow
 with Endpoint(int(sys.argv[sys.argv.index("--port") + 1])) as endpoint:
     endpoint.answer = lambda request: said({THOUGHT!r}, finish_reason="length")
     threading.Event().wait()

@@ -12,6 +12,7 @@ from support.endpoint import add_up, event, events_of, prompt_of, refused, said,
 from support.project import Project, finish, sums
 from support.servers import wait_until
 
+pytestmark = pytest.mark.slow
 TOO_LONG = refused(400, "This model's maximum context length is 2048 tokens. Your messages resulted in 3000 tokens.")
 
 
@@ -50,7 +51,6 @@ def test_a_fault_that_hits_nearly_every_trial_leaves_nothing_final(project, endp
     assert [cell["passed"] for cell in project.json("run")["cells"]] == [18] * 3
 
 
-@pytest.mark.slow
 def test_an_endpoint_that_never_answers_stops_its_model_with_nothing_final(project, endpoint):
     endpoint.answer, project.benchmark["timeout"] = lambda _: time.sleep(60), 1
 
@@ -114,7 +114,6 @@ def test_time_in_a_servers_queue_is_not_the_models(project, endpoint):
     assert (cell["passed"], cell["counts"]["timeout"], len(tasks_asked(endpoint))) == (18, 0, 20)
 
 
-@pytest.mark.slow
 def test_a_pause_of_the_whole_run_makes_no_timeout(tmp_path):
     project = Project(tmp_path / "sweep", tasks=60).launched("m", delay=1, concurrency=10)
     project.benchmark["timeout"] = 3

@@ -25,6 +25,7 @@ def steps_of(folder):
     return {step.get("name"): step for step in yaml.safe_load((folder / WORKFLOW).read_text())["jobs"]["gate"]["steps"]}
 
 
+@pytest.mark.slow
 def test_a_broken_agent_fails_the_gate_which_names_the_tasks(tmp_path):
     environment = os.environ | {"PATH": f"{os.path.dirname(OWED)}:{os.environ['PATH']}"}
     environment["GITHUB_STEP_SUMMARY"] = str(tmp_path / "summary.md")

@@ -152,13 +152,13 @@ class HubReplica(EngineReplica):
         return update
 
     def _ask_again(self, offered: str | None) -> ReplicaUpdate:
-        self._release_gpus()
+        self.release_gpus()
         self._offered = offered
         return ReplicaUpdate(pending=True)
 
-    def _release_gpus(self) -> None:
+    def release_gpus(self) -> None:
         self._claim(None)
-        super()._release_gpus()
+        super().release_gpus()
 
     def _expected_node(self) -> str | None:
         """Where it will probably get its GPUs: on a node with room, and else on the one with the shortest queue."""

@@ -106,7 +106,7 @@ class EngineReplica(_Replica):
                     return await asyncio.wait_for(self._call("close"), _CLOSE_SECONDS)
             return ReplicaUpdate()
         finally:
-            self._release_gpus()
+            self.release_gpus()
 
     def _ask_for_gpus(self, preferred: str | None, avoided: frozenset[str] = frozenset()) -> None:
         launch = self._serving.launch
@@ -122,7 +122,7 @@ class EngineReplica(_Replica):
         self._book(preferred)
         self._actor = start_actor(_RemoteReplicaActor, self._serving, **options)
 
-    def _release_gpus(self) -> None:
+    def release_gpus(self) -> None:
         if self._actor is not None:
             ray.kill(self._actor)
         self._book(None)

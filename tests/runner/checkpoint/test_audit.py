@@ -3,7 +3,7 @@
 In fixtures/faults-1, each task of `mixed` met another fault, which `MIXED` names. Every prompt was too long for
 `small`, `silent` never answered, one call of `agent` was broken off, and `crasher` is an agent that always raises.
 The template of `thinker` opens a block of reasoning, and its first reply was cut off inside that.
-fixtures/format-2 is that run after one more attempt.
+fixtures/faults-2 is that run in format 2, after one more attempt.
 """
 
 import json
@@ -117,7 +117,7 @@ def test_a_sound_run_of_the_first_release_keeps_its_format(tmp_path, endpoint):
 
 
 def test_a_stored_run_of_format_2_owes_nothing(tmp_path, endpoint):
-    project = copy_of("format-2", tmp_path, endpoint)
+    project = copy_of("faults-2", tmp_path, endpoint)
 
     assert set(owed_of(project).values()) == {(0, 0)}
     assert [cell.passed for cell in owed.report(project.save()).cells] == [7, 12, 12, 12, 0, 11]

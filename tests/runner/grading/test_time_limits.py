@@ -58,6 +58,7 @@ def test_a_reply_that_is_stuck_in_a_loop_is_read_without_hanging(loop):
     assert [result for result in results if isinstance(result, PluginFailure)] == []
 
 
+@pytest.mark.slow
 def test_the_limit_holds_for_built_in_code_in_an_actor(project, endpoint, ray_cluster):
     project.cluster, project.rows = ray_cluster, project.rows[:3]
     endpoint.answer = lambda request: said("99999" if "0+1" in prompt_of(request) else "0")
