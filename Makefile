@@ -23,7 +23,7 @@ demo: .venv/.engine ## Run a real model, edit the grader, and regrade with no en
 test: .venv/.installed ## Run the tests
 	$(ISOLATED) $(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
-test-slow: .venv/.engine ## Run the slow tests: crashes, a real model, Kubernetes, the wheel
+test-slow: .venv/.engine ## Run the slow tests: commands, crashes, a real model, Kubernetes, the wheel
 	$(ISOLATED) $(BIN)/pytest -n 2 -m slow $(ARGS)
 
 test-ray: .venv/.installed ## Run the tests that depend on Ray's version, as in: make test-ray RAY=2.58.0

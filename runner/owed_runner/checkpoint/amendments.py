@@ -34,8 +34,6 @@ class Amendment(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     digest: bytes | None = None
     """Its new digest, if its reply is read differently: see `reread`."""
     truncated: bool = False
-    is_all_reasoning: bool = False
-    """Whether it was cut off inside a block of reasoning that its prompt opened."""
     context_length: int = 0
     """If the context shaped it: the length that the context had."""
 
@@ -49,7 +47,7 @@ class Amendment(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             return stored
         payload = read_payload(stored)
         failed = replace(payload, reply=None, errors=(*payload.errors, self.failure)) if self.failure else None
-        return msgspec.json.encode(failed or reread(payload, self.is_all_reasoning))
+        return msgspec.json.encode(failed or reread(payload))
 
 
 class Amendments(msgspec.Struct, frozen=True):
@@ -73,11 +71,11 @@ def save(store: Store, amendments: Amendments) -> None:
     store.put(_NAME, msgspec.json.encode(amendments, order="deterministic") + b"\n")
 
 
-def reread(payload: Payload, is_all_reasoning: bool = False) -> Payload:
+def reread(payload: Payload) -> Payload:
     """The payload with its reply's reasoning taken out of the text, and a truncation under its one name."""
     if (reply := payload.reply) is None:
         return payload
-    text, thoughts = ("", [reply.text]) if is_all_reasoning else split_reasoning(reply.text)
+    text, thoughts = split_reasoning(reply.text)
     reason = finish_reasons.LENGTH if finish_reasons.is_cut(reply.finish_reason) else reply.finish_reason
     if (text, reason) == (reply.text, reply.finish_reason):
         return payload

@@ -5,9 +5,11 @@ An audit reads what such attempts stored, and gives an `Amendment` wherever the 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -25,13 +27,14 @@ from owed_runner.records.keys import Positions
 from owed_runner.records.record import Status
 
 _CHUNK = 1024
+_END_OF_VOTE, _MOST_VOTES_SEARCHED = 12, 200
 _HTTP_ERROR = re.compile(r"HTTP (\d{3}):? ?(.*)", re.DOTALL)
 _FIELD_NOT_SENT_BACK = re.compile(r"reasoning_content|thought_signature")
 _ANY_SERVER = Serving("", 1, 0, 0)
 
 
 class Audit:
-    """One audit of some attempts' answers and calls."""
+    """One audit of some attempts' records."""
 
     def __init__(self, checkpoint: Checkpoint, entries: Sequence[AttemptEntry], task_lists: TaskLists) -> None:
         self._checkpoint, self._index, self._entries, self._task_lists = (
@@ -45,41 +48,72 @@ class Audit:
         self._failed_calls: list[int] = []
         """The answers that count against the model because a call failed."""
         self._cut_off: list[int] = []
-        self._cut_off_with_no_reasoning: list[int] = []
-        self._whole_with_reasoning: list[int] = []
         self._too_long: list[int] = []
         self._tool_calls: list[int] = []
         self._attempts_refused_a_turn: set[int] = set()
+        self._errors_of_calls: defaultdict[int, set[str]] = defaultdict(set)
+        """The errors of the agents' calls that failed for good, by attempt."""
+        self._caught_errors: list[int] = []
+        """The answers of agents that returned one after their last call had failed."""
+        self._unsound_votes: set[str] = set()
+        """The texts of the judges' replies that are flawed, or read differently."""
+        self._ends_of_votes: set[str] = set()
 
     def of(self, positions: Positions) -> list[Amendment]:
         """The amendments of these records."""
         index = self._index
-        for position, payload in self._payloads(positions):
+        is_grade = ~(index.is_call | index.is_answer)[positions]
+        for position, stored in self._payloads(positions[~is_grade]):
             if index.is_call[position]:
-                self._read_call(position, payload)
+                self._read_call(position, read_payload(stored))
             elif index.status[position] <= Status.TIMEOUT.code:
-                self._read_answer(position, payload)
+                self._read_answer(position, read_payload(stored))
         for position in self._tool_calls:  # Replayed without those fields, they would be refused for ever.
             if index.attempt[position] in self._attempts_refused_a_turn:
                 self._amend(position, flaw="lacked the fields that the provider needs back")
+        for position in self._caught_errors:  # The transcript doesn't say which error it was.
+            for error in self._errors_of_calls[int(index.attempt[position])]:
+                self._check_error(position, error)
         if self._failed_calls or self._cut_off:
             self._read_cells()
+        if self._unsound_votes:
+            self._read_grades(positions[is_grade & index.has(Status.OK, positions)])
         return list(self._found.values())
 
-    def _payloads(self, positions: Positions) -> Iterator[tuple[int, Payload]]:
+    def _payloads(self, positions: Positions) -> Iterator[tuple[int, bytes]]:
         positions = positions[np.argsort(self._index.segment[positions], kind="stable")]
         for start in range(0, len(positions), _CHUNK):
             chunk = positions[start : start + _CHUNK]
             for position, payload in zip(chunk.tolist(), self._checkpoint.payloads_at(chunk), strict=True):
                 if payload:
-                    yield position, read_payload(payload)
+                    yield position, payload
 
     def _read_call(self, position: int, payload: Payload) -> None:
-        if reply := payload.reply:
-            self._check_ending(position, reply.finish_reason, bool(reply.text or reply.tool_calls), may_fail=False)
-            self._tool_calls += [position] * bool(reply.tool_calls)
-        elif payload.errors and _FIELD_NOT_SENT_BACK.search(payload.errors[-1]):
-            self._attempts_refused_a_turn.add(int(self._index.attempt[position]))
+        attempt = int(self._index.attempt[position])
+        if (reply := payload.reply) is None:
+            error = payload.errors[-1] if payload.errors else ""
+            if _FIELD_NOT_SENT_BACK.search(error):
+                self._attempts_refused_a_turn.add(attempt)
+            if self._index.status[position] == Status.FAILED.code:
+                self._errors_of_calls[attempt].add(error)
+            return
+        self._check_ending(position, reply.finish_reason, bool(reply.text or reply.tool_calls), may_fail=False)
+        self._tool_calls += [position] * bool(reply.tool_calls)
+        # Only an agent's call is timed. It must replay as it was, or the keys of the calls after it would move.
+        if not payload.seconds:
+            self._reread(position, payload)
+            self._ends_of_votes.add(reply.text[-_END_OF_VOTE:])
+            if position in self._found:
+                self._unsound_votes.add(reply.text)
+
+    def _read_grades(self, positions: Positions) -> None:
+        """A judge's grade quotes its votes. If those can't be searched for, all are regraded from stored calls."""
+        votes = self._unsound_votes if len(self._unsound_votes) <= _MOST_VOTES_SEARCHED else {""}
+        for position, stored in self._payloads(positions):
+            reason = msgspec.json.decode(stored).get("reason") or ""
+            is_judged = reason and any(reason[-size:] in self._ends_of_votes for size in range(1, _END_OF_VOTE + 1))
+            if is_judged and any(vote in reason for vote in votes):
+                self._amend(position, flaw="may rest on a judge's reply that was broken off, or that held reasoning")
 
     def _read_answer(self, position: int, payload: Payload) -> None:
         transcript = payload.trace.transcript if payload.trace else []
@@ -93,22 +127,18 @@ class Audit:
         if last_call_failed:
             self._failed_calls.append(position)
             self._check_error(position, payload.errors[-1] if payload.errors else "")
+            self._caught_errors += [position] * bool(payload.reply)
+        if payload.reply and not payload.trace:
+            self._cut_off += [position] * finish_reasons.is_cut(payload.reply.finish_reason)
+            self._reread(position, payload)
         # What an agent returns is its own, unless it is simply the model's last reply.
-        if payload.reply and (
-            not payload.trace or (transcript and transcript[-1].get("content") == payload.reply.text)
-        ):
-            if (today := reread(payload)) is not payload:
-                self._read_as(position, today)
-            if (reply := today.reply) and not payload.trace:
-                if reply.truncated:
-                    self._cut_off.append(position)
-                    self._cut_off_with_no_reasoning += [position] * bool(reply.text and not reply.reasoning)
-                elif reply.reasoning:
-                    self._whole_with_reasoning.append(position)
+        elif payload.reply and transcript and str(transcript[-1].get("content")).strip() == payload.reply.text.strip():
+            self._reread(position, payload)
 
-    def _read_as(self, position: int, payload: Payload, is_all_reasoning: bool = False) -> None:
-        record = Outcome(b"", Status.OK, payload).record("answer")
-        self._amend(position, digest=record.digest, truncated=record.truncated, is_all_reasoning=is_all_reasoning)
+    def _reread(self, position: int, payload: Payload) -> None:
+        if (today := reread(payload)) is not payload:
+            record = Outcome(b"", Status.OK, today).record("answer")
+            self._amend(position, digest=record.digest, truncated=record.truncated)
 
     def _check_ending(self, position: int, reason: str | None, has_output: bool, may_fail: bool) -> None:
         try:
@@ -127,7 +157,7 @@ class Audit:
         if (http := _HTTP_ERROR.search(stored)) is None:
             return
         error = errors.classify(int(http[1]), http[2], {}, _ANY_SERVER)
-        if isinstance(error, ContextOverflow):
+        if isinstance(error, ContextOverflow) and not error.fault.is_final:
             self._amend(position, flaw="failed for the size of max_tokens, though the prompt fitted")
         elif http[1] == "413" and not error.fault.is_final:
             self._amend(position, flaw="failed with HTTP 413, which is the limit of a proxy or an account")
@@ -144,22 +174,12 @@ class Audit:
             if (tasks := self._task_lists.get(cell.tasks))
         ]
         every = np.arange(len(index.status))
-        lists = (
-            self._failed_calls,
-            self._cut_off,
-            self._too_long,
-            self._cut_off_with_no_reasoning,
-            self._whole_with_reasoning,
+        failed, cut_off, too_long = (
+            np.isin(every, each) for each in (self._failed_calls, self._cut_off, self._too_long)
         )
-        failed, cut_off, too_long, unmarked, reasoned = (np.isin(every, each) for each in lists)
         for (cell, _), found in zip(wanted, index.find([each for _, each in wanted]), strict=True):
             self._check_share_of_failures(cell, found[failed[found]], found)
             self._note_context(cell, found[too_long[found]], found[cut_off[found]])
-            # A model that reasons in all its whole replies was reasoning in those that were cut off before any mark.
-            whole = int((index.has(Status.OK, found) & ~cut_off[found]).sum())
-            if whole and is_nearly_all(int(reasoned[found].sum()), whole):
-                for position, payload in self._payloads(found[unmarked[found]]):
-                    self._read_as(position, reread(payload, is_all_reasoning=True), is_all_reasoning=True)
 
     def _check_share_of_failures(self, cell: CellEntry, failures: Positions, answers: Positions) -> None:
         ended = int((self._index.status[answers] <= Status.TIMEOUT.code).sum())

@@ -97,7 +97,7 @@ class Index:
 
     @cached_property
     def is_conditional(self) -> Mask:
-        """The answers that may not count, whatever their status: flawed ones, and those that a context shaped."""
+        """The records that may not count, whatever their status: flawed ones, and those that a context shaped."""
         met_context: Mask = (self.limit != 0) & (self.status <= Status.FAILED.code)
         return self.is_flawed | met_context
 

@@ -83,10 +83,10 @@ class Run:
         from owed_runner.checkpoint.audit import Audit  # It imports the client, which a plan has no other use for.
 
         index, sound = self.checkpoint.index, known.attempts | {each.number for each in entries if each.checks_replies}
-        unread = (index.is_answer | index.is_call) & ~index.is_reused & ~np.isin(index.attempt, list(sound))
+        unread = (~index.is_reused & ~np.isin(index.attempt, list(sound)))[:-1]
         found = Audit(self.checkpoint, entries, self.task_lists).of(np.flatnonzero(unread))
         # Attempt 0 stands for copies from other runs, and those that this release makes are already amended.
-        audited = known.attempts | earlier | {0, *np.unique(index.attempt[unread]).tolist()}
+        audited = known.attempts | earlier | {0, *np.unique(index.attempt[:-1][unread]).tolist()}
         self._unsaved = Amendments(audited, (*known.found, *found))
         self.checkpoint.amend(self._unsaved)
 

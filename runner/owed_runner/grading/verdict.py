@@ -20,6 +20,8 @@ class GradePayload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     reason: str | None = None
     error: str | None = None
     """Set if the extractor or the grader failed. The grade is then still owed."""
+    served_model: str | None = None
+    """The name that a judge's server gave for its model."""
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True, gc=False):

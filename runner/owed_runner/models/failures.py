@@ -1,6 +1,7 @@
 """The ways in which a call or an engine can fail, and how long to wait before trying again."""
 
 import math
+from collections.abc import Sequence
 from enum import Enum, auto
 
 LONGEST_MESSAGE = 500
@@ -53,11 +54,22 @@ class CallError(Exception):
 
 
 class ContextOverflow(CallError):
-    """The prompt and `max_tokens` together exceed the context, though the prompt alone may fit."""
+    """The prompt and `max_tokens` together exceed the context, though the prompt alone may fit.
 
-    def __init__(self, message: str, context: int, prompt_tokens: int | None) -> None:
-        super().__init__(Fault.REJECTED, message)
-        self.context, self.prompt_tokens = context, prompt_tokens
+    Its fault is TOO_LONG if the error only hints that `max_tokens` has a part in it, and otherwise REJECTED.
+    """
+
+    def __init__(self, fault: Fault, message: str, numbers: Sequence[int], prompt_tokens: int | None = None) -> None:
+        """`numbers` holds the context length, or else all the numbers in the error, one of which may be that."""
+        super().__init__(fault, message)
+        self._numbers, self.prompt_tokens = numbers, prompt_tokens
+
+    def room(self, prompt_tokens: int, asked: int | None) -> int:
+        """The tokens that the context has left for a reply, which are fewer than were asked for. 0 if unknown."""
+        rooms = [number - prompt_tokens for number in self._numbers if number != asked]
+        if len(self._numbers) == 1 and asked:
+            return min(self._numbers[0] - prompt_tokens, asked - 1)
+        return min((room for room in rooms if 0 < room < (asked or math.inf)), default=0)
 
 
 class EngineFailed(Exception):

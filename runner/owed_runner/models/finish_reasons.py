@@ -25,6 +25,11 @@ def is_cut(reason: str | None) -> bool:
     return reason is not None and reason.lower() in _CUT
 
 
+def may_be_replaced(reason: str | None) -> bool:
+    """Whether a stream's later finish reason outranks this one. A closing "stop" must not hide a fault before it."""
+    return reason is None or reason.lower() in _ENDED
+
+
 def checked(reason: str | None, has_output: bool, accepted: Collection[str] = ()) -> str | None:
     """The finish reason to store. Raises CallError unless the reply is an answer.
 

@@ -105,6 +105,8 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     ]
     reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]
     reasons += [f"{count(trials, 'trial')} {why}" for why, trials in Counter(_reread_or_set_aside(work)).items()]
+    if not reasons and work.to_judge and (index.is_flawed & ~index.is_answer & ~index.is_call).any():
+        reasons.append("an earlier release took a judge's reply for a vote though it was broken off, or held reasoning")
     if work.to_grade and changed.stages.data != "new" and not changed.reasons and not reasons:
         return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
     return reasons

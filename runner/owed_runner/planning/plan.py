@@ -101,11 +101,13 @@ def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
         for cell, own, found, trials in zip(cells, wanted, answers, replied, strict=True)
         for check in cell.benchmark.checks
     ]
-    found_grades = iter(index.find(grade_keys))
+    found_grades = zip(grade_keys, index.find(grade_keys), strict=True)
     states = []
     for cell, own, found, trials, unused in zip(cells, wanted, answers, replied, set_aside, strict=True):
         grades = np.full((len(cell.benchmark.checks), len(own)), -1)
-        grades[:, trials] = list(itertools.islice(found_grades, len(grades)))
+        for row, (of_check, records) in enumerate(itertools.islice(found_grades, len(grades))):
+            _set_aside(cell, index, of_check, records)
+            grades[row, trials] = records
         states.append(CellState(cell, index, own, found, grades, unused))
     return states
 

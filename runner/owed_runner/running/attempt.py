@@ -112,9 +112,9 @@ class Attempt:
         """Returns once all that came of this plan is committed."""
         self._open_pools(work)
         runs = [CellRun(each, self._context, self._calls, self._slots_for) for each in work.cells if each.to_grade]
-        for run in runs:
-            if name := run.served_name():
-                self._pools[run.cell.solver.server].served_name.expect(name)
+        endpoints = {name for name, pool in self._pools.items() if pool.model.section.base_url}
+        for server, name in (pair for run in runs for pair in run.served_names(endpoints)):
+            self._pools[server].served_name.expect(name)
         solving = []
         for position, run in enumerate(runs):
             lenders = [other for other in runs[:position] if other.cell.key == run.cell.key] if run.borrowed else []

@@ -1,12 +1,13 @@
 """One cell's share of an attempt: its solver answers the trials, and each answer goes on to the checks that lack it."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 
 import numpy as np
 
 from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.grading.checks import Check
+from owed_runner.grading.verdict import read_grade_payload
 from owed_runner.models.outcome import Outcome, read_payload
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.keys import Positions
@@ -80,14 +81,24 @@ class CellRun:
             finally:
                 commit(self.failures.finish())
 
-    def served_name(self) -> str | None:
-        """The name that the server gave with this cell's latest stored answer, if more are to be bought from a URL."""
-        state, model = self.work.state, self.cell.solver.model
-        if not (self.work.to_infer and model and model.section.base_url and len(found := state.answers[state.replied])):
-            return None
-        latest = found[np.lexsort((state.index.sequence[found], state.index.attempt[found]))[-1:]]
-        (payload,) = self._context.checkpoint.payloads_at(latest)
-        return reply.served_model if payload and (reply := read_payload(payload).reply) else None
+    def served_names(self, endpoints: Set[str]) -> Iterator[tuple[str, str]]:
+        """Each of these that the cell will call, with the name that it gave for the cell's latest answer or grade."""
+        work, state = self.work, self.work.state
+        for server in endpoints & self.cell.solver.calls.keys() if work.to_infer else ():
+            payload = self._latest(state.answers[state.replied])
+            if payload and (reply := read_payload(payload).reply) and reply.served_model:
+                yield server, reply.served_model
+        for row, check in enumerate(self.cell.benchmark.checks):
+            for server in endpoints & check.grader.asks.keys() if work.ungraded[row].any() else ():
+                payload = self._latest(state.grades[row][state.has_grade[row]])
+                if payload and (name := read_grade_payload(payload).served_model):
+                    yield server, name
+
+    def _latest(self, records: Positions) -> bytes | None:
+        """The payload of the last of these records to be stored."""
+        index = self.work.state.index
+        latest = records[np.lexsort((index.sequence[records], index.attempt[records]))[-1:]]
+        return next(iter(self._context.checkpoint.payloads_at(latest)), None)
 
     def _batches(self, borrowers: Sequence["CellRun"]) -> Iterator[list[OwedTrial]]:
         state, benchmark, repeats = self.work.state, self.cell.benchmark, self.cell.repeats

@@ -196,7 +196,8 @@ class JudgeExchange:
         if isinstance(step, Ask):
             self._next = step
         elif step.payload.error is None or self._bought:
-            self.verdict = step
+            payload = msgspec.structs.replace(step.payload, served_model=self.item.replies[-1].served_model)
+            self.verdict = msgspec.structs.replace(step, payload=payload)
         else:  # Stored replies that led to no verdict would do so for ever. Ask afresh.
             self.item, self._next = msgspec.structs.replace(self.item, replies=()), self._first_ask
             self._try += 1

@@ -72,7 +72,8 @@ class FailureScreen:
         state, failed = self._work.state, len(self._held)
         is_cut_short = self._ended < self._work.to_infer  # Then a few failures may be the first of many.
         if is_nearly_all(failed, failed + self._replies + int(state.replied.sum())):
-            return is_cut_short or is_many(failed, state.cell.repeats)
+            is_limited = len(state) < len(state.cell.benchmark.tasks) * state.cell.repeats
+            return is_cut_short or (is_limited and failed > state.cell.repeats) or is_many(failed, state.cell.repeats)
         # Slow trials are the ones that a preemption leaves owed, so many timeouts after one are no sign of a fault.
         new = sum(each.status is not Status.TIMEOUT for each in self._held) - self._failed_before
         return new >= max(_MANY_NEW_FAILURES, state.cell.repeats + 1) and is_nearly_all(new, new + self._replies)

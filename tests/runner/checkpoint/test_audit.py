@@ -2,7 +2,8 @@
 
 In fixtures/faults-1, each task of `mixed` met another fault, which `MIXED` names. Every prompt was too long for
 `small`, `silent` never answered, one call of `agent` was broken off, and `crasher` is an agent that always raises.
-The template of `thinker` opens a block of reasoning, and its first reply was cut off inside that.
+Of the votes of the judge of `sound`, one was broken off and one was inside reasoning marks. `catcher` is an
+agent that caught a 413.
 fixtures/faults-2 is that run in format 2, after one more attempt.
 """
 
@@ -13,6 +14,7 @@ import tomllib
 import pytest
 
 import owed
+from support.endpoint import add_up, said
 from support.local import run_here
 from support.project import Project, sums
 from support.servers import ROOT
@@ -37,6 +39,7 @@ MIXED = {
 def copy_of(fixture, tmp_path, endpoint):
     project = Project(shutil.copytree(ROOT / "tests/fixtures" / fixture, tmp_path / fixture), tasks=len(MIXED))
     project.sweep = tomllib.loads((project.folder / "eval.toml").read_text())
+    endpoint.answer = lambda request: said("VERDICT: PASS") if request["model"] == "judge" else add_up(request)
     for model in project.models.values():
         model["base_url"] = endpoint.url
     return project
@@ -63,7 +66,9 @@ def test_only_what_a_fault_made_final_is_owed_again_and_the_plan_says_why(old):
         (13, 13),
         (1, 1),
         (0, 0),
-        (0, 1),
+        (1, 1),
+        (0, 0),
+        (0, 2),
     ]
     assert any("network_error" in reason for reason in cells[0]["reasons"])
     assert "nearly every other" in cells[1]["reasons"][0]
@@ -74,10 +79,9 @@ def test_only_what_a_fault_made_final_is_owed_again_and_the_plan_says_why(old):
 def test_one_attempt_mends_the_run_and_older_releases_then_refuse_it(old, endpoint):
     summary = run_here(old)
 
-    assert (summary.complete, len(endpoint.requests)) == (True, 32)
+    assert (summary.complete, len(endpoint.requests)) == (True, 35)
     rows = [row for row in owed.export(old.save()) if row.model == "mixed"]
     assert (rows[4].output, rows[4].reasoning, rows[4].passed) == ("I can't say.", "Is it 9?", False)
-    assert [(row.output, row.reasoning) for row in owed.export(old.save()) if row.truncated][-1] == ("", "It may be 1")
     assert (rows[0].passed, rows[5].truncated) == (True, True)
     assert json.loads((old.run_folder / "run.json").read_text())["format"] == 2
     assert set(owed_of(old).values()) == {(0, 0)}
@@ -100,7 +104,7 @@ def test_old_results_that_met_the_context_are_owed_once_it_is_raised(old):
 def test_another_run_reuses_only_the_sound_answers_as_they_read_today(old, tmp_path):
     new = Project(tmp_path / "new", tasks=0)
     new.rows, new.sweep = sums(len(MIXED)), old.sweep | {"reuse_from": [str(old.run_folder)]}
-    new.sweep["models"] = {"mixed": old.models["mixed"]}
+    new.sweep |= {"models": {"mixed": old.models["mixed"]}, "benchmarks": {"sums": old.benchmark}}
 
     assert run_here(new).attempt.inferred == 8
     del new.sweep["reuse_from"]
@@ -120,4 +124,4 @@ def test_a_stored_run_of_format_2_owes_nothing(tmp_path, endpoint):
     project = copy_of("faults-2", tmp_path, endpoint)
 
     assert set(owed_of(project).values()) == {(0, 0)}
-    assert [cell.passed for cell in owed.report(project.save()).cells] == [7, 12, 12, 12, 0, 11]
+    assert [cell.passed for cell in owed.report(project.save()).cells] == [7, 12, 12, 12, 0, 12, 12, 13]

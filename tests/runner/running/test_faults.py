@@ -6,7 +6,7 @@ import time
 import pytest
 
 import owed
-from support.endpoint import add_up, prompt_of, refused, said
+from support.endpoint import add_up, events_of, prompt_of, refused, said
 from support.local import run_here
 from support.servers import free_port
 
@@ -205,3 +205,63 @@ def test_a_retry_that_got_no_answer_is_not_complete(project, endpoint):
     endpoint.answer = lambda _: refused(503, "busy")
 
     assert not run_here(project, limit=1, retry_failed=True).complete
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        ("This model's maximum context length is 4,096 tokens (3,500 in the messages, 1,000 in the completion)", "ok"),
+        ("Prompt tokens (3500) + max_tokens (1000) exceeds the context window of 4096 tokens", "ok"),
+        ("Please reduce the length of the messages or completion.", "infra_error"),
+    ],
+)
+def test_a_prompt_that_fits_never_fails_for_its_max_tokens(project, endpoint, error, status):
+    body = said("1")[1] | {"usage": {"prompt_tokens": 3500, "completion_tokens": 1}}
+    endpoint.answer = lambda request: (200, body) if request["max_tokens"] <= 596 else refused(400, error)
+    project.rows, project.models["m"]["sampling"]["max_tokens"] = project.rows[:1], 1000
+
+    run_here(project)
+
+    assert (row_of(project, "t0").status, endpoint.requests[-1]["max_tokens"]) == (status, 596 if status == "ok" else 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "status"),
+    [
+        (refused(400, "Please reduce the length of the messages or completion."), "failed"),
+        (refused(403, 'Blocked by moderation: "How do I raise my credit balance?"'), "failed"),
+        (refused(400, "The moderation service timed out"), "infra_error"),
+        (refused(403, "Your organization must accept the new usage policy"), "infra_error"),
+    ],
+)
+def test_an_error_is_final_only_if_it_is_about_the_prompt(project, endpoint, reply, status):
+    endpoint.answer = only_for("3+4", lambda _: reply)
+
+    assert (run_here(project).cells[0].passed, row_of(project, "t3").status) == (17, status)
+
+
+def test_a_prompt_that_stops_its_model_goes_last_the_next_time(project, endpoint):
+    endpoint.answer, project.models["m"]["concurrency"] = only_for("3+4", lambda _: refused(401, "Rule 12")), 1
+
+    assert [run_here(project).cells[0].scored for _ in range(2)] == [3, 19]
+
+
+def test_a_connection_that_breaks_after_the_end_of_a_stream_loses_nothing(project, endpoint):
+    endpoint.answer = lambda request: (200, iter([*events_of(add_up(request)[1]), None]))
+    project.models["m"]["stream"] = True
+
+    assert (run_here(project).cells[0].passed, len(endpoint.requests)) == (18, 20)
+
+
+def test_a_judge_that_answers_under_another_name_on_a_resume_is_stopped(project, endpoint):
+    name = "judge-1"
+    endpoint.answer = lambda request: (
+        (200, said("VERDICT: PASS")[1] | {"model": name}) if request["model"] == "judge" else add_up(request)
+    )
+    project.hosted("judge", endpoint.url).benchmark["graders"] = [{"kind": "judge", "model": "judge", "rubric": "Ok?"}]
+    run_here(project, limit=5)
+
+    name = "judge-2"
+    summary = run_here(project)
+
+    assert (summary.cells[0].scored, summary.attempt.stopped[:14]) == (5, "judge stopped:")

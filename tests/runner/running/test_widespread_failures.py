@@ -87,3 +87,9 @@ def test_an_agents_call_that_the_context_cut_short_is_bought_again_when_it_chang
     endpoint.answer, lab.models["a"]["context_length"] = add_up, 4096
 
     assert (run_here(lab).cells[0].passed, len(endpoint.requests)) == (3, 4)
+
+
+def test_a_short_try_in_which_every_task_fails_leaves_nothing_final(project, endpoint):
+    too_long(endpoint, project.rows)
+
+    assert run_here(project, limit=3).cells[0].scored == 0

@@ -116,7 +116,10 @@ def test_a_prompt_is_too_long_in_any_servers_words(message, fault):
 
     errors = [classify(422, each) for each in (body, as_go_writes_it)]
 
-    assert {ContextOverflow if isinstance(each, ContextOverflow) else each.fault for each in errors} == {fault}
+    assert {
+        ContextOverflow if isinstance(each, ContextOverflow) and not each.fault.is_final else each.fault
+        for each in errors
+    } == {fault}
 
 
 @pytest.mark.parametrize(

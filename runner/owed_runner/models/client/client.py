@@ -19,7 +19,7 @@ from owed_runner.models.failures import CallError, ContextOverflow, Fault, backo
 from owed_runner.models.outcome import Outcome, Payload, Waste
 from owed_runner.models.reasoning.open_blocks import OpenBlocks
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import AnyRequest, Call, Message, Request, token_limit
+from owed_runner.models.request import TOKEN_LIMITS, AnyRequest, Call, Message, Request, estimate_tokens, token_limit
 from owed_runner.models.serving import Serving
 from owed_runner.processes.clock import running_time
 from owed_runner.records.record import Status
@@ -75,7 +75,7 @@ class Client:
         patience = serving.stall_timeout * (_PATIENCE_WITH_ENGINES if serving.launch else 1)
         self._deadlines = Deadlines(self.probe, self._slots.shorten_queue, patience)
         self._open_blocks = OpenBlocks(serving, lambda: self.in_flight)
-        self._last_was_raw = False
+        self._last_request: AnyRequest = Request(())
         self._supported: set[type[AnyRequest]] = set()
         self._testing_support = asyncio.Lock()
         self.halted = False
@@ -94,8 +94,16 @@ class Client:
         return self._sender.take_waste()
 
     async def probe(self) -> bool:
-        """Whether the server deals with a trivial request on the route last used. Turning it down counts too."""
-        fault = await self._sender.fault_of(Request(_TRIVIAL, {"max_tokens": 1}, self._last_was_raw))
+        """Whether the server deals with a trivial request that is like the last. Turning it down counts too.
+
+        A server may turn a request down without queueing it, so one that it has no reason to refuse is tried next.
+        """
+        last, fault = self._last_request, None
+        limits = {name: 1 for name in TOKEN_LIMITS if isinstance(last, Request) and name in last.sampling}
+        trivial = Request(_TRIVIAL, limits, last.raw)
+        for tokens in (1, _CONTROL_TOKENS):
+            if (fault := await self._sender.fault_of(trivial.with_token_limit(tokens))) is not Fault.REJECTED:
+                break
         return fault not in (Fault.TRANSIENT, Fault.UNREACHABLE)
 
     async def accepts_another_prompt(self, request: AnyRequest) -> bool:
@@ -110,7 +118,7 @@ class Client:
 
     async def buy(self, call: Call) -> tuple[Outcome, Fault | None]:
         """How the call ended, and the fault that ended it, if one did. Raises Halted."""
-        self._last_was_raw, kind = call.request.raw, type(call.request)
+        self._last_request, kind = call.request, type(call.request)
         if kind.may_be_unsupported and kind not in self._supported:
             # Only a reply tells whether the server supports this kind, so one call goes ahead of the rest.
             async with self._testing_support:
@@ -144,7 +152,7 @@ class Client:
                 reply = self._engine.finish(reply, request.sampling)
             reply = await self._open_blocks.correct(request, reply)
             was_shrunk = tries.request is not request
-            if reply.truncated and (was_shrunk or context_length.cut_short(reply.completion_tokens, request.sampling)):
+            if reply.truncated and (was_shrunk or context_length.cut_short(_most_tokens_in(reply), request.sampling)):
                 limit = context
         reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
@@ -155,13 +163,16 @@ class Client:
         for _ in range(_MOST_SHRINKS):
             if not isinstance(request := tries.request, Request):
                 break
-            prompt_tokens = overflow.prompt_tokens
+            prompt_tokens, asked = overflow.prompt_tokens, token_limit(request.sampling)
             if prompt_tokens is None:  # The error doesn't give the prompt's size, and a reply of one token does.
                 tries.request = request.with_token_limit(1)
-                reply = await self._with_retries(tries)
+                try:
+                    reply = await self._with_retries(tries)
+                except ContextOverflow as again:
+                    raise CallError(Fault.TOO_LONG, str(again)) from None
                 self._sender.count_waste(reply.prompt_tokens, reply.completion_tokens)
-                prompt_tokens = reply.prompt_tokens
-            room = min(overflow.context - prompt_tokens, (token_limit(request.sampling) or overflow.context) - 1)
+                prompt_tokens, overflow.fault = reply.prompt_tokens, Fault.REJECTED
+            room = overflow.room(prompt_tokens, asked)
             if not prompt_tokens or room < 1:
                 break
             tries.request = request.with_token_limit(room)
@@ -261,3 +272,8 @@ class Client:
 
     def _on_token(self, flight: Flight) -> None:
         self.last_reply = self._deadlines.on_token(flight)
+
+
+def _most_tokens_in(reply: Reply) -> int:
+    """The server's count, or else twice an estimate, which leaves room for its error."""
+    return reply.completion_tokens or 2 * estimate_tokens(reply.text + (reply.reasoning or ""))

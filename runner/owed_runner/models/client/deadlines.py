@@ -55,7 +55,9 @@ class Deadlines:
         self._waiting: dict[Flight, None] = {}
         """The requests that are not known to have begun, oldest first."""
         self._ends = 0
-        self._last_end = self._last_life = self._resumed_at = -float("inf")
+        self._last_end = self._last_output = self._resumed_at = -float("inf")
+        self._has_worked = False
+        self._fastest_reply: float | None = None
         self._silent_since: float | None = None
         self._has_queued = False
         self._probing: asyncio.Task[float] | None = None
@@ -73,19 +75,21 @@ class Deadlines:
             flight.begun_by = max(flight.sent_at, self._last_end)
             self._waiting.pop(flight, None)
             self._overtake(flight.ends_before)
-        flight.last_token_at = now
+        flight.last_token_at = self._last_output = now
         self._on_life(now)
         return now
 
     def end(self, flight: Flight, replied: bool) -> float:
         """Note that a request has ended, and give the seconds that the model is taken to have spent on it."""
         now = running_time()
-        has_waited = self._has_queued or flight.last_token_at is not None
+        took = now - flight.sent_at
+        has_waited = self._has_queued or flight.last_token_at is not None or took > 2 * (self._fastest_reply or took)
         seconds = now - (self._start_of(flight) if has_waited else max(flight.sent_at, self._resumed_at))
         self._waiting.pop(flight, None)
         if replied:
             self._overtake(flight.ends_before)
             self._on_life(now)
+            self._last_output, self._fastest_reply = now, min(took, self._fastest_reply or took)
         self._ends, self._last_end = self._ends + 1, now
         return seconds
 
@@ -123,13 +127,14 @@ class Deadlines:
                 return due
             if deadline - flight.last_token_at < promptly:
                 raise TimeoutError
-        probe = self._start_probe(seconds)
+        # Some servers take long over any request, however trivial.
+        probe, promptly = self._start_probe(seconds), max(promptly, 1.5 * (self._fastest_reply or 0))
         while not (probe.done() or sending.done()) and (left := self._probed_at + promptly - running_time()) > 0:
             await asyncio.wait([probe, sending], timeout=left, return_when=asyncio.FIRST_COMPLETED)
         if sending.done():
             return deadline
         now, is_free = running_time(), probe.done() and not probe.cancelled() and probe.result() <= promptly
-        has_life = now - self._last_life < max(seconds, promptly)
+        has_life = now - self._last_output < max(seconds, promptly)
         self._has_queued |= has_life and not is_free
         if (due := self._start_of(flight) + seconds) > now:
             self._check_patience(seconds)
@@ -161,11 +166,10 @@ class Deadlines:
     def _on_life(self, now: float) -> None:
         if self._silent_since is not None:
             self._silent_since, self._resumed_at = None, now
-        self._last_life = now
+        self._has_worked = True
 
     def _check_patience(self, seconds: float) -> None:
-        has_worked = self._last_life > -float("inf")
-        patience = max(self._patience if has_worked else min(self._patience, _LEAST_PATIENCE), seconds)
+        patience = max(self._patience if self._has_worked else min(self._patience, _LEAST_PATIENCE), seconds)
         if self._silent_since is not None and (silent := running_time() - self._silent_since) > patience:
             raise CallError(
                 Fault.SILENT,

@@ -31,6 +31,8 @@ class RequestScheduler:
         self._waiting: deque[Call] = deque()
         self._workers: set[asyncio.Task[None]] = set()
         self._done: list[Outcome] = []
+        self._stopping_errors: list[Outcome] = []
+        """They are recorded only if another call works. Their prompts may then be the cause, and go last next time."""
         self._changed = asyncio.Event()
         self._errors_in_a_row = self._rejections_in_a_row = 0
         self._test_at = _ERRORS_BEFORE_TESTING
@@ -121,9 +123,11 @@ class RequestScheduler:
         self._fill_slots()
 
     def _note(self, call: Call, outcome: Outcome, fault: Fault | None) -> None:
-        if fault is not Fault.MODEL:
-            self._done.append(outcome)
-            self._changed.set()
+        (self._stopping_errors if fault is Fault.MODEL else self._done).append(outcome)
+        if self._stopping_errors and self._client.replies:
+            self._done += self._stopping_errors
+            self._stopping_errors.clear()
+        self._changed.set()
         if outcome.status is Status.INFRA_ERROR:
             self._note_error(fault, outcome.payload.errors[-1])
         elif self._errors_in_a_row:

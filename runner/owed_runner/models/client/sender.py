@@ -78,7 +78,12 @@ class Sender:
                 on_token()
 
         route = self._format.route(request)
-        response = await self._http.request(route, self._encode(request), on_data if stream else None)
+        try:
+            response = await self._http.request(route, self._encode(request), on_data if stream else None)
+        except Disconnected:
+            if stream and stream.has_ended():
+                return stream.reply()
+            raise
         body = stream.whole_body() if stream else response.body
         if response.status != 200:
             raise self._format.classify(response.status, body or b"", response.headers)

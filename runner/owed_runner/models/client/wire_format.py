@@ -14,6 +14,9 @@ class ReplyStream(Protocol):
     def feed(self, data: bytes) -> bool:
         """Take the next bytes, and say whether they show that the model is writing. It never raises."""
 
+    def has_ended(self) -> bool:
+        """Whether the mark that ends a stream has come, so that nothing is lost if the connection now breaks."""
+
     def whole_body(self) -> bytes | None:
         """All that was fed, if that was no stream after all, such as an error or a server's ordinary reply."""
 

@@ -18,7 +18,7 @@ _HEADER = re.compile(
 _FIRST_HEADER = re.compile(rf"\s*(?:{_HEADER.pattern}|(?:to=[\w.-]+|analysis|final)<\|message\|>)")
 _BARE_HEADER = re.compile(r"assistant(?:final|analysis|commentary(?: to=[\w.-]+)?)")
 _FIRST_BARE_HEADER = re.compile(r"\s*(?:assistant)?analysis")
-_RUNS_INTO_SENTENCE = re.compile(r"[A-Z][a-z'\u2019]*[,:]? +[^\s=]|[\u3040-\u9fff]")
+_RUNS_INTO_SENTENCE = re.compile(r"(?:[A-Z][a-z'\u2019]*|OK)[,:.!]? +[^\s=]|[\u3040-\u9fff]")
 """Tells `analysisWe need` from `analysis shows` and `analysisResult = 1`, in a reply that has no second header."""
 _NOT_FOR_THE_USER = re.compile(r"analysis|to=(?!user|assistant)")
 

@@ -38,7 +38,7 @@ _MARKS = {
 }
 """By their first character. Marks that are special tokens, and have no name, all pair with each other."""
 _SPACE = re.compile(r"\s*")
-_SUBJECT_OF_SENTENCE = re.compile(r" (?:and|or|is|tags?|tokens?|marks?|opens|starts)\b")
+_SUBJECT_OF_SENTENCE = re.compile(r" (?:and|or|is(?! it| th[aei][rst])|tags?|tokens?|marks?|opens|starts)\b")
 
 
 class _Mark(NamedTuple):

@@ -10,7 +10,7 @@ import pytest
 from owed_runner.models.client.client import Client
 from owed_runner.models.request import Call, Message, Request
 from owed_runner.models.serving import Serving
-from support.endpoint import add_up, events_of, prompt_of, token
+from support.endpoint import add_up, events_of, prompt_of, refused, token
 
 pytestmark = pytest.mark.slow
 TIMEOUT = 1.5
@@ -83,3 +83,16 @@ def test_a_stream_that_stalls_with_its_server_is_no_timeout(endpoint):
     endpoint.answer = lambda request: (200, stalling(request))
 
     assert statuses(endpoint, ["1+1"] * 3, stream=True) == ["ok"] * 3
+
+
+def test_a_trivial_request_that_is_turned_down_at_once_does_not_hide_the_queue(endpoint):
+    queued = serving(1, 0.6)
+    endpoint.answer = lambda request: refused(400, "too few") if request.get("max_tokens") == 1 else queued(request)
+
+    assert statuses(endpoint, ["1+1"] * 8) == ["ok"] * 8
+
+
+def test_a_reply_that_never_ends_times_out_on_a_server_that_is_slow_with_every_request(endpoint):
+    endpoint.answer = lambda request: time.sleep(60 if "slow" in prompt_of(request) else 1.2) or add_up(request)
+
+    assert statuses(endpoint, ["1+1", "slow 1+1"]) == ["ok", "timeout"]

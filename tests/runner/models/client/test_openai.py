@@ -53,7 +53,7 @@ def test_a_prompt_that_is_too_long_is_that_prompts_failure(body):
 def test_a_prompt_that_fits_without_max_tokens_is_no_failure(body, prompt):
     error = classify(400, json.dumps(body))
 
-    assert (error.fault, error.context, error.prompt_tokens) == (Fault.REJECTED, 2048, prompt)
+    assert (error.fault, error.prompt_tokens, error.room(prompt, 2000)) == (Fault.REJECTED, prompt, 2048 - prompt)
 
 
 @pytest.mark.parametrize(

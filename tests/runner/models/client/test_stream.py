@@ -59,6 +59,8 @@ def test_the_pieces_of_tool_calls_are_joined():
         b'data: {"choices": [{"del',
         b"data: {oops\n\n" + END,
         event({"error": {"message": "the engine died"}}) + END,
+        event({"object": "error", "message": "the worker died", "code": 500}) + END,
+        event({"choices": [{"delta": {}, "finish_reason": "error"}]}) + END,
         b"event: error\ndata: overloaded\n\n" + END,
     ],
 )
@@ -79,3 +81,14 @@ def test_only_output_is_a_sign_of_life():
 
 def test_an_ordinary_reply_to_a_request_for_a_stream_is_handed_back_whole():
     assert fed(b'{"choi', b'ces": []}').whole_body() == b'{"choices": []}'
+
+
+@pytest.mark.parametrize("before", [b"", token("7")])
+def test_a_whole_message_in_an_event_is_read_once(before):
+    whole = event({"choices": [{"message": {"content": "7"}, "finish_reason": "stop"}]})
+
+    assert fed(before, whole).reply().text == "7"
+
+
+def test_the_tokens_of_a_broken_stream_are_estimated_by_its_size():
+    assert fed(token("word" * 100)).tokens()[1] == 101

@@ -89,6 +89,10 @@ class Completion(msgspec.Struct, gc=False):
     usage: Usage | None = None
     model: Any = None
     error: Any = None
+    object: Any = None
+    """SGLang and older vLLMs send an error with the object "error", and with the next two fields."""
+    message: Any = None
+    code: Any = None
 
 
 _decode = msgspec.json.Decoder(Completion).decode

@@ -25,9 +25,12 @@ _NO_QUOTA = re.compile(
     r"|(spend|spending|usage|billing_hard)[_ ]limit[_ ](exceeded|reached)",
     re.IGNORECASE,
 )
-_ABOUT_THE_ACCOUNT = re.compile(
-    r"rate.?limit|per (minute|hour|day)|suspend|disabled|deactivat|terminat|banned|revoked", re.IGNORECASE
+_NOT_ABOUT_THE_PROMPT = re.compile(
+    r"rate.?limit|per (minute|hour|day)|suspend|disabled|deactivat|terminat|banned|revoked"
+    r"|your (account|organi[sz]ation|project|team) (must|needs|has|is)|timed? ?out|unavailable|temporar|internal error",
+    re.IGNORECASE,
 )
+"""An error that also speaks of the account, or of a service that is down, is never final."""
 _TOO_LONG = re.compile(
     r"maximum context length|context_length_exceeded|exceed_context_size|takes at most|prompt is too long"
     r"|longer than the (model's context|maximum model) length|exceeds the (available )?context|string_above_max_length"
@@ -57,6 +60,8 @@ _PROMPT = re.compile(
     r"(at least )?(\d+) (?:tokens from the input|in (?:the messages|your prompt)|input tokens|of text|`inputs` tokens)"
     r"|context limit: (\d+) \+"
 )
+_THOUSANDS_MARK = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_NAMES_THE_REPLY = re.compile(r"max_\w*tokens|\b(completion|output)\b")
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 _ADVICE = {401: "Check the key that api_key_env names", 404: "Check model and base_url"}
 _WRONG_ADDRESS = (401, 404, 405, 407)
@@ -96,7 +101,8 @@ def _summary(status: int, body: str, serving: Serving) -> str:
 
 def _classify(status: int, body: str, message: str, retry_after: float, serving: Serving) -> CallError:
     words = _own_words(_parsed(body)) or body
-    if (status == 402 and not retry_after) or (400 <= status < 500 and status != 402 and _NO_QUOTA.search(words)):
+    says_no_quota = _NO_QUOTA.search(words) and not _REFUSED.search(words)  # A refusal may quote the prompt.
+    if (status == 402 and not retry_after) or (400 <= status < 500 and status != 402 and says_no_quota):
         return CallError(Fault.MODEL, f"{message}. The account has no quota left")
     if status in (402, 429, 498):
         return CallError(Fault.THROTTLED, message, retry_after)
@@ -104,7 +110,7 @@ def _classify(status: int, body: str, message: str, retry_after: float, serving:
         return CallError(Fault.TRANSIENT, message, retry_after)
     if status < 400 or status in _WRONG_ADDRESS:
         return CallError(Fault.MODEL, f"{message}. {_ADVICE.get(status, 'Check base_url')}")
-    if _ABOUT_THE_ACCOUNT.search(words):
+    if _NOT_ABOUT_THE_PROMPT.search(words):
         return CallError(Fault.REJECTED, message)
     if _OUT_OF_TOKENS.search(words):
         return CallError(Fault.OUT_OF_TOKENS, message)
@@ -117,6 +123,7 @@ def _classify(status: int, body: str, message: str, retry_after: float, serving:
 
 def _context_error(words: str, message: str) -> CallError | None:
     """Servers use the same words whether the prompt, `max_tokens` or their sum is too long. Only the numbers differ."""
+    words = _THOUSANDS_MARK.sub("", words)
     found_context, found_asked, found_prompt = (pattern.search(words) for pattern in (_CONTEXT, _ASKED, _PROMPT))
     context = int(found_context[1]) if found_context else 0
     asked = int(found_asked[1] or found_asked[2]) if found_asked else 0
@@ -127,8 +134,14 @@ def _context_error(words: str, message: str) -> CallError | None:
         return None
     if context and asked > 1 and prompt < context:
         is_exact = found_prompt and not found_prompt[1] and prompt + asked >= context
-        return ContextOverflow(message, context, prompt if is_exact else None)
+        return ContextOverflow(Fault.REJECTED, message, [context], prompt if is_exact else None)
+    if _NAMES_THE_REPLY.search(words) and not 0 < context <= prompt:
+        return ContextOverflow(Fault.TOO_LONG, message, [context] if context else _numbers(words))
     return CallError(Fault.TOO_LONG, message)
+
+
+def _numbers(words: str) -> list[int]:
+    return [int(each) for each in re.findall(r"\b\d{1,9}\b", words)]
 
 
 def _parsed(body: str) -> object:

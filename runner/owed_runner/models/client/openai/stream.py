@@ -4,11 +4,12 @@ import codecs
 import io
 from typing import Any
 
+from owed_runner.models import finish_reasons
 from owed_runner.models.client.openai import completion, errors
 from owed_runner.models.client.openai.completion import Choice, Completion, Function, RawMessage, RawToolCall
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import AnyRequest
+from owed_runner.models.request import AnyRequest, estimate_tokens
 from owed_runner.models.serving import Serving
 
 _FIELDS = (b"data:", b":", b"event:", b"id:", b"retry:", b"error:")
@@ -22,7 +23,7 @@ class CompletionStream:
     def __init__(self, request: AnyRequest, serving: Serving) -> None:
         self._request, self._serving = request, serving
         self._unparsed = bytearray()
-        self._is_stream = False
+        self._is_stream = self._is_done = False
         self._failure: CallError | None = None
         self._whole, self._choice, self._message = Completion(), Choice(), RawMessage()
         self._text, self._reasoning = io.StringIO(newline=""), io.StringIO(newline="")
@@ -39,6 +40,11 @@ class CompletionStream:
         if not self._events_with_output or len(self._unparsed) > _PARSE_EVERY:
             self._parse_events()
         return self._events_with_output > 0 and not data.startswith(b":")  # A comment only keeps the connection open.
+
+    def has_ended(self) -> bool:
+        if self._is_stream:
+            self._parse_events()
+        return self._is_done
 
     def whole_body(self) -> bytes | None:
         return None if self._is_stream else bytes(self._unparsed)
@@ -68,7 +74,11 @@ class CompletionStream:
             self._parse_events()
         if self._whole.usage and any(counts := self._whole.usage.counts()):
             return counts
-        return (self._request.prompt_tokens(), self._events_with_output) if self._events_with_output else (0, 0)
+        if not self._events_with_output:
+            return 0, 0
+        # An event holds at least one token, and some servers put many in each.
+        by_size = estimate_tokens(self._text.getvalue() + self._reasoning.getvalue())
+        return self._request.prompt_tokens(), max(self._events_with_output, by_size)
 
     def _parse_events(self) -> None:
         """Parse the events that are whole. A blank line ends one, and its data may take several lines."""
@@ -84,7 +94,9 @@ class CompletionStream:
                     continue
             else:
                 data = event[5:]
-            if data.strip() not in (b"", b"[DONE]"):
+            if data.strip() == b"[DONE]":
+                self._is_done = True
+            elif data.strip():
                 try:
                     self._add(completion.parse(data))
                 except (ValueError, RecursionError) as error:  # A piece of the reply is lost with it.
@@ -94,15 +106,21 @@ class CompletionStream:
         whole = self._whole
         whole.model, whole.usage = event.model or whole.model, event.usage or whole.usage
         whole.error = event.error or whole.error
+        if event.object == "error":
+            whole.error = {"message": event.message, "code": event.code}
         for choice in event.choices or ():
             if choice.index:
                 continue
             whole.error = choice.error or whole.error
-            self._choice.finish_reason = choice.finish_reason or self._choice.finish_reason
+            if choice.finish_reason and finish_reasons.may_be_replaced(self._choice.finish_reason):
+                self._choice.finish_reason = choice.finish_reason
             if isinstance(choice.token_ids, list):
                 self._choice.token_ids = self._choice.token_ids or []
                 self._choice.token_ids += choice.token_ids
-            self._add_delta(choice.delta or RawMessage(choice.text))
+            # Some gateways send the whole message as one event, and some repeat it after its pieces.
+            self._add_delta(
+                choice.delta or (None if self._events_with_output else choice.message) or RawMessage(choice.text)
+            )
 
     def _add_delta(self, delta: RawMessage) -> None:
         message, content, thought = (
