@@ -29,6 +29,22 @@ def short(rig: Rig) -> None:
         _large(rig, endpoint, f"{large:,} trials", rig.tasks(large), large, peers)
 
 
+def overhead(rig: Rig) -> None:
+    """The main rows of `short` in a third of its time, since no peer runs to the end unless it is close."""
+    small, large = rig.count(10_000), rig.count(100_000)
+    with meter() as endpoint:
+        tasks = rig.tasks(small)
+        ours, bare = _ours_and_bare(rig, endpoint, tasks, small, rig.times)
+        plan = rig.owed("plan", times=5)
+        peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in PEERS if rig.peers}
+        _compare(rig, f"{small:,} trials", ours, bare, peers, least=4)
+        rig.chart = {
+            name: cost.seconds for name, cost in {"bare client": bare, "owed": ours, **peers}.items() if cost.finished
+        }
+        rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
+        _large(rig, endpoint, f"{large:,} trials", rig.tasks(large), large, {})
+
+
 def real_length(rig: Rig) -> None:
     small, large = rig.count(10_000), rig.count(100_000)
     with meter("--reply-bytes", 2000) as endpoint:

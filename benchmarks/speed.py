@@ -34,26 +34,26 @@ BENCHMARKS = {
         loading.loading,
     )
 }
-ON_A_GPU = {each.__name__: each for each in (on_gpu.gpu, on_gpu.prefixes)}
+ONLY_BY_NAME = {each.__name__: each for each in (against_peers.overhead, on_gpu.gpu, on_gpu.prefixes)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS | ON_A_GPU))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS | ONLY_BY_NAME))
     parser.add_argument("--peers", type=Path, help="the folder that `peers.py install` has filled")
-    parser.add_argument("--vllm", default="vllm serve", help=f"its command, for {' and '.join(ON_A_GPU)}")
+    parser.add_argument("--vllm", default="vllm serve", help="its command, for gpu and prefixes")
     parser.add_argument("--chart", type=Path, help="where to draw the run of 10,000")
     parser.add_argument("--scale", type=float, default=1, help="a share of each size, to try the benchmarks themselves")
     parser.add_argument("--times", type=int, default=3, help="runs beside the bare client, of which the median counts")
     options = parser.parse_args()
-    for name in set(options.names) - (BENCHMARKS | ON_A_GPU).keys():
+    for name in set(options.names) - (BENCHMARKS | ONLY_BY_NAME).keys():
         parser.error(f"there is no benchmark {name}")
     print("| work | measured | goal |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         peers = options.peers and options.peers.resolve()
         rig = Rig(Path(scratch), options.scale, options.times, peers, shlex.split(options.vllm))
         for name in options.names or BENCHMARKS:
-            (BENCHMARKS | ON_A_GPU)[name](rig)
+            (BENCHMARKS | ONLY_BY_NAME)[name](rig)
     if options.chart and rig.chart:
         options.chart.write_text(
             bar_chart(f"{rig.count(10_000):,} trials with no latency: the whole command", rig.chart)
