@@ -10,7 +10,7 @@ import msgspec
 import tenacity
 
 from owed_runner.models import context_length
-from owed_runner.models.client.deadlines import Deadlines, Flight, Stalled
+from owed_runner.models.client.deadlines import Deadlines, Stalled
 from owed_runner.models.client.permit import Permit
 from owed_runner.models.client.sender import Sender
 from owed_runner.models.client.throttle import AdaptiveLimit, TokenBucket
@@ -21,7 +21,6 @@ from owed_runner.models.reasoning.open_blocks import OpenBlocks
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import TOKEN_LIMITS, AnyRequest, Call, Message, Request, estimate_tokens, token_limit
 from owed_runner.models.serving import Serving
-from owed_runner.processes.clock import running_time
 from owed_runner.records.record import Status
 from owed_runner.sweep.environment import redact
 
@@ -83,8 +82,11 @@ class Client:
         self.permit = Permit()
         self.in_flight = 0
         self.replies = 0
-        self.last_reply = running_time()
+
+    @property
+    def last_reply(self) -> float:
         """When a reply, or a token of one, last arrived, by `running_time`."""
+        return self._deadlines.last_output
 
     async def close(self) -> None:
         self._deadlines.close()
@@ -247,13 +249,14 @@ class Client:
         """Send the request. One that stalls the server twice has timed out, if the server then comes back."""
         timeout = tries.call.timeout
         while True:
-            await self.permit.wait()
+            if self.permit.has_lapsed:
+                await self.permit.wait()
             if self.halted:
                 raise Halted
             flight, reply = self._deadlines.start(), None
             self.in_flight += 1
             try:
-                sending = self._sender.send(tries.request, functools.partial(self._on_token, flight))
+                sending = self._sender.send(tries.request, functools.partial(self._deadlines.on_token, flight))
                 reply = await (sending if timeout is None else self._deadlines.within(timeout, flight, sending))
             except Stalled as stall:
                 tries.stalls += stall.was_first
@@ -262,16 +265,12 @@ class Client:
                 tries.seconds = self._deadlines.end(flight, reply is not None)
             if reply is not None:
                 self.replies += 1
-                self.last_reply = running_time()
                 return reply
             await self._deadlines.wait_for_life(timeout or 0)
             if tries.stalls > 1:
                 raise TimeoutError
             tries.errors.append(f"the server showed no life in {timeout:g} s")
             tries.uncounted += 1
-
-    def _on_token(self, flight: Flight) -> None:
-        self.last_reply = self._deadlines.on_token(flight)
 
 
 def _most_tokens_in(reply: Reply) -> int:

@@ -55,7 +55,7 @@ class Deadlines:
         self._waiting: dict[Flight, None] = {}
         """The requests that are not known to have begun, oldest first."""
         self._ends = 0
-        self._last_end = self._last_output = self._resumed_at = -float("inf")
+        self._last_end = self.last_output = self._resumed_at = -float("inf")
         self._has_worked = False
         self._fastest_reply: float | None = None
         self._silent_since: float | None = None
@@ -68,16 +68,14 @@ class Deadlines:
         self._waiting[flight] = None
         return flight
 
-    def on_token(self, flight: Flight) -> float:
-        """Note that a request has streamed a token, and give the time."""
+    def on_token(self, flight: Flight) -> None:
         now = running_time()
         if flight.last_token_at is None:
             flight.begun_by = max(flight.sent_at, self._last_end)
             self._waiting.pop(flight, None)
             self._overtake(flight.ends_before)
-        flight.last_token_at = self._last_output = now
+        flight.last_token_at = self.last_output = now
         self._on_life(now)
-        return now
 
     def end(self, flight: Flight, replied: bool) -> float:
         """Note that a request has ended, and give the seconds that the model is taken to have spent on it."""
@@ -89,7 +87,7 @@ class Deadlines:
         if replied:
             self._overtake(flight.ends_before)
             self._on_life(now)
-            self._last_output, self._fastest_reply = now, min(took, self._fastest_reply or took)
+            self.last_output, self._fastest_reply = now, min(took, self._fastest_reply or took)
         self._ends, self._last_end = self._ends + 1, now
         return seconds
 
@@ -134,7 +132,7 @@ class Deadlines:
         if sending.done():
             return deadline
         now, is_free = running_time(), probe.done() and not probe.cancelled() and probe.result() <= promptly
-        has_life = now - self._last_output < max(seconds, promptly)
+        has_life = now - self.last_output < max(seconds, promptly)
         self._has_queued |= has_life and not is_free
         if (due := self._start_of(flight) + seconds) > now:
             self._check_patience(seconds)
