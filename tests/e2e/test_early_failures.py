@@ -3,14 +3,16 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.project import Project
 
+pytestmark = pytest.mark.slow
 _BAD_GPU = f"""
 import signal, sys
 sys.path.append({str(Path(__file__).parents[1])!r})
 from support.endpoint import Endpoint, refused
 
-pytestmark = pytest.mark.slow
 with Endpoint(int(sys.argv[1])) as endpoint:
     endpoint.answer = lambda _: refused(500, "CUDA error: uncorrectable ECC error")
     signal.pause()

@@ -3,10 +3,13 @@
 import re
 import sys
 
+import pytest
+
 from support.endpoint import prompt_of, said
 from support.local import run_here
 from support.project import sums
 
+pytestmark = pytest.mark.slow
 FORMS = [
     "[THINK]{thought}[/THINK]{answer}",
     "<thinking>{thought}</thinking>\n{answer}",
@@ -21,8 +24,6 @@ THOUGHT = "Perhaps it is 1"
 CUTS_OFF = f"""
 import sys, threading
 from support.endpoint import Endpoint, said
-
-pytestmark = pytest.mark.slow
 with Endpoint(int(sys.argv[sys.argv.index("--port") + 1])) as endpoint:
     endpoint.answer = lambda request: said({THOUGHT!r}, finish_reason="length")
     threading.Event().wait()
