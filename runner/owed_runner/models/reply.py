@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from owed_runner.models.request import estimate_tokens
 from owed_runner.sweep.environment import redact_file, redact_value
 
 
@@ -59,6 +60,10 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def truncated(self) -> bool:
         return self.finish_reason == "length"
+
+    def estimated_tokens(self) -> int:
+        """The tokens of its text and reasoning, for when the server gives no count."""
+        return estimate_tokens(self.text + (self.reasoning or ""))
 
     def without_secrets(self, secrets: Mapping[str, str]) -> "Reply":
         """The reply with each key in any field replaced. If it had one, its token ids go too, since they spell it."""

@@ -113,19 +113,22 @@ def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
 
 
 def _set_aside(cell: Cell, index: Index, wanted: Keys, found: Positions) -> Positions:
-    """Replace in `found` each record that doesn't count for this cell by its key's next that does, and give those."""
+    """Pass over the records in `found` that are not valid for this cell, and return their positions, or -1.
+
+    `found` is changed in place: each such entry becomes its key's next valid record, or -1 if there is none.
+    """
     trials = np.flatnonzero(index.is_conditional[found])
-    if not len(trials := trials[~_counts(cell, index, found[trials])]):
+    if not len(trials := trials[~_are_valid(cell, index, found[trials])]):
         return np.broadcast_to(np.int64(-1), found.shape)
     set_aside = np.full(len(found), -1)
     set_aside[trials] = found[trials]
     rivals = index.rivals[keys.find(index.key[index.rivals], wanted[trials]) >= 0]
-    rivals = rivals[_counts(cell, index, rivals)]
+    rivals = rivals[_are_valid(cell, index, rivals)]
     found[trials] = np.append(rivals, -1)[keys.find(wanted[trials], index.key[rivals])]
     return set_aside
 
 
-def _counts(cell: Cell, index: Index, records: Positions) -> Mask:
+def _are_valid(cell: Cell, index: Index, records: Positions) -> Mask:
     """Which of these records hold for the cell's model as the sweep has it now."""
     if (model := cell.solver.model) is None or not len(records):
         return np.ones(len(records), np.bool_)
@@ -134,8 +137,8 @@ def _counts(cell: Cell, index: Index, records: Positions) -> Mask:
     outdated |= index.has(Status.FAILED, records) & context_length.may_have_grown(limits, now)
     for at in np.flatnonzero(index.is_flawed[records]):
         outdated[at] |= index.amendments[int(records[at])].unknown_ending not in model.section.accept_finish_reasons
-    counts: Mask = ~outdated
-    return counts
+    valid: Mask = ~outdated
+    return valid
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,11 @@ from typing import Literal, TypeAlias
 
 from owed_runner.models.model import Model
 from owed_runner.models.outcome import Outcome, Waste
-from owed_runner.models.request import Call, estimate_tokens
+from owed_runner.models.request import Call
 from owed_runner.records import usage
 from owed_runner.records.record import Status
 from owed_runner.records.usage import Usage
+from owed_runner.sweep.model_section import Prices
 
 State: TypeAlias = Literal["loading", "serving", "idle"]
 _CALLS_BEFORE_THE_PRICE_IS_KNOWN = 4
@@ -40,8 +41,8 @@ class Budget:
             used.unpriced_calls += model.costs_money
             return
         if reply and not prompt + completion:  # The server gave no counts, and the budget must still hold.
-            prompt, completion = call.request.prompt_tokens(), estimate_tokens(reply.text + (reply.reasoning or ""))
-        used.token_cost += (prompt * prices.prompt + completion * prices.completion) / 1e6
+            prompt, completion = call.request.prompt_tokens(), reply.estimated_tokens()
+        used.token_cost += _cost_of_tokens(prices, prompt, completion)
 
     def count_waste(self, model: Model, waste: Waste) -> None:
         """Add what was used by requests that gave no answer."""
@@ -51,7 +52,7 @@ class Budget:
         used.completion_tokens += waste.completion_tokens
         if prices := model.section.prices:
             prompt = waste.prompt_tokens + waste.estimated_prompt_tokens
-            used.token_cost += (prompt * prices.prompt + waste.completion_tokens * prices.completion) / 1e6
+            used.token_cost += _cost_of_tokens(prices, prompt, waste.completion_tokens)
 
     def why_exhausted(self) -> str | None:
         """Which limit has been reached, in words, or None."""
@@ -75,6 +76,10 @@ class Budget:
         if not _cost_of_a_call(used):
             return min(wanted, _CALLS_BEFORE_THE_PRICE_IS_KNOWN - self.in_flight[model.server])
         return min(wanted, math.ceil((self.max_cost - committed) / _cost_of_a_call(used)))
+
+
+def _cost_of_tokens(prices: Prices, prompt: int, completion: int) -> float:
+    return (prompt * prices.prompt + completion * prices.completion) / 1e6
 
 
 def _cost_of_a_call(used: Usage) -> float:

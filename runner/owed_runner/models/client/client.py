@@ -19,7 +19,7 @@ from owed_runner.models.failures import CallError, ContextOverflow, Fault, backo
 from owed_runner.models.outcome import Outcome, Payload, Waste
 from owed_runner.models.reasoning.open_blocks import OpenBlocks
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import TOKEN_LIMITS, AnyRequest, Call, Message, Request, estimate_tokens, token_limit
+from owed_runner.models.request import TOKEN_LIMITS, AnyRequest, Call, Message, Request, token_limit
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
 from owed_runner.sweep.environment import redact
@@ -275,4 +275,4 @@ class Client:
 
 def _most_tokens_in(reply: Reply) -> int:
     """The server's count, or else twice an estimate, which leaves room for its error."""
-    return reply.completion_tokens or 2 * estimate_tokens(reply.text + (reply.reasoning or ""))
+    return reply.completion_tokens or 2 * reply.estimated_tokens()
