@@ -12,6 +12,18 @@ class InputError(OwedError):
     """Bad usage or input. It is raised before any model call is paid for."""
 
 
+class MissingSplitError(InputError):
+    """A dataset has no such split, or none was named. `splits` are those that it has."""
+
+    def __init__(self, location: str, split: str | None, splits: list[str]) -> None:
+        fault = "needs a `split`. Choose from" if split is None else f'has no split "{split}". Set `split` to one of'
+        super().__init__(f"{location} {fault}: {listing(splits)}.")
+        self.splits, self._arguments = splits, (location, split, splits)
+
+    def __reduce__(self) -> tuple[type["MissingSplitError"], tuple[object, ...]]:
+        return MissingSplitError, self._arguments
+
+
 class StoreError(OwedError):
     """The store could not be read or written."""
 

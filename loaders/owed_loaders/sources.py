@@ -1,26 +1,51 @@
 """The entry point for reading: checks a source's options, and hands it to the reader for its location."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.formats import FORMATS
 from owed_loaders.rows import Located
-from owed_loaders.spec import Findings, Source
+from owed_loaders.spec import Findings, Source, names_several, subset_fault
+from owed_loaders.subsets import Dataset, Subsets, choose_subsets
 from owed_loaders.urls import is_url, split_s3
 
-__all__ = ["Findings", "Source", "read_rows"]
+__all__ = ["Findings", "Source", "open_subsets", "read_rows"]
 
 
 def read_rows(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
     """Yield the rows of a source in order. A relative path starts at `folder`, and notices go to `findings`."""
     _check_options(source)
-    tasks = _open(source, folder, findings)
+    several = names_several(source.subset)
+    tasks = open_subsets(source, folder, findings).rows() if several else _open(source, folder, findings)
     first = next(tasks, None)
     if first is None:
         raise InputError(f"{source.location} holds no tasks: it is empty, or has only a header. Add some.")
     yield first
     yield from tasks
+
+
+def open_subsets(source: Source, folder: Path, findings: Findings, may_lack_split: bool = False) -> Subsets:
+    """Settle which subsets a list or "*" stands for. On the hub, they all come from one commit."""
+    _check_options(source)
+    return choose_subsets(_open_dataset(source, folder, findings), source, findings, may_lack_split)
+
+
+def _open_dataset(source: Source, folder: Path, findings: Findings) -> Dataset:
+    if source.location.startswith("hf:"):
+        from owed_loaders.locations.hub import HubDataset
+
+        return HubDataset(source, findings)
+    from owed_loaders.locations import dataset_folder, disk
+    from owed_loaders.locations.file_selection import is_glob
+
+    path = folder / os.path.expanduser(source.location)
+    if dataset_folder.is_dataset_folder(path, source):
+        return dataset_folder.DatasetFolder(path, source, findings)
+    if not (is_url(source.location) or is_glob(source.location) or os.path.exists(path)):
+        raise disk.unreadable(source.location, folder, "No such file or directory", path)
+    raise disk.no_subsets(source.location)
 
 
 def _open(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
@@ -44,6 +69,8 @@ def _check_options(source: Source) -> None:
         raise InputError(f"{source.location!r} names no source. Give a file, folder, glob, s3:// URL or hf:org/name.")
     if source.format is not None and source.format not in FORMATS:
         raise InputError(f'there is no format "{source.format}". {suggest(source.format.lower(), FORMATS)}')
+    if source.subset not in (None, "") and (fault := subset_fault(source.subset)):
+        raise InputError(f"`subset` {fault}.")
     if source.header_row is not None and not 1 <= source.header_row < 2**31:
         raise InputError(f"`header_row` can't be {source.header_row}. Give the header's line, counted from 1.")
     if source.encoding is not None:

@@ -19,7 +19,7 @@ class SourceFlags(TypedDict, total=False):
     """How to read a source. These are the keys that a benchmark has for it in a sweep file."""
 
     split: str | None
-    subset: str | None
+    subset: str | Sequence[str] | None
     revision: str | None
     format: str | None
     delimiter: str | None

@@ -115,6 +115,35 @@ def test_a_loading_script_is_not_run(hub, read, repo):
     assert "loading script" in read(f"hf:{repo}", split="test")["error"]
 
 
+def test_several_subsets_come_from_one_commit_and_never_from_part_of_the_cache(hub, read, repo):
+    subsets = {"b": {"test": NEW}, "all": {"test": OLD + NEW}, "a": {"test": OLD}, "extra": {"train": OLD}}
+    commit = hub.publish(repo, subsets)
+    rows = [row | {"subset": name} for name in "ab" for row in subsets[name]["test"]]
+    assert read(f"hf:{repo}", split="test", subset=["a", "b"])["rows"] == rows
+    assert 'Did you mean "all"?' in read(f"hf:{repo}", split="test", subset=["a", "alll"])["error"]
+
+    hub.fault = "unreachable"
+    assert 'no copy of revision "main" of the subset "all"' in read(f"hf:{repo}", split="test", subset="*")["error"]
+    for fault in None, "unreachable":
+        hub.fault = fault
+        found = read(f"hf:{repo}", split="test", subset="*")
+        assert (found["rows"], found["commit"]) == (rows, commit)
+        assert "leaves out extra" in found["notices"][-2]
+        assert "leaves out all" in found["notices"][-1]
+
+    hub.fault = None
+    hub.publish(repo, {"a": {"test": NEW}})
+    assert read(f"hf:{repo}", split="test", subset="*")["rows"] == [row | {"subset": "a"} for row in NEW]
+    assert read(f"hf:{repo}", split="test", subset="*", revision=commit)["rows"] == rows
+
+
+def test_a_dataset_with_no_card_has_one_subset(hub, read, repo):
+    hub.publish_files(repo, {"test.jsonl": b'{"q": "old"}\n'})
+    for fault in None, "unreachable":
+        hub.fault = fault
+        assert read(f"hf:{repo}", split="test", subset="*")["rows"] == [{"q": "old", "subset": "default"}]
+
+
 def test_offline_mode_reads_each_revision_from_the_cache(hub, read, repo, home):
     old = hub.publish(repo, {"default": {"test": OLD}}, ref="v1")
     new = hub.publish_files(repo, {"test.jsonl": b'{"q": "new", "n": 2}\n{"q": "newer", "n": 3}\n'})

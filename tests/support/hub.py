@@ -34,24 +34,35 @@ class Hub(ThreadingHTTPServer):
 
     def publish(self, repo, subsets, ref="main"):
         """Commit {subset: {split: rows}} as Parquet files with a dataset card, and give the commit."""
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-        files, configs = {}, []
-        for subset, splits in subsets.items():
-            paths = {split: f"{subset}/{split}.parquet" for split in splits}
-            configs.append({"config_name": subset, "data_files": [{"split": s, "path": p} for s, p in paths.items()]})
-            for split, rows in splits.items():
-                pq.write_table(pa.Table.from_pylist(rows), data := io.BytesIO())
-                files[paths[split]] = data.getvalue()
-        files["README.md"] = f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()
-        return self.publish_files(repo, files, ref)
+        return self.publish_files(repo, dataset_files(subsets), ref)
 
     def publish_files(self, repo, files, ref="main"):
         commit = _digest(repr((repo, files)).encode())
         self.commits[commit] = files
         self.refs.setdefault(repo, {}).update({ref: commit, commit: commit})
         return commit
+
+
+def dataset_files(subsets):
+    """The Parquet files and the card of {subset: {split: rows}}, by name."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    files, configs = {}, []
+    for subset, splits in subsets.items():
+        paths = {split: f"{subset}/{split}.parquet" for split in splits}
+        configs.append({"config_name": subset, "data_files": [{"split": s, "path": p} for s, p in paths.items()]})
+        for split, rows in splits.items():
+            pq.write_table(pa.Table.from_pylist(rows), data := io.BytesIO())
+            files[paths[split]] = data.getvalue()
+    return files | {"README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()}
+
+
+def write_dataset(folder, subsets):
+    """Write those files into a folder, as a download from the hub would."""
+    for name, data in dataset_files(subsets).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
 
 
 def _digest(data):

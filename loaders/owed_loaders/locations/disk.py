@@ -8,6 +8,7 @@ from pathlib import Path
 from owed_loaders.errors import InputError, listing, short_reason, suggest
 from owed_loaders.formats.detect import read_file
 from owed_loaders.locations import saved_dataset
+from owed_loaders.locations.dataset_folder import DatasetFolder, is_dataset_folder
 from owed_loaders.locations.file_selection import choose_files, is_glob
 from owed_loaders.rows import Located
 from owed_loaders.spec import Findings, Source
@@ -20,6 +21,11 @@ def read(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
         if path.is_dir() and saved_dataset.is_saved_dataset(os.listdir(path)):
             yield from saved_dataset.read(path, source)
             return
+        if is_dataset_folder(path, source):
+            yield from DatasetFolder(path, source, findings).open(source.one_subset)()
+            return
+        if source.subset is not None and path.is_dir():
+            raise no_subsets(name)
         if source.format == "hf":
             raise InputError(f"{name} is not a folder that `save_to_disk` wrote. Correct the path or `format`.")
         for each, name in _files(path, source, folder, findings):
@@ -31,9 +37,18 @@ def read(source: Source, folder: Path, findings: Findings) -> Iterator[Located]:
             if empty and each != path:
                 findings.note(f"{name} holds no tasks.")
     except OSError as error:
-        raise InputError(
-            f"{name} can't be read ({short_reason(error)}). Paths start at {folder}.{_hint(path)}"
-        ) from None
+        raise unreadable(name, folder, short_reason(error), path) from None
+
+
+def unreadable(name: str, folder: Path, reason: str, path: Path) -> InputError:
+    return InputError(f"{name} can't be read ({reason}). Paths start at {folder}.{_hint(path)}")
+
+
+def no_subsets(name: str) -> InputError:
+    return InputError(
+        f"{name} has no subsets, so `subset` doesn't apply. Remove `subset`, or name a dataset on the hub, or a folder "
+        "on disk whose README.md lists `configs`."
+    )
 
 
 def _files(path: Path, source: Source, folder: Path, findings: Findings) -> list[tuple[Path, str]]:

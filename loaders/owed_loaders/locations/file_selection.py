@@ -22,7 +22,7 @@ def is_glob(text: str) -> bool:
 
 def choose_files(names: Iterable[str], source: Source, findings: Findings) -> list[str]:
     """Return the names to read, sorted. They are relative to the folder, or to the fixed start of the glob."""
-    candidates = sorted(name for name in names if not _is_ignored(PurePosixPath(name)))
+    candidates = sorted(name for name in names if not is_ignored(name))
     known = [name for name in candidates if format_of(name)]
     if source.format:
         wanted = source.format.removeprefix("plain-")
@@ -44,8 +44,9 @@ def choose_files(names: Iterable[str], source: Source, findings: Findings) -> li
     return chosen
 
 
-def _is_ignored(path: PurePosixPath) -> bool:
+def is_ignored(name: str) -> bool:
     """Whether a file is skipped without a notice, as hidden files, READMEs, licences and editors' backups are."""
+    path = PurePosixPath(name)
     return any(part.startswith(".") or part == "__MACOSX" for part in path.parts) or bool(
         _IGNORED_NAME.fullmatch(path.name)
     )

@@ -6,18 +6,21 @@ the data both come from the Hugging Face libraries' own caches.
 """
 
 import contextlib
+import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import DatasetCard, HfApi, constants, errors
+from huggingface_hub import HfApi, constants, errors
 
 from owed_loaders.errors import InputError, listing, short_reason
+from owed_loaders.locations.dataset_card import CARD, SubsetEntry, check_subset, default_subset, read_card
 from owed_loaders.locations.saved_dataset import checked_split, quiet_datasets, rows_of
 from owed_loaders.rows import Located
-from owed_loaders.spec import Findings, Source
+from owed_loaders.spec import Findings, OpenRows, Source, names_several
 
 _ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _TIMEOUT = 15
@@ -25,62 +28,115 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def read(source: Source, findings: Findings) -> Iterator[Located]:
-    name = source.location
-    repo = name.removeprefix("hf:").removeprefix("//").removeprefix("datasets/" if "//" in name else "")
-    if not _ID.fullmatch(repo):
-        raise InputError(f"{name} is no hub id. Write hf:org/name, and give `subset`, `split` and `revision` apart.")
-    if source.format not in (None, "hf"):
-        raise InputError(f"{name} is a hub dataset, to which `format` doesn't apply. Remove `format`.")
-    source.allow_only("subset", "split", "revision", name=name, kind="a hub dataset")
-    with quiet_datasets() as datasets:
-        try:
-            dataset, findings.commit = _load(datasets, repo, source, findings)
-        except InputError:
-            raise
-        except Exception as error:  # Two libraries and an HTTP client each have errors of their own.
-            raise _explain_error(error, repo, source) from None
-    return rows_of(dataset, f"{name} ({'/'.join(filter(None, [source.subset, source.split]))})")
+    return HubDataset(source, findings).open(source.one_subset)()
 
 
-def _load(datasets: Any, repo: str, source: Source, findings: Findings) -> tuple[Any, str]:
-    """Return the dataset's split and its commit, from the hub or else from the cache."""
-    revision = source.revision or "main"
-    try:
-        if datasets.config.HF_HUB_OFFLINE:
-            raise errors.OfflineModeIsEnabled("offline mode is on")
-        info = HfApi().dataset_info(repo, revision=revision, timeout=_TIMEOUT)
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
-        raise
-    except Exception as error:
-        known = _cached_commit(repo, revision)
-        cached = _load_cached(datasets, repo, known, source) if known else None
-        if known is None or cached is None:
+class HubDataset:
+    """A dataset at the commit that its revision stands for, from the hub or else from the cache."""
+
+    def __init__(self, source: Source, findings: Findings) -> None:
+        name = source.location
+        repo = name.removeprefix("hf:").removeprefix("//").removeprefix("datasets/" if "//" in name else "")
+        if not _ID.fullmatch(repo):
             raise InputError(
-                f"{source.location}: the hub at {constants.ENDPOINT} can't be reached ({short_reason(error)}), "
-                f"and the cache has no copy of {_wanted(source)}. "
-                "Check the network and HF_HUB_OFFLINE, or run once online."
-            ) from None
-        findings.note(f"{source.location} was read from the cache, at commit {known[:12]}, as the hub was not reached.")
-        return cached, known
-    if info.gated:
-        HfApi().auth_check(repo, repo_type="dataset")
-    commit = str(info.sha)
-    dataset = _download(datasets, repo, commit, source)
-    # If the cache can't be written, the only loss is that this revision can't be read offline.
-    with contextlib.suppress(OSError):
-        _remember_commit(repo, revision, commit)
-    return dataset, commit
+                f"{name} is no hub id. Write hf:org/name, and give `subset`, `split` and `revision` apart."
+            )
+        if source.format not in (None, "hf"):
+            raise InputError(f"{name} is a hub dataset, to which `format` doesn't apply. Remove `format`.")
+        source.allow_only("subset", "split", "revision", name=name, kind="a hub dataset")
+        self._repo, self._source, self._findings = repo, source, findings
+        self._outage: str | None = None
+        """Why the hub can't be reached, if it can't."""
+        with self._library() as datasets:
+            self._commit = findings.commit = self._resolve_revision(datasets)
+
+    @cached_property
+    def subsets(self) -> list[str]:
+        if self._card:
+            return list(self._card)
+        if self._outage:  # What happens to be cached can't stand for "*".
+            return self._source.listed_subsets or ["default"]
+        with self._library() as datasets:
+            return list(datasets.get_dataset_config_names(_library_path(self._repo), revision=self._commit))
+
+    def open(self, subset: str | None) -> OpenRows:
+        source, repo, commit = dataclasses.replace(self._source, subset=subset), self._repo, self._commit
+        several = names_several(self._source.subset)
+        if several and subset and subset in self._card and (splits := self._card[subset].patterns):
+            checked_split(source, splits)  # A subset that lacks the split is never downloaded, so no cache can tell.
+        with self._library() as datasets:
+            # Asking the hub about each of many subsets is slow, and a commit's cached copy can't be stale.
+            dataset = _load_cached(datasets, repo, commit, source) if several or self._outage else None
+            if self._outage and dataset is None:
+                raise self._not_cached(source)
+            if dataset is None:
+                dataset = _download(datasets, repo, commit, source)
+        if self._outage:
+            self._findings.note(
+                f"{source.location} was read from the cache, at commit {commit[:12]}, as the hub was not reached."
+            )
+        else:
+            # If the cache can't be written, the only loss is that this revision can't be read offline.
+            with contextlib.suppress(OSError):
+                _remember_commit(repo, source.revision or "main", commit)
+        return lambda: rows_of(dataset, f"{source.location} ({'/'.join(filter(None, [subset, source.split]))})")
+
+    @cached_property
+    def _card(self) -> Mapping[str, SubsetEntry]:
+        with self._library():
+            if not self._outage:
+                with contextlib.suppress(errors.EntryNotFoundError):
+                    HfApi().hf_hub_download(self._repo, CARD, repo_type="dataset", revision=self._commit)
+            return read_card(_card_file(self._repo, self._commit), self._source.location)
+
+    def _resolve_revision(self, datasets: Any) -> str:
+        revision = self._source.revision or "main"
+        try:
+            if datasets.config.HF_HUB_OFFLINE:
+                raise errors.OfflineModeIsEnabled("offline mode is on")
+            info = HfApi().dataset_info(self._repo, revision=revision, timeout=_TIMEOUT)
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
+            raise
+        except Exception as error:
+            self._outage = short_reason(error)
+            if (known := _cached_commit(self._repo, revision)) is None:
+                raise self._not_cached(self._source) from None
+            return known
+        if info.gated:
+            HfApi().auth_check(self._repo, repo_type="dataset")
+        return str(info.sha)
+
+    def _not_cached(self, source: Source) -> InputError:
+        return InputError(
+            f"{source.location}: the hub at {constants.ENDPOINT} can't be reached ({self._outage}), "
+            f"and the cache has no copy of {_wanted(source)}. Check the network and HF_HUB_OFFLINE, or run once online."
+        )
+
+    @contextlib.contextmanager
+    def _library(self) -> Iterator[Any]:
+        """Give the `datasets` library, and turn what goes wrong in it into a message."""
+        with quiet_datasets() as datasets:
+            try:
+                yield datasets
+            except InputError:
+                raise
+            except Exception as error:  # Two libraries and an HTTP client each have errors of their own.
+                raise _explain_error(error, self._repo, self._source) from None
+
+
+def _library_path(repo: str) -> str:
+    """The dataset's name for the library, which would prefer a folder of the same name in the working directory."""
+    return f"hf://datasets/{repo}" if os.path.isdir(repo) else repo
 
 
 def _download(datasets: Any, repo: str, commit: str, source: Source) -> Any:
     """Download and prepare the split at `commit`."""
-    # The library prefers a folder of the same name in the working directory.
-    path = f"hf://datasets/{repo}" if os.path.isdir(repo) else repo
+    path = _library_path(repo)
     try:
         builder = datasets.load_dataset_builder(path, source.subset, revision=commit)
     except ValueError as error:
         if not re.search(r"\bcache\b", str(error)):
-            _check_subset(source, datasets.get_dataset_config_names(path, revision=commit))
+            check_subset(source.location, source.one_subset, datasets.get_dataset_config_names(path, revision=commit))
             raise
     else:
         if builder.hash == commit and builder.config.data_files:
@@ -95,15 +151,10 @@ def _download(datasets: Any, repo: str, commit: str, source: Source) -> Any:
     return cached
 
 
-def _check_subset(source: Source, subsets: list[str]) -> None:
-    if source.subset not in subsets and (source.subset or len(subsets) > 1):
-        fault = f'has no subset "{source.subset}"' if source.subset else "needs a subset"
-        raise InputError(f"{source.location} {fault}. Set `subset` to one of: {listing(subsets, 100)}.") from None
-
-
 def _wanted(source: Source) -> str:
     """The revision and subset that were asked for, in words for a message."""
-    return f'revision "{source.revision or "main"}"' + (f' of the subset "{source.subset}"' if source.subset else "")
+    subset = f' of the subset "{source.one_subset}"' if source.one_subset else ""
+    return f'revision "{source.revision or "main"}"{subset}'
 
 
 def _explain_error(error: BaseException, repo: str, source: Source) -> InputError:
@@ -150,7 +201,7 @@ def _load_cached(datasets: Any, repo: str, commit: str, source: Source) -> Any |
     root = Path(datasets.config.HF_DATASETS_CACHE).expanduser() / folder
     # The layout is subset/version/commit.
     copies = {path.parents[2].name: path.parent for path in sorted(root.glob(f"*/*/{commit}/dataset_info.json"))}
-    subset = source.subset or _default_subset(repo, commit)
+    subset = source.one_subset or _default_subset(repo, commit)
     if copies and subset is None:
         raise InputError(f"{source.location} needs a subset. Set `subset`; the cache has {listing(copies)}.")
     if subset not in copies:
@@ -165,12 +216,12 @@ def _load_cached(datasets: Any, repo: str, commit: str, source: Source) -> Any |
 
 def _default_subset(repo: str, commit: str) -> str | None:
     """The subset that the hub would serve, which need not be the one that happens to be cached."""
-    card = _cache_folder(repo) / "snapshots" / commit / "README.md"
-    subsets = (DatasetCard.load(card).data.get("configs") if card.is_file() else None) or [{"config_name": "default"}]
-    defaults = (
-        each for each in subsets if len(subsets) == 1 or each.get("default") or each["config_name"] == "default"
-    )
-    return next((str(each["config_name"]) for each in defaults), None)
+    card = read_card(_card_file(repo, commit), f"hf:{repo}")
+    return default_subset(card) if card else "default"
+
+
+def _card_file(repo: str, commit: str) -> Path:
+    return _cache_folder(repo) / "snapshots" / commit / CARD
 
 
 def _cache_folder(repo: str) -> Path:

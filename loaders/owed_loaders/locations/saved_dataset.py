@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from owed_loaders.errors import InputError, listing, short_reason
+from owed_loaders.errors import InputError, MissingSplitError, short_reason
 from owed_loaders.rows import Located
 from owed_loaders.spec import Source
 
@@ -45,10 +45,8 @@ def read(path: Path, source: Source) -> Iterator[Located]:
 def checked_split(source: Source, splits: Iterable[object]) -> str:
     """Return the source's `split`, or raise an error that lists `splits` if it is missing or unknown."""
     names = [str(split) for split in splits]
-    if source.split is None:
-        raise InputError(f"{source.location} needs a `split`. Choose from: {listing(names)}.")
-    if source.split not in names:
-        raise InputError(f'{source.location} has no split "{source.split}". Set `split` to one of: {listing(names)}.')
+    if source.split is None or source.split not in names:
+        raise MissingSplitError(source.location, source.split, names)
     return source.split
 
 

@@ -14,8 +14,9 @@ from owed_runner.models.model import Model
 from owed_runner.plugins.api import INFRA_EXCEPTIONS
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records import digests
-from owed_runner.sweep.benchmark_section import BenchmarkSection, GraderSection
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.grading_sections import GraderSection
 from owed_runner.sweep.section import within
 from owed_runner.sweep.templates import Template
 

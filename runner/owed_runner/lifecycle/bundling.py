@@ -14,7 +14,7 @@ from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, ResolvedSweep
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, matching
-from owed_runner.sweep.benchmark_section import SourceOptions
+from owed_runner.sweep.source_sections import SourceOptions
 from owed_runner.tasks.files import RESERVED_NAME
 
 _Table: TypeAlias = dict[str, Any]

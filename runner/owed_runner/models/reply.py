@@ -20,13 +20,22 @@ class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What the provider needs back with this call on the next turn, such as Gemini's thought signature."""
 
 
-class Likelihood(msgspec.Struct, frozen=True, gc=False):
-    """How likely the model finds one continuation of a prompt."""
+class Likelihood(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """How likely the model finds one continuation of a context, or one whole text."""
 
     letter: str
     """The option that the continuation stands for: A for the first."""
     logprob: float
     characters: int
+    tokens: int | None = None
+    """How many tokens were scored. A record of the first release has neither this nor `greedy`."""
+    greedy: bool | None = None
+    """Whether each of them was the model's likeliest token. None if the server doesn't tell."""
+    tokens_cut: int = 0
+    """How many tokens were cut from the start of the context, so that it would fit."""
+    words: int | None = None
+    """Of a whole text, as is `bytes`."""
+    bytes: int | None = None
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

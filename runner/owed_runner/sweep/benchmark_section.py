@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from owed_runner.sweep.grading_sections import Extract, MetricSection, NamedGrader
 from owed_runner.sweep.section import (
     Api,
     Count,
@@ -16,57 +17,9 @@ from owed_runner.sweep.section import (
     Templates,
     Text,
 )
+from owed_runner.sweep.source_sections import Filter, SampleSection, SourceOptions
 
 _ACCURACY_EXTRACTORS = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
-
-
-def _table_with(key: str) -> BeforeValidator:
-    """Lets a bare string stand for a table that holds it under `key`."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
-
-
-class ExtractSection(Section):
-    """An extractor: `"name"`, `{ regex = "…" }` or `{ python = "file.py:function" }`."""
-
-    kind: Text | None = None
-    regex: Text | None = None
-    python: Text | None = None
-    depends_on: list[Text] = []
-
-    @model_validator(mode="after")
-    def _is_of_one_kind(self) -> Self:
-        if [self.kind, self.regex, self.python].count(None) != 2:
-            raise ValueError('must be a name, { regex = "…" } or { python = "file.py:function" }')
-        if self.depends_on and not self.python:
-            raise ValueError("has depends_on, which only a Python extractor can use")
-        return self
-
-
-Extract = Annotated[ExtractSection, _table_with("kind")]
-
-
-class GraderSection(Section):
-    """The keys that every grader takes. The others belong to its kind, which checks them."""
-
-    model_config = ConfigDict(extra="allow")
-
-    kind: Text
-    name: Text | None = None
-    extract: Extract | None = None
-    threshold: Annotated[float, Field(gt=0, le=1)] = 1.0
-    timeout: Seconds = 60
-    required: bool = True
-    """If false, its score is reported but does not affect whether a trial passes."""
-
-
-NamedGrader = Annotated[GraderSection, _table_with("kind")]
-
-
-class MetricSection(FunctionSection):
-    """One entry of `metrics`."""
-
-    name: Text | None = None
-    timeout: Seconds = 600
 
 
 class HookSection(FunctionSection):
@@ -79,47 +32,6 @@ class SetupSection(HookSection):
     """`setup`, which may also list the columns that it gets."""
 
     columns: list[Text] | None = None
-
-
-class SourceOptions(Section):
-    """The keys that say how to read a source. A benchmark and its `fewshot` both take them."""
-
-    format: Text | None = None
-    delimiter: Text | None = None
-    encoding: Text | None = None
-    header_row: Count | None = None
-    subset: Text | None = None
-    split: Text | None = None
-    revision: Text | None = None
-
-
-class SampleSection(Section):
-    """`sample`: a count like `100`, a fraction like `0.1`, or a table with `n` or `fraction` and a `seed`."""
-
-    n: Count | None = None
-    fraction: Annotated[float, Field(gt=0, le=1)] | None = None
-    seed: int = 0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _takes_a_bare_number(cls, value: object) -> object:
-        return {"fraction" if isinstance(value, float) else "n": value} if isinstance(value, int | float) else value
-
-    @model_validator(mode="after")
-    def _has_one_size(self) -> Self:
-        if (self.n is None) == (self.fraction is None):
-            raise ValueError("needs either n or fraction, like { n = 100, seed = 1 }")
-        return self
-
-
-def _checked_where(where: JsonValue) -> JsonValue:
-    if isinstance(where, dict):
-        values = [each for value in where.values() for each in (value if isinstance(value, list) else [value])]
-        if not any(isinstance(each, dict | list) for each in values):
-            return where
-    elif isinstance(where, str):
-        return where
-    raise ValueError('must be like { subject = "algebra", level = [4, 5] }, or an expression like "level | int > 3"')
 
 
 class TurnSection(Section):
@@ -171,7 +83,7 @@ class BenchmarkSection(SourceOptions):
     """Set in a bundle: the hub commit that its tasks came from."""
     id: Text | None = None
     patches: Text | None = None
-    where: Annotated[JsonValue, AfterValidator(_checked_where)] = None
+    where: Filter = None
     sample: SampleSection | None = None
     group_by: Text | None = None
     system: str | None = None
@@ -201,7 +113,8 @@ class BenchmarkSection(SourceOptions):
     graders: Annotated[list[NamedGrader], Field(min_length=1)] | None = None
     sandbox: SandboxChoice | None = None
     metrics: list[MetricSection] = []
-    min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    score: Text | None = None
+    min_score: float | None = None
     models: Annotated[list[Text], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")

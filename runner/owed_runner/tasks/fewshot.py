@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from owed_loaders.errors import InputError
+from owed_loaders.errors import InputError, listing
 from owed_loaders.rows import Json, Located
 from owed_runner.models.request import Message, as_text
 from owed_runner.records import keys
@@ -15,8 +15,13 @@ from owed_runner.records.digests import quick_digest
 from owed_runner.sweep.benchmark_section import FewShotSection
 
 
+def group_name(subset: str, same: str) -> str:
+    """The group of a task whose examples come from its own subset. `same` is its value in `fewshot.same`, if any."""
+    return f"{subset}\0{same}"
+
+
 class Example(msgspec.Struct, frozen=True):
-    """One rendered example. `group` is its value in the column that `fewshot.same` names, or else empty."""
+    """One rendered example. `group` is its value in the column that `fewshot.same` names, or a `group_name`."""
 
     question: Sequence[Message]
     answer: str
@@ -36,6 +41,12 @@ class Examples:
         for question_hash, example in pool:
             self._groups.setdefault(example.group, {}).setdefault(question_hash, example)
         self._hashes = {name: np.array(list(group), np.uint64) for name, group in self._groups.items()}
+        short: dict[str, list[tuple[int, Example]]] = {}
+        for pair in pool:
+            if len(self._groups[pair[1].group]) < section.n:
+                short.setdefault(pair[1].group, []).append(pair)
+        self._padded = {name: _with_repeats(rows, section.n) for name, rows in short.items() if len(rows) >= section.n}
+        """The groups that have `n` rows only if a repeated one counts, as MMLU's college_physics does."""
         self._is_fixed = section.seed is None and by_position
         self._leading = {name: set(itertools.islice(group, section.n)) for name, group in self._groups.items()}
         self._cached_headers: dict[str, list[Message]] = {}
@@ -49,6 +60,12 @@ class Examples:
             return settings
         first = {name: list(itertools.islice(group.values(), self._section.n)) for name, group in self._groups.items()}
         return settings | {"examples": keys.digest(msgspec.to_builtins(first)).hex()[:8]}
+
+    @property
+    def notices(self) -> list[str]:
+        names = [name.strip("\0").split("\0")[0] for name in self._padded]
+        among = f" of {listing(names, 5)}" if any(names) else ""
+        return [f"the rows{among} repeat a question, which is shown again to make {self._section.n}."] if names else []
 
     def prepend(self, question: Sequence[Message], group: str, task: Located) -> list[Message]:
         """The question's messages, with its examples in front."""
@@ -85,11 +102,15 @@ class Examples:
             best = np.argpartition(ranks, min(count, len(hashes) - 1))[: count + 1]
             hashes = hashes[best[np.argsort(ranks[best])]]
         chosen = [self._groups[group][each] for each in hashes[: count + 1].tolist() if each != own][:count]
+        if group in self._padded and own not in self._groups[group]:
+            return self._padded[group]
         if len(chosen) < count:
-            among = f' with the {self._section.same} "{group}"' if self._section.same else ""
+            subset, _, same = group.partition("\0") if self._section.goes_by_subset else ("", "", group)
+            among = f' in the subset "{subset}"' if subset else ""
+            among += f' with the {self._section.same} "{same}"' if self._section.same else ""
             raise InputError(
                 f"{self._place}.n is {count}, but {task.place} has only {len(chosen)} examples{among} besides itself. "
-                "Lower it, or add examples."
+                + ("Lower it, add examples, or leave that subset out." if subset else "Lower it, or add examples.")
             )
         return chosen
 
@@ -97,6 +118,13 @@ class Examples:
         """Hash a question with the seed, ignoring letter case and spacing."""
         words = " ".join(as_text(question).casefold().split())
         return int.from_bytes(quick_digest([self._section.seed, words])[:8])
+
+
+def _with_repeats(rows: Sequence[tuple[int, Example]], count: int) -> list[Example]:
+    """Each distinct example and the earliest repeats, `count` in all, in the rows' order."""
+    first: dict[int, int] = {}
+    is_repeat = [first.setdefault(question_hash, at) != at for at, (question_hash, _) in enumerate(rows)]
+    return [rows[at][1] for at in sorted(sorted(range(len(rows)), key=is_repeat.__getitem__)[:count])]
 
 
 def _splitmix64(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from owed_loaders.errors import InputError, header_hint, listing
-from owed_loaders.rows import Json, Located
+from owed_loaders.rows import Json, Located, Row
 from owed_loaders.sources import Findings
+from owed_loaders.subsets import subset_column
 from owed_runner.records import digests
-from owed_runner.sweep.benchmark_section import SampleSection
+from owed_runner.sweep.source_sections import SampleSection
 from owed_runner.sweep.templates import Template
 from owed_runner.tasks.columns import text_of
 
@@ -146,15 +147,21 @@ def _quoted(values: Iterable[str]) -> str:
     return ", ".join(json.dumps(each, ensure_ascii=False) for each in values)
 
 
-def sampled(tasks: Iterable[Located], sample: SampleSection, columns: Sequence[str]) -> Iterator[Located]:
+def sampled(
+    tasks: Iterable[Located], sample: SampleSection, columns: Sequence[str], by_subset: bool = False
+) -> Iterator[Located]:
     """Keep the tasks that rank lowest by a seeded hash, in their original order.
 
     Only the values in `columns` are hashed (or the whole row, if it is empty), so correcting a target or rewording a
-    template doesn't change which tasks are drawn.
+    template doesn't change which tasks are drawn. With `by_subset`, a task ranks as it would in its subset alone.
     """
 
+    def own_columns(task: Located) -> Row:
+        added = subset_column(task.row) if by_subset else None
+        return {name: value for name, value in task.row.items() if name != added} if added else task.row
+
     def rank(task: Located) -> int:
-        row = task.row
+        row = own_columns(task)
         values = [text_of(row[name]) if row.get(name) is not None else "" for name in columns or sorted(row)]
         return int.from_bytes(digests.digest([sample.seed, values])[:8])
 
@@ -162,15 +169,16 @@ def sampled(tasks: Iterable[Located], sample: SampleSection, columns: Sequence[s
         below = (sample.fraction or 0) * 2**64
         return (task for task in tasks if rank(task) < below)
     # Rows of equal rank ask the same question. If only some of them fit, their content decides, and not their order.
-    ranked = ((rank(task), _ByContent(task), position) for position, task in enumerate(tasks))
+    ranked = ((rank(task), _ByContent(task, own_columns), position) for position, task in enumerate(tasks))
     return (entry.task for _, entry, _ in sorted(heapq.nsmallest(sample.n, ranked), key=lambda each: each[2]))
 
 
 class _ByContent:
     """Orders rows by their digests, which are computed only to break a tie."""
 
-    def __init__(self, task: Located) -> None:
-        self.task = task
+    def __init__(self, task: Located, content: Callable[[Located], Row]) -> None:
+        self.task, self._content = task, content
 
     def __lt__(self, other: "_ByContent") -> bool:
-        return digests.digest(self.task.row) < digests.digest(other.task.row)
+        own, theirs = (digests.digest(self._content(each.task)) for each in (self, other))
+        return own < theirs if own != theirs else digests.digest(self.task.row) < digests.digest(other.task.row)

@@ -1,26 +1,33 @@
 """Reads a benchmark's rows: matched to the sweep's column names, patched, filtered and sampled."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Located, Row
-from owed_loaders.sources import Findings, Source, read_rows
-from owed_runner.sweep.benchmark_section import BenchmarkSection, FewShotSection, SourceOptions
+from owed_loaders.sources import Findings, Source, open_subsets, read_rows
+from owed_loaders.spec import names_several
+from owed_loaders.subsets import Subsets, subset_column
+from owed_runner.plugins.imports import strings_used_by
+from owed_runner.sweep.benchmark_section import BenchmarkSection, FewShotSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.section import dotted, within
+from owed_runner.sweep.source_sections import SourceOptions
 from owed_runner.tasks.columns import label_of, match_column_names
-from owed_runner.tasks.fewshot import Examples
+from owed_runner.tasks.fewshot import Examples, group_name
 from owed_runner.tasks.files import SweepFolder, TaskFiles
 from owed_runner.tasks.filters import Where, sampled
 from owed_runner.tasks.hooks import Hook, SetupView, load_hook
 from owed_runner.tasks.patches import Patches
 from owed_runner.tasks.prompt import PromptRenderer
 from owed_runner.tasks.rendered import Rendered
+from owed_runner.tasks.subsets import subset_of
 
-_SOURCE_OPTIONS = set(SourceOptions.model_fields)
+_SOURCE_OPTIONS = set(SourceOptions.model_fields) - {"goes_by_subset"}
 
 
 @dataclass
@@ -52,32 +59,42 @@ class TaskSource:
         """The rows of the few-shot examples, which a bundle must hold."""
         self.examples_are_ordered = True
         self._group_column = None
+        self._examples_by_subset = False
         if (fewshot := self.section.fewshot) and fewshot.n:
             self._group_column = fewshot.same
+            self._examples_by_subset = fewshot.goes_by_subset
             self.renderer.examples = self._load_examples(fewshot)
 
     def load_validator(self) -> None:
         """Only a validation calls this, so that no other command needs the function's file or stores it."""
         self.validator = load_hook(self.section.validator, f"{self.place}.validate", self.sweep)
 
+    @property
+    def request_columns(self) -> list[str]:
+        return sorted({name for template in self.renderer.request_templates for name in template.columns})
+
     def tasks(self, other_columns: Iterable[str] = ()) -> Iterator[Located]:
         """Yield the tasks in the source's order. `other_columns` are the columns that the graders name."""
         section, place = self.section, self.place
         where = None if section.where is None else Where(section.where, f"{place}.where")
-        request_columns = sorted({name for template in self.renderer.request_templates for name in template.columns})
+        request_columns = self.request_columns
         named = [*request_columns, *(name for template in self.renderer.targets for name in template.columns)]
         named += (self._setup_view.columns or ()) if self._setup_view else ()
         named += filter(None, [section.id, section.group_by, self._group_column, *other_columns])
 
-        rows = self._rows(self._source, "source", self.findings)
+        rows = self._rows("source", self._subsets.rows() if self._subsets else self._read(self._source, self.findings))
         tasks = match_column_names(rows, [*named, *(where.columns if where else ())], self.findings)
-        patches = Patches.read(section.patches, section.id, self.sweep.folder, f"{place}.patches")
+        patches = Patches.read(
+            section.patches, section.id, self.sweep.folder, f"{place}.patches", section.goes_by_subset
+        )
         if patches:
             tasks = patches.correct(tasks)
         if where:
             tasks = where.filter(tasks, self.findings)
         if section.sample:
-            tasks = sampled(tasks, section.sample, [section.id] if section.id else request_columns)
+            tasks = sampled(
+                tasks, section.sample, [section.id] if section.id else request_columns, section.goes_by_subset
+            )
         if patches:  # Last, so that no other task takes an excluded one's place in a sample, and has to be bought.
             tasks = patches.exclude(tasks)
         if (first := next(tasks, None)) is None:
@@ -87,10 +104,30 @@ class TaskSource:
 
     def render(self, task: Located) -> Rendered:
         """Render a task, with its few-shot examples and the columns for `setup`."""
-        rendered = self.renderer.render(task, self._group(task)) if self._group_column else self.renderer.render(task)
-        return (
-            msgspec.structs.replace(rendered, for_setup=self._setup_view.of(task.row)) if self._setup_view else rendered
-        )
+        is_grouped = self._group_column or self._examples_by_subset
+        rendered = self.renderer.render(task, self._group(task)) if is_grouped else self.renderer.render(task)
+        if not self._setup_view:
+            return rendered
+        for_setup = self._setup_view.of(task.row)
+        if self.section.goes_by_subset and (column := subset_column(task.row)) not in self._named_by_setup:
+            for_setup.pop(column, None)  # It would be in the answer's key, which must be that of the subset alone.
+        return msgspec.structs.replace(rendered, for_setup=for_setup)
+
+    @cached_property
+    def _named_by_setup(self) -> set[str]:
+        """The columns that `setup` lists, or else the strings in its code."""
+        if not self.setup or not self._setup_view:
+            return set()
+        code, listed = self.setup.code, self._setup_view.columns
+        return set(listed or strings_used_by(code.function, code.file.data, [module.data for module in code.modules]))
+
+    @cached_property
+    def _subsets(self) -> Subsets | None:
+        """The subsets that a list or "*" stands for. They are settled once, for both the tasks and their examples."""
+        if not names_several(self.section.subset):
+            return None
+        with within(f"{self.place}.source"):
+            return open_subsets(self._source, self.sweep.folder, self.findings)
 
     @property
     def _source(self) -> Source:
@@ -102,18 +139,39 @@ class TaskSource:
         inherited = {} if fewshot.source not in (None, self.section.source) else self.section.pick(_SOURCE_OPTIONS)
         source, findings = Source(fewshot.source or self.section.source, **inherited | own), Findings()
         columns = self.renderer.example_columns | set(filter(None, [fewshot.same]))
-        tasks = list(match_column_names(self._rows(source, "fewshot", findings), columns, findings))
+        tasks = list(match_column_names(self._example_rows(source, findings), columns, findings))
         by_position = not fewshot.unordered and source != self._source
         self.examples_are_ordered, self.example_rows = by_position, [task.row for task in tasks]
-        for notice in findings.notices:
+        rendered = (self.renderer.example(task, self._group(task)) for task in tasks)
+        examples = Examples(fewshot, rendered, f"{self.place}.fewshot", by_position)
+        for notice in (*findings.notices, *examples.notices):
             self.findings.note(f"in its examples, {notice}")
-        examples = (self.renderer.example(task, self._group(task)) for task in tasks)
-        return Examples(fewshot, examples, f"{self.place}.fewshot", by_position)
+        return examples
+
+    def _example_rows(self, source: Source, findings: Findings) -> Iterator[Located]:
+        """The examples' rows. In a benchmark of several subsets, its own source is read at the tasks' commit."""
+        own = self._source
+        if source.location != own.location or not (subsets := self._subsets):
+            return self._rows("fewshot", self._read(source, findings))
+        names = list(subsets.by_name) if source.subset == own.subset else source.subset
+        source = dataclasses.replace(
+            source,
+            subset=[source.one_subset] if source.one_subset else names,  # A template may show an example's subset.
+            revision=self.findings.commit if source.revision == own.revision else source.revision,
+        )
+        with within(f"{self.place}.fewshot"):
+            # A subset with no examples is an error only once one of its tasks needs them, so `where` can leave it out.
+            found = open_subsets(source, self.sweep.folder, findings, may_lack_split=self._examples_by_subset)
+        return self._rows("fewshot", found.rows())
 
     def _group(self, task: Located) -> str:
         """The group that a task's few-shot examples come from."""
-        return label_of(task, self._group_column, f"{self.place}.fewshot.same") if self._group_column else ""
+        same = label_of(task, self._group_column, f"{self.place}.fewshot.same") if self._group_column else ""
+        return group_name(subset_of(task, f"{self.place}.fewshot"), same) if self._examples_by_subset else same
 
-    def _rows(self, source: Source, key: str, findings: Findings) -> Iterator[Located]:
+    def _read(self, source: Source, findings: Findings) -> Iterator[Located]:
+        return read_rows(source, self.sweep.folder, findings)
+
+    def _rows(self, key: str, rows: Iterator[Located]) -> Iterator[Located]:
         with within(f"{self.place}.{key}"):
-            yield from read_rows(source, self.sweep.folder, findings)
+            yield from rows

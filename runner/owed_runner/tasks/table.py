@@ -26,6 +26,7 @@ from owed_runner.tasks.columns import label_of
 from owed_runner.tasks.lines import Lines
 from owed_runner.tasks.rendered import Rendered
 from owed_runner.tasks.source import TaskSource
+from owed_runner.tasks.subsets import SharedQuestions, qualified_id, subset_of
 
 _LINT_SAMPLE = 32
 _SINGLE_BRACES = re.compile(r"(?<![{\w\\^])\{ ?(\w+) ?\}(?!\})")
@@ -71,6 +72,8 @@ class Tasks:
     """The hub commit that the rows came from, if any."""
     notices: list[str]
     """Warnings for the user."""
+    ids_name_subset: bool = False
+    """Whether some id is in several subsets, so that each is shown with its subset in front."""
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -81,6 +84,8 @@ class Tasks:
 
     def id_of(self, task: int, row: Row) -> Json:
         """The id to show for a task: its value in the id column, or else the start of its row's digest."""
+        if self.id_column and self.ids_name_subset:
+            return qualified_id(row, self.id_column)
         return row[self.id_column] if self.id_column else self.digests.row[task].tobytes()[:6].hex()
 
 
@@ -110,6 +115,7 @@ class _Reader:
         columns: dict[str, object] = {}
         groups: dict[str, int] = {}
         group_of, files = array("q"), []
+        shared, qualified_ids = SharedQuestions(source.request_columns), bytearray()
         for task in source.tasks(self._grader_columns):
             rendered_task = render(task, self._render) if render else self._render(task)
             if section.files:
@@ -121,17 +127,26 @@ class _Reader:
             digests += rendered_task.request_digest(hash_request) + self._id_digest(task)
             if section.group_by:
                 group_of.append(groups.setdefault(self._label(task, section.group_by, "group_by"), len(groups)))
+            elif section.goes_by_subset:
+                group_of.append(groups.setdefault(subset_of(task, source.place), len(groups)))
+            if section.goes_by_subset:
+                shared.add(task.row)
+                qualified_ids += self._id_digest(task, qualified=True)
         self._check_columns(list(columns))
         row, target_digest, prompt, ids = map(np.ascontiguousarray, keys.column(digests).reshape(-1, 4).T)
         grading_digests = keys.hash_each(b"", row, target_digest)
-        self._check_ids(ids)
+        if qualified := bool(section.goes_by_subset and section.id and keys.occurrences(ids).any()):
+            ids = keys.column(qualified_ids)
+        self._check_ids(ids, qualified)
+        for warning in shared.warnings():
+            source.findings.note(warning)
         task_list = TaskList(
             keys.numbered(prompt, order_by=row), ids, keys.numbered(row), prompt, target_digest, files or None
         )
         grouped = Groups(list(groups), np.array(group_of, np.int64)) if groups else None
         commit = source.findings.commit or section.source_commit
         notices = [*self._notices(), *self._lint(rows, rendered, prompt)]
-        return Tasks(rows, rendered, task_list, grading_digests, section.id, grouped, commit, notices)
+        return Tasks(rows, rendered, task_list, grading_digests, section.id, grouped, commit, notices, qualified)
 
     def _lint(self, rows: Lines, rendered: Lines, prompts: Keys) -> Iterator[str]:
         """Warn of likely mistakes in the templates, judging by an evenly spaced sample of rows."""
@@ -165,7 +180,9 @@ class _Reader:
             for (place, warning), count in self._target_warnings.items()
         ]
 
-    def _id_digest(self, task: Located) -> bytes:
+    def _id_digest(self, task: Located, qualified: bool = False) -> bytes:
+        if qualified and self._section.id:
+            return keys.text_digest(qualified_id(task.row, self._section.id))
         return keys.text_digest(self._label(task, self._section.id, "id")) if self._section.id else NO_ID
 
     def _label(self, task: Located, column: str, key: str) -> str:
@@ -178,12 +195,13 @@ class _Reader:
         for template in self._grader_templates:
             template.check_columns([*columns, "target"], self._section.source)
 
-    def _check_ids(self, ids: Keys) -> None:
+    def _check_ids(self, ids: Keys, qualified: bool) -> None:
         """Refuse a repeated id. The source is read again to say where the two tasks are."""
         if not (column := self._section.id) or not len(repeats := np.flatnonzero(keys.occurrences(ids))):
             return
         repeated_id = ids[repeats[0]].tobytes()
-        duplicates = (task for task in self._source.tasks(self._grader_columns) if self._id_digest(task) == repeated_id)
+        tasks = self._source.tasks(self._grader_columns)
+        duplicates = (task for task in tasks if self._id_digest(task, qualified) == repeated_id)
         first, second = next(duplicates), next(duplicates)
         raise InputError(
             f'{self._source.place}.id: {second.place} has the {column} "{first.row[column]}", '

@@ -18,8 +18,8 @@ from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.extractors.choice import choice
 from owed_runner.grading.extractors.code_block import code_block
 from owed_runner.grading.extractors.likeliest import likeliest, likeliest_per_character
-from owed_runner.sweep.benchmark_section import ExtractSection
 from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.grading_sections import ExtractSection
 
 NAMED: dict[str, Extractor] = {
     extractor.kind: extractor

@@ -19,8 +19,9 @@ from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
-from owed_runner.sweep.benchmark_section import BenchmarkSection, GraderSection
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.grading_sections import GraderSection
 from owed_runner.sweep.section import Section, validated
 from owed_runner.sweep.templates import Template
 
