@@ -68,6 +68,9 @@ class CellEntry(msgspec.Struct, frozen=True):
     reasons: list[str] = []
     agent_file: str | None = None
     """It is in no key, and tells an agent that was renamed and edited from another one."""
+    score: str | None = None
+    suites: dict[str, Description] = {}
+    """The suites that its benchmark is a member of."""
 
 
 class AttemptEntry(msgspec.Struct, frozen=True):

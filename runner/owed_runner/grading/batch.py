@@ -4,6 +4,7 @@ It extracts the text to grade, rebuilds each `Trial` with its files, runs the gr
 """
 
 import dataclasses
+import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
@@ -64,7 +65,9 @@ def grade_batch(check: Check, items: Sequence[GradeInput], processes: Processes)
     ]
     votes = map_with_timeout(check.grader.canonical, (case.trial.extracted or "" for case in cases), check.timeout)
     steps = zip(cases, _grade_with_retries(check, cases, processes), votes, strict=True)
-    return [_conclude(*next(steps), check) if isinstance(text, str) else _not_extracted(text) for text in extracted]
+    return [
+        _conclude(*next(steps), check) if isinstance(text, str) else _not_extracted(text, check) for text in extracted
+    ]
 
 
 def _grade_with_retries(check: Check, cases: Sequence[Case], processes: Processes) -> list[Step]:
@@ -102,10 +105,10 @@ def _build_trial(item: GradeInput, answer: Payload, extracted: str) -> Trial:
     return _with_files(trial, rendered, answer.trace, item.files) if answer.trace or item.files else trial
 
 
-def _not_extracted(result: PluginFailure | None) -> Verdict:
+def _not_extracted(result: PluginFailure | None, check: Check) -> Verdict:
     """The verdict when the extractor found nothing, or failed."""
     if result is None:
-        return Verdict(GradePayload(), unparsed=True, vote=NO_VOTE)
+        return Verdict(GradePayload(), check.score_of_no_answer, unparsed=True, vote=NO_VOTE)
     return Verdict(GradePayload(error=f"the extractor broke: {result.why}"))
 
 
@@ -117,10 +120,19 @@ def _conclude(case: Case, step: Step, canonical: str | PluginFailure, check: Che
     extracted = None if whole else case.trial.extracted
     if not isinstance(step, Grade):
         return Verdict(GradePayload(extracted, whole, error=step.why))
-    score = step.score or 0.0
-    passed = score >= check.threshold if step.passed is None else step.passed
+    scale = check.scale
+    score = (scale.best if step.passed else scale.worst) if step.score is None else step.score
+    if not (math.isfinite(score) and scale.low <= score <= scale.high):
+        return Verdict(GradePayload(extracted, whole, error=_out_of_range(step, check)))
+    passed = scale.sign * score >= scale.sign * check.threshold if step.passed is None else step.passed
     vote = digests.text_digest(canonical if isinstance(canonical, str) else case.trial.extracted)
     return Verdict(GradePayload(extracted, whole, step.reason), score, passed, vote=vote)
+
+
+def _out_of_range(grade: Grade, check: Check) -> str:
+    given = "an owed.Grade with none" if grade.score is None else repr(grade.score).removesuffix(".0")
+    expected = f"a grader must return a score within its range, {check.scale.range_text}"
+    return f"{expected}, not {given}. Mend it, or set range"
 
 
 def _with_files(trial: Trial, task: Rendered, trace: Trace | None, contents: Mapping[str, bytes] | None) -> Trial:

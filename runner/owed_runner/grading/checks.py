@@ -1,5 +1,6 @@
 """Builds a benchmark's checks. A check is one grader with its extractor, and each grade is keyed by one."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from owed_runner.records import digests
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import GraderSection
+from owed_runner.sweep.scale import SHARE, Scale
 from owed_runner.sweep.section import within
 from owed_runner.sweep.templates import Template
 
@@ -37,6 +39,7 @@ class Check:
     """The names of exceptions that are the infrastructure's fault. A grader that raises one is tried again."""
     required: bool = True
     """If false, its score is reported but has no say in whether a trial passes."""
+    scale: Scale = SHARE
 
     @property
     def extractor_place(self) -> str:
@@ -52,8 +55,18 @@ class Check:
 
     @property
     def grader_identity(self) -> dict[str, Json]:
-        """The grader's identity, with the threshold if that is not the default of its kind."""
-        return self.grader.identity | ({"threshold": self.threshold} if self.threshold != self.grader.threshold else {})
+        """The grader's identity, with its scale and its threshold where those are not the defaults."""
+        identity = self.grader.identity | self.scale.differences_from(SHARE)
+        is_default = self.threshold == _default_threshold(self.grader, self.scale)
+        return identity if is_default else identity | {"threshold": self.threshold}
+
+    @property
+    def score_of_no_answer(self) -> float:
+        """What an unparsed reply, or a trial that failed for good, counts as: the worst end of the range.
+
+        If that is infinite this is NaN, and the trial is left out of the grader's mean.
+        """
+        return self.scale.worst if math.isfinite(self.scale.worst) else math.nan
 
     @cached_property
     def digest(self) -> bytes:
@@ -97,14 +110,40 @@ def build_checks(
             grader = build_grader(context)
             extractor = build_extractor(table.extract, sweep) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
-        threshold, timeout = (
-            context.common_option("threshold", grader.threshold),
-            context.common_option("timeout", grader.timeout),
-        )
+            scale = _scale_of(table, grader)
+            threshold = _threshold_of(table, grader, scale)
+        timeout = context.common_option("timeout", grader.timeout)
         checks[name] = Check(
-            name, here, extractor, bool(table.extract), grader, threshold, timeout, infra, table.required
+            name, here, extractor, bool(table.extract), grader, threshold, timeout, infra, table.required, scale
         )
     return list(checks.values())
+
+
+def _scale_of(table: GraderSection, grader: Grader) -> Scale:
+    scale = table.scale(SHARE)
+    if not scale.is_share and not grader.takes_range:
+        raise InputError(
+            f"range is {scale.range_text}, but {table.kind} always scores from 0 to 1. "
+            "Remove range, which is for a python grader."
+        )
+    return scale
+
+
+def _default_threshold(grader: Grader, scale: Scale) -> float:
+    return scale.best if grader.threshold is None else grader.threshold
+
+
+def _threshold_of(table: GraderSection, grader: Grader, scale: Scale) -> float:
+    threshold = _default_threshold(grader, scale) if table.threshold is None else table.threshold
+    if math.isinf(threshold):
+        raise InputError(f"the best end of its range is {threshold}, so no answer would pass. Give it a threshold.")
+    scale.check_holds("threshold", threshold)
+    if threshold == scale.worst:
+        raise InputError(
+            f"threshold is {threshold:.12g}, the worst end of its range, so every answer would pass. "
+            "Choose another, or set required = false."
+        )
+    return threshold
 
 
 def main_check(checks: Sequence[Check]) -> int:

@@ -12,6 +12,7 @@ from owed_loaders.store import Store
 from owed_runner.checkpoint.bundle import Bundle, ChunkReader
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, ResolvedSweep
+from owed_runner.planning.scores import PluginMetric
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, matching
 from owed_runner.sweep.source_sections import SourceOptions
@@ -100,7 +101,8 @@ def _rewrite_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None
         if hook:
             table[key] |= _reference(hook.code, "function")
     for position, metric in enumerate(benchmark.metrics):
-        table["metrics"][position] |= _reference(metric.code, "function")
+        if isinstance(metric, PluginMetric):
+            table["metrics"][position] |= _reference(metric.code, "function")
 
 
 def _rewrite_examples(table: _Table, benchmark: Benchmark, source: str) -> None:

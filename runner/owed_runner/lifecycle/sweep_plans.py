@@ -129,7 +129,7 @@ def plugins_of(work: Work) -> Iterator[Plugin]:
                 yield Plugin(check.extractor_place, check.extractor.code, "extractor")
             if ungraded and check.grader.code:
                 yield Plugin(check.place, check.grader.code, "grader")
-        for metric in each.cell.benchmark.metrics:
+        for metric in each.cell.benchmark.plugin_metrics:
             yield Plugin(metric.place, metric.code, "metric")
 
 

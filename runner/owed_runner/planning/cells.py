@@ -1,17 +1,18 @@
 """From a sweep to its cells: every model and benchmark resolved, and every task rendered."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
-
 from owed_loaders.errors import InputError, count, suggest
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
-from owed_runner.grading.checks import Check, build_checks, unique_name
+from owed_runner.grading.checks import Check, build_checks
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
+from owed_runner.planning.scores import Metric, PluginMetric, check_score, load_metrics, score_scales
+from owed_runner.planning.suites import MemberScore, Suite, load_suite
 from owed_runner.plugins.code import Code
 from owed_runner.solvers import solver_for
 from owed_runner.solvers.base import Solver
@@ -24,15 +25,6 @@ from owed_runner.tasks.source import TaskSource
 from owed_runner.tasks.table import Tasks, read_tasks
 
 
-class Metric(msgspec.Struct, frozen=True):
-    """A user's function over all of a cell's scored trials."""
-
-    name: str
-    place: str
-    code: Code
-    timeout: float
-
-
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     """A benchmark of the sweep, with its tasks read and its graders built."""
@@ -43,6 +35,12 @@ class Benchmark:
     tasks: Tasks
     checks: list[Check]
     metrics: list[Metric]
+    suites: Sequence[Suite] = ()
+    """Those that it is a member of."""
+
+    @property
+    def plugin_metrics(self) -> list[PluginMetric]:
+        return [metric for metric in self.metrics if isinstance(metric, PluginMetric)]
 
     @property
     def required(self) -> list[bool]:
@@ -54,7 +52,7 @@ class Benchmark:
         """All of the user's code that it runs."""
         of_checks = [code for check in self.checks for code in (check.extractor.code, check.grader.code) if code]
         hooks = [hook.code for hook in (self.source.setup, self.source.teardown, self.source.validator) if hook]
-        return [*of_checks, *hooks, *(metric.code for metric in self.metrics)]
+        return [*of_checks, *hooks, *(metric.code for metric in self.plugin_metrics)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,11 +97,13 @@ class Cell:
             tasks=benchmark.tasks.digests.digest,
             repeats=self.repeats,
             checks={each.name: CheckEntry(each.extractor.identity, each.grader_identity) for each in benchmark.checks},
-            metrics={metric.name: metric.code.identity for metric in benchmark.metrics},
+            metrics={metric.name: metric.identity for metric in benchmark.metrics},
             infrastructure=model.infrastructure() if model else {},
             source_commit=benchmark.tasks.commit,
             group_by=benchmark.section.group_by,
             agent_file=model.agent.file.path if model and model.agent else None,
+            score=benchmark.section.score,
+            suites={suite.name: suite.identity for suite in benchmark.suites},
         )
 
 
@@ -130,6 +130,7 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
                 raise InputError(f"the sweep has no {table}. Add a section like [{table}.{example}].")
         models = load_models(sweep, recorded)
         benchmarks = {name: _load_benchmark(name, sweep, models) for name in sweep.section.benchmarks}
+        benchmarks = _with_suites(benchmarks, sweep)
         tested = _tested_by_default(models, list(benchmarks.values()))
         if tune := sweep.section.tune:  # Like a judge, a proposer is not tested only for being there.
             tested = {
@@ -190,18 +191,25 @@ def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Ben
 
     source = TaskSource(sweep, name)
     checks = build_checks(section, place, sweep, models)
-    metrics = _load_metrics(section, place, sweep)
+    metrics = load_metrics(section, place, sweep)
+    check_score(section, place, checks, metrics)
     return Benchmark(name, section, source, read_tasks(source, checks), checks, metrics)
 
 
-def _load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[Metric]:
-    metrics: dict[str, Metric] = {}
-    for number, table in enumerate(section.metrics):
-        with within(here := f"{place}.metrics.{number}"):
-            code = sweep.load_code(table.function, table.depends_on)
-            name = unique_name(table.name, code.function, metrics)
-        metrics[name] = Metric(name, here, code, table.timeout)
-    return list(metrics.values())
+def _with_suites(benchmarks: Mapping[str, Benchmark], sweep: Sweep) -> dict[str, Benchmark]:
+    scores = {
+        name: MemberScore(
+            each.section.score,
+            score_scales(each.section.score, each.checks, each.metrics),
+            is_metric=each.section.score not in (None, *(check.name for check in each.checks)),
+        )
+        for name, each in benchmarks.items()
+    }
+    suites = [load_suite(name, section, scores) for name, section in sweep.section.suites.items()]
+    return {
+        name: dataclasses.replace(each, suites=[suite for suite in suites if name in suite.terms])
+        for name, each in benchmarks.items()
+    }
 
 
 def _tested_by_default(models: Mapping[str, Model], benchmarks: Sequence[Benchmark]) -> set[str]:

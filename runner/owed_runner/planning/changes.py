@@ -172,9 +172,14 @@ def grader_changes(last: CellEntry, now: CellEntry) -> list[str]:
     return list(_named_changes("grader", before, after))
 
 
-def metric_changes(last: CellEntry, now: CellEntry) -> list[str]:
-    grouping = _differences({"group_by": last.group_by}, {"group_by": now.group_by})
-    return [*_named_changes("metric", last.metrics, now.metrics), *grouping]
+def report_changes(last: CellEntry, now: CellEntry) -> list[str]:
+    """The changes that need no answer and no grade."""
+    before, after = ({"group_by": entry.group_by, "score": entry.score} for entry in (last, now))
+    metrics, suites = (
+        _named_changes("metric", last.metrics, now.metrics),
+        _named_changes("suite", last.suites, now.suites),
+    )
+    return [*metrics, *_differences(before, after), *suites]
 
 
 def url_changes(last: CellEntry, now: CellEntry) -> list[str]:

@@ -33,7 +33,7 @@ def changes_since_last_attempt(work: CellWork, history: CellHistory) -> CellChan
     if not data and not infer and last.tasks != now.tasks:
         data = ["the id column changed"]
     extract, grade = changes.extractor_changes(last, now), changes.grader_changes(last, now)
-    report = changes.metric_changes(last, now)
+    report = changes.report_changes(last, now)
     stages = [data, infer, extract, grade, report]
     marks: list[Change] = ["changed" if reasons else "same" for reasons in stages]
     return CellChanges(Stages(*marks), [reason for reasons in stages for reason in reasons], tasks)

@@ -49,21 +49,22 @@ class Options:
                 raise InputError(f"--max-{flag} must be 0 or more.")
 
     def select(self, resolved: ResolvedSweep) -> list[Cell]:
-        """The cells that `--model` and `--benchmark` choose."""
+        """The cells that `--model` and `--benchmark` choose. A suite's name stands for its benchmarks."""
         label = resolved.sweep.label
         models = dict.fromkeys([*resolved.sweep.section.models, *resolved.servers, *resolved.models])
         for kind, names, known in (
             ("model", self.models, models),
-            ("benchmark", self.benchmarks, resolved.benchmarks),
+            ("benchmark", self.benchmarks, dict.fromkeys([*resolved.benchmarks, *resolved.sweep.section.suites])),
         ):
             for name in names:
                 if name not in known:
                     raise InputError(f"--{kind} {name}: {label} has no such {kind}. {suggest(name, known)}")
+        benchmarks = set(resolved.sweep.section.with_members(self.benchmarks))
         cells = [
             cell
             for cell in resolved.cells
             if (not self.models or (cell.solver.model and any(map(cell.solver.model.matches_name, self.models))))
-            and (not self.benchmarks or cell.benchmark.name in self.benchmarks)
+            and (not benchmarks or cell.benchmark.name in benchmarks)
         ]
         if not cells:
             raise InputError(f"that selects no cell of {label}, which has {listing(c.name for c in resolved.cells)}.")

@@ -51,9 +51,9 @@ def write_into(folder: Path, name: str, data: bytes, executable: bool) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Grade:
-    """A grader's verdict. A plug-in gives `score` (0 to 1), `passed`, or both, and the other follows.
+    """A grader's verdict. A plug-in gives `score`, `passed`, or both, and the other follows.
 
-    A built-in grader must set `score`.
+    The score is within the grader's range, which is 0 to 1 by default. A built-in grader must set `score`.
     """
 
     score: float | None = None

@@ -75,22 +75,29 @@ def _as_number(result: object, expected: str) -> float:
     return float(result)
 
 
+def _as_scored(result: object) -> Grade:
+    """Turn what a grader returned into a Grade. The check that knows its range fills in or refuses the score."""
+    expected = "a grader must return True, False, a finite score, or an owed.Grade with one"
+    if not isinstance(result, Grade):
+        return Grade(_as_number(result, expected))
+    passed = None if result.passed is None else bool(_as_number(result.passed, expected))
+    score = None if result.score is None and passed is not None else _as_number(result.score, expected)
+    return Grade(score, passed, None if result.reason is None else _as_extracted(str(result.reason)))
+
+
 def as_grade(result: object) -> Grade:
-    """Check what a grader returned, and turn it into a Grade."""
-    expected = "a grader must return True, False, a score from 0 to 1, or an owed.Grade with one"
-    given = result if isinstance(result, Grade) else None
-    value = result if given is None else given.passed if given.score is None else given.score
-    score = _as_number(value, expected)
+    """Check what a `validate` function returned, and turn it into a Grade with a score from 0 to 1."""
+    grade = _as_scored(result)
+    score = float(bool(grade.passed)) if grade.score is None else grade.score
     if not 0 <= score <= 1:
-        raise ContractError(f"{expected}, not {score:g}")
-    if given is None:
-        return Grade(score)
-    passed = None if given.passed is None else bool(_as_number(given.passed, expected))
-    return Grade(score, passed, None if given.reason is None else _as_extracted(str(given.reason)))
+        raise ContractError(
+            f"it must return True, False, a score from 0 to 1, or an owed.Grade with one, not {score:g}"
+        )
+    return Grade(score, grade.passed, grade.reason)
 
 
 _CONVERTERS: dict[Role, Callable[[object], object]] = {
     "extractor": _as_extracted,
-    "grader": as_grade,
+    "grader": _as_scored,
     "metric": lambda result: _as_number(result, "a metric must return a finite number"),
 }

@@ -89,9 +89,10 @@ def outcome_text(row: TrialRow) -> str:
 
 
 def verdict_text(grade: GradeRow) -> str:
-    if grade.score is None:
+    if grade.passed is None:
         return f"{grade.status}: {grade.error}" if grade.error else grade.status
-    partial = f" (score {grade.score:.3g})" if grade.score != grade.passed else ""
+    score = grade.score
+    partial = "" if score is None or score == grade.passed else f" (score {score:.{3 if abs(score) < 1 else 6}g})"
     return ("pass" if grade.passed else "fail") + partial + (f": {grade.reason}" if grade.reason else "")
 
 

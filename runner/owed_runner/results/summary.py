@@ -249,7 +249,7 @@ def _custom_metrics(state: CellState, checkpoint: Checkpoint, processes: Process
 
     A value is None if the metric fails, if nothing is scored, or if no `processes` are given to run it in.
     """
-    metrics = state.cell.benchmark.metrics
+    metrics = state.cell.benchmark.plugin_metrics
     values: dict[str, float | None] = dict.fromkeys(metric.name for metric in metrics)
     if not metrics or processes is None or not state.scored.any():
         return values

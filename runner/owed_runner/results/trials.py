@@ -6,6 +6,7 @@ chunk at a time.
 
 import base64
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -164,9 +165,8 @@ def _grade(state: CellState, position: int, payload: GradePayload | None, output
     index, extracted = state.index, output if payload.whole else payload.extracted
     if payload.error is not None:
         return GradeRow(Status.GRADER_ERROR.value, extracted=extracted, error=payload.error)
-    return GradeRow(
-        Status.OK.value, bool(index.passed[position]), float(index.score[position]), extracted, payload.reason
-    )
+    score = None if math.isnan(index.score[position]) else float(index.score[position])
+    return GradeRow(Status.OK.value, bool(index.passed[position]), score, extracted, payload.reason)
 
 
 def _status(state: CellState, trial: int, answer: Payload | None, grades: dict[str, GradeRow]) -> str:

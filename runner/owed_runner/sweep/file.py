@@ -34,7 +34,7 @@ _LONG_KEY = re.compile(
 )
 # These take text, so that `revision=2027` needs no second pair of quotes.
 _TEXT_KEYS = {"name", "store", "model", "revision", "source", "id", "system", "prompt", "target"}
-_TEXT_KEYS |= {"split", "subset", "group_by", "patches"}
+_TEXT_KEYS |= {"split", "subset", "group_by", "patches", "score"}
 
 _SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}
 _ENGINE_KEYS = {"engine", "command", "engine_args", "infra_args", "depends_on", "executable", "latest", "ready_file"}
@@ -126,6 +126,7 @@ def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = Non
         presets.apply(table, path.parent)  # First, since a preset's keys outrank the defaults.
         _apply_defaults(table)
         section = validated(SweepSection, table, also_known=["defaults", "preset"])
+        section.check_suites()
         if not bundle:
             check_numbers(section)
     secret_names = frozenset(name for model in section.models.values() for name in model.secret_names)
@@ -199,7 +200,7 @@ def _apply_setting(table: dict[str, object], setting: str) -> None:
     steps = ["".join(groups) for groups in _STEP.findall(match[1])] if match else []
     if not match or not steps:
         raise InputError(f"--set {setting}: write KEY=VALUE, like models.small.concurrency=8.")
-    if len(steps) > 2 and steps[0] in ("models", "benchmarks"):
+    if len(steps) > 2 and steps[0] in ("models", "benchmarks", "suites"):
         steps = _with_section_name(steps, table.get(steps[0]))
     node: object = table
     for step in steps[:-1]:
@@ -217,7 +218,7 @@ def _with_section_name(steps: list[str], sections: object) -> list[str]:
     for end in range(len(steps) - 1, 1, -1):
         if (name := ".".join(steps[1:end])) in names:
             return [steps[0], name, *steps[end:]]
-    if steps[2:] in (["model"], ["source"], ["preset"], ["agent"]):
+    if steps[2:] in (["model"], ["source"], ["preset"], ["agent"], ["benchmarks"]):
         return steps  # This starts a new section.
     raise InputError(
         f'--set {".".join(steps)}: the sweep has no "{steps[1]}" in {steps[0]}. {suggest(steps[1], names)}'

@@ -1,9 +1,11 @@
 """The keys of a benchmark's extractors, graders and metrics. docs/grading.md says what each key means."""
 
+import math
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from owed_runner.sweep.scale import Scale
 from owed_runner.sweep.section import FunctionSection, Seconds, Section, Text
 
 
@@ -32,7 +34,30 @@ class ExtractSection(Section):
 Extract = Annotated[ExtractSection, _table_with("kind")]
 
 
-class GraderSection(Section):
+def _checked_range(ends: object) -> object:
+    if not isinstance(ends, list) or len(ends) != 2 or not all(type(end) in (int, float) for end in ends):
+        raise ValueError("must be two numbers, the lowest score and the highest, like [1, 10] or [0, inf]")
+    if not ends[0] < ends[1]:
+        raise ValueError(
+            "must go from a lower number to a higher one. If lower is better, set higher_is_better = false"
+        )
+    if any(1e100 < abs(end) < math.inf for end in ends):
+        raise ValueError("has an end beyond 1e100. For no limit, write inf")
+    return ends
+
+
+class ScaleKeys(Section):
+    """The keys with which a grader or a metric states its scale."""
+
+    range: Annotated[list[Annotated[float, Field(allow_inf_nan=True)]] | None, BeforeValidator(_checked_range)] = None
+    higher_is_better: bool = True
+
+    def scale(self, default: Scale) -> Scale:
+        low, high = (end if end is not None and math.isfinite(end) else None for end in self.range or default.range)
+        return Scale((low, high), self.higher_is_better)
+
+
+class GraderSection(ScaleKeys):
     """The keys that every grader takes. The others belong to its kind, which checks them."""
 
     model_config = ConfigDict(extra="allow")
@@ -40,7 +65,7 @@ class GraderSection(Section):
     kind: Text
     name: Text | None = None
     extract: Extract | None = None
-    threshold: Annotated[float, Field(gt=0, le=1)] = 1.0
+    threshold: float | None = None
     timeout: Seconds = 60
     required: bool = True
     """If false, its score is reported but does not affect whether a trial passes."""
@@ -49,8 +74,10 @@ class GraderSection(Section):
 NamedGrader = Annotated[GraderSection, _table_with("kind")]
 
 
-class MetricSection(FunctionSection):
-    """One entry of `metrics`."""
+class MetricSection(FunctionSection, ScaleKeys):
+    """One entry of `metrics`. Its `function` may also be the name of a built-in metric."""
 
     name: Text | None = None
     timeout: Seconds = 600
+    resamples: Annotated[int, Field(ge=50, le=100_000)] = 400
+    """How often it is called for an interval, if it gives the benchmark's score."""

@@ -1,13 +1,16 @@
 """The keys at the top level of a sweep file. docs/sweep.md says what each key means."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import AfterValidator, JsonValue
 
+from owed_loaders.errors import InputError, suggest
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.kubernetes import KubernetesSection
 from owed_runner.sweep.model_section import ModelSection
-from owed_runner.sweep.section import SandboxChoice, Section, Text, character_name
+from owed_runner.sweep.section import SandboxChoice, Section, Text, character_name, dotted
+from owed_runner.sweep.suite_section import SuiteSection
 from owed_runner.sweep.tune import TuneSection
 
 
@@ -43,7 +46,25 @@ class SweepSection(Section):
     sandbox: SandboxChoice | None = None
     models: dict[str, ModelSection] = {}
     benchmarks: dict[str, BenchmarkSection] = {}
+    suites: dict[str, SuiteSection] = {}
     infrastructure: dict[str, JsonValue] = {}
     kubernetes: KubernetesSection | None = None
     tune: TuneSection | None = None
     pins: list[PinSection] = []
+
+    def check_suites(self) -> None:
+        """Refuse a suite that names what is no benchmark, or that `--benchmark` couldn't tell from one."""
+        for name, suite in self.suites.items():
+            place = dotted(["suites", name])
+            if name in self.benchmarks:
+                raise InputError(f"{place} has the name of a benchmark, and --benchmark selects both. Rename one.")
+            for member in suite.benchmarks:
+                if member not in self.benchmarks:
+                    advice = (
+                        "List that suite's benchmarks." if member in self.suites else suggest(member, self.benchmarks)
+                    )
+                    raise InputError(f'{place}.benchmarks has "{member}", which is no benchmark of the sweep. {advice}')
+
+    def with_members(self, names: Iterable[str]) -> list[str]:
+        """The names given to `--benchmark`, with each suite's replaced by those of its benchmarks."""
+        return [each for name in names for each in (self.suites[name].benchmarks if name in self.suites else [name])]

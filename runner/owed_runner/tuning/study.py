@@ -11,6 +11,7 @@ from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, ResolvedSweep, resolve_sweep
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
+from owed_runner.sweep.scale import SHARE
 from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.section import within
 from owed_runner.sweep.tune import SplitSection, TuneSection
@@ -122,7 +123,9 @@ def load_study(sweep: Sweep, run: Run, format: int = FORMAT) -> Study:
 
 
 def with_benchmark(sweep: Sweep, name: str, section: BenchmarkSection) -> Sweep:
-    return dataclasses.replace(sweep, section=sweep.section.model_copy(update={"benchmarks": {name: section}}))
+    """The sweep with this as its only benchmark, and so with no suite."""
+    update: dict[str, object] = {"benchmarks": {name: section}, **({"suites": {}} if sweep.section.suites else {})}
+    return dataclasses.replace(sweep, section=sweep.section.model_copy(update=update))
 
 
 def _narrowed(sweep: Sweep, tune: TuneSection) -> Sweep:
@@ -179,5 +182,8 @@ def _notices(tune: TuneSection, benchmark: Benchmark, quoted: int, overlaps: boo
         yield "fewshot is left out: it draws on the benchmark's own tasks, and would show held-out ones."
     if benchmark.section.repeats > 1:
         yield "repeats is left out: each candidate is tried once on each example."
+    if benchmark.section.score or any(check.scale != SHARE for check in benchmark.checks):
+        left_out = "score is left out: " if benchmark.section.score else ""
+        yield f"{left_out}candidates are ranked by their pass rate, so check each grader's threshold."
     if tune.kind == "script" and tune.model:
         yield "tune.model is left out: a script is tried on no model."

@@ -13,6 +13,7 @@ from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask, Positions
 from owed_runner.records.record import Status
+from owed_runner.sweep.scale import SHARE
 from owed_runner.tasks.rendered import read_rendered
 
 Verdict: TypeAlias = Literal["error", "timeout", "invalid", "owed", "valid"]
@@ -104,7 +105,8 @@ def _of_grades(state: CellState, task: int, stored: Sequence[bytes | None]) -> t
                 ("invalid", f"{check.name}: the extractor finds nothing in the reference answer, which gold can word")
             )
         elif not state.index.passed[record]:
-            results.append(
-                ("invalid", f"{check.name} fails the reference answer{f': {grade.reason}' if grade.reason else ''}")
-            )
+            why = f"{check.name} fails the reference answer"
+            if check.scale != SHARE:
+                why += f" (score {state.index.score[record]:g}, threshold {check.threshold:g})"
+            results.append(("invalid", f"{why}: {grade.reason}" if grade.reason else why))
     return min(results, key=lambda result: RANKS.index(result[0]))

@@ -1,8 +1,8 @@
 """Graders score the text that an extractor took from a reply.
 
-base.py has the `Grader` class and what a grader is built from. comparisons.py, json.py, regex.py and python.py hold the
-small kinds, and the packages judge, math and code, beside this one, hold the large ones. To add a kind, write its file
-and give it a line in `KINDS`. That names it in a string, so that only a sweep which uses it imports it.
+base.py has the `Grader` class and what a grader is built from. The other files hold the small kinds, and the packages
+judge, math and code, beside this one, hold the large ones. To add a kind, write its file and give it a line in `KINDS`.
+That names it in a string, so that only a sweep which uses it imports it.
 """
 
 import pkgutil
@@ -15,7 +15,10 @@ KINDS = {
     "contains": "graders.comparisons:Contains",
     "regex": "graders.regex:Regex",
     "numeric": "graders.comparisons:Numeric",
+    "f1": "graders.f1:TokenF1",
     "json": "graders.json:SameJson",
+    "greedy": "graders.greedy:Greedy",
+    "scored": "graders.greedy:Scored",
     "math": "math.grader:Math",
     "code": "code.grader:CodeTests",
     "python": "graders.python:Python",

@@ -68,8 +68,10 @@ class Grader(ABC):
     """The files in the sweep's folder that it needs besides `code`. They go into the bundle."""
     reads_files: bool = False
     """Whether it needs the task's files."""
-    threshold: float = 1.0
-    """The score from which an answer passes, unless the sweep gives another."""
+    takes_range: bool = False
+    """Whether a sweep may give it another range than 0 to 1."""
+    threshold: float | None = None
+    """The score from which an answer passes, unless the sweep gives another. None is the best end of the range."""
     timeout: float = 60.0
     """The seconds that one answer may take, unless the sweep gives another."""
 
@@ -147,7 +149,7 @@ class GraderContext(msgspec.Struct, frozen=True):
         return validated(schema, self.section.model_extra or {}, also_known=GraderSection.model_fields)
 
     def common_option(self, key: str, default: float) -> float:
-        """Return `threshold` or `timeout` if the sweep sets it, or else the default of this kind of grader."""
+        """Return a key such as `timeout` if the sweep sets it, or else the default of this kind of grader."""
         return float(getattr(self.section, key)) if key in self.section.model_fields_set else default
 
     def require_target(self) -> None:

@@ -20,6 +20,7 @@ class Python(Grader):
 
     code: Code
     reads_files = True
+    takes_range = True
 
     def __init__(self, context: GraderContext) -> None:
         options = context.options(_Options)
