@@ -21,7 +21,7 @@ def compare(
     as_json: flags.AsJson = False,
 ) -> None:
     """Compare two runs, or two models of one, task by task."""
-    from owed_runner.results.compare.comparison import comparison_blocks
+    from owed_runner.results.compare.render import comparison_blocks
 
     flags.check_one_format(markdown, as_json)
     comparison = owed.compare(

@@ -18,7 +18,9 @@ Bundle = Annotated[str | None, Option("--bundle", metavar="DIGEST", help="With -
 OutputDir = Annotated[str | None, Option("-o", "--output-dir", metavar="RUN", help="The run's folder or URL.")]
 RunOfSweep = Annotated[str | None, Option("--output-dir", metavar="RUN", help="Where the sweep's run is, if moved.")]
 Models = Annotated[list[str] | None, Option("--model", metavar="NAME", help="Only this model. Repeatable.")]
-Benchmarks = Annotated[list[str] | None, Option("--benchmark", metavar="NAME", help="Only this benchmark. Repeatable.")]
+Benchmarks = Annotated[
+    list[str] | None, Option("--benchmark", metavar="NAME", help="Only this benchmark or suite. Repeatable.")
+]
 Limit = Annotated[int | None, Option("--limit", metavar="N", help="Only the first N tasks of each benchmark.")]
 Reinfer = Annotated[bool, Option("--reinfer", help="Buy answers anew where a recipe changed.")]
 Strict = Annotated[bool, Option("--strict", help="Refuse any change since the last attempt.")]

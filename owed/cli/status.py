@@ -18,10 +18,10 @@ def _status_table(status: "owed.RunStatus") -> str:
     from owed_runner.results.document import Table, as_text
     from owed_runner.results.render import attempt_lines
 
-    rows = [["model", "benchmark", "answered", "scored", "score"]]
+    rows = [["model", "benchmark", "answered", "scored", "pass rate"]]
     for cell in status.cells:
-        score = f"{cell.passed / cell.scored:.1%}" if cell.scored else "-"
-        rows.append([cell.model, cell.benchmark, f"{cell.answered:,}/{cell.trials:,}", f"{cell.scored:,}", score])
+        rate = f"{cell.passed / cell.scored:.1%}" if cell.scored else "-"
+        rows.append([cell.model, cell.benchmark, f"{cell.answered:,}/{cell.trials:,}", f"{cell.scored:,}", rate])
     state = f"running, by {status.holder}" if status.holder else status.state
     left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
     waiting = [f"{model}: {what}." for model, what in status.models.items()]

@@ -16,18 +16,20 @@ from owed_runner.gate.baselines import (
     Baselines,
     BaselineUpdate,
     Kind,
-    baseline_of,
+    candidate_of,
     decide_promotion,
     decide_save,
     read_baselines,
     write_baselines,
 )
-from owed_runner.gate.decision import too_much_owed
+from owed_runner.gate.cells import too_much_owed
 from owed_runner.gate.result import Rules
 from owed_runner.lifecycle.errors import Unfinished
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState
+from owed_runner.plugins.isolation import Processes
+from owed_runner.results.measures.base import CellData
 from owed_runner.results.output import writing
 
 
@@ -54,7 +56,7 @@ def update_baselines(target: Target, options: Options, update: Update) -> Baseli
     Nothing is written if one is unfinished, or if a save would replace a protected one.
     """
     path, decide = update.path, decide_promotion if update.promote else decide_save
-    with open_results(target) as results:
+    with open_results(target) as results, Processes() as processes:
         states = results.selected(options)
         if update.promote or path.exists():  # A bad file is reported ahead of an unfinished run.
             read_baselines(path)
@@ -65,9 +67,11 @@ def update_baselines(target: Target, options: Options, update: Update) -> Baseli
             for state in states:
                 old = known.get((state.cell.model_name, state.cell.benchmark.name))
                 kind = update.kind or (old.kind if old else "capability")
-                new = baseline_of(state, results.run.attempts.entries, kind)
+                new = candidate_of(
+                    CellData(state, results.run.checkpoint, processes), results.run.attempts.entries, kind
+                )
                 changes.append(decide(new, old, update.force))
-                to_store += [new] * (changes[-1].action in ("added", "replaced"))
+                to_store += [new.baseline] * (changes[-1].action in ("added", "replaced"))
             if not update.promote:
                 _check_none_is_protected(changes, path)
             if to_store:

@@ -7,7 +7,9 @@ from owed_loaders.errors import InputError, listing, suggest
 from owed_runner.commands.reading import RunResults, open_results
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.plan import CellState
+from owed_runner.plugins.isolation import Processes
 from owed_runner.results.compare.comparison import Comparison, Side, compare_cells
+from owed_runner.results.measures.base import CellData
 
 
 def compare_runs(first: Target, second: Target | None, models: Sequence[str], benchmarks: Sequence[str]) -> Comparison:
@@ -20,10 +22,12 @@ def compare_runs(first: Target, second: Target | None, models: Sequence[str], be
     with contextlib.ExitStack() as stack:
         a = stack.enter_context(open_results(first))
         b = stack.enter_context(open_results(second)) if second else a
-        known = {**a.resolved.benchmarks, **b.resolved.benchmarks}
+        sweeps = [side.resolved.sweep.section for side in (a, b)]
+        known = dict.fromkeys(name for each in sweeps for name in (*each.benchmarks, *each.suites))
         for name in benchmarks:
             if name not in known:
                 raise InputError(f"--benchmark {name}: there is no such benchmark. {suggest(name, known)}")
+        benchmarks = [name for each in sweeps for name in each.with_members(benchmarks)]
         chosen = _model_pairs(a, b, models)
         pairs = [pair for names in chosen for pair in _cell_pairs(_cells_of(a, names[0]), _cells_of(b, names[1]))]
         pairs = [pair for pair in pairs if not benchmarks or any(s.cell.benchmark.name in benchmarks for s in pair)]
@@ -39,8 +43,13 @@ def compare_runs(first: Target, second: Target | None, models: Sequence[str], be
             and (not models or each.cell.model_name == models[position])
             and (not benchmarks or each.cell.benchmark.name in benchmarks)
         ]
-        sides = [(Side(x, a.run.attempts.entries), Side(y, b.run.attempts.entries)) for x, y in pairs]
-        return Comparison(a.run.location, b.run.location, compare_cells(sides), list(dict.fromkeys(unpaired)))
+        processes = stack.enter_context(Processes())
+        sides = [(_side(a, x, processes), _side(b, y, processes)) for x, y in pairs]
+        return compare_cells((a.run.location, b.run.location), sides, list(dict.fromkeys(unpaired)), benchmarks)
+
+
+def _side(results: RunResults, state: CellState, processes: Processes) -> Side:
+    return Side(CellData(state, results.run.checkpoint, processes), results.run.attempts.entries)
 
 
 def _model_pairs(a: RunResults, b: RunResults, models: Sequence[str]) -> list[tuple[str, str]]:

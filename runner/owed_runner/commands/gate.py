@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +11,20 @@ import msgspec
 from owed_loaders.errors import InputError, suggest
 from owed_runner.commands.reading import check_is_no_input, open_results
 from owed_runner.gate.baselines import Baselines, read_baselines
-from owed_runner.gate.decision import cell_results_of, decide_gate
+from owed_runner.gate.cells import cell_results_of
+from owed_runner.gate.decision import decide_gate
 from owed_runner.gate.render import gate_blocks, junit_xml
 from owed_runner.gate.result import Gate, GatedSummary, Rules
 from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.planning.options import Options
+from owed_runner.planning.plan import CellState
+from owed_runner.planning.suites import Suite
+from owed_runner.plugins.isolation import Processes
 from owed_runner.results.document import BulletList, as_markdown
+from owed_runner.results.measures.base import CellData
 from owed_runner.results.output import check_writable, whole_file, writing
-from owed_runner.results.summary import Summary
+from owed_runner.results.suites import suites_of
+from owed_runner.results.summary import Summary, unset_score_warning
 
 _LARGEST_STEP_SUMMARY = 900_000
 """In bytes. GitHub drops a step summary of more than 1 MiB."""
@@ -48,18 +54,23 @@ class Gatekeeper:
 
     def gate(self, target: Target, options: Options) -> Gate:
         """Gate the selected cells of a run, and write the output files."""
-        with open_results(target) as found:
+        with open_results(target) as found, Processes() as processes:
             for output in self.outputs.paths:
                 check_is_no_input(output, found.resolved)
-            results = [cell_results_of(each, found.run.attempts.entries) for each in found.selected(options)]
-            gate = decide_gate(results, self.baselines, self.rules, found.run.location, str(self.path))
+            run, states = found.run, found.selected(options)
+            results = [
+                cell_results_of(CellData(each, run.checkpoint, processes), run.attempts.entries) for each in states
+            ]
+            suites = _selected_suites(states, found.resolved.sweep.section.with_members(options.benchmarks))
+            gate = decide_gate(results, self.baselines, self.rules, run.location, str(self.path), suites)
+            unset = dict.fromkeys(filter(None, map(unset_score_warning, states)))
             cells = {(self.rules.against or cell.model_name, cell.benchmark.name) for cell in found.resolved.cells}
         unused = [
             f"{self.path} has a baseline for {each.model} × {each.benchmark}, which is not in the sweep."
             for each in self.baselines.baselines
             if each.cell not in cells and self.rules.against in (None, each.model)
         ]
-        gate = dataclasses.replace(gate, warnings=gate.warnings + unused)
+        gate = dataclasses.replace(gate, warnings=[*gate.warnings, *unused, *unset])
         self._write(gate)
         return gate
 
@@ -102,6 +113,19 @@ def gatekeeper(path: Path, rules: Rules, outputs: Outputs) -> Gatekeeper:
             raise InputError(f"{output} is named twice among the gate's files, and would be lost. Choose another name.")
         taken.add(os.path.realpath(output))
     return Gatekeeper(path, baselines, rules, outputs)
+
+
+def _selected_suites(states: Sequence[CellState], benchmarks: Sequence[str]) -> list[tuple[str, Suite]]:
+    """Each model with its suites. If only some `benchmarks` are selected, all of a suite's must be among them."""
+    by_model: dict[str, list[CellState]] = {}
+    for state in states:
+        by_model.setdefault(state.cell.model_name, []).append(state)
+    return [
+        (model, suite)
+        for model, own in by_model.items()
+        for suite in suites_of(state.cell.benchmark for state in own)
+        if not benchmarks or suite.terms.keys() <= set(benchmarks)
+    ]
 
 
 def _step_summary(gate: Gate) -> bytes:

@@ -78,9 +78,15 @@ class SummaryReporter(Reporter[Summary]):
         if owns_run:
             self._save(states, list(whole.values()), entry)
         selected = {work.cell for work in planned.work.cells}
-        shown = [each.first(entry.limit) for each in states if each.cell in selected]
-        cells = [whole.get(each) or summarise_cell(each, checkpoint, self._processes) for each in shown]
-        summary = summary_of(self._run, states, cells, entry)
+        suites = {(cell.model_name, suite) for cell in selected for suite in cell.benchmark.suites}
+        cells, unselected = list[CellSummary](), list[CellSummary]()
+        for each in (state.first(entry.limit) for state in states):
+            if each.cell in selected or any(
+                (each.cell.model_name, own) in suites for own in each.cell.benchmark.suites
+            ):
+                found = whole.get(each) or summarise_cell(each, checkpoint, self._processes)
+                (cells if each.cell in selected else unselected).append(found)
+        summary = summary_of(self._run, states, cells, entry, unselected)
         # A failure counts as scored until its retry has ended, so `--retry-failed` is done only when all have.
         retried = not entry.retry_failed or entry.inferred >= planned.document.to_infer
         return summary if retried else dataclasses.replace(summary, complete=False)

@@ -1,6 +1,8 @@
 """Baselines: their file, and the rules for when one may replace another.
 
-The file is versioned JSON, sorted and with one line for each task, so that a diff shows which tasks changed.
+The file is versioned JSON, sorted and with one line for each task, so that a diff shows which tasks changed. Version 2
+adds scores other than the pass rate, and graders on other scales. A file with neither is written as version 1, which
+earlier releases read.
 """
 
 import json
@@ -14,13 +16,14 @@ import msgspec
 
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import AttemptEntry, Description
-from owed_runner.planning.plan import CellState
-from owed_runner.results.compare.difference import ROUNDING
 from owed_runner.results.compare.identity import Identity, identity_of, infrastructure_of
-from owed_runner.results.compare.pairing import TaskResult, pair_tasks, task_results, values_of
+from owed_runner.results.compare.pairing import TaskResult, pair_tasks
+from owed_runner.results.measures.base import CellData, Measure, NoScore
+from owed_runner.results.measures.headline import headline_of
 from owed_runner.results.output import whole_file
+from owed_runner.sweep.scale import ROUNDING, SHARE, Scale
 
-VERSION = 1
+VERSION = 2
 FEWEST_SAMPLES, LEAST_GAIN = 10, 0.05
 """What promoting a capability baseline takes: scored trials on the shared tasks, and a gain relative to the old score.
 """
@@ -40,10 +43,23 @@ class Baseline(msgspec.Struct, frozen=True):
     infrastructure: Description
     tasks: Annotated[list[TaskResult], msgspec.Meta(min_length=1)]
     """The tasks that have a scored trial, sorted by id."""
+    score_name: str | None = None
+    """The grader or metric that `score` is of. None for the pass rate."""
+    scale: Scale = SHARE
 
     @property
     def cell(self) -> tuple[str, str]:
         return self.model, self.benchmark
+
+    @property
+    def version(self) -> int:
+        """The earliest version of the file that can hold it."""
+        is_plain = self.score_name is None and all(scale == SHARE for scale in self.identity.grader_scales.values())
+        return 1 if is_plain else 2
+
+    def holds(self, measure: Measure) -> bool:
+        """Whether its tasks have what it takes to compute this score."""
+        return measure.fits(self.identity.grader_scales) and any(map(measure.has_value, self.tasks))
 
 
 class Baselines(msgspec.Struct, frozen=True):
@@ -80,11 +96,13 @@ class BaselineChange:
     kind: Kind
     action: Action
     score: float
-    """The run's score. `previous` is the old baseline's."""
+    """The run's score. `previous` is the old baseline's, if that is of the same measure."""
     previous: float | None
     tasks: int
     reason: str | None
     """Why the old baseline was kept, if it was."""
+    score_name: str | None = None
+    scale: Scale = SHARE
 
 
 @dataclass(frozen=True)
@@ -96,12 +114,30 @@ class BaselineUpdate:
     cells: list[BaselineChange]
 
 
-def baseline_of(state: CellState, attempts: Sequence[AttemptEntry], kind: Kind) -> Baseline:
+@dataclass(frozen=True)
+class Candidate:
+    """A cell's results as a baseline, with what it takes to compare them with an older one."""
+
+    baseline: Baseline
+    measure: Measure
+    tasks: list[TaskResult]
+
+
+def candidate_of(data: CellData, attempts: Sequence[AttemptEntry], kind: Kind) -> Candidate:
     """Make a baseline from a cell, which must have at least one scored trial."""
-    cell, score = state.cell, int(state.passed.sum()) / int(state.scored.sum())
-    tasks = sorted((task for task in task_results(state) if task.scored), key=lambda task: (task.id, task.row))
-    produced_by = identity_of(cell), infrastructure_of(state, attempts)
-    return Baseline(cell.model_name, cell.benchmark.name, kind, score, *produced_by, tasks)
+    cell, measure = data.state.cell, headline_of(data)
+    try:
+        if (score := measure.value(data)) is None:
+            raise NoScore(f"no trial has a value of {measure.name}")
+    except NoScore as error:
+        raise InputError(f"{cell.name} has no score, so it can't be a baseline: {error}.") from None
+    tasks = sorted((task for task in measure.task_results(data) if task.scored), key=lambda task: (task.id, task.row))
+    stored = [msgspec.structs.replace(task, asked=None) for task in tasks]
+    names, produced_by = (
+        (cell.model_name, cell.benchmark.name),
+        (identity_of(cell), infrastructure_of(data.state, attempts)),
+    )
+    return Candidate(Baseline(*names, kind, score, *produced_by, stored, measure.name, measure.scale), measure, tasks)
 
 
 def read_baselines(path: Path) -> Baselines:
@@ -118,7 +154,7 @@ def read_baselines(path: Path) -> Baselines:
             )
         baselines = msgspec.json.decode(data, type=Baselines)
         _check_consistent(baselines)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
         why = "it holds a merge conflict" if b"\n<<<<<<< " in b"\n" + data else error
         raise InputError(
             f"{path} is corrupt, or is not a baselines file ({why}). Restore it from git, or remove it and save anew."
@@ -131,6 +167,9 @@ def _check_consistent(baselines: Baselines) -> None:
     for (model, benchmark), times in Counter(each.cell for each in baselines.baselines).items():
         if times > 1:
             raise ValueError(f"it has {times} baselines for {model} × {benchmark}")
+    for each in (*baselines.baselines, *baselines.archive):
+        if not all(scale.low < scale.high for scale in each.identity.grader_scales.values()):
+            raise ValueError(f"a grader of {each.model} × {each.benchmark} has an impossible range")
     for each in baselines.baselines:
         for task in each.tasks:
             counted = task.scored > 0 and 0 <= task.passed <= task.scored
@@ -139,7 +178,8 @@ def _check_consistent(baselines: Baselines) -> None:
 
 
 def write_baselines(baselines: Baselines, path: Path) -> None:
-    sections = [f'  "version": {VERSION}']
+    version = max((each.version for each in (*baselines.baselines, *baselines.archive)), default=1)
+    sections = [f'  "version": {version}']
     for name, entries in (("baselines", baselines.baselines), ("archive", baselines.archive)):
         body = ",\n".join(map(_entry_json, entries))
         sections.append(f'  "{name}": [\n{body}\n  ]' if entries else f'  "{name}": []')
@@ -149,7 +189,8 @@ def write_baselines(baselines: Baselines, path: Path) -> None:
 
 def _entry_json(baseline: Baseline) -> str:
     """A baseline as indented JSON, except that each task takes a single line."""
-    head = {name: getattr(baseline, name) for name in Baseline.__struct_fields__ if name != "tasks"}
+    left_out = ("tasks",) if baseline.score_name else ("tasks", "score_name", "scale")
+    head = {name: getattr(baseline, name) for name in Baseline.__struct_fields__ if name not in left_out}
     plain = {name: msgspec.to_builtins(value, order="deterministic") for name, value in head.items()}
     tasks = (json.dumps(msgspec.to_builtins(task, order="deterministic")) for task in baseline.tasks)
     text = (
@@ -158,31 +199,41 @@ def _entry_json(baseline: Baseline) -> str:
     return "    " + text.replace("\n", "\n    ")
 
 
-def decide_save(new: Baseline, old: Baseline | None, force: bool) -> BaselineChange:
+def decide_save(new: Candidate, old: Baseline | None, force: bool) -> BaselineChange:
     """`owed baseline save` replaces an experimental baseline, and any other only with `force`."""
     protected = old and old.kind != "experimental" and not force
     return _change(new, old, f"it is a {old.kind} baseline" if old and protected else None)
 
 
-def decide_promotion(new: Baseline, old: Baseline | None, force: bool) -> BaselineChange:
+def decide_promotion(new: Candidate, old: Baseline | None, force: bool) -> BaselineChange:
     """`owed baseline promote` never replaces a canary, and a capability baseline only for a gain or with `force`."""
     if old and old.kind == "canary":
         return _change(new, old, "a canary is never promoted: only `owed baseline save --force` replaces it")
     return _change(new, old, _promotion_objection(new, old) if old and old.kind == "capability" and not force else None)
 
 
-def _promotion_objection(new: Baseline, old: Baseline) -> str | None:
+def _promotion_objection(new: Candidate, old: Baseline) -> str | None:
     """Why `new` is not enough of a gain, if it isn't. Only shared tasks count, so that adding easy tasks is no gain."""
-    pairing = pair_tasks(old.tasks, new.tasks)
+    pairing, scale = pair_tasks(old.tasks, new.tasks), new.measure.scale
     if (samples := sum(task.scored for task in pairing.b)) < FEWEST_SAMPLES:
         return f"it needs {FEWEST_SAMPLES} samples on the baseline's tasks, and has {samples}; --force overrides that"
-    before, after = float(values_of(pairing.a).mean()), float(values_of(pairing.b).mean())
-    if after <= before or after < before * (1 + LEAST_GAIN) - ROUNDING:
-        return f"{before:.1%} → {after:.1%} is not a gain of {LEAST_GAIN:.0%}; --force overrides that"
+    try:
+        paired = new.measure.compare(pairing) if old.holds(new.measure) else None
+    except NoScore as error:
+        return f"{error}; --force overrides that"
+    if paired is None:
+        return f"it was saved without {new.measure.name} as it is now; --force overrides that"
+    change = paired.difference
+    if change.gain <= 0 or change.gain < LEAST_GAIN * abs(change.a) - ROUNDING * scale.unit(change.a):
+        return (
+            f"{scale.text(change.a)} → {scale.text(change.b)} is not a gain of {LEAST_GAIN:.0%}; --force overrides that"
+        )
     return None
 
 
-def _change(new: Baseline, old: Baseline | None, objection: str | None) -> BaselineChange:
+def _change(candidate: Candidate, old: Baseline | None, objection: str | None) -> BaselineChange:
+    new = candidate.baseline
     action: Action = "added" if old is None else "unchanged" if new == old else "kept" if objection else "replaced"
-    reason, previous = objection if action == "kept" else None, old.score if old else None
-    return BaselineChange(new.model, new.benchmark, new.kind, action, new.score, previous, len(new.tasks), reason)
+    reason, measure = objection if action == "kept" else None, (new.score_name, new.scale)
+    previous = old.score if old and (old.score_name, old.scale) == measure else None
+    return BaselineChange(*new.cell, new.kind, action, new.score, previous, len(new.tasks), reason, *measure)

@@ -5,18 +5,20 @@ from xml.etree import ElementTree as Xml
 
 from owed_loaders.errors import count, listing
 from owed_runner.gate.baselines import BaselineUpdate
-from owed_runner.gate.result import Gate, GateCell
-from owed_runner.results.document import Block, BulletList, Heading, Table, one_line, p_text, percent, points
+from owed_runner.gate.result import Gate, GateCell, GateCheck, GateSuite
+from owed_runner.results.document import Block, BulletList, Heading, Table, one_line, p_text
+from owed_runner.results.render import measure_text
 
-_HEADINGS = ["model", "benchmark", "kind", "baseline", "now", "change", "p", "result"]
+_HEADINGS = ["model", "benchmark", "kind", "baseline", "now", "change", "p", "result", "measure"]
 _MOST_NAMED = 50
 
 
 def gate_blocks(gate: Gate) -> Iterator[Block]:
     """The gate's report: a table of the cells, the findings on each, and the verdict."""
     yield Heading(f"Gate: {_outcome(gate)}")
-    yield Table([_HEADINGS, *(row for cell in gate.cells for row in _rows(cell))], right=_HEADINGS[3:7])
-    yield from (BulletList(cell.name, found) for cell in gate.cells if (found := list(_findings(cell))))
+    rows = [*(row for cell in gate.cells for row in _rows(cell)), *map(_suite_row, gate.suites)]
+    yield Table([_HEADINGS, *rows], right=_HEADINGS[3:7])
+    yield from (BulletList(each.name, found) for each in _decisions(gate) if (found := list(_findings(each))))
     yield f"{gate.tally}\n{_closing_line(gate)}"
 
 
@@ -30,8 +32,15 @@ def _closing_line(gate: Gate) -> str:
     return f"The gate passed. Overall severity: {gate.severity}." if gate.checked else "The gate checked nothing."
 
 
-def _findings(cell: GateCell) -> Iterator[str]:
+def _decisions(gate: Gate) -> list[GateCell | GateSuite]:
+    return [*gate.cells, *gate.suites]
+
+
+def _findings(cell: GateCell | GateSuite) -> Iterator[str]:
     yield from cell.reasons
+    if isinstance(cell, GateSuite):
+        yield from cell.notes
+        return
     if cell.regressed and (cell.status == "blocked" or any(check.severity != "none" for check in cell.checks)):
         yield f"{count(len(cell.regressed), 'task')} regressed: {listing(cell.regressed, _MOST_NAMED)}"
     yield from cell.notes
@@ -50,8 +59,8 @@ def update_blocks(update: BaselineUpdate) -> Iterator[Block]:
     rows = [
         [
             *(cell.model, cell.benchmark, cell.kind, f"{cell.tasks:,}"),
-            "" if cell.previous is None else percent(cell.previous),
-            percent(cell.score),
+            "" if cell.previous is None else cell.scale.text(cell.previous),
+            cell.scale.text(cell.score),
             f"{cell.action}: {cell.reason}" if cell.reason else cell.action,
         ]
         for cell in update.cells
@@ -73,28 +82,48 @@ def _rows(cell: GateCell) -> Iterator[list[str]]:
     If the score on the tasks that it shares with its baseline differs from its whole score, a second row shows that.
     Each grader gets a row too, unless it is the only one and repeats the score.
     """
-    result = {"blocked": f"BLOCKED ({cell.severity})", "skipped": "skipped (no baseline)"}.get(cell.status, cell.status)
-    if cell.status == "passed":
-        result += ", flagged" * any(check.within_noise_band for check in cell.checks)
-        result += ", underpowered" * cell.underpowered
-    if not cell.checks:
-        yield [cell.model, cell.benchmark, cell.kind or "-", "-", percent(cell.score), "-", "-", result]
-    shown = [
-        (percent(c.baseline), percent(c.score), points(c.difference), p_text(c.log10_p_value)) for c in cell.checks
+    result = _result_text(cell, "skipped (no baseline)")
+    names, measure = [cell.model, cell.benchmark, cell.kind or "-"], measure_text(cell.score_name, cell.scale)
+    whole = cell.scale.text(cell.score)
+    own = next((_figures(check) for check in cell.checks if check.grader is None), None)
+    if own is None or (cell.tasks and whole != own[1]):
+        yield [*names, "-", whole, "-", "-", result, measure]
+        if own:
+            yield ["", f"  {count(cell.tasks, 'shared task')}", "", *own, "", ""]
+    else:
+        yield [*names, *own, result, measure]
+    graders = [check for check in cell.checks if check.grader is not None]
+    for check in graders:
+        if _figures(check) != own or (len(graders) > 1 and check.grader != cell.score_name):
+            verdict = "blocks" if check.blocking else ""
+            yield ["", f"  {check.grader}", "", *_figures(check), verdict, measure_text(None, check.scale)]
+
+
+def _suite_row(suite: GateSuite) -> list[str]:
+    figures = _figures(suite.checks[0]) if suite.checks else ["-", suite.scale.text(suite.score), "-", "-"]
+    result = _result_text(suite, "skipped") + ", incomplete" * (not suite.complete and suite.status != "incomplete")
+    return [suite.model, suite.suite, "suite", *figures, result, measure_text(None, suite.scale)]
+
+
+def _result_text(cell: GateCell | GateSuite, skipped: str) -> str:
+    if cell.status != "passed":
+        return {"blocked": f"BLOCKED ({cell.severity})", "skipped": skipped}.get(cell.status, cell.status)
+    flagged = any(check.within_noise_band for check in cell.checks)
+    return "passed" + ", flagged" * flagged + ", underpowered" * any(check.underpowered for check in cell.checks)
+
+
+def _figures(check: GateCheck) -> list[str]:
+    scale = check.scale
+    return [
+        *map(scale.text, (check.baseline, check.score)),
+        scale.change_text(check.difference),
+        p_text(check.log10_p_value),
     ]
-    for check, figures in zip(cell.checks, shown, strict=True):
-        if check.grader is None and cell.tasks and percent(cell.score) != figures[1]:
-            yield [cell.model, cell.benchmark, cell.kind or "-", "-", percent(cell.score), "-", "-", result]
-            yield ["", f"  {count(cell.tasks, 'shared task')}", "", *figures, ""]
-        elif check.grader is None:
-            yield [cell.model, cell.benchmark, cell.kind or "-", *figures, result]
-        elif len(shown) > 2 or figures != shown[0]:
-            yield ["", f"  {check.grader}", "", *figures, "blocks" if check.blocking else ""]
 
 
 def junit_xml(gate: Gate) -> bytes:
-    """The result as a JUnit test suite, with a test case for each cell."""
-    cases = [_junit_case(cell, gate.rules.require_baselines) for cell in gate.cells]
+    """The result as a JUnit test suite, with a test case for each cell and for each of the sweep's suites."""
+    cases = [_junit_case(cell, gate.rules.require_baselines) for cell in _decisions(gate)]
     tags = {"failures": "failure", "errors": "error", "skipped": "skipped"}
     counts = {name: str(sum(case.find(tag) is not None for case in cases)) for name, tag in tags.items()}
     counts |= {"name": "owed gate", "tests": str(len(cases))}
@@ -107,13 +136,16 @@ def junit_xml(gate: Gate) -> bytes:
     return data + b"\n"
 
 
-def _junit_case(cell: GateCell, baseline_required: bool) -> Xml.Element:
-    case = Xml.Element("testcase", classname=one_line(cell.model), name=one_line(cell.benchmark))
+def _junit_case(cell: GateCell | GateSuite, baseline_required: bool) -> Xml.Element:
+    name = cell.benchmark if isinstance(cell, GateCell) else cell.suite
+    case = Xml.Element("testcase", classname=one_line(cell.model), name=one_line(name))
     text, message = "\n".join(map(one_line, _findings(cell))), one_line("; ".join(cell.reasons))
     if cell.status == "blocked":
         Xml.SubElement(case, "failure", message=message, type=cell.severity).text = text
     elif cell.status == "incomplete":
         Xml.SubElement(case, "error", message=message, type="incomplete").text = text
+    elif cell.status == "skipped" and isinstance(cell, GateSuite):
+        Xml.SubElement(case, "skipped", message=one_line("; ".join(cell.notes)))
     elif cell.status == "skipped":
         Xml.SubElement(case, "failure" if baseline_required else "skipped", message="no baseline")
     elif text:

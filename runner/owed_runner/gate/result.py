@@ -1,12 +1,13 @@
 """The thresholds that a gate is given, and the result that it returns, which `owed gate --json` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from owed_loaders.errors import InputError
 from owed_runner.gate.baselines import Kind
-from owed_runner.results.compare.difference import ROUNDING, Test
+from owed_runner.results.compare.difference import Test
 from owed_runner.results.summary import Summary
+from owed_runner.sweep.scale import ROUNDING, SHARE, Scale
 
 Severity: TypeAlias = Literal["none", "minor", "moderate", "severe"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -21,7 +22,10 @@ class Rules:
     """The smallest drop that is moderate, as a share of the baseline's score. `severe` is measured in the same way."""
     severe: float = 0.15
     noise_band: float = 0.03
-    """The largest drop that a change of infrastructure excuses. It is an absolute difference in score."""
+    """The largest drop that a change of infrastructure excuses. It is a share of the score's range.
+
+    Where the range is infinite, it is a share of the baseline's score.
+    """
     alpha: float = 0.05
     """The chance of blocking an unchanged model, over all the cells and graders together."""
     max_owed: float = MAX_OWED
@@ -38,12 +42,12 @@ class Rules:
         if self.severe < self.moderate:
             raise InputError(f"--severe ({self.severe:g}) is below --moderate ({self.moderate:g}). Raise it.")
 
-    def severity(self, before: float, after: float) -> Severity:
-        """Classify a drop in score by its size."""
-        if before - after <= ROUNDING:
+    def severity(self, before: float, after: float, scale: Scale = SHARE) -> Severity:
+        """Classify a change for the worse by its size."""
+        if not scale.is_worse(after, before):
             return "none"
-        drop = before - after + ROUNDING
-        return "severe" if drop >= self.severe * before else "moderate" if drop >= self.moderate * before else "minor"
+        drop, size = abs(before - after) + ROUNDING * scale.unit(before), abs(before)
+        return "severe" if drop >= self.severe * size else "moderate" if drop >= self.moderate * size else "minor"
 
 
 CellStatus: TypeAlias = Literal["passed", "blocked", "skipped", "incomplete"]
@@ -76,6 +80,7 @@ class GateCheck:
     regressed: list[str]
     """The ids of the tasks that do worse."""
     improved: int
+    scale: Scale = SHARE
 
 
 @dataclass(frozen=True)
@@ -110,10 +115,37 @@ class GateCell:
     notes: list[str]
     recipe_differences: list[str]
     infrastructure_differences: list[str]
+    score_name: str | None = None
+    """The grader or metric that `score` is of. None for the pass rate."""
+    scale: Scale = SHARE
 
     @property
     def name(self) -> str:
         return f"{self.model} × {self.benchmark}"
+
+
+@dataclass(frozen=True)
+class GateSuite:
+    """The gate's decision on one model's suite. The fields that a `GateCell` has too mean the same."""
+
+    model: str
+    suite: str
+    status: CellStatus
+    severity: Severity
+    score: float | None
+    min_score: float | None
+    scale: Scale
+    complete: bool
+    tasks: int
+    p_value: float | None
+    checks: list[GateCheck]
+    """That of its score, if every member could be compared with a baseline."""
+    reasons: list[str]
+    notes: list[str]
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} × {self.suite}"
 
 
 @dataclass(frozen=True)
@@ -126,13 +158,14 @@ class Gate:
     exit_code: int
     severity: Severity
     checked: int
-    """This, `skipped`, `blocking` and `incomplete` are numbers of cells."""
+    """This and `blocking` count cells and suites. `skipped` and `incomplete` count cells."""
     skipped: int
     blocking: int
     incomplete: int
     cells: list[GateCell]
     warnings: list[str]
     rules: Rules
+    suites: list[GateSuite] = field(default_factory=list)
 
     @property
     def tally(self) -> str:

@@ -1,14 +1,16 @@
 """Tests whether each score has dropped, by a paired test that is corrected for how many scores the gate tests."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from owed_runner.gate.result import GateCheck, Rules
-from owed_runner.results.compare.difference import ROUNDING, Difference, Values, difference, holm, log10, probability
-from owed_runner.results.compare.pairing import Pairing, TaskResult, values_of
+from owed_runner.results.compare.difference import Difference, holm, log10, probability
+from owed_runner.results.compare.pairing import Pairing, TaskResult
+from owed_runner.results.measures.base import Measure, Paired
+from owed_runner.sweep.scale import ROUNDING, SHARE, Scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,7 @@ class Evidence:
     score: float
     paired: Difference | None = None
     regressed: Sequence[str] = ()
+    scale: Scale = SHARE
 
     def log_p(self, rules: Rules) -> float | None:
         """The one-sided log p-value for a drop.
@@ -33,28 +36,38 @@ class Evidence:
 
 
 def evidence_of(
-    before: Sequence[TaskResult], now: Sequence[TaskResult], pairing: Pairing
+    measures: Mapping[str | None, Measure], before: Sequence[TaskResult], now: Sequence[TaskResult], pairing: Pairing
 ) -> dict[str | None, Evidence]:
-    """The evidence for a cell's score, under the key None, and for each grader that both sides have.
+    """The evidence for each measure that has a value on both sides.
 
-    Each side must have a scored task. If they share none, the evidence is only their overall means.
+    If the sides share no task, it is only their overall scores.
     """
-    names = [None, *(name for name in now[0].graders if name in before[0].graders)]
+    found: dict[str | None, Evidence] = {}
     if not pairing.a:
-        scored = [task for task in now if task.scored]
-        means = {name: (float(values_of(before, name).mean()), float(values_of(scored, name).mean())) for name in names}
-        shared = {pair: Evidence(*pair) for pair in means.values()}
-        return {name: shared[pair] for name, pair in means.items()}
-    seen: list[tuple[Values, Evidence]] = []
-    found = {}
-    for name in names:
-        both = np.stack([values_of(pairing.a, name), values_of(pairing.b, name)])
-        if not (evidence := next((each for values, each in seen if np.abs(values - both).max() <= ROUNDING), None)):
-            paired, worse = difference(both[0], both[1]), np.flatnonzero(both[0] - both[1] > ROUNDING)
-            evidence = Evidence(paired.a, paired.b, paired, [pairing.b[at].id for at in worse])
-            seen.append((both, evidence))
+        shared: dict[tuple[float, float, Scale], Evidence] = {}
+        for name, measure in measures.items():
+            if all(sides := [list(filter(measure.has_value, tasks)) for tasks in (before, now)]):
+                a, b = map(measure.overall, sides)
+                found[name] = shared.setdefault((a, b, measure.scale), Evidence(a, b, scale=measure.scale))
+        return found
+    seen: list[tuple[Paired, Evidence]] = []
+    for name, measure in measures.items():
+        if (paired := measure.compare(pairing)) is None:
+            continue
+        if not (evidence := next((each for other, each in seen if _agree(paired, other)), None)):
+            change = paired.difference
+            evidence = Evidence(change.a, change.b, change, paired.worse, measure.scale)
+            seen.append((paired, evidence))
         found[name] = evidence
     return found
+
+
+def _agree(first: Paired, second: Paired) -> bool:
+    """Whether two scores have the same values on every task."""
+    if not first.ids or first.ids != second.ids or first.difference.scale != second.difference.scale:
+        return False
+    unit = first.difference.scale.unit(first.difference.a)
+    return bool(np.abs(first.values - second.values).max() <= ROUNDING * unit)
 
 
 class HolmFamily:
@@ -80,14 +93,15 @@ class HolmFamily:
         tests = len(self._adjusted) + (evidence not in self._adjusted)
         adjusted = None if log_p is None else self._adjusted.get(evidence, min(0.0, log_p + math.log(tests)))
         significant = adjusted is not None and adjusted <= self._log_alpha
-        severity, drop = rules.severity(evidence.baseline, evidence.score), evidence.baseline - evidence.score
-        noise = infrastructure_differs and severity != "none" and drop <= rules.noise_band + ROUNDING
+        scale, change = evidence.scale, evidence.score - evidence.baseline
+        severity, unit = rules.severity(evidence.baseline, evidence.score, scale), scale.unit(evidence.baseline)
+        noise = infrastructure_differs and severity != "none" and abs(change) <= (rules.noise_band + ROUNDING) * unit
         detectable = paired.detectable(rules.alpha / tests) if paired and log_p is not None else None
         return GateCheck(
             grader=grader,
             baseline=evidence.baseline,
             score=evidence.score,
-            difference=paired.value if paired else -drop,
+            difference=paired.value if paired else change,
             ci95=paired.ci95 if paired else None,
             test=paired.test if paired and log_p is not None else None,
             p_value=probability(log_p),
@@ -98,9 +112,11 @@ class HolmFamily:
             significant=significant,
             severity=severity,
             within_noise_band=noise,
-            underpowered=detectable is None or detectable - ROUNDING > rules.moderate * evidence.baseline > 0,
+            underpowered=detectable is None
+            or detectable - ROUNDING * unit > rules.moderate * abs(evidence.baseline) > 0,
             detectable=detectable,
             blocking=severity in ("moderate", "severe") and (significant or log_p is None) and not noise,
             regressed=list(evidence.regressed),
             improved=paired.only_b if paired else 0,
+            scale=scale,
         )

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.grading.checks import Check, unique_name
 from owed_runner.plugins.code import Code
+from owed_runner.plugins.returns import figure_names
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import MetricSection
@@ -36,6 +38,15 @@ class PluginMetric:
     @property
     def identity(self) -> dict[str, Json]:
         return self.code.identity | self.scale.differences_from(ANY_NUMBER)
+
+    @cached_property
+    def figures(self) -> frozenset[str] | None:
+        """The keys that its result can have, if its source shows them."""
+        return figure_names(self.code)
+
+    def may_give(self, score: str) -> bool:
+        """Whether it can return a dict with this figure, which may also be written METRIC.FIGURE."""
+        return self.figures is None or not self.figures.isdisjoint({score, score.removeprefix(f"{self.name}.")})
 
 
 @dataclass(frozen=True)
@@ -92,7 +103,7 @@ def _check_likelihood_metric(table: MetricSection, section: BenchmarkSection) ->
 def score_sources(score: str, checks: Sequence[Check], metrics: Sequence[Metric]) -> Sequence[Check | Metric]:
     """The grader or the metric that `score` names, or else the users' metrics that may return such a figure."""
     every: list[Check | Metric] = [*checks, *metrics]
-    plugins = [each for each in metrics if isinstance(each, PluginMetric)]
+    plugins = [each for each in metrics if isinstance(each, PluginMetric) and each.may_give(score)]
     named = [each for each in every if each.name == score]
     return named or [each for each in plugins if score.startswith(f"{each.name}.")] or plugins
 
@@ -102,12 +113,16 @@ def score_scales(score: str | None, checks: Sequence[Check], metrics: Sequence[M
     return [SHARE] if score is None else list(dict.fromkeys(s.scale for s in score_sources(score, checks, metrics)))
 
 
+def _known_names(metric: Metric) -> list[str]:
+    return sorted(metric.figures) if isinstance(metric, PluginMetric) and metric.figures else [metric.name]
+
+
 def check_score(section: BenchmarkSection, place: str, checks: Sequence[Check], metrics: Sequence[Metric]) -> None:
     """Refuse a `score` that can name nothing, and a `min_score` that is not on its scale."""
     if (score := section.score) is not None:
         sources = score_sources(score, checks, metrics)
         if not sources:
-            names = [*(each.name for each in checks), *(each.name for each in metrics)]
+            names = [*(each.name for each in checks), *(name for each in metrics for name in _known_names(each))]
             raise InputError(f'{place}.score is "{score}", which names no grader or metric. {suggest(score, names)}')
         if sum(each.name == score for each in sources) > 1:
             raise InputError(f'{place}.score is "{score}", which names both a grader and a metric. Rename one.')

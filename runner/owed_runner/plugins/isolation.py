@@ -3,6 +3,7 @@
 This is the owner's side of worker.py.
 """
 
+import contextlib
 import json
 import shutil
 import socket
@@ -15,6 +16,7 @@ from typing import Self
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
 from owed_runner.plugins.loading import LEFT_OUT, PACKAGE
+from owed_runner.plugins.resampling import Resampling
 from owed_runner.plugins.worker import PluginFailure, Role
 from owed_runner.processes.child import SCRATCH, ChildProcess, inherited_environment, scratch_folder
 from owed_runner.processes.clock import running_time
@@ -81,6 +83,24 @@ class PluginProcess:
                 continue
             while self._running and len(results) < len(arguments):
                 results.append(self._receive(timeout))
+        return results
+
+    def resample(self, request: Resampling, timeout: float) -> list[object]:
+        """Return a metric's results for the request. If its process ends first, the last one says why.
+
+        `timeout` applies to each call, so the number of samples never depends on the machine's speed.
+        """
+        if failure := self.load():
+            return [failure]
+        assert self._running is not None
+        with contextlib.suppress(OSError):  # Receiving then says how the process ended.
+            self._running[1].send(request)
+        results: list[object] = []
+        while self._running and len(results) <= request.count:
+            if self._cancelled():
+                self.close()
+                return [*results, PluginFailure("it was interrupted")]
+            results.append(self._receive(timeout))
         return results
 
     def close(self) -> None:

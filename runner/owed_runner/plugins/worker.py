@@ -1,13 +1,13 @@
 """The subprocess that runs one grader, extractor or metric for isolation.py.
 
-It receives batches of arguments, and sends each result as soon as it has it.
+It receives batches of arguments, or a request to bootstrap a metric, and sends each result as soon as it has it.
 """
 
 import math
 import numbers
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -23,9 +23,12 @@ from owed_runner.plugins.loading import (
     describe_error,
     load_function,
 )
+from owed_runner.plugins.resampling import Resampling, resampled
 
 Role: TypeAlias = Literal["extractor", "grader", "metric", "trial"]
 """What the function is for. A `trial` function is loaded here only as a check, and runs in fork_server.py."""
+Figures: TypeAlias = dict[str, float | None]
+"""A metric's dict. A figure is None if it was no finite number."""
 
 
 class PluginFailure(msgspec.Struct, frozen=True):
@@ -50,13 +53,22 @@ def serve(socket_fd: str, role: Role, reference: str, copy: str, *python_path: s
         parent.send(PluginFailure(describe_error(error, root)))
         return
     parent.send(PluginFailure(advice) if (advice := unlisted.advice()) else None)
+
+    def call(argument: object) -> object:
+        try:
+            result = _CONVERTERS[role](await_if_needed(function(argument)))
+            return PluginFailure(advice) if (advice := unlisted.advice()) else result
+        except BaseException as error:
+            return PluginFailure(unlisted.advice() or describe_error(error, root), class_names(error))
+
     while True:
-        for argument in parent.recv():
-            try:
-                result = _CONVERTERS[role](await_if_needed(function(argument)))
-                parent.send(PluginFailure(advice) if (advice := unlisted.advice()) else result)
-            except BaseException as error:
-                parent.send(PluginFailure(unlisted.advice() or describe_error(error, root), class_names(error)))
+        request = parent.recv()
+        if isinstance(request, Resampling):
+            results = resampled(request, call, lambda result: isinstance(result, PluginFailure))
+        else:
+            results = map(call, request)
+        for result in results:
+            parent.send(result)
 
 
 def _as_extracted(result: object) -> str | None:
@@ -96,8 +108,24 @@ def as_grade(result: object) -> Grade:
     return Grade(score, grade.passed, grade.reason)
 
 
+def _as_figures(result: object) -> float | Figures:
+    expected = "a metric must return a finite number, or a dict of them by name"
+    if not isinstance(result, Mapping):
+        return _as_number(result, expected)
+    if not result or not all(isinstance(name, str) and name for name in result):
+        raise ContractError(f"{expected}, not {repr(result)[:80]}")
+    figures: Figures = {}
+    for key, value in result.items():
+        name = str.encode(key, errors="replace").decode()
+        try:
+            figures[name] = _as_number(value, expected)
+        except ContractError:
+            figures[name] = None
+    return figures
+
+
 _CONVERTERS: dict[Role, Callable[[object], object]] = {
     "extractor": _as_extracted,
     "grader": _as_scored,
-    "metric": lambda result: _as_number(result, "a metric must return a finite number"),
+    "metric": _as_figures,
 }

@@ -1,8 +1,9 @@
 """What a run found, as numbers, text, files and a page.
 
-There are two ways to read a cell. `summary.py` counts scores from the checkpoint's index alone, with intervals from
-`statistics.py`, costs from `spending.py` and warnings from `copies.py`, and `render.py` words the summary. `trials.py`
-selects trials and reads them in full, for `export.py` to write to a file and `show.py` to print. `html/` puts both on
-one page, and `compare/` tests whether two cells differ. Renderers yield the blocks of `document.py`, which become
-terminal text or Markdown, and `output.py` writes files atomically.
+There are two ways to read a cell. `summary.py` counts scores from the checkpoint's index, and `render.py` words the
+summary. What a score is comes from `measures/`, its interval from `statistics.py`, and a suite's from `suites.py`.
+Costs come from `spending.py` and warnings from `copies.py`. `trials.py` selects trials and reads them in full, for
+`export.py` to write to a file and `show.py` to print. `html/` puts both on one page, and `compare/` tests whether two
+cells differ. Renderers yield the blocks of `document.py`, which become terminal text or Markdown, and `output.py`
+writes files atomically.
 """

@@ -23,7 +23,7 @@ def log_binomial_tail(heads: int, tosses: int) -> float:
     return math.log(tail) if tail > _SMALLEST_TAIL else _log_betainc(a, b, 0.5)
 
 
-def log_t_tail(t: float, degrees: int) -> float:
+def log_t_tail(t: float, degrees: float) -> float:
     """The log probability that Student's t, with these degrees of freedom, is above `t`."""
     from scipy import special
 
@@ -34,7 +34,7 @@ def log_t_tail(t: float, degrees: int) -> float:
     return math.log(0.5) + _log_betainc(degrees / 2, 0.5, degrees / (degrees + t * t))
 
 
-def t95(degrees: int) -> float:
+def t95(degrees: float) -> float:
     """The half-width of Student's two-sided 95% interval, in standard errors."""
     from scipy import special
 

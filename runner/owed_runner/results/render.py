@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 
 from owed_loaders.errors import count, listing
-from owed_runner.results.document import Block, Heading, Table, one_line, percent
+from owed_runner.results.document import Block, Heading, Table, one_line
 from owed_runner.results.spending import Savings, Spending
-from owed_runner.results.summary import AttemptSummary, CellSummary, GroupSummary, Summary
+from owed_runner.results.summary import AttemptSummary, CellSummary, GroupSummary, SuiteSummary, Summary
+from owed_runner.sweep.scale import SHARE, Scale
 
-_HEADINGS = ["model", "benchmark", "score", "95% interval", "passed", "notes"]
+_HEADINGS = ["model", "benchmark", "score", "95% interval", "measure", "passed", "notes"]
 
 
 def summary_blocks(summary: Summary, narrowed: bool = False) -> Iterator[Block]:
     """The report of a summary. `narrowed` says that only a selection of the sweep was run."""
     yield Heading("Scores" if summary.complete else "Scores so far")
-    if grid := _score_grid(summary.cells):
+    if grid := _score_grid(summary):
         yield grid
     rows = [_HEADINGS, *(row for cell in summary.cells for row in [_row(cell), *_group_rows(cell)])]
     yield Table(rows, right={"score", "passed"})
+    if summary.suites:
+        yield Table([["model", "suite", "score", "95% interval", "notes"], *map(_suite_row, summary.suites)], {"score"})
     if summary.warnings:
         yield "\n".join(f"warning: {one_line(warning)}" for warning in summary.warnings)
     yield "\n".join(_closing_lines(summary, narrowed))
@@ -70,39 +73,70 @@ def score_notes(cell: CellSummary) -> list[str]:
         rates = {f"pass@{k}": cell.pass_at[k], f"pass^{k}": cell.pass_all[k], "majority": cell.majority}
         notes += [f"{name} {rate:.1%}" for name, rate in rates.items() if rate is not None]
     for name, score in cell.graders.items():
-        if score is not None and (len(cell.graders) > 1 or percent(score) != percent(cell.score)):
-            notes.append(f"{name} {score:.1%}")
-    notes += [f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in cell.metrics.items()]
-    return notes + ([] if cell.macro is None else [f"macro {cell.macro:.1%}"])
+        shown = cell.grader_scales.get(name, SHARE).text(score)
+        repeats_the_score = name == cell.score_name or (len(cell.graders) == 1 and shown == score_text(cell))
+        if score is not None and not repeats_the_score:
+            notes.append(f"{name} {shown}")
+    metrics = {name: value for name, value in cell.metrics.items() if name != cell.score_name}
+    notes += [f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in metrics.items()]
+    return notes + ([] if cell.macro is None else [f"macro {cell.scale.text(cell.macro)}"])
 
 
-def interval_text(scores: CellSummary | GroupSummary) -> str:
-    return f"{scores.ci95[0]:.1%} to {scores.ci95[1]:.1%}" if scores.ci95 else "-"
+def suite_notes(suite: SuiteSummary) -> list[str]:
+    """Why a suite is not complete."""
+    notes = [f"incomplete: no score on {listing(suite.missing, 5)}"] * bool(suite.missing)
+    return notes + [f"unfinished: trials of {listing(suite.unfinished, 5)} are still owed"] * bool(suite.unfinished)
 
 
-def _score_grid(cells: list[CellSummary]) -> Table | None:
-    """A table of models by benchmarks.
+def score_text(scores: CellSummary | SuiteSummary) -> str:
+    return scores.scale.text(scores.score)
+
+
+def interval_text(scores: CellSummary | GroupSummary | SuiteSummary, scale: Scale) -> str:
+    return " to ".join(map(scale.text, scores.ci95)) if scores.ci95 else "-"
+
+
+def measure_text(name: str | None, scale: Scale) -> str:
+    """What a reader needs to know to read a score, such as "rating, 1 to 10". It is empty for a pass rate."""
+    parts = [name] if name else []
+    parts += [scale.range_text] * (scale.is_bounded and not scale.is_share)
+    return ", ".join(parts + ["lower is better"] * (not scale.higher_is_better))
+
+
+def _score_grid(summary: Summary) -> Table | None:
+    """A table of models by benchmarks and suites.
 
     With only one model or one benchmark there is none, as it would repeat the main table.
     """
-    models, benchmarks = (list(dict.fromkeys(getattr(cell, name) for cell in cells)) for name in ("model", "benchmark"))
-    if min(len(models), len(benchmarks)) < 2:
+    cells = summary.cells
+    models, columns = (list(dict.fromkeys(getattr(cell, name) for cell in cells)) for name in ("model", "benchmark"))
+    if min(len(models), len(columns)) < 2:
         return None
-    shown = {(cell.model, cell.benchmark): percent(cell.score) + " (unfinished)" * bool(cell.owed) for cell in cells}
-    return Table([["", *benchmarks], *([m, *(shown.get((m, b), "") for b in benchmarks)] for m in models)], benchmarks)
+    shown = {(cell.model, cell.benchmark): score_text(cell) + " (unfinished)" * bool(cell.owed) for cell in cells}
+    for each in summary.suites:
+        mark = " (incomplete)" if each.missing else " (unfinished)" * bool(each.unfinished)
+        shown[each.model, each.suite] = score_text(each) + mark
+    columns += dict.fromkeys(each.suite for each in summary.suites)
+    return Table([["", *columns], *([m, *(shown.get((m, name), "") for name in columns)] for m in models)], columns)
 
 
 def _row(cell: CellSummary) -> list[str]:
-    return [cell.model, cell.benchmark, *_figures(cell), ", ".join([*warning_notes(cell), *score_notes(cell)])]
+    figures = _figures(cell, cell.scale, measure_text(cell.score_name, cell.scale))
+    return [cell.model, cell.benchmark, *figures, ", ".join([*warning_notes(cell), *score_notes(cell)])]
 
 
 def _group_rows(cell: CellSummary) -> list[list[str]]:
     groups = cell.groups if cell.scored else {}
-    return [["", f"  {' '.join(name.split())[:60]}", *_figures(group), ""] for name, group in groups.items()]
+    return [["", f"  {' '.join(name.split())[:60]}", *_figures(own, cell.scale), ""] for name, own in groups.items()]
 
 
-def _figures(scores: CellSummary | GroupSummary) -> list[str]:
-    return [percent(scores.score), interval_text(scores), f"{scores.passed:,}/{scores.scored:,}"]
+def _figures(scores: CellSummary | GroupSummary, scale: Scale, measure: str = "") -> list[str]:
+    return [scale.text(scores.score), interval_text(scores, scale), measure, f"{scores.passed:,}/{scores.scored:,}"]
+
+
+def _suite_row(suite: SuiteSummary) -> list[str]:
+    notes = filter(None, [*suite_notes(suite), measure_text(None, suite.scale)])
+    return [suite.model, suite.suite, score_text(suite), interval_text(suite, suite.scale), ", ".join(notes)]
 
 
 def _closing_lines(summary: Summary, narrowed: bool) -> list[str]:

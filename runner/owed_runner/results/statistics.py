@@ -1,20 +1,33 @@
-"""Confidence intervals, pass@k and majority votes, from each task's counts of scored and passed trials."""
+"""Confidence intervals, pass@k and majority votes. Tasks are the samples, and a task's repeats stay together."""
 
 import itertools
 import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owed_runner.results.distributions import t95
+from owed_runner.sweep.scale import ROUNDING, Scale
 
 Z95 = 1.959963984540054
 """The half-width of the normal distribution's two-sided 95% interval, in standard deviations."""
 Counts = NDArray[np.int64]
 """One count for each task."""
+Values: TypeAlias = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score, its 95% interval and its standard error. Each is None where there are too few tasks for it."""
+
+    value: float | None = None
+    ci95: tuple[float, float] | None = None
+    error: float | None = None
 
 
 def wilson(rate: float, samples: float) -> tuple[float, float]:
@@ -41,6 +54,60 @@ def interval(scored: Counts, passed: Counts) -> tuple[float, float] | None:
     # With few tasks that variance is itself uncertain, as in Student's t.
     effective_samples = rate * (1 - rate) / variance * (Z95 / t95(tasks - 1)) ** 2 if variance else trials
     return wilson(rate, min(max(effective_samples, tasks), trials))
+
+
+def mean_estimate(scores: Values, scale: Scale) -> Estimate:
+    """The mean over trials. `scores` has a row for each task and a column for each repeat, with NaN for no score.
+
+    Scores that are all at the two ends of the range get Wilson's interval, as a pass rate does.
+    """
+    counts = (~np.isnan(scores)).sum(axis=1)
+    if not (trials := int(counts.sum())):
+        return Estimate()
+    sums, tasks = np.nansum(scores, axis=1), int(np.count_nonzero(counts))
+    mean = float(sums.sum()) / trials
+    residuals = (sums - mean * counts) / trials
+    error = math.sqrt(float((residuals**2).sum()) * tasks / (tasks - 1)) if tasks > 1 else None
+    at_high = (scores == scale.high).sum(axis=1)
+    if scale.is_bounded and int(at_high.sum() + (scores == scale.low).sum()) == trials:
+        low, high = (scale.low + share * (scale.high - scale.low) for share in interval(counts, at_high) or (0, 1))
+    elif error and error > ROUNDING * scale.unit(mean):
+        below, above = _skewed_margins(float(((residuals / error) ** 3).sum()), tasks)
+        low, high = mean - below * error, mean + above * error
+    elif scale.is_bounded:
+        # Every task has the same score. A share too small to have been seen could still be at either end.
+        unseen = wilson(0, tasks)[1]
+        low, high = mean - unseen * (mean - scale.low), mean + unseen * (scale.high - mean)
+    elif error is None:
+        return Estimate(mean)
+    else:
+        low = high = mean
+    return Estimate(mean, (max(low, scale.low), min(high, scale.high)), error)
+
+
+def _skewed_margins(skewness: float, tasks: int) -> tuple[float, float]:
+    """How many standard errors a mean's interval reaches below and above it. `skewness` is that of the mean.
+
+    This is Student's interval, lengthened on the side of the long tail. There it solves for the true mean with a
+    variance that grows along with it, as Wilson's does for a pass rate.
+    """
+    t = t95(tasks - 1)
+    shift = t**2 * abs(skewness) / 2
+    longer = shift + math.hypot(shift, t)
+    return (t, longer) if skewness > 0 else (longer, t)
+
+
+def bootstrap_estimate(value: float, resampled: Values, tasks: int, scale: Scale) -> Estimate:
+    """A score's interval, from its values on bootstrap samples of the tasks.
+
+    It spans the percentile interval, which follows any skew, and Student's on the bootstrap's standard error, which
+    holds better for few tasks and always contains the score.
+    """
+    if tasks < 2 or len(resampled) < 2:
+        return Estimate(value)
+    error = float(resampled.std(ddof=1)) * math.sqrt(tasks / (tasks - 1))
+    half, (low, high) = t95(tasks - 1) * error, np.quantile(resampled, [0.025, 0.975]).tolist()
+    return Estimate(value, (max(min(low, value - half), scale.low), min(max(high, value + half), scale.high)), error)
 
 
 def majority(answers: Counts, passed: NDArray[np.bool_]) -> float | None:

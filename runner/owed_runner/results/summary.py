@@ -1,11 +1,10 @@
 """A run's summary, which `owed run --json` and `owed report --json` print.
 
-It is counted from the checkpoint's index. Payloads are read only for the user's own metrics, which are given the whole
-trials, and for the few replies that `copies.py` samples.
+It is counted from the checkpoint's index. Payloads are read only for metrics, and for the few replies that `copies.py`
+samples.
 """
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,18 +15,23 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import NO_VOTE, UNKNOWN_VOTE
 from owed_runner.planning.plan import CellState
-from owed_runner.plugins.api import Grade, Trial
+from owed_runner.planning.suites import Suite
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records import keys
+from owed_runner.records.keys import Positions
 from owed_runner.records.record import Status
 from owed_runner.results import statistics
 from owed_runner.results.copies import copies_warning
+from owed_runner.results.measures.base import CellData, NoScore
+from owed_runner.results.measures.headline import headline_of, metric_values, other_measures
+from owed_runner.results.measures.means import gives_partial_scores, required_graders
 from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
-from owed_runner.results.trials import TrialRow, bytes_of, trial_rows
-from owed_runner.sweep.environment import redact
+from owed_runner.results.statistics import Estimate
+from owed_runner.results.suites import suite_estimate, suites_of
+from owed_runner.results.trial_scores import grader_mean
+from owed_runner.sweep.scale import SHARE, Scale
+from owed_runner.sweep.section import dotted
 from owed_runner.tasks.table import Groups
-
-log = logging.getLogger("owed")
 
 
 @dataclass(frozen=True)
@@ -86,10 +90,37 @@ class CellSummary:
     """Each grader's mean score over the scored trials."""
     groups: dict[str, GroupSummary]
     micro: float | None
-    """With `group_by`: the average over trials, which is `score`."""
+    """With `group_by`: the score over all trials, which is `score`."""
     macro: float | None
     """With `group_by`: the average over groups."""
     source_commit: str | None
+    score_name: str | None = None
+    """The grader or metric that `score`, `ci95` and the groups are of. None for the pass rate."""
+    scale: Scale = SHARE
+    standard_error: float | None = None
+    grader_scales: dict[str, Scale] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    """Why the score is missing, or what it leaves out. The run's `warnings` repeat these."""
+
+
+@dataclass(frozen=True)
+class SuiteSummary:
+    """One model's average over a suite's benchmarks."""
+
+    model: str
+    suite: str
+    score: float | None
+    """None unless every member has a score."""
+    ci95: tuple[float, float] | None
+    complete: bool
+    scale: Scale
+    standard_error: float | None
+    weights: dict[str, float]
+    """Each member's share of the average."""
+    missing: list[str]
+    """The members that the model has no score on."""
+    unfinished: list[str]
+    """The members that have a score, and still owe trials."""
 
 
 @dataclass(frozen=True)
@@ -121,28 +152,60 @@ class Summary:
     """What the latest attempt saved by resuming."""
     warnings: list[str] = field(default_factory=list, kw_only=True)
     """Reasons to doubt a score, each with what to do."""
+    suites: list[SuiteSummary] = field(default_factory=list, kw_only=True)
 
 
 def summary_of(
-    run: Run, states: Sequence[CellState], cells: Sequence[CellSummary], entry: AttemptEntry | None
+    run: Run,
+    states: Sequence[CellState],
+    cells: Sequence[CellSummary],
+    entry: AttemptEntry | None,
+    unselected: Sequence[CellSummary] = (),
 ) -> Summary:
-    """Put the cells' summaries together with the run's spending. `entry` is the latest attempt, if there is one."""
+    """Put the cells' summaries together with the run's spending. `entry` is the latest attempt, if there is one.
+
+    The `unselected` cells count only towards the suites of the others.
+    """
     used = spending_of(each for attempt in run.attempts.entries for each in attempt.usage.values())
     complete, saved = not any(cell.owed for cell in cells), savings_of(entry, run.attempts.entries, states)
     by_name = {(each.cell.model_name, each.cell.benchmark.name): each for each in states}
-    shown = (by_name[cell.model, cell.benchmark].first(cell.tasks) for cell in cells)
-    warnings = [warning for state in shown if (warning := copies_warning(state, run.checkpoint))]
-    attempt = summarise_attempt(entry, states)
-    return Summary(run.location, complete, attempt, list(cells), used, saved, warnings=warnings)
+    shown = [by_name[cell.model, cell.benchmark].first(cell.tasks) for cell in cells]
+    warnings = [f"{cell.model} × {cell.benchmark}: {warning}" for cell in cells for warning in cell.warnings]
+    warnings += [warning for state in shown if (warning := copies_warning(state, run.checkpoint))]
+    warnings += dict.fromkeys(warning for state in shown if (warning := unset_score_warning(state)))
+    attempt, suites = summarise_attempt(entry, states), list(_suite_summaries(shown, [*cells, *unselected]))
+    return Summary(run.location, complete, attempt, list(cells), used, saved, warnings=warnings, suites=suites)
+
+
+def unset_score_warning(state: CellState) -> str | None:
+    """The warning for a benchmark with no `score`, if `owed compare` uses another measure than the other commands."""
+    benchmark, graders = state.cell.benchmark, required_graders(state)
+    if benchmark.section.score is not None or not gives_partial_scores(state):
+        return None
+    differ = ", while `owed compare` uses the graders' mean" * (len({each.scale for each in graders}) == 1)
+    return (
+        f"{benchmark.name} has partial scores. The report and the gate use its pass rate{differ}. For one number "
+        f'everywhere, set score = "{graders[0].name}" in [{dotted(["benchmarks", benchmark.name])}].'
+    )
 
 
 def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
-    """Count a cell's scores. The user's metrics run in `processes`, and are None without them."""
-    cell, index = state.cell, state.index
+    """Count a cell's scores. The user's metrics run in `processes`. Without them, every metric is None."""
+    cell, index, data = state.cell, state.index, CellData(state, checkpoint, processes)
     scored, passed = (mask.reshape(-1, cell.repeats).sum(axis=1) for mask in (state.scored, state.passed))
     total, total_passed = int(scored.sum()), int(passed.sum())
-    score = total_passed / total if total else None
-    groups = _group_summaries(cell.benchmark.tasks.groups, scored, passed)
+    measure, tasks_of = headline_of(data), _tasks_by_group(cell.benchmark.tasks.groups, len(scored))
+    warnings = []
+    try:
+        whole, *of_groups = measure.estimates(data, list(tasks_of.values()))
+    except NoScore as error:
+        whole, of_groups = Estimate(), [Estimate()] * len(tasks_of)
+        warnings.append(f"{error}.")
+    warnings += dict.fromkeys(warning for each in (measure, *other_measures(data)) for warning in each.warnings(data))
+    groups = {
+        name: GroupSummary(len(tasks), int(scored[tasks].sum()), int(passed[tasks].sum()), found.value, found.ci95)
+        for (name, tasks), found in zip(tasks_of.items(), of_groups, strict=True)
+    }
     counts = Counts(
         failed=int(index.has(Status.FAILED, state.answers).sum()),
         timeout=int(state.timed_out.sum()),
@@ -158,23 +221,55 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         trials=len(state),
         scored=total,
         passed=total_passed,
-        score=score,
-        ci95=statistics.interval(scored, passed),
+        score=whole.value,
+        ci95=whole.ci95,
         counts=counts,
         pass_at=statistics.pass_at(scored, passed, cell.repeats),
         pass_all=statistics.pass_all(scored, passed, cell.repeats),
         majority=_majority(state),
-        metrics=_custom_metrics(state, checkpoint, processes),
+        metrics=metric_values(data),
         tokens=Tokens(*(int(column[state.answers].sum()) for column in (index.prompt_tokens, index.completion_tokens))),
         owed=len(state) - total,
-        graders={
-            check.name: float(index.score[found[state.graded]].sum()) / total if total else None
-            for check, found in zip(cell.benchmark.checks, state.grades, strict=True)
-        },
+        graders={check.name: grader_mean(state, at) for at, check in enumerate(cell.benchmark.checks)},
         groups=groups,
-        micro=score if groups else None,
+        micro=whole.value if groups else None,
         macro=_macro_average(groups),
         source_commit=cell.benchmark.tasks.commit,
+        score_name=measure.name,
+        scale=measure.scale,
+        standard_error=whole.error,
+        grader_scales={check.name: check.scale for check in cell.benchmark.checks},
+        warnings=warnings,
+    )
+
+
+def _suite_summaries(shown: Sequence[CellState], cells: Sequence[CellSummary]) -> Iterator[SuiteSummary]:
+    """Each model's suites, of those that one of its `shown` cells is a member of."""
+    by_name = {(cell.model, cell.benchmark): cell for cell in cells}
+    wanted = {(state.cell.model_name, suite) for state in shown for suite in state.cell.benchmark.suites}
+    suites = suites_of({state.cell.benchmark for state in shown})
+    for model in dict.fromkeys(state.cell.model_name for state in shown):
+        for suite in (suite for suite in suites if (model, suite) in wanted):
+            members = {name: by_name[model, name] for name in suite.terms if (model, name) in by_name}
+            yield _suite_summary(model, suite, members)
+
+
+def _suite_summary(model: str, suite: Suite, members: dict[str, CellSummary]) -> SuiteSummary:
+    estimates = {name: Estimate(cell.score, cell.ci95, cell.standard_error) for name, cell in members.items()}
+    found = suite_estimate(suite, estimates, {name: min(cell.tasks, cell.scored) for name, cell in members.items()})
+    missing = [name for name in suite.terms if name not in members or members[name].score is None]
+    unfinished = [name for name, cell in members.items() if cell.owed and name not in missing]
+    return SuiteSummary(
+        model=model,
+        suite=suite.name,
+        score=found.value,
+        ci95=found.ci95,
+        complete=not missing and not unfinished,
+        scale=suite.scale,
+        standard_error=found.error,
+        weights=suite.section.shares,
+        missing=missing,
+        unfinished=unfinished,
     )
 
 
@@ -221,66 +316,17 @@ def _majority(state: CellState) -> float | None:
     )
 
 
-def _group_summaries(
-    groups: Groups | None, scored: statistics.Counts, passed: statistics.Counts
-) -> dict[str, GroupSummary]:
-    """The score of each group. `scored` and `passed` count by task, and under `--limit` cover only the first tasks."""
+def _tasks_by_group(groups: Groups | None, tasks: int) -> dict[str, Positions]:
+    """The positions of each group's tasks, among the first `tasks`, which under `--limit` are not all."""
     if groups is None:
         return {}
-    numbers = groups.of_task[: len(scored)]
+    numbers = groups.of_task[:tasks]
     order = np.argsort(numbers, kind="stable")
-    summaries = {}
-    for tasks in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        total, total_passed = int(scored[tasks].sum()), int(passed[tasks].sum())
-        interval = statistics.interval(scored[tasks], passed[tasks])
-        summary = GroupSummary(len(tasks), total, total_passed, total_passed / total if total else None, interval)
-        summaries[groups.names[numbers[tasks[0]]]] = summary
-    return dict(sorted(summaries.items()))
+    members = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    return dict(sorted(((groups.names[numbers[own[0]]], own) for own in members), key=lambda group: group[0]))
 
 
 def _macro_average(groups: dict[str, GroupSummary]) -> float | None:
     """The mean of the groups' scores, whatever their sizes. A group with nothing scored is left out."""
     scores = [group.score for group in groups.values() if group.score is not None]
     return sum(scores) / len(scores) if scores else None
-
-
-def _custom_metrics(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> dict[str, float | None]:
-    """Run each of the user's metrics over all of the cell's scored trials.
-
-    A value is None if the metric fails, if nothing is scored, or if no `processes` are given to run it in.
-    """
-    metrics = state.cell.benchmark.plugin_metrics
-    values: dict[str, float | None] = dict.fromkeys(metric.name for metric in metrics)
-    if not metrics or processes is None or not state.scored.any():
-        return values
-    trials = [_metric_trial(row) for row in trial_rows(state, checkpoint) if row.passed is not None]
-    for metric in metrics:
-        (result,) = processes.of(metric.code, "metric").map([trials], metric.timeout)
-        if isinstance(result, float):
-            values[metric.name] = result
-        else:
-            model = state.cell.solver.model
-            secrets = state.cell.benchmark.source.sweep.secrets | (model.secrets() if model else {})
-            why = redact(getattr(result, "why", ""), secrets)
-            log.warning("%s: metric %s has no value: %s.", state.cell.name, metric.name, why)
-    return values
-
-
-def _metric_trial(row: TrialRow) -> Trial:
-    return Trial(
-        output=row.output or "",
-        extracted=row.extracted,
-        target=row.target,
-        task=row.task,
-        prompt=row.prompt,
-        repeat=row.repeat,
-        reasoning=row.reasoning,
-        truncated=row.truncated,
-        id=row.id if isinstance(row.id, int) else str(row.id),
-        status=row.status,
-        passed=row.passed,
-        grades={name: Grade(grade.score, grade.passed, grade.reason) for name, grade in row.grades.items()},
-        other_targets=tuple(row.targets[1:]),
-        transcript=row.transcript,
-        files={name: bytes_of(text) for name, text in row.files.items()},
-    )

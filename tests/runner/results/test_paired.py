@@ -10,7 +10,8 @@ from scipy import stats
 
 from owed_runner.checkpoint.attempts import CheckEntry
 from owed_runner.gate.baselines import Baseline, Baselines
-from owed_runner.gate.decision import CellResults, decide_gate
+from owed_runner.gate.cells import CellResults
+from owed_runner.gate.decision import decide_gate
 from owed_runner.gate.result import Rules
 from owed_runner.gate.significance import Evidence, HolmFamily
 from owed_runner.results.compare.difference import difference, holm, log10, probability

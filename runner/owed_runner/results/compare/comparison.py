@@ -1,32 +1,49 @@
-"""The result of `owed compare`: its JSON structures, how they are computed from pairs of cells, and their wording."""
+"""The result of `owed compare`: its JSON structures, and how they are computed from pairs of cells."""
 
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, TypeVar
 
-import numpy as np
-
-from owed_loaders.errors import count, listing
+from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import AttemptEntry
-from owed_runner.planning.plan import CellState
+from owed_runner.planning.cells import Cell
+from owed_runner.planning.suites import Suite
 from owed_runner.results.compare import identity
-from owed_runner.results.compare.difference import ROUNDING, Test, Values, difference, holm, log10, probability
-from owed_runner.results.compare.pairing import Pairing, pair_tasks, task_results, values_of
-from owed_runner.results.document import Block, BulletList, Heading, Table, p_text, percent, points
+from owed_runner.results.compare.difference import Difference, Test, holm, log10, probability
+from owed_runner.results.compare.pairing import Pairing, pair_tasks
+from owed_runner.results.measures.base import CellData, Measure, NoScore, Paired
+from owed_runner.results.measures.headline import headline_of
+from owed_runner.results.measures.means import (
+    PASS_RATE,
+    GraderMean,
+    PartialScore,
+    gives_partial_scores,
+    required_graders,
+)
+from owed_runner.results.suites import suite_difference, suites_of
+from owed_runner.results.summary import unset_score_warning
+from owed_runner.sweep.scale import SHARE, Scale
 
 ALPHA = 0.05
-_TESTS = {"mcnemar": "exact McNemar", "paired_t": "paired t-test on task means"}
-_HEADINGS = ["benchmark", "a", "b", "tasks", "score a", "score b", "b − a", "95% interval", "p", "Holm's p"]
 
 
 @dataclass(frozen=True)
 class Side:
     """One of two cells to compare, with the attempts of its run."""
 
-    state: CellState
+    data: CellData
     attempts: Sequence[AttemptEntry]
+
+    @property
+    def cell(self) -> Cell:
+        return self.data.state.cell
+
+    @property
+    def grader_scales(self) -> dict[str, Scale]:
+        return {check.name: check.scale for check in self.cell.benchmark.checks}
 
 
 @dataclass(frozen=True)
@@ -55,6 +72,7 @@ class Figures:
     log10_p_value: float | None = None
     detectable: float | None = None
     """The smallest true difference that these tasks would show four times in five."""
+    scale: Scale = field(default=SHARE, kw_only=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +85,9 @@ class Pair(Figures):
     tasks: int
     left_out: int
     left_out_because: LeftOut
-    measure: Literal["passed", "partial_score"]
-    """Where a required grader gives partial scores, a task's value is the mean of the required graders' scores."""
+    measure: Literal["passed", "partial_score", "grader", "metric"]
+    """With no `score`, and partial scores from a required grader, a task's value is the mean of those graders'."""
+    score_name: str | None = None
     p_adjusted: float | None = None
     """By Holm's correction over all the pairs."""
     log10_p_adjusted: float | None = None
@@ -82,6 +101,24 @@ class Pair(Figures):
     infrastructure_differences: list[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class SuitePair(Figures):
+    """The comparison of two models on a suite. It has no figures if a member is `missing`."""
+
+    suite: str
+    a: str
+    b: str
+    tasks: int
+    complete: bool
+    missing: list[str]
+    """The members on which the two sides share no scored task."""
+    unfinished: list[str]
+    """The other members in which a side still owes trials."""
+    p_adjusted: float | None = None
+    log10_p_adjusted: float | None = None
+    significant: bool = False
+
+
 @dataclass(frozen=True)
 class Comparison:
     """What `owed compare --json` prints."""
@@ -91,138 +128,166 @@ class Comparison:
     pairs: list[Pair]
     unpaired: list[str] = field(default_factory=list)
     """Cells that have no counterpart."""
+    suites: list[SuitePair] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def compare_cells(sides: Sequence[tuple[Side, Side]]) -> list[Pair]:
-    """Compare each pair of cells, and correct the p-values for the number of pairs."""
-    pairs = [_compare_pair(a, b) for a, b in sides]
-    tested = {at: pair.log10_p_value * math.log(10) for at, pair in enumerate(pairs) if pair.log10_p_value is not None}
-    for at, log_p in zip(tested, holm(list(tested.values())), strict=True):
-        pairs[at] = dataclasses.replace(
-            pairs[at],
-            p_adjusted=probability(log_p),
-            log10_p_adjusted=log10(log_p),
-            significant=log_p <= math.log(ALPHA),
-        )
-    return pairs
+P = TypeVar("P", Pair, SuitePair)
 
 
-def _compare_pair(a: Side, b: Side) -> Pair:
-    cell_a, cell_b = a.state.cell, b.state.cell
-    pairing = pair_tasks(task_results(a.state), task_results(b.state))
-    rates = values_of(pairing.a), values_of(pairing.b)
-    partial = _is_partial(a.state) or _is_partial(b.state)
-    of_a, of_b = _partial_scores(a, b, pairing) if partial else rates
-    shared = [name for name in cell_b.entry.checks if name in cell_a.entry.checks]
-    return Pair(
-        **vars(_figures(of_a, of_b)),
-        benchmark=cell_b.benchmark.name,
-        a=cell_a.model_name,
-        b=cell_b.model_name,
-        tasks=len(pairing.a),
-        left_out=pairing.left_out,
-        left_out_because=LeftOut(len(pairing.unscored), pairing.changed, pairing.only_in_a, pairing.only_in_b),
-        measure="partial_score" if partial else "passed",
-        only_a_tasks=[pairing.b[at].id for at in np.flatnonzero(of_a - of_b > ROUNDING)],
-        only_b_tasks=[pairing.b[at].id for at in np.flatnonzero(of_b - of_a > ROUNDING)],
-        passed=_figures(*rates),
-        graders={name: _figures(values_of(pairing.a, name), values_of(pairing.b, name)) for name in shared},
-        targets_changed=pairing.targets_changed,
-        recipe_differences=identity.identity_differences(identity.identity_of(cell_a), identity.identity_of(cell_b)),
-        infrastructure_differences=identity.infrastructure_differences(
-            *(identity.infrastructure_of(side.state, side.attempts) for side in (a, b))
-        ),
+def compare_cells(
+    runs: tuple[str, str], sides: Sequence[tuple[Side, Side]], unpaired: list[str], selected: Sequence[str]
+) -> Comparison:
+    """Compare each pair of cells and their suites, and correct the p-values for how many there are.
+
+    If only some benchmarks are `selected`, a suite is compared if all its members are among them.
+    """
+    cases = [_Case(a, b) for a, b in sides]
+    pairs, suites = [case.pair() for case in cases], list(_suite_pairs(cases, selected))
+    every: list[Figures] = [*pairs, *suites]
+    tested = {at: each.log10_p_value * math.log(10) for at, each in enumerate(every) if each.log10_p_value is not None}
+    adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
+    pairs = [_corrected(pair, adjusted.get(at)) for at, pair in enumerate(pairs)]
+    suites = [_corrected(suite, adjusted.get(at)) for at, suite in enumerate(suites, len(pairs))]
+    warnings = dict.fromkeys(warning for case in cases for warning in case.warnings())
+    return Comparison(*runs, pairs, unpaired, suites, list(warnings))
+
+
+def _corrected(pair: P, log_p: float | None) -> P:
+    significant = log_p is not None and log_p <= math.log(ALPHA)
+    return dataclasses.replace(
+        pair, p_adjusted=probability(log_p), log10_p_adjusted=log10(log_p), significant=significant
     )
 
 
-def _is_partial(state: CellState) -> bool:
-    """Whether a required grader has given any score other than 0 or 1."""
-    scores = state.index.score[state.grades[state.cell.benchmark.required][:, state.graded]]
-    return bool(((scores != 0) & (scores != 1)).any())
+@dataclass(frozen=True)
+class _Case:
+    """Two cells, both measured in the same way."""
+
+    a: Side
+    b: Side
+
+    @cached_property
+    def measure(self) -> Measure:
+        """The score that b names, or else the one that a names, provided that it means the same for the other side."""
+        for own, other in ((self.b, self.a), (self.a, self.b)):
+            if (measure := headline_of(own.data)).name is not None and measure.fits(other.grader_scales):
+                return measure
+        return PASS_RATE
+
+    @cached_property
+    def pairing(self) -> Pairing:
+        return pair_tasks(self.measure.task_results(self.a.data), self.measure.task_results(self.b.data))
+
+    @cached_property
+    def paired(self) -> Paired | None:
+        try:
+            return self.measure.compare(self.pairing)
+        except NoScore as error:
+            raise InputError(f"{self.a.cell.name} can't be compared with {self.b.cell.name}: {error}.") from None
+
+    @cached_property
+    def passed(self) -> Paired | None:
+        return self.paired if self.measure is PASS_RATE else PASS_RATE.compare(self.pairing)
+
+    def pair(self) -> Pair:
+        a, b, pairing = self.a, self.b, self.pairing
+        partial = self._partial_score()
+        paired = partial.compare(pairing) if partial else self.paired
+        tasks = paired.difference.tasks if paired else 0
+        unscored = len(pairing.unscored) + len(pairing.a) - tasks
+        graders = (GraderMean(name, scale) for name, scale in b.grader_scales.items())
+        return Pair(
+            **vars(_figures(paired.difference if paired else None, self.measure.scale)),
+            benchmark=b.cell.benchmark.name,
+            a=a.cell.model_name,
+            b=b.cell.model_name,
+            tasks=tasks,
+            left_out=pairing.left_out + len(pairing.a) - tasks,
+            left_out_because=LeftOut(unscored, pairing.changed, pairing.only_in_a, pairing.only_in_b),
+            measure="partial_score" if partial else self.measure.kind,
+            score_name=self.measure.name,
+            only_a_tasks=paired.worse if paired else [],
+            only_b_tasks=paired.better if paired else [],
+            passed=_figures(self.passed.difference if self.passed else None, SHARE),
+            graders={each.name: self._grader_figures(each) for each in graders if each.fits(a.grader_scales)},
+            targets_changed=pairing.targets_changed,
+            recipe_differences=identity.identity_differences(
+                identity.identity_of(a.cell), identity.identity_of(b.cell)
+            ),
+            infrastructure_differences=identity.infrastructure_differences(
+                *(identity.infrastructure_of(side.data.state, side.attempts) for side in (a, b))
+            ),
+        )
+
+    def difference_in(self, score: str | None) -> Difference | None:
+        """The difference in the score of this name, or in the pass rate. A suite never uses partial scores."""
+        paired = self.passed if score is None else self.paired if score == self.measure.name else None
+        return paired.difference if paired else None
+
+    def warnings(self) -> Iterator[str]:
+        sides, name = (self.a, self.b), self.b.cell.benchmark.name
+        if any(side.cell.benchmark.section.score != self.measure.name for side in sides):
+            used = self.measure.name or ("partial scores" if self._partial_score() else "the pass rate")
+            yield f"{name}: the two sides don't have the same score, so both are compared on {used}."
+        else:
+            yield from filter(None, (unset_score_warning(side.data.state) for side in sides))
+
+    def _partial_score(self) -> PartialScore | None:
+        states = self.a.data.state, self.b.data.state
+        partial = PartialScore(*map(required_graders, states))
+        is_used = self.measure is PASS_RATE and partial.is_on_one_scale and any(map(gives_partial_scores, states))
+        return partial if is_used else None
+
+    def _grader_figures(self, grader: GraderMean) -> Figures:
+        paired = grader.compare(self.pairing)
+        return _figures(paired.difference if paired else None, grader.scale)
 
 
-def _partial_scores(a: Side, b: Side, pairing: Pairing) -> tuple[Values, Values]:
-    """For each side, every paired task's mean score from the required graders."""
-    means = []
-    for benchmark, tasks in ((a.state.cell.benchmark, pairing.a), (b.state.cell.benchmark, pairing.b)):
-        names = [check.name for check, required in zip(benchmark.checks, benchmark.required, strict=True) if required]
-        means.append(np.mean([values_of(tasks, name) for name in names], axis=0))
-    return means[0], means[1]
+def _suite_pairs(cases: Sequence[_Case], selected: Sequence[str]) -> Iterator[SuitePair]:
+    """The suites of each pair of models. Where both sides have a suite of one name, b's says what it is."""
+    by_models: dict[tuple[str, str], list[_Case]] = {}
+    for case in cases:
+        by_models.setdefault((case.a.cell.model_name, case.b.cell.model_name), []).append(case)
+    for models, own in by_models.items():
+        done = set()
+        for benchmarks in (
+            {case.b.cell.benchmark: case for case in own},
+            {case.a.cell.benchmark: case for case in own},
+        ):
+            for suite in suites_of(benchmarks):
+                if suite.name not in done and (not selected or suite.terms.keys() <= set(selected)):
+                    members = {each.name: (case, each.section.score) for each, case in benchmarks.items()}
+                    yield _suite_pair(suite, models, {name: members[name] for name in suite.terms if name in members})
+                done.add(suite.name)
 
 
-def _figures(a: Values, b: Values) -> Figures:
-    if not len(a):
-        return Figures()
-    found = difference(a, b)
+def _suite_pair(suite: Suite, models: tuple[str, str], members: dict[str, tuple[_Case, str | None]]) -> SuitePair:
+    """`members` has each benchmark's two cells, and the name of its score."""
+    differences = {name: found for name, (case, score) in members.items() if (found := case.difference_in(score))}
+    missing = [name for name in suite.terms if name not in differences]
+    unfinished = [
+        name
+        for name, (case, _) in members.items()
+        if name in differences and not all(side.data.state.scored.all() for side in (case.a, case.b))
+    ]
+    found = suite_difference(suite, differences)
+    return SuitePair(
+        **vars(_figures(found, suite.scale)),
+        suite=suite.name,
+        a=models[0],
+        b=models[1],
+        tasks=found.tasks if found else 0,
+        complete=not missing and not unfinished,
+        missing=missing,
+        unfinished=unfinished,
+    )
+
+
+def _figures(found: Difference | None, scale: Scale) -> Figures:
+    if found is None:
+        return Figures(scale=scale)
     log_p, detectable = found.log_p(), found.detectable(ALPHA / 2) if found.test else None
     counts = found.a, found.b, found.only_a, found.only_b
-    return Figures(*counts, found.value, found.ci95, found.test, probability(log_p), log10(log_p), detectable)
-
-
-def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
-    """The report of a comparison: a table, then a verdict with details for each pair."""
-    several, two_runs = len(comparison.pairs) > 1, comparison.run_a != comparison.run_b
-    yield Heading("Paired comparison")
-    if two_runs:
-        yield f"a: {comparison.run_a}\nb: {comparison.run_b}"
-    yield Table([_HEADINGS, *(_row(pair, several) for pair in comparison.pairs)], right=_HEADINGS[3:])
-    for pair in comparison.pairs:
-        a, b = (f"{pair.a} (a)", f"{pair.b} (b)") if two_runs else (pair.a, pair.b)
-        yield BulletList(f"{pair.benchmark}: {_verdict(pair, a, b, several)}", list(_details(pair, a, b)))
-    if comparison.unpaired:
-        yield BulletList("Not compared, since the other side has no such cell:", comparison.unpaired)
-
-
-def _row(pair: Pair, several: bool) -> list[str]:
-    interval = f"{points(pair.ci95[0])} to {points(pair.ci95[1])}" if pair.ci95 else "-"
-    scores = [percent(pair.score_a), percent(pair.score_b), points(pair.difference), interval]
-    tests = [p_text(pair.log10_p_value), p_text(pair.log10_p_adjusted) if several else ""]
-    return [pair.benchmark, pair.a, pair.b, f"{pair.tasks:,}", *scores, *tests]
-
-
-def _verdict(pair: Pair, a: str, b: str, several: bool) -> str:
-    if pair.difference is None:
-        return f"{a} and {b} have scored no task in common, so there is nothing to compare."
-    if pair.test is None:
-        return f"no evidence of a difference between {a} and {b}: one task allows no test."
-    test = f"{_TESTS[pair.test]}, p = {p_text(pair.log10_p_adjusted)}" + " after Holm's correction" * several
-    if not pair.significant:
-        return f"no evidence of a difference between {a} and {b} ({test})."
-    better, worse = (b, a) if pair.difference > 0 else (a, b)
-    return f"{better} is better than {worse} by {100 * abs(pair.difference):.1f} points ({test})."
-
-
-def _details(pair: Pair, a: str, b: str) -> Iterator[str]:
-    for name, ids in ((a, pair.only_a_tasks), (b, pair.only_b_tasks)):
-        if ids:
-            verb = f"Only {name} passes" if pair.test == "mcnemar" else f"{name} does better on"
-            yield f"{verb} {count(len(ids), 'task')}: {listing(ids, most=8)}"
-    if pair.detectable is not None:
-        size = "no difference at all" if pair.detectable >= 1 else f"a difference of {100 * pair.detectable:.1f} points"
-        yield f"{count(pair.tasks, 'task')} could detect {size} (80% power)."
-    yield _left_out_text(pair, a, b)
-    if pair.targets_changed:
-        yield f"The targets of {count(pair.targets_changed, 'paired task')} differ."
-    if pair.measure == "partial_score":
-        yield f"The scores are the graders' partial scores. Passed: {_figures_text(pair.passed)}"
-    if len(pair.graders) > 1:
-        yield from (f"Grader {name}: {_figures_text(figures)}" for name, figures in pair.graders.items())
-    yield f"Recipe: {'; '.join(pair.recipe_differences) or 'the same'}"
-    if pair.infrastructure_differences:
-        yield f"Infrastructure: {'; '.join(pair.infrastructure_differences)}"
-
-
-def _left_out_text(pair: Pair, a: str, b: str) -> str:
-    why = pair.left_out_because
-    reasons = {
-        "not scored on both sides": why.unscored,
-        "with another question": why.question_changed,
-        f"only in {a}": why.only_in_a,
-        f"only in {b}": why.only_in_b,
-    }
-    parts = ", ".join(f"{number:,} {reason}" for reason, number in reasons.items() if number)
-    return f"{count(pair.left_out, 'task')} left out: {parts}." if parts else "No task was left out."
-
-
-def _figures_text(figures: Figures) -> str:
-    return f"{percent(figures.score_a)} → {percent(figures.score_b)}, p = {p_text(figures.log10_p_value)}"
+    tested = found.test, probability(log_p), log10(log_p), detectable
+    return Figures(*counts, found.value, found.ci95, *tested, scale=found.scale)

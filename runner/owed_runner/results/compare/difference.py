@@ -3,6 +3,7 @@
 P-values are passed around as natural logarithms, because they can be too small for a float.
 """
 
+import dataclasses
 import math
 import sys
 from collections.abc import Sequence
@@ -11,23 +12,21 @@ from statistics import NormalDist
 from typing import Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from owed_runner.results import distributions
-from owed_runner.results.statistics import Z95
+from owed_runner.results.statistics import Z95, Values
+from owed_runner.sweep.scale import ROUNDING, SHARE, Scale
 
-Values: TypeAlias = NDArray[np.float64]
-Test: TypeAlias = Literal["mcnemar", "paired_t"]
-ROUNDING = 1e-8
-"""Values this close count as equal. It covers the error in a sum of floats, and the rounding of a stored baseline."""
+Test: TypeAlias = Literal["mcnemar", "paired_t", "bootstrap", "stratified_t"]
+FEW_DIFFERING = 10
+"""With fewer differing tasks than this, their spread says too little for Student's interval."""
 _POWER = 0.8
-_FEW_DIFFERING = 10
 _LOG_HALF = math.log(0.5)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Side b minus side a, over at least one task. `a` and `b` are the sides' means."""
+    """Side b minus side a, over at least one task. `a` and `b` are the sides' scores."""
 
     tasks: int
     a: float
@@ -40,10 +39,20 @@ class Difference:
     ci95: tuple[float, float] | None
     test: Test | None
     """None if no test is valid."""
+    scale: Scale
+    differing: int
+    """On how many tasks the sides differ, also where neither can be called better."""
+    degrees: float
+    """The standard error's degrees of freedom."""
 
     @property
     def value(self) -> float:
-        return self.b - self.a if abs(self.b - self.a) > ROUNDING else 0.0
+        return self.b - self.a if abs(self.b - self.a) > self._rounding else 0.0
+
+    @property
+    def gain(self) -> float:
+        """Positive if b is better."""
+        return self.scale.sign * self.value
 
     @property
     def log_smallest_p(self) -> float:
@@ -51,56 +60,101 @@ class Difference:
 
         No test may report a smaller one.
         """
-        return (self.only_a + self.only_b) * _LOG_HALF
+        return self.differing * _LOG_HALF
+
+    def gains(self, a: Values, b: Values) -> Values:
+        """For each task, by how much b is better."""
+        return self.scale.sign * _deltas(a, b, self.scale)
+
+    def counting(self, a: Values, b: Values) -> "Difference":
+        """A copy whose `only_a` and `only_b` count these values of the tasks."""
+        gains = self.gains(a, b)
+        return dataclasses.replace(self, only_a=int((gains < 0).sum()), only_b=int((gains > 0).sum()))
 
     def log_p(self, direction: int = 0) -> float | None:
-        """The log p-value: one-sided for a drop (-1) or a gain (1), and two-sided by default."""
+        """The log p-value: one-sided for b being worse (-1) or better (1), and two-sided by default."""
         if self.test is None:
             return None
         if not direction:
-            return min(0.0, self._log_one_sided(1 if self.value > 0 else -1) - _LOG_HALF)
+            return min(0.0, self._log_one_sided(1 if self.gain > 0 else -1) - _LOG_HALF)
         return self._log_one_sided(direction)
 
     def detectable(self, level: float) -> float:
         """The smallest true difference that a one-sided test at this level finds four times in five."""
         normal, fewest = NormalDist(), math.ceil(math.log2(1 / level))
-        return min(1.0, max((normal.inv_cdf(1 - level) + normal.inv_cdf(_POWER)) * self.error, fewest / self.tasks))
+        smallest = (normal.inv_cdf(1 - level) + normal.inv_cdf(_POWER)) * self.error
+        width = self.scale.high - self.scale.low
+        return min(width, max(smallest, width * fewest / self.tasks)) if self.scale.is_bounded else smallest
+
+    @property
+    def _rounding(self) -> float:
+        return ROUNDING * self.scale.unit(max(abs(self.a), abs(self.b)))
 
     def _log_one_sided(self, direction: int) -> float:
-        # A t-test needs some spread in the differences. Without any, only their signs are evidence.
-        if self.test == "mcnemar" or self.error <= ROUNDING / self.tasks:
-            return distributions.log_binomial_tail(
-                self.only_a if direction > 0 else self.only_b, self.only_a + self.only_b
-            )
-        return max(distributions.log_t_tail(direction * self.value / self.error, self.tasks - 1), self.log_smallest_p)
+        if self.test == "mcnemar":
+            return distributions.log_binomial_tail(self.only_a if direction > 0 else self.only_b, self.differing)
+        # A t-test needs some spread in the differences. Without any, only their common sign is evidence.
+        if self.error <= self._rounding / self.tasks:
+            return self.log_smallest_p if direction * self.gain > 0 else 0.0
+        return max(distributions.log_t_tail(direction * self.gain / self.error, self.degrees), self.log_smallest_p)
 
 
-def difference(a: Values, b: Values) -> Difference:
-    """Compare paired values, by McNemar's exact test if all are 0 or 1, and else by a paired t-test.
+def difference(a: Values, b: Values, scale: Scale = SHARE) -> Difference:
+    """Compare paired values, by McNemar's exact test if all are at the ends of the range, and else by a paired t-test.
 
     One task allows neither.
     """
-    deltas = np.where(np.abs(b - a) > ROUNDING, b - a, 0.0)
-    tasks, only_a, only_b = len(deltas), int((deltas < 0).sum()), int((deltas > 0).sum())
-    means = float(a.mean()), float(b.mean())
+    deltas, width = _deltas(a, b, scale), scale.high - scale.low
+    tasks, only_a, only_b = len(deltas), int((scale.sign * deltas < 0).sum()), int((scale.sign * deltas > 0).sum())
+    means, differing = (float(a.mean()), float(b.mean())), only_a + only_b
     if tasks < 2:
-        return Difference(tasks, *means, only_a, only_b, 0.0, None, None)
-    binary = bool(((a == 0) | (a == 1)).all() and ((b == 0) | (b == 1)).all())
+        return Difference(tasks, *means, only_a, only_b, 0.0, None, None, scale, differing, 0)
+    binary = all(bool(((side == scale.low) | (side == scale.high)).all()) for side in (a, b))
     error, centre = float(deltas.std(ddof=1)) / math.sqrt(tasks), float(deltas.mean())
-    if (min(only_a, only_b) if binary else only_a + only_b) < _FEW_DIFFERING:
-        low, high = _agresti_min_interval(deltas)
+    if (min(only_a, only_b) if binary else differing) < FEW_DIFFERING:
+        low, high = _agresti_min_interval(deltas, scale.unit(means[0]))
     else:
         low, high = centre - distributions.t95(tasks - 1) * error, centre + distributions.t95(tasks - 1) * error
-    ci95 = max(-1.0, min(low, centre)), min(1.0, max(high, centre))
-    return Difference(tasks, *means, only_a, only_b, error, ci95, "mcnemar" if binary else "paired_t")
+    ci95 = max(-width, min(low, centre)), min(width, max(high, centre))
+    test: Test = "mcnemar" if binary else "paired_t"
+    return Difference(tasks, *means, only_a, only_b, error, ci95, test, scale, differing, tasks - 1)
 
 
-def _agresti_min_interval(deltas: Values) -> tuple[float, float]:
+def bootstrap_difference(
+    tasks: int, a: float, b: float, resampled: Values, differing: int, scale: Scale, error: float | None = None
+) -> Difference:
+    """Compare two scores, given their difference on each bootstrap sample of the paired tasks.
+
+    The p-value comes from the bootstrap's standard error, since counting samples could give none small enough to pass a
+    correction for many tests. A caller that gives `error` has found it on a scale with less skew, and gets the
+    percentile interval.
+    """
+    if tasks < 2:
+        return Difference(tasks, a, b, 0, 0, 0.0, None, None, scale, differing, 0)
+    few_tasks = math.sqrt(tasks / (tasks - 1))
+    if error is None:
+        error = float(resampled.std(ddof=1)) if differing else 0.0
+        half = distributions.t95(tasks - 1) * error * few_tasks
+        low, high = b - a - half, b - a + half
+    else:
+        tail = NormalDist().cdf(-distributions.t95(tasks - 1) * few_tasks)
+        low, high = np.quantile(resampled, [tail, 1 - tail]).tolist()
+    ci95 = min(low, b - a), max(high, b - a)
+    return Difference(tasks, a, b, 0, 0, error * few_tasks, ci95, "bootstrap", scale, differing, tasks - 1)
+
+
+def _deltas(a: Values, b: Values, scale: Scale) -> Values:
+    """Each task's b minus a, or 0 where that is only a rounding error."""
+    unit = scale.unit(0) if scale.is_bounded else np.maximum(np.abs(a), np.abs(b))
+    return np.where(np.abs(b - a) > ROUNDING * unit, b - a, 0.0)
+
+
+def _agresti_min_interval(deltas: Values, unit: float) -> tuple[float, float]:
     """Agresti and Min's interval.
 
     A few differing tasks understate the spread, so half a task is added for each outcome.
     """
-    tasks, largest = len(deltas) + 2, float(np.abs(deltas).max()) or 1.0
+    tasks, largest = len(deltas) + 2, float(np.abs(deltas).max()) or unit
     centre = float(deltas.sum()) / tasks
     half = Z95 * math.sqrt(((float((deltas**2).sum()) + largest**2) / tasks - centre**2) / tasks)
     return centre - half, centre + half

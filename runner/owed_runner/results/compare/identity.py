@@ -11,6 +11,7 @@ from owed_runner.planning import changes
 from owed_runner.planning.cells import Cell
 from owed_runner.planning.changes import same
 from owed_runner.planning.plan import CellState
+from owed_runner.sweep.scale import Scale, scale_in
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -19,6 +20,10 @@ class Identity(msgspec.Struct, frozen=True):
     recipe: Description
     repeats: int
     checks: dict[str, CheckEntry]
+
+    @property
+    def grader_scales(self) -> dict[str, Scale]:
+        return {name: scale_in(check.grader) for name, check in self.checks.items()}
 
 
 def identity_of(cell: Cell) -> Identity:

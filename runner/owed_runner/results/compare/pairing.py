@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -16,8 +17,10 @@ import numpy as np
 
 from owed_runner.planning.cells import Benchmark
 from owed_runner.planning.plan import CellState
+from owed_runner.plugins.api import Grade
 from owed_runner.records import keys
-from owed_runner.results.compare.difference import Values
+from owed_runner.results.statistics import Values
+from owed_runner.results.trial_scores import grader_scores
 from owed_runner.tasks.rendered import read_rendered
 
 _DIGEST_BYTES = 6
@@ -27,7 +30,40 @@ _cached_fingerprints = WeakKeyDictionary[Benchmark, list[tuple[str, str, str, st
 """Each benchmark's fingerprints, computed once for all of its models."""
 
 
-class TaskResult(msgspec.Struct, frozen=True, gc=False):
+class LikelihoodSums(msgspec.Struct, frozen=True, gc=False):
+    """Sums over the trials of one task that have a likelihood."""
+
+    logprob: float
+    trials: int
+    words: int
+    bytes: int
+
+
+class TrialResult(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The fields of a `Trial` that come from the model and the graders."""
+
+    output: str
+    extracted: str | None
+    passed: bool
+    grades: dict[str, Grade]
+    repeat: int = 0
+    status: str = "ok"
+    reasoning: str | None = None
+    truncated: bool = False
+    transcript: tuple[dict[str, Any], ...] = ()
+    files: dict[str, bytes] = {}
+
+
+class Question(msgspec.Struct, frozen=True):
+    """The rest of a `Trial`, which comes from the benchmark."""
+
+    id: str | int
+    row: dict[str, Any]
+    prompt: str
+    targets: Sequence[str]
+
+
+class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """One task's fingerprints and scores in one cell. A baselines file stores these."""
 
     id: str
@@ -41,16 +77,21 @@ class TaskResult(msgspec.Struct, frozen=True, gc=False):
     """A short digest of the targets."""
     scored: int
     passed: int
-    graders: dict[str, float]
-    """Each grader's mean score. A trial that failed or timed out scores 0."""
+    graders: dict[str, float | None]
+    """Each grader's mean score, as `grader_scores` counts it."""
+    likelihood: LikelihoodSums | None = None
+    """Only where the score is a built-in metric."""
+    trials: tuple[TrialResult, ...] = ()
+    """Only where the score is a user's metric, as is `asked`."""
+    asked: Question | None = None
+    """A baseline holds no benchmark's rows, so it leaves this out and borrows the run's."""
 
 
 def task_results(state: CellState) -> list[TaskResult]:
     """The result of each of a cell's tasks, in the order of the source, including those with nothing scored."""
     benchmark, repeats = state.cell.benchmark, state.cell.repeats
     scored, passed = (mask.reshape(-1, repeats).sum(axis=1) for mask in (state.scored, state.passed))
-    sums = np.where(state.graded, state.index.score[state.grades], 0).reshape(len(state.grades), -1, repeats)
-    means = (sums.sum(axis=2) / np.maximum(scored, 1)).round(9).T.tolist()
+    means = zip(*(_task_means(state, position) for position in range(len(benchmark.checks))), strict=True)
     names = [check.name for check in benchmark.checks]
     if benchmark not in _cached_fingerprints:
         _cached_fingerprints[benchmark] = list(_fingerprints(benchmark))
@@ -59,6 +100,15 @@ def task_results(state: CellState) -> list[TaskResult]:
         TaskResult(*fingerprint, total, passes, dict(zip(names, each, strict=True)))
         for fingerprint, total, passes, each in own
     ]
+
+
+def _task_means(state: CellState, position: int) -> list[float | None]:
+    """One grader's mean on each task. Shares are rounded, which keeps a baseline's lines short."""
+    scores = grader_scores(state, position).reshape(-1, state.cell.repeats)
+    counts = (~np.isnan(scores)).sum(axis=1)
+    means = np.nansum(scores, axis=1) / np.maximum(counts, 1)
+    means = means.round(9) if state.cell.benchmark.checks[position].scale.is_share else means
+    return [mean if counted else None for mean, counted in zip(means.tolist(), counts.tolist(), strict=True)]
 
 
 def _fingerprints(benchmark: Benchmark) -> Iterator[tuple[str, str, str, str]]:

@@ -1,5 +1,5 @@
 """The report as one HTML file, which needs no network and no server.
 
-`page.py` lays out the charts and fills in the template `page.html`, with `page.css` and `page.js` inlined. `browser.py`
-packs trials into the JSON that `page.js` lets the reader browse.
+`page.py` fills in the template `page.html`, with `page.css` and `page.js` inlined, and `charts.py` lays out its charts.
+`browser.py` packs trials into the JSON that `page.js` lets the reader browse.
 """
