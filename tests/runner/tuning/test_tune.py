@@ -30,6 +30,20 @@ def test_the_general_script_beats_the_one_that_memorises_and_the_run_is_final(sc
     assert endpoint.take() == []
 
 
+def test_a_grader_on_another_scale_counts_by_its_threshold_and_suites_are_left_out(scripts):
+    scripts.write("off.py", "def off(trial):\n    return abs(float(trial.extracted) - float(trial.target))\n")
+    grader = {"kind": "python", "function": "off.py:off", "range": [0, 1000], "higher_is_better": False}
+    scripts.benchmark.update(graders=[grader], score="off")
+    scripts.sweep["benchmarks"]["other"] = scripts.benchmark
+    scripts.sweep["suites"] = {"both": {"benchmarks": ["sums", "other"]}}
+
+    tuning = tune_here(scripts)
+
+    assert (tuning.winner, tuning.scores["test"].score) == ("r02-1", 1)
+    assert any("ranked by their pass rate" in warning for warning in tuning.warnings)
+    assert tune_here(scripts, resume=scripts.tuned) == tuning
+
+
 def test_a_candidate_stays_text_judges_count_and_the_dry_run_bounds_the_calls(guidance, endpoint, tmp_path):
     guidance.hosted("judge", endpoint.url)
     guidance.benchmark["graders"].append({"kind": "judge", "model": "judge", "rubric": "Is it a number?"})

@@ -84,7 +84,9 @@ class Difference:
         normal, fewest = NormalDist(), math.ceil(math.log2(1 / level))
         smallest = (normal.inv_cdf(1 - level) + normal.inv_cdf(_POWER)) * self.error
         width = self.scale.high - self.scale.low
-        return min(width, max(smallest, width * fewest / self.tasks)) if self.scale.is_bounded else smallest
+        if self.scale.is_bounded and self.test != "bootstrap":  # A mean can't show a change in fewer tasks than that.
+            smallest = max(smallest, width * fewest / self.tasks)
+        return min(width, smallest)
 
     @property
     def _rounding(self) -> float:

@@ -103,11 +103,12 @@ def task_results(state: CellState) -> list[TaskResult]:
 
 
 def _task_means(state: CellState, position: int) -> list[float | None]:
-    """One grader's mean on each task. Shares are rounded, which keeps a baseline's lines short."""
+    """One grader's mean on each task. Shares are rounded to keep a baseline short, unless they are the score."""
     scores = grader_scores(state, position).reshape(-1, state.cell.repeats)
     counts = (~np.isnan(scores)).sum(axis=1)
     means = np.nansum(scores, axis=1) / np.maximum(counts, 1)
-    means = means.round(9) if state.cell.benchmark.checks[position].scale.is_share else means
+    check, score = state.cell.benchmark.checks[position], state.cell.benchmark.section.score
+    means = means.round(9) if check.scale.is_share and check.name != score else means
     return [mean if counted else None for mean, counted in zip(means.tolist(), counts.tolist(), strict=True)]
 
 

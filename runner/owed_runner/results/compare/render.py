@@ -75,7 +75,7 @@ def _details(pair: Pair, a: str, b: str) -> Iterator[str]:
         yield f"The targets of {count(pair.targets_changed, 'paired task')} differ."
     if pair.measure == "partial_score":
         yield f"The scores are the graders' partial scores. Passed: {_figures_text(pair.passed)}"
-    elif pair.measure == "grader":
+    elif pair.measure == "grader" and pair.tasks:
         yield f"Passed: {_figures_text(pair.passed)}"
     if len(pair.graders) > 1:
         yield from (f"Grader {name}: {_figures_text(figures)}" for name, figures in pair.graders.items())
