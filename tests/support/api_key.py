@@ -46,6 +46,8 @@ ENCODINGS = {
     "base64 in percent": lambda text: quote(in_base64("")(text), safe=""),
     "hex": lambda text: text.encode().hex(),
     "hex in capitals, spaced": lambda text: text.encode().hex(" ").upper(),
+    "hex with colons": lambda text: text.encode().hex(":"),
+    "a list of bytes": lambda text: str(list(text.encode()))[1:-1],
     "repr": lambda text: repr(f'"{text}')[2:-1],
     "repr of UTF-16": lambda text: repr(codecs.encode(text, "utf-16-le"))[2:-1],
     "wrapped": lambda text: f"{text[:9]}\r\n    {text[9:]}",

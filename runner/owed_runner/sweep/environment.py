@@ -12,13 +12,21 @@ from owed_runner.sweep.secret_search import SecretSearch
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 SECRET_NAME = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$", re.IGNORECASE)
+_DOUBTFUL_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)S?(_|\d|$)|(^|_)(PAT|PASS|AUTH)(_|$)", re.IGNORECASE
+)
+"""Names like OPENAI_KEY_2 and PGPASSWORD, but also SORT_KEY and HF_TOKEN_PATH, so the value must decide."""
+_RANDOM_RUN = re.compile(r"(?<![A-Za-z\d])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{16}")
+_URL_PASSWORD = re.compile(r"://[^/@:]*:([^/@]+)@")
 _SHORTEST_SECRET = 6
+_SHARE_THAT_SHOWS_A_KEY = 2 / 3
+"""An answer may hold less of a key by chance, such as the header that all JSON web tokens start with."""
 _SHORTEST_KEY, _SHORTEST_KEY_OF_WORDS = 10, 16
 _FEWEST_JUMPS = 4
 _ADDRESS = re.compile(
     r"(https?://[\w.-]+|localhost|\d+(\.\d+){3}|([a-z\d-]{1,24}\.)+[a-z]{2,8})(:\d+)?(/[a-z\d]{0,12})*", re.ASCII
 )
-_CREDENTIAL = re.compile(r"://[^/@:]*:([^/@]+)@|[?&][\w-]+=([^&#]+)|^[A-Za-z]+ (\S+)$")
+_CREDENTIAL = re.compile(rf"{_URL_PASSWORD.pattern}|[?&][\w-]+=([^&#]+)|^[A-Za-z]+ (\S+)$")
 """The secret part of a longer value: a URL's password, a value in its query, or what follows a word like Bearer."""
 
 
@@ -38,10 +46,21 @@ def referenced(text: str) -> list[str]:
 def exported_secrets(names: Collection[str] = ()) -> dict[str, str]:
     """The keys in this process's environment, each mapped to its name: in `names`, or named like HF_TOKEN.
 
-    Engines and plug-ins inherit them all. Each node looks up its own, so only names have to be sent to it.
+    The password in any URL counts too. Engines and plug-ins inherit them all. Each node looks up its own, so only
+    names have to be sent to it.
     """
-    named = {value.strip(): name for name, value in os.environ.items() if name in names or SECRET_NAME.search(name)}
-    return {value: name for value, name in named.items() if _is_key(value)}
+    found: dict[str, str] = {}
+    for name, value in os.environ.items():
+        if name in names or SECRET_NAME.search(name) or (_DOUBTFUL_NAME.search(name) and _looks_random(value)):
+            found[value.strip()] = name
+        elif password := _URL_PASSWORD.search(value):
+            found.setdefault(password[1], name)
+    return {value: name for value, name in found.items() if _is_key(value)}
+
+
+def _looks_random(value: str) -> bool:
+    """Whether it is one word, and no path, with a long run of mixed letters and digits."""
+    return bool(_RANDOM_RUN.search(value)) and len(value.split()) == 1 and not value.startswith(("/", "~", "."))
 
 
 def redact(text: str, secrets: Mapping[str, str]) -> str:
@@ -54,7 +73,7 @@ def redact(text: str, secrets: Mapping[str, str]) -> str:
 
 
 def redact_answer(text: str, secrets: Mapping[str, str]) -> str:
-    """`redact` for text that is graded. It replaces only whole keys, and no value that an answer may hold by chance."""
+    """`redact` for text that is graded. It leaves a small part of a key, and what may be there by chance."""
     return _search(tuple(secrets.items()), in_answers=True).in_text(text) if secrets else text
 
 
@@ -80,15 +99,14 @@ def redact_value(value: Any, secrets: Mapping[str, str]) -> Any:
 def _search(secrets: tuple[tuple[str, str], ...], in_answers: bool) -> SecretSearch:
     parts = {"".join(groups): name for value, name in secrets for groups in _CREDENTIAL.findall(value)}
     keys = {value: name for value, name in (*parts.items(), *secrets) if _is_key(value)}
+    in_pieces = [value for value in keys if "://" not in value]
     if in_answers:
-        return SecretSearch(keys, cut_short={}, exact={})
+        long = [value for value in in_pieces if len(value) * _SHARE_THAT_SHOWS_A_KEY >= _SHORTEST_KEY_OF_WORDS]
+        return SecretSearch(keys, {}, long, _SHARE_THAT_SHOWS_A_KEY)
     others = {value: name for value, name in secrets if len(value) >= _SHORTEST_SECRET and value not in keys}
     words = {value: name for value, name in others.items() if value.isalpha() or value.isdigit()}
-    return SecretSearch(
-        keys | {value: name for value, name in others.items() if value not in words},
-        cut_short={value: name for value, name in keys.items() if "://" not in value},
-        exact=words,
-    )
+    encodable = keys | {value: name for value, name in others.items() if value not in words}
+    return SecretSearch(encodable, words, in_pieces, least_share=0)
 
 
 def _is_key(value: str) -> bool:

@@ -1,21 +1,23 @@
 """Finds secrets in bytes, however they were escaped or encoded on their way there.
 
 The text is not searched for each spelling. It is first made plain: escapes are decoded, also one inside another; white
-space, backslashes and the NULs of UTF-16 are dropped; and letter case and the two alphabets of base64 become one. A
-secret that is made plain in the same way is then a substring. So are its hex and its base64, which has three forms,
-by where in a group of three bytes the secret starts. Only a match is traced back to its place in the original.
+space, commas, colons, backslashes and the NULs of UTF-16 are dropped; and letter case and the two alphabets of base64
+become one. A secret that is made plain in the same way is then a substring. So are its bytes in hex or in decimal, and
+its base64, which has three forms, by where in a group of three bytes the secret starts. Only a match is traced back to
+its place in the original.
+
+Anything else can stand between the pieces of a key: the frame of a traceback, a colour, the quotes of `pprint`. So
+where either end of a key is found, its other pieces are looked for too.
 """
 
 import base64
 import html
-import itertools
 import json
-import operator
 import re
 import string
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote_plus
@@ -29,12 +31,13 @@ _ESCAPES = {
 """By their first byte. Looking for that alone is much faster than a pattern is."""
 _NULS = re.compile(rb"\0+")
 _ESCAPED_SPACE = re.compile(rb"\\[nrt]")
-_GAP_BYTES = b"\\\n\r\t \0"
+_GAP_BYTES = b"\\\n\r\t \0,:"
 _GAPS = re.compile(b"[%s]+" % re.escape(_GAP_BYTES))
 _FOLDED = bytes.maketrans(f"{string.ascii_uppercase}-_".encode(), f"{string.ascii_lowercase}+/".encode())
 _SHORTEST_NEEDLE = 6
 _END = 12
-"""This many characters from either end of a key show that it is there, cut short."""
+"""This many characters from either end of a key show that it is there, cut short or in pieces."""
+_SHORTEST_PIECE = 8
 
 _Steps: TypeAlias = list[tuple[bytes, re.Pattern[bytes]]]
 """How a text was made plain: what it was before each step, and the pattern that the step replaced."""
@@ -49,12 +52,19 @@ class _Span(NamedTuple):
 class SecretSearch:
     """Replaces a fixed set of secrets with `${NAME}`."""
 
-    def __init__(self, secrets: Mapping[str, str], cut_short: Mapping[str, str], exact: Mapping[str, str]) -> None:
-        """Each maps values to names. `cut_short` are also found by one end, and `exact` only as they are written."""
+    def __init__(
+        self, secrets: Mapping[str, str], exact: Mapping[str, str], in_pieces: Collection[str], least_share: float
+    ) -> None:
+        """`secrets` and `exact` map values to names. The latter are found only as they are written.
+
+        The pieces of the secrets that `in_pieces` lists are replaced too, where a text holds `least_share` of one.
+        """
         self._written = {_utf8(value): name for value, name in {**secrets, **exact}.items()}
         self._needles = {needle: name for value, name in secrets.items() for needle in _needles_of(value)}
-        whole = {needle: name for value, name in cut_short.items() if value.isascii() for needle in _needles_of(value)}
-        self._cut_short = {needle: name for needle, name in whole.items() if len(needle) > _END}
+        self._in_pieces = {
+            needle for value in in_pieces if value.isascii() for needle in _needles_of(value) if len(needle) > _END
+        }
+        self._least_share = least_share
 
     def in_text(self, text: str) -> str:
         if not self._written or len(text) < _SHORTEST_NEEDLE:
@@ -68,23 +78,30 @@ class SecretSearch:
 
     def _encoded(self, data: bytes) -> list[_Span]:
         plain, steps = _plain(data)
-        spans = [*_occurrences(self._needles, plain), *self._ends(plain)]
+        spans = list(self._found_in(plain))
         for before, pattern in reversed(steps) if spans else ():
             spans = _traced_back(spans, before, pattern)
         return spans
 
-    def _ends(self, plain: bytes) -> Iterator[_Span]:
-        """Where the start or the end of a secret is, with as much more of it as is there."""
-        for whole, name in self._cut_short.items():
-            for start, _, _ in _occurrences({whole[:_END]: name}, plain):
-                yield _Span(start, start + _shared_start(whole, plain[start : start + len(whole)]), name)
-            for _, end, _ in _occurrences({whole[-_END:]: name}, plain):
-                yield _Span(end - _shared_start(whole[::-1], plain[max(0, end - len(whole)) : end][::-1]), end, name)
+    def _found_in(self, plain: bytes) -> Iterator[_Span]:
+        for needle, name in self._needles.items():
+            may_be_in_pieces = needle in self._in_pieces
+            if may_be_in_pieces and needle[:_END] not in plain and needle[-_END:] not in plain:
+                continue
+            yield from _occurrences({needle: name}, plain)
+            if may_be_in_pieces:
+                yield from _pieces(needle, name, plain.replace(needle, bytes(len(needle))), self._least_share)
 
 
-def _shared_start(one: bytes, other: bytes) -> int:
-    """The length of the start that the two have in common."""
-    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+def _pieces(needle: bytes, name: str, plain: bytes, least_share: float) -> list[_Span]:
+    """Where stretches of the needle are, if they add up to this share of it. The spans of one stretch overlap."""
+    spans: list[_Span] = []
+    shown: set[int] = set()
+    for start in range(len(needle) - _SHORTEST_PIECE + 1):
+        if found := list(_occurrences({needle[start : start + _SHORTEST_PIECE]: name}, plain)):
+            spans += found
+            shown.update(range(start, start + _SHORTEST_PIECE))
+    return spans if len(shown) >= least_share * len(needle) else []
 
 
 def _utf8(text: str) -> bytes:
@@ -96,6 +113,7 @@ def _needles_of(value: str) -> set[bytes]:
     data = _utf8(value)
     # Only escapes of ASCII are decoded, so those of other characters are spelt out. `quote_plus` makes a space a plus.
     forms = [data, json.dumps(value)[1:-1].encode(), quote_plus(data).encode(), data.hex().encode()]
+    forms.append(b" ".join(b"%d" % byte for byte in data))  # This is how Go, Rust and Node print bytes.
     for before in range(3):
         # The characters at each end also hold bits of the secret's neighbours, and are left out.
         forms.append(base64.b64encode(bytes(before) + data)[-(-before * 4 // 3) : (before + len(data)) * 4 // 3])

@@ -46,12 +46,27 @@ def test_a_key_may_hold_spaces_accents_and_what_looks_like_escapes(key, encode):
     assert redact(f"<{encode(key)}>", {key: "KEY"}) == "<${KEY}>"
 
 
-def test_a_key_that_was_cut_is_replaced_in_a_log_and_not_in_an_answer():
-    text = f"{KEY[17:]} was refused, as was {slashes(KEY[:30])}…"
+def test_a_small_part_of_a_key_is_replaced_in_a_log_and_not_in_an_answer():
+    text = f"{KEY[-13:]} was refused, as was {slashes(KEY[:14])}…"
 
     assert redact(text, SECRETS) == "${KEY} was refused, as was ${KEY}…"
     assert redact(ENCODINGS["base64 after 0"](KEY)[:40], SECRETS) == "${KEY}"
     assert redact_answer(text, SECRETS) == text
+
+
+LONG_KEY = "sk-proj-Ab3dEf9/GhIjK+lMn0PqRsTuVwXyZ_12-34567890aBcDeFgHiJkLmNo"
+THIRDS = [LONG_KEY[:22], LONG_KEY[22:44], LONG_KEY[44:]]
+
+
+@pytest.mark.parametrize("replace", [redact, redact_answer])
+@pytest.mark.parametrize("between", [" │\n│ ", "'\n b'", "\x1b[0m\x1b[32m", "=\n", "</span><span>"])
+def test_a_key_in_pieces_is_replaced_whatever_stands_between_them(replace, between):
+    assert replace(f"<{between.join(THIRDS)}>", {LONG_KEY: "KEY"}) == f"<{between.join(['${KEY}'] * 3)}>"
+
+
+def test_an_answer_keeps_a_small_part_of_a_key_beside_the_whole():
+    assert redact_answer(f"{LONG_KEY} starts {THIRDS[0]}", {LONG_KEY: "KEY"}) == f"${{KEY}} starts {THIRDS[0]}"
+    assert redact_answer("a secret password", {"supersecretpassword": "KEY"}) == "a secret password"
 
 
 @pytest.mark.parametrize("value", ["https://host/v1?token={}&v=2", "https://me:{}@host/v1", "Bearer {}"])
@@ -89,3 +104,19 @@ def test_variables_that_are_named_like_secrets_count_unless_they_hold_placeholde
 
     assert found[KEY] == "HF_TOKEN"
     assert {"OPENAI_API_KEY", "CACHE_KEY"}.isdisjoint(found.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        *((name, "{}", True) for name in ("OPENAI_KEY", "OPENAI_API_KEY_2", "PGPASSWORD", "GH_PAT", "BEARER_TOKEN_EU")),
+        ("DATABASE_URL", "postgres://me:{}@host/db", True),
+        ("HF_TOKEN_PATH", "/home/{}/token", False),
+        ("SORT_KEY", "created_at_timestamp_2", False),
+        ("GIT_COMMIT", "{}", False),
+    ],
+)
+def test_a_random_value_under_a_doubtful_name_counts_and_so_does_a_urls_password(monkeypatch, name, value, secret):
+    monkeypatch.setenv(name, value.format(random := "Zq7Lm4Xw9Tb2RvHn8Ke3"))
+
+    assert [found for found, its in exported_secrets().items() if its == name] == [random] * secret
