@@ -13,7 +13,7 @@ from jinja2.runtime import Context, TemplateReference
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.sweep.jinja_limits import LimitedEnvironment, built, start
+from owed_runner.sweep.jinja_limits import LimitedEnvironment, budget, built
 from owed_runner.sweep.limits import LimitError
 
 _RESULT = "result"
@@ -87,7 +87,9 @@ class Compiled:
         self._globals = dict(environment.globals)
         loaded = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}
         called = {call.node.name for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)}
-        self.needed = meta.find_undeclared_variables(tree) - {"row"} - (called & functions.keys())
+        with budget:  # This evaluates the constants too.
+            undeclared = meta.find_undeclared_variables(tree)
+        self.needed = undeclared - {"row"} - (called & functions.keys())
         """The variables that must come from the row."""
         self._names = self.needed | (loaded & self._globals.keys())
         self._globals |= {name: functions[name] for name in called & functions.keys()}
@@ -106,17 +108,21 @@ class Compiled:
         self._expression = None if self.lone_name else expression
 
     def render(self, row: Mapping[str, Json]) -> str:
-        return LimitedEnvironment.concat(self._template.root_render_func(self._context(row)))
+        with budget:
+            return LimitedEnvironment.concat(self._template.root_render_func(self._context(row)))
 
     def value(self, row: Mapping[str, Json]) -> Json:
         """If the template is one expression that gives a list or a table, that value. Otherwise the rendered text."""
         if self._expression is None:
             return self.render(row)
-        context = self._context(row)
-        list(self._assignment.root_render_func(context))
-        if isinstance(value := context.vars[_RESULT], _COLLECTIONS):
-            return _as_json(value)
-        return str(_printable(value)) if self._is_trimmed else self.render(row)
+        assignment, context = self._assignment, self._context(row)
+        with budget:
+            list(assignment.root_render_func(context))
+            if isinstance(value := context.vars[_RESULT], _COLLECTIONS):
+                return _as_json(value)
+            if self._is_trimmed:
+                return str(_printable(value))
+        return self.render(row)
 
     @cached_property
     def _assignment(self) -> jinja2.Template:
@@ -125,8 +131,7 @@ class Compiled:
         return _environment().limited(nodes.Template([store], lineno=1))
 
     def _context(self, row: Mapping[str, Json]) -> Context:
-        """The variables for one rendering, whose limits start to count here."""
-        start()
+        """The variables for one rendering."""
         known = self._globals | {name: value for name in self._names if (value := row.get(name)) is not None}
         if self._uses_row:
             known["row"] = row.get("row", {name: value for name, value in row.items() if value is not None})

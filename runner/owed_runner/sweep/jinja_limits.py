@@ -1,8 +1,9 @@
 """Holds a template to limits on its nesting, its steps, its time and the size of what it builds.
 
-Jinja's sandbox limits only the length of one `range`. Here each pass of a loop, each call and each filter is a step,
+Jinja's sandbox limits only the length of one `range`. Here each pass of a loop, each call, filter and test is a step,
 and each value that is built is measured. An operation whose result can be far larger than its arguments, such as `*`
-or `center`, is estimated first, so that the memory is never asked for. No template's result changes.
+or `center`, is estimated first, so that the memory is never asked for. One filter can take minutes over a large value,
+so a template that has built much is also given an alarm. No template's result changes.
 """
 
 import functools
@@ -10,15 +11,17 @@ import inspect
 import json
 import math
 import re
+import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from types import BuiltinMethodType, FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from jinja2 import Template, nodes, pass_context
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from owed_runner.sweep.limits import MAX_TEXT, LimitError
@@ -47,46 +50,77 @@ _CONTAINERS: tuple[type[Collection[object]], ...] = (
 )
 _ESTIMATE_MARGIN = 4
 _CLOCK_INTERVAL = 0.05
+_BUILT_BEFORE_ALARM = 100_000
+"""Setting an alarm takes longer than most renderings do."""
 _STEP, _BUILT = "owed.step", "owed.built"
 _FIELD = re.compile(r"%(?:\([^()]*\))?([-+ #\d.*]*)|\{[^{}:]*(:[^}]*)?")
 """A field of either kind of format string, with the part that holds its width and precision."""
 
 
 class _Budget(threading.local):
-    """What the template that this thread is running has used."""
+    """What the template that this thread is running has used.
+
+    Enter it for one rendering, or for the compilation of one template, which evaluates its constants.
+    """
 
     steps = built = 0
     next_reading = 0.0
     cpu_at_start: float | None = None
+    has_alarm = False
+
+    def __enter__(self) -> None:
+        self.__dict__.update(steps=0, built=0, next_reading=time.monotonic() + _CLOCK_INTERVAL, cpu_at_start=None)
+
+    def __exit__(self, *_: object) -> None:
+        if self.has_alarm:
+            self.has_alarm = False
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+
+    def set_alarm(self) -> None:
+        """Only the main thread receives signals, and a profiler may be using this one."""
+        if (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL
+        ):
+            signal.signal(signal.SIGVTALRM, _out_of_time)
+            self.has_alarm = True
+            signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SECONDS)
 
 
-_budget = _Budget()
+budget = _Budget()
 
 
-def start() -> None:
-    """Begin one rendering, or the compilation of one template, which evaluates its constants."""
-    _budget.__dict__.update(steps=0, built=0, next_reading=time.monotonic() + _CLOCK_INTERVAL, cpu_at_start=None)
+def _out_of_time(*_: object) -> NoReturn:
+    raise LimitError(f"it is past the limit of {MAX_SECONDS} s of CPU time for one task. Make it do less.")
 
 
-def _step(_: None = None) -> None:
-    _budget.steps = steps = _budget.steps + 1
+def _step() -> None:
+    budget.steps = steps = budget.steps + 1
     if steps > MAX_STEPS:
         raise LimitError(f"it is past the limit of {MAX_STEPS:,} loop passes and calls for one task. Loop less.")
-    if (now := time.monotonic()) > _budget.next_reading:  # The CPU's clock is too slow to read at each step.
+    if (now := time.monotonic()) > budget.next_reading:  # The CPU's clock is too slow to read at each step.
         cpu = time.thread_time()
-        _budget.cpu_at_start = _budget.cpu_at_start or cpu
-        if cpu - _budget.cpu_at_start > MAX_SECONDS:
-            raise LimitError(f"it is past the limit of {MAX_SECONDS} s of CPU time for one task. Make it do less.")
-        _budget.next_reading = now + _CLOCK_INTERVAL
+        budget.cpu_at_start = budget.cpu_at_start or cpu
+        if cpu - budget.cpu_at_start > MAX_SECONDS:
+            _out_of_time()
+        budget.next_reading = now + _CLOCK_INTERVAL
+
+
+def _after_a_step(value: T) -> T:
+    _step()
+    return value
 
 
 def built(value: T) -> T:
     """Count a value that the template has made, and give it back."""
     if (size := len(value) if isinstance(value, str) else _size(value)) > MAX_TEXT:
         raise _too_large()
-    _budget.built = total = _budget.built + size
+    budget.built = total = budget.built + size
     if total > MAX_BUILT:
         raise LimitError(f"it is past the limit of {MAX_BUILT:,} characters built in all for one task. Build less.")
+    if total - size <= _BUILT_BEFORE_ALARM < total:
+        budget.set_alarm()
     return value
 
 
@@ -105,6 +139,8 @@ def _size(value: object) -> int:
         elif isinstance(item, dict):
             size += _ITEM * len(item)
             waiting += (*item, *item.values())
+        elif isinstance(item, Namespace):
+            waiting.append(item._Namespace__attrs)  # Jinja gives no other way to list them.
         elif isinstance(item, _CONTAINERS) and (size := size + _ITEM * len(item)) <= MAX_TEXT:
             waiting += () if isinstance(item, range) else item
     return size
@@ -207,14 +243,41 @@ def _limited_filter(function: Callable[..., object], estimate: _Estimate | None)
     return limited
 
 
+def _limited_test(function: Any) -> Callable[..., object]:
+    @functools.wraps(function)
+    def limited(*arguments: object, **keywords: object) -> object:
+        return _after_a_step(function(*arguments, **keywords))
+
+    return limited
+
+
+def _stepwise_sum(function: Callable[..., object]) -> Callable[..., object]:
+    """Adding up lists takes the square of their length, and no alarm interrupts it. So each item is a step."""
+
+    @functools.wraps(function)
+    def stepwise(context: object, items: Iterable[object], *arguments: object, **keywords: object) -> object:
+        return function(context, map(_after_a_step, items), *arguments, **keywords)
+
+    return stepwise
+
+
+def _range(*arguments: int) -> range:
+    if (numbers := range(*arguments))[MAX_RANGE:]:
+        raise LimitError(f"it has a range past the limit of {MAX_RANGE:,} items. Loop less.")
+    return numbers
+
+
 class LimitedEnvironment(ImmutableSandboxedEnvironment):
-    """Jinja's sandbox with these limits. Call `limit_filters` once its filters are set, and `start` before each use."""
+    """Jinja's sandbox with these limits. Call `limit_filters` once its filters are set, and use it within `budget`."""
 
     intercepted_binops = frozenset(("+", "*", "**", "%"))
 
     def limit_filters(self) -> None:
+        self.globals["range"] = _range
+        self.tests = {name: _limited_test(each) for name, each in self.tests.items()}
+        self.filters["sum"] = _stepwise_sum(self.filters["sum"])
         self.filters = {name: _limited_filter(each, _FILTERS.get(name)) for name, each in self.filters.items()}
-        self.filters |= {_STEP: pass_context(lambda _context, _: _step()), _BUILT: built}
+        self.filters |= {_STEP: pass_context(lambda _context, value: _after_a_step(value)), _BUILT: built}
 
     def check_source(self, text: str) -> None:
         """Refuse a template that Jinja's parser, which is recursive and slow, should not be given."""
@@ -229,8 +292,8 @@ class LimitedEnvironment(ImmutableSandboxedEnvironment):
 
     def limited(self, tree: nodes.Template) -> Template:
         """Compile a tree, which is changed to count its loops and the values that no hook of the sandbox sees."""
-        start()
-        return self.from_string(_Counted().visit(tree).set_environment(self))
+        with budget:
+            return self.from_string(_Counted().visit(tree).set_environment(self))
 
     @staticmethod
     def concat(pieces: Iterable[str]) -> str:
@@ -267,11 +330,13 @@ class LimitedEnvironment(ImmutableSandboxedEnvironment):
 
 
 class _Counted(NodeTransformer):
-    """Adds a step to each loop's body, and measures each collection of variables and each operand of `~`."""
+    """Adds a step to each pass of a loop, and measures each collection of variables and each operand of `~`."""
 
     def generic_visit(self, node: nodes.Node, *_: object, **__: object) -> nodes.Node:
         node = super().generic_visit(node)
-        if isinstance(node, nodes.For):
+        if isinstance(node, nodes.For) and isinstance(node.test, nodes.Expr):  # Its `if` may skip every body.
+            node.test = _filtered(node.test, _STEP)
+        elif isinstance(node, nodes.For):
             node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Const(None), _STEP), lineno=node.lineno))
         elif isinstance(node, nodes.Concat):
             node.nodes = [each if isinstance(each, nodes.Const) else _filtered(each, _BUILT) for each in node.nodes]

@@ -99,6 +99,8 @@ class Template:
     def _error(self, error: Exception, task: Located) -> InputError:
         if isinstance(error, RecursionError):
             error = LimitError("it calls itself too deeply. Give its macro or recursive loop an end.")
+        elif isinstance(error, MemoryError):
+            error = LimitError("it needs more memory than there is. Build less.")
         return (LimitError if isinstance(error, LimitError) else InputError)(self._failure(error, task))
 
     def _failure(self, error: Exception, task: Located) -> str:

@@ -1,5 +1,7 @@
 """Input that is far too large is refused by name, before it takes the machine's time or memory."""
 
+import signal
+
 import jinja2
 import pytest
 
@@ -154,6 +156,11 @@ ENDLESS = [
     "{% set x %}{% for i in range(10**5) %}" + "text " * 1000 + "{% endfor %}{% endset %}",
     "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(50) }}",
     "{{ big }}" * 100,
+    doubled("1", "namespace(a=n.x, b=n.x)"),
+    "{% for i in range(10**10) %}{% endfor %}",
+    "{% for each in big if each == 'y' %}{% endfor %}",
+    "{{ big | select('eq', 'y') | list }}",
+    "{{ big | map(attribute=1, default=[]) | sum(start=[]) }}",
     "{% if q %}" * 3000 + "{% endif %}" * 3000,
     "{% for a in q %}" * 30 + "{% endfor %}" * 30,
     *("{{ " + each + " }}" for each in ("not " * 3000 + "1", "1 + " * 3000 + "1", "q" + " | trim" * 300, "9" * 5000)),
@@ -176,6 +183,16 @@ def test_a_template_with_slow_steps_stops_at_the_time_limit(monkeypatch):
         Template("{% for i in range(10**5) %}{{ 'ab' in big }}{% endfor %}", "prompt").render({"big": "a" * 10**7})
 
 
+def test_one_slow_filter_is_interrupted_and_leaves_no_alarm_behind(monkeypatch):
+    monkeypatch.setattr(jinja_limits, "MAX_SECONDS", 0.1)
+
+    with pytest.raises(LimitError, match="CPU time"):
+        Template("{{ (q * 10**6) | urlize }}", "prompt").render({"q": "a "})
+
+    assert len(Template("{{ q * 10**6 }}", "prompt").render({"q": "a"})) == 10**6
+    assert (signal.getitimer(signal.ITIMER_VIRTUAL), signal.getsignal(signal.SIGVTALRM)) == ((0, 0), signal.SIG_DFL)
+
+
 def test_the_limits_count_for_one_task_at_a_time(monkeypatch):
     monkeypatch.setattr(jinja_limits, "MAX_STEPS", 5)
     template = Template("{% for item in items %}{{ item }}{% endfor %}", "prompt")
@@ -193,6 +210,8 @@ def test_the_limits_count_for_one_task_at_a_time(monkeypatch):
         "{% for a, b in table.items() if a in ('k', 'j') %}{{ loop.length }}{{ b.zfill(3) }}{% else %}!{% endfor %}",
         "{% for each in items | batch(2, '-') %}{{ loop.cycle('x', 'y') }}{{ '{}'.format(each) }}{% endfor %}",
         "{% macro m(x) %}<{{ x }}{{ caller() }}>{% endmacro %}{% call m(n) %}a{% endcall %}",
+        "{{ [[1], [n]] | sum(start=[]) }} {{ [table | length] | sum }} {{ range(1, 9, n) | select('odd') | list }}",
+        "{{ 'upper' is filter }} {{ n is divisibleby 3 }} {{ range(10**5) | length }} {{ namespace(a=n).a }}",
         "{% filter upper %}a{{ n }}{% endfilter %}",
         "{% set a, b = 1, 2 %}{% set c | trim %} {{ a }} {% endset %}{{ c }}{{ b }} {{ items | slice(2) | list }}",
         "{% autoescape true %}{{ '<' ~ ('<' | safe) ~ n }}{% endautoescape %}",
