@@ -18,6 +18,7 @@ WEIGHTS = "the weights are those that model and revision name. Use those keys"
 GPUS = "that follows from gpus. Use that key"
 
 _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:\.([^=\s]*))?(?:=(.*))?", re.DOTALL)
+_HUB_TOKEN = "--hf-token -hft"
 
 
 class Use(NamedTuple):
@@ -86,8 +87,13 @@ class Flags(msgspec.Struct, frozen=True):
 
     def doubts(self, section: ModelSection) -> Iterator[Doubt]:
         """The flags in `infra_args` that neither owed nor the section knows to be harmless."""
-        if section.infra_args and not _FLAG.fullmatch(first := section.infra_args[0]):
+        if joined := next(filter(_hides_a_flag, section.infra_args), None):
+            advice = "Give each flag and each value a string of its own."
+            yield Doubt(f'infra_args has "{joined.split()[0]}" in one string with other text. {advice}', False)
+        elif section.infra_args and not _FLAG.fullmatch(first := section.infra_args[0]):
             yield Doubt(f'infra_args starts with "{first}", which is no flag. Move it to engine_args.', False)
+        if values_in(section.infra_args, _HUB_TOKEN):
+            yield Doubt("infra_args holds a token, which would be stored with the run. Export HF_TOKEN instead.", False)
         vouched_for = {use.flag for use in _parse(section.harmless_flags)}
         for use in _parse(section.infra_args):
             test = next((test for flags, test in self.harmless_with.items() if use.flag in flags.split()), None)
@@ -168,6 +174,12 @@ def _parse(arguments: Sequence[str]) -> Iterator[Use]:
     ends = [*(index for index, _ in starts[1:]), len(arguments)]
     for (index, match), end in zip(starts, ends, strict=False):
         yield Use(match[1].replace("_", "-"), match[2], [*filter(None, [match[3]]), *arguments[index + 1 : end]])
+
+
+def _hides_a_flag(argument: str) -> bool:
+    """Whether it is like "--dtype half", which would pass for the value of the flag before it."""
+    words = argument.split()
+    return bool(words and _FLAG.fullmatch(words[0]) and not _FLAG.fullmatch(argument))
 
 
 def _matches(flag: str, flags: str, may_be_short: bool = False) -> bool:

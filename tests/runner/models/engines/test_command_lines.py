@@ -195,6 +195,20 @@ def test_a_section_can_vouch_for_a_flag_unless_owed_sets_it_or_knows_that_it_cha
         invoke("vllm", infra_args=["--port", "1"], harmless_flags=["--port"])
 
 
+@pytest.mark.parametrize("hidden", [["--dtype half"], [" --dtype", "half"]])
+def test_a_flag_cannot_pass_for_the_value_of_a_harmless_one(hidden):
+    with pytest.raises(InputError, match='"--dtype" in one string with other text'):
+        invoke("vllm", infra_args=["--enforce-eager", *hidden])
+
+
+@pytest.mark.parametrize(("engine", "flags"), [("vllm", ["--hf_token=hf_abc"]), ("llama.cpp", ["-hft", "hf_abc"])])
+def test_a_token_in_infra_args_is_refused_and_not_shown(engine, flags):
+    with pytest.raises(InputError, match="Export HF_TOKEN") as caught:
+        invoke(engine, infra_args=flags)
+
+    assert "hf_abc" not in str(caught.value)
+
+
 def test_infra_args_cannot_add_a_value_to_the_last_of_engine_args():
     with pytest.raises(InputError, match="which is no flag"):
         invoke("vllm", engine_args=["--logits-processors", "a:A"], infra_args=["b:B"])
