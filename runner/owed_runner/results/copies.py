@@ -2,21 +2,28 @@
 
 The digests in the checkpoint's index show which replies are identical. Honest samples agree too where there is little
 to say, so those replies are discounted. Where the index can't tell which they are, a few are read from one segment.
+
+An agent's digest also covers its files and how long its calls took, so it shows no copy. If its token counts suggest
+copies, the transcripts of its first tasks are read and compared.
 """
+
+import json
 
 import numpy as np
 from numpy.typing import NDArray
 
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.models.engines.sampling_rules import normalise
-from owed_runner.models.outcome import read_payload
+from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.cells import Cell
 from owed_runner.planning.plan import CellState
-from owed_runner.records.keys import Positions
+from owed_runner.records import keys
+from owed_runner.records.keys import Keys, Positions
 
 _SHORT_TOKENS = 16
 _BARE_CHARACTERS = 12
 _MOST_READ = 100
+_FEWEST_TASKS_READ = 4
 _LEAST_SUSPECT_SHARE = 0.1
 """If fewer of a cell's possible copies than this are suspect, they say nothing about the cell."""
 
@@ -26,9 +33,15 @@ def copies_warning(state: CellState, checkpoint: Checkpoint) -> str | None:
     cell = state.cell
     if cell.repeats == 1 or not _is_sampled(cell):
         return None
-    tasks, records, replies = _sorted_replies(state)
-    # A group is the trials of one task that got the same reply.
-    firsts = np.flatnonzero((np.diff(tasks, prepend=-1) != 0) | (replies != np.roll(replies, 1)))
+    if cell.solver.model and cell.solver.model.agent:
+        state = state.first(max(_FEWEST_TASKS_READ, _MOST_READ // cell.repeats))
+        digests, what = _digests_of_transcripts(state, checkpoint), "transcripts that were read"
+    else:
+        digests, what = state.index.digest[state.answers], "replies"
+    if digests is None:
+        return None
+    tasks, records, replies = _sorted_replies(state, digests.view(np.uint64)[::2])
+    firsts = _group_starts(tasks, replies)
     sizes, per_task = np.diff(firsts, append=len(tasks)), np.bincount(tasks)
     compared, identical = int(per_task[per_task > 1].sum()), int(sizes[sizes > 1].sum())
     # Among many honest repeats, most may have a twin by chance. So half of all but each task's first must be copies.
@@ -47,7 +60,7 @@ def copies_warning(state: CellState, checkpoint: Checkpoint) -> str | None:
     if suspect < max(2, _LEAST_SUSPECT_SHARE * possible, (possible - natural) / 2):
         return None
     return (
-        f"{cell.name}: the repeats are mostly identical: {identical:,} of {compared:,} replies are word for word those "
+        f"{cell.name}: the repeats are mostly identical: {identical:,} of {compared:,} {what} are word for word those "
         f"of another repeat. If they are copies, pass@k, pass^k and the majority vote mean little. {_advice(cell)}"
     )
 
@@ -59,10 +72,34 @@ def _is_sampled(cell: Cell) -> bool:
     return generates and sampling.get("temperature") != 0 and sampling.get("top_k") != 1
 
 
-def _sorted_replies(state: CellState) -> tuple[Positions, Positions, NDArray[np.uint64]]:
-    """For each trial with a reply: its task, its record, and half its digest. A task's equal replies are adjacent."""
+def _digests_of_transcripts(state: CellState, checkpoint: Checkpoint) -> Keys | None:
+    """A digest of what the model said in each of an agent's trials. None if too few are even of the same length."""
+    tasks, _, lengths = _sorted_replies(state, state.index.completion_tokens[state.answers].astype(np.uint64))
+    if 2 * (len(tasks) - len(_group_starts(tasks, lengths))) < len(tasks) - len(np.unique(tasks)):
+        return None
+    payloads = checkpoint.payloads_at(state.answers)
+    return keys.column(keys.text_digest(_said(read_payload(each)) if each else "") for each in payloads)
+
+
+def _said(payload: Payload) -> str:
+    """All that the model wrote for one answer. The ids of tool calls are left out, since the server makes them up."""
+    if payload.trace is None:
+        return f"{payload.reply.reasoning or ''} {payload.reply.text}".strip() if payload.reply else ""
+    parts = []
+    for turn in (each for each in payload.trace.transcript if "finish_reason" in each):
+        calls = [json.dumps(call.get("function")) for call in turn.get("tool_calls") or ()]
+        parts += [turn.get("reasoning"), turn.get("content"), *calls]
+    return " ".join(filter(None, parts)).strip()
+
+
+def _group_starts(tasks: Positions, replies: NDArray[np.uint64]) -> Positions:
+    """Where each group starts. A group is the trials of one task that got the same reply."""
+    return np.flatnonzero((np.diff(tasks, prepend=-1) != 0) | (replies != np.roll(replies, 1)))
+
+
+def _sorted_replies(state: CellState, replies: NDArray[np.uint64]) -> tuple[Positions, Positions, NDArray[np.uint64]]:
+    """For each trial with a reply: its task, its record, and its entry of `replies`, sorted within each task."""
     repeats = state.cell.repeats
-    replies = state.index.digest[state.answers].view(np.uint64)[::2]
     order = (replies.reshape(-1, repeats).argsort(axis=1) + np.arange(0, len(replies), repeats)[:, None]).ravel()
     trials = order[state.replied[order]]
     return trials // repeats, state.answers[trials], replies[trials]
@@ -77,8 +114,7 @@ def _bare_share(records: Positions, checkpoint: Checkpoint) -> float:
         return 0
     segments = checkpoint.index.segment[records]
     sample = records[segments == np.bincount(segments).argmax()][:_MOST_READ]
-    replies = [read_payload(payload).reply for payload in checkpoint.payloads_at(sample) if payload]
-    texts = [f"{reply.reasoning or ''} {reply.text}".strip() for reply in replies if reply]
+    texts = [_said(read_payload(payload)) for payload in checkpoint.payloads_at(sample) if payload]
     return sum(len(text) <= _BARE_CHARACTERS and len(text.split()) <= 1 for text in texts) / max(1, len(texts))
 
 

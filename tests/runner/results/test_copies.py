@@ -108,6 +108,21 @@ def test_a_run_warns_of_its_selection_and_a_report_of_the_whole_sweep(project, e
     assert ["40 of 40" in warning for warning in owed.report(project.save()).warnings] == [True]
 
 
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [(copied, True), (independent, False), (lambda task, draw: str(task), False)],
+    ids=["copies", "independent, and of one length", "bare answers"],
+)
+def test_an_agents_repeats_are_compared_by_what_its_model_said(project, lab, endpoint, text, warned):
+    serve(project, endpoint, text)
+    lab.benchmark["repeats"] = 2
+    lab.agent("def solve(job):\n    job.model.chat(job.messages); return 'It is done.'", endpoint.url, sampling={})
+
+    warnings = run_here(lab).warnings
+
+    assert ["6 of 6 transcripts" in each for each in warnings] == [True] * warned
+
+
 def test_an_agent_with_no_model_is_not_sampled(lab):
     lab.benchmark["repeats"] = 2
 
