@@ -14,9 +14,10 @@ import numpy as np
 
 from owed_runner.checkpoint.attempts import CellEntry
 from owed_runner.checkpoint.run import Run
-from owed_runner.checkpoint.task_lists import NO_ID
+from owed_runner.checkpoint.task_lists import NO_ID, TaskList
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.records import keys
+from owed_runner.records.keys import Positions
 
 CellName: TypeAlias = tuple[str, str]
 """A cell's model and benchmark."""
@@ -138,11 +139,18 @@ class _Candidates:
         if old is None:
             return before.source == now.source
         shared = int(((keys.find(new.row, old.row) >= 0) | (keys.find(new.key, old.key) >= 0)).sum())
-        if before.source == now.source and new.id[0].tobytes() != NO_ID:
+        if before.source == now.source:
             # A new column changes every row. Unrelated benchmarks share ids and letters, so a target counts only once.
-            by_id = keys.find(new.id, old.id)
-            shared = max(shared, len(np.unique(new.target[(by_id >= 0) & (new.target == old.target[by_id])])))
+            paired = _pairs(new, old)
+            shared = max(shared, len(np.unique(new.target[(paired >= 0) & (new.target == old.target[paired])])))
         return shared > 0 and 2 * shared >= min(len(old), len(new))
+
+
+def _pairs(new: TaskList, old: TaskList) -> Positions:
+    """For each new task, the old one with its id, or -1. Where either list has no ids, that in the same position."""
+    if NO_ID in (new.id[0].tobytes(), old.id[0].tobytes()):
+        return np.where((positions := np.arange(len(new))) < len(old), positions, -1)
+    return keys.find(new.id, old.id)
 
 
 def _former_names(

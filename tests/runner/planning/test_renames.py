@@ -58,13 +58,25 @@ def drop_the_ids(project):
     del project.benchmark["id"]
 
 
+def add_a_column_with_no_ids(project):
+    add_a_column(project)
+    drop_the_ids(project)
+
+
 def keep_a_few_rows(project):
     del project.rows[3:]
 
 
 @pytest.mark.parametrize(
     "edit",
-    [move_the_source, edit_rows_and_move_the_source, add_a_column, drop_the_ids, keep_a_few_rows],
+    [
+        move_the_source,
+        edit_rows_and_move_the_source,
+        add_a_column,
+        drop_the_ids,
+        add_a_column_with_no_ids,
+        keep_a_few_rows,
+    ],
 )
 def test_a_renamed_benchmark_with_edited_data_is_refused_only_for_a_changed_recipe(project, edit):
     run_here(project)
