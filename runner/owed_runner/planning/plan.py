@@ -87,8 +87,8 @@ class CellState:
 def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
     """Compute the keys of these cells' answers and grades, and find them all in the index at once."""
     wanted = [keys.answer_keys(cell.key, cell.benchmark.tasks.digests.key, cell.repeats) for cell in cells]
-    answers = index.find(wanted)
-    set_aside = [_set_aside(cell, index, own, found) for cell, own, found in zip(cells, wanted, answers, strict=True)]
+    firsts = index.find(wanted)
+    answers = [_valid_records(cell, index, own, first) for cell, own, first in zip(cells, wanted, firsts, strict=True)]
     replied = [np.flatnonzero(index.has(Status.OK, found)) for found in answers]
     # A grade's key holds its answer's digest, so only an answer that is stored can have one.
     grade_keys = [
@@ -103,29 +103,26 @@ def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
     ]
     found_grades = zip(grade_keys, index.find(grade_keys), strict=True)
     states = []
-    for cell, own, found, trials, unused in zip(cells, wanted, answers, replied, set_aside, strict=True):
+    for cell, own, first, found, trials in zip(cells, wanted, firsts, answers, replied, strict=True):
         grades = np.full((len(cell.benchmark.checks), len(own)), -1)
         for row, (of_check, records) in enumerate(itertools.islice(found_grades, len(grades))):
-            _set_aside(cell, index, of_check, records)
-            grades[row, trials] = records
-        states.append(CellState(cell, index, own, found, grades, unused))
+            grades[row, trials] = _valid_records(cell, index, of_check, records)
+        # Most cells set nothing aside, and then the column takes no memory.
+        set_aside = np.broadcast_to(np.int64(-1), len(own)) if found is first else np.where(found == first, -1, first)
+        states.append(CellState(cell, index, own, found, grades, set_aside))
     return states
 
 
-def _set_aside(cell: Cell, index: Index, wanted: Keys, found: Positions) -> Positions:
-    """Pass over the records in `found` that are not valid for this cell, and return their positions, or -1.
-
-    `found` is changed in place: each such entry becomes its key's next valid record, or -1 if there is none.
-    """
-    trials = np.flatnonzero(index.is_conditional[found])
-    if not len(trials := trials[~_are_valid(cell, index, found[trials])]):
-        return np.broadcast_to(np.int64(-1), found.shape)
-    set_aside = np.full(len(found), -1)
-    set_aside[trials] = found[trials]
+def _valid_records(cell: Cell, index: Index, wanted: Keys, first: Positions) -> Positions:
+    """Each key's first record that is valid for this cell, or -1. That is `first` itself if all of those are."""
+    trials = np.flatnonzero(index.is_conditional[first])
+    if not len(trials := trials[~_are_valid(cell, index, first[trials])]):
+        return first
     rivals = index.rivals[keys.find(index.key[index.rivals], wanted[trials]) >= 0]
     rivals = rivals[_are_valid(cell, index, rivals)]
+    found = first.copy()
     found[trials] = np.append(rivals, -1)[keys.find(wanted[trials], index.key[rivals])]
-    return set_aside
+    return found
 
 
 def _are_valid(cell: Cell, index: Index, records: Positions) -> Mask:
