@@ -11,9 +11,10 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
-from support.endpoint import Endpoint, add_up, prompt_of, said
+from support.endpoint import Endpoint, add_up, prompt_of, refused, said
 from support.project import Project
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("provider-replies.jsonl").read_text().splitlines()]
@@ -125,6 +126,27 @@ def test_thinking_that_is_billed_outside_completion_tokens_is_counted(seen):
     tokens = [seen[name][0]["cell"]["tokens"]["completion"] for name in cases(r"\d+ completion tokens")]
 
     assert tokens == [96 + 2 * 3, 5005 + 2 * 3]
+
+
+@pytest.mark.slow
+def test_a_prompt_with_an_unknown_refusal_goes_last_and_a_reply_keeps_its_served_name(project, endpoint, ray_cluster):
+    def answer(request):
+        if "is 0+1" in prompt_of(request):
+            return refused(403, "Not this one")
+        return 200, add_up(request)[1] | {"model": "m-2027"}
+
+    project.cluster, endpoint.answer, project.models["m"]["concurrency"] = ray_cluster, answer, 1
+    project.owed("run", "eval.toml", "--limit", 3, code=3)
+    endpoint.take()
+
+    project.owed("run", "eval.toml", code=3)
+
+    assert [prompt_of(each) for each in endpoint.requests] == [
+        row["question"] for row in (*project.rows[3:], project.rows[0])
+    ]
+    records = pq.read_table(project.run_folder / "segments").to_pylist()
+    replies = [json.loads(each["payload"]).get("reply") for each in records if each["kind"] == "answer"]
+    assert [reply["served_model"] for reply in replies if reply] == ["m-2027"] * 19
 
 
 def test_an_unknown_finish_reason_stays_owed_until_it_is_accepted(seen):

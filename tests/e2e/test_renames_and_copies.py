@@ -19,6 +19,12 @@ def test_a_rename_is_refused_until_its_answers_are_kept_or_bought_on_purpose(pro
     refusal = project.owed("run", "eval.toml", code=2).stderr
     assert "renamed from n × sums; sampling.temperature 0 → 0.5, so 20 answers would be bought anew" in refusal
     assert project.json("plan", "--reinfer")["to_infer"] == 20
+
+    reworded = project.benchmark | {"sampling": {}, "prompt": "Q: {{ question }}"}
+    project.sweep["benchmarks"] = {"adding": reworded}
+    assert "renamed from n × sums; prompt changed" in project.owed("run", "eval.toml", code=2).stderr
+    project.sweep["benchmarks"] = {"sums": reworded | {"prompt": "{{ question }}"}, "adding": reworded}
+    assert [cell["start"] for cell in project.json("plan")["cells"]] == ["reuse", "fresh"]
     assert endpoint.requests == []
 
 

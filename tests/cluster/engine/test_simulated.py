@@ -3,7 +3,7 @@
 import resource
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import psutil
@@ -155,6 +155,33 @@ def test_one_long_step_is_not_taken_for_a_hang(project):
     assert len(project.events("start")) == 2
 
 
+@pytest.mark.slow
+def test_one_run_restarts_only_the_hung_engine_and_fills_and_reseeds_the_others(project, ray_cluster):
+    add_model(project, "hung", "sglang", stall_timeout=2, sampling={})
+    add_model(project, "prefilling", "vllm", stall_timeout=3, sampling={})
+    add_model(project, "trickling", "llama.cpp", stall_timeout=2, concurrency=1, sampling={})
+    add_model(project, "crowded", "vllm", sampling={})
+    add_model(project, "replicated", "vllm", replicas=2, concurrency=1)
+    add_model(project, "plain", "transformers", sampling={})
+    words = {"hung": "HANG", "prefilling": "LONG STEP", "trickling": "TRICKLE", "crowded": "CROWD 300"}
+    words |= {"replicated": "SHARE DRAW", "plain": ""}
+    repeats = {"crowded": 300, "replicated": 8}
+    project.cluster, project.rows = ray_cluster, sums(1)
+    project.sweep["benchmarks"] = {
+        name: project.benchmark | {"models": [name], "prompt": f"0+1 {word}", "repeats": repeats.get(name, 1)}
+        for name, word in words.items()
+    }
+
+    said = project.owed("run", "eval.toml").stderr
+
+    assert said.count("its engine hung") == 1
+    started = Counter(each["engine"] for each in project.events("start"))
+    assert started == {"sglang": 2, "vllm": 4, "llama.cpp": 1, "transformers": 1}
+    assert {each["came"] for each in project.events("crowd") + project.events("share")} == {True}
+    assert len({row["output"] for row in project.export() if row["model"] == "replicated"}) == 8
+    assert {each["engine"] for each in project.events("request") if each["request"].get("stream")} == started.keys()
+
+
 def test_no_request_is_lost_on_a_connection_that_llama_cpp_closes_after_a_stream(project):
     project.rows = sums(5)
     add_model(project, "m", "llama.cpp", concurrency=1, max_infra_retries=0, sampling={})
@@ -194,6 +221,9 @@ def test_infra_args_that_may_change_answers_buy_nothing(project):
     add_model(project, "m", "vllm", infra_args=["--load-format", "dummy"])
     refusal = project.owed("run", "eval.toml", code=2).stderr
     assert "eval.toml: models.m: infra_args sets --load-format dummy, which changes answers" in refusal
+
+    project.models["m"]["infra_args"] = ["--logprobs_mode=processed_logits"]
+    assert "processed_logits, which changes answers" in project.owed("plan", "eval.toml", code=2).stderr
 
     project.models["m"]["infra_args"] = ["--new-cache", "4"]
     assert 'harmless_flags = ["--new-cache"]' in project.owed("plan", "eval.toml", code=2).stderr

@@ -76,10 +76,11 @@ def test_only_what_a_fault_made_final_is_owed_again_and_the_plan_says_why(old):
     assert [row["status"] for row in old.export() if row["model"] == "mixed"] == list(MIXED.values())
 
 
-def test_one_attempt_mends_the_run_and_older_releases_then_refuse_it(old, endpoint):
-    summary = run_here(old)
+@pytest.mark.parametrize("run", [run_here, pytest.param(lambda project: project.json("run"), marks=pytest.mark.slow)])
+def test_one_attempt_mends_the_run_and_older_releases_then_refuse_it(old, endpoint, run):
+    run(old)
 
-    assert (summary.complete, len(endpoint.requests)) == (True, 35)
+    assert (owed.report(old.save()).complete, len(endpoint.requests)) == (True, 35)
     rows = [row for row in owed.export(old.save()) if row.model == "mixed"]
     assert (rows[4].output, rows[4].reasoning, rows[4].passed) == ("I can't say.", "Is it 9?", False)
     assert (rows[0].passed, rows[5].truncated) == (True, True)
