@@ -1,19 +1,21 @@
 """Opens a run, and reads and writes run.json, which marks a folder as a run and gives its format and kind."""
 
 import contextlib
+import logging
 import os
 
 import msgspec
 import numpy as np
 
-from owed_loaders.errors import InputError, StoreError
+from owed_loaders.errors import InputError, StoreError, count
 from owed_loaders.store import Store, is_url, open_store
 from owed_runner.checkpoint import amendments
-from owed_runner.checkpoint.amendments import Amendments
+from owed_runner.checkpoint.amendments import Amendment, Amendments
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.guarded_store import GuardedStore
 from owed_runner.checkpoint.task_lists import TaskLists
+from owed_runner.records.keys import Positions
 
 FORMAT = 2
 """The newest format that this release reads. A run starts in format 1, and `require_format` raises that."""
@@ -25,6 +27,7 @@ SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 _NAME = "run.json"
 _RUN_FOLDERS = {"attempts", "blobs", "bundles", "candidates", "damaged", "logs", "rounds", "segments", "tasks"}
 """The folders in which a run keeps its own files."""
+log = logging.getLogger("owed")
 
 
 class _RunFile(msgspec.Struct, omit_defaults=True):
@@ -51,6 +54,8 @@ class Run:
         self.task_lists = TaskLists(store)
         self._unsaved: Amendments | None = None
         self.refresh()
+        if kind == TUNING:
+            self._warn_of_misjudged_records()
 
     @property
     def location(self) -> str:
@@ -80,15 +85,31 @@ class Run:
         if earlier <= known.attempts:
             self._unsaved = None
             return
-        from owed_runner.checkpoint.audit import Audit  # It imports the client, which a plan has no other use for.
-
         index, sound = self.checkpoint.index, known.attempts | {each.number for each in entries if each.checks_replies}
         unread = (~index.is_reused & ~np.isin(index.attempt, list(sound)))[:-1]
-        found = Audit(self.checkpoint, entries, self.task_lists).of(np.flatnonzero(unread))
+        found = self._audit(np.flatnonzero(unread))
         # Attempt 0 stands for copies from other runs, and those that this release makes are already amended.
         audited = known.attempts | earlier | {0, *np.unique(index.attempt[:-1][unread]).tolist()}
         self._unsaved = Amendments(audited, (*known.found, *found))
         self.checkpoint.amend(self._unsaved)
+
+    def _warn_of_misjudged_records(self) -> None:
+        """A tuning is not amended. Its prompts quote earlier results, so all the later rounds would be bought again."""
+        earlier = [entry.number for entry in self.attempts.entries if not entry.checks_replies]
+        index = self.checkpoint.index
+        records = np.flatnonzero((np.isin(index.attempt, earlier) & (index.is_answer | index.is_call))[:-1])
+        if len(records) and (misjudged := sum(each.changes_result for each in self._audit(records))):
+            log.warning(
+                "In %s, an earlier release misjudged %s, as by grading a reply that was broken off or held reasoning. "
+                "The scores and the winner may rest on that. To tune without it, start another run with -o.",
+                self.location,
+                count(misjudged, "result"),
+            )
+
+    def _audit(self, records: Positions) -> list[Amendment]:
+        from owed_runner.checkpoint.audit import Audit  # It imports the client, which a plan has no other use for.
+
+        return Audit(self.checkpoint, self.attempts.entries, self.task_lists).of(records)
 
 
 def _check_kind(store: Store, found: str | None, kind: str) -> None:

@@ -11,9 +11,12 @@ import json
 import shutil
 import tomllib
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import owed
+from owed_runner.checkpoint import segments
 from support.endpoint import add_up, said
 from support.local import run_here
 from support.project import Project, sums
@@ -126,3 +129,24 @@ def test_a_stored_run_of_format_2_owes_nothing(tmp_path, endpoint):
 
     assert set(owed_of(project).values()) == {(0, 0)}
     assert [cell.passed for cell in owed.report(project.save()).cells] == [7, 12, 12, 12, 0, 12, 12, 13]
+
+
+@pytest.mark.parametrize("kind", ["script", "guidance"])
+def test_an_old_tuning_stays_final_and_warns_only_if_a_result_was_misjudged(tmp_path, kind):
+    project = Project(shutil.copytree(ROOT / "tests/fixtures/solvers-1" / kind, tmp_path / kind), tasks=0)
+    run = project.folder / "runs/eval-tune"
+    before = project.owed("tune", "eval.toml", save=False)
+    stored = pq.read_table(run / "segments")
+    rows = stored.to_pylist()
+    first = next(row for row in rows if '"finish_reason":"stop"' in row["payload"])
+    first["payload"] = first["payload"].replace('"stop"', '"network_error"')
+    name, data = segments.encode(pa.Table.from_pylist(rows, stored.schema), 1, 1)
+    for segment in (run / "segments").iterdir():
+        segment.unlink()
+    (run / name).write_bytes(data)
+
+    after = project.owed("tune", "eval.toml", save=False)
+
+    assert "misjudged" not in before.stderr
+    assert "an earlier release misjudged 1 result," in after.stderr
+    assert after.stdout == before.stdout
