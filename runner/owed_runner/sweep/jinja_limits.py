@@ -74,18 +74,15 @@ class _Budget(threading.local):
     def __exit__(self, *_: object) -> None:
         if self.has_alarm:
             self.has_alarm = False
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
 
     def set_alarm(self) -> None:
         """Only the main thread receives signals, and a profiler may be using this one."""
-        if (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL
-        ):
-            signal.signal(signal.SIGVTALRM, _out_of_time)
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGPROF) == signal.SIG_DFL:
+            signal.signal(signal.SIGPROF, _out_of_time)
             self.has_alarm = True
-            signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SECONDS)
+            signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
 
 
 budget = _Budget()

@@ -190,7 +190,7 @@ def test_one_slow_filter_is_interrupted_and_leaves_no_alarm_behind(monkeypatch):
         Template("{{ (q * 10**6) | urlize }}", "prompt").render({"q": "a "})
 
     assert len(Template("{{ q * 10**6 }}", "prompt").render({"q": "a"})) == 10**6
-    assert (signal.getitimer(signal.ITIMER_VIRTUAL), signal.getsignal(signal.SIGVTALRM)) == ((0, 0), signal.SIG_DFL)
+    assert (signal.getitimer(signal.ITIMER_PROF), signal.getsignal(signal.SIGPROF)) == ((0, 0), signal.SIG_DFL)
 
 
 def test_the_limits_count_for_one_task_at_a_time(monkeypatch):
