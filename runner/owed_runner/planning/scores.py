@@ -81,7 +81,7 @@ def load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[Me
                 )
             code = sweep.load_code(table.function, table.depends_on)
             name = unique_name(table.name, code.function, metrics)
-        metrics[name] = PluginMetric(name, here, table.scale(ANY_NUMBER), code, table.timeout, table.resamples)
+        metrics[name] = PluginMetric(name, here, table.scale(ANY_NUMBER), code, table.timeout, table.bootstrap_samples)
     return list(metrics.values())
 
 

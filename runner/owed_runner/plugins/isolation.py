@@ -23,6 +23,7 @@ from owed_runner.processes.clock import running_time
 
 LOAD_TIMEOUT = 300.0
 _MAX_PROCESSES = 16
+_CALLS_TO_TIME = 5
 
 
 def start_plugin(code: Code | str, server: str, role: str) -> tuple[ChildProcess, socket.socket, Path]:
@@ -86,21 +87,26 @@ class PluginProcess:
         return results
 
     def resample(self, request: Resampling, timeout: float) -> list[object]:
-        """Return a metric's results for the request. If its process ends first, the last one says why.
+        """Return a metric's results for the request. If there are too few, the last one says why.
 
-        `timeout` applies to each call, so the number of samples never depends on the machine's speed.
+        `timeout` applies to the call on all the tasks, and again to the samples together. Samples that would take
+        longer are given up and never thinned out, so that no interval depends on the machine's speed.
         """
         if failure := self.load():
             return [failure]
         assert self._running is not None
         with contextlib.suppress(OSError):  # Receiving then says how the process ended.
             self._running[1].send(request)
-        results: list[object] = []
-        while self._running and len(results) <= request.count:
-            if self._cancelled():
+        results, started = [self._receive(timeout)], running_time()
+        while self._running and (done := len(results) - 1) < request.count:
+            spent = running_time() - started
+            is_hopeless = done >= _CALLS_TO_TIME and spent / done * request.count > 2 * timeout
+            if self._cancelled() or spent > timeout or is_hopeless:
                 self.close()
-                return [*results, PluginFailure("it was interrupted")]
-            results.append(self._receive(timeout))
+                slow = f"{request.count:,} samples take over {timeout:g} s. Lower its resamples, or raise its timeout"
+                results.append(PluginFailure("it was interrupted" if self._cancelled() else slow))
+            else:
+                results.append(self._receive(timeout))
         return results
 
     def close(self) -> None:

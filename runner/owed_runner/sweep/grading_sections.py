@@ -79,5 +79,9 @@ class MetricSection(FunctionSection, ScaleKeys):
 
     name: Text | None = None
     timeout: Seconds = 600
-    resamples: Annotated[int, Field(ge=50, le=100_000)] = 400
-    """How often it is called for an interval, if it gives the benchmark's score."""
+    resamples: Annotated[int, Field(ge=50, le=100_000)] | None = None
+
+    @property
+    def bootstrap_samples(self) -> int:
+        """The default allows a tenth of a second for each. It follows from the sweep alone, and so is reproducible."""
+        return self.resamples or int(min(400, max(50, 10 * self.timeout)))

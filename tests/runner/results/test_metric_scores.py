@@ -107,7 +107,7 @@ def test_a_score_that_names_no_figure_says_so_afterwards_and_loses_nothing(proje
         ("assert len({t.prompt for t in trials}) == 20; return 5", {}, 5, "fails on many bootstrap samples"),
         ("time.sleep(60 * (len({t.prompt for t in trials}) < 20)); return 5", {"timeout": 1}, 5, "no result in 1 s"),
         ("return sum({f't{n}': 1 for n in range(20)}[t.id] for t in trials)", {}, 20, None),
-        ("time.sleep(0.025); return 5", {"timeout": 1, "resamples": 50}, 5, None),
+        ("time.sleep(0.1); return 5", {"timeout": 2}, 5, "50 samples take over 2 s. Lower its resamples"),
     ],
 )
 def test_a_metric_that_cannot_be_bootstrapped_keeps_its_value_and_says_why(project, body, keys, score, warning):

@@ -85,11 +85,13 @@ class PluginMeasure(Measure):
 
         whole = estimate(list(tasks), self._metric.resamples)
         # A metric's time is often mostly overhead, which every group pays again.
-        fewer = max(50, self._metric.resamples // 4)
+        fewer = max(50, self._metric.resamples // 4) if whole.ci95 else 0
         return [Estimate(value, whole.ci95, whole.error), *(estimate(each.tolist(), fewer) for each in groups)]
 
     def warnings(self, cell: CellData) -> Iterator[str]:
-        return (f"{self.name} lacks an interval or a group's score, since {why}." for why in self._without_interval)
+        return (
+            f"{self.name} has no interval, as a whole or for a group, since {why}." for why in self._without_interval
+        )
 
     def task_results(self, cell: CellData) -> list[TaskResult]:
         tasks = _tasks_of(cell)
@@ -133,7 +135,8 @@ class PluginMeasure(Measure):
         whole, *rest = cast(list[Result], results)
         value = self._checked(_redacted(whole, self.cell))
         if len(rest) < count:
-            self._checked(_redacted(rest[-1], self.cell))  # This raises with the reason why its process ended.
+            why = cast(PluginFailure, _redacted(rest[-1], self.cell)).why
+            raise NoScore(f"metric {self._metric.name} could not be bootstrapped: {why}")
         return value, np.array([self._figure(result) for result in rest], float)
 
     def _usable(self, resampled: Values) -> Values:
