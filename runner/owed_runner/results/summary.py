@@ -1,7 +1,7 @@
 """A run's summary, which `owed run --json` and `owed report --json` print.
 
 It is counted from the checkpoint's index. Payloads are read only for metrics, and for the few replies that `copies.py`
-samples.
+samples. A plan imports this file for its types, so the functions import the measures only when they are called.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,12 +22,8 @@ from owed_runner.records.keys import Positions
 from owed_runner.records.record import Status
 from owed_runner.results import statistics
 from owed_runner.results.copies import copies_warning
-from owed_runner.results.measures.base import CellData, NoScore
-from owed_runner.results.measures.headline import headline_of, metric_values, other_measures
-from owed_runner.results.measures.means import gives_partial_scores, required_graders
 from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
 from owed_runner.results.statistics import Estimate
-from owed_runner.results.suites import suite_estimate, suites_of
 from owed_runner.results.trial_scores import grader_mean
 from owed_runner.sweep.scale import SHARE, Scale
 from owed_runner.sweep.section import dotted
@@ -179,6 +175,8 @@ def summary_of(
 
 def unset_score_warning(state: CellState) -> str | None:
     """The warning for a benchmark with no `score`, if `owed compare` uses another measure than the other commands."""
+    from owed_runner.results.measures.means import gives_partial_scores, required_graders
+
     benchmark, graders = state.cell.benchmark, required_graders(state)
     if benchmark.section.score is not None or not gives_partial_scores(state):
         return None
@@ -191,6 +189,9 @@ def unset_score_warning(state: CellState) -> str | None:
 
 def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
     """Count a cell's scores. The user's metrics run in `processes`. Without them, every metric is None."""
+    from owed_runner.results.measures.base import CellData, NoScore
+    from owed_runner.results.measures.headline import headline_of, metric_values, other_measures
+
     cell, index, data = state.cell, state.index, CellData(state, checkpoint, processes)
     scored, passed = (mask.reshape(-1, cell.repeats).sum(axis=1) for mask in (state.scored, state.passed))
     total, total_passed = int(scored.sum()), int(passed.sum())
@@ -245,6 +246,8 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
 
 def _suite_summaries(shown: Sequence[CellState], cells: Sequence[CellSummary]) -> Iterator[SuiteSummary]:
     """Each model's suites, of those that one of its `shown` cells is a member of."""
+    from owed_runner.results.suites import suites_of
+
     by_name = {(cell.model, cell.benchmark): cell for cell in cells}
     wanted = {(state.cell.model_name, suite) for state in shown for suite in state.cell.benchmark.suites}
     suites = suites_of({state.cell.benchmark for state in shown})
@@ -255,6 +258,8 @@ def _suite_summaries(shown: Sequence[CellState], cells: Sequence[CellSummary]) -
 
 
 def _suite_summary(model: str, suite: Suite, members: dict[str, CellSummary]) -> SuiteSummary:
+    from owed_runner.results.suites import suite_estimate
+
     estimates = {name: Estimate(cell.score, cell.ci95, cell.standard_error) for name, cell in members.items()}
     found = suite_estimate(suite, estimates, {name: min(cell.tasks, cell.scored) for name, cell in members.items()})
     missing = [name for name in suite.terms if name not in members or members[name].score is None]
