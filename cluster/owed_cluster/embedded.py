@@ -25,12 +25,23 @@ TESTED_VERSIONS = ("2.58", "2.59", "2.60", "2.61")
 
 _START_API_SERVER = "ray._private.node.Node.start_api_server"
 """The API server asks cloud metadata addresses which cloud it is on, even without a dashboard or usage statistics."""
+_START_MONITOR = "ray._private.node.Node.start_monitor"
+_MISSING_EXTRAS = "ray._private.utils.get_dashboard_dependency_error"
+"""The autoscaler's monitor and the extras of the node's agent open servers for metrics, jobs and logs. None is used."""
 _LISTENS_ON_NETWORK = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
 """What Ray read from RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when this process imported it."""
 _LOAD_CONFIG = "ray._raylet.Config.initialize"
 _TOKEN_LOADER = "ray._raylet.AuthenticationTokenLoader"
 _POPEN = "ray._private.services.ConsolePopen"
-_PRIVATE_NAMES = (_START_API_SERVER, _LISTENS_ON_NETWORK, _LOAD_CONFIG, f"{_TOKEN_LOADER}.reset_cache", _POPEN)
+_PRIVATE_NAMES = (
+    _START_API_SERVER,
+    _START_MONITOR,
+    _MISSING_EXTRAS,
+    _LISTENS_ON_NETWORK,
+    _LOAD_CONFIG,
+    f"{_TOKEN_LOADER}.reset_cache",
+    _POPEN,
+)
 
 _OBJECT_STORE_BYTES = 512 << 20
 _LONGEST_TEMP_PATH = 16
@@ -114,5 +125,11 @@ def _start(watch: Callable[[int], None]) -> None:
         process.terminate = process.kill  # They have nothing to save, and Ray would wait a second before killing them.
         return process
 
-    with mock.patch(_POPEN, popen_in_session), mock.patch(_START_API_SERVER):
+    without_extras = mock.patch(_MISSING_EXTRAS, return_value=ImportError("owed starts a minimal Ray"))
+    with (
+        mock.patch(_POPEN, popen_in_session),
+        mock.patch(_START_API_SERVER),
+        mock.patch(_START_MONITOR),
+        without_extras,
+    ):
         init_ray("local", object_store_memory=_OBJECT_STORE_BYTES, include_dashboard=False)
