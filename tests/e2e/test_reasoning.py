@@ -57,6 +57,21 @@ def test_reasoning_is_not_graded_in_any_form_nor_when_the_template_opened_it(pro
     assert all(re.fullmatch(r"\d*", row["output"]) for row in rows)
 
 
+def test_a_cut_off_reply_is_read_like_the_whole_ones_whichever_comes_first(project, endpoint, ray_cluster):
+    def answer(request):
+        number = int(re.search(r"\d+", prompt_of(request))[0])
+        if number in (3, 4):
+            return said(f"{THOUGHT}</think>{2 * number + 1}")
+        return said(f"Perhaps it is {2 * number + 1}", finish_reason="length")
+
+    endpoint.answer, project.cluster, project.models["m"]["concurrency"] = answer, ray_cluster, 1
+
+    for tasks in (5, 7):  # The second attempt gets no whole reply at all.
+        project.rows = sums(tasks)
+        cell = project.json("run")["cells"][0]
+        assert (cell["passed"], cell["counts"]["truncated"]) == (2, tasks - 2)
+
+
 def test_an_agent_sends_back_what_its_provider_needs_also_after_a_restart(lab, endpoint):
     signed = {"extra_content": {"google": {"thought_signature": "c2ln"}}}
     call = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": "{}"}, **signed}

@@ -183,3 +183,27 @@ def test_the_tokens_of_failed_calls_use_up_the_budget(project, endpoint):
 
     assert "--max-cost is 1" in summary["attempt"]["stopped"]
     assert summary["attempt"]["usage"]["money"] == 2 * len(endpoint.requests) <= 4
+
+
+def test_a_stream_that_is_held_open_after_its_end_is_an_answer(project, endpoint):
+    def held_open(request):
+        yield from events_of(add_up(request)[1])
+        time.sleep(600)
+
+    endpoint.answer, project.models["m"]["stream"] = lambda request: (200, held_open(request)), True
+
+    assert (project.json("run")["cells"][0]["passed"], len(endpoint.requests)) == (18, 20)
+
+
+def test_an_account_that_is_blocked_halfway_in_a_refusals_words_leaves_nothing_final(project, endpoint):
+    blocked = refused(400, "Your request was rejected by our content policy")
+    project.rows, project.models["m"]["concurrency"] = sums(60), 2
+    endpoint.answer = lambda request: add_up(request) if len(endpoint.requests) <= 30 else blocked
+
+    summary = project.json("run", code=3)
+
+    assert summary["cells"][0]["counts"]["failed"] == 0
+    assert "refuses even a trivial prompt" in summary["attempt"]["stopped"]
+    endpoint.answer = lambda request: blocked if prompt_of(request).startswith("What is 4") else add_up(request)
+    cell = project.json("run")["cells"][0]
+    assert (cell["scored"], cell["counts"]["failed"]) == (60, 10)

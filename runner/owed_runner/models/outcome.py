@@ -46,6 +46,8 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     payload: Payload
     limit: float = 0.0
     """As `Record.limit`."""
+    may_be_reasoning: bool = False
+    """Whether its reply was cut off before anything showed if it is all reasoning: see reasoning/open_blocks.py."""
 
     def as_infra_error(self, why: str) -> "Outcome":
         """The same outcome as one that stays owed. Its reply, if it has one, was paid for and is kept."""

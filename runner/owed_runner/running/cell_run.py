@@ -9,6 +9,7 @@ from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.grading.checks import Check
 from owed_runner.grading.verdict import read_grade_payload
 from owed_runner.models.outcome import Outcome, read_payload
+from owed_runner.models.reply import Reply
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
@@ -75,7 +76,8 @@ class CellRun:
                 other._on_answers(other.borrowed, records, refs)
 
         if count := self.work.to_infer:
-            trials = OwedTrials(self.cell.name, self.cell.benchmark.tasks, count, self._batches(borrowers), deliver)
+            batches = self._batches(borrowers)
+            trials = OwedTrials(self.cell.name, self.cell.benchmark.tasks, count, batches, deliver, self._whole_reply)
             try:
                 await self.cell.solver.solve(trials, context)
             finally:
@@ -93,6 +95,11 @@ class CellRun:
                 payload = self._latest(state.grades[row][state.has_grade[row]])
                 if payload and (name := read_grade_payload(payload).served_model):
                     yield server, name
+
+    def _whole_reply(self) -> Reply | None:
+        state = self.work.state
+        payload = self._latest(state.answers[state.replied & ~state.index.truncated[state.answers]])
+        return read_payload(payload).reply if payload else None
 
     def _latest(self, records: Positions) -> bytes | None:
         """The payload of the last of these records to be stored."""

@@ -11,6 +11,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.model import Model
 from owed_runner.models.outcome import Outcome, Payload
+from owed_runner.models.reply import Reply
 from owed_runner.models.request import Call, Request
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.worker import Role
@@ -80,6 +81,8 @@ class OwedTrials:
     """The trials of a batch start alike, so one replica should get them all. Each batch is made when it is needed."""
     deliver: Callable[[list[Outcome]], None]
     """Commits outcomes, under their trials' keys, and passes them on to the graders."""
+    whole_reply: Callable[[], Reply | None] = lambda: None
+    """Reads the cell's latest stored reply that was not cut off, if it has one."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from owed_runner.models.reasoning.open_blocks import UndecidedReplies
 from owed_runner.models.request import Call, Request, for_repeat
 from owed_runner.solvers.base import ModelSolver, OwedTrials, SolverContext
 from owed_runner.tasks.rendered import read_raw_rendered
@@ -13,7 +14,13 @@ class GenerationSolver(ModelSolver):
     kind = None
 
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
-        await context.calls.buy(self.server, self._calls(trials), trials.count, trials.deliver)
+        undecided = UndecidedReplies(trials.whole_reply)
+        try:
+            await context.calls.buy(
+                self.server, self._calls(trials), trials.count, lambda ended: trials.deliver(undecided.take(ended))
+            )
+        finally:
+            trials.deliver(undecided.finish())
 
     def _calls(self, trials: OwedTrials) -> Iterator[list[Call]]:
         rendered, sampling, raw = trials.tasks.rendered, self.sampling, self.raw

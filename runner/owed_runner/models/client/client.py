@@ -73,6 +73,8 @@ class Client:
         self._tokens = TokenBucket(serving.tokens_per_minute) if serving.tokens_per_minute else None
         patience = serving.stall_timeout * (_PATIENCE_WITH_ENGINES if serving.launch else 1)
         self._deadlines = Deadlines(self.probe, self._slots.shorten_queue, patience)
+        self._shows_starts = bool(serving.stream and self._engine and self._engine.loads_weights)
+        """An engine streams every token. A provider may think for minutes before its first."""
         self._open_blocks = OpenBlocks(serving, lambda: self.in_flight)
         self._last_request: AnyRequest = Request(())
         self._supported: set[type[AnyRequest]] = set()
@@ -148,17 +150,18 @@ class Client:
                 tries.errors[-1] = f"{tries.errors[-1].rstrip('.')}. {_HOW_TO_SETTLE}"
             status = Status.FAILED if error.fault.is_final else Status.INFRA_ERROR
             return tries.without_reply(status, context if error.fault is Fault.TOO_LONG else 0), error.fault
-        limit = 0
+        limit, is_undecided = 0, False
         if isinstance(request := call.request, Request):
             if self._engine:
                 reply = self._engine.finish(reply, request.sampling)
-            reply = await self._open_blocks.correct(request, reply)
+            corrected = await self._open_blocks.correct(request, reply)
+            reply, is_undecided = corrected or reply, corrected is None
             was_shrunk = tries.request is not request
             if reply.truncated and (was_shrunk or context_length.cut_short(_most_tokens_in(reply), request.sampling)):
                 limit = context
         reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
-        return Outcome(call.key, Status.OK, payload, limit), None
+        return Outcome(call.key, Status.OK, payload, limit, is_undecided), None
 
     async def _within_context(self, tries: _Tries, overflow: ContextOverflow) -> Reply:
         """Ask again for as many tokens as the context has left, which vLLM and llama.cpp do by themselves."""
@@ -253,7 +256,7 @@ class Client:
                 await self.permit.wait()
             if self.halted:
                 raise Halted
-            flight, reply = self._deadlines.start(), None
+            flight, reply = self._deadlines.start(self._shows_starts and isinstance(tries.request, Request)), None
             self.in_flight += 1
             try:
                 sending = self._sender.send(tries.request, functools.partial(self._deadlines.on_token, flight))

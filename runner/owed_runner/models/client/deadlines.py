@@ -3,7 +3,8 @@
 A server doesn't say when it takes a request from its queue, so that is inferred:
 
 - A waiting request can only begin when another ends. Until it is known to have begun, its clock restarts at each end.
-- It is known to have begun once it streams a token, or once a request that was sent later is served.
+- It is known to have begun once it streams a token, or once a request that was sent later is served. The second
+  assumes a queue in order, so it isn't used where every reply is known to stream from its start.
 - At the deadline, a request whose tokens still arrive has timed out. For any other, a trivial request is sent. If that
   is answered promptly, the server is alive and has no queue, so the request has timed out.
 - If it isn't, and other replies arrive, there is a queue. Fewer requests are then sent, and this one gets more time.
@@ -53,7 +54,7 @@ class Deadlines:
         """`probe` sends a trivial request. `patience` is how long a server that has worked before may be silent."""
         self._probe, self._on_queue, self._patience = probe, on_queue, patience
         self._waiting: dict[Flight, None] = {}
-        """The requests that are not known to have begun, oldest first."""
+        """The requests whose start must be inferred from later ones, oldest first."""
         self._ends = 0
         self._last_end = self.last_output = self._resumed_at = -float("inf")
         self._has_worked = False
@@ -63,9 +64,11 @@ class Deadlines:
         self._probing: asyncio.Task[float] | None = None
         self._probed_at = 0.0
 
-    def start(self) -> Flight:
+    def start(self, shows_its_start: bool = False) -> Flight:
+        """With `shows_its_start`, only a token of its own counts as a sign that the server has taken it up."""
         flight = Flight(running_time(), self._ends)
-        self._waiting[flight] = None
+        if not shows_its_start:
+            self._waiting[flight] = None
         return flight
 
     def on_token(self, flight: Flight) -> None:

@@ -14,6 +14,8 @@ from owed_runner.records.record import Status
 
 _ERRORS_BEFORE_TESTING = 4
 """After this many infra errors in a row, a trivial prompt shows whether the server or those prompts are at fault."""
+_REFUSALS_BEFORE_TESTING = 8
+"""The same for refusals by an endpoint, since a provider that blocks an account may word that like one of them."""
 _MOST_ERRORS_IN_A_ROW = 20
 """The model stops at this many even if it answers the trivial prompt, since each may have been paid for."""
 _MOST_REJECTIONS_AT_FIRST = 100
@@ -36,8 +38,9 @@ class RequestScheduler:
         self._changed = asyncio.Event()
         self._errors_in_a_row = self._rejections_in_a_row = 0
         self._test_at = _ERRORS_BEFORE_TESTING
+        self._refusals_in_a_row = 0
         self._is_testing = self._is_down = False
-        self._last_error = ""
+        self._last_error = self._last_refusal = ""
         self.last_fault: Fault | None = None
 
     @property
@@ -98,6 +101,8 @@ class RequestScheduler:
                 self._note(call, *await self._client.buy(call))
                 if self._errors_in_a_row >= self._test_at:
                     await self._test_server(call)
+                elif self._refusals_in_a_row >= _REFUSALS_BEFORE_TESTING:
+                    await self._test_account(call)
                 if not self._may_start():
                     break
                 call = self._waiting.popleft()
@@ -109,14 +114,27 @@ class RequestScheduler:
             self._workers.discard(asyncio.current_task())
             self._changed.set()
 
-    async def _test_server(self, failed: Call) -> None:
-        """Hold back the waiting calls until the server has shown that it takes such a call with another prompt."""
+    async def _takes_another_prompt(self, failed: Call) -> bool | None:
+        """Hold back the waiting calls while this call is tried with a trivial prompt. None if that is not needed."""
         await self._client.permit.wait()
         if self._is_testing or self._is_down or self._client.halted:
-            return
+            return None
         self._is_testing = True
         is_up = await self._client.accepts_another_prompt(failed.request)
         self._is_testing = False
+        return is_up
+
+    async def _test_account(self, refused: Call) -> None:
+        if (is_up := await self._takes_another_prompt(refused)) is None:
+            return
+        if not is_up and self._refusals_in_a_row >= _REFUSALS_BEFORE_TESTING:
+            self._note_error(Fault.MODEL, f"it refuses even a trivial prompt. {self._last_refusal}")
+        self._refusals_in_a_row = 0
+        self._fill_slots()
+
+    async def _test_server(self, failed: Call) -> None:
+        if (is_up := await self._takes_another_prompt(failed)) is None:
+            return
         if self._errors_in_a_row >= self._test_at:  # Otherwise a reply has come meanwhile.
             self._is_down |= not is_up
             self._test_at = 2 * self._errors_in_a_row
@@ -128,6 +146,11 @@ class RequestScheduler:
             self._done += self._stopping_errors
             self._stopping_errors.clear()
         self._changed.set()
+        if outcome.status is Status.OK:
+            self._refusals_in_a_row = 0
+        elif fault is Fault.PROMPT and self._serving.base_url:
+            self._last_refusal = outcome.payload.errors[-1]
+            self._refusals_in_a_row += not any(text in self._last_refusal for text in self._serving.final_errors)
         if outcome.status is Status.INFRA_ERROR:
             self._note_error(fault, outcome.payload.errors[-1])
         elif self._errors_in_a_row:

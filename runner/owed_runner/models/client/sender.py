@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from owed_runner.models import finish_reasons
-from owed_runner.models.client.http import Disconnected, HttpClient
+from owed_runner.models.client.http import Disconnected, HttpClient, Response
 from owed_runner.models.client.openai import OpenAIFormat
 from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines.base import Engine
@@ -19,6 +19,8 @@ from owed_runner.models.serving import Serving
 
 _IDLE_CUT_SECONDS = 1.0
 """A connection that is dropped after this long with no byte may have been cut by a gateway."""
+_LINGER_SECONDS = 0.5
+"""How long a response may stay open after its stream has ended. Waiting for it keeps the connection for reuse."""
 
 
 class Sender:
@@ -73,21 +75,31 @@ class Sender:
         return waste
 
     async def _exchange(self, request: AnyRequest, stream: ReplyStream | None, on_token: Callable[[], None]) -> Reply:
-        def on_data(data: bytes) -> None:
-            if stream and stream.feed(data):
-                on_token()
+        route, encoded = self._format.route(request), self._encode(request)
+        if stream is None:
+            response = await self._http.request(route, encoded)
+            return self._read(request, response, response.body)
 
-        route = self._format.route(request)
+        def on_data(data: bytes) -> None:
+            if stream.feed(data):
+                on_token()
+            if lingering.when() is None and stream.has_ended():
+                lingering.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+
         try:
-            response = await self._http.request(route, self._encode(request), on_data if stream else None)
-        except Disconnected:
-            if stream and stream.has_ended():
+            async with asyncio.timeout(None) as lingering:
+                response = await self._http.request(route, encoded, on_data)
+        except (Disconnected, TimeoutError):
+            if stream.has_ended():
                 return stream.reply()
             raise
-        body = stream.whole_body() if stream else response.body
+        body = stream.whole_body()
+        return stream.reply() if body is None and response.status == 200 else self._read(request, response, body or b"")
+
+    def _read(self, request: AnyRequest, response: Response, body: bytes) -> Reply:
         if response.status != 200:
-            raise self._format.classify(response.status, body or b"", response.headers)
-        return stream.reply() if stream and body is None else self._format.decode(request, body or b"")
+            raise self._format.classify(response.status, body, response.headers)
+        return self._format.decode(request, body)
 
     def _encode(self, request: AnyRequest) -> bytes:
         """The request's body, with its sampling in the keys of the engine."""

@@ -9,7 +9,7 @@ import pytest
 
 from owed_runner.models.client.client import Client
 from owed_runner.models.request import Call, Message, Request
-from owed_runner.models.serving import Serving
+from owed_runner.models.serving import Launch, Serving
 from support.endpoint import add_up, events_of, prompt_of, refused, token
 
 pytestmark = pytest.mark.slow
@@ -96,3 +96,21 @@ def test_a_reply_that_never_ends_times_out_on_a_server_that_is_slow_with_every_r
     endpoint.answer = lambda request: time.sleep(60 if "slow" in prompt_of(request) else 1.2) or add_up(request)
 
     assert statuses(endpoint, ["1+1", "slow 1+1"]) == ["ok", "timeout"]
+
+
+def test_an_engine_that_streams_may_serve_its_queue_in_any_order(endpoint):
+    def last_come_first_served(request):
+        time.sleep({"1+1": 3, "1+2": 2, "1+3": 1}.get(prompt_of(request), 0))
+        return add_up(request)
+
+    async def buy_all():
+        launch = Launch("vllm", ("vllm",), (), 0, 1, {}, None)
+        client = Client(Serving("m", 3, 0, 0, launch, stream=True), endpoint.url)
+        calls = [Call(b"", Request((Message("user", prompt),)), TIMEOUT) for prompt in ("1+1", "1+2", "1+3")]
+        async with contextlib.AsyncExitStack() as closing:
+            closing.push_async_callback(client.close)
+            return [outcome.status.value for outcome, _ in await asyncio.gather(*map(client.buy, calls))]
+
+    endpoint.answer = last_come_first_served
+
+    assert asyncio.run(buy_all()) == ["ok"] * 3

@@ -13,6 +13,7 @@ from owed_runner.models.request import AnyRequest, estimate_tokens
 from owed_runner.models.serving import Serving
 
 _FIELDS = (b"data:", b":", b"event:", b"id:", b"retry:", b"error:")
+_DONE = b"[DONE]"
 _PARSE_EVERY = 8 << 10
 """After the first token, events are parsed this many bytes at a time, which costs less than one by one."""
 
@@ -42,7 +43,7 @@ class CompletionStream:
         return self._events_with_output > 0 and not data.startswith(b":")  # A comment only keeps the connection open.
 
     def has_ended(self) -> bool:
-        if self._is_stream:
+        if self._is_stream and _DONE in self._unparsed:
             self._parse_events()
         return self._is_done
 
@@ -94,7 +95,7 @@ class CompletionStream:
                     continue
             else:
                 data = event[5:]
-            if data.strip() == b"[DONE]":
+            if data.strip() == _DONE:
                 self._is_done = True
             elif data.strip():
                 try:
