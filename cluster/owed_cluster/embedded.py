@@ -8,6 +8,7 @@ import contextlib
 import pkgutil
 import secrets
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -33,7 +34,10 @@ _LISTENS_ON_NETWORK = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
 _LOAD_CONFIG = "ray._raylet.Config.initialize"
 _TOKEN_LOADER = "ray._raylet.AuthenticationTokenLoader"
 _POPEN = "ray._private.services.ConsolePopen"
+_GET_NODE, _GCS_CLIENT = "ray._private.services.get_node", "ray._raylet.GcsClient"
 _PRIVATE_NAMES = (
+    _GET_NODE,
+    _GCS_CLIENT,
     _START_API_SERVER,
     _START_MONITOR,
     _MISSING_EXTRAS,
@@ -44,6 +48,7 @@ _PRIVATE_NAMES = (
 )
 
 _OBJECT_STORE_BYTES = 512 << 20
+_LOOKS_FOR_NODE, _LOOK_EVERY = 500, 0.02
 _LONGEST_TEMP_PATH = 16
 """The paths of Ray's sockets are some 90 bytes longer than this, and a socket's path may have 107."""
 
@@ -117,7 +122,7 @@ def _start(watch: Callable[[int], None]) -> None:
     The reaper can then find all of their descendants, and a signal to the driver's process group spares them, so the
     driver can still save its work.
     """
-    popen = pkgutil.resolve_name(_POPEN)
+    popen, get_node = pkgutil.resolve_name(_POPEN), pkgutil.resolve_name(_GET_NODE)
 
     def popen_in_session(command: list[str], **options: Any) -> object:
         process = popen(command, start_new_session=True, **options)
@@ -125,11 +130,20 @@ def _start(watch: Callable[[int], None]) -> None:
         process.terminate = process.kill  # They have nothing to save, and Ray would wait a second before killing them.
         return process
 
-    without_extras = mock.patch(_MISSING_EXTRAS, return_value=ImportError("owed starts a minimal Ray"))
+    def get_node_promptly(gcs_address: str, node_id: str) -> object:
+        """Ray itself looks only once a second for the node that is starting."""
+        gcs = pkgutil.resolve_name(_GCS_CLIENT)(address=gcs_address)
+        for _ in range(_LOOKS_FOR_NODE):
+            if gcs.get_all_node_info():
+                break
+            time.sleep(_LOOK_EVERY)
+        return get_node(gcs_address, node_id)
+
     with (
         mock.patch(_POPEN, popen_in_session),
+        mock.patch(_GET_NODE, get_node_promptly),
         mock.patch(_START_API_SERVER),
         mock.patch(_START_MONITOR),
-        without_extras,
+        mock.patch(_MISSING_EXTRAS, return_value=ImportError("owed starts a minimal Ray")),
     ):
         init_ray("local", object_store_memory=_OBJECT_STORE_BYTES, include_dashboard=False)
