@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from owed_loaders.errors import count
-from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.attempts import AttemptEntry, CellEntry
 from owed_runner.models.model import Model
 from owed_runner.planning import changes
 from owed_runner.planning.cells import ResolvedSweep
@@ -31,7 +31,7 @@ def refusal(
     if options.strict and (reasons := [*changed.reasons, *sweep_wide]):
         return f"--strict allows no change since the last attempt: {'; '.join(reasons)}. Undo that, or drop --strict."
     needs_confirming = history.holds_answers and not options.reinfer
-    if needs_confirming and (why := _changed_recipe(work, history) or _renamed_judge(work, history, resolved)):
+    if needs_confirming and (why := _changed_recipe(work, history, changed) or _renamed_judge(work, history, resolved)):
         return why
     if options.max_infer is not None and total > options.max_infer and work.unanswered.any():
         owes = count(total, "answer")
@@ -39,11 +39,13 @@ def refusal(
     return None
 
 
-def _changed_recipe(work: CellWork, history: CellHistory) -> str | None:
+def _changed_recipe(work: CellWork, history: CellHistory, changed: CellChanges) -> str | None:
     last, now, model, owed = history.last, work.cell.entry, work.cell.solver.model, int(work.unanswered.sum())
     if not owed or last is None or changes.has_recipe(history.entries, now):
         return None
     fields = changes.recipe_changes(last, now)
+    if last.key == now.key and _same_but_for_examples(last, now) and _keeps_every_request(changed):
+        return None  # Only new tasks have the new examples, as when a subset is added.
     if (last.model, last.benchmark) != (now.model, now.benchmark):
         fields.insert(0, f"renamed from {last.model} × {last.benchmark}")
     why = f"{'; '.join(fields)}, so {count(owed, 'answer')} would be bought anew."
@@ -56,6 +58,15 @@ def _changed_recipe(work: CellWork, history: CellHistory) -> str | None:
     if changes.url_changes(last, now):
         return f"{why} Its base_url changed too. If the same model is behind it, {keep}. If not, add --reinfer."
     return f"{why} To keep the stored ones, {keep}. To buy new ones, add --reinfer."
+
+
+def _same_but_for_examples(*entries: CellEntry) -> bool:
+    shots = [(each.recipe.get("fewshot") or {}) | {"examples": None} for each in entries]
+    return same(*(each.recipe | {"fewshot": own} for each, own in zip(entries, shots, strict=True)))
+
+
+def _keeps_every_request(changed: CellChanges) -> bool:
+    return changed.tasks is not None and not changed.tasks.dropped_trials and not changed.tasks.asked_anew.any()
 
 
 def _renamed_judge(work: CellWork, history: CellHistory, resolved: ResolvedSweep) -> str | None:

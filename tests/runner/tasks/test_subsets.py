@@ -178,3 +178,26 @@ def test_the_plan_says_what_is_left_out_and_what_counts_twice(project):
 )
 def test_a_bad_list_is_refused_by_its_key(project, subset, message):
     assert f"benchmarks.sums.subset {message}" in refusal(project, subset=subset)
+
+
+@pytest.mark.parametrize("id_column", [{}, {"id": "uid"}])
+def test_adding_a_subset_with_its_fixed_examples_is_not_refused_but_editing_them_is(project, id_column):
+    del project.benchmark["id"]
+    project.benchmark.update(subset="b", fewshot={"n": 2, "split": "dev"}, **id_column)
+    run_here(project)
+
+    project.benchmark["subset"] = ["a", "b"]
+    plan = owed.plan(project.save())
+    assert (plan.to_infer, plan.cells[0].refused) == (6, None)
+    write_dataset(project.folder / "set", {name: {"test": numbered(sums(8, 100)), "dev": sums(2, 70)} for name in "ab"})
+    assert "--reinfer" in owed.plan(project.save()).cells[0].refused
+
+
+def test_a_preset_keeps_its_splits_in_a_datasets_folder(project):
+    rows = [row | {"subject": "s", "choices": ["x", "y"], "answer": 0} for row in sums(4)]
+    write_dataset(
+        project.folder / "set", {"a": {"test": rows[:1], "dev": rows[1:2]}, "b": {"test": rows[2:3], "dev": rows[3:]}}
+    )
+    project.sweep["benchmarks"] = {"mmlu": {"preset": "mmlu", "source": "set", "subset": "*", "fewshot": 1}}
+
+    assert [task.messages[0]["content"][:12] for task in tasks(project)] == ["What is 1+2?", "What is 3+4?"]

@@ -3,11 +3,13 @@
 A file never changes once it is released. `name.toml` is version 1, and a later version is `name@2.toml`.
 """
 
+import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
 from owed_loaders.errors import InputError, suggest
+from owed_loaders.spec import Source
 from owed_runner.sweep.section import dotted, within
 
 _FOLDER = Path(__file__).parent
@@ -64,20 +66,27 @@ def _overridden(preset: dict[str, object], own: dict[str, object], folder: Path)
         preset = {key: value for key, value in preset.items() if key not in ("prompt", "likelihood_prompt")}
     if "target" in own:
         preset.pop("target_as", None)
-    keys = _for_source(preset, own.get("source"), folder) | own
+    keys = _for_source(preset, own, folder) | own
     shots, wanted = preset.get("fewshot"), own.get("fewshot", {})
     wanted = {"n": wanted} if isinstance(wanted, int) else wanted
     if isinstance(shots, dict) and isinstance(wanted, dict):
-        keys["fewshot"] = _for_source(shots, wanted.get("source", own.get("source")), folder) | wanted
+        keys["fewshot"] = _for_source(shots, wanted if "source" in wanted else own, folder) | wanted
     return keys
 
 
-def _for_source(keys: dict[str, object], source: object, folder: Path) -> dict[str, object]:
+def _for_source(keys: dict[str, object], own: dict[str, object], folder: Path) -> dict[str, object]:
     """Drop the hub's keys if the source is a local copy.
 
-    That has no subset or revision, and has splits only if it is a saved folder of them.
+    That has no revision. A dataset's folder has subsets and splits, and a saved `DatasetDict` has splits.
     """
+    source = own.get("source")
     if not isinstance(source, str) or source.startswith("hf:"):
         return keys
+    from owed_loaders.locations.dataset_folder import is_dataset_folder
+
     kept = ["split"] if (folder / source / "dataset_dict.json").is_file() else []
+    # A folder's own files are read unless the section itself names a subset or a split.
+    asked = Source(source, split="" if own.keys() & {"subset", "split"} else None)
+    if is_dataset_folder(folder / os.path.expanduser(source), asked):
+        kept = ["subset", "split"]
     return {key: value for key, value in keys.items() if key not in _HUB_KEYS or key in kept}
