@@ -81,7 +81,7 @@ class CellRun:
             try:
                 await self.cell.solver.solve(trials, context)
             finally:
-                commit(self.failures.finish())
+                commit(self.failures.finish(context.problems.has_stopped(self.cell.solver.server)))
 
     def served_names(self, endpoints: Set[str]) -> Iterator[tuple[str, str]]:
         """Each of these that the cell will call, with the name that it gave for the cell's latest answer or grade."""

@@ -2,8 +2,11 @@
 
 A timeout, a prompt that is too long and a refusal each count against the model. When nearly every trial ends that way,
 the cause is far more likely a wrong setting or a broken server, so those trials must stay owed. A record can't be taken
-back, so failures are held here until enough replies have shown which it is.
+back, so failures are held here until enough replies have shown which it is. An endpoint can also begin to refuse
+everything halfway, so its latest refusals are held until later replies, or the cell's end, show that it still works.
 """
+
+from collections import deque
 
 from owed_loaders.errors import count
 from owed_runner.models.failures import is_many, is_nearly_all
@@ -24,6 +27,8 @@ class FailureScreen:
     def __init__(self, work: CellWork) -> None:
         self._work, self._model = work, work.cell.solver.model
         self._held: list[Outcome] = []
+        self._recent: deque[tuple[int, Outcome]] = deque()
+        """An endpoint's refusals, each with the number of replies at which it is believed."""
         self._last_error = ""
         self._replies = self._ended = 0
         self.why_widespread: str | None = None
@@ -49,11 +54,28 @@ class FailureScreen:
         self._ended += len(outcomes)
         trials = max(self._ended, min(self._work.to_infer, _HORIZON))
         if self._held and not is_nearly_all(trials - self._replies, trials):
-            passed, self._held = passed + self._held, []
+            # The replies that were already in flight show nothing.
+            wait = self._model.concurrency * self._model.section.replicas if self._model.section.base_url else 0
+            for outcome in self._held:
+                if wait and outcome.status is Status.FAILED:
+                    self._recent.append((self._replies + wait, outcome))
+                else:
+                    passed.append(outcome)
+            self._held = []
+        while self._recent and self._recent[0][0] <= self._replies:
+            passed.append(self._recent.popleft()[1])
         return passed
 
-    def finish(self) -> list[Outcome]:
-        """The outcomes that are still held, as they must be committed now that no more will come."""
+    def finish(self, has_stopped: bool) -> list[Outcome]:
+        """The outcomes that are still held, as they must be committed now that no more will come.
+
+        `has_stopped` says whether the cell's model has stopped on an error.
+        """
+        why = "its model stopped soon after this, so it stays owed"
+        recent = [each.as_infra_error(why) if has_stopped else each for _, each in self._recent]
+        return recent + self._judge_held()
+
+    def _judge_held(self) -> list[Outcome]:
         if not self._held or not self._is_widespread():
             return self._held
         failed, cell = len(self._held), self._work.cell
