@@ -13,9 +13,9 @@ RAY_TESTS := tests/e2e/test_network.py tests/e2e/test_ray.py tests/e2e/test_auto
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-slow test-ray lint format bench pins clean
+.PHONY: help demo test test-slow test-ray lint format bench bench-likelihoods pins clean
 help: ## List these targets
-	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 19
 
 demo: .venv/.engine ## Run a real model, edit the grader, and regrade with no engine
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(ISOLATED) examples/demo/demo.sh
@@ -43,6 +43,9 @@ format: .venv/.installed ## Mend the style
 bench: .venv/.installed $(PEERS)/.installed ## Measure speed and memory, beside the peers
 	$(ISOLATED) $(BIN)/python benchmarks/speed.py --peers $(PEERS) --chart docs/speed.svg $(ARGS)
 
+bench-likelihoods: .venv/.engine .tools/lm-eval/.installed ## Measure log-likelihoods from a real model, beside lm-eval
+	$(ISOLATED) $(BIN)/python benchmarks/speed.py --lm-eval .tools/lm-eval $(or $(ARGS),likelihoods)
+
 pins: .venv/.installed ## Write constraints.txt from the newest versions that fit
 	(head -n 1 constraints.txt; grep -E '^(torch|uv)==' constraints.txt \
 	  | $(BIN)/uv pip compile --quiet pyproject.toml - --all-extras --no-header --no-annotate \
@@ -68,4 +71,8 @@ clean: ## Remove the environment and the demo's run
 
 $(PEERS)/.installed: benchmarks/peers.py | .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/peers.py install $(PEERS) --python $(PEER_PYTHON)
+	touch $@
+
+.tools/lm-eval/.installed: | .venv/.installed
+	$(INSTALL) --target $(@D) lm-eval==0.4.13
 	touch $@

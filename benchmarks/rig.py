@@ -53,6 +53,8 @@ class Rig:
     times: int
     peers: Path | None
     vllm: list[str]
+    lm_eval: Path | None
+    released: Path | None
     chart: dict[str, float] = field(default_factory=dict)
 
     def count(self, full: int) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import against_peers
 import engines
+import likelihoods
 import loading
 import on_gpu
 import on_s3
@@ -34,14 +35,25 @@ BENCHMARKS = {
         loading.loading,
     )
 }
-ONLY_BY_NAME = {each.__name__: each for each in (against_peers.overhead, on_gpu.gpu, on_gpu.prefixes)}
+ONLY_BY_NAME = {
+    each.__name__: each
+    for each in (
+        against_peers.overhead,
+        likelihoods.likelihoods,
+        likelihoods.likelihoods_on_vllm,
+        on_gpu.gpu,
+        on_gpu.prefixes,
+    )
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS | ONLY_BY_NAME))
     parser.add_argument("--peers", type=Path, help="the folder that `peers.py install` has filled")
-    parser.add_argument("--vllm", default="vllm serve", help="its command, for gpu and prefixes")
+    parser.add_argument("--vllm", default="vllm serve", help="its command, for the benchmarks that need it")
+    parser.add_argument("--lm-eval", type=Path, help="a folder that lm-eval is installed into, for likelihoods")
+    parser.add_argument("--released", type=Path, help="the program of an older owed, for likelihoods_on_vllm")
     parser.add_argument("--chart", type=Path, help="where to draw the run of 10,000")
     parser.add_argument("--scale", type=float, default=1, help="a share of each size, to try the benchmarks themselves")
     parser.add_argument("--times", type=int, default=3, help="runs beside the bare client, of which the median counts")
@@ -50,8 +62,10 @@ def main() -> None:
         parser.error(f"there is no benchmark {name}")
     print("| work | measured | goal |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
-        peers = options.peers and options.peers.resolve()
-        rig = Rig(Path(scratch), options.scale, options.times, peers, shlex.split(options.vllm))
+        peers, lm_eval, released = (
+            path and path.absolute() for path in (options.peers, options.lm_eval, options.released)
+        )
+        rig = Rig(Path(scratch), options.scale, options.times, peers, shlex.split(options.vllm), lm_eval, released)
         for name in options.names or BENCHMARKS:
             (BENCHMARKS | ONLY_BY_NAME)[name](rig)
     if options.chart and rig.chart:

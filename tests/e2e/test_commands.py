@@ -245,6 +245,7 @@ def test_tasks_shows_rows_as_loaded_and_prompts_as_sent(project):
             {"role": "user", "content": project.rows[0]["question"]},
         ],
         "continuations": [],
+        "contexts": [],
     }
 
 

@@ -137,8 +137,11 @@ class EngineProcess:
             self._refuse_if_stopped()
             folder = lay_out(launch.files, self._scratch / "files")
         command = [self._find_program(launch.command[0], folder), *launch.command[1:]]
+        engine = ENGINES[launch.engine]
+        if launch.likelihoods:
+            command = engine.for_likelihoods(command, folder)
         try:
-            return ENGINES[launch.engine].prepare(command, launch.weights), folder
+            return engine.prepare(command, launch.weights), folder
         except InputError as error:
             raise EngineFailed(str(error)) from None
 

@@ -34,6 +34,8 @@ class Task:
     messages: Json
     """Every message that is sent, including few-shot examples."""
     continuations: Sequence[str]
+    contexts: Json = ()
+    """The messages before each continuation, if they differ."""
 
 
 def source_rows(source: Source, limit: int | None) -> Iterator[Row]:
@@ -64,7 +66,8 @@ def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], 
             row, rendered = tasks.row(position), read_rendered(tasks.rendered[position])
             shown = (rendered.system, rendered.prompt, rendered.target, row, rendered.targets)
             messages = msgspec.to_builtins(list(rendered.messages))
-            yield Task(name, tasks.id_of(position, row), *shown, messages, rendered.continuations)
+            contexts = [msgspec.to_builtins(list(each)) for each in rendered.contexts]
+            yield Task(name, tasks.id_of(position, row), *shown, messages, rendered.continuations, contexts)
 
 
 def _log_notices(notices: Sequence[str], source: str, commit: str | None) -> None:

@@ -88,8 +88,19 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier:
         member = section.model_copy(update={"model": path})
         pin = _weights_of(member, sweep, recorded)
         pin = pin and pin.model_copy(update={"family": family})
+        likelihoods = _is_asked_for_likelihoods(name, sweep)
         for label, combination in _combinations(member):
-            yield Model(f"{server}/{label}" if label else server, combination, name, server, folder, files, pin, agent)
+            own_name = f"{server}/{label}" if label else server
+            yield Model(own_name, combination, name, server, folder, files, pin, agent, likelihoods)
+
+
+def _is_asked_for_likelihoods(section_name: str, sweep: Sweep) -> bool:
+    return any(
+        f"{listed}/".startswith(f"{section_name}/")
+        for benchmark in sweep.section.benchmarks.values()
+        if benchmark.likelihood
+        for listed in benchmark.models or [section_name]
+    )
 
 
 def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:

@@ -46,6 +46,8 @@ class Model:
     """The files that its command line and `depends_on` name, which are part of its identity."""
     weights: PinSection | None = None
     agent: Code | None = None
+    likelihoods: bool = False
+    """Whether a benchmark of the sweep asks its server for likelihoods."""
 
     @property
     def is_served(self) -> bool:
@@ -79,8 +81,14 @@ class Model:
     @property
     def concurrency(self) -> int:
         """The calls that each replica has in flight at once."""
-        engine_default = self.engine.concurrency if self.engine else None
-        return self.section.concurrency or (engine_default(self.section) if engine_default else _DEFAULT_CONCURRENCY)
+        least = self.engine.likelihood_concurrency if self.engine and self.likelihoods else 0
+        return self.section.concurrency or max(least, self._default_concurrency)
+
+    @property
+    def _default_concurrency(self) -> int:
+        return (
+            self.engine.concurrency(self.section) if self.engine and self.engine.concurrency else _DEFAULT_CONCURRENCY
+        )
 
     @property
     def context_length(self) -> int:
@@ -93,7 +101,7 @@ class Model:
         An engine's hundreds of slots don't raise it: trials are processes, and a few hundred long replies still finish
         sooner on several replicas than on one.
         """
-        return self.section.concurrency or min(self.concurrency, _DEFAULT_CONCURRENCY)
+        return self.section.concurrency or min(self._default_concurrency, _DEFAULT_CONCURRENCY)
 
     @property
     def costs_money(self) -> bool:
@@ -199,6 +207,7 @@ class Model:
             infra_exceptions=tuple(section.infra_exceptions),
             final_errors=tuple(section.final_errors),
             accept_finish_reasons=tuple(section.accept_finish_reasons),
+            bills_prompt_tokens=bool(section.base_url and section.prices and section.prices.prompt),
             stream=section.engine not in (None, "command") if section.stream is None else section.stream,
             context_length=self.context_length,
             starts_in_reasoning=section.starts_in_reasoning,
@@ -254,6 +263,7 @@ class Model:
             cpus=int(self.engine.loads_weights and not self.gpus),
             download=download_for(resolved, self.engine, self.weights) if self.gpus else None,
             send_seed=section.send_seed and not self.engine.draws_afresh(command),
+            likelihoods=self.likelihoods,
         )
 
     def _storable_url(self) -> str | None:

@@ -33,6 +33,8 @@ class Likelihood(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether each of them was the model's likeliest token. None if the server doesn't tell."""
     tokens_cut: int = 0
     """How many tokens were cut from the start of the context, so that it would fit."""
+    windows: int = 1
+    """In how many parts a whole text was scored, because it was longer than the context."""
     words: int | None = None
     """Of a whole text, as is `bytes`."""
     bytes: int | None = None
@@ -55,7 +57,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     token_ids: tuple[int, ...] = ()
     """Of the generated tokens, if the server sent them."""
     likelihoods: tuple[Likelihood, ...] = ()
-    """The answer to a `LikelihoodRequest`. Read it with `likelihoods_of`, since an older record lacks the field."""
+    """The answer to a request for likelihoods. Read it with `likelihoods_of`, since an older record lacks the field."""
     served_model: str | None = None
     """The name that the server gave for the model that replied."""
     carried: dict[str, Any] | None = None
@@ -70,6 +72,11 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def truncated(self) -> bool:
         return self.finish_reason == "length"
 
+    @property
+    def met_the_context(self) -> bool:
+        """Whether it holds a likelihood that would be different with another context length."""
+        return any(each.tokens_cut or each.windows > 1 for each in self.likelihoods)
+
     def estimated_tokens(self) -> int:
         """The tokens of its text and reasoning, for when the server gives no count."""
         return estimate_tokens(self.text + (self.reasoning or ""))
@@ -82,9 +89,13 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def likelihood_reply(likelihoods: Sequence[Likelihood], prompt_tokens: int, completion_tokens: int) -> Reply:
-    """A reply that holds likelihoods. Its text is their JSON, which exports show and the keys of its grades cover."""
+    """A reply that holds likelihoods. Its text is their JSON, which exports show and the keys of its grades cover.
+
+    It counts as truncated if a context was cut.
+    """
     text = msgspec.json.encode(likelihoods).decode()
-    return Reply(text, None, "stop", prompt_tokens, completion_tokens, likelihoods=tuple(likelihoods))
+    ending = "length" if any(each.tokens_cut for each in likelihoods) else "stop"
+    return Reply(text, None, ending, prompt_tokens, completion_tokens, likelihoods=tuple(likelihoods))
 
 
 def likelihoods_of(reply: Reply) -> Sequence[Likelihood]:

@@ -1,7 +1,7 @@
 """What is asked of a model, as typed requests that are the same for every engine and protocol."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import msgspec
 
@@ -54,6 +54,9 @@ class _BaseRequest(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, ta
         """The most tokens that it may use, as rate limits count them before the reply is known."""
         return self.prompt_tokens()
 
+    def with_prompt(self, messages: tuple[Message, ...]) -> Self:
+        return msgspec.structs.replace(self, messages=messages)
+
 
 class Request(_BaseRequest, frozen=True):
     """Asks the model to generate a reply to the messages."""
@@ -78,19 +81,41 @@ class Request(_BaseRequest, frozen=True):
 
 
 class LikelihoodRequest(_BaseRequest, frozen=True):
-    """Asks how likely each continuation is after the messages, which go as plain text. Nothing is sampled."""
+    """Asks how likely each continuation is after its context. Nothing is sampled."""
 
     continuations: tuple[str, ...]
+    contexts: tuple[tuple[Message, ...], ...] = ()
+    """One for each continuation, if they differ. Otherwise the messages are the context of all."""
+    delimiters: tuple[str, ...] = ()
+    """What stands between each context and its continuation. It is scored, but is no part of the option's length."""
+    chat: bool = False
+    """Whether a context goes through the model's chat template. Otherwise it is plain text."""
 
     raw: ClassVar[bool] = True
     may_be_unsupported: ClassVar[bool] = True
 
+    def pairs(self) -> list[tuple[tuple[Message, ...], str]]:
+        """Each context, with exactly the text that follows it."""
+        count = len(self.continuations)
+        texts = map(str.__add__, self.delimiters or [""] * count, self.continuations)
+        return list(zip(self.contexts or [self.conversation] * count, texts, strict=True))
+
     def prompt_tokens(self) -> int:
         return super().prompt_tokens() * (1 + len(self.continuations))
 
+    def with_prompt(self, messages: tuple[Message, ...]) -> Self:
+        return msgspec.structs.replace(self, messages=messages, contexts=())
 
-AnyRequest: TypeAlias = Request | LikelihoodRequest
-"""Every kind of request. A `WireFormat` must encode each of them."""
+
+class RollingRequest(_BaseRequest, frozen=True):
+    """Asks how likely the messages are as one plain text, which may be longer than the model's context."""
+
+    raw: ClassVar[bool] = True
+    may_be_unsupported: ClassVar[bool] = True
+
+
+AnyRequest: TypeAlias = Request | LikelihoodRequest | RollingRequest
+"""Every kind of request. `Sender` in client/sender.py must know how to send each of them."""
 
 
 class Call(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -115,6 +140,12 @@ def as_text(messages: Iterable[Message]) -> str:
             text += "\n\n"
         text += message.text
     return text
+
+
+def option_letter(index: int) -> str:
+    """The letter of an option: A for the first, and AA after Z."""
+    before, last = divmod(index, 26)
+    return (option_letter(before - 1) if before else "") + chr(ord("A") + last)
 
 
 def for_repeat(sampling: Mapping[str, Json], repeat: int) -> Mapping[str, Json]:

@@ -40,6 +40,8 @@ class Launch(msgspec.Struct, frozen=True):
     download: Download | None = None
     send_seed: bool = True
     """Whether a request that samples with no seed is given a fresh one."""
+    likelihoods: bool = False
+    """Whether the sweep asks it for any."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Serving:
     infra_exceptions: tuple[str, ...] = ()
     final_errors: tuple[str, ...] = ()
     accept_finish_reasons: tuple[str, ...] = ()
+    bills_prompt_tokens: bool = False
+    """Whether each token that is sent has a price, also if the server has it cached."""
     stream: bool = False
     starts_in_reasoning: bool | None = None
     context_length: int = UNSTATED

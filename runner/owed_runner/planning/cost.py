@@ -1,7 +1,12 @@
-"""What a plan will cost, from what the run's earlier attempts used. With no such history it is unknown: None."""
+"""What a plan will cost, from what the run's earlier attempts used. With no such history it is unknown: None.
 
-from collections.abc import Iterable, Mapping, Sequence
+Only the tokens of log-likelihoods need no history, since nothing is generated for them.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.models.model import Model
@@ -70,7 +75,10 @@ def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[Attemp
 def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Sequence[AttemptEntry]) -> ModelCost:
     is_unknown = any(each.cell.solver.calls[model.server] is CallPattern.TURN_BY_TURN for each in cells)
     used = Usage() if is_unknown else _history(model, attempts)
-    prompt, completion = (_tokens(field, calls, cells, used) for field in ("prompt_tokens", "completion_tokens"))
+    from_text = {each: tokens for each in cells if (tokens := _tokens_by_text(each)) is not None}
+    other_calls, others = calls - sum(each.to_infer for each in from_text), [c for c in cells if c not in from_text]
+    prompt, completion = (_tokens(field, other_calls, others, used) for field in ("prompt_tokens", "completion_tokens"))
+    prompt = _sum([prompt, *from_text.values()])
     replicas, seconds = model.replicas_for(calls), None
     if used.calls:
         loading = used.loading_seconds / used.launches if used.launches else 0.0
@@ -81,6 +89,15 @@ def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Seq
         amounts = ((prices.prompt / 1e6, prompt), (prices.completion / 1e6, completion), (prices.gpu_hour, gpu_hours))
         money = _sum(None if amount is None else price * amount for price, amount in amounts if price)
     return ModelCost(None if is_unknown else calls, _whole(prompt), _whole(completion), gpu_hours, seconds, money)
+
+
+def _tokens_by_text(work: CellWork) -> int | None:
+    cell = work.cell
+    return cell.solver.prompt_tokens(cell.benchmark.tasks, _owed_tasks(work))
+
+
+def _owed_tasks(work: CellWork) -> Iterator[int]:
+    yield from (np.flatnonzero(work.buy) // work.cell.repeats).tolist()
 
 
 def _history(model: Model, attempts: Sequence[AttemptEntry]) -> Usage:

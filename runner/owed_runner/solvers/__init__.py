@@ -5,7 +5,7 @@ keys, it names the models that it calls, and it turns trials into answers. The p
 about it. There are four kinds:
 
 - `generation.py` asks a model for one reply.
-- `likelihood.py` asks a model how likely each option is.
+- `likelihood.py` asks a model how likely each option, a continuation or a whole text is.
 - `agent.py` runs a user's code, which may call a model any number of times.
 - `given_answer.py` calls no model, and hands in an answer that is already known. Validation uses it.
 

@@ -1,7 +1,7 @@
 """What a solver is, and what an attempt gives it to work with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -171,6 +171,10 @@ class Solver(ABC):
     def warnings(self) -> Iterator[str]:
         """What a plan should warn of, if the cell is owed answers."""
         return iter(())
+
+    def prompt_tokens(self, tasks: Tasks, owed: Iterable[int]) -> int | None:
+        """An estimate of all the tokens that these tasks will take, if their text tells more than earlier calls do."""
+        return None
 
     def failed_call(self, outcome: Outcome) -> str | None:
         """The error of a call, if one is why this outcome counts against the model. It is asked on delivery."""

@@ -1,19 +1,24 @@
-"""The solver of a benchmark with `likelihood`: a trial's answer is the log-likelihood of each of its options."""
+"""The solver of a benchmark with `likelihood`: a trial's answer is the log-likelihood of each of its continuations."""
 
-from collections.abc import Iterator, Mapping
+import bisect
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.request import Call, LikelihoodRequest
+from owed_runner.models.request import Call, LikelihoodRequest, RollingRequest, as_text, estimate_tokens
 from owed_runner.solvers.base import ModelSolver, OwedTrials, SolverContext
-from owed_runner.tasks.rendered import read_raw_rendered
+from owed_runner.tasks.rendered import read_rendered
+from owed_runner.tasks.table import Tasks
 
 
 class LikelihoodSolver(ModelSolver):
-    """Asks for all of a task's options in one call. The `likeliest` extractors then pick one."""
+    """Asks for all of a task's continuations in one call, or for its whole prompt if the likelihood is rolling."""
 
-    kind = None
+    @property
+    def kind(self) -> str | None:
+        section = self.source.section
+        return "rolling" if section.likelihood == "rolling" else "continuation" if section.continuation else None
 
     @cached_property
     def sampling(self) -> Mapping[str, Json]:
@@ -30,21 +35,65 @@ class LikelihoodSolver(ModelSolver):
         if self.model.engine and not self.model.engine.likelihoods:
             raise InputError(
                 f"likelihood needs the log-probabilities of a prompt, which {self.model.section.engine} doesn't "
-                "return. Use vllm or sglang, or leave this model out with the benchmark's models."
+                "return. Use vllm, sglang or transformers, or leave this model out with the benchmark's models."
             )
+        if self.model.engine:
+            self.model.engine.check_likelihoods(self.model.section)
 
     def warnings(self) -> Iterator[str]:
         return iter(())
 
-    async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
-        await context.calls.buy(self.server, self._calls(trials), trials.count, trials.deliver)
+    def prompt_tokens(self, tasks: Tasks, owed: Iterable[int]) -> int:
+        """It goes by the size of the text, since a plan loads no tokenizer."""
+        continuations: dict[str, list[str]] = {}
+        for request in (self._request(tasks, task) for task in owed):
+            pairs = request.pairs() if isinstance(request, LikelihoodRequest) else [(request.conversation, "")]
+            for context, text in pairs:
+                continuations.setdefault(as_text(context), []).append(text)
+        with_cache = self.model.engine and self.model.engine.likelihood_tokens
+        total, previous = 0, ""
+        for text in sorted(continuations):
+            length, scored = estimate_tokens(text), [estimate_tokens(each) for each in continuations[text]]
+            whole = length * len(scored) + sum(scored)
+            new = estimate_tokens(text[_shared_length(previous, text) :])
+            # A continuation's last token is never read. A server that only echoes also gets the context alone.
+            total += with_cache(new, sum(scored) - len(scored), whole) if with_cache else whole + length
+            previous = text
+        return total
 
-    def _calls(self, trials: OwedTrials) -> Iterator[list[Call]]:
-        for batch in trials.batches:
-            calls = []
-            for trial in batch:
-                task = read_raw_rendered(trials.tasks.rendered[trial.task])
-                calls.append(
-                    Call(trial.key, LikelihoodRequest(bytes(task.messages), task.continuations), trial.timeout)
-                )
-            yield calls
+    async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
+        calls = (
+            [Call(trial.key, self._request(trials.tasks, trial.task), trial.timeout) for trial in batch]
+            for batch in trials.batches
+        )
+        await context.calls.buy(self.server, calls, trials.count, trials.deliver)
+
+    def _options(self) -> dict[str, Json]:
+        section = self.source.section
+        own: dict[str, Json] = {
+            "target_delimiter": section.target_delimiter,
+            "apply_chat_template": section.apply_chat_template or None,
+        }
+        return super()._options() | {key: value for key, value in own.items() if value is not None}
+
+    def _request(self, tasks: Tasks, task: int) -> LikelihoodRequest | RollingRequest:
+        rendered = read_rendered(tasks.rendered[task])
+        if self.kind == "rolling":
+            return RollingRequest(rendered.messages)
+        texts = rendered.continuations
+        contexts = [as_text(each) for each in rendered.contexts] or [as_text(rendered.messages)] * len(texts)
+        delimiters = tuple(map(self._delimiter, contexts, texts))
+        chat = self.source.section.apply_chat_template
+        return LikelihoodRequest(rendered.messages, texts, rendered.contexts, delimiters, chat)
+
+    def _delimiter(self, context: str, continuation: str) -> str:
+        """A space, unless white space is there already. An option's own doesn't count, as in stored answers."""
+        section = self.source.section
+        if section.target_delimiter is not None:
+            return section.target_delimiter
+        is_parted = context[-1:].isspace() or (section.continuation and continuation[:1].isspace())
+        return "" if is_parted or section.apply_chat_template or not context else " "
+
+
+def _shared_length(first: str, second: str) -> int:
+    return bisect.bisect_left(range(len(first)), True, key=lambda length: not second.startswith(first[: length + 1]))

@@ -19,6 +19,7 @@ from owed_runner.sweep.section import (
 )
 from owed_runner.sweep.source_sections import Filter, SampleSection, SourceOptions
 
+_ROLLING_METRICS = ("word_perplexity", "byte_perplexity", "bits_per_byte")
 _ACCURACY_EXTRACTORS = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
 
 
@@ -95,8 +96,11 @@ class BenchmarkSection(SourceOptions):
     api: Api | None = None
     choices: Templates | None = None
     shuffle: Annotated[int | None, _switch(0)] = None
-    likelihood: Annotated[Literal["text", "letter"] | None, _switch("text")] = None
+    likelihood: Annotated[Literal["text", "letter", "rolling"] | None, _switch("text")] = None
     likelihood_prompt: Text | None = None
+    continuation: Text | None = None
+    target_delimiter: str | None = None
+    apply_chat_template: bool = False
     target: Templates | None = None
     target_as: Literal["letter", "index", "text"] | None = None
     files: Templates | None = None
@@ -119,20 +123,39 @@ class BenchmarkSection(SourceOptions):
 
     @model_validator(mode="before")
     @classmethod
-    def _fills_in_choice_grading(cls, table: object) -> object:
-        return _with_choice_grading(table) if isinstance(table, dict) else table
+    def _fills_in_grading(cls, table: object) -> object:
+        return _with_default_grading(table) if isinstance(table, dict) else table
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.prompt is None and not self.messages:
             raise ValueError('has no prompt. Add one, like prompt = "{{ question }}", or messages, or a preset')
-        for key in ("shuffle", "likelihood", "target_as"):
+        for key in ("shuffle", "target_as"):
             if getattr(self, key) is not None and self.choices is None:
                 raise ValueError(f'has {key}, which needs choices. Add them, like choices = "{{{{ options }}}}"')
         if self.hidden and not self.files:
             raise ValueError("has hidden, which picks among its files, and no files. Add them")
         if self.graders and not any(grader.required for grader in self.graders):
             raise ValueError("has no required grader, so nothing says whether a trial passes. Require one")
+        return self
+
+    @model_validator(mode="after")
+    def _has_something_to_score(self) -> Self:
+        of_pairs = [key for key in ("continuation", "target_delimiter") if getattr(self, key) is not None]
+        of_pairs += ["apply_chat_template"] * self.apply_chat_template
+        if of_pairs and not self.likelihood:
+            raise ValueError(f"has {of_pairs[0]}, which only applies to log-likelihoods. Add likelihood = true")
+        if self.likelihood == "rolling":
+            has_examples = bool(self.fewshot and self.fewshot.n)
+            if unused := [*of_pairs, *["choices"] * bool(self.choices), *["fewshot"] * has_examples]:
+                raise ValueError(f'has {unused[0]}, but likelihood = "rolling" scores the prompt alone. Remove it')
+        elif self.likelihood == "letter" and self.continuation:
+            raise ValueError('has continuation, but likelihood = "letter" scores the letters. Remove one of them')
+        elif self.likelihood and not (self.choices or self.continuation):
+            raise ValueError(
+                'has likelihood, which needs choices or a continuation. Add one, like choices = "{{ options }}", or '
+                'use likelihood = "rolling" to score the prompt itself'
+            )
         return self
 
     @property
@@ -152,10 +175,14 @@ class BenchmarkSection(SourceOptions):
         return f"\\boxed{{{target}}}" if needs_box else target
 
 
-def _with_choice_grading(table: Mapping[str, object]) -> dict[str, object]:
-    """Fill in the extractor and graders of a benchmark with `choices`, where its table doesn't give them."""
+def _with_default_grading(table: Mapping[str, object]) -> dict[str, object]:
+    """Fill in how a benchmark with `choices` or `likelihood` is graded, where its table doesn't say."""
+    if table.get("likelihood") == "rolling":
+        headline = {} if "metrics" in table else {"score": _ROLLING_METRICS[0]}
+        return {"graders": ["scored"], "metrics": list(_ROLLING_METRICS), **headline, **table}
     if "choices" not in table:
-        return dict(table)
+        one_continuation = {"graders": [{"kind": "greedy", "name": "acc"}], "metrics": ["perplexity"]}
+        return {**(one_continuation if table.get("likelihood") else {}), **table}
     if not table.get("likelihood"):
         return {"extract": "choice", **table}
     graders = table.get("graders", ["acc", {"kind": "acc_norm", "required": False}])

@@ -1,17 +1,20 @@
 """Multiple choice: gives a task's options their letters, shuffles them if asked, and finds the target among them."""
 
 from collections.abc import Sequence
-from string import ascii_uppercase as LETTERS
 
 import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
+from owed_runner.models.request import option_letter
 from owed_runner.records import digests
 from owed_runner.sweep.templates import Template, list_from, text_from
 
 VARIABLES = ("choices", "letters", "lettered")
 """The variables that a prompt's templates get in addition to the row's columns."""
+OWN_OPTION = "choice"
+"""With a `continuation`, the templates are rendered once for each option, and get it under this name."""
+_MOST_LETTERS = 26
 
 
 class TaskOptions(msgspec.Struct, frozen=True):
@@ -28,15 +31,15 @@ class TaskOptions(msgspec.Struct, frozen=True):
 
     @property
     def letters(self) -> list[str]:
-        return list(LETTERS[: len(self.order)])
+        return list(map(option_letter, range(len(self.order))))
 
     def variables(self) -> dict[str, Json]:
-        lettered = "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, self.shown, strict=False))
+        lettered = "\n".join(f"{letter}. {text}" for letter, text in zip(self.letters, self.shown, strict=True))
         return dict(zip(VARIABLES, (self.shown, self.letters, lettered), strict=True))
 
     def letters_of(self, index: int) -> list[str]:
         """The letters that show `written[index]`, in order. An option that appears twice has two."""
-        return [letter for letter, text in zip(LETTERS, self.shown, strict=False) if text == self.written[index]]
+        return [letter for letter, text in zip(self.letters, self.shown, strict=True) if text == self.written[index]]
 
 
 class Choices(msgspec.Struct, frozen=True):
@@ -49,6 +52,8 @@ class Choices(msgspec.Struct, frozen=True):
     """None means that the options are not shuffled."""
     target_as: str | None
     place: str
+    needs_letters: bool
+    """Whether the model answers with a letter. Only then is the number of options limited."""
 
     def options_for(self, task: Located) -> TaskOptions:
         first = self.templates[0]
@@ -56,8 +61,11 @@ class Choices(msgspec.Struct, frozen=True):
             texts = [text_from(each, first, task) for each in list_from(first, task, "options")]
         else:
             texts = [template.render_task(task) for template in self.templates]
-        if len(texts) > len(LETTERS):
-            raise InputError(f"{self.place}.choices gives {len(texts)} options on {task.place}, and the most is 26.")
+        if self.needs_letters and len(texts) > _MOST_LETTERS:
+            raise InputError(
+                f"{self.place}.choices gives {len(texts)} options on {task.place}, and the most is {_MOST_LETTERS}. "
+                'With likelihood = "text" there can be more.'
+            )
         if self.seed is None:
             return TaskOptions(texts, range(len(texts)))
         # The shuffle ignores the options' order in the row. That order often gives the target away (the right option
@@ -84,8 +92,8 @@ def _interpretations(target: str, texts: Sequence[str]) -> dict[str, int]:
     """The index of the option that `target` names, for each way to read it that names one."""
     letter, index, stripped = target.strip("()").upper(), target.removesuffix(".0"), [text.strip() for text in texts]
     matches = {
-        "letter": LETTERS.find(letter) if len(letter) == 1 else -1,
-        "index": int(index) if index.isdecimal() and len(index) < 3 else -1,
+        "letter": ord(letter) - ord("A") if len(letter) == 1 and "A" <= letter <= "Z" else -1,
+        "index": int(index) if index.isdecimal() and len(index) <= max(2, len(str(len(texts)))) else -1,
         "text": stripped.index(target) if target in stripped else -1,
     }
     return {way: at for way, at in matches.items() if 0 <= at < len(texts)}

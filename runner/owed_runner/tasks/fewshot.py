@@ -67,9 +67,11 @@ class Examples:
         among = f" of {listing(names, 5)}" if any(names) else ""
         return [f"the rows{among} repeat a question, which is shown again to make {self._section.n}."] if names else []
 
-    def prepend(self, question: Sequence[Message], group: str, task: Located) -> list[Message]:
-        """The question's messages, with its examples in front."""
-        own = self._hash(question)
+    def prepend(
+        self, question: Sequence[Message], group: str, task: Located, drawn_for: Sequence[Message] | None = None
+    ) -> list[Message]:
+        """The question's messages, with its examples in front. With `drawn_for`, they are those of that question."""
+        own = self._hash(drawn_for or question)
         if self._section.seed is not None or own in self._leading.get(group, ()):
             header = self._header(own, group, task)
         elif group in self._cached_headers:

@@ -71,24 +71,31 @@ class PromptRenderer:
         ]
         self._conversation = Conversation([*turns, *(("user", each) for each in self._templates(key, self._prompt))])
         options = self._templates("choices", section.choices)
+        self._continuation = self._templates("continuation", section.continuation)
         question = sorted(_columns(self._conversation.templates) - _columns(options) - set(choices.VARIABLES))
-        self._choices = Choices(options, question, section.shuffle, section.target_as, place) if options else None
+        settings = section.shuffle, section.target_as, place, section.likelihood != "text"
+        self._choices = Choices(options, question, *settings) if options else None
         self._alternative_types = section.alternative_target_types
         self.examples: Examples | None = None
         """Set by `TaskSource` afterwards, since the examples are themselves rendered by this object."""
         if section.shuffle is not None and section.likelihood != "text" and not self._shows_options:
             raise InputError(f"{place} shuffles its choices, but its prompt doesn't show them. Use {{{{ lettered }}}}.")
+        if options and self._continuation and choices.OWN_OPTION not in _columns(self._per_option_templates):
+            raise InputError(
+                f"{place} has choices and a continuation, but neither that nor its prompt differs between the options. "
+                f"Use {{{{ {choices.OWN_OPTION} }}}} in one of them."
+            )
 
     @cached_property
     def request_templates(self) -> list[Template]:
         """The templates that shape a request."""
         options = self._choices.templates if self._choices else ()
-        return [*self._system, *self._conversation.templates, *options, *self._files.templates]
+        return [*self._per_option_templates, *options, *self._files.templates]
 
     @property
     def extra_variables(self) -> Sequence[str]:
         """The variables that the request's templates get in addition to the row's columns."""
-        return choices.VARIABLES if self._choices else ()
+        return (*choices.VARIABLES, *[choices.OWN_OPTION] * len(self._continuation)) if self._choices else ()
 
     @property
     def target_only_columns(self) -> set[str]:
@@ -106,7 +113,7 @@ class PromptRenderer:
 
         Keys hash the rendered text instead, so a template that is reworded to the same effect costs nothing.
         """
-        written = self._section.pick({"system", "choices", "shuffle", "likelihood"})
+        written = self._section.pick({"system", "choices", "shuffle", "likelihood", "continuation"})
         written["messages"] = [turn.pick({"role", "content"}) for turn in self._section.messages]
         written["task_files"] = self._section.files
         parts = written | {"prompt": self._prompt, "fewshot": self.examples.identity if self.examples else None}
@@ -116,16 +123,37 @@ class PromptRenderer:
         """Render one task. Its few-shot examples are drawn from `group`."""
         options = self._choices.options_for(task) if self._choices else None
         extended = task._replace(row=task.row | options.variables()) if options else task
-        messages = self._conversation.render(extended)
+        targets = self._targets(task, options)
+        first, files = targets[0] if targets else None, self._files.digests_for(task) if self._files.templates else ()
+        if not self._continuation:
+            continuations = tuple(self._continuations(options)) if options else ()
+            return Rendered(self._messages(extended, group), first, tuple(targets[1:]), continuations, *files)
+        variants = _for_each_option(extended, options)
+        contexts = self._contexts(variants, group)
+        continuations = tuple(self._continuation[0].render_task(each) for each in variants)
+        if not all(continuations):
+            raise InputError(f"{self._place}.continuation is empty on {task.place}. Mend that row, or leave it out.")
+        rendered = Rendered(contexts[0], first, tuple(targets[1:]), continuations, *files)
+        differ = any(each != contexts[0] for each in contexts)
+        return msgspec.structs.replace(rendered, contexts=contexts) if differ else rendered
+
+    def _messages(self, task: Located, group: str, question_of_examples: Located | None = None) -> tuple[Message, ...]:
+        """All that is sent for a task. Its examples are drawn for `question_of_examples`, if that is given."""
+        messages = self._conversation.render(task)
         if self.examples:
             opening = sum(message.role in _SYSTEM_ROLES for message in messages[:1])
-            messages[opening:] = self.examples.prepend(messages[opening:], group, task)
-        if self._system and (system := self._system[0].render_task(extended)):
+            drawn_for = self._conversation.render(question_of_examples)[opening:] if question_of_examples else None
+            messages[opening:] = self.examples.prepend(messages[opening:], group, task, drawn_for)
+        if self._system and (system := self._system[0].render_task(task)):
             messages.insert(0, Message("system", system))
-        targets = self._targets(task, options)
-        continuations = tuple(self._continuations(options)) if options else ()
-        first, files = targets[0] if targets else None, self._files.digests_for(task) if self._files.templates else ()
-        return Rendered(tuple(messages), first, tuple(targets[1:]), continuations, *files)
+        return tuple(messages)
+
+    def _contexts(self, variants: Sequence[Located], group: str) -> tuple[tuple[Message, ...], ...]:
+        """Each option's messages. All get the same examples, which must not hold the task with any of its options."""
+        examples = self.examples
+        known = (each for each in variants if examples and examples.contains_question(self._conversation.render(each)))
+        drawn_for = next(known, variants[0])
+        return tuple(self._messages(each, group, drawn_for) for each in variants)
 
     def gold(self, task: Located, target: str | None) -> str | None:
         """A reference reply that ought to pass: the `gold` template, or else the target written as a reply."""
@@ -137,10 +165,16 @@ class PromptRenderer:
         """Render a row as a few-shot example, with the answer to show."""
         options = self._choices.options_for(task) if self._choices else None
         row = task.row | options.variables() if options else task.row
+        targets = self._targets(task, options)
+        if self._continuation and (targets or not options):  # An example is the task's right pair.
+            right = options.letters.index(targets[0]) if options else 0
+            row = _for_each_option(task._replace(row=row), options)[right].row
         question = [
             each for each in self._conversation.render(task._replace(row=row)) if each.role not in _SYSTEM_ROLES
         ]
-        targets = self._targets(task, options)
+        if self._continuation and (targets or not options):
+            answer = self._continuation[0].render_task(task._replace(row=row))
+            return Example(question, answer.removeprefix(" "), group)
         if options and targets and self._section.likelihood:  # An example ends as its right continuation would.
             return Example(question, self._continuations(options)[options.letters.index(targets[0])], group)
         if self._example_answer:
@@ -149,6 +183,10 @@ class PromptRenderer:
         if not targets:
             raise InputError(f"{self._place}.fewshot needs an answer to show. Give it a template, or a target.")
         return Example(question, self._section.target_as_reply(targets[0]), group)
+
+    @property
+    def _per_option_templates(self) -> list[Template]:
+        return [*self._system, *self._conversation.templates, *self._continuation]
 
     @property
     def _shows_options(self) -> bool:
@@ -180,6 +218,11 @@ class PromptRenderer:
         numbered = len(texts) > 1
         read = {"read": self._files.read_for_grader if key in ("target", "gold") else self._files.read_for_model}
         return [Template(text, f"{self._place}.{key}{f'.{at}' * numbered}", read) for at, text in enumerate(texts)]
+
+
+def _for_each_option(task: Located, options: TaskOptions | None) -> list[Located]:
+    """The task once for each option, with that option in its row. Without options, it is the task alone."""
+    return [task._replace(row=task.row | {choices.OWN_OPTION: text}) for text in options.shown] if options else [task]
 
 
 def _columns(templates: Iterable[Template]) -> set[str]:

@@ -29,6 +29,8 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     """The reference reply. Only a validation renders it."""
     error: str | None = None
     """Why the task could not be rendered. Only a validation goes on with such a task."""
+    contexts: tuple[tuple[Message, ...], ...] = ()
+    """The messages before each of `continuations`, if they differ. `messages` is then the first of them."""
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -51,6 +53,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
         if self.continuations or self.files or self.for_setup:
             optional: dict[str, Json] = {
                 "continuations": self.continuations,
+                "contexts": msgspec.to_builtins(self.contexts),
                 "files": self.files,
                 "setup": self.for_setup,
             }
@@ -62,7 +65,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
 
         `quick` hashes content that is known to hold no float.
         """
-        may_hold_floats = bool(self.for_setup)
+        may_hold_floats = bool(self.for_setup or self.contexts)
         for each in self.messages:
             if each.tool_calls or type(each.content) is not str:
                 may_hold_floats = True
@@ -78,12 +81,9 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
 
 
 class RawRendered(msgspec.Struct, frozen=True, gc=False, array_like=True):
-    """The first fields of a `Rendered`, with the messages left as JSON for a caller that only passes them on."""
+    """The messages of a `Rendered`, left as JSON for a caller that only passes them on."""
 
     messages: msgspec.Raw
-    target: msgspec.Raw
-    other_targets: msgspec.Raw = msgspec.Raw()
-    continuations: tuple[str, ...] = ()
 
 
 read_raw_rendered = msgspec.json.Decoder(RawRendered).decode

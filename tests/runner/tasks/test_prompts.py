@@ -281,13 +281,12 @@ def test_a_server_without_likelihoods_is_asked_once_and_nothing_is_final(project
     assert (summary.cells[0].scored, len(endpoint.requests)) == (0, 1)
 
 
-@pytest.mark.parametrize("engine", ["transformers", "llama.cpp"])
-def test_likelihood_is_refused_on_an_engine_that_has_none(project, engine):
+def test_likelihood_is_refused_on_an_engine_that_has_none(project):
     quiz(project, likelihood=True)
     project.write("weights/model.gguf", "weights")
-    project.models["m"] = {"model": "weights", "engine": engine}
+    project.models["m"] = {"model": "weights", "engine": "llama.cpp"}
 
-    with pytest.raises(owed.InputError, match=f"which {engine} doesn't return"):
+    with pytest.raises(owed.InputError, match=r"which llama\.cpp doesn't return"):
         run_here(project)
     assert not project.run_folder.exists()
 

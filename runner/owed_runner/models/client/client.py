@@ -6,7 +6,6 @@ import functools
 import random
 from dataclasses import dataclass, field
 
-import msgspec
 import tenacity
 
 from owed_runner.models import context_length
@@ -112,7 +111,7 @@ class Client:
 
     async def accepts_another_prompt(self, request: AnyRequest) -> bool:
         """Whether the server answers this request when its prompt is a trivial one. If so, the prompt was at fault."""
-        control = msgspec.structs.replace(request, messages=_TRIVIAL)
+        control = request.with_prompt(_TRIVIAL)
         if isinstance(control, Request):
             control = control.with_token_limit(min(token_limit(control.sampling) or _CONTROL_TOKENS, _CONTROL_TOKENS))
         with contextlib.suppress(TimeoutError):
@@ -159,6 +158,8 @@ class Client:
             was_shrunk = tries.request is not request
             if reply.truncated and (was_shrunk or context_length.cut_short(_most_tokens_in(reply), request.sampling)):
                 limit = context
+        elif reply.met_the_context:
+            limit = context
         reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
         return Outcome(call.key, Status.OK, payload, limit, is_undecided), None

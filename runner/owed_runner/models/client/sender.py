@@ -8,6 +8,7 @@ import msgspec
 
 from owed_runner.models import finish_reasons
 from owed_runner.models.client.http import Disconnected, HttpClient, Response
+from owed_runner.models.client.likelihood import TokenScorer
 from owed_runner.models.client.openai import OpenAIFormat
 from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines.base import Engine
@@ -31,10 +32,12 @@ class Sender:
         self._engine = engine
         self._format: WireFormat = OpenAIFormat(serving)
         self._http = HttpClient(base_url, {**self._format.headers(), **serving.headers})
+        self._token_scorer = TokenScorer(serving, base_url, self._format)
         self._waste = Waste()
 
     async def close(self) -> None:
         await self._http.aclose()
+        await self._token_scorer.close()
 
     async def send(self, request: AnyRequest, on_token: Callable[[], None]) -> Reply:
         """The reply to a call's request. Raises CallError if it is no answer."""
@@ -75,6 +78,8 @@ class Sender:
         return waste
 
     async def _exchange(self, request: AnyRequest, stream: ReplyStream | None, on_token: Callable[[], None]) -> Reply:
+        if not isinstance(request, Request) and (reply := await self._token_scorer.score(request)):
+            return reply
         route, encoded = self._format.route(request), self._encode(request)
         if stream is None:
             response = await self._http.request(route, encoded)

@@ -4,6 +4,7 @@ import os
 import random
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import msgspec
@@ -46,6 +47,17 @@ class Engine(msgspec.Struct, frozen=True):
     """The GPUs that a replica takes if the section doesn't say."""
     likelihoods: bool = True
     """Whether it may return the log-probabilities of a prompt."""
+    for_likelihoods: Callable[[list[str], Path], list[str]] = lambda command, _: command
+    """Adapts the command, on its node, if the sweep asks it for likelihoods. It gets the folder that it starts in."""
+    check_likelihoods: Callable[[ModelSection], None] = lambda _: None
+    """Raises InputError if it can't be adapted like that."""
+    likelihood_concurrency: int = 0
+    """The least default concurrency that it should have then."""
+    likelihood_tokens: Callable[[int, int, int], int] | None = None
+    """If it caches prefixes, this estimates the tokens that it computes for the continuations of one context.
+
+    It gets the tokens of the context that no earlier request had, of the continuations, and of all the pairs in full.
+    """
     concurrency: Callable[[ModelSection], int] | None = None
     """Gives its default concurrency, if the common default would not suit it."""
     sampling: Translator = dict

@@ -139,6 +139,7 @@ ENGINE = Engine(
     prepare=_prepare,
     environment=NO_TELEMETRY,
     has_long_steps=True,
+    likelihood_tokens=lambda context, continuations, _: context + continuations,
     spins_when_idle=True,
     install="Install it with: pip install sglang, or set executable to the sglang of another environment",
 )

@@ -1,7 +1,14 @@
-"""`transformers serve`: slow, but it installs with pip and needs no GPU."""
+"""`transformers serve`: it generates slowly, but it installs with pip and needs no GPU.
+
+It gives no log-probabilities. For those, transformers_server/ starts the same server with a few more routes.
+"""
 
 import json
+import os
+import shutil
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 import msgspec
 
@@ -13,6 +20,7 @@ from owed_runner.models.reply import Reply
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
+_SERVER = "owed_transformers_server"
 _FLAGS = flags.Flags(
     owned={"--host --port": flags.ADDRESS, "--force-model": flags.WEIGHTS},
     affect_answers="--dtype --quantization --reasoning --chat-template-kwargs --default-seed",
@@ -46,6 +54,25 @@ def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) ->
     name = weights.folder or f"{repository}@{weights.commit}{colon}{file}"
     command = [*program(section, "transformers", "serve"), name, *LOOPBACK, "--device", "auto" if gpus else "cpu"]
     return Invocation([*command, *option("--max-model-len", section.context_length)], served_name=name)
+
+
+def _check_likelihoods(section: ModelSection) -> None:
+    if section.executable and os.path.basename(section.executable[-1]) != "transformers":
+        raise InputError(
+            "for likelihoods, owed adds routes to `transformers serve` with the Python of its environment. So "
+            'executable must end in that program, like "/opt/env/bin/transformers".'
+        )
+
+
+def _for_likelihoods(command: list[str], folder: Path) -> list[str]:
+    """Start the server through a copy of transformers_server/, since its environment need not have owed."""
+    shutil.copytree(Path(__file__).with_name("transformers_server"), folder / _SERVER, dirs_exist_ok=True)
+    position = command.index("serve") - 1
+    if (program := command[position]) == "transformers":  # A launcher before it, such as `uv run`, finds programs.
+        python = "python"
+    else:
+        python = shutil.which("python", path=os.path.dirname(os.path.realpath(program))) or sys.executable
+    return [*command[:position], python, "-m", f"{_SERVER}.main", *command[position + 1 :]]
 
 
 def _uses_batching(section: ModelSection) -> bool:
@@ -122,7 +149,10 @@ def _text_before_stop(text: str, stops: list[Json]) -> str | None:
 
 ENGINE = Engine(
     invocation=_invocation,
-    likelihoods=False,
+    for_likelihoods=_for_likelihoods,
+    check_likelihoods=_check_likelihoods,
+    likelihood_concurrency=256,
+    likelihood_tokens=lambda context, continuations, _: context + continuations,
     # Without batching it serves one request at a time, and the rest would spend their timeouts in its queue.
     concurrency=lambda section: 16 if _uses_batching(section) else 1,
     sampling=_sampling,

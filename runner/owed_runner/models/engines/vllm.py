@@ -9,6 +9,8 @@ from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invo
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
+TOKENS_A_STEP = 16
+"""What it costs to ask about one more next token. Its cache holds whole blocks, and the last is computed again."""
 _DEFAULT_GPUS = 1
 _DEFAULT_CONCURRENCY = 1024
 """vLLM has 256 or 1,024 slots, by its GPU. Requests beyond its slots wait in its queue, which costs nothing."""
@@ -161,5 +163,7 @@ ENGINE = Engine(
     environment=(*NO_TELEMETRY, ("VLLM_NO_USAGE_STATS", "1"), ("VLLM_HOST_IP", "127.0.0.1")),
     lock_variables=("VLLM_API_KEY",),
     has_long_steps=True,
+    for_likelihoods=lambda command, _: [*command, "--enable-prompt-tokens-details", "--enable-tokenizer-info-endpoint"],
+    likelihood_tokens=lambda context, continuations, whole: min(whole, context + TOKENS_A_STEP * (1 + continuations)),
     install="Install it with: pip install vllm, or set executable to the vllm of another environment",
 )

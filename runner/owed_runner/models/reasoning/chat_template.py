@@ -3,6 +3,7 @@
 It is read on the engine's node, once the engine is up, so its files are on the disk or in the Hugging Face cache.
 """
 
+import functools
 import json
 import os
 import re
@@ -22,6 +23,7 @@ from owed_runner.models.serving import Launch
 
 _TRAINING_MARKS = re.compile(r"\{%-?\s*(?:end)?generation\s*-?%\}")
 """An extension of transformers, which renders as nothing."""
+_TOKENIZER = "--tokenizer --tokenizer-path"
 _SWITCHES = {"on": True, "off": False}
 
 
@@ -59,6 +61,13 @@ def read(launch: Launch) -> ChatTemplate | None:
         return None
 
 
+def start_token(launch: Launch) -> str | None:
+    """The start token that the tokenizer's settings name, or else their end token."""
+    settings = json.loads(_tokenizer_file(launch, "tokenizer_config.json") or "{}")
+    token = settings.get("bos_token") or settings.get("eos_token")
+    return (token["content"] if isinstance(token, dict) else token) or None
+
+
 def _as_engines_pass(message: Message) -> dict[str, Any]:
     """A message with its content as text, and the arguments of its tool calls parsed."""
     fields: dict[str, Any] = msgspec.to_builtins(message) | {"content": message.text}
@@ -88,18 +97,22 @@ def _source(launch: Launch) -> str | None:
         return given if "{" in given else _file_text(launch, given)
     if (weights := launch.weights) is None or "--no-jinja" in launch.command:
         return None
-    if tokenizer := _value(launch, "--tokenizer --tokenizer-path"):
-        revision = _value(launch, "--tokenizer-revision")
-        return _of_tokenizer(
-            lambda name: _file_text(launch, f"{tokenizer}/{name}") or _cached_text(launch, tokenizer, revision, name)
-        )
-    if launch.engine == "llama.cpp" or weights.model.endswith(".gguf"):
+    if not _value(launch, _TOKENIZER) and (launch.engine == "llama.cpp" or weights.model.endswith(".gguf")):
         with open(gguf.locate(weights), "rb") as data:
             header = gguf.read_header(data)
         return header.chat_template if header else None
+    return _of_tokenizer(functools.partial(_tokenizer_file, launch))
+
+
+def _tokenizer_file(launch: Launch, name: str) -> str | None:
+    if tokenizer := _value(launch, _TOKENIZER):
+        revision = _value(launch, "--tokenizer-revision")
+        return _file_text(launch, f"{tokenizer}/{name}") or _cached_text(launch, tokenizer, revision, name)
+    if (weights := launch.weights) is None:
+        return None
     if weights.folder:
-        return _of_tokenizer(lambda name: _file_text(launch, f"{weights.folder}/{name}"))
-    return _of_tokenizer(lambda name: _cached_text(launch, weights.model, weights.commit, name))
+        return _file_text(launch, f"{weights.folder}/{name}")
+    return _cached_text(launch, weights.model, weights.commit, name)
 
 
 def _of_tokenizer(text_of: Callable[[str], str | None]) -> str | None:

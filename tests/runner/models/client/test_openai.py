@@ -132,7 +132,7 @@ def test_token_ids_are_a_field_of_the_reply(sent, kept):
 
 
 def test_likelihoods_are_a_field_of_the_reply_and_are_read_from_the_text_of_an_older_record():
-    request = LikelihoodRequest((Message("user", "Q"),), ("yes", "not so"))
+    request = LikelihoodRequest((Message("user", "Q"),), ("yes", "not so"), delimiters=(" ", " "))
     echoes = [
         {"index": index, "logprobs": {"tokens": tokens, "token_logprobs": [None] + [-0.5] * (len(tokens) - 1)}}
         for index, prompt in enumerate(json.loads(OPENAI.encode(request))["prompt"])
@@ -141,7 +141,7 @@ def test_likelihoods_are_a_field_of_the_reply_and_are_read_from_the_text_of_an_o
 
     reply = OPENAI.decode(request, json.dumps({"choices": echoes}).encode())
 
-    assert reply.likelihoods == (Likelihood("A", -0.5, 3), Likelihood("B", -1.0, 6))
-    assert reply.text == '[{"letter":"A","logprob":-0.5,"characters":3},{"letter":"B","logprob":-1.0,"characters":6}]'
+    assert reply.likelihoods == (Likelihood("A", -0.5, 3, tokens=1), Likelihood("B", -1.0, 6, tokens=2))
+    assert likelihoods_of(Reply('[{"letter":"A","logprob":-0.5,"characters":3}]')) == [Likelihood("A", -0.5, 3)]
     assert tuple(likelihoods_of(Reply(reply.text))) == reply.likelihoods
     assert not likelihoods_of(Reply("A"))

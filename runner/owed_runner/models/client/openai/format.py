@@ -30,7 +30,7 @@ class OpenAIFormat:
 
     def encode(self, request: AnyRequest) -> bytes:
         fields: Mapping[str, object]
-        if isinstance(request, LikelihoodRequest):
+        if not isinstance(request, Request):
             fields = likelihoods.echo_fields(request)
         elif request.raw:
             fields = {"prompt": as_text(request.conversation), **request.sampling}
@@ -48,7 +48,7 @@ class OpenAIFormat:
         body = body.removeprefix(codecs.BOM_UTF8)
         try:
             if isinstance(request, LikelihoodRequest):
-                return likelihoods.read_echoes(body, request.continuations)
+                return likelihoods.read_echoes(body, request)
             return completion.reply_in(completion.parse(body), self._serving)
         except (ValueError, RecursionError) as error:
             raise errors.unreadable(body, error, self._serving) from None
