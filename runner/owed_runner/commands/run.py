@@ -19,7 +19,7 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, look_up
 from owed_runner.plugins.isolation import Processes
-from owed_runner.results.summary import CellSummary, Summary, summarise_cell, summary_of
+from owed_runner.results.summary import CellSummary, Summary, selection_summary, summarise_cell, summary_of
 from owed_runner.running.stop import Stop
 
 log = logging.getLogger("owed")
@@ -77,16 +77,14 @@ class SummaryReporter(Reporter[Summary]):
         whole = {each: summarise_cell(each, checkpoint, self._processes) for each in states}
         if owns_run:
             self._save(states, list(whole.values()), entry)
-        selected = {work.cell for work in planned.work.cells}
-        suites = {(cell.model_name, suite) for cell in selected for suite in cell.benchmark.suites}
-        cells, unselected = list[CellSummary](), list[CellSummary]()
-        for each in (state.first(entry.limit) for state in states):
-            if each.cell in selected or any(
-                (each.cell.model_name, own) in suites for own in each.cell.benchmark.suites
-            ):
-                found = whole.get(each) or summarise_cell(each, checkpoint, self._processes)
-                (cells if each.cell in selected else unselected).append(found)
-        summary = summary_of(self._run, states, cells, entry, unselected)
+        selected, shown = {work.cell for work in planned.work.cells}, [each.first(entry.limit) for each in states]
+        summary = selection_summary(
+            self._run,
+            shown,
+            selected,
+            entry,
+            lambda each: whole.get(each) or summarise_cell(each, checkpoint, self._processes),
+        )
         # A failure counts as scored until its retry has ended, so `--retry-failed` is done only when all have.
         retried = not entry.retry_failed or entry.inferred >= planned.document.to_infer
         return summary if retried else dataclasses.replace(summary, complete=False)

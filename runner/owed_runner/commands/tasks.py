@@ -52,7 +52,7 @@ def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], 
     This needs no model, so it works on a sweep that has none yet.
     """
     sweep = read_sweep(path, settings)
-    known = sweep.section.benchmarks
+    known, benchmarks = sweep.section.benchmarks, sweep.section.with_members(benchmarks)
     for name in benchmarks:
         if name not in known:
             raise InputError(f"--benchmark {name}: {sweep.label} has no such benchmark. {suggest(name, known)}")

@@ -23,7 +23,7 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import look_up
 from owed_runner.plugins.isolation import Processes
-from owed_runner.results.summary import Summary, summarise_cell, summary_of
+from owed_runner.results.summary import Summary, selection_summary, summarise_cell
 
 log = logging.getLogger("owed")
 
@@ -201,7 +201,9 @@ def _summary(resolved: ResolvedSweep, run: Run, options: Options) -> Summary:
     """The run's scores, read afresh from the store that the job has written to."""
     run.attempts = Attempts(run.store)  # An entry changes while its attempt runs, so the cached ones are stale.
     run.refresh()
-    states = [each.first(options.limit) for each in look_up(options.select(resolved), run.checkpoint.index)]
+    states = [each.first(options.limit) for each in look_up(resolved.cells, run.checkpoint.index)]
+    selected, entry = set(options.select(resolved)), next(iter(run.attempts.entries), None)
     with Processes() as processes:
-        cells = [summarise_cell(each, run.checkpoint, processes) for each in states]
-    return summary_of(run, states, cells, next(iter(run.attempts.entries), None))
+        return selection_summary(
+            run, states, selected, entry, lambda each: summarise_cell(each, run.checkpoint, processes)
+        )

@@ -4,7 +4,7 @@ It is counted from the checkpoint's index. Payloads are read only for metrics, a
 samples. A plan imports this file for its types, so the functions import the measures only when they are called.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import NO_VOTE, UNKNOWN_VOTE
+from owed_runner.planning.cells import Cell
 from owed_runner.planning.plan import CellState
 from owed_runner.planning.suites import Suite
 from owed_runner.plugins.isolation import Processes
@@ -149,6 +150,24 @@ class Summary:
     warnings: list[str] = field(default_factory=list, kw_only=True)
     """Reasons to doubt a score, each with what to do."""
     suites: list[SuiteSummary] = field(default_factory=list, kw_only=True)
+
+
+def selection_summary(
+    run: Run,
+    states: Sequence[CellState],
+    selected: Collection[Cell],
+    entry: AttemptEntry | None,
+    summarise: Callable[[CellState], CellSummary],
+) -> Summary:
+    """The summary of the selected cells among all `states`. Their suites also count the members that were left out."""
+    suites = {(cell.model_name, suite) for cell in selected for suite in cell.benchmark.suites}
+    cells, unselected = list[CellSummary](), list[CellSummary]()
+    for state in states:
+        if state.cell in selected:
+            cells.append(summarise(state))
+        elif any((state.cell.model_name, suite) in suites for suite in state.cell.benchmark.suites):
+            unselected.append(summarise(state))
+    return summary_of(run, states, cells, entry, unselected)
 
 
 def summary_of(
