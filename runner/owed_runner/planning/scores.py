@@ -86,7 +86,7 @@ def load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[Me
 
 
 def _check_likelihood_metric(table: MetricSection, section: BenchmarkSection) -> None:
-    kind, is_rolling = table.function, str(section.likelihood) == "rolling"
+    kind, is_rolling = table.function, section.likelihood == "rolling"
     if extra := sorted(table.model_fields_set - {"function", "name"}):
         raise InputError(f"{kind} is built in, and takes no {extra[0]}. Remove it.")
     if kind != "perplexity" and not is_rolling:

@@ -38,6 +38,8 @@ ROWS = {
         "    return 1",
     ),
 }
+OF_LIKELIHOODS = ["lambada", "wikitext", "winogrande"]
+"""tests/cluster/engine/test_real_likelihoods.py runs these on their real rows."""
 
 
 def use(project, name, rows, **keys):
@@ -46,7 +48,7 @@ def use(project, name, rows, **keys):
 
 
 def test_every_preset_has_a_case():
-    assert sorted(ROWS) == presets.names()
+    assert sorted([*ROWS, *OF_LIKELIHOODS]) == presets.names()
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -70,7 +72,9 @@ def test_a_preset_runs_on_a_local_copy_and_a_printed_one_owes_nothing(project, e
 
 def test_a_released_preset_never_changes():
     """To change one, add name@2.toml."""
-    digests = {name: hashlib.sha256(json.dumps(presets.keys_of(name)).encode()).hexdigest()[:8] for name in ROWS}
+    digests = {
+        name: hashlib.sha256(json.dumps(presets.keys_of(name)).encode()).hexdigest()[:8] for name in presets.names()
+    }
 
     assert digests == {
         "aime24": "0ba7de46",
@@ -80,9 +84,12 @@ def test_a_released_preset_never_changes():
         "gsm8k": "ee832485",
         "hellaswag": "2e096ee1",
         "humaneval": "ce17bc5e",
+        "lambada": "4693f072",
         "math500": "3201aadf",
         "mmlu": "5befa7f3",
         "mmlu_pro": "62d44db6",
+        "wikitext": "5ac27ea4",
+        "winogrande": "b815de5f",
     }
 
 
@@ -145,5 +152,5 @@ def test_humaneval_passes_its_reference_solutions_bare_or_fenced(project, endpoi
 
 
 def test_presets_are_listed_and_printed_as_a_section_of_a_sweep(project):
-    assert [line.split()[0] for line in project.owed("presets").stdout.splitlines()] == sorted(ROWS)
+    assert [line.split()[0] for line in project.owed("presets").stdout.splitlines()] == sorted([*ROWS, *OF_LIKELIHOODS])
     assert tomllib.loads(project.owed("presets", "aime24").stdout)["benchmarks"]["aime24"]["id"] == "ID"

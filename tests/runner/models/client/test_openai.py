@@ -145,3 +145,11 @@ def test_likelihoods_are_a_field_of_the_reply_and_are_read_from_the_text_of_an_o
     assert likelihoods_of(Reply('[{"letter":"A","logprob":-0.5,"characters":3}]')) == [Likelihood("A", -0.5, 3)]
     assert tuple(likelihoods_of(Reply(reply.text))) == reply.likelihoods
     assert not likelihoods_of(Reply("A"))
+
+
+def test_tokens_are_counted_under_a_providers_own_names():
+    usage = {"input_tokens": 7, "output_tokens": 30, "thoughts_token_count": 20}
+
+    reply = parse_reply(json.dumps({"choices": [{"text": "4"}], "usage": usage}).encode())
+
+    assert (reply.prompt_tokens, reply.completion_tokens) == (7, 50)

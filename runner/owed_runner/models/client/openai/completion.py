@@ -67,19 +67,23 @@ class Usage(msgspec.Struct):
     total_tokens: Any = None
     completion_tokens_details: Any = None
     reasoning_tokens: Any = None
+    input_tokens: Any = None
+    """Some gateways pass on a provider's own names for the counts, which are this and the next two."""
+    output_tokens: Any = None
+    thoughts_token_count: Any = None
 
     def counts(self) -> tuple[int, int]:
         """The prompt tokens and completion tokens. Some providers bill thinking, but leave it out of the latter."""
         prompt, completion, total = (
-            _count(self.prompt_tokens),
-            _count(self.completion_tokens),
+            _count(self.prompt_tokens or self.input_tokens),
+            _count(self.completion_tokens or self.output_tokens),
             _count(self.total_tokens),
         )
         if prompt and total:
             return prompt, max(completion, total - prompt)
         details = self.completion_tokens_details
         thinking = _count(details.get("reasoning_tokens") if isinstance(details, dict) else self.reasoning_tokens)
-        return prompt, completion + (thinking if thinking > completion else 0)
+        return prompt, completion + (thinking if thinking > completion else _count(self.thoughts_token_count))
 
 
 class Completion(msgspec.Struct, gc=False):
