@@ -17,8 +17,8 @@ from timing import OWED, Cost, measure
 
 _HUB = HERE.parents[1] / "shared/data/hub"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SUBJECTS = ["abstract_algebra", "anatomy", "astronomy"]
-_BATCH_SIZES = (1, 4, 16, 64)
+_SUBJECTS = ["abstract_algebra", "anatomy", "global_facts"]
+_BATCH_SIZES = (1, 8, 32)
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 _MMLU = {
     "preset": "mmlu",
@@ -46,15 +46,15 @@ _WORK = [
         _MMLU | {"source": str(_HUB / "cais/mmlu"), "subset": _SUBJECTS, "fewshot": 5},
         f"{','.join(f'mmlu_{each}' for each in _SUBJECTS)} --num_fewshot 5",
         None,
-        pilot=11,
+        pilot=8,
         goal=3,
     ),
     _Work(
         "ARC-Challenge",
         {"preset": "arc_challenge", "source": str(_HUB / "allenai/ai2_arc"), "likelihood": True},
         "arc_challenge",
-        500,
-        pilot=64,
+        300,
+        pilot=32,
         goal=1.5,
     ),
     _Work(
@@ -66,8 +66,8 @@ _WORK = [
             "likelihood_prompt": "{{ (activity_label ~ ': ' ~ ctx_a ~ ' ' ~ ctx_b | capitalize) | trim }}",
         },
         "hellaswag",
-        500,
-        pilot=64,
+        300,
+        pilot=32,
         goal=1.5,
     ),
 ]
@@ -102,7 +102,7 @@ def likelihoods_on_vllm(rig: Rig) -> None:
     for program in (OWED, str(rig.released)):
         _write_sweep(rig, model | {"infra_args": ["--enforce-eager"]}, section)
         costs.append(
-            measure([program, "run", "eval.toml", "--limit", rig.count(135)], rig.folder, environment=_OFFLINE)
+            measure([program, "run", "eval.toml", "--limit", rig.count(100)], rig.folder, environment=_OFFLINE)
         )
         logprobs.append(_logprobs(rig, program))
         tokens.append(_prompt_tokens(rig))

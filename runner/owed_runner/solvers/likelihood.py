@@ -6,10 +6,13 @@ from functools import cached_property
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.request import Call, LikelihoodRequest, RollingRequest, as_text, estimate_tokens
+from owed_runner.models.request import Call, LikelihoodRequest, RollingRequest, as_text
 from owed_runner.solvers.base import ModelSolver, OwedTrials, SolverContext
 from owed_runner.tasks.rendered import read_rendered
 from owed_runner.tasks.table import Tasks
+
+_BYTES_A_TOKEN = 4.4
+"""Of English prose. Code, numbers and most other languages take more tokens."""
 
 
 class LikelihoodSolver(ModelSolver):
@@ -51,15 +54,14 @@ class LikelihoodSolver(ModelSolver):
             for context, text in pairs:
                 continuations.setdefault(as_text(context), []).append(text)
         with_cache = self.model.engine and self.model.engine.likelihood_tokens
-        total, previous = 0, ""
+        total, previous = 0.0, ""
         for text in sorted(continuations):
-            length, scored = estimate_tokens(text), [estimate_tokens(each) for each in continuations[text]]
-            whole = length * len(scored) + sum(scored)
-            new = estimate_tokens(text[_shared_length(previous, text) :])
+            length, scored = _tokens_in(text), [max(1.0, _tokens_in(each)) for each in continuations[text]]
+            whole, new = length * len(scored) + sum(scored), _tokens_in(text[_shared_length(previous, text) :])
             # A continuation's last token is never read. A server that only echoes also gets the context alone.
             total += with_cache(new, sum(scored) - len(scored), whole) if with_cache else whole + length
             previous = text
-        return total
+        return round(total)
 
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
         calls = (
@@ -93,6 +95,10 @@ class LikelihoodSolver(ModelSolver):
             return section.target_delimiter
         is_parted = context[-1:].isspace() or (section.continuation and continuation[:1].isspace())
         return "" if is_parted or section.apply_chat_template or not context else " "
+
+
+def _tokens_in(text: str) -> float:
+    return len(text.encode()) / _BYTES_A_TOKEN
 
 
 def _shared_length(first: str, second: str) -> int:

@@ -74,8 +74,8 @@ def test_the_plan_counts_tokens_before_anything_has_run(project):
 
     costs = owed.plan(project.save()).cost.models
 
-    assert costs["local"].prompt_tokens == pytest.approx((400 + 10 * (40 + 2 * 20)) / 4, rel=0.1)
-    assert costs["m"].prompt_tokens == pytest.approx(10 * (3 * 440 + 2 * 20) / 4, rel=0.1)
+    assert costs["local"].prompt_tokens == pytest.approx((400 + 10 * (40 + 2 * 20)) / 4.4, rel=0.1)
+    assert costs["m"].prompt_tokens == pytest.approx(10 * (3 * 440 + 2 * 20) / 4.4, rel=0.1)
 
 
 def test_there_can_be_more_options_than_letters(project, engine):

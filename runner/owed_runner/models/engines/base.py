@@ -53,7 +53,7 @@ class Engine(msgspec.Struct, frozen=True):
     """Raises InputError if it can't be adapted like that."""
     likelihood_concurrency: int = 0
     """The least default concurrency that it should have then."""
-    likelihood_tokens: Callable[[int, int, int], int] | None = None
+    likelihood_tokens: Callable[[float, float, float], float] | None = None
     """If it caches prefixes, this estimates the tokens that it computes for the continuations of one context.
 
     It gets the tokens of the context that no earlier request had, of the continuations, and of all the pairs in full.

@@ -14,7 +14,7 @@ from .prefix_tree import Result, Span
 
 _UNKNOWN_CONTEXT = 2048
 """What lm-eval takes for a model whose settings give no context length."""
-_BATCH_SECONDS = 1.0
+_BATCH_SECONDS = 2.0
 """A batch's results are saved only once it has ended, so its size is steered towards this time."""
 _MOST_REQUESTS = 128
 """Half of the default concurrency, so that the next batch is waiting when one ends."""

@@ -20,7 +20,7 @@ from transformers import DynamicCache
 
 from .prefix_tree import Node, Result, Span, Tree, shared_length, subtree_ends, tree, trees
 
-_CPU_STEP, _GPU_STEP = 256, 2048
+_CPU_STEP, _GPU_STEP = 512, 2048
 """The tokens in one pass. Attention is computed between all of them, so a longer row wastes more."""
 _MOST_PATHS, _MOST_CACHED_TOKENS = 16, 16_384
 _TEST_SPANS = [Span([*range(10, 30), *ending], 20) for ending in ([40, 41, 42, 43, 44], [50, 51, 52], [50, 60, 61])]
