@@ -80,6 +80,8 @@ class EngineApi(ABC):
 
     def __init__(self, routes: Routes, serving: Serving) -> None:
         self._routes, self._serving = routes, serving
+        self.served_model = serving.model
+        """The name that the server last gave for its model."""
 
     @abstractmethod
     async def connect(self) -> bool:

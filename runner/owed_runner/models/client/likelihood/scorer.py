@@ -54,7 +54,7 @@ class TokenScorer:
         reply = await (
             self._texts.whole(request) if isinstance(request, RollingRequest) else self._texts.pairs(request)
         )
-        return msgspec.structs.replace(reply, served_model=self._serving.model)
+        return msgspec.structs.replace(reply, served_model=self._texts.api.served_model)
 
     async def close(self) -> None:
         if self._routes:
@@ -85,7 +85,7 @@ class _Texts:
 
     def __init__(self, api: EngineApi, window: int, automatic_start: list[int]) -> None:
         """`automatic_start` holds the token that the tokenizer puts before every text, if it does."""
-        self._api, self._window, self._automatic_start = api, window, automatic_start
+        self.api, self._window, self._automatic_start = api, window, automatic_start
         self._start_token: int | None = None
 
     async def pairs(self, request: LikelihoodRequest) -> Reply:
@@ -121,7 +121,7 @@ class _Texts:
         previous, context = None, ""
         for messages, continuation in request.pairs():
             if messages is not previous:
-                previous, context = messages, await self._api.chat_text(messages) if request.chat else as_text(messages)
+                previous, context = messages, await self.api.chat_text(messages) if request.chat else as_text(messages)
             texts.append((context.rstrip(), context + continuation))
         distinct = list(dict.fromkeys(text for pair in texts if pair[0] for text in pair))
         tokens = dict(zip(distinct, await self._tokenize(distinct), strict=True))
@@ -131,19 +131,19 @@ class _Texts:
         ]
 
     async def _without_context(self, continuation: str) -> Span:
-        (tokens,) = await self._api.tokenize([continuation], special_tokens=False)
+        (tokens,) = await self.api.tokenize([continuation], special_tokens=False)
         return spans.after_start_token(await self._start(), tokens)
 
     async def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """A text that spells out the start token, as a chat template does, gets no second one."""
         twice = self._automatic_start * 2
-        return [each[1:] if twice and each[:2] == twice else each for each in await self._api.tokenize(texts)]
+        return [each[1:] if twice and each[:2] == twice else each for each in await self.api.tokenize(texts)]
 
     async def _start(self) -> int:
         """The token after which a text with no context is scored."""
         if self._start_token is None:
-            text = await self._api.start_token_text()
-            tokens = (await self._api.tokenize([text], special_tokens=False))[0] if text else self._automatic_start
+            text = await self.api.start_token_text()
+            tokens = (await self.api.tokenize([text], special_tokens=False))[0] if text else self._automatic_start
             if not tokens:
                 raise CallError(
                     Fault.MODEL,
@@ -156,5 +156,5 @@ class _Texts:
     async def _scores(self, wanted: Sequence[Span]) -> list[Score]:
         """An empty continuation is certain, and is not sent."""
         sent = [span for span in wanted if span.scored > 0]
-        results = iter(await self._api.score(sent) if sent else ())
+        results = iter(await self.api.score(sent) if sent else ())
         return [next(results) if span.scored > 0 else Score(0.0, True) for span in wanted]

@@ -45,6 +45,7 @@ class _Usage(msgspec.Struct):
 
 class _Completion(msgspec.Struct):
     choices: tuple[_Choice]
+    model: str | None = None
     usage: _Usage = msgspec.field(default_factory=_Usage)
 
     def next_token(self, token: int) -> Score | None:
@@ -89,7 +90,7 @@ class VllmApi(EngineApi):
         for prefix, tokens in wanted.items():
             for first in range(0, len(tokens), _MOST_TOKEN_IDS):
                 asked = sorted(tokens)[first : first + _MOST_TOKEN_IDS]
-                completion = await self._routes.call("v1/completions", self._fields(prefix, asked), _Completion)
+                completion = await self._complete(self._fields(prefix, asked))
                 scores |= {(prefix, token): _required(completion.next_token(token)) for token in asked}
                 computed += self._computed(completion.usage)
         head, *rest = (Score.total(scores[step] for step in of_span) for of_span in steps)
@@ -105,11 +106,16 @@ class VllmApi(EngineApi):
     async def _score_whole(self, span: Span) -> Score:
         *prompt, last = span.tokens
         fields = {**self._fields(prompt, [last]), "prompt_logprobs": 1}
-        completion = await self._routes.call("v1/completions", fields, _Completion)
+        completion = await self._complete(fields)
         found = dict(enumerate(completion.choices[0].prompt_logprobs or ()))
         own = [(found.get(at) or {}).get(prompt[at]) for at in range(span.start, len(prompt))]
         parts = [*(Score(each.logprob, each.rank == 1) if each else None for each in own), completion.next_token(last)]
         return msgspec.structs.replace(Score.total(map(_required, parts)), computed=self._computed(completion.usage))
+
+    async def _complete(self, fields: Mapping[str, object]) -> _Completion:
+        completion = await self._routes.call("v1/completions", fields, _Completion)
+        self.served_model = completion.model or self.served_model
+        return completion
 
     def _fields(self, prompt: Sequence[int], next_tokens: Collection[int]) -> Mapping[str, object]:
         asked = {"logprobs": 1, "logprob_token_ids": next_tokens}
