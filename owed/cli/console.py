@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-BAD_INPUT, STILL_OWED = 2, 3
+FAILED, BAD_INPUT, STILL_OWED = 1, 2, 3
 """Exit codes. docs/commands.md lists them all."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNSAFE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")

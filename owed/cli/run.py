@@ -87,6 +87,10 @@ def run(
         what = f"{left:,} of the trials" if left else "some of the retries"
         console.err(f"Still owed: {what}. To resume: {command_line}")
         raise typer.Exit(console.STILL_OWED)
+    if summary.without_score:
+        reasons = [each for cell in summary.cells if cell.score is None for each in cell.warnings]
+        console.err(" ".join([f"error: {summary.without_score[0]} has no score:", *reasons[:1]]))
+        raise typer.Exit(console.FAILED)
 
 
 def _check_gate_flags(context: typer.Context) -> None:
@@ -103,4 +107,4 @@ def _report_gate(summary: "owed.GatedSummary", as_json: bool) -> None:
         console.out("")
     display.show_gate(summary.gate, as_json)
     if summary.gate.exit_code == 1:
-        raise typer.Exit(1)
+        raise typer.Exit(console.FAILED)

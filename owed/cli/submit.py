@@ -95,4 +95,6 @@ def _describe(submission: "owed.Submission") -> str:
 def _exit_code(job: "owed.JobStatus | None", summary: "owed.Summary") -> int:
     if job and job.exit_code is not None:
         return job.exit_code
-    return 0 if summary.complete else console.STILL_OWED
+    if not summary.complete:
+        return console.STILL_OWED
+    return console.FAILED if summary.without_score else 0

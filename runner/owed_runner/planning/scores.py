@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from owed_loaders.errors import InputError, suggest
+from owed_loaders.errors import InputError, listing, suggest
 from owed_loaders.rows import Json
 from owed_runner.grading.checks import Check, unique_name
 from owed_runner.plugins.code import Code
-from owed_runner.plugins.returns import figure_names
+from owed_runner.plugins.returns import figure_names, spells_out
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import MetricSection
@@ -45,8 +45,13 @@ class PluginMetric:
         return figure_names(self.code)
 
     def may_give(self, score: str) -> bool:
-        """Whether it can return a dict with this figure, which may also be written METRIC.FIGURE."""
-        return self.figures is None or not self.figures.isdisjoint({score, score.removeprefix(f"{self.name}.")})
+        """Whether it can return a dict with this figure, which may also be written METRIC.FIGURE.
+
+        A figure that its code never spells must be written so, or every misspelt score could be one.
+        """
+        if self.figures is None:
+            return score.startswith(f"{self.name}.") or spells_out(self.code, score)
+        return not self.figures.isdisjoint({score, score.removeprefix(f"{self.name}.")})
 
 
 @dataclass(frozen=True)
@@ -103,9 +108,10 @@ def _check_likelihood_metric(table: MetricSection, section: BenchmarkSection) ->
 def score_sources(score: str, checks: Sequence[Check], metrics: Sequence[Metric]) -> Sequence[Check | Metric]:
     """The grader or the metric that `score` names, or else the users' metrics that may return such a figure."""
     every: list[Check | Metric] = [*checks, *metrics]
+    if named := [each for each in every if each.name == score and score in _known_names(each)]:
+        return named
     plugins = [each for each in metrics if isinstance(each, PluginMetric) and each.may_give(score)]
-    named = [each for each in every if each.name == score]
-    return named or [each for each in plugins if score.startswith(f"{each.name}.")] or plugins
+    return [each for each in plugins if score.startswith(f"{each.name}.")] or plugins
 
 
 def score_scales(score: str | None, checks: Sequence[Check], metrics: Sequence[Metric]) -> list[Scale]:
@@ -113,8 +119,20 @@ def score_scales(score: str | None, checks: Sequence[Check], metrics: Sequence[M
     return [SHARE] if score is None else list(dict.fromkeys(s.scale for s in score_sources(score, checks, metrics)))
 
 
-def _known_names(metric: Metric) -> list[str]:
-    return sorted(metric.figures) if isinstance(metric, PluginMetric) and metric.figures else [metric.name]
+def _known_names(source: Check | Metric) -> list[str]:
+    """Its name, or its figures if it is known to return a dict."""
+    return sorted(source.figures) if isinstance(source, PluginMetric) and source.figures else [source.name]
+
+
+def _why_unknown(score: str, checks: Sequence[Check], metrics: Sequence[Metric]) -> str:
+    plugins = [each for each in metrics if isinstance(each, PluginMetric)]
+    if named := next((each for each in plugins if each.name == score), None):
+        return f"a metric that returns several figures. Choose one: {listing(_known_names(named))}."
+    names = [*(each.name for each in checks), *(name for each in metrics for name in _known_names(each))]
+    why = f"which names no grader or metric. {suggest(score, names)}"
+    if unknown := next((each.name for each in plugins if each.figures is None), None):
+        return f'{why} If it is a key of a dict that {unknown} returns, write "{unknown}.{score}".'
+    return why
 
 
 def check_score(section: BenchmarkSection, place: str, checks: Sequence[Check], metrics: Sequence[Metric]) -> None:
@@ -122,8 +140,7 @@ def check_score(section: BenchmarkSection, place: str, checks: Sequence[Check], 
     if (score := section.score) is not None:
         sources = score_sources(score, checks, metrics)
         if not sources:
-            names = [*(each.name for each in checks), *(name for each in metrics for name in _known_names(each))]
-            raise InputError(f'{place}.score is "{score}", which names no grader or metric. {suggest(score, names)}')
+            raise InputError(f'{place}.score is "{score}", {_why_unknown(score, checks, metrics)}')
         if sum(each.name == score for each in sources) > 1:
             raise InputError(f'{place}.score is "{score}", which names both a grader and a metric. Rename one.')
     scales = score_scales(score, checks, metrics)

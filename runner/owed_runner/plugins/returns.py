@@ -1,6 +1,8 @@
 """Reads from a metric's source which figures it can return, so that a misspelt `score` is found before a run."""
 
 import ast
+import contextlib
+import re
 from collections.abc import Iterator
 
 from owed_runner.plugins import imports
@@ -29,6 +31,24 @@ def figure_names(code: Code) -> frozenset[str] | None:
         elif not (is_annotated or _is_no_dict(value)):
             return None
     return frozenset(names)
+
+
+def spells_out(code: Code, name: str) -> bool:
+    """Whether the code could have this name as a key: it is a string there, a keyword, or fits an f-string."""
+    nodes: list[ast.AST] = []
+    for file in (code.file, *code.modules):
+        with contextlib.suppress(SyntaxError, ValueError):  # Loading the metric says what is wrong with a module.
+            nodes += ast.walk(imports.parse(file.data, file.path))
+    return any(_spells(node, name) for node in nodes)
+
+
+def _spells(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.JoinedStr):
+        parts = [re.escape(str(each.value)) if isinstance(each, ast.Constant) else ".*" for each in node.values]
+        return set(parts) != {".*"} and bool(re.fullmatch("".join(parts), name))
+    return (isinstance(node, ast.Constant) and node.value == name) or (
+        isinstance(node, ast.keyword) and node.arg == name
+    )
 
 
 def _bound_by(node: ast.AST) -> list[str]:

@@ -142,6 +142,8 @@ def _suite_row(suite: SuiteSummary) -> list[str]:
 def _closing_lines(summary: Summary, narrowed: bool) -> list[str]:
     attempt, owed = summary.attempt, sum(cell.owed for cell in summary.cells)
     state = f"not complete, with {count(owed, 'trial')} still owed" if owed else "complete"
+    if summary.without_score:
+        state += f", but there is no score for {listing(summary.without_score, 5)}"
     if narrowed:
         state = f"what was selected is {state}"
     if attempt.number is None:

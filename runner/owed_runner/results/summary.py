@@ -151,6 +151,11 @@ class Summary:
     """Reasons to doubt a score, each with what to do."""
     suites: list[SuiteSummary] = field(default_factory=list, kw_only=True)
 
+    @property
+    def without_score(self) -> list[str]:
+        """The cells that owe nothing and yet have no score, as when the metric that `score` names breaks."""
+        return [f"{cell.model} × {cell.benchmark}" for cell in self.cells if cell.score is None and not cell.owed]
+
 
 def selection_summary(
     run: Run,

@@ -88,16 +88,43 @@ def test_a_score_that_the_gate_cannot_check_blocks(project, endpoint):
 
 
 def test_a_score_that_names_no_figure_says_so_afterwards_and_loses_nothing(project, endpoint):
-    use_metric(project, score="meen")
+    use_metric(project, score="corpus.meen")
     endpoint.answer = replying(m=lambda n: n)
 
-    summary = run_here(project)
+    done, summary = command(project, "run", "eval.toml", code=1), run_here(project)
 
+    assert 'error: m × sums has no score: score is "corpus.meen", which no metric gives.' in done.stderr
+    assert "complete, but there is no score for m × sums." in done.stdout
     assert (summary.complete, summary.cells[0].score, summary.cells[0].metrics["mean"]) == (True, None, 9.5)
     (warning,) = summary.warnings
     assert "Choose from: numeric, mean, most, signature." in warning
     again = run_here(project, settings=["benchmarks.sums.score=corpus.most"])
     assert (again.attempt.inferred, again.attempt.graded, again.cells[0].score) == (0, 0, 19)
+
+
+@pytest.mark.parametrize(
+    ("body", "score", "refusal"),
+    [
+        ("return library(trials)", "corpsu", 'Did you mean "corpus"? If it is a key of a dict that corpus returns'),
+        ("return library(trials)", "rougeL", 'write "corpus.rougeL".'),
+        ("return total / n", "corpus.mean", "names no grader or metric"),
+        ("return {'bleu': 1, 'chrf': 2}", "corpus", "returns several figures. Choose one: bleu, chrf."),
+        ("return {f'{key}': 1 for key in trials}", "nothing", "Choose from: numeric, corpus."),
+        ("return library(trials)", "corpus", None),
+        ("return library(trials)", "corpus.rougeL", None),
+        ("return {'corpus': 1, 'chrf': 2}", "corpus", None),
+        ("found = {'bleu': 1}; return found", "bleu", None),
+        ("return {f'rouge{n}': 1 for n in (1, 2)}", "rouge2", None),
+    ],
+)
+def test_a_score_is_refused_beforehand_unless_a_metric_may_give_it(project, endpoint, body, score, refusal):
+    use_metric(project, f"def corpus(trials):\n    {body}\n", score)
+
+    if refusal:
+        assert refusal in command(project, "run", "eval.toml", code=2).stderr
+    else:
+        command(project, "plan", "eval.toml")
+    assert not endpoint.requests
 
 
 @pytest.mark.parametrize(

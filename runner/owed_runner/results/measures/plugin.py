@@ -166,9 +166,10 @@ class PluginMeasure(Measure):
         names = [check.name for check in self.cell.state.cell.benchmark.checks]
         for each in self.candidates:
             names += own if isinstance(own := result_of(each, self.cell), dict) else [each.name]
+        fault = "a metric that returns several figures" if self.name == metric.name else "which no metric gives"
         raise NoScore(
-            f'score is "{self.name}", which names no grader, metric or figure of a metric. '
-            f"Choose from: {listing(names)}. Changing score buys and grades nothing again"
+            f'score is "{self.name}", {fault}. Choose from: {listing(names)}. '
+            "Changing score buys and grades nothing again"
         )
 
     def _can_run(self, cell: CellData) -> bool:
