@@ -13,8 +13,8 @@ from owed_runner.jobs.backend import JobStatus, OpenBackend
 from owed_runner.jobs.follow import job_of
 from owed_runner.lifecycle.opening import Target, existing_run, latest_bundle, unpacked
 from owed_runner.planning.plan import CellState, look_up
+from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
 from owed_runner.results.spending import spending_of
-from owed_runner.results.summary import AttemptSummary, summarise_attempt
 from owed_runner.tuning.folder import TuningFolder
 from owed_runner.tuning.report import Tuning
 

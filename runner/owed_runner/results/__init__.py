@@ -2,8 +2,8 @@
 
 There are two ways to read a cell. `summary.py` counts scores from the checkpoint's index, and `render.py` words the
 summary. What a score is comes from `measures/`, its interval from `statistics.py`, and a suite's from `suites.py`.
-Costs come from `spending.py` and warnings from `copies.py`. `trials.py` selects trials and reads them in full, for
-`export.py` to write to a file and `show.py` to print. `html/` puts both on one page, and `compare/` tests whether two
-cells differ. Renderers yield the blocks of `document.py`, which become terminal text or Markdown, and `output.py`
-writes files atomically.
+Costs come from `spending.py`, an attempt's work from `attempt_summary.py`, and warnings from `copies.py`. `trials.py`
+selects trials and reads them in full, for `export.py` to write to a file and `show.py` to print. `html/` puts both on
+one page, and `compare/` tests whether two cells differ. Renderers yield the blocks of `document.py`, which become
+terminal text or Markdown, and `output.py` writes files atomically.
 """

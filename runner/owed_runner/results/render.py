@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from owed_loaders.errors import count, listing
+from owed_runner.results.attempt_summary import AttemptSummary
 from owed_runner.results.document import Block, Heading, Table, one_line
 from owed_runner.results.spending import Savings, Spending
-from owed_runner.results.summary import AttemptSummary, CellSummary, GroupSummary, SuiteSummary, Summary
+from owed_runner.results.summary import CellSummary, GroupSummary, SuiteSummary, Summary
 from owed_runner.sweep.scale import SHARE, Scale
 
 _HEADINGS = ["model", "benchmark", "score", "95% interval", "measure", "passed", "notes"]

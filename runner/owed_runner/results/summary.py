@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
+from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import main_check
@@ -22,12 +22,12 @@ from owed_runner.records import keys
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Status
 from owed_runner.results import statistics
+from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
 from owed_runner.results.copies import copies_warning
 from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
 from owed_runner.results.statistics import Estimate
 from owed_runner.results.trial_scores import grader_mean
 from owed_runner.sweep.scale import SHARE, Scale
-from owed_runner.sweep.section import dotted
 from owed_runner.tasks.table import Groups
 
 
@@ -121,21 +121,6 @@ class SuiteSummary:
 
 
 @dataclass(frozen=True)
-class AttemptSummary:
-    """What one attempt did. `number` is None if the run has had no attempt."""
-
-    inferred: int = 0
-    graded: int = 0
-    launched: list[EngineLaunch] = field(default_factory=list)
-    judged: int = 0
-    number: int | None = None
-    retry_failed: bool = False
-    stopped: str | None = None
-    """Why the attempt, or some of its models, ended early."""
-    usage: Spending = field(default_factory=Spending)
-
-
-@dataclass(frozen=True)
 class Summary:
     """A run's scores, its latest attempt, and what it has cost."""
 
@@ -186,6 +171,8 @@ def summary_of(
 
     The `unselected` cells count only towards the suites of the others.
     """
+    from owed_runner.results.measures.headline import unset_score_warning
+
     used = spending_of(each for attempt in run.attempts.entries for each in attempt.usage.values())
     complete, saved = not any(cell.owed for cell in cells), savings_of(entry, run.attempts.entries, states)
     by_name = {(each.cell.model_name, each.cell.benchmark.name): each for each in states}
@@ -195,20 +182,6 @@ def summary_of(
     warnings += dict.fromkeys(warning for state in shown if (warning := unset_score_warning(state)))
     attempt, suites = summarise_attempt(entry, states), list(_suite_summaries(shown, [*cells, *unselected]))
     return Summary(run.location, complete, attempt, list(cells), used, saved, warnings=warnings, suites=suites)
-
-
-def unset_score_warning(state: CellState) -> str | None:
-    """The warning for a benchmark with no `score`, if `owed compare` uses another measure than the other commands."""
-    from owed_runner.results.measures.means import gives_partial_scores, required_graders
-
-    benchmark, graders = state.cell.benchmark, required_graders(state)
-    if benchmark.section.score is not None or not gives_partial_scores(state):
-        return None
-    differ = ", while `owed compare` uses the graders' mean" * (len({each.scale for each in graders}) == 1)
-    return (
-        f"{benchmark.name} has partial scores. The report and the gate use its pass rate{differ}. For one number "
-        f'everywhere, set score = "{graders[0].name}" in [{dotted(["benchmarks", benchmark.name])}].'
-    )
 
 
 def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
@@ -300,32 +273,6 @@ def _suite_summary(model: str, suite: Suite, members: dict[str, CellSummary]) ->
         missing=missing,
         unfinished=unfinished,
     )
-
-
-def summarise_attempt(entry: AttemptEntry | None, states: Sequence[CellState]) -> AttemptSummary:
-    if entry is None:
-        return AttemptSummary()
-    counts, stopped = (entry.inferred, entry.graded, entry.judged), entry.stopped
-    if entry.ended is None:
-        counts, stopped = _counted_from_records(entry.number, states), "it is still running, or it was killed"
-    (inferred, graded, judged), used = counts, spending_of(entry.usage.values())
-    return AttemptSummary(inferred, graded, entry.launched, judged, entry.number, entry.retry_failed, stopped, used)
-
-
-def _counted_from_records(number: int, states: Sequence[CellState]) -> tuple[int, int, int]:
-    """How many trials an attempt inferred and graded, and how many judge calls it made, by the records that it wrote.
-
-    An attempt that has not ended has no final counts in its entry.
-    """
-    index, inferred, graded = states[0].index, [], 0
-    for state in states:
-        own_answer = index.attempt[state.answers] == number
-        own_grade = (index.attempt[state.grades] == number).any(axis=0)
-        inferred.append(state.answers[own_answer & (state.replied | state.failed_for_good)])
-        graded += int(((own_grade & state.graded) | (own_answer & state.failed_for_good)).sum())
-    calls = index.is_call & (index.attempt == number) & (index.status != Status.INFRA_ERROR.code)
-    judges = any(check.grader.asks for state in states for check in state.cell.benchmark.checks)
-    return len(np.unique(np.concatenate(inferred))), graded, int(calls.sum()) * judges
 
 
 def _majority(state: CellState) -> float | None:

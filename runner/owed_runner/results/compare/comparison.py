@@ -15,7 +15,7 @@ from owed_runner.results.compare import identity
 from owed_runner.results.compare.difference import Difference, Test, holm, log10, probability
 from owed_runner.results.compare.pairing import Pairing, pair_tasks
 from owed_runner.results.measures.base import CellData, Measure, NoScore, Paired
-from owed_runner.results.measures.headline import headline_of
+from owed_runner.results.measures.headline import headline_of, unset_score_warning
 from owed_runner.results.measures.means import (
     PASS_RATE,
     GraderMean,
@@ -24,7 +24,6 @@ from owed_runner.results.measures.means import (
     required_graders,
 )
 from owed_runner.results.suites import suite_difference, suites_of
-from owed_runner.results.summary import unset_score_warning
 from owed_runner.sweep.scale import SHARE, Scale
 
 ALPHA = 0.05

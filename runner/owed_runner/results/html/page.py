@@ -16,10 +16,11 @@ from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.cost import duration
 from owed_runner.planning.plan import CellState
 from owed_runner.results import render
+from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
 from owed_runner.results.document import percent
 from owed_runner.results.html.browser import LONGEST_TEXT, browser_of
 from owed_runner.results.html.charts import charts_of
-from owed_runner.results.summary import AttemptSummary, Summary, summarise_attempt
+from owed_runner.results.summary import Summary
 
 
 @dataclass(frozen=True)

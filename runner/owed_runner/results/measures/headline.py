@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterator
 
 from owed_runner.grading.checks import Check
+from owed_runner.planning.plan import CellState
 from owed_runner.planning.scores import LikelihoodMetric, Metric, PluginMetric, score_sources
 from owed_runner.plugins.worker import PluginFailure
 from owed_runner.results.measures.base import CellData, Measure, NoScore
 from owed_runner.results.measures.likelihood import LikelihoodMeasure
-from owed_runner.results.measures.means import PASS_RATE, GraderMean
+from owed_runner.results.measures.means import PASS_RATE, GraderMean, gives_partial_scores, required_graders
 from owed_runner.results.measures.plugin import PluginMeasure, check_in_range, result_of
+from owed_runner.sweep.section import dotted
 
 log = logging.getLogger("owed")
 
@@ -25,6 +27,18 @@ def headline_of(cell: CellData) -> Measure:
     if isinstance(first, LikelihoodMetric):
         return LikelihoodMeasure.of(first)
     return PluginMeasure(score, [each for each in sources if isinstance(each, PluginMetric)], cell)
+
+
+def unset_score_warning(state: CellState) -> str | None:
+    """The warning for a benchmark with no `score`, if `owed compare` uses another measure than the other commands."""
+    benchmark, graders = state.cell.benchmark, required_graders(state)
+    if benchmark.section.score is not None or not gives_partial_scores(state):
+        return None
+    differ = ", while `owed compare` uses the graders' mean" * (len({each.scale for each in graders}) == 1)
+    return (
+        f"{benchmark.name} has partial scores. The report and the gate use its pass rate{differ}. For one number "
+        f'everywhere, set score = "{graders[0].name}" in [{dotted(["benchmarks", benchmark.name])}].'
+    )
 
 
 def other_measures(cell: CellData) -> Iterator[Measure]:
