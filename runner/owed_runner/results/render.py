@@ -137,7 +137,7 @@ def _figures(scores: CellSummary | GroupSummary, scale: Scale, measure: str = ""
 
 def _suite_row(suite: SuiteSummary) -> list[str]:
     notes = filter(None, [*suite_notes(suite), measure_text(None, suite.scale)])
-    return [suite.model, suite.suite, score_text(suite), interval_text(suite, suite.scale), ", ".join(notes)]
+    return [suite.model, suite.suite, score_text(suite), interval_text(suite, suite.scale), "; ".join(notes)]
 
 
 def _closing_lines(summary: Summary, narrowed: bool) -> list[str]:
