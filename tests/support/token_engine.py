@@ -26,6 +26,8 @@ def total(tokens, scored):
 class TokenEngine(Endpoint):
     """`computed` counts the tokens that its prefix cache didn't hold."""
 
+    end = ()
+
     def __init__(self, name, context=200):
         super().__init__()
         self.RequestHandlerClass = _Handler
@@ -39,8 +41,8 @@ class TokenEngine(Endpoint):
     def _tokenize(self, request):
         if "messages" in request:
             return {"tokens": [START, *f"<{request['messages'][-1]['content']}>\n".encode()]}
-        start = [START] * request.get("add_special_tokens", True)
-        return {"tokens": [*start, *request["prompt"].encode()], "max_model_len": self.context}
+        start, end = ([START], self.end) if request.get("add_special_tokens", True) else ([], [])
+        return {"tokens": [*start, *request["prompt"].encode(), *end], "max_model_len": self.context}
 
     def _detokenize(self, request):
         return {"prompt" if self.name == "vllm" else "text": bytes(request["tokens"]).decode()}

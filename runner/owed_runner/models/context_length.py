@@ -1,7 +1,8 @@
 """Results that depend on the context length, which is in no key.
 
 A prompt that was too long, or a reply that the context cut short, is stored with the model's context length as its
-record's `limit`. The planner compares that with the context length in the sweep.
+record's `limit`. The planner compares that with the context length in the sweep. A likelihood that fitted would be cut
+by a shorter context, so its `limit` is the length that it needs, negated.
 """
 
 import re
@@ -33,9 +34,15 @@ def cut_short(completion_tokens: int, sampling: Mapping[str, Any]) -> bool:
     return limit is None or 0 < completion_tokens < limit
 
 
+def at_least(needed: int) -> int:
+    """The `limit` of a result that holds for any context of this length or more."""
+    return -needed if needed > 1 else 0
+
+
 def has_changed(recorded: Limits, now: int) -> Any:
-    """Whether a reply that was cut short is owed again. A `recorded` of 0 means that it was not cut short."""
-    return (recorded != 0) & (recorded != now)
+    """Whether a result is owed again. A `recorded` of 0 means that it holds for every context."""
+    is_exact = (recorded > 0) | (recorded == UNSTATED)
+    return (is_exact & (recorded != now)) | ((now > 0) & (now < -recorded))
 
 
 def may_have_grown(recorded: Limits, now: int) -> Any:

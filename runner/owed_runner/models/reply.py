@@ -67,6 +67,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """
     began_in_reasoning: bool = False
     """Whether its content began inside a block of reasoning, which the prompt must have opened."""
+    context_needed: int = 0
+    """For likelihoods, the least context length that holds all that was read for them. 0 if that is not known."""
 
     @property
     def truncated(self) -> bool:

@@ -118,6 +118,8 @@ def _reread_or_set_aside(work: CellWork) -> Iterator[str]:
     for record in state.set_aside[work.unanswered & (state.answers < 0) & (state.set_aside >= 0)].tolist():
         if index.is_flawed[record]:
             yield f"of an earlier release {index.amendments[record].flaw}"
+        elif index.limit[record] < UNSTATED:
+            yield "would now be cut, since the context has become shorter"
         else:
             length = "" if index.limit[record] == UNSTATED else f" of {index.limit[record]:,.0f} tokens"
             yield f"ran into the context{length}, and its length has changed"

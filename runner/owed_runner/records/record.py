@@ -57,5 +57,5 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     """For a timeout, the seconds that were allowed.
 
     For a prompt that was too long, or a reply that the context cut short, the context length: see
-    models/context_length.py. For any other record it is 0.
+    models/context_length.py, also for likelihoods. For any other record it is 0.
     """

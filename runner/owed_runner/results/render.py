@@ -76,7 +76,8 @@ def score_notes(cell: CellSummary) -> list[str]:
     for name, score in cell.graders.items():
         shown = cell.grader_scales.get(name, SHARE).text(score)
         repeats_the_score = name == cell.score_name or (len(cell.graders) == 1 and shown == score_text(cell))
-        if score is not None and not repeats_the_score:
+        says_nothing = name == "scored" and score == 1 and cell.score_name is not None
+        if score is not None and not (repeats_the_score or says_nothing):
             notes.append(f"{name} {shown}")
     metrics = {name: value for name, value in cell.metrics.items() if name != cell.score_name}
     notes += [f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in metrics.items()]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.run import Run
@@ -212,6 +213,9 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         infra_error=int(index.has(Status.INFRA_ERROR, state.answers).sum()),
         grader_error=int(index.has(Status.GRADER_ERROR, state.grades).any(axis=0).sum()),
     )
+    if cell.benchmark.section.likelihood and counts.truncated:
+        cut = count(counts.truncated, "trial")
+        warnings.append(f"the context of {cut} was cut from the left to fit, which counts as truncated.")
     return CellSummary(
         model=cell.model_name,
         benchmark=cell.benchmark.name,

@@ -64,8 +64,12 @@ class LikelihoodSolver(ModelSolver):
         return round(total)
 
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
+        is_timed = not self.model.engine  # An engine has its watchdog, and a wait in its queue says nothing.
         calls = (
-            [Call(trial.key, self._request(trials.tasks, trial.task), trial.timeout) for trial in batch]
+            [
+                Call(trial.key, self._request(trials.tasks, trial.task), trial.timeout if is_timed else None)
+                for trial in batch
+            ]
             for batch in trials.batches
         )
         await context.calls.buy(self.server, calls, trials.count, trials.deliver)

@@ -2,11 +2,13 @@
 
 import json
 import math
+import time
 
 import pytest
 
 import owed
 from owed_runner.models.client.likelihood.spans import Span, rolling_windows, split_pair
+from support.endpoint import refused, said
 from support.local import run_here
 from support.token_engine import START, TokenEngine, total
 
@@ -144,6 +146,53 @@ def test_only_what_was_cut_or_windowed_is_owed_again_when_the_context_changes(pr
     assert (texts.score_name, owed.plan(project.save()).to_infer) == ("word_perplexity", 0)
     project.models["m"]["context_length"] = 1000
     assert [cell.to_infer for cell in owed.plan(project.save()).cells] == [2, 1]
+
+
+def test_what_a_shorter_context_would_cut_is_owed_again_and_comes_back_with_the_longer_one(project, engine):
+    quiz(project, [("q" * 30, ["a", "b"]), ("q" * 31, ["a", "b"])])
+    run_here(project)
+    uncut, project.models["m"]["context_length"] = stored(project), 32
+
+    assert owed.plan(project.save()).cells[0].reasons == [
+        "1 trial would now be cut, since the context has become shorter"
+    ]
+    assert "the context of 1 trial was cut from the left" in run_here(project).cells[0].warnings[0]
+    assert stored(project)[1][0]["logprob"] == direct("q" * 31, " a", 32)
+    project.models["m"]["context_length"] = 33
+    assert (run_here(project).attempt.inferred, stored(project)) == (0, uncut)
+
+
+def test_an_end_token_that_the_tokenizer_adds_is_scored_only_after_rolling_text(project, engine):
+    quiz(project, [("Is", ["a", "b"])])
+    project.sweep["benchmarks"]["text"] = {"source": "tasks.jsonl", "prompt": "{{ q }}", "likelihood": "rolling"}
+    engine.end = [2]
+
+    run_here(project)
+
+    pairs, (text,) = stored(project)
+    assert [each["logprob"] for each in pairs] == [direct("Is", " a"), direct("Is", " b")]
+    assert text["logprob"] == direct("", "\x01Is\x02")
+
+
+@pytest.mark.parametrize("status", [400, 404])
+def test_a_server_that_turns_echoes_down_stops_with_advice_that_fits(project, endpoint, status):
+    quiz(project, [(f"q{n}", ["a", "b"]) for n in range(20)])
+    endpoint.answer = lambda _: refused(status, "echo is not supported")
+
+    stopped = run_here(project).attempt.stopped
+
+    assert "echo is not supported" in stopped
+    assert ("needs log-probabilities" in stopped, "final_errors" in stopped) == (True, False)
+    assert len(endpoint.requests) <= 2
+
+
+def test_a_timeout_does_not_count_against_a_likelihood(project, endpoint):
+    quiz(project, [("slow", ["a", "b"])], timeout=0.2)
+    endpoint.answer = lambda request: time.sleep(3) if "echo" in request else said("0")
+
+    cell = run_here(project).cells[0]
+
+    assert (cell.scored, cell.counts.infra_error) == (0, 1)
 
 
 def test_rolling_windows_score_each_token_once_and_the_last_is_full():

@@ -33,7 +33,10 @@ class Greedy(_OfLikelihoods):
         options = likelihoods_of(Reply(trial.output))
         right = [each.greedy for each in options if len(options) == 1 or each.letter in trial.targets]
         if not right or None in right:
-            return PluginFailure("the answer doesn't say which tokens were the likeliest, since its server didn't")
+            return PluginFailure(
+                "the answer doesn't say which tokens were the likeliest, since its server or an earlier release "
+                "left that out. Use another grader, or start a new run"
+            )
         return PASSED if any(right) else FAILED
 
 

@@ -33,6 +33,10 @@ _CONTROL_TOKENS = 16
 _PATIENCE_WITH_ENGINES = 10
 """A launched engine may be silent for this many times `stall_timeout`, since its watchdog knows better if it hangs."""
 _HOW_TO_SETTLE = "If that is about this prompt and should count against the model, put words of it in final_errors"
+_NEEDS_LIKELIHOODS = (
+    "The benchmark needs log-probabilities, as vllm, sglang and transformers give them. If this server has none, "
+    "leave its model out with the benchmark's models"
+)
 
 
 class Halted(Exception):
@@ -127,8 +131,10 @@ class Client:
             async with self._testing_support:
                 if kind not in self._supported:
                     outcome, fault = await self._buy(call)
+                    if fault is Fault.REJECTED and not await self.accepts_another_prompt(call.request):
+                        fault = Fault.MODEL
                     if fault is Fault.MODEL:
-                        self.halted = True
+                        self.halted, outcome = True, _with_likelihood_advice(outcome)
                     else:
                         self._supported.add(kind)
                     return outcome, fault
@@ -143,6 +149,8 @@ class Client:
                 reply = await self._within_context(tries, overflow)
         except TimeoutError:
             tries.errors.append(f"no reply in {call.timeout:g} s")
+            if not isinstance(call.request, Request):  # Nothing is generated, so the time is not the model's doing.
+                return tries.without_reply(Status.INFRA_ERROR), Fault.TRANSIENT
             return tries.without_reply(Status.TIMEOUT, call.timeout or 0), None
         except CallError as error:
             if error.fault is Fault.REJECTED:
@@ -158,8 +166,8 @@ class Client:
             was_shrunk = tries.request is not request
             if reply.truncated and (was_shrunk or context_length.cut_short(_most_tokens_in(reply), request.sampling)):
                 limit = context
-        elif reply.met_the_context:
-            limit = context
+        else:
+            limit = context if reply.met_the_context else context_length.at_least(reply.context_needed)
         reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
         return Outcome(call.key, Status.OK, payload, limit, is_undecided), None
@@ -275,6 +283,11 @@ class Client:
                 raise TimeoutError
             tries.errors.append(f"the server showed no life in {timeout:g} s")
             tries.uncounted += 1
+
+
+def _with_likelihood_advice(outcome: Outcome) -> Outcome:
+    error = outcome.payload.errors[-1].removesuffix(_HOW_TO_SETTLE).rstrip(". ")
+    return outcome.as_infra_error(f"{error}. {_NEEDS_LIKELIHOODS}")
 
 
 def _most_tokens_in(reply: Reply) -> int:

@@ -65,3 +65,21 @@ def test_a_model_gets_the_numbers_of_a_plain_pass(architecture, monkeypatch):
             assert (result.logprob, result.greedy) == (pytest.approx(logprob, abs=1e-3), greedy)
 
     assert (max(result.computed for result in results) < 40) == shares
+
+
+@pytest.mark.slow
+def test_a_model_that_reads_ahead_is_refused_unless_continuous_batching_made_it_so():
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    from owed_runner.models.engines.transformers_server import scoring
+
+    model, span = (
+        AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **ATTENTION)).eval(),
+        Span([*range(9)], 3),
+    )
+    right, _ = plain_pass(model, span.tokens, 6)
+    model.config.is_causal = False
+
+    with pytest.raises(ValueError, match="reads the tokens that it should predict"):
+        scoring.score(model, None, [span])
+    assert scoring.score(model, None, [span], is_batching=True)[0].logprob == pytest.approx(right, abs=1e-3)

@@ -32,6 +32,16 @@ class Score(msgspec.Struct, frozen=True):
         return Score(logprob, all(each.greedy for each in every), sum(each.computed for each in every))
 
 
+class ListedModel(msgspec.Struct):
+    id: str = ""
+    owned_by: str | None = None
+    max_model_len: int | None = None
+
+
+class _ModelList(msgspec.Struct):
+    data: list[ListedModel]
+
+
 class Routes:
     """Calls the JSON routes of one server, by their paths from its root."""
 
@@ -58,6 +68,10 @@ class Routes:
         except (msgspec.DecodeError, UnicodeError):
             return None
 
+    async def models(self) -> list[ListedModel]:
+        listed = await self.call_if_offered("v1/models", None, _ModelList)
+        return listed.data if listed else []
+
     async def close(self) -> None:
         await self._http.aclose()
 
@@ -75,8 +89,10 @@ class _Text(msgspec.Struct):
 class EngineApi(ABC):
     """One engine's routes for tokenising and scoring."""
 
-    window: int
-    """The most tokens that the model can read for one span. `connect` sets it."""
+    context_length: int
+    """As the server states it. `connect` sets it."""
+    reserved_tokens = 0
+    """How much of that the model can't use to read a span."""
 
     def __init__(self, routes: Routes, serving: Serving) -> None:
         self._routes, self._serving = routes, serving

@@ -25,15 +25,6 @@ _NAMED_AS_OWNER = ("vllm", "sglang")
 """These engines give their own name as their models' owner, which tells what is behind a URL."""
 
 
-class _ListedModel(msgspec.Struct):
-    id: str = ""
-    owned_by: str | None = None
-
-
-class _Models(msgspec.Struct):
-    data: list[_ListedModel]
-
-
 class TokenScorer:
     """Scores one server's likelihoods by token ids, if it is an engine that takes those."""
 
@@ -42,7 +33,7 @@ class TokenScorer:
         self._routes: Routes | None = None
         self._connecting = asyncio.Lock()
         self._is_connected = False
-        self._texts: _Texts | None = None
+        self._texts: _TextScorer | None = None
 
     async def score(self, request: LikelihoodRequest | RollingRequest) -> Reply | None:
         """The reply, or None if this server has no such routes. Raises CallError."""
@@ -51,16 +42,15 @@ class TokenScorer:
                 self._texts, self._is_connected = await self._connect(), True
         if self._texts is None:
             return None
-        reply = await (
-            self._texts.whole(request) if isinstance(request, RollingRequest) else self._texts.pairs(request)
-        )
-        return msgspec.structs.replace(reply, served_model=self._texts.api.served_model)
+        if isinstance(request, RollingRequest):
+            return await self._texts.score_rolling(request)
+        return await self._texts.score_pairs(request)
 
     async def close(self) -> None:
         if self._routes:
             await self._routes.close()
 
-    async def _connect(self) -> "_Texts | None":
+    async def _connect(self) -> "_TextScorer | None":
         serving, path = self._serving, self._url.path.rstrip("/")
         if not path.endswith("/v1"):
             return None
@@ -70,50 +60,59 @@ class TokenScorer:
         )
         name = serving.launch.engine if serving.launch else None
         if name not in _APIS:
-            listed = await self._routes.call_if_offered("v1/models", None, _Models)
-            owners = (each.owned_by for each in (listed.data if listed else ()) if each.id == serving.model)
+            owners = [each.owned_by for each in await self._routes.models() if each.id == serving.model]
             name = next((owner for owner in owners if owner in _NAMED_AS_OWNER), None)
         if name is None or not await (api := _APIS[name](self._routes, serving)).connect():
             return None
-        (automatic,) = await api.tokenize([""])
-        window = min(api.window, serving.context_length) if serving.context_length > 0 else api.window
-        return _Texts(api, window, automatic[:1])
+        (bare,), (marked,) = await api.tokenize(["a"], special_tokens=False), await api.tokenize(["a"])
+        before = next((at for at in range(len(marked)) if marked[at : at + len(bare)] == bare), 0)
+        return _TextScorer(api, serving, marked[:before], marked[before + len(bare) :])
 
 
-class _Texts:
+class _TextScorer:
     """Scores texts on an engine that is connected."""
 
-    def __init__(self, api: EngineApi, window: int, automatic_start: list[int]) -> None:
-        """`automatic_start` holds the token that the tokenizer puts before every text, if it does."""
-        self.api, self._window, self._automatic_start = api, window, automatic_start
+    def __init__(self, api: EngineApi, serving: Serving, opening: list[int], closing: list[int]) -> None:
+        """`opening` and `closing` are the tokens that the tokenizer puts around every text, if any."""
+        self.api, self._opening, self._closing = api, opening, closing
+        self._reserved = api.reserved_tokens if serving.launch else 0
+        """How much of the sweep's `context_length` is lost. Behind a URL, that is only a limit on the window."""
+        self._window = api.context_length - api.reserved_tokens
+        if serving.base_url and serving.context_length > 0:
+            self._window = min(self._window, serving.context_length)
         self._start_token: int | None = None
 
-    async def pairs(self, request: LikelihoodRequest) -> Reply:
-        whole = await self._spans_of(request)
-        if (longest := max(span.scored for span in whole)) > self._window:
+    async def score_pairs(self, request: LikelihoodRequest) -> Reply:
+        uncut = await self._spans_of(request)
+        if (longest := max(span.scored for span in uncut)) > self._window:
             why = f"a continuation has {longest:,} tokens, and the context holds {self._window:,}"
             raise CallError(Fault.TOO_LONG, why)
-        fitting = [spans.cut_to_fit(span, self._window) for span in whole]
+        fitting = [spans.cut_to_fit(span, self._window) for span in uncut]
         scores = await self._scores(fitting)
         likelihoods = [
             Likelihood(
                 option_letter(index), score.logprob, len(text), span.scored, score.greedy, span.start - cut.start
             )
             for index, (text, span, cut, score) in enumerate(
-                zip(request.continuations, whole, fitting, scores, strict=True)
+                zip(request.continuations, uncut, fitting, scores, strict=True)
             )
         ]
-        return likelihood_reply(likelihoods, Score.total(scores).computed, 0)
+        return self._reply(likelihoods, fitting, Score.total(scores))
 
-    async def whole(self, request: RollingRequest) -> Reply:
+    async def score_rolling(self, request: RollingRequest) -> Reply:
         text = as_text(request.conversation)
-        (tokens,) = await self._tokenize([text])
+        (tokens,) = await self._tokenize([text], self._closing)
         windows = list(spans.rolling_windows(await self._start(), tokens, self._window))
         # One window a request, so that a long text doesn't keep the engine from the others.
         score = Score.total([each for window in windows for each in await self._scores([window])])
         sizes = {"windows": max(1, len(windows)), "words": len(re.split(r"\s+", text)), "bytes": len(text.encode())}
         likelihood = Likelihood(option_letter(0), score.logprob, len(text), len(tokens), score.greedy, **sizes)
-        return likelihood_reply([likelihood], score.computed, 0)
+        return self._reply([likelihood], windows, score)
+
+    def _reply(self, likelihoods: Sequence[Likelihood], scored: Sequence[Span], total: Score) -> Reply:
+        needed = max((len(span.tokens) - 1 for span in scored), default=0) + self._reserved
+        reply = likelihood_reply(likelihoods, total.computed, 0)
+        return msgspec.structs.replace(reply, served_model=self.api.served_model, context_needed=needed)
 
     async def _spans_of(self, request: LikelihoodRequest) -> list[Span]:
         """White space at the end of a context goes with the continuation, as it would inside a word's token."""
@@ -124,7 +123,7 @@ class _Texts:
                 previous, context = messages, await self.api.chat_text(messages) if request.chat else as_text(messages)
             texts.append((context.rstrip(), context + continuation))
         distinct = list(dict.fromkeys(text for pair in texts if pair[0] for text in pair))
-        tokens = dict(zip(distinct, await self._tokenize(distinct), strict=True))
+        tokens = dict(zip(distinct, await self._tokenize(distinct, closing=[]), strict=True))
         return [
             spans.split_pair(tokens[context], tokens[both]) if context else await self._without_context(both)
             for context, both in texts
@@ -134,16 +133,19 @@ class _Texts:
         (tokens,) = await self.api.tokenize([continuation], special_tokens=False)
         return spans.after_start_token(await self._start(), tokens)
 
-    async def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        """A text that spells out the start token, as a chat template does, gets no second one."""
-        twice = self._automatic_start * 2
-        return [each[1:] if twice and each[:2] == twice else each for each in await self.api.tokenize(texts)]
+    async def _tokenize(self, texts: Sequence[str], closing: list[int]) -> list[list[int]]:
+        """A text that spells out its start token, as a chat template does, gets no special tokens besides.
+
+        A pair is given no `closing`, since the context's end token would take the place of the continuation's first.
+        """
+        opening, bare = self._opening, await self.api.tokenize(texts, special_tokens=False)
+        return [each if opening and each[:1] == opening[:1] else opening + each + closing for each in bare]
 
     async def _start(self) -> int:
         """The token after which a text with no context is scored."""
         if self._start_token is None:
             text = await self.api.start_token_text()
-            tokens = (await self.api.tokenize([text], special_tokens=False))[0] if text else self._automatic_start
+            tokens = (await self.api.tokenize([text], special_tokens=False))[0] if text else self._opening[:1]
             if not tokens:
                 raise CallError(
                     Fault.MODEL,

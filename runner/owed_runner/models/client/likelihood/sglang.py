@@ -9,8 +9,6 @@ from owed_runner.models.client.likelihood.api import EngineApi, Score, Tokens
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.failures import CallError, Fault
 
-_RESERVED_TOKENS = 8
-"""SGLang refuses a prompt that comes within seven tokens of its context, and a span's last token is sent too."""
 _Token = tuple[float | None, int, str | None]
 """Its log-probability, its id and its text."""
 
@@ -26,22 +24,16 @@ class _Generated(msgspec.Struct):
     meta_info: _MetaInfo
 
 
-class _Model(msgspec.Struct):
-    max_model_len: int | None = None
-
-
-class _Models(msgspec.Struct):
-    data: list[_Model]
-
-
 class SglangApi(EngineApi):
     """Written from SGLang's source. It has run only against a stand-in."""
 
+    reserved_tokens = 8
+    """It refuses a prompt that comes within seven tokens of its context, and a span's last token is sent too."""
+
     async def connect(self) -> bool:
-        models = await self._routes.call_if_offered("v1/models", None, _Models)
-        if not (models and models.data and (length := models.data[0].max_model_len)):
+        self.context_length = max((each.max_model_len or 0 for each in await self._routes.models()), default=0)
+        if not self.context_length:
             return False
-        self.window = length - _RESERVED_TOKENS
         fields = {"model": self._serving.model, "prompt": "0"}
         return await self._routes.call_if_offered("tokenize", fields, Tokens) is not None
 

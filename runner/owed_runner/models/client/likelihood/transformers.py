@@ -19,7 +19,7 @@ class TransformersApi(EngineApi):
 
     async def connect(self) -> bool:
         self._model = await self._routes.call("owed/model", None, _Model)
-        self.window = self._model.context_length
+        self.context_length = self._model.context_length
         return True
 
     async def start_token_text(self) -> str | None:

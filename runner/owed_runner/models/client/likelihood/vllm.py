@@ -62,13 +62,16 @@ class _SpecialTokens(msgspec.Struct):
 class VllmApi(EngineApi):
     """Needs `logprob_token_ids`, which older versions of vLLM ignore."""
 
+    reserved_tokens = 1
+    """It wants room for one token of output."""
+
     async def connect(self) -> bool:
         tokenized = await self._routes.call_if_offered(
             "tokenize", {"model": self._serving.model, "prompt": "0"}, Tokens
         )
         if not (tokenized and tokenized.max_model_len):
             return False
-        self.window = tokenized.max_model_len - 1  # It wants room for one token of output.
+        self.context_length = tokenized.max_model_len
         trial = await self._routes.call_if_offered(
             "v1/completions", self._fields(tokenized.tokens, [0, 1]), _Completion
         )

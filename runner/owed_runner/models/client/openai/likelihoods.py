@@ -13,7 +13,6 @@ from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.reply import Likelihood, Reply, likelihood_reply
 from owed_runner.models.request import LikelihoodRequest, RollingRequest, as_text, option_letter
 
-_ADVICE = "Use vllm, sglang or transformers, or leave this model out with the benchmark's models"
 _IMPOSSIBLE = -9999.0
 """The log-probability of a token for which the server gives null."""
 
@@ -39,7 +38,7 @@ def echo_fields(request: LikelihoodRequest | RollingRequest) -> dict[str, Json]:
     """Each context is also sent alone, to show where its tokens end. Not every engine takes `max_tokens = 0`."""
     if isinstance(request, RollingRequest) or request.chat:
         what = "rolling likelihood" if isinstance(request, RollingRequest) else "apply_chat_template"
-        raise CallError(Fault.MODEL, f"{what} needs the model's tokenizer, which this server doesn't offer. {_ADVICE}")
+        raise CallError(Fault.MODEL, f"{what} needs the model's tokenizer, which this server doesn't offer")
     wholes = [as_text(context) + continuation for context, continuation in request.pairs()]
     prompts = [*dict.fromkeys(_contexts(request)), *wholes]
     return {"prompt": prompts, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
@@ -52,7 +51,9 @@ def read_echoes(body: bytes, request: LikelihoodRequest) -> Reply:
     echoes = [choice.logprobs for choice in sorted(completion.choices, key=lambda choice: choice.index)]
     usable = [echo for echo in echoes if echo and 1 < len(echo.tokens) == len(echo.token_logprobs)]
     if len(usable) != len(distinct) + len(contexts):
-        raise CallError(Fault.MODEL, f"it returns no log-probabilities of a prompt. {_ADVICE}")
+        if usable and "" in distinct:
+            raise CallError(Fault.REJECTED, "its context is empty, and this server puts no start token before a text")
+        raise CallError(Fault.MODEL, "it returns no log-probabilities of a prompt")
     likelihoods = [
         _likelihood(index, len(request.continuations[index]), usable[distinct.index(context)], whole)
         for index, (context, whole) in enumerate(zip(contexts, usable[len(distinct) :], strict=True))
@@ -73,6 +74,10 @@ def _likelihood(index: int, characters: int, context: _Logprobs, whole: _Logprob
     pairs = list(zip(context.tokens[:-1], whole.tokens[:-1], strict=False))
     start = max(1, next((position for position, (ours, its) in enumerate(pairs) if ours != its), len(pairs)))
     own = [_IMPOSSIBLE if value is None else value for value in whole.token_logprobs[start:-1]]
-    best = [max(each or 0.0 for each in top.values()) for top in (whole.top_logprobs or [])[start:-1] if top]
+    best = [
+        max(_IMPOSSIBLE if each is None else each for each in top.values())
+        for top in (whole.top_logprobs or [])[start:-1]
+        if top
+    ]
     greedy = all(ours >= top for ours, top in zip(own, best, strict=True)) if len(best) == len(own) else None
     return Likelihood(option_letter(index), math.fsum(own), characters, len(own), greedy)

@@ -69,7 +69,8 @@ class Routes:
             batch = [(spans, finished) for spans, finished in taken if not finished.cancelled()]
             began = time.monotonic()
             try:
-                results = iter(await self._engine.submit(scoring.score, [span for spans, _ in batch for span in spans]))
+                every = [span for spans, _ in batch for span in spans]
+                results = iter(await self._engine.submit(scoring.score, every, self._engine.use_cb))
             except Exception as error:
                 for _, finished in batch:
                     if not finished.cancelled():

@@ -27,21 +27,22 @@ _TEST_SPANS = [Span([*range(10, 30), *ending], 20) for ending in ([40, 41, 42, 4
 log = logging.getLogger("owed")
 
 
-def score(model: Any, _processor: Any, spans: Sequence[Span]) -> tuple[Result, ...]:
+def score(model: Any, _processor: Any, spans: Sequence[Span], is_batching: bool = False) -> tuple[Result, ...]:
     """The results of these spans. transformers calls this with its model and processor."""
     with torch.inference_mode():
-        return _scorer_of(model).score(spans)
+        return _scorer_of(model, is_batching).score(spans)
 
 
 @functools.cache
-def _scorer_of(model: Any) -> "PlainScorer":
+def _scorer_of(model: Any, is_batching: bool) -> "PlainScorer":
     """The scorer that shares prefixes, if the model is of a kind that allows it and passes a test of it."""
-    model = _with_masked_attention(model)
-    plain = PlainScorer(model)
+    model = _for_scoring(model, is_batching)
+    plain, tolerance = PlainScorer(model), 1e-4 if model.dtype == torch.float32 else 0.05
+    if plain.looks_ahead():
+        raise ValueError("This model reads the tokens that it should predict, so it has no log-likelihoods.")
     if _is_all_attention(model):
         try:
             pairs = zip(TreeScorer(model, step=8).score(_TEST_SPANS), plain.score(_TEST_SPANS), strict=True)
-            tolerance = 1e-4 if model.dtype == torch.float32 else 0.05
             if all(abs(ours.logprob - right.logprob) <= tolerance * abs(right.logprob) for ours, right in pairs):
                 return TreeScorer(model, _CPU_STEP if model.device.type == "cpu" else _GPU_STEP)
         except Exception:  # Models differ in which masks and caches they take, and fail in many ways.
@@ -50,14 +51,16 @@ def _scorer_of(model: Any) -> "PlainScorer":
     return plain
 
 
-def _with_masked_attention(model: Any) -> Any:
-    """The model with an attention that takes any mask. A twin shares its weights, since generation keeps its own."""
-    if model.config._attn_implementation in ("sdpa", "eager"):
+def _for_scoring(model: Any, is_batching: bool) -> Any:
+    """The model, or else a twin that shares its weights and has an attention that takes any mask.
+
+    Continuous batching needs a twin too. It runs on another thread, and turns the causal mask off during each pass.
+    """
+    if not is_batching and model.config._attn_implementation in ("sdpa", "eager"):
         return model
-    batching = (value for name, value in vars(model).items() if "continuous_batching" in name)
-    shared = {id(each): each for each in (*model.parameters(), *model.buffers(), *batching)}
-    twin = copy.deepcopy(model, shared)
+    twin = copy.deepcopy(model, {id(each): each for each in (*model.parameters(), *model.buffers())})
     twin.set_attn_implementation("sdpa" if twin._supports_sdpa else "eager")
+    twin.config.is_causal = twin.config.get_text_config().is_causal = True
     return twin
 
 
@@ -69,6 +72,7 @@ def _is_all_attention(model: Any) -> bool:
     return (
         model.is_backend_compatible()
         and not getattr(model, "_is_stateful", False)
+        and not getattr(config, "attn_temperature_tuning", False)  # It goes by a token's place in the row.
         and layers <= {"full_attention", "sliding_attention"}
         # These kinds of rotary embedding change with the longest position in a pass.
         and not any(kind in rotary for kind in ("dynamic", "longrope"))
@@ -88,6 +92,14 @@ class PlainScorer:
         results = tuple(Result() for _ in spans)
         self._add_up(list(zip(spans, results, strict=True)))
         return results
+
+    def looks_ahead(self) -> bool:
+        """Whether what the model predicts after a token depends on later ones. Rounding differs far less than that."""
+        first, second = (
+            self._model(input_ids=self._tensor([[10, *later]]), use_cache=False).logits[0, 0].float()
+            for later in (range(20, 27), range(40, 47))
+        )
+        return bool((first - second).norm() > (1e-3 if self._model.dtype == torch.float32 else 0.05) * first.norm())
 
     def _add_up(self, spans: list[tuple[Span, Result]]) -> None:
         spans.sort(key=lambda pair: pair[0].tokens[:-1])
