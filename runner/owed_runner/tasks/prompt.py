@@ -167,14 +167,11 @@ class PromptRenderer:
         row = task.row | options.variables() if options else task.row
         targets = self._targets(task, options)
         if self._continuation and (targets or not options):  # An example is the task's right pair.
-            right = options.letters.index(targets[0]) if options else 0
-            row = _for_each_option(task._replace(row=row), options)[right].row
-        question = [
-            each for each in self._conversation.render(task._replace(row=row)) if each.role not in _SYSTEM_ROLES
-        ]
-        if self._continuation and (targets or not options):
-            answer = self._continuation[0].render_task(task._replace(row=row))
-            return Example(question, answer.removeprefix(" "), group)
+            pair = _for_each_option(task._replace(row=row), options)[
+                options.letters.index(targets[0]) if options else 0
+            ]
+            return Example(self._question(pair), self._continuation[0].render_task(pair).removeprefix(" "), group)
+        question = self._question(task._replace(row=row))
         if options and targets and self._section.likelihood:  # An example ends as its right continuation would.
             return Example(question, self._continuations(options)[options.letters.index(targets[0])], group)
         if self._example_answer:
@@ -183,6 +180,9 @@ class PromptRenderer:
         if not targets:
             raise InputError(f"{self._place}.fewshot needs an answer to show. Give it a template, or a target.")
         return Example(question, self._section.target_as_reply(targets[0]), group)
+
+    def _question(self, example: Located) -> list[Message]:
+        return [each for each in self._conversation.render(example) if each.role not in _SYSTEM_ROLES]
 
     @property
     def _per_option_templates(self) -> list[Template]:
