@@ -62,7 +62,9 @@ def test_a_reply_that_is_stuck_in_a_loop_is_read_without_hanging(loop):
 def test_the_limit_holds_for_built_in_code_in_an_actor(project, endpoint, ray_cluster):
     project.cluster, project.rows = ray_cluster, project.rows[:3]
     endpoint.answer = lambda request: said("99999" if "0+1" in prompt_of(request) else "0")
-    program = "{% for _ in range(extracted | int) %}{% for _ in range(99999) %}{% endfor %}{% endfor %}"
+    # Each pass searches 10 MB, so that on any machine the time runs out before the limit on passes is reached.
+    program = "{% set text = '9999x' * 2000000 %}{% for _ in range(extracted | int) %}"
+    program += "{% if extracted in text %}found{% endif %}{% endfor %}"
     project.benchmark["graders"] = [{"kind": "code", "program": program, "sandbox": "none", "timeout": 2}]
 
     (cell,) = project.json("run", code=3)["cells"]
