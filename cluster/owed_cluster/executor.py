@@ -40,7 +40,7 @@ class RayExecutor:
         self._grading_actors = GradingActorPool(self.width)
         self._placement, self._caches = Placement(), NodeCaches()
         self._endpoint_actors: list[EndpointActorHandle] = []
-        self._agent_workers: Counter[str | None] = Counter()
+        self._agent_workers: list[RayAgentWorker] = []
 
     def misfit(self, serving: Serving) -> str | None:
         """Why no replica of this model could ever be placed, or None if one might be.
@@ -63,10 +63,15 @@ class RayExecutor:
         return EndpointReplica(serving, handle)
 
     def agent_worker(self) -> RayAgentWorker:
-        """A new worker, on the node that has been given the fewest."""
-        node = min((node.id for node in cpu_nodes()), key=self._agent_workers.__getitem__, default=None)
-        self._agent_workers[node] += 1
-        return RayAgentWorker(node)
+        """A new worker, on the node that has been given the fewest.
+
+        Ray lists a dead node as alive for a while, so of equal nodes, one that has lost a worker comes last.
+        """
+        given = Counter(each.node for each in self._agent_workers)
+        lost = Counter(each.node for each in self._agent_workers if each.is_lost)
+        node = min((node.id for node in cpu_nodes()), key=lambda node: (given[node], lost[node]), default=None)
+        self._agent_workers.append(worker := RayAgentWorker(node))
+        return worker
 
     async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:
         return await self._grading_actors.grade(check, items)

@@ -24,24 +24,25 @@ class RayAgentWorker:
         # For an actor that reserves nothing, Ray ignores both SPREAD and a soft affinity, and picks a node at random.
         options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} if node else {}
         self._actor = start_actor(_Remote, **options)
+        self.node, self.is_lost = node, False
 
     async def send(self, messages: Sequence[DriverMessage]) -> None:
-        await _result(self._actor.send.remote(messages))
+        await self._result(self._actor.send.remote(messages))
 
     async def receive(self) -> Sequence[WorkerMessage]:
-        messages: Sequence[WorkerMessage] = await _result(self._actor.receive.remote())
+        messages: Sequence[WorkerMessage] = await self._result(self._actor.receive.remote())
         return messages
 
     async def close(self) -> None:
         try:
             with contextlib.suppress(TimeoutError, AgentWorkerLost):
-                await asyncio.wait_for(_result(self._actor.close.remote()), _CLOSE_SECONDS)
+                await asyncio.wait_for(self._result(self._actor.close.remote()), _CLOSE_SECONDS)
         finally:
             ray.kill(self._actor)
 
-
-async def _result(pending: Any) -> Any:
-    try:
-        return await pending
-    except ray.exceptions.RayError as error:
-        raise AgentWorkerLost(actor_lost(error)) from None
+    async def _result(self, pending: Any) -> Any:
+        try:
+            return await pending
+        except ray.exceptions.RayError as error:
+            self.is_lost = True
+            raise AgentWorkerLost(actor_lost(error)) from None
