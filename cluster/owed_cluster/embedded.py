@@ -48,7 +48,7 @@ _PRIVATE_NAMES = (
 )
 
 _OBJECT_STORE_BYTES = 512 << 20
-_LOOKS_FOR_NODE, _LOOK_EVERY = 500, 0.02
+_MOST_NODE_POLLS, _NODE_POLL_SECONDS = 500, 0.02
 _LONGEST_TEMP_PATH = 16
 """The paths of Ray's sockets are some 90 bytes longer than this, and a socket's path may have 107."""
 
@@ -133,10 +133,10 @@ def _start(watch: Callable[[int], None]) -> None:
     def get_node_promptly(gcs_address: str, node_id: str) -> object:
         """Ray itself looks only once a second for the node that is starting."""
         gcs = pkgutil.resolve_name(_GCS_CLIENT)(address=gcs_address)
-        for _ in range(_LOOKS_FOR_NODE):
+        for _ in range(_MOST_NODE_POLLS):
             if gcs.get_all_node_info():
                 break
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_NODE_POLL_SECONDS)
         return get_node(gcs_address, node_id)
 
     with (

@@ -75,7 +75,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return self.finish_reason == "length"
 
     @property
-    def met_the_context(self) -> bool:
+    def was_cut_or_windowed(self) -> bool:
         """Whether it holds a likelihood that would be different with another context length."""
         return any(each.tokens_cut or each.windows > 1 for each in self.likelihoods)
 

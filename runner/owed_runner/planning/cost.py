@@ -97,6 +97,7 @@ def _tokens_by_text(work: CellWork) -> int | None:
 
 
 def _owed_tasks(work: CellWork) -> Iterator[int]:
+    """The task of each trial to buy. It is a generator, so that a solver which ignores it costs a plan nothing."""
     yield from (np.flatnonzero(work.buy) // work.cell.repeats).tolist()
 
 

@@ -73,9 +73,9 @@ class FailureScreen:
         """
         why = "its model stopped soon after this, so it stays owed"
         recent = [each.as_infra_error(why) if has_stopped else each for _, each in self._recent]
-        return recent + self._judge_held()
+        return recent + self._settle_held()
 
-    def _judge_held(self) -> list[Outcome]:
+    def _settle_held(self) -> list[Outcome]:
         if not self._held or not self._is_widespread():
             return self._held
         failed, cell = len(self._held), self._work.cell

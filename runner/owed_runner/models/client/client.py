@@ -76,7 +76,7 @@ class Client:
         self._tokens = TokenBucket(serving.tokens_per_minute) if serving.tokens_per_minute else None
         patience = serving.stall_timeout * (_PATIENCE_WITH_ENGINES if serving.launch else 1)
         self._deadlines = Deadlines(self.probe, self._slots.shorten_queue, patience)
-        self._shows_starts = bool(serving.stream and self._engine and self._engine.loads_weights)
+        self._streams_from_start = bool(serving.stream and self._engine and self._engine.loads_weights)
         """An engine streams every token. A provider may think for minutes before its first."""
         self._open_blocks = OpenBlocks(serving, lambda: self.in_flight)
         self._last_request: AnyRequest = Request(())
@@ -167,7 +167,7 @@ class Client:
             if reply.truncated and (was_shrunk or context_length.cut_short(_most_tokens_in(reply), request.sampling)):
                 limit = context
         else:
-            limit = context if reply.met_the_context else context_length.at_least(reply.context_needed)
+            limit = context if reply.was_cut_or_windowed else context_length.at_least(reply.context_needed)
         reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
         return Outcome(call.key, Status.OK, payload, limit, is_undecided), None
@@ -265,7 +265,7 @@ class Client:
                 await self.permit.wait()
             if self.halted:
                 raise Halted
-            flight, reply = self._deadlines.start(self._shows_starts and isinstance(tries.request, Request)), None
+            flight, reply = self._deadlines.start(self._streams_from_start and isinstance(tries.request, Request)), None
             self.in_flight += 1
             try:
                 sending = self._sender.send(tries.request, functools.partial(self._deadlines.on_token, flight))

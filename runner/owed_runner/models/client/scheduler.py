@@ -125,6 +125,7 @@ class RequestScheduler:
         return is_up
 
     async def _test_account(self, refused: Call) -> None:
+        """Stop the model if, after many refusals in a row, the endpoint refuses a trivial prompt too."""
         if (is_up := await self._takes_another_prompt(refused)) is None:
             return
         if not is_up and self._refusals_in_a_row >= _REFUSALS_BEFORE_TESTING:
@@ -133,6 +134,7 @@ class RequestScheduler:
         self._fill_slots()
 
     async def _test_server(self, failed: Call) -> None:
+        """Find out whether the errors in a row come from the server, or only from their prompts."""
         if (is_up := await self._takes_another_prompt(failed)) is None:
             return
         if self._errors_in_a_row >= self._test_at:  # Otherwise a reply has come meanwhile.

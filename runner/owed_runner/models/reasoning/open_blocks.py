@@ -51,8 +51,9 @@ class OpenBlocks:
             self._votes[_mode(request)] += vote
         if vote or not reply.text or reply.reasoning or reply.tool_calls:
             return reply
-        is_open = await self._prompt_opens_block(request)
-        return None if is_open is None else _as_reasoning(reply) if is_open else reply
+        if (is_open := await self._prompt_opens_block(request)) is None:
+            return None
+        return _as_reasoning(reply) if is_open else reply
 
     async def _prompt_opens_block(self, request: Request) -> bool | None:
         if request.raw:
@@ -111,7 +112,11 @@ class UndecidedReplies:
 
 def _vote(reply: Reply | None) -> int:
     """1 if the reply shows that its prompt opened a block, -1 if it shows that it didn't, and else 0."""
-    return 0 if reply is None else 1 if reply.began_in_reasoning else 0 if reply.truncated else -1
+    if reply is None:
+        return 0
+    if reply.began_in_reasoning:
+        return 1
+    return 0 if reply.truncated else -1
 
 
 def _as_reasoning(reply: Reply) -> Reply:

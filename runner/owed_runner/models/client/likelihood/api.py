@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from owed_runner.models.client.http import HttpClient
+from owed_runner.models.client.http import HttpClient, Response
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.client.wire_format import WireFormat
 from owed_runner.models.failures import CallError, Fault
@@ -50,7 +50,7 @@ class Routes:
 
     async def call(self, route: str, fields: Mapping[str, object] | None, reply: type[T]) -> T:
         """POST the fields, or GET if there are none. Raises CallError unless the response has the type `reply`."""
-        response = await self._http.request(route, None if fields is None else msgspec.json.encode(fields))
+        response = await self._request(route, fields)
         if response.status != 200:
             raise self._format.classify(response.status, response.body, response.headers)
         try:
@@ -60,7 +60,7 @@ class Routes:
 
     async def call_if_offered(self, route: str, fields: Mapping[str, object] | None, reply: type[T]) -> T | None:
         """The same for a route that the server may not have, or may understand differently. Then it gives None."""
-        response = await self._http.request(route, None if fields is None else msgspec.json.encode(fields))
+        response = await self._request(route, fields)
         if response.status in (429, 502, 503, 504):
             raise self._format.classify(response.status, response.body, response.headers)
         try:
@@ -74,6 +74,9 @@ class Routes:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    async def _request(self, route: str, fields: Mapping[str, object] | None) -> Response:
+        return await self._http.request(route, None if fields is None else msgspec.json.encode(fields))
 
 
 class Tokens(msgspec.Struct):
