@@ -71,6 +71,8 @@ class CellEntry(msgspec.Struct, frozen=True):
     score: str | None = None
     suites: dict[str, Description] = {}
     """The suites that its benchmark is a member of."""
+    other_keys: list[str] = []
+    """What stands in place of `key` for the tasks that have a sampling of their own."""
 
 
 class AttemptEntry(msgspec.Struct, frozen=True):

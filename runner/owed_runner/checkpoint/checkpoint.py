@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from owed_loaders.store import Store
 from owed_runner.checkpoint import segments
 from owed_runner.checkpoint.amendments import Amendment, Amendments, Overlay
+from owed_runner.checkpoint.partial_replies import PartialReplies
 from owed_runner.checkpoint.segment_cache import SegmentCache
 from owed_runner.checkpoint.segments import DTYPES, KINDS, Narrow
 from owed_runner.records import keys
@@ -134,6 +135,7 @@ class Checkpoint:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.own_segments = SegmentCache(store)
+        self.partial_replies = PartialReplies(store)
         self._sources = [self.own_segments]
         self._overlays = [Overlay(Amendments())]
         """One for each source."""

@@ -17,11 +17,13 @@ from owed_runner.checkpoint.guarded_store import GuardedStore
 from owed_runner.checkpoint.task_lists import TaskLists
 from owed_runner.records.keys import Positions
 
-FORMAT = 2
+FORMAT = 3
 """The newest format that this release reads. A run starts in format 1, and `require_format` raises that."""
 _FIRST_FORMAT = 1
 SUPERSEDING = 2
 """The format of a run in which a key's first good record may not be the one that counts."""
+SHARED_ACROSS_LIMITS = 3
+"""The format of a run in which a cell's answer may be stored under the key of another `max_tokens`."""
 SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 """The kinds of run."""
 _NAME = "run.json"

@@ -26,7 +26,7 @@ class RunResults:
     def selected(self, options: Options) -> list[CellState]:
         """The cells that `--model` and `--benchmark` select, cut to `--limit`."""
         cells = set(options.select(self.resolved))
-        return [each.first(options.limit) for each in self.states if each.cell in cells]
+        return [each.limited(options.limit) for each in self.states if each.cell in cells]
 
 
 @contextlib.contextmanager

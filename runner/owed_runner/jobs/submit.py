@@ -201,7 +201,7 @@ def _summary(resolved: ResolvedSweep, run: Run, options: Options) -> Summary:
     """The run's scores, read afresh from the store that the job has written to."""
     run.attempts = Attempts(run.store)  # An entry changes while its attempt runs, so the cached ones are stale.
     run.refresh()
-    states = [each.first(options.limit) for each in look_up(resolved.cells, run.checkpoint.index)]
+    states = [each.limited(options.limit) for each in look_up(resolved.cells, run.checkpoint.index)]
     selected, entry = set(options.select(resolved)), next(iter(run.attempts.entries), None)
     with Processes() as processes:
         return selection_summary(

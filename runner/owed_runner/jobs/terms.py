@@ -36,7 +36,7 @@ def keys_digest(resolved: ResolvedSweep) -> str:
     """A digest of all that the keys of a sweep's answers and grades are made of."""
     total = hashlib.sha256()
     for cell in resolved.cells:
-        total.update(cell.key)
+        total.update(b"".join(sorted(cell.identity_keys)))
     for benchmark in resolved.benchmarks.values():
         total.update(benchmark.tasks.digests.key.tobytes() + benchmark.tasks.grading_digests.tobytes())
         total.update(b"".join(check.digest for check in benchmark.checks))
@@ -70,7 +70,7 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
     ]
     if not earlier:
         return options
-    states = [each.first(options.limit) for each in look_up(options.select(resolved), run.checkpoint.index)]
+    states = [each.limited(options.limit) for each in look_up(options.select(resolved), run.checkpoint.index)]
     bought, price = _answers_of(earlier, states)
     used = usage.total(each for entry in earlier for each in entry.usage.values())
     # A killed attempt's entry lags some seconds behind its records.

@@ -97,7 +97,7 @@ def make_plan(resolved: ResolvedSweep, run: Run, options: Options) -> Planned:
     """The plan that a dry run, a run and a submission all start from."""
     selected = set(options.select(resolved))
     states = look_up(resolved.cells, run.checkpoint.index)
-    wanted = [each.first(options.limit) for each in states if each.cell in selected]
+    wanted = [each.limited(options.limit) for each in states if each.cell in selected]
     work = plan(wanted, options.retry_failed, options.job.after if options.job else None)
     return Planned(states, work, describe(work, resolved, run, options))
 

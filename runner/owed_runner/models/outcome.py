@@ -82,6 +82,15 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
         )
 
 
+class NewTokens(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Tokens that have arrived for a call that is still in flight."""
+
+    key: bytes
+    offset: int
+    """How many of the reply's tokens come before these, `Call.start` included. 0 if the reply has begun afresh."""
+    token_ids: tuple[int, ...]
+
+
 class Waste(msgspec.Struct, gc=False):
     """What was used by requests that gave no answer: failed tries, and the trivial requests that test a server."""
 

@@ -75,6 +75,11 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return self.finish_reason == "length"
 
     @property
+    def has_tokens(self) -> bool:
+        """Whether it can be cut after any of its tokens. If it is also truncated, `token_ids` can continue it."""
+        return bool(self.token_ids)
+
+    @property
     def was_cut_or_windowed(self) -> bool:
         """Whether it holds a likelihood that would be different with another context length."""
         return any(each.tokens_cut or each.windows > 1 for each in self.likelihoods)

@@ -57,6 +57,13 @@ class _BaseRequest(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, ta
     def with_prompt(self, messages: tuple[Message, ...]) -> Self:
         return msgspec.structs.replace(self, messages=messages)
 
+    def content(self) -> Json:
+        """What a call's key covers. Fields at their defaults are left out, so adding one moves no stored key."""
+        fields: dict[str, Json] = msgspec.to_builtins(msgspec.structs.replace(self, messages=self.conversation))
+        if isinstance(self, Request):  # The first kind of request, whose stored keys name no kind.
+            del fields["type"]
+        return fields
+
 
 class Request(_BaseRequest, frozen=True):
     """Asks the model to generate a reply to the messages."""
@@ -64,12 +71,12 @@ class Request(_BaseRequest, frozen=True):
     sampling: Mapping[str, Any] = {}
     raw: bool = False
     """The messages go as plain text to be completed, with no chat template."""
-
-    def content(self) -> Json:
-        """What a call's key covers. Fields at their defaults are left out, so adding one moves no stored key."""
-        fields: dict[str, Json] = msgspec.to_builtins(msgspec.structs.replace(self, messages=self.conversation))
-        del fields["type"]
-        return fields
+    prefill: bool = False
+    """The last message is the assistant's, and the reply goes on from its last character."""
+    verbatim: bool = False
+    """The reply's text is all that the model wrote, with no reasoning taken out of it and no white space trimmed."""
+    cut_to_fit: bool = False
+    """A prompt that leaves no room for `max_tokens` loses its first tokens, where the engine can do that."""
 
     def most_tokens(self) -> int:
         return self.prompt_tokens() + (token_limit(self.sampling) or 0)
@@ -90,6 +97,8 @@ class LikelihoodRequest(_BaseRequest, frozen=True):
     """What stands between each context and its continuation. It is scored, but is no part of the option's length."""
     chat: bool = False
     """Whether a context goes through the model's chat template. Otherwise it is plain text."""
+    prefill: bool = False
+    """With `chat`: each context ends in a message of the assistant's, which its continuation goes on from."""
 
     raw: ClassVar[bool] = True
     may_be_unsupported: ClassVar[bool] = True
@@ -128,6 +137,8 @@ class Call(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Whether the seconds that it took are stored with its reply."""
     recoverable: bool = False
     """Whether its caller can go on if it fails, so that `--fail-fast` does not stop at it."""
+    start: tuple[int, ...] = ()
+    """The ids of its reply's first tokens, which were bought earlier. Only the rest is generated."""
 
 
 def as_text(messages: Iterable[Message]) -> str:

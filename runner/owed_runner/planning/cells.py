@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from owed_loaders.errors import InputError, count, suggest
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
 from owed_runner.grading.checks import Check, build_checks
@@ -14,6 +16,8 @@ from owed_runner.models.model import Model
 from owed_runner.planning.scores import Metric, PluginMetric, check_score, load_metrics, score_scales
 from owed_runner.planning.suites import MemberScore, Suite, load_suite
 from owed_runner.plugins.code import Code
+from owed_runner.records import keys
+from owed_runner.records.keys import Keys
 from owed_runner.solvers import solver_for
 from owed_runner.solvers.base import Solver
 from owed_runner.sweep.benchmark_section import BenchmarkSection
@@ -76,8 +80,21 @@ class Cell:
 
     @property
     def key(self) -> bytes:
-        """The part of an answer's key that all of its trials share."""
+        """The digest of its solver's identity. With one identity for all its tasks, it is in every answer's key."""
         return self.solver.identity.key
+
+    @cached_property
+    def identity_keys(self) -> frozenset[bytes]:
+        """The digests of the identities that its tasks are keyed by. Two cells can share answers only within one."""
+        return frozenset(each.identity.key for each in self.solver.keyed_tasks)
+
+    def answer_keys(self) -> Keys:
+        """One key for each trial: all the repeats of the first task, then those of the second, and so on."""
+        tasks = self.benchmark.tasks.digests.key
+        found = np.empty((len(tasks), self.repeats), tasks.dtype)
+        for identity, own in self.solver.keyed_tasks:
+            found[own] = keys.answer_keys(identity.key, tasks[own], self.repeats).reshape(-1, self.repeats)
+        return found.ravel()
 
     @cached_property
     def entry(self) -> CellEntry:
@@ -104,6 +121,7 @@ class Cell:
             agent_file=model.agent.file.path if model and model.agent else None,
             score=benchmark.section.score,
             suites={suite.name: suite.identity for suite in benchmark.suites},
+            other_keys=sorted(key.hex() for key in self.identity_keys - {self.key}),
         )
 
 

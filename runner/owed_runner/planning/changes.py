@@ -68,11 +68,12 @@ def _hold_answers(works: Sequence[CellWork], histories: Sequence[list[CellEntry]
     """Whether each cell has a final answer: under its keys of today, or under any that it had before."""
     holds = [not work.unanswered.all() or bool(work.state.failed_for_good.any()) for work in works]
     earlier = [
-        (position, keys.answer_keys(bytes.fromhex(entry.key), tasks.key, entry.repeats))
+        (position, keys.answer_keys(bytes.fromhex(key), tasks.key, entry.repeats))
         for position, (work, entries) in enumerate(zip(works, histories, strict=True))
         if not holds[position]
         for entry in {(each.key, each.tasks, each.repeats): each for each in entries}.values()
         if (tasks := _tasks_of(entry, work.cell, run) or work.cell.benchmark.tasks.digests)
+        for key in (entry.key, *entry.other_keys)
     ]
     index = run.checkpoint.index
     for (position, _), found in zip(earlier, index.find([wanted for _, wanted in earlier]), strict=True):

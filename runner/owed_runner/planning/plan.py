@@ -36,9 +36,13 @@ class CellState:
     def __len__(self) -> int:
         return len(self.answers)
 
-    def first(self, tasks: int | None) -> "CellState":
-        """The state of only its first tasks, as `--limit` selects them."""
-        if tasks is None or (end := tasks * self.cell.repeats) >= len(self):
+    def limited(self, limit: int | None) -> "CellState":
+        """The state of only the tasks that `--limit` selects."""
+        return self if limit is None else self.first(self.cell.benchmark.tasks.count_within(limit))
+
+    def first(self, tasks: int) -> "CellState":
+        """The state of only its first tasks."""
+        if (end := tasks * self.cell.repeats) >= len(self):
             return self
         columns = self.answer_keys[:end], self.answers[:end], self.grades[:, :end], self.set_aside[:end]
         return CellState(self.cell, self.index, *columns)
@@ -86,7 +90,7 @@ class CellState:
 
 def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
     """Compute the keys of these cells' answers and grades, and find them all in the index at once."""
-    wanted = [keys.answer_keys(cell.key, cell.benchmark.tasks.digests.key, cell.repeats) for cell in cells]
+    wanted = [cell.answer_keys() for cell in cells]
     firsts = index.find(wanted)
     answers = [_valid_records(cell, index, own, first) for cell, own, first in zip(cells, wanted, firsts, strict=True)]
     replied = [np.flatnonzero(index.has(Status.OK, found)) for found in answers]
@@ -145,7 +149,7 @@ class CellWork:
     state: CellState
     unanswered: Mask
     buy: Mask
-    """The unanswered trials that no earlier cell buys the answer of."""
+    """The unanswered trials whose answers no earlier trial, of this cell or another, buys."""
     ungraded: Mask
     """With a row for each check. It includes the trials that are still to be answered."""
 
@@ -204,11 +208,14 @@ def plan(states: Sequence[CellState], retry_failed: bool = False, job_after: int
         unanswered = ~(state.replied | (_failed_after(state, job_after) if retry_failed else state.failed_for_good))
         ungraded = unanswered | (state.replied & ~state.has_grade)
 
-        # Two cells that need the same answer buy it once.
-        buy, earlier = unanswered.copy(), claimed.setdefault(state.cell.key, [])
+        # Two trials that need the same answer buy it once.
+        buy, earlier = unanswered.copy(), [each for key in state.cell.identity_keys for each in claimed.get(key, ())]
         if earlier and buy.any():
             buy[unanswered] = keys.find(state.answer_keys[unanswered], np.concatenate(earlier)) < 0
-        earlier.append(state.answer_keys[buy])
+        if state.cell.benchmark.tasks.may_share_answers:
+            buy[np.flatnonzero(buy)] = keys.occurrences(state.answer_keys[buy]) == 0
+        for key in state.cell.identity_keys:
+            claimed.setdefault(key, []).append(state.answer_keys[buy])
 
         cells.append(CellWork(state, unanswered, buy, ungraded))
     return Work(cells)

@@ -64,7 +64,7 @@ def savings_of(entry: AttemptEntry | None, attempts: Sequence[AttemptEntry], sta
         return Savings()
     selected, index = {(cell.key, cell.benchmark) for cell in entry.cells}, states[0].index
     found: dict[str, list[Positions]] = {}
-    for each in (state.first(entry.limit) for state in states):
+    for each in (state.limited(entry.limit) for state in states):
         if (model := each.cell.solver.model) and (each.cell.key.hex(), each.cell.benchmark.name) in selected:
             earlier = (each.replied | each.failed_for_good) & (index.attempt[each.answers] < entry.number)
             found.setdefault(model.server, []).append(each.answers[earlier])

@@ -117,8 +117,8 @@ class Attempt:
             self._pools[server].served_name.expect(name)
         solving = []
         for position, run in enumerate(runs):
-            lenders = [other for other in runs[:position] if other.cell.key == run.cell.key] if run.borrowed else []
-            borrowers = [other for other in runs[position + 1 :] if other.borrowed and other.cell.key == run.cell.key]
+            lenders = [other for other in runs[:position] if run.may_borrow_from(other)] if run.borrowed else []
+            borrowers = [other for other in runs[position:] if other.borrowed and other.may_borrow_from(run)]
             release = self._hold(run.cell.solver.calls if run.work.to_infer else {})
             solving.append(self._context.tasks.create_task(self._solve(run, release, lenders, borrowers)))
             self._grading += map(self._start_grading, run.grade_queues)

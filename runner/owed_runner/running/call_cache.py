@@ -9,7 +9,7 @@ import numpy as np
 from owed_loaders.rows import Json
 from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.models.outcome import Outcome, Payload, read_payload
-from owed_runner.models.request import Call, Request
+from owed_runner.models.request import AnyRequest, Call, Request
 from owed_runner.records import keys
 from owed_runner.records.record import Status
 from owed_runner.running.context import AttemptContext
@@ -48,7 +48,7 @@ class CallCache:
         await self._pools[server].buy(calls, count, note_and_deliver)
 
     async def ask_in_trial(
-        self, server: str, request: Request, scope: Sequence[Json], timeout: float | None
+        self, server: str, request: AnyRequest, scope: Sequence[Json], timeout: float | None
     ) -> CallResult | None:
         """The call's seconds count against its trial, and the trial decides what a failure means."""
         call = Call(self._key(server, request, scope), request, timeout, timed=True, recoverable=True)
@@ -64,7 +64,7 @@ class CallCache:
 
         return await self._find_or_buy(server, Call(self._key(server, request, scope), request, timeout), count)
 
-    def _key(self, server: str, request: Request, scope: Sequence[Json]) -> bytes:
+    def _key(self, server: str, request: AnyRequest, scope: Sequence[Json]) -> bytes:
         return keys.call_key(self._pools[server].model.identity, request.content(), scope)
 
     async def _find_or_buy(self, server: str, call: Call, on_commit: Callable[[Outcome], None]) -> CallResult | None:

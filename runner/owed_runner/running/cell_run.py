@@ -31,7 +31,8 @@ _MESSAGE = b'{"role":'
 class CellRun:
     """Carries out one cell's work.
 
-    Two cells can need the same answer. The earlier one buys it, and the later one is called its borrower.
+    Two cells can need the same answer. The earlier one buys it, and the later one is called its borrower. A cell
+    with two tasks that ask the same is its own borrower.
     """
 
     def __init__(
@@ -46,16 +47,19 @@ class CellRun:
         self._in_flight: dict[bytes, int] = {}
         self.failures = FailureScreen(work)
         borrowed = np.flatnonzero(work.unanswered & ~work.buy)
-        self.borrowed: dict[bytes, int] = dict(
-            zip(work.state.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True)
-        )
-        """The trials whose answers an earlier cell buys, by key."""
+        self.borrowed: dict[bytes, list[int]] = {}
+        """The trials whose answers an earlier trial buys, by key."""
+        for key, trial in zip(work.state.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True):
+            self.borrowed.setdefault(key, []).append(trial)
         self.grade_queues: list[GradeQueue] = []
         for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
             if ungraded.any():
                 queue = GradeQueue(work.state, check, context, calls, slots_for(check), self._on_graded)
                 queue.add(self._stored_answers(np.flatnonzero(ungraded & ~work.unanswered)))
                 self.grade_queues.append(queue)
+
+    def may_borrow_from(self, other: "CellRun") -> bool:
+        return not self.cell.identity_keys.isdisjoint(other.cell.identity_keys)
 
     async def solve(self, borrowers: Sequence["CellRun"], context: SolverContext) -> None:
         """Have the solver answer the trials that this cell buys. It returns before the last are committed."""
@@ -71,9 +75,9 @@ class CellRun:
             inferred = sum(record.status is not Status.INFRA_ERROR for record in records)
             self._context.totals.inferred += inferred
             self._progress.inferred += inferred
-            self._on_answers(self._in_flight, records, refs)
+            self._on_answers(self._take_in_flight, records, refs)
             for other in borrowers:
-                other._on_answers(other.borrowed, records, refs)
+                other._on_answers(other._take_borrowed, records, refs)
 
         if count := self.work.to_infer:
             batches = self._batches(borrowers)
@@ -129,18 +133,25 @@ class CellRun:
         found = state.answers[trials]
         return map(CommittedAnswer, trials.tolist(), index.digest[found].tolist(), self._context.checkpoint.refs(found))
 
-    def _on_answers(self, expected: dict[bytes, int], records: Sequence[Record], refs: Sequence[RecordRef]) -> None:
-        """Queue for grading those of the records that are in `expected`, which gives each one's trial."""
+    def _take_in_flight(self, key: bytes) -> Sequence[int]:
+        return (self._in_flight.pop(key),) if key in self._in_flight else ()
+
+    def _take_borrowed(self, key: bytes) -> Sequence[int]:
+        return self.borrowed.pop(key, ())
+
+    def _on_answers(
+        self, waiting_for: Callable[[bytes], Sequence[int]], records: Sequence[Record], refs: Sequence[RecordRef]
+    ) -> None:
+        """Queue the records for grading. `waiting_for` gives the trials that wait for a key."""
         answers = []
         for record, ref in zip(records, refs, strict=True):
-            if (trial := expected.pop(record.key, None)) is None:
-                continue
-            if record.status is Status.OK:
-                answers.append(CommittedAnswer(trial, record.digest, ref))
-            elif record.status is Status.INFRA_ERROR:
-                self._progress.errors += 1
-            else:
-                self._count_graded(1)  # It has failed for good, which is a score that needs no grader.
+            for trial in waiting_for(record.key):
+                if record.status is Status.OK:
+                    answers.append(CommittedAnswer(trial, record.digest, ref))
+                elif record.status is Status.INFRA_ERROR:
+                    self._progress.errors += 1
+                else:
+                    self._count_graded(1)  # It has failed for good, which is a score that needs no grader.
         for queue in self.grade_queues:
             queue.add(answers)
 

@@ -12,7 +12,7 @@ from owed_loaders.rows import Json
 from owed_runner.models.model import Model
 from owed_runner.models.outcome import Outcome, Payload
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import Call, Request
+from owed_runner.models.request import AnyRequest, Call
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.worker import Role
 from owed_runner.records import keys
@@ -50,6 +50,13 @@ class SolverIdentity:
         return keys.cell_key(self.model, self.sampling, self.options)
 
 
+class KeyedTasks(NamedTuple):
+    """Those of a cell's tasks whose answers are keyed by one identity."""
+
+    identity: SolverIdentity
+    tasks: keys.Positions | slice = slice(None)
+
+
 class Plugin(NamedTuple):
     """A user's function that some work needs."""
 
@@ -67,6 +74,8 @@ class OwedTrial(NamedTuple):
     repeat: int
     timeout: float | None
     """The longest that any cell which shares this answer allows."""
+    start: tuple[int, ...] = ()
+    """As `Call.start`."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,7 @@ class ModelCalls(Protocol):
         """Buy calls whose outcomes are themselves answers. It returns when all have ended, or the model has stopped."""
 
     async def ask_in_trial(
-        self, server: str, request: Request, scope: Sequence[Json], timeout: float | None
+        self, server: str, request: AnyRequest, scope: Sequence[Json], timeout: float | None
     ) -> CallResult | None:
         """Find or buy one of a trial's several calls. `scope` tells equal requests apart. None if it was never made."""
 
@@ -154,6 +163,11 @@ class Solver(ABC):
     @property
     @abstractmethod
     def identity(self) -> SolverIdentity: ...
+
+    @property
+    def keyed_tasks(self) -> Sequence[KeyedTasks]:
+        """The identity in each task's keys. There are several if the tasks bring their own sampling."""
+        return [KeyedTasks(self.identity)]
 
     @property
     def calls(self) -> Mapping[str, CallPattern]:

@@ -26,7 +26,7 @@ class GenerationSolver(ModelSolver):
         rendered, sampling, raw = trials.tasks.rendered, self.sampling, self.raw
         for batch in trials.batches:
             calls = []
-            for key, task, repeat, timeout in batch:
+            for key, task, repeat, timeout, start in batch:
                 messages = bytes(read_raw_rendered(rendered[task]).messages)
-                calls.append(Call(key, Request(messages, for_repeat(sampling, repeat), raw), timeout))
+                calls.append(Call(key, Request(messages, for_repeat(sampling, repeat), raw), timeout, start=start))
             yield calls

@@ -74,9 +74,17 @@ class Tasks:
     """Warnings for the user."""
     ids_name_subset: bool = False
     """Whether some id is in several subsets, so that each is shown with its subset in front."""
+    may_share_answers: bool = False
+    """Whether two of them can have the same key, as when two of lm-eval's tasks in one group ask the same."""
+    places_in_group: Positions | None = None
+    """If `--limit` counts within each group: how many tasks of its group come before each. It never decreases."""
 
     def __len__(self) -> int:
         return len(self.digests)
+
+    def count_within(self, limit: int) -> int:
+        """How many of the first tasks `--limit` selects."""
+        return limit if self.places_in_group is None else int(np.searchsorted(self.places_in_group, limit))
 
     def row(self, task: int) -> Row:
         row: Row = msgspec.json.decode(self.rows[task])

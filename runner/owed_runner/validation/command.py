@@ -88,7 +88,7 @@ class ValidationReporter(Reporter[Validation]):
         if owns_run:
             self._save(states, checkpoint, entry)
         selected = {work.cell for work in self._plans.planned.work.cells}
-        return self._read([each.first(entry.limit) for each in states if each.cell in selected], checkpoint, entry)[0]
+        return self._read([each.limited(entry.limit) for each in states if each.cell in selected], checkpoint, entry)[0]
 
     def interruption(self, signal: int, result: Validation | None) -> Interrupted:
         return ValidationInterrupted(signal, result) if result else Interrupted(signal, None)

@@ -15,7 +15,7 @@ from owed_runner.models.client.sender import Sender
 from owed_runner.models.client.throttle import AdaptiveLimit, TokenBucket
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, ContextOverflow, Fault, backoff
-from owed_runner.models.outcome import Outcome, Payload, Waste
+from owed_runner.models.outcome import NewTokens, Outcome, Payload, Waste
 from owed_runner.models.reasoning.open_blocks import OpenBlocks
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import TOKEN_LIMITS, AnyRequest, Call, Message, Request, token_limit
@@ -99,6 +99,10 @@ class Client:
 
     def take_waste(self) -> Waste:
         return self._sender.take_waste()
+
+    def take_new_tokens(self) -> list[NewTokens]:
+        """What has arrived since this was last called, for the calls in flight whose replies can be continued."""
+        return []
 
     async def probe(self) -> bool:
         """Whether the server deals with a trivial request that is like the last. Turning it down counts too.
