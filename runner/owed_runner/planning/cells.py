@@ -92,7 +92,7 @@ class Cell:
         """One key for each trial: all the repeats of the first task, then those of the second, and so on."""
         tasks = self.benchmark.tasks.digests.key
         found = np.empty((len(tasks), self.repeats), tasks.dtype)
-        for identity, own in self.solver.keyed_tasks:
+        for identity, own, _ in self.solver.keyed_tasks:
             found[own] = keys.answer_keys(identity.key, tasks[own], self.repeats).reshape(-1, self.repeats)
         return found.ravel()
 

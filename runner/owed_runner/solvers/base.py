@@ -55,6 +55,10 @@ class KeyedTasks(NamedTuple):
 
     identity: SolverIdentity
     tasks: keys.Positions | slice = slice(None)
+    is_one_reply: bool = False
+    """Whether each answer is one generated reply, whose token limit is in `identity.sampling` and in no other part of
+    its key. Replies are then shared with the identities that differ only in that limit, and `OwedTrial.start` is set.
+    """
 
 
 class Plugin(NamedTuple):

@@ -1,10 +1,10 @@
 """The usual solver: a trial is one call, and the model's reply is its answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from owed_runner.models.reasoning.open_blocks import UndecidedReplies
 from owed_runner.models.request import Call, Request, for_repeat
-from owed_runner.solvers.base import ModelSolver, OwedTrials, SolverContext
+from owed_runner.solvers.base import KeyedTasks, ModelSolver, OwedTrials, SolverContext
 from owed_runner.tasks.rendered import read_raw_rendered
 
 
@@ -12,6 +12,10 @@ class GenerationSolver(ModelSolver):
     """Sends each task's messages to the model, once for each repeat."""
 
     kind = None
+
+    @property
+    def keyed_tasks(self) -> Sequence[KeyedTasks]:
+        return [KeyedTasks(self.identity, is_one_reply=True)]
 
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
         undecided = UndecidedReplies(trials.whole_reply)
