@@ -66,6 +66,8 @@ class Grader(ABC):
     """Its templates over the row and `target`. Each is tried on every task before any call is made."""
     files: Sequence[File] = ()
     """The files in the sweep's folder that it needs besides `code`. They go into the bundle."""
+    packages: Mapping[str, str] = {}
+    """The distributions that must be installed where it grades, each with its exact version."""
     reads_files: bool = False
     """Whether it needs the task's files."""
     takes_range: bool = False
