@@ -47,6 +47,10 @@ class Source:
     revision: str | None = None
 
     @property
+    def is_on_hub(self) -> bool:
+        return self.location.startswith("hf:")
+
+    @property
     def one_subset(self) -> str | None:
         """The subset, if it is given as one name."""
         return self.subset if isinstance(self.subset, str) and self.subset not in ("", ALL_SUBSETS) else None

@@ -60,13 +60,21 @@ def dataset_files(subsets):
 
 def write_dataset(folder, subsets):
     """Write those files into a folder, as a download from the hub would."""
-    for name, data in dataset_files(subsets).items():
+    write_files(folder, dataset_files(subsets))
+
+
+def write_files(folder, files):
+    for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
 
 
 def _digest(data):
     return hashlib.sha1(data).hexdigest()
+
+
+def _blob_id(data):
+    return _digest(b"blob %d\0" % len(data) + data)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -88,13 +96,14 @@ class _Handler(BaseHTTPRequestHandler):
         if repo in hub.gated and is_guarded and self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self._refuse(401, "GatedRepo")
         if action in ("", "revision", "auth-check"):
-            return self._json({"id": repo, "sha": commit, "gated": repo in hub.gated and "auto"})
+            names = [{"rfilename": name} for name in files]
+            return self._json({"id": repo, "sha": commit, "gated": repo in hub.gated and "auto", "siblings": names})
         if hub.fault == "no files":
             return self._refuse(400, "Broken")
         if action == "resolve":
             if path not in files:
                 return self._refuse(404, "EntryNotFound", {"X-Repo-Commit": commit})
-            return self._send(200, files[path], {"X-Repo-Commit": commit, "ETag": f'"{_digest(files[path])}"'})
+            return self._send(200, files[path], {"X-Repo-Commit": commit, "ETag": f'"{_blob_id(files[path])}"'})
         entries = _entries(files)
         if action == "paths-info":
             return self._json([entries[name] for name in parse_qs(body).get("paths", []) if name in entries])
@@ -127,7 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
 def _entries(files):
     folders = {str(parent) for name in files for parent in Path(name).parents[:-1]}
     return {name: {"type": "directory", "path": name, "oid": "0" * 40} for name in folders} | {
-        name: {"type": "file", "path": name, "size": len(data), "oid": _digest(data)} for name, data in files.items()
+        name: {"type": "file", "path": name, "size": len(data), "oid": _blob_id(data)} for name, data in files.items()
     }
 
 
@@ -180,8 +189,9 @@ def _serve_reads():
     for line in sys.stdin:
         request, findings = json.loads(line), Findings()
         os.environ["HF_TOKEN"] = request.pop("token", "")
+        mirror = request.pop("mirror", None)
         try:
-            tasks = list(read_rows(Source(**request), Path.cwd(), findings))
+            tasks = list(read_rows(Source(**request), Path.cwd(), findings, mirror and Path(mirror)))
             result = {"rows": [task.row for task in tasks], "place": tasks[-1].place, **vars(findings)}
         except InputError as error:
             result = {"error": str(error)}

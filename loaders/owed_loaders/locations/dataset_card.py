@@ -1,5 +1,6 @@
 """Reads the subsets that a dataset card lists: the `configs` in the YAML at the top of a dataset's README.md."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from owed_loaders.errors import InputError, listing, short_reason, suggest
 
 CARD = "README.md"
 _TRUE = ("true", "True", "TRUE", "yes")
+_PLAIN_KEYS = {"config_name", "data_dir", "data_files", "default", "description", "version"}
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(\n|$)", re.DOTALL)
 
 
@@ -22,6 +24,8 @@ class SubsetEntry:
     patterns: Mapping[str, list[str]] | None
     """Each split's files, as globs that start at `folder`. None if the splits are left to the files' names."""
     is_default: bool
+    has_options: bool = False
+    """Whether it says how to parse the files, as `sep` and `columns` do."""
 
 
 def read_card(path: Path, name: str) -> Mapping[str, SubsetEntry]:
@@ -47,6 +51,12 @@ def check_subset(location: str, subset: str | None, known: Collection[str]) -> N
     ) from None
 
 
+def check_inside(name: str, pattern: str) -> None:
+    """Refuse a path out of the dataset's folder, since a card is often someone else's work."""
+    if os.path.isabs(pattern) or "://" in pattern or ".." in Path(pattern).parts:
+        raise InputError(f"{name}: its {CARD} names {pattern}, which is outside the folder. Copy it inside.")
+
+
 @lru_cache(maxsize=8)
 def _parse(text: str, name: str) -> Mapping[str, SubsetEntry]:
     import yaml
@@ -56,7 +66,10 @@ def _parse(text: str, name: str) -> Mapping[str, SubsetEntry]:
         configs = yaml.load(text, yaml.BaseLoader).get("configs") or []
         return {
             _text(each["config_name"]): SubsetEntry(
-                _text(each.get("data_dir", "")), _patterns(each.get("data_files")), each.get("default") in _TRUE
+                _text(each.get("data_dir", "")),
+                _patterns(each.get("data_files")),
+                each.get("default") in _TRUE,
+                has_options=not each.keys() <= _PLAIN_KEYS,
             )
             for each in configs
         }

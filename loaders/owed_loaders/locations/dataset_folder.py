@@ -12,7 +12,7 @@ from pathlib import Path
 from owed_loaders.errors import InputError, short_reason
 from owed_loaders.formats import format_of
 from owed_loaders.formats.detect import read_file
-from owed_loaders.locations.dataset_card import CARD, check_subset, default_subset, read_card
+from owed_loaders.locations.dataset_card import CARD, check_inside, check_subset, default_subset, read_card
 from owed_loaders.locations.file_selection import is_ignored
 from owed_loaders.locations.saved_dataset import checked_split, is_saved_dataset, quiet_datasets
 from owed_loaders.rows import Located
@@ -78,11 +78,7 @@ class DatasetFolder:
         return names if names == [pattern] else sorted(name for name in names if not is_ignored(name))
 
     def _inside(self, pattern: str) -> str:
-        """Refuse a path out of the folder, since a card is often someone else's work."""
-        if os.path.isabs(pattern) or "://" in pattern or ".." in Path(pattern).parts:
-            raise InputError(
-                f"{self._source.location}: its {CARD} names {pattern}, which is outside the folder. Copy it inside."
-            )
+        check_inside(self._source.location, pattern)
         return os.path.normpath(pattern)
 
     def _no_files(self, pattern: str) -> InputError:

@@ -19,31 +19,20 @@ from huggingface_hub import HfApi, constants, errors
 from owed_loaders.errors import InputError, listing, short_reason
 from owed_loaders.locations.dataset_card import CARD, SubsetEntry, check_subset, default_subset, read_card
 from owed_loaders.locations.saved_dataset import checked_split, quiet_datasets, rows_of
-from owed_loaders.rows import Located
 from owed_loaders.spec import Findings, OpenRows, Source, names_several
 
-_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _TIMEOUT = 15
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
-def read(source: Source, findings: Findings) -> Iterator[Located]:
-    return HubDataset(source, findings).open(source.one_subset)()
-
-
 class HubDataset:
-    """A dataset at the commit that its revision stands for, from the hub or else from the cache."""
+    """A dataset at the commit that its revision stands for, from the hub or else from the cache.
 
-    def __init__(self, source: Source, findings: Findings) -> None:
-        name = source.location
-        repo = name.removeprefix("hf:").removeprefix("//").removeprefix("datasets/" if "//" in name else "")
-        if not _ID.fullmatch(repo):
-            raise InputError(
-                f"{name} is no hub id. Write hf:org/name, and give `subset`, `split` and `revision` apart."
-            )
-        if source.format not in (None, "hf"):
-            raise InputError(f"{name} is a hub dataset, to which `format` doesn't apply. Remove `format`.")
-        source.allow_only("subset", "split", "revision", name=name, kind="a hub dataset")
+    `mirror_advice` ends the error for a hub that is out of reach.
+    """
+
+    def __init__(self, repo: str, source: Source, findings: Findings, mirror_advice: str) -> None:
+        self._mirror_advice = mirror_advice
         self._repo, self._source, self._findings = repo, source, findings
         self._outage: str | None = None
         """Why the hub can't be reached, if it can't."""
@@ -110,6 +99,7 @@ class HubDataset:
         return InputError(
             f"{source.location}: the hub at {constants.ENDPOINT} can't be reached ({self._outage}), "
             f"and the cache has no copy of {_wanted(source)}. Check the network and HF_HUB_OFFLINE, or run once online."
+            f" {self._mirror_advice}"
         )
 
     @contextlib.contextmanager

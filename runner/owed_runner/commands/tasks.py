@@ -11,7 +11,7 @@ import msgspec
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json, Row
 from owed_loaders.sources import Findings, Source, read_rows
-from owed_runner.sweep.file import read_sweep
+from owed_runner.sweep.file import hub_mirror_from_environment, read_sweep
 from owed_runner.sweep.section import within
 from owed_runner.tasks.rendered import read_rendered
 from owed_runner.tasks.source import TaskSource
@@ -40,8 +40,8 @@ class Task:
 
 def source_rows(source: Source, limit: int | None) -> Iterator[Row]:
     """The first rows of a source, exactly as they are loaded."""
-    findings = Findings()
-    for task in itertools.islice(read_rows(source, Path.cwd(), findings), limit):
+    findings, mirror = Findings(), hub_mirror_from_environment() if source.is_on_hub else None
+    for task in itertools.islice(read_rows(source, Path.cwd(), findings, mirror), limit):
         yield task.row
     _log_notices(findings.notices, source.location, findings.commit)
 

@@ -34,7 +34,7 @@ _LONG_KEY = re.compile(
 )
 # These take text, so that `revision=2027` needs no second pair of quotes.
 _TEXT_KEYS = {"name", "store", "model", "revision", "source", "id", "system", "prompt", "target"}
-_TEXT_KEYS |= {"split", "subset", "group_by", "patches", "score"}
+_TEXT_KEYS |= {"split", "subset", "group_by", "patches", "score", "hub_mirror"}
 
 _SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}
 _ENGINE_KEYS = {"engine", "command", "engine_args", "infra_args", "depends_on", "executable", "latest", "ready_file"}
@@ -74,6 +74,17 @@ class Sweep:
         """The keys that its engines and plug-ins can read on this machine, each mapped to its name, for redacting."""
         return exported_secrets(self.secret_names)
 
+    @property
+    def hub_mirror(self) -> Path | None:
+        """The folder that holds copies of hub datasets: `hub_mirror`, or else OWED_HUB_MIRROR. It may not exist.
+
+        Ask only when a hub dataset is to be read, since a `${NAME}` in it may be unset where none is.
+        """
+        if self.section.hub_mirror is None:
+            return hub_mirror_from_environment()
+        with within("hub_mirror"):
+            return _mirror_folder(expand(self.section.hub_mirror), self.folder)
+
     @cached_property
     def python_path(self) -> list[str]:
         """The folders to import the sweep's code from.
@@ -103,6 +114,18 @@ class Sweep:
             return expanded
         path = os.path.normpath(self.path.parent / os.path.expanduser(expanded))
         return os.path.abspath(path) if is_url(path) else path
+
+
+def hub_mirror_from_environment() -> Path | None:
+    """The folder that OWED_HUB_MIRROR names, starting from the working directory."""
+    with within("OWED_HUB_MIRROR"):
+        return _mirror_folder(written, Path()) if (written := os.environ.get("OWED_HUB_MIRROR")) else None
+
+
+def _mirror_folder(written: str, start: Path) -> Path:
+    if "://" in written:
+        raise InputError("a hub mirror is a folder, not a URL. For a proxy of the hub, set HF_ENDPOINT.")
+    return Path(os.path.abspath(start / os.path.expanduser(written)))
 
 
 def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = None, bundle: str | None = None) -> Sweep:

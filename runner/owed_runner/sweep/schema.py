@@ -40,6 +40,7 @@ class SweepSection(Section):
 
     name: Annotated[str, AfterValidator(_checked_name)] | None = None
     store: Text | None = None
+    hub_mirror: Text | None = None
     python_path: list[Text] = []
     reuse_from: list[Text] = []
     infra_exceptions: list[Text] = []

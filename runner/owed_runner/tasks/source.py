@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import msgspec
 
@@ -127,7 +128,7 @@ class TaskSource:
         if not names_several(self.section.subset):
             return None
         with within(f"{self.place}.source"):
-            return open_subsets(self._source, self.sweep.folder, self.findings)
+            return open_subsets(self._source, self.sweep.folder, self.findings, mirror=self._mirror(self._source))
 
     @property
     def _source(self) -> Source:
@@ -161,7 +162,7 @@ class TaskSource:
         )
         with within(f"{self.place}.fewshot"):
             # A subset with no examples is an error only once one of its tasks needs them, so `where` can leave it out.
-            found = open_subsets(source, self.sweep.folder, findings, may_lack_split=self._examples_by_subset)
+            found = open_subsets(source, self.sweep.folder, findings, self._examples_by_subset, self._mirror(source))
         return self._rows("fewshot", found.rows())
 
     def _group(self, task: Located) -> str:
@@ -170,7 +171,10 @@ class TaskSource:
         return group_name(subset_of(task, f"{self.place}.fewshot"), same) if self._examples_by_subset else same
 
     def _read(self, source: Source, findings: Findings) -> Iterator[Located]:
-        return read_rows(source, self.sweep.folder, findings)
+        yield from read_rows(source, self.sweep.folder, findings, self._mirror(source))
+
+    def _mirror(self, source: Source) -> Path | None:
+        return self.sweep.hub_mirror if source.is_on_hub else None
 
     def _rows(self, key: str, rows: Iterator[Located]) -> Iterator[Located]:
         with within(f"{self.place}.{key}"):
