@@ -123,6 +123,18 @@ class Index:
         latest: Positions = newest_first[keys.find(wanted, self.key[newest_first[:-1]])]
         return latest
 
+    def final_attempts(self, wanted: Keys) -> Positions:
+        """For each of these distinct keys, the last attempt in which its call ended for good, or -1.
+
+        A reply that is never owed again counts for every later attempt too.
+        """
+        owners = keys.find(self.key, wanted)
+        final = np.flatnonzero((owners >= 0) & (self.status[:-1] <= Status.TIMEOUT.code))
+        is_settled = self.has(Status.OK, final) & ~self.is_conditional[final]
+        attempts = np.full(len(wanted), -1, np.int64)
+        np.maximum.at(attempts, owners[final], np.where(is_settled, np.iinfo(np.int32).max, self.attempt[final]))
+        return attempts
+
     def has(self, status: Status, positions: Positions) -> Mask:
         """Return which of these records have this status."""
         matches: Mask = self.status[positions] == status.code
@@ -135,7 +147,7 @@ class Checkpoint:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.own_segments = SegmentCache(store)
-        self.partial_replies = PartialReplies(store)
+        self.partial_replies = PartialReplies(store, lambda wanted: self.index.final_attempts(wanted))
         self._sources = [self.own_segments]
         self._overlays = [Overlay(Amendments())]
         """One for each source."""
@@ -157,9 +169,9 @@ class Checkpoint:
             self._reindex()
 
     def refresh(self) -> bool:
-        """Read the segments that are new, and say whether `index` changed."""
+        """Read the segments that are new, and say whether `index` or the partial replies changed."""
         self.own_segments.refresh()
-        return self._reindex()
+        return self._reindex() | self.partial_replies.refresh()
 
     def refs(self, positions: Positions) -> list[RecordRef]:
         """Turn positions in the current index into references to their payloads."""

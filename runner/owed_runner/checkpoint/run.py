@@ -27,7 +27,10 @@ SHARED_ACROSS_LIMITS = 3
 SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 """The kinds of run."""
 _NAME = "run.json"
-_RUN_FOLDERS = {"attempts", "blobs", "bundles", "candidates", "damaged", "logs", "rounds", "segments", "tasks"}
+_RUN_FOLDERS = {
+    *("attempts", "blobs", "bundles", "candidates", "damaged", "logs"),
+    *("partial_replies", "rounds", "segments", "tasks"),
+}
 """The folders in which a run keeps its own files."""
 log = logging.getLogger("owed")
 
