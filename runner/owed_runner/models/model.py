@@ -26,7 +26,10 @@ from owed_runner.sweep.section import dotted, within
 _DEFAULT_CONCURRENCY = 64
 _INHERITED_VARIABLES = ("OMP_NUM_THREADS",)
 """Ray overrides these in its workers, so an engine is given the driver's values."""
-_INFRASTRUCTURE_KEYS = {"replicas", "infra_args", "executable", "context_length", "max_infra_retries", "infra_backoff"}
+_INFRASTRUCTURE_KEYS = {
+    *("replicas", "infra_args", "executable", "context_length", "served_by"),
+    *("max_infra_retries", "infra_backoff"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,15 @@ class Model:
     @property
     def engine(self) -> Engine | None:
         return ENGINES[self.section.engine] if self.section.engine else None
+
+    @property
+    def engine_name(self) -> str | None:
+        """The named engine that it launches, or that `served_by` declares."""
+        return self.section.served_by or (None if self.section.engine == "command" else self.section.engine)
+
+    @property
+    def streams(self) -> bool:
+        return self.engine_name is not None if self.section.stream is None else self.section.stream
 
     @property
     def gpus(self) -> int:
@@ -208,10 +220,11 @@ class Model:
             final_errors=tuple(section.final_errors),
             accept_finish_reasons=tuple(section.accept_finish_reasons),
             bills_prompt_tokens=bool(section.base_url and section.prices and section.prices.prompt),
-            stream=section.engine not in (None, "command") if section.stream is None else section.stream,
+            stream=self.streams,
             context_length=self.context_length,
             starts_in_reasoning=section.starts_in_reasoning,
             stall_timeout=section.stall_timeout,
+            served_by=section.served_by,
         )
 
     @property

@@ -68,7 +68,9 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     began_in_reasoning: bool = False
     """Whether its content began inside a block of reasoning, which the prompt must have opened."""
     context_needed: int = 0
-    """For likelihoods, the least context length that holds all that was read for them. 0 if that is not known."""
+    """The least context length in which its input would not have been cut to fit. 0 if it never is, or if unknown."""
+    prompt_was_cut: bool = False
+    """Whether its prompt lost its first tokens, to leave room for `max_tokens`."""
 
     @property
     def truncated(self) -> bool:
@@ -81,8 +83,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def was_cut_or_windowed(self) -> bool:
-        """Whether it holds a likelihood that would be different with another context length."""
-        return any(each.tokens_cut or each.windows > 1 for each in self.likelihoods)
+        """Whether the model would have read something else with another context length."""
+        return self.prompt_was_cut or any(each.tokens_cut or each.windows > 1 for each in self.likelihoods)
 
     def estimated_tokens(self) -> int:
         """The tokens of its text and reasoning, for when the server gives no count."""

@@ -81,6 +81,13 @@ class Request(_BaseRequest, frozen=True):
     def most_tokens(self) -> int:
         return self.prompt_tokens() + (token_limit(self.sampling) or 0)
 
+    def with_prompt(self, messages: tuple[Message, ...]) -> Self:
+        return msgspec.structs.replace(self, messages=messages, prefill=False)
+
+    def with_fields(self, fields: Mapping[str, object]) -> Self:
+        """The same request with more fields in its body."""
+        return msgspec.structs.replace(self, sampling={**self.sampling, **fields})
+
     def with_token_limit(self, limit: int) -> "Request":
         """The same request with another `max_tokens`, under the name that its sampling uses."""
         names = [name for name in TOKEN_LIMITS if name in self.sampling] or ["max_tokens"]
@@ -113,7 +120,7 @@ class LikelihoodRequest(_BaseRequest, frozen=True):
         return super().prompt_tokens() * (1 + len(self.continuations))
 
     def with_prompt(self, messages: tuple[Message, ...]) -> Self:
-        return msgspec.structs.replace(self, messages=messages, contexts=())
+        return msgspec.structs.replace(self, messages=messages, contexts=(), prefill=False)
 
 
 class RollingRequest(_BaseRequest, frozen=True):
@@ -171,6 +178,17 @@ def for_repeat(sampling: Mapping[str, Json], repeat: int) -> Mapping[str, Json]:
 def token_limit(sampling: Mapping[str, Any]) -> int | None:
     """The most tokens that this sampling allows a reply, or None if it sets no limit."""
     return next((limit for name in TOKEN_LIMITS if isinstance(limit := sampling.get(name), int) and limit > 0), None)
+
+
+def stop_strings(sampling: Mapping[str, Any]) -> list[str]:
+    """The texts at which this sampling ends a reply."""
+    stops = sampling.get("stop") or sampling.get("stop_strings")
+    return [each for each in (stops if isinstance(stops, list | tuple) else [stops]) if isinstance(each, str) and each]
+
+
+def before_stop(text: str, stops: Iterable[str]) -> str:
+    """The text up to the first of these that it holds, or else all of it."""
+    return text[: min((at for stop in stops if (at := text.find(stop)) >= 0), default=len(text))]
 
 
 def estimate_tokens(text: str) -> int:

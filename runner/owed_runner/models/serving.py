@@ -75,6 +75,13 @@ class Serving:
     fail_fast: bool = False
     secret_names: frozenset[str] = frozenset()
     """The variables that hold the whole sweep's secrets. The replica adds their values on its node to `secrets`."""
+    served_by: str | None = None
+    """The engine that the sweep says is behind `base_url`."""
+
+    @property
+    def engine_name(self) -> str | None:
+        """The named engine that answers, if that is known. A `command` may be any program."""
+        return self.launch.engine if self.launch and self.launch.engine != "command" else self.served_by
 
     @property
     def gpus(self) -> int:

@@ -1,6 +1,6 @@
 """The keys of a `[models.…]` table. docs/sweep.md says what each key means."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
@@ -25,7 +25,7 @@ def _flatten_matrix(matrix: object) -> object:
     return matrix
 
 
-_NEED_A_MODEL = {"command", "engine_args", "infra_args", "executable", "matrix", "gpus", "headers"}
+_NEED_A_MODEL = {"command", "engine_args", "infra_args", "executable", "matrix", "gpus", "headers", "served_by"}
 
 
 class ModelSection(Section):
@@ -47,6 +47,7 @@ class ModelSection(Section):
     ready_file: Text | None = None
 
     base_url: Text | None = None
+    served_by: Literal["vllm", "sglang", "llama.cpp", "transformers"] | None = None
     api_key_env: Text | None = None
     gpus: Annotated[int, Field(ge=0)] | None = None
     replicas: Count = 1
@@ -90,7 +91,12 @@ class ModelSection(Section):
         if not self.model:
             raise ValueError('has no model. Add one, or an agent like agent = "agent.py:solve"')
         if (self.engine is None) == (self.base_url is None):
-            raise ValueError("needs either engine (owed launches it) or base_url (it is already up), and not both")
+            hint = ". To say which engine is behind base_url, use served_by" if self.engine else ""
+            raise ValueError(
+                f"needs either engine (owed launches it) or base_url (it is already up), and not both{hint}"
+            )
+        if self.served_by and not self.base_url:
+            raise ValueError("has served_by, which names the engine behind a base_url, but it has none. Remove it")
         if (self.engine == "command") != bool(self.command):
             raise ValueError('needs engine = "command" and a command together, like command = ["./serve.sh", "{port}"]')
         for key in ("engine_args", "infra_args", "depends_on", "executable"):

@@ -7,6 +7,7 @@ import random
 from dataclasses import dataclass, field
 
 import tenacity
+from msgspec.structs import replace
 
 from owed_runner.models import context_length
 from owed_runner.models.client.deadlines import Deadlines, Stalled
@@ -18,7 +19,16 @@ from owed_runner.models.failures import CallError, ContextOverflow, Fault, backo
 from owed_runner.models.outcome import NewTokens, Outcome, Payload, Waste
 from owed_runner.models.reasoning.open_blocks import OpenBlocks
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import TOKEN_LIMITS, AnyRequest, Call, Message, Request, token_limit
+from owed_runner.models.request import (
+    TOKEN_LIMITS,
+    AnyRequest,
+    Call,
+    Message,
+    Request,
+    before_stop,
+    stop_strings,
+    token_limit,
+)
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
 from owed_runner.sweep.environment import redact
@@ -161,17 +171,19 @@ class Client:
                 tries.errors[-1] = f"{tries.errors[-1].rstrip('.')}. {_HOW_TO_SETTLE}"
             status = Status.FAILED if error.fault.is_final else Status.INFRA_ERROR
             return tries.without_reply(status, context if error.fault is Fault.TOO_LONG else 0), error.fault
-        limit, is_undecided = 0, False
+        limit = context if reply.was_cut_or_windowed else context_length.at_least(reply.context_needed)
+        is_undecided = False
         if isinstance(request := call.request, Request):
             if self._engine:
                 reply = self._engine.finish(reply, request.sampling)
-            corrected = await self._open_blocks.correct(request, reply)
-            reply, is_undecided = corrected or reply, corrected is None
+            if request.verbatim:
+                reply = replace(reply, text=before_stop(reply.text, stop_strings(request.sampling)))
+            else:
+                corrected = await self._open_blocks.correct(request, reply)
+                reply, is_undecided = corrected or reply, corrected is None
             was_shrunk = tries.request is not request
             if reply.truncated and (was_shrunk or context_length.cut_short(_most_tokens_in(reply), request.sampling)):
                 limit = context
-        else:
-            limit = context if reply.was_cut_or_windowed else context_length.at_least(reply.context_needed)
         reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
         return Outcome(call.key, Status.OK, payload, limit, is_undecided), None

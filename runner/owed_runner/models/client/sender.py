@@ -10,6 +10,8 @@ from owed_runner.models import finish_reasons
 from owed_runner.models.client.http import Disconnected, HttpClient, Response
 from owed_runner.models.client.likelihood import TokenScorer
 from owed_runner.models.client.openai import OpenAIFormat
+from owed_runner.models.client.routes import Routes
+from owed_runner.models.client.tokens.prompts import Prompts, with_room_noted
 from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines.base import Engine
 from owed_runner.models.failures import CallError, Fault
@@ -32,15 +34,25 @@ class Sender:
         self._engine = engine
         self._format: WireFormat = OpenAIFormat(serving)
         self._http = HttpClient(base_url, {**self._format.headers(), **serving.headers})
-        self._token_scorer = TokenScorer(serving, base_url, self._format)
+        self._routes = Routes(serving, base_url, self._format)
+        self._token_scorer = TokenScorer(serving, self._routes)
+        self._prompts = Prompts(serving, self._routes)
         self._waste = Waste()
 
     async def close(self) -> None:
         await self._http.aclose()
-        await self._token_scorer.close()
+        await self._routes.close()
 
     async def send(self, request: AnyRequest, on_token: Callable[[], None]) -> Reply:
         """The reply to a call's request. Raises CallError if it is no answer."""
+        if not isinstance(request, Request):
+            return await self._send(request, on_token)
+        await self._prompts.check_prefill(request)
+        room = await self._prompts.room(request)
+        reply = await self._send(await self._prompts.fitted(self._translated(request), room), on_token)
+        return with_room_noted(reply, request, room)
+
+    async def _send(self, request: AnyRequest, on_token: Callable[[], None]) -> Reply:
         stream, sent_at = self._format.stream(request), time.monotonic()
         try:
             return await self._exchange(request, stream, on_token)
@@ -61,6 +73,7 @@ class Sender:
 
     async def fault_of(self, request: AnyRequest) -> Fault | None:
         """Send a request that only tests the server, and give its fault, if it has one."""
+        request = self._translated(request) if isinstance(request, Request) else request
         try:
             reply = await self._exchange(request, self._format.stream(request), lambda: None)
         except CallError as error:
@@ -80,7 +93,7 @@ class Sender:
     async def _exchange(self, request: AnyRequest, stream: ReplyStream | None, on_token: Callable[[], None]) -> Reply:
         if not isinstance(request, Request) and (reply := await self._token_scorer.score(request)):
             return reply
-        route, encoded = self._format.route(request), self._encode(request)
+        route, encoded = self._format.route(request), self._format.encode(request)
         if stream is None:
             response = await self._http.request(route, encoded)
             return self._read(request, response, response.body)
@@ -106,11 +119,13 @@ class Sender:
             raise self._format.classify(response.status, body, response.headers)
         return self._format.decode(request, body)
 
-    def _encode(self, request: AnyRequest) -> bytes:
-        """The request's body, with its sampling in the keys of the engine."""
-        if self._engine and isinstance(request, Request):
-            request = msgspec.structs.replace(request, sampling=self._engine.sampling(request.sampling))
-        return self._format.encode(request)
+    def _translated(self, request: Request) -> Request:
+        """The request with its sampling in the keys of the engine."""
+        return (
+            msgspec.structs.replace(request, sampling=self._engine.sampling(request.sampling))
+            if self._engine
+            else request
+        )
 
     def _count_failure(self, prompt_tokens: int, completion_tokens: int) -> None:
         self._waste.failed_requests += 1

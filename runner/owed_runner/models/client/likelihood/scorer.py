@@ -3,34 +3,29 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 import msgspec
 
-from owed_runner.models.client.http import HttpClient
 from owed_runner.models.client.likelihood import spans
-from owed_runner.models.client.likelihood.api import EngineApi, Routes, Score
+from owed_runner.models.client.likelihood.api import EngineApi, Score
 from owed_runner.models.client.likelihood.sglang import SglangApi
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.client.likelihood.transformers import TransformersApi
 from owed_runner.models.client.likelihood.vllm import VllmApi
-from owed_runner.models.client.wire_format import WireFormat
+from owed_runner.models.client.routes import Routes, check_continues
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.reply import Likelihood, Reply, likelihood_reply
-from owed_runner.models.request import LikelihoodRequest, RollingRequest, as_text, option_letter
+from owed_runner.models.request import LikelihoodRequest, Message, RollingRequest, as_text, option_letter
 from owed_runner.models.serving import Serving
 
 _APIS: dict[str, type[EngineApi]] = {"vllm": VllmApi, "sglang": SglangApi, "transformers": TransformersApi}
-_NAMED_AS_OWNER = ("vllm", "sglang")
-"""These engines give their own name as their models' owner, which tells what is behind a URL."""
 
 
 class TokenScorer:
     """Scores one server's likelihoods by token ids, if it is an engine that takes those."""
 
-    def __init__(self, serving: Serving, base_url: str, wire_format: WireFormat) -> None:
-        self._serving, self._url, self._format = serving, urlsplit(base_url), wire_format
-        self._routes: Routes | None = None
+    def __init__(self, serving: Serving, routes: Routes) -> None:
+        self._serving, self._routes = serving, routes
         self._connecting = asyncio.Lock()
         self._is_connected = False
         self._texts: _TextScorer | None = None
@@ -46,23 +41,11 @@ class TokenScorer:
             return await self._texts.score_rolling(request)
         return await self._texts.score_pairs(request)
 
-    async def close(self) -> None:
-        if self._routes:
-            await self._routes.close()
-
     async def _connect(self) -> "_TextScorer | None":
-        serving, path = self._serving, self._url.path.rstrip("/")
-        if not path.endswith("/v1"):
+        serving, name = self._serving, await self._routes.engine_name()
+        if name == "transformers" and not serving.launch:  # The routes that score are only on a server of owed's.
             return None
-        root = self._url._replace(path=path.removesuffix("/v1")).geturl()
-        self._routes = self._routes or Routes(
-            HttpClient(root, {**self._format.headers(), **serving.headers}), self._format
-        )
-        name = serving.launch.engine if serving.launch else None
-        if name not in _APIS:
-            owners = [each.owned_by for each in await self._routes.models() if each.id == serving.model]
-            name = next((owner for owner in owners if owner in _NAMED_AS_OWNER), None)
-        if name is None or not await (api := _APIS[name](self._routes, serving)).connect():
+        if name not in _APIS or not await (api := _APIS[name](self._routes, serving)).connect():
             return None
         (bare,), (marked,) = await api.tokenize(["a"], special_tokens=False), await api.tokenize(["a"])
         before = next((at for at in range(len(marked)) if marked[at : at + len(bare)] == bare), 0)
@@ -120,7 +103,7 @@ class _TextScorer:
         previous, context = None, ""
         for messages, continuation in request.pairs():
             if messages is not previous:
-                previous, context = messages, await self.api.chat_text(messages) if request.chat else as_text(messages)
+                previous, context = messages, await self._context_text(messages, request)
             texts.append((context.rstrip(), context + continuation))
         distinct = list(dict.fromkeys(text for pair in texts if pair[0] for text in pair))
         tokens = dict(zip(distinct, await self._tokenize(distinct, closing=[]), strict=True))
@@ -128,6 +111,15 @@ class _TextScorer:
             spans.split_pair(tokens[context], tokens[both]) if context else await self._without_context(both)
             for context, both in texts
         ]
+
+    async def _context_text(self, messages: Sequence[Message], request: LikelihoodRequest) -> str:
+        """A context with no messages is empty, also in a chat."""
+        if not (request.chat and messages):
+            return as_text(messages)
+        text = await self.api.chat_text(messages, request.prefill)
+        if request.prefill:
+            check_continues(text, messages[-1])
+        return text
 
     async def _without_context(self, continuation: str) -> Span:
         (tokens,) = await self.api.tokenize([continuation], special_tokens=False)

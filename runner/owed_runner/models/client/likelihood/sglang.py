@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from owed_runner.models.client.likelihood.api import EngineApi, Score, Tokens
+from owed_runner.models.client.likelihood.api import EngineApi, Score
 from owed_runner.models.client.likelihood.spans import Span
+from owed_runner.models.client.routes import Tokens
 from owed_runner.models.failures import CallError, Fault
 
 _Token = tuple[float | None, int, str | None]

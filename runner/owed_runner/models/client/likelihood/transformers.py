@@ -6,6 +6,7 @@ import msgspec
 
 from owed_runner.models.client.likelihood.api import EngineApi, Score
 from owed_runner.models.client.likelihood.spans import Span
+from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE
 from owed_runner.models.request import Message
 
 
@@ -29,8 +30,9 @@ class TransformersApi(EngineApi):
         fields = {"texts": texts, "special_tokens": special_tokens}
         return await self._routes.call("owed/tokenize", fields, list[list[int]])
 
-    async def chat_text(self, messages: Sequence[Message]) -> str:
-        return await self._routes.call("owed/chat_text", {"messages": messages}, str)
+    async def chat_text(self, messages: Sequence[Message], prefill: bool = False) -> str:
+        fields = {"messages": messages, **(CONTINUE_LAST_MESSAGE if prefill else {})}
+        return await self._routes.call("owed/chat_text", fields, str)
 
     async def score(self, spans: Sequence[Span]) -> list[Score]:
         return await self._routes.call("owed/score", {"spans": spans}, list[Score])

@@ -9,8 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from owed_runner.models.client.likelihood.api import EngineApi, Score, Tokens
+from owed_runner.models.client.likelihood.api import EngineApi, Score
 from owed_runner.models.client.likelihood.spans import Span
+from owed_runner.models.client.routes import Tokens
 from owed_runner.models.engines.vllm import TOKENS_A_STEP
 from owed_runner.models.failures import CallError, Fault
 

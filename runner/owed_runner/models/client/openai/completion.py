@@ -117,17 +117,17 @@ def tokens_in(body: bytes) -> tuple[int, int]:
     return 0, 0
 
 
-def reply_in(completion: Completion, serving: Serving) -> Reply:
+def reply_in(completion: Completion, serving: Serving, verbatim: bool = False) -> Reply:
     """Raises CallError if the completion is no answer, and ValueError if it holds no reply at all."""
     tokens = completion.usage.counts() if completion.usage else (0, 0)
     try:
-        return _reply(completion, tokens, serving)
+        return _reply(completion, tokens, serving, verbatim)
     except CallError as error:
         error.tokens = tokens
         raise
 
 
-def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving) -> Reply:
+def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving, verbatim: bool) -> Reply:
     choice = completion.choices[0] if completion.choices else None
     if error := completion.error or (choice and choice.error):
         raise errors.inside_a_reply(error, serving)
@@ -135,11 +135,13 @@ def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving) ->
         raise ValueError("it has no choices")
     message = choice.message or RawMessage(choice.text)
     content = message.content or message.refusal or ""
-    text, thoughts = split_reasoning(whole := text_of(content))
+    whole = text_of(content)
+    text, thoughts = (whole, []) if verbatim else split_reasoning(whole)
     began_in_reasoning = began_inside_block(whole, thoughts)
     if not isinstance(content, str):
         thoughts += [reasoning_text(part.thinking) for part in content]
-    if separate := reasoning_text(message.reasoning) or reasoning_text(message.reasoning_content):
+    separate = reasoning_text(message.reasoning) or reasoning_text(message.reasoning_content)
+    if separate and not verbatim:
         text = text.lstrip()  # Some parsers leave the blank lines that follow the closing tag, and some don't.
     reasoning = "\n".join(filter(None, [separate, *thoughts])) or None
     calls = tuple(itertools.starmap(_tool_call, enumerate(message.tool_calls))) if message.tool_calls else ()

@@ -7,6 +7,7 @@ import msgspec
 
 from owed_runner.models.client.openai import completion, errors, likelihoods
 from owed_runner.models.client.openai.stream import CompletionStream
+from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE
 from owed_runner.models.failures import CallError
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import AnyRequest, LikelihoodRequest, Request, as_text
@@ -36,20 +37,26 @@ class OpenAIFormat:
             fields = {"prompt": as_text(request.conversation), **request.sampling}
         else:
             messages = msgspec.Raw(request.messages) if isinstance(request.messages, bytes) else request.messages
-            fields = {"messages": messages, **request.sampling}
+            fields = {"messages": messages, **request.sampling, **(CONTINUE_LAST_MESSAGE if request.prefill else {})}
         return msgspec.json.encode(
             {"model": self._serving.model, **fields, **(_STREAM if self._streams(request) else {})}
         )
 
     def stream(self, request: AnyRequest) -> CompletionStream | None:
-        return CompletionStream(request, self._serving) if self._streams(request) else None
+        return (
+            CompletionStream(request, self._serving)
+            if isinstance(request, Request) and self._streams(request)
+            else None
+        )
 
     def decode(self, request: AnyRequest, body: bytes) -> Reply:
         body = body.removeprefix(codecs.BOM_UTF8)
         try:
             if isinstance(request, LikelihoodRequest):
                 return likelihoods.read_echoes(body, request)
-            return completion.reply_in(completion.parse(body), self._serving)
+            return completion.reply_in(
+                completion.parse(body), self._serving, isinstance(request, Request) and request.verbatim
+            )
         except (ValueError, RecursionError) as error:
             raise errors.unreadable(body, error, self._serving) from None
 

@@ -9,7 +9,7 @@ from owed_runner.models.client.openai import completion, errors
 from owed_runner.models.client.openai.completion import Choice, Completion, Function, RawMessage, RawToolCall
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import AnyRequest, estimate_tokens
+from owed_runner.models.request import Request, estimate_tokens
 from owed_runner.models.serving import Serving
 
 _FIELDS = (b"data:", b":", b"event:", b"id:", b"retry:", b"error:")
@@ -21,7 +21,7 @@ _PARSE_EVERY = 8 << 10
 class CompletionStream:
     """The `ReplyStream` of OpenAI's protocol. It keeps the text and drops the events, which are far larger."""
 
-    def __init__(self, request: AnyRequest, serving: Serving) -> None:
+    def __init__(self, request: Request, serving: Serving) -> None:
         self._request, self._serving = request, serving
         self._unparsed = bytearray()
         self._is_stream = self._is_done = False
@@ -65,7 +65,7 @@ class CompletionStream:
                 raise CallError(Fault.TRANSIENT, "the stream ended before the reply did")
             if self._failure and not whole.error:
                 raise self._failure
-            return completion.reply_in(whole, self._serving)
+            return completion.reply_in(whole, self._serving, self._request.verbatim)
         except CallError as error:
             error.tokens = self.tokens()
             raise

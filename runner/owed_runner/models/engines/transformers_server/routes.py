@@ -46,6 +46,7 @@ class Routes:
 
     async def chat_text(self, body: dict[str, Any]) -> Any:
         options = {"tokenize": False, "add_generation_prompt": True, **self._template_variables}
+        options |= {name: body[name] for name in ("continue_final_message", "add_generation_prompt") if name in body}
         try:
             return JSONResponse(self._tokenizer.apply_chat_template(body["messages"], **options))
         except Exception as error:  # A template is a program, and may raise anything.

@@ -1,0 +1,78 @@
+"""Prompts that need more than OpenAI's protocol: one that is cut to fit, and one that ends in the assistant's words."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from owed_runner.models.client.routes import Routes, check_continues
+from owed_runner.models.client.tokens.api import APIS, TEMPLATE_KEYS, TokenApi
+from owed_runner.models.reply import Reply
+from owed_runner.models.request import Message, Request, token_limit
+from owed_runner.models.serving import Serving
+
+_PREFILLED = (Message("user", "0+0"), Message("assistant", "The sum is"))
+
+
+class Prompts:
+    """Prepares the prompts of one server. What it needs to know of the server, it asks once."""
+
+    def __init__(self, serving: Serving, routes: Routes) -> None:
+        self._serving, self._routes = serving, routes
+        self._connecting = asyncio.Lock()
+        self._is_connected = self._continues_messages = False
+        self._api: TokenApi | None = None
+        self._context: int | None = None
+
+    async def context_length(self) -> int | None:
+        """As the server states it. Behind a URL, the sweep's `context_length` may lower it."""
+        async with self._connecting:
+            if not self._is_connected:
+                if name := await self._routes.engine_name():
+                    self._api = APIS[name](self._routes, self._serving.model)
+                    self._context = await self._api.context_length()
+                if self._context and self._serving.base_url and self._serving.context_length > 0:
+                    self._context = min(self._context, self._serving.context_length)
+                self._is_connected = True
+        return self._context
+
+    async def check_prefill(self, request: Request) -> None:
+        """Raises CallError if the request has `prefill`, and the server would end that message and begin another."""
+        if not request.prefill or request.raw or self._continues_messages:
+            return
+        await self.context_length()
+        ids = await self._api.prompt_ids(Request(_PREFILLED, prefill=True)) if self._api else None
+        check_continues(await self._api.detokenize(ids) if self._api and ids else None, _PREFILLED[-1])
+        self._continues_messages = True
+
+    async def room(self, request: Request) -> int | None:
+        """How many tokens of its prompt a request keeps. None if it keeps all, or if the server can't cut it."""
+        limit = token_limit(request.sampling)
+        if not (request.cut_to_fit and limit and (context := await self.context_length())):
+            return None
+        return context - limit if context > limit else None
+
+    async def fitted(self, request: Request, room: int | None) -> Request:
+        """The request with only the last `room` tokens of its prompt."""
+        if room is None or self._api is None:
+            return request
+        if self._api.cuts_prompts:
+            return request.with_fields({"truncate_prompt_tokens": room})
+        ids = await self._api.prompt_ids(request)
+        return with_ids(request, ids[-room:]) if ids and len(ids) > room else request
+
+
+def with_ids(request: Request, ids: list[int]) -> Request:
+    """The request as a plain completion of these tokens."""
+    sampling = {key: value for key, value in request.sampling.items() if key not in TEMPLATE_KEYS}
+    if "max_completion_tokens" in sampling:  # Only the chat route knows this name.
+        sampling["max_tokens"] = sampling.pop("max_completion_tokens")
+    return replace(request, messages=(), sampling={**sampling, "prompt": ids}, raw=True, prefill=False)
+
+
+def with_room_noted(reply: Reply, request: Request, room: int | None) -> Reply:
+    """The reply with what it needs of the context. A prompt that fills its room exactly counts as cut."""
+    if room is None:
+        return reply
+    if not reply.prompt_tokens or reply.prompt_tokens >= room:
+        return replace(reply, prompt_was_cut=True)
+    return replace(reply, context_needed=reply.prompt_tokens + (token_limit(request.sampling) or 0))
