@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import gc
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from owed_cluster.actors.common import Packed
 from owed_runner.models.client.client import Client
 from owed_runner.models.client.scheduler import RequestScheduler
 from owed_runner.models.failures import EngineFailed, Fault
-from owed_runner.models.outcome import Outcome
+from owed_runner.models.outcome import NewTokens, Outcome
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 _LONGEST_POLL = 0.1
 _STARTING_POLL = 0.5
+_TOKENS_INTERVAL = 0.5
+"""Seconds between reports of new tokens. The driver's work goes by their number, and hardly by their length."""
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 """A call makes many objects that end with it, and hardly any cycles, so garbage is rarely collected."""
 _CLOSED = ReplicaUpdate(failure=ReplicaLost(LossCause.CLOSED, "it was closed"))
@@ -47,6 +50,7 @@ class ReplicaActor:
         self._starting: asyncio.Task[None] | None = None
         self._closing = contextlib.AsyncExitStack()
         self._closed = False
+        self._tokens_due = 0.0
 
     async def node_id(self) -> str:
         """The Ray node that this actor was placed on."""
@@ -80,16 +84,15 @@ class ReplicaActor:
         self._client.permit.renew()
         self._scheduler.submit(calls)
         outcomes = await self._scheduler.collect(0 if self._client.permit.has_lapsed else _LONGEST_POLL)
-        waste = self._client.take_waste()
         if self._engine is None or self._watchdog is None:
-            return ReplicaUpdate(Packed(Outcome, outcomes), failure=self._unusable(), waste=waste)
+            return self._update(outcomes, self._unusable())
         if any(outcome.status is Status.INFRA_ERROR for outcome in outcomes):
             await asyncio.sleep(_LONGEST_POLL)  # A dying engine drops its connections before it has exited.
         self._watchdog.review(self._scheduler.busy)
         if lost := self._exited() or self._silent():
             lost = dataclasses.replace(lost, unstarted=self._scheduler.unstarted)
-            return ReplicaUpdate(_final(outcomes), self._printed(), failure=lost, waste=waste)
-        return ReplicaUpdate(Packed(Outcome, outcomes), self._printed(), failure=self._unusable(), waste=waste)
+            return self._update(_final(outcomes), lost)
+        return self._update(outcomes, self._unusable())
 
     async def probe(self) -> ReplicaUpdate:
         patience = self._watchdog.longest_silence if self._watchdog else self._serving.stall_timeout
@@ -132,6 +135,18 @@ class ReplicaActor:
 
             self._watchdog = Watchdog(self._engine, self._client, serving.stall_timeout)
             self._closing.callback(self._watchdog.close)
+
+    def _update(self, outcomes: Sequence[Outcome], failure: ReplicaLost | ModelUnusable | None) -> ReplicaUpdate:
+        """New tokens wait for their turn, unless this may be the last update that the driver gets for their call."""
+        new_tokens: Sequence[NewTokens] = ()
+        may_be_last = failure or self._client.halted or any(each.status is not Status.OK for each in outcomes)
+        if may_be_last or time.monotonic() >= self._tokens_due:
+            new_tokens = Packed(NewTokens, self._client.take_new_tokens())
+            self._tokens_due = time.monotonic() + _TOKENS_INTERVAL
+        waste = self._client.take_waste()
+        return ReplicaUpdate(
+            Packed(Outcome, outcomes), self._printed(), failure=failure, waste=waste, new_tokens=new_tokens
+        )
 
     def _unusable(self) -> ModelUnusable | None:
         return ModelUnusable(why) if (why := self._scheduler.stopped) else None

@@ -8,7 +8,7 @@ of the stored format.
 import logging
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -94,7 +94,7 @@ class AttemptEntry(msgspec.Struct, frozen=True):
     """False for an attempt of a release that took some faults for answers. `audit.py` reads its records again."""
     launched: list[EngineLaunch] = []
     usage: dict[str, Usage] = {}
-    """Usage by model. It is saved while the attempt runs, so a kill loses only the last seconds of it."""
+    """Usage by model. It is saved while the attempt runs, and committed_usage.py adds what a kill left out."""
     observed: dict[str, dict[str, str]] = {}
     """By model: the GPU type and the engine's version, where they could be found out."""
     states: dict[str, str] = {}
@@ -151,6 +151,20 @@ class Attempts:
         self._store.put(_name_of(entry), _encoded(entry))
         self._by_name[_name_of(entry)] = entry
 
+    def amend_latest(self, amended: Callable[[AttemptEntry], AttemptEntry]) -> None:
+        """Read the latest entry from now on as this function gives it. Nothing is written."""
+        for entry in self.entries[:1]:
+            self._by_name[_name_of(entry)] = amended(entry)
+
+    def save_latest(self, amended: Callable[[AttemptEntry], AttemptEntry]) -> None:
+        """Store the latest entry as this function gives it, unless its attempt has ended or writes it meanwhile."""
+        for name in [_name_of(entry) for entry in self.entries[:1] if not entry.ended]:
+            data, version = self._store.get_versioned(name) or (b"", None)
+            if stored := self._decoded(name, data):
+                self._by_name[name] = entry = amended(stored)
+                if entry != stored:
+                    self._store.swap(name, _encoded(entry), version)
+
     def _unread(self) -> list[str]:
         return [name for name in self._store.sizes(FOLDER) if _NAME.fullmatch(name) and name not in self._by_name]
 
@@ -167,8 +181,11 @@ class Attempts:
             )
 
     def _load(self, name: str) -> AttemptEntry | None:
+        return self._decoded(name, self._store.get(name) or b"")
+
+    def _decoded(self, name: str, data: bytes) -> AttemptEntry | None:
         try:
-            return msgspec.json.decode(self._store.get(name) or b"", type=AttemptEntry)
+            return msgspec.json.decode(data, type=AttemptEntry)
         except (msgspec.DecodeError, UnicodeError) as error:
             where = f"{self._store.location}/{name}"
             log.warning("%s is damaged (%s). No answer is lost, but the plan may explain less.", where, error)

@@ -9,7 +9,7 @@ import numpy as np
 
 from owed_loaders.errors import InputError, StoreError, count
 from owed_loaders.store import Store, is_url, open_store
-from owed_runner.checkpoint import amendments
+from owed_runner.checkpoint import amendments, committed_usage
 from owed_runner.checkpoint.amendments import Amendment, Amendments
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.checkpoint import Checkpoint
@@ -71,7 +71,13 @@ class Run:
         new_attempts = self.attempts.refresh()
         if (new_records := self.checkpoint.refresh()) and self.kind == SWEEP:
             self._amend()
+        if new_records or new_attempts:
+            self.attempts.amend_latest(lambda entry: committed_usage.caught_up(entry, self.checkpoint))
         return new_records or new_attempts
+
+    def save_killed_usage(self) -> None:
+        """Complete a killed predecessor's usage. Call it under the lease, before an attempt begins."""
+        self.attempts.save_latest(lambda entry: committed_usage.caught_up(entry, self.checkpoint))
 
     def save_amendments(self) -> None:
         """Store what an audit has found. Call it under the lease, before any record is written."""

@@ -45,6 +45,8 @@ class SegmentCache:
         self._store = store
         self.tables: dict[str, Narrow] = {}
         """The narrow columns of each segment."""
+        self.metadata: dict[str, dict[bytes, bytes]] = {}
+        """The Parquet metadata of each segment that was read and has any."""
         self.damaged: set[str] = set()
         self.read_retry_seconds = READ_RETRY_SECONDS
         self._unmarked: set[str] = set()
@@ -120,6 +122,8 @@ class SegmentCache:
 
         def read(name: str) -> Narrow | None:
             table = self._read(name, sizes[name], segments.NARROW)
+            if table is not None and table.schema.metadata:
+                self.metadata[name] = table.schema.metadata
             return None if table is None else segments.narrow_of_table(table)
 
         with ThreadPoolExecutor(8 if is_url(self._store.location) else 2) as threads:

@@ -11,7 +11,7 @@ import io
 import operator
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, cast, get_args
 
 import numpy as np
@@ -123,11 +123,10 @@ def table_of(records: Narrow, payloads: Sequence[bytes]) -> pa.Table:
     return pa.Table.from_arrays([columns.texts_to_arrow(payloads), *_narrow_to_arrow(records)], schema=SCHEMA)
 
 
-def encode(table: pa.Table, attempt: int, sequence: int) -> tuple[str, bytes]:
+def encode(table: pa.Table, attempt: int, sequence: int, metadata: Mapping[str, str] = {}) -> tuple[str, bytes]:
     """Return a new segment's name and bytes. The name ends in their checksum, so writing it twice is harmless."""
-    return _named(
-        table, f"{FOLDER}/{attempt:06}-{sequence:06}{'-full' * is_large(table['payload'].nbytes, len(table))}"
-    )
+    full = "-full" * is_large(table["payload"].nbytes, len(table))
+    return _named(table, f"{FOLDER}/{attempt:06}-{sequence:06}{full}", metadata)
 
 
 def encode_merged(table: pa.Table, last_part: str, full: bool) -> tuple[str, bytes]:
@@ -136,9 +135,9 @@ def encode_merged(table: pa.Table, last_part: str, full: bool) -> tuple[str, byt
     return _named(table, f"{start}-{'merged-full' if full else 'merged'}")
 
 
-def _named(table: pa.Table, stem: str) -> tuple[str, bytes]:
+def _named(table: pa.Table, stem: str, metadata: Mapping[str, str] = {}) -> tuple[str, bytes]:
     """Encode the table, and complete the name with the offset of the narrow columns and the checksum."""
-    data = parquet_bytes(table, use_dictionary=["kind", "status"])
+    data = parquet_bytes(table, ["kind", "status"], metadata)
     start = pq.read_metadata(pa.BufferReader(data)).row_group(0).column(1).data_page_offset
     return f"{stem}-at{start}-{zlib.crc32(data):08x}.parquet", data
 
@@ -156,20 +155,22 @@ def is_full(name: str) -> bool:
     return "-full-" in name
 
 
-def parquet_bytes(table: pa.Table, use_dictionary: Sequence[str] = ()) -> bytes:
+def parquet_bytes(table: pa.Table, use_dictionary: Sequence[str] = (), metadata: Mapping[str, str] = {}) -> bytes:
     """Encode a table as Parquet with one row group, so that each column is one range of bytes."""
     sink = pa.BufferOutputStream()
-    pq.write_table(
-        table,
+    with pq.ParquetWriter(
         sink,
-        row_group_size=max(1, len(table)),
+        table.schema,
         compression="zstd",
         use_dictionary=list(use_dictionary),  # type: ignore[arg-type]
         write_statistics=False,
         write_page_checksum=True,
         write_batch_size=64,
         store_schema=False,
-    )
+    ) as writer:
+        writer.write_table(table, row_group_size=max(1, len(table)))
+        if metadata:
+            writer.add_key_value_metadata(dict(metadata))
     return sink.getvalue().to_pybytes()
 
 
@@ -210,7 +211,8 @@ def parse(source: object, schema: pa.Schema, optional: Sequence[str] = ()) -> pa
         for name in optional and set(optional) - set(file.schema_arrow.names):
             schema = schema.remove(schema.get_field_index(name))
         table = file.read(schema.names, use_threads=False).select(schema.names)
-        return table if table.schema.equals(schema) else table.cast(schema)
+        table = table if table.schema.equals(schema) else table.cast(schema)
+        return table.replace_schema_metadata(file.metadata.metadata)
     except StoreError:
         raise
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:

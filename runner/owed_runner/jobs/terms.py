@@ -9,6 +9,7 @@ import numpy as np
 
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
+from owed_runner.checkpoint.committed_usage import caught_up
 from owed_runner.checkpoint.run import Run
 from owed_runner.lifecycle.recording import own_version
 from owed_runner.planning.cells import ResolvedSweep
@@ -72,8 +73,8 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
         return options
     states = [each.limited(options.limit) for each in look_up(options.select(resolved), run.checkpoint.index)]
     bought, price = _answers_of(earlier, states)
-    used = usage.total(each for entry in earlier for each in entry.usage.values())
-    # A killed attempt's entry lags some seconds behind its records.
+    used = usage.total(each for entry in earlier for each in caught_up(entry, run.checkpoint).usage.values())
+    # A killed attempt's usage can still lag behind its records, as when an earlier release made it.
     cost = max(used.token_cost, price) + used.gpu_cost
     return dataclasses.replace(
         options,

@@ -206,6 +206,8 @@ class _LeasedAttempt(Generic[Result]):
         if owns_run and worked and not self._stop.event.is_set():
             recording.compact(compaction.AT_THE_END)
         checkpoint.refresh()
+        if owns_run and not self._stop.event.is_set():
+            recording.merge_partial_replies()
         result = self._reporter.sum_up(recording.entry, owns_run)
         checkpoint.own_segments.mark_damage()
         if owns_run:

@@ -63,6 +63,7 @@ class Recording:
             checks_replies=True,
         )
         run.save_amendments()
+        run.save_killed_usage()
         entry = plans.record(entry)
         run.store.check()  # The latest entry says which sweep the run holds.
         self.entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
@@ -109,6 +110,13 @@ class Recording:
                 pass
         except StoreError as error:
             self._warn_once("Segments could not be merged, which loses no answer", error)
+
+    def merge_partial_replies(self) -> None:
+        """Delete the partial replies that are obsolete, and merge the rest. The index must be current."""
+        try:
+            self._run.checkpoint.partial_replies.merge(self._run.store, self.entry.number)
+        except StoreError as error:
+            self._warn_once("Partial replies could not be merged, which loses no token", error)
 
     def _warn_once(self, what: str, error: StoreError) -> None:
         if what not in self._warnings and not isinstance(error, LeaseLost):

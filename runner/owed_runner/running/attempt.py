@@ -59,7 +59,7 @@ class Attempt:
         secrets = {value: name for model in servers.values() for value, name in model.secrets().items()}
         problems = Problems(exported_secrets(secret_names) | secrets, totals, stop, options.fail_fast)
         budget = Budget(totals.usage, options.max_cost, options.max_gpu_hours)
-        self._servers, self._stop, self._writer = servers, stop, Writer(checkpoint, number, lease)
+        self._servers, self._stop, self._writer = servers, stop, Writer(checkpoint, number, lease, totals.usage)
         self._context = AttemptContext(
             executor, checkpoint, self._writer, lease, budget, problems, stop, totals, progress, open_log, secret_names
         )

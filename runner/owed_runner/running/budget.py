@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -27,13 +27,28 @@ class Budget:
     max_cost: float | None = None
     max_gpu_hours: float | None = None
     in_flight: Counter[str] = field(default_factory=Counter)
+    _cost_in_flight: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """The part of each model's `token_cost` that is for calls which are still in flight."""
 
-    def count(self, model: Model, call: Call, outcome: Outcome) -> None:
-        """Add a call that has ended to its model's usage."""
+    def count_in_flight(self, model: Model, tokens: int) -> None:
+        """Add tokens that have been generated for a call that has not ended."""
+        cost = _cost_of_tokens(prices, 0, tokens) if (prices := model.section.prices) else 0.0
+        self.used[model.server].completion_tokens += tokens
+        self.used[model.server].token_cost += cost
+        self._cost_in_flight[model.server] += cost
+
+    def count_left_flight(self, model: Model, tokens: int) -> None:
+        """Note that a call for which `count_in_flight` was given this many tokens is in flight no more."""
+        if prices := model.section.prices:
+            self._cost_in_flight[model.server] -= _cost_of_tokens(prices, 0, tokens)
+
+    def count(self, model: Model, call: Call, outcome: Outcome, counted: int = 0) -> None:
+        """Add a call that has ended to its model's usage. `counted` of its reply's tokens are in that already."""
         if outcome.status is Status.INFRA_ERROR:
             return
         used, reply, prices = self.used[model.server], outcome.payload.reply, model.section.prices
         prompt, completion = (reply.prompt_tokens, reply.completion_tokens) if reply else (0, 0)
+        completion = max(0, completion - counted)
         used.calls += 1
         used.prompt_tokens += prompt
         used.completion_tokens += completion
@@ -67,23 +82,26 @@ class Budget:
 
     def affordable(self, model: Model, wanted: int) -> int:
         """How many more calls may go out, if those in flight cost what earlier ones did."""
-        prices, used = model.section.prices, self.used[model.server]
+        prices = model.section.prices
         if self.max_cost is None or prices is None or not (prices.prompt or prices.completion):
             return wanted
-        committed = sum(each.cost + self.in_flight[name] * _cost_of_a_call(each) for name, each in self.used.items())
+        committed = sum(
+            each.cost + max(0.0, self.in_flight[name] * self._cost_of_a_call(name) - self._cost_in_flight[name])
+            for name, each in self.used.items()
+        )
         if committed >= self.max_cost:
             return 0
-        if not _cost_of_a_call(used):
+        if not (cost_of_a_call := self._cost_of_a_call(model.server)):
             return min(wanted, _CALLS_BEFORE_THE_PRICE_IS_KNOWN - self.in_flight[model.server])
-        return min(wanted, math.ceil((self.max_cost - committed) / _cost_of_a_call(used)))
+        return min(wanted, math.ceil((self.max_cost - committed) / cost_of_a_call))
+
+    def _cost_of_a_call(self, server: str) -> float:
+        used = self.used[server]
+        return max(0.0, used.token_cost - self._cost_in_flight[server]) / used.calls if used.calls else 0.0
 
 
 def _cost_of_tokens(prices: Prices, prompt: int, completion: int) -> float:
     return (prompt * prices.prompt + completion * prices.completion) / 1e6
-
-
-def _cost_of_a_call(used: Usage) -> float:
-    return used.token_cost / used.calls if used.calls else 0.0
 
 
 class ReplicaClock:

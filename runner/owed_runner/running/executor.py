@@ -10,7 +10,7 @@ from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import Verdict
-from owed_runner.models.outcome import Outcome, Waste
+from owed_runner.models.outcome import NewTokens, Outcome, Waste
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 
@@ -64,6 +64,8 @@ class ReplicaUpdate:
     observed: Mapping[str, str] = field(default_factory=dict)
     """Infrastructure that no sweep states: `gpu_type` and `engine_version`."""
     waste: Waste = field(default_factory=Waste)
+    new_tokens: Sequence[NewTokens] = ()
+    """Of the replies that can be continued. They arrived before the `outcomes`."""
 
 
 class Replica(Protocol):

@@ -103,6 +103,9 @@ class CallQueue:
         """Whether one more crash would make this call fail for good."""
         return call.key in self._suspicion and self._suspicion[call.key].crashes_alone >= _CRASHES_ALONE - 1
 
+    def allow_one_more_crash(self, call: Call) -> None:
+        self._suspicion[call.key].crashes_alone -= 1
+
     def settle(self, outcomes: Sequence[Outcome], sent: SentCalls) -> None:
         """Deliver outcomes to those who queued their calls."""
         by_batch: dict[CallBatch, list[Outcome]] = {}

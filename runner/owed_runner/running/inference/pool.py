@@ -16,6 +16,7 @@ from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, 
 from owed_runner.running.inference.call_queue import CallBatch, CallQueue, SentCalls
 from owed_runner.running.inference.early_failures import EarlyFailures
 from owed_runner.running.inference.replica_loop import ReplicaLoop
+from owed_runner.running.inference.replies_in_flight import RepliesInFlight
 from owed_runner.running.inference.served_name import ServedName
 from owed_runner.solvers.base import CallPattern
 
@@ -35,6 +36,7 @@ class ReplicaPool:
     def __init__(self, model: Model, context: AttemptContext, has_answered: bool) -> None:
         """`has_answered` says that the model is known to work, so that a crash can be blamed on a prompt."""
         self.model, self.queue, self.halted = model, CallQueue(), False
+        self.replies = RepliesInFlight(model, context.writer.partial, context.budget)
         self._context, self._name, self._has_answered = context, model.server, has_answered
         self._serving = dataclasses.replace(
             model.serving(), fail_fast=context.problems.fails_fast, secret_names=context.secret_names
@@ -111,9 +113,10 @@ class ReplicaPool:
             seen = self._context.totals.observed.setdefault(self._name, {})
             seen[name] = ", ".join(sorted({value, *seen.get(name, value).split(", ")}))
         budget.count_waste(self.model, update.waste)
+        self.replies.add(update.new_tokens)
         for outcome in update.outcomes:
             call = sent[outcome.key][0]
-            budget.count(self.model, call, outcome)
+            self.replies.end(call, outcome)
             if outcome.status is Status.OK:
                 self._losses_in_a_row, self._has_answered, early.model_works = 0, True, True
             elif not call.recoverable:
@@ -199,6 +202,7 @@ class ReplicaPool:
         if errors and (self.halted or failure is None):
             self.on_update(ReplicaUpdate(errors), loop.sent)
         self._context.budget.in_flight[self._name] -= len(loop.sent)
+        self.replies.interrupt(loop.sent)
         self.queue.give_back(loop.sent)
 
     def _on_failure(self, loop: ReplicaLoop, failure: ReplicaLost | ModelUnusable) -> None:
@@ -230,6 +234,12 @@ class ReplicaPool:
         self.queue.note_loss(begun, lost.summary)
         if lost.cause is LossCause.ENGINE_HUNG:  # If it was only slow, it will in the end be given long enough.
             self._serving = dataclasses.replace(self._serving, stall_timeout=2 * self._serving.stall_timeout)
+        if crashed and len(begun) == 1:
+            call = sent[begun[0]][0]
+            # The tokens that it went on from may be to blame, and not its prompt, so it gets one more try without them.
+            if self.queue.is_last_try(call) and self.replies.was_continued(call):
+                self.replies.begin_afresh(call.key)
+                self.queue.allow_one_more_crash(call)
         failed = self.queue.note_crash(begun) if crashed else []
         if crashed and begun and self._has_answered:
             self.on_update(ReplicaUpdate(failed), sent)

@@ -14,6 +14,7 @@ from owed_runner.running.context import AttemptContext
 from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
 from owed_runner.running.inference.call_queue import CallQueue, SentCalls
 from owed_runner.running.inference.early_failures import HeldErrors
+from owed_runner.running.inference.replies_in_flight import RepliesInFlight
 
 _BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
 """Beyond its slots, a replica gets as many calls as it ends in that time, or as give that many bytes of replies."""
@@ -28,6 +29,7 @@ class Pool(Protocol):
 
     model: Model
     queue: CallQueue
+    replies: RepliesInFlight
     halted: bool
 
     @property
@@ -171,7 +173,7 @@ class ReplicaLoop:
                 continue
             if calls and pool.queue.is_last_try(calls[0]) and (lost := await self._probe()):
                 return lost
-            update = self._handle(await self._replica.exchange(calls))
+            update = self._handle(await self._replica.exchange(list(map(pool.replies.continued, calls))))
             seconds, idle_seconds = clock.spent_on("serving"), 0.0
             if update.failure:
                 return update.failure

@@ -1,0 +1,140 @@
+"""The part of the `Writer` that holds an attempt's partial replies, and decides what to commit and what to delete."""
+
+import math
+import time
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from owed_loaders.store import Store
+from owed_runner.checkpoint import partial_replies
+from owed_runner.checkpoint.partial_replies import TOKEN_BYTES, PartialCommit, PartialReplies, Piece, packed, unpacked
+from owed_runner.records.record import Record, Status
+from owed_runner.records.usage import Usage
+
+YOUNG_SECONDS = 2.0
+"""A reply is not committed until it has been arriving for this long, so that short ones cost the store nothing."""
+_FEWEST_TO_MERGE, _MOST_OBJECTS = 12, 120
+"""The objects are merged from the first count on if half their tokens are obsolete, and always from the second."""
+
+
+@dataclass(slots=True)
+class _Reply:
+    """All the tokens that have arrived under one key."""
+
+    tokens: bytearray
+    stored: int = 0
+    """How many bytes at the start of `tokens` have been committed."""
+    checksum: int = 0
+    """Of those bytes."""
+    first_arrival: float = math.inf
+    before_commit: Callable[[], None] = lambda: None
+
+    def replace_from(self, end: int, tokens: bytes) -> None:
+        if end < self.stored:
+            self.stored, self.checksum = end, zlib.crc32(self.tokens[:end])
+        self.tokens[end:] = tokens
+
+
+class PartialWriter:
+    """Holds the partial replies that the attempt found, and those that it adds to. It belongs to one event loop.
+
+    Only `put` and `delete` touch the store, and they are called in a thread, one at a time.
+    """
+
+    def __init__(self, found: PartialReplies, store: Store, attempt: int) -> None:
+        self._store, self._attempt, self._sequence = store, attempt, 0
+        self._replies = {
+            key: _Reply(bytearray(each.tokens), len(each.tokens), each.checksum) for key, each in found.replies.items()
+        }
+        self._changed: set[bytes] = set()
+        self._names = list(found.names)
+        self._obsolete_names: list[str] = []
+        self._bytes_in_store = sum(each.stored for each in self._replies.values())
+
+    def length(self, key: bytes) -> int:
+        """How many tokens there are under a key, committed or not."""
+        return len(self._replies[key].tokens) // TOKEN_BYTES if key in self._replies else 0
+
+    def token_ids(self, key: bytes) -> tuple[int, ...]:
+        return unpacked(self._replies[key].tokens) if key in self._replies else ()
+
+    def begin_with(self, key: bytes, start: Sequence[int]) -> None:
+        """Put tokens from elsewhere in place of a reply. They are committed with the first that is added to them."""
+        reply, tokens = self._replies.setdefault(key, _Reply(bytearray())), packed(start)
+        shared = reply.stored if tokens.startswith(reply.tokens[: reply.stored]) else 0
+        reply.replace_from(shared, tokens[shared:])
+
+    def add(self, key: bytes, offset: int, token_ids: Sequence[int], before_commit: Callable[[], None]) -> None:
+        """Replace a reply's tokens from `offset` on. After a gap, they are of no use and are left out."""
+        if offset <= self.length(key):
+            reply = self._replies.setdefault(key, _Reply(bytearray()))
+            reply.replace_from(offset * TOKEN_BYTES, packed(token_ids))
+            reply.first_arrival, reply.before_commit = min(reply.first_arrival, time.monotonic()), before_commit
+            self._changed.add(key)
+
+    def drop(self, key: bytes) -> None:
+        """Discard a reply, so that its call begins afresh in this attempt or a later one."""
+        if key in self._replies:
+            self.add(key, 0, (), lambda: None)
+
+    def note_whole(self, key: bytes) -> None:
+        """Commit no more of a reply that has ended. What is stored of it stays until its record is committed."""
+        self._changed.discard(key)
+
+    def forget(self, committed: Iterable[Record]) -> None:
+        """Let go of the replies that these records make obsolete."""
+        for record in committed if self._replies else ():
+            if record.status is not Status.INFRA_ERROR and record.key in self._replies:
+                del self._replies[record.key]
+                self._changed.discard(record.key)
+
+    def next_commit(
+        self, usage: Callable[[], dict[str, Usage]], is_last: bool, may_merge: bool
+    ) -> PartialCommit | None:
+        """Take what is to be committed now, if anything. From here on it counts as stored.
+
+        A merge takes the place of an ordinary commit, so it costs no request besides the deletions.
+        """
+        latest, pieces = time.monotonic() - (0 if is_last else YOUNG_SECONDS), []
+        for key in [key for key in self._changed if self._replies[key].first_arrival <= latest]:
+            reply = self._replies[key]
+            self._changed.remove(key)
+            pieces.append(Piece(key, reply.stored // TOKEN_BYTES, reply.checksum, bytes(reply.tokens[reply.stored :])))
+            reply.stored, reply.checksum = len(reply.tokens), zlib.crc32(pieces[-1].tokens, reply.checksum)
+            reply.before_commit()
+        self._bytes_in_store += sum(len(piece.tokens) for piece in pieces)
+        needed = sum(reply.stored for reply in self._replies.values())
+        is_merged = may_merge and self._is_worth_merging(needed)
+        if is_merged:
+            stored = {key: each.tokens[: each.stored] for key, each in self._replies.items() if each.stored}
+            pieces = [Piece(key, 0, 0, bytes(tokens)) for key, tokens in stored.items()]
+            self._obsolete_names, self._names, self._bytes_in_store = self._obsolete_names + self._names, [], needed
+        return PartialCommit(pieces, is_merged, usage()) if pieces else None
+
+    def put(self, commit: PartialCommit) -> None:
+        self._names.append(partial_replies.put(self._store, commit, self._attempt, self._sequence + 1))
+        self._sequence += 1
+
+    def note_failure(self) -> None:
+        """The last commit may not be stored, so the next gives every reply from its first token."""
+        self._names, self._obsolete_names = self._obsolete_names + self._names, []
+        for key, reply in self._replies.items():
+            if reply.stored:
+                reply.stored, reply.checksum, reply.first_arrival = 0, 0, -math.inf
+                self._changed.add(key)
+
+    @property
+    def has_obsolete_objects(self) -> bool:
+        return bool(self._obsolete_names)
+
+    def delete(self, may_go_on: Callable[[], bool]) -> None:
+        """Delete the objects that a merge has replaced. Call it only once that merge is stored."""
+        while self._obsolete_names and may_go_on():
+            self._store.delete(self._obsolete_names[0])
+            del self._obsolete_names[0]
+
+    def _is_worth_merging(self, needed: int) -> bool:
+        objects = len(self._names)
+        is_half_obsolete = 2 * needed <= self._bytes_in_store
+        return not needed or objects >= (_FEWEST_TO_MERGE if is_half_obsolete else _MOST_OBJECTS)
