@@ -10,7 +10,7 @@ COPY owed /src/owed
 COPY cluster /src/cluster
 COPY runner /src/runner
 COPY loaders /src/loaders
-RUN pip install --no-cache-dir -c /src/constraints.txt '/src[cluster]' && rm -rf /src
+RUN pip install --no-cache-dir -c /src/constraints.txt '/src[cluster,lm-eval]' && rm -rf /src
 
 # Where this file is missing, Ray's head asks cloud metadata addresses which cloud it is on.
 RUN useradd --uid 1000 --create-home owed && echo '{}' > /home/owed/ray_bootstrap_config.yaml

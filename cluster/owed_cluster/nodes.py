@@ -1,5 +1,6 @@
 """The cluster's live nodes, and which of them may hold actors that need no GPU."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import ray
@@ -45,6 +46,12 @@ def cpu_nodes() -> list[Node]:
     return [node for node in live_nodes() if node.id == own or not node.may_be_scaled_down]
 
 
-def cpu_node_selector() -> dict[str, str]:
-    """Ray's label selector for those nodes. No label says that a node lacks GPUs, so it has to list them."""
-    return {NODE_ID: f"in({','.join(node.id for node in cpu_nodes())})"} if may_grow() else NOT_ELASTIC
+def cpu_node_selector(without: Collection[str] = ()) -> dict[str, str]:
+    """Ray's label selector for those nodes. No label says that a node lacks GPUs, so it has to list them.
+
+    The nodes whose ids are in `without` are left out, unless there are no others.
+    """
+    if not (without or may_grow()):
+        return NOT_ELASTIC
+    every = [node.id for node in cpu_nodes()]
+    return {NODE_ID: f"in({','.join([each for each in every if each not in without] or every)})"}

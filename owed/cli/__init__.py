@@ -40,9 +40,10 @@ COMMANDS = (
     "presets",
     "baseline",
     "stop-driver",
+    "check-job",
 )
 """Each is a module of this package, with a function or a group of commands under the same name."""
-_HIDDEN = ("stop-driver",)
+_HIDDEN = ("stop-driver", "check-job")
 _HELP = ["-h", "--help"]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import logging
+import socket
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,15 +12,17 @@ import ray
 
 from owed_cluster.actors.common import WITHOUT_GPUS, Packed, cause_of
 from owed_cluster.actors.hub_settings import start_actor, with_hub_settings
-from owed_cluster.nodes import cpu_node_selector
+from owed_cluster.nodes import cpu_node_selector, cpu_nodes
 from owed_runner.grading.batch import GradeInput, grade_batch
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
+from owed_runner.grading.packages import package_fault
 from owed_runner.grading.verdict import GradePayload, Verdict
 from owed_runner.plugins.isolation import Processes
 
 _WAIT_BEFORE_GROWING = 0.5
 _TRIES = 3
+log = logging.getLogger("owed")
 
 
 class GradingActor:
@@ -35,8 +39,20 @@ class GradingActor:
         results = grade_batch(self._checks[number], items, self._processes)
         return results if self._checks[number].grader.asks else Packed(Verdict, results)
 
+    def lacks(self, packages: Mapping[str, str]) -> "_Lack | None":
+        """What its node lacks of a grader's packages. The check itself might not even load there."""
+        if not (fault := package_fault(packages)):
+            return None
+        return _Lack(ray.get_runtime_context().get_node_id(), f"the node {socket.gethostname()} {fault}")
+
     def close(self) -> None:
         self._processes.close()
+
+
+@dataclass(frozen=True)
+class _Lack:
+    node: str
+    why: str
 
 
 _Remote = with_hub_settings(GradingActor, **WITHOUT_GPUS)
@@ -50,13 +66,17 @@ class _Actor:
 
 
 class GradingActorPool:
-    """Starts with one actor, and adds more, up to `most`, while batches have to wait."""
+    """Starts with one actor, and adds more, up to `most`, while batches have to wait.
+
+    Nodes may have different images, so one that lacks a grader's packages gets no more actors.
+    """
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._actors: set[_Actor] = set()
         self._idle: asyncio.Queue[_Actor] = asyncio.Queue()
         self._numbers: dict[Check, int] = {}
+        self._unfit_nodes: set[str] = set()
         self._grow()
 
     async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]:
@@ -82,6 +102,12 @@ class GradingActorPool:
         """The results, or why the actor was lost."""
         number, actor = self._numbers.setdefault(check, len(self._numbers)), await self._take()
         try:
+            packages = {} if number in actor.checks_sent else dict(check.grader.packages)
+            if packages and (lack := await actor.handle.lacks.remote(packages)):
+                if self._leave_node(actor, lack):
+                    return await self._try(check, items)
+                self._idle.put_nowait(actor)
+                return [Verdict(GradePayload(error=f"{lack.why}, and no other can grade. Install that."))] * len(items)
             pending = actor.handle.grade.remote(
                 number, None if number in actor.checks_sent else check, Packed(GradeInput, items)
             )
@@ -95,6 +121,17 @@ class GradingActorPool:
         self._idle.put_nowait(actor)
         return results
 
+    def _leave_node(self, actor: _Actor, lack: _Lack) -> bool:
+        """End an actor whose node can't grade, and start no more there. It stays if no other node is left to try."""
+        if not {node.id for node in cpu_nodes()} - {lack.node, *self._unfit_nodes}:
+            return False
+        if lack.node not in self._unfit_nodes:
+            log.warning("%s, so the other nodes do the grading.", lack.why)
+        self._unfit_nodes.add(lack.node)
+        self._actors.discard(actor)
+        ray.kill(actor.handle)
+        return True
+
     async def _take(self) -> _Actor:
         while True:
             if not self._actors:
@@ -106,6 +143,6 @@ class GradingActorPool:
                 self._grow()
 
     def _grow(self) -> None:
-        actor = _Actor(start_actor(_Remote, label_selector=cpu_node_selector()))
+        actor = _Actor(start_actor(_Remote, label_selector=cpu_node_selector(self._unfit_nodes)))
         self._actors.add(actor)
         self._idle.put_nowait(actor)

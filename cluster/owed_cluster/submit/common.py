@@ -60,6 +60,11 @@ def entry_point(spec: JobSpec) -> str:
     return " ".join(map(_quote, [*words, "--job", str(options.job)]))
 
 
+def check_entry_point(spec: JobSpec) -> str:
+    """The shell command that makes only the first checks of `entry_point`: the release of owed, and the packages."""
+    return f"owed check-job {_quote(str(spec.options.job))}"
+
+
 def _quote(word: str) -> str:
     """Quote a word for bash and for Kubernetes, which first expands `$(NAME)` and `$$` whatever the quotes."""
     return re.sub(r"\$(?=[$(])", "$''", shlex.quote(word))

@@ -3,6 +3,7 @@
 It calls the Jobs API over plain HTTP, because Ray's own client would need all of ray[default] on this machine.
 """
 
+import logging
 import os
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from owed_cluster.submit.driver import STOP_SECONDS
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
 from owed_runner.checkpoint.job_file import ClusterRef
+from owed_runner.jobs import packages
 from owed_runner.jobs.backend import BackendSettings, JobInfo, JobSpec, JobState, JobStatus, Manifest, RenderedJob
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.sweep.file import Sweep
@@ -29,6 +31,10 @@ _STATES: dict[str, JobState] = {
     "STOPPED": "cancelled",
 }
 _TIMEOUT = (10.0, 120.0)
+_CHECK_SECONDS, _INSTALL_SECONDS = 60.0, 240.0
+"""How long the job that checks the packages may take, and how much longer if Ray first installs requirements."""
+_REFUSED, _NO_SUCH_PROGRAM = 2, 127
+log = logging.getLogger("owed")
 
 
 class RayJobsBackend:
@@ -51,6 +57,28 @@ class RayJobsBackend:
     def validate(self, spec: JobSpec) -> RenderedJob:
         """Give the job the run's next number. Two submissions at once pick the same one, and Ray refuses the second."""
         return self._render(spec, number=max(self._jobs_by_number(spec.run), default=0) + 1)
+
+    def check_packages(self, spec: JobSpec) -> list[str]:
+        """Ask the cluster, with a short job in the same runtime environment.
+
+        That job is not deleted afterwards, since Ray lists one as failed if it is deleted just after its end.
+        """
+        name, listed = f"{common.job_name(spec.run)}-check-{os.urandom(4).hex()}", packages.as_text(spec.packages, ", ")
+        request = {
+            "submission_id": name,
+            "entrypoint": common.check_entry_point(spec),
+            "runtime_env": self.render(spec).manifest["runtime_env"],
+        }
+        log.info("Checking that %s has %s…", self._url, listed)
+        self._checked_body(self._request("POST", "", request), dict)
+        job = self._wait_for(name, _CHECK_SECONDS + (_INSTALL_SECONDS if spec.requirements else 0))
+        printed = (self.logs(job) if job else None) or ""
+        if job and job.state == "succeeded":
+            return [line.removeprefix("warning: ") for line in printed.splitlines() if line.startswith("warning: ")]
+        if job and (problem := _refusal(job, printed)):
+            raise InputError(f"the sweep was not submitted to {self._url}: {problem}")
+        why = (job.why or job.state).rstrip(".") if job else "it gave no answer in time"
+        return [f"{self._url} was not checked for {listed} ({why}). The job checks that before it buys anything."]
 
     def submit(self, job: RenderedJob) -> JobInfo | None:
         reply, name = self._request("POST", "", job.manifest), str(job.manifest["submission_id"])
@@ -79,6 +107,16 @@ class RayJobsBackend:
             # The request is repeated, since a job that has not started yet can miss it.
             self._checked_body(self._request("POST", f"{quote(job.name)}/stop"), dict)
             time.sleep(0.5)
+
+    def _wait_for(self, name: str, seconds: float) -> JobStatus | None:
+        """A job's status once it has ended. If the time is up first, it is told to stop, and the result is None."""
+        deadline = time.monotonic() + seconds
+        while (info := self.state(name)) and info.status.is_active:
+            if time.monotonic() > deadline:
+                self._request("POST", f"{quote(name)}/stop")
+                return None
+            time.sleep(0.25)
+        return info.status if info else None
 
     def _render(self, spec: JobSpec, number: int) -> RenderedJob:
         variables = {
@@ -143,6 +181,18 @@ class RayJobsBackend:
             f"{self._url} answers {reply.status_code} ({last_line}). "
             "Check that it is a Ray dashboard, usually on port 8265."
         )
+
+
+def _refusal(check: JobStatus, printed: str) -> str | None:
+    """What is sure to stop the real job, if the job that checked its packages failed for such a reason."""
+    if "No such command" in printed:
+        return "its owed is too old to grade this sweep. Install the same build there as here."
+    if check.exit_code in (_REFUSED, _NO_SUCH_PROGRAM):
+        errors = [line.removeprefix("error: ") for line in printed.splitlines() if line.startswith("error: ")]
+        return errors[-1] if errors else check.why
+    if check.exit_code is None and "runtime_env" in (check.why or ""):
+        return f"Ray can't set up its environment ({check.why}). Mend kubernetes.requirements."
+    return None
 
 
 def _checked_url(written: str) -> str:

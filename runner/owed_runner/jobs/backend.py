@@ -85,6 +85,8 @@ class JobSpec:
     engines: Sequence[EngineLaunch]
     """The engines that the plan launches."""
     requirements: Sequence[str]
+    packages: Mapping[str, str]
+    """The exact versions that the sweep's graders need. The job's terms say which of them it can't do without."""
     variables: Mapping[str, str]
     """The environment variables that the job reads, each with the sweep key that names it."""
     endpoints: Mapping[str, str]
@@ -130,6 +132,12 @@ class JobBackend(Protocol):
 
     def validate(self, spec: JobSpec) -> RenderedJob:
         """Build the job, and check that the cluster accepts it and has all that it names. This creates nothing."""
+
+    def check_packages(self, spec: JobSpec) -> list[str]:
+        """Refuse a job whose environment is known to lack `spec.packages`, and return warnings about what is not known.
+
+        It is called last before a job is created, and may run something small on the cluster.
+        """
 
     def submit(self, job: RenderedJob) -> JobInfo | None:
         """Create a job that `validate` returned. The result is None if another submission of the run came first."""

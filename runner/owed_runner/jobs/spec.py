@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
 from owed_runner.checkpoint.run import Run
+from owed_runner.jobs import packages
 from owed_runner.jobs.backend import BackendSettings, JobBackend, JobSpec
 from owed_runner.jobs.terms import keys_digest
 from owed_runner.lifecycle.recording import own_version
@@ -33,10 +34,19 @@ def build_spec(
         settings = backend.settings(resolved)
         _check_models(models, options)
         _check_plugins(planned, settings, sweep.secrets)
+        for_grading, for_summary = packages.needed_packages(resolved, planned.work)
+        packages.check_requirements(for_grading, settings.requirements, settings.requirements_key)
     for warning in settings.warnings:
         log.warning("%s", warning)
     latest_attempt = max([int(run.checkpoint.index.attempt.max()), *(entry.number for entry in run.attempts.entries)])
-    terms = JobTerms(latest_attempt, own_version(), keys_digest(resolved), retries=settings.retries)
+    terms = JobTerms(
+        latest_attempt,
+        own_version(),
+        keys_digest(resolved),
+        retries=settings.retries,
+        packages=packages.as_text(for_grading),
+        summary_packages=packages.as_text(for_summary),
+    )
     max_infer = plan.to_infer if options.max_infer is None else options.max_infer
     return JobSpec(
         label=sweep.label,
@@ -46,6 +56,7 @@ def build_spec(
         settings_digest=_settings_digest(options, settings),
         engines=plan.launch,
         requirements=settings.requirements,
+        packages=for_summary | for_grading,
         variables=_variables(resolved, planned),
         endpoints=_endpoints(models),
         weights=[model.weights.folder for model in models if model.weights and model.weights.folder],

@@ -113,6 +113,8 @@ class _Submitter:
             return self._reuse(active_backend, active)
         if not active and (holder := lease.live_holder(self.run.store)):
             log.warning("%s is being run by %s. The job fails if that still goes on when it starts.", spec.run, holder)
+        for warning in self.backend.check_packages(spec) if spec.packages else ():
+            log.warning("%s", warning)
         self._store_inputs(bundle)
         if active:
             active_backend.cancel(active.status)

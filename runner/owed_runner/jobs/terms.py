@@ -11,6 +11,7 @@ from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
 from owed_runner.checkpoint.committed_usage import caught_up
 from owed_runner.checkpoint.run import Run
+from owed_runner.jobs.packages import check_installed
 from owed_runner.lifecycle.recording import own_version
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import JobTerms, Options
@@ -19,7 +20,10 @@ from owed_runner.records import usage
 
 
 def parse_terms(text: str) -> JobTerms:
-    """Read the `--job` flag. The version is checked first, since another release may write the rest differently."""
+    """Read the `--job` flag. Refuse the job unless its owed and its graders' packages are those that it was given.
+
+    The version is checked first, since another release may write the rest differently.
+    """
     given = {name: value for name, _, value in (pair.partition("=") for pair in text.split(","))}
     version = given.get("version", own_version())
     if version.split(".")[:2] != own_version().split(".")[:2]:
@@ -28,9 +32,11 @@ def parse_terms(text: str) -> JobTerms:
             "Nothing was bought. Install the same release on both, and submit again."
         )
     try:
-        return msgspec.convert(given, JobTerms, strict=False)
+        terms = msgspec.convert(given, JobTerms, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"--job {text}: {error}. Only `owed submit` writes this flag, so submit again.") from None
+    check_installed(terms)
+    return terms
 
 
 def keys_digest(resolved: ResolvedSweep) -> str:

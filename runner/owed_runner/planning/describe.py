@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.checkpoint.run import Run
+from owed_runner.grading.packages import package_fault
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.changes import histories_of
 from owed_runner.planning.cost import estimate
@@ -19,13 +20,11 @@ from owed_runner.planning.refuse import cells_added_and_removed, refusal
 
 def preflight(work: Work) -> Iterator[str]:
     """What keeps this machine from grading the work. A run refuses. A plan only warns, since it may run elsewhere."""
-    owed = {
-        check: None
-        for each in work.cells
-        for check, ungraded in zip(each.cell.benchmark.checks, each.ungraded, strict=True)
-        if ungraded.any()
-    }
-    return (f"{check.place}: {why}" for check in owed if (why := check.grader.preflight()))
+    for check in work.checks:
+        if fault := package_fault(check.grader.packages):
+            yield f"{check.place}: this machine {fault}, which it grades with. Install that."
+        elif why := check.grader.preflight():
+            yield f"{check.place}: {why}"
 
 
 def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> Plan:

@@ -20,6 +20,10 @@ class JobTerms:
     gpus: int = 0
     """The GPUs of its largest worker, which may join after the driver has started."""
     retries: int = 0
+    packages: str = ""
+    """What must be installed for the grades that are owed, like `lm-eval==0.4.13/nltk==3.9`."""
+    summary_packages: str = ""
+    """What the sweep's other graders need besides."""
 
     def __str__(self) -> str:
         return ",".join(f"{name}={value}" for name, value in vars(self).items() if value or name == "after")

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from owed_runner.checkpoint.checkpoint import Index
+from owed_runner.grading.checks import Check
 from owed_runner.models import context_length
 from owed_runner.planning.cells import Cell
 from owed_runner.records import keys
@@ -183,6 +184,12 @@ class Work:
     @property
     def any(self) -> bool:
         return any(cell.to_grade for cell in self.cells)
+
+    @property
+    def checks(self) -> list[Check]:
+        """The checks that are owed a grade."""
+        pairs = (pair for each in self.cells for pair in zip(each.cell.benchmark.checks, each.ungraded, strict=True))
+        return list(dict.fromkeys(check for check, ungraded in pairs if ungraded.any()))
 
     @cached_property
     def calls(self) -> Counter[str]:

@@ -18,8 +18,10 @@ import pytest
 
 import owed
 from owed_loaders.store import open_store
+from owed_runner.grading.graders.comparisons import Numeric
 from support import pod
 from support.endpoint import add_up
+from support.packages import install
 from support.project import finish, sums
 from support.ray_head import Cluster, serve_ray
 from support.servers import free_port, listens, wait_until
@@ -188,6 +190,37 @@ def test_a_job_that_ray_runs_is_refused_once_and_says_why(project, endpoint, url
     job = owed.status(project.save()).job
     assert (job.state, "ONLY_ON_THE_LAPTOP, which is not set" in job.why, endpoint.take()) == ("failed", True, [])
     assert owed.logs(project.save()).text.count("error: ") == 1
+
+
+def test_a_ray_cluster_is_asked_for_the_packages_before_a_job_is_created(project, url, stored, tmp_path, monkeypatch):
+    monkeypatch.setattr(Numeric, "packages", {"made-up": "1.0"})
+    project.sweep["kubernetes"]["env"] = {"PYTHONPATH": str(install(tmp_path / "site", "0.9"))}
+    with pytest.raises(owed.InputError, match=r"was not submitted .* lacks made-up==1.0 \(it has 0.9\).* Install"):
+        owed.submit(project.save(), ray=url)
+    assert stored() == {}
+
+    install(tmp_path / "site", "1.0")
+    job = owed.submit(project.save(), ray=url, wait=True).job
+    assert (job.state, job.name[-2:]) == ("succeeded", "-1")
+
+
+def test_a_job_checks_its_packages_if_the_cluster_gave_no_answer(project, endpoint, url, monkeypatch, caplog):
+    monkeypatch.setattr(Numeric, "packages", {"made-up": "1.0"})
+    monkeypatch.setattr("owed_cluster.submit.ray_jobs._CHECK_SECONDS", 0)
+
+    job = owed.submit(project.save(), ray=url, wait=True).job
+
+    assert "was not checked for made-up==1.0" in caplog.text
+    assert (job.exit_code, endpoint.take(), owed.status(project.save()).job.why) == (2, [], job.why)
+    assert "lacks made-up==1.0, which grading needs. Nothing was bought. Install" in job.why
+
+
+def test_a_cluster_with_an_owed_that_cannot_check_is_refused(project, url, tmp_path, monkeypatch):
+    monkeypatch.setattr(Numeric, "packages", {"made-up": "1.0"})
+    monkeypatch.setattr("owed_cluster.submit.common.check_entry_point", lambda _: "owed unknown-to-it")
+
+    with pytest.raises(owed.InputError, match="its owed is too old"):
+        owed.submit(project.save(), ray=url)
 
 
 def test_the_jobs_server_needs_the_right_token(project, url, stored, tmp_path, monkeypatch):

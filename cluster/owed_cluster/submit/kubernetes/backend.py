@@ -12,6 +12,7 @@ from owed_cluster.submit.kubernetes.manifest import render_ray_job
 from owed_cluster.submit.kubernetes.state import describe_job
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.job_file import ClusterRef
+from owed_runner.jobs import packages
 from owed_runner.jobs.backend import BackendSettings, JobInfo, JobSpec, JobStatus, RenderedJob
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.sweep.file import Sweep
@@ -55,6 +56,16 @@ class KubernetesBackend:
         set_by_secrets = {key for name in section.secrets for key in secrets[name] or ()}
         job = render_ray_job(spec, section, api.namespace, set_by_secrets)
         return dataclasses.replace(job, warnings=[*job.warnings, *preflight.warnings(api, spec, section, secrets)])
+
+    def check_packages(self, spec: JobSpec) -> list[str]:
+        """Only a pod could look into the image, and owed may create none outside the job's queue."""
+        if not (unknown := packages.not_pinned(spec.packages, spec.requirements)):
+            return []
+        return [
+            f"the image {self._section.image} can't be looked into from here, so it was not checked for "
+            f"{packages.as_text(unknown, ', ')}. The job checks first of all, once it has left the queue, and buys "
+            "nothing if it can't grade. To be sure now, pin those versions in kubernetes.requirements."
+        ]
 
     def submit(self, job: RenderedJob) -> JobInfo | None:
         manifest: JsonObject = job.manifest
