@@ -144,6 +144,13 @@ def test_a_download_that_was_changed_proves_no_commit(tmp_path, change):
     assert verified_commit(tmp_path, commit) is None
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hub [old]", ".hidden"])
+def test_a_mirror_may_have_any_name(tmp_path, name):
+    write_files(tmp_path / name / "org/set", SHARDS)
+    assert rows_in(tmp_path / name, split="test") == OLD + NEW
+
+
 def test_subsets_and_splits_are_chosen_as_on_the_hub(tmp_path):
     write_dataset(tmp_path / "org/set", {"a": {"test": OLD, "train": NEW}, "b": {"test": NEW}})
     (tmp_path / "org/set/a/train.parquet").unlink()

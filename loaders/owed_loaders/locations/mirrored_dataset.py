@@ -6,7 +6,9 @@ slow, so Parquet files that it would not change are read directly.
 """
 
 import glob
+import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from functools import cached_property
@@ -114,7 +116,10 @@ class MirroredDataset:
     def _prepare(self, subset: str) -> Any:
         """Have the library parse the subset. It takes every split, as the first one settles the types of the rest."""
         with quiet_datasets() as datasets, tempfile.TemporaryDirectory(prefix="owed-") as cache:
-            builder = datasets.load_dataset_builder(str(self._folder.absolute()), subset, cache_dir=cache)
+            folder = self._folder.resolve()
+            if glob.has_magic(str(folder)):  # The library would read a name like "hub [old]" as a pattern.
+                folder = shutil.copytree(folder, Path(cache, "links", folder.name), copy_function=os.symlink)
+            builder = datasets.load_dataset_builder(str(folder), subset, cache_dir=cache)
             split = checked_split(self._source, builder.config.data_files)
             if subset not in self._card or not self._card[subset].patterns:
                 names = builder.config.data_files[split]
