@@ -277,6 +277,7 @@ class Model:
             download=download_for(resolved, self.engine, self.weights) if self.gpus else None,
             send_seed=section.send_seed and not self.engine.draws_afresh(command),
             likelihoods=self.likelihoods,
+            engine_args=tuple(section.engine_args),
         )
 
     def _storable_url(self) -> str | None:

@@ -48,6 +48,8 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """As `Record.limit`."""
     may_be_reasoning: bool = False
     """Whether its reply was cut off before anything showed if it is all reasoning: see reasoning/open_blocks.py."""
+    kept_tokens: int = 0
+    """How many of its reply's `completion_tokens` came from `Call.start`, and so were not generated for this call."""
 
     def as_infra_error(self, why: str) -> "Outcome":
         """The same outcome as one that stays owed. Its reply, if it has one, was paid for and is kept."""

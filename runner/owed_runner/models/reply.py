@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from owed_runner.models.reply_tokens import Pieces, ReplyTokens, Splitting
 from owed_runner.models.request import estimate_tokens
 from owed_runner.sweep.environment import redact_file, redact_value
 
@@ -54,8 +55,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     tool_calls: tuple[ToolCall, ...] = ()
-    token_ids: tuple[int, ...] = ()
-    """Of the generated tokens, if the server sent them."""
+    sent_ids: tuple[int, ...] = msgspec.field(default=(), name="token_ids")
+    """The ids of the generated tokens, if the sweep's own sampling asked the server for them."""
     likelihoods: tuple[Likelihood, ...] = ()
     """The answer to a request for likelihoods. Read it with `likelihoods_of`, since an older record lacks the field."""
     served_model: str | None = None
@@ -71,6 +72,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The least context length in which its input would not have been cut to fit. 0 if it never is, or if unknown."""
     prompt_was_cut: bool = False
     """Whether its prompt lost its first tokens, to leave room for `max_tokens`."""
+    tokens: ReplyTokens | None = None
+    """It leans on `text` and `reasoning`, so whoever changes those must drop it."""
 
     @property
     def truncated(self) -> bool:
@@ -79,7 +82,23 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def has_tokens(self) -> bool:
         """Whether it can be cut after any of its tokens. If it is also truncated, `token_ids` can continue it."""
-        return bool(self.token_ids)
+        return self.tokens is not None
+
+    @property
+    def token_ids(self) -> tuple[int, ...]:
+        """The ids from which it can be continued. They are unpacked on each use.
+
+        A reply that ended by itself has none, and nor has one that was cut from such a reply. llama.cpp doesn't tell
+        the ids of a last character that is unfinished, so there may be a few fewer than `completion_tokens`.
+        """
+        if self.tokens is None:
+            return self.sent_ids
+        return self.tokens.token_ids(self.tokens.pieces(self.reasoning or "", self.text))
+
+    def with_tokens(self, pieces: Pieces, ids: Sequence[int], splitting: Splitting) -> "Reply":
+        """The reply with its tokens. Only one that was cut off keeps their ids."""
+        tokens = ReplyTokens.pack(pieces, ids if self.truncated else (), splitting, self.reasoning or "", self.text)
+        return msgspec.structs.replace(self, tokens=tokens, sent_ids=())
 
     @property
     def was_cut_or_windowed(self) -> bool:
@@ -91,10 +110,12 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return estimate_tokens(self.text + (self.reasoning or ""))
 
     def without_secrets(self, secrets: Mapping[str, str]) -> "Reply":
-        """The reply with each key in any field replaced. If it had one, its token ids go too, since they spell it."""
+        """The reply with each key in any field replaced. If it had one, its tokens go too, since they spell it."""
         if not secrets or redact_file(whole := msgspec.json.encode(self), secrets) == whole:
             return self
-        return msgspec.convert(redact_value(msgspec.to_builtins(self), secrets) | {"token_ids": ()}, Reply)
+        return msgspec.convert(
+            redact_value(msgspec.to_builtins(self), secrets) | {"token_ids": (), "tokens": None}, Reply
+        )
 
 
 def likelihood_reply(likelihoods: Sequence[Likelihood], prompt_tokens: int, completion_tokens: int) -> Reply:

@@ -42,6 +42,8 @@ class Launch(msgspec.Struct, frozen=True):
     """Whether a request that samples with no seed is given a fresh one."""
     likelihoods: bool = False
     """Whether the sweep asks it for any."""
+    engine_args: tuple[str, ...] = ()
+    """The part of the command that the sweep says changes answers."""
 
 
 @dataclass(frozen=True)

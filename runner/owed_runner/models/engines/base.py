@@ -11,6 +11,7 @@ import msgspec
 
 from owed_loaders.rows import Json
 from owed_runner.models.engines.flags import Doubt
+from owed_runner.models.engines.token_rules import TokenRules
 from owed_runner.models.reply import Reply
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
@@ -79,6 +80,8 @@ class Engine(msgspec.Struct, frozen=True):
 
     Raises InputError if it can't.
     """
+    tokens: TokenRules | None = None
+    """When its replies can be cut and continued, if it gives token ids at all."""
     version_at: tuple[str, str] | None = None
     """The HTTP route that reports its version, and the field of the JSON reply that holds it."""
     environment: tuple[tuple[str, str], ...] = ()

@@ -109,6 +109,15 @@ class Flags(msgspec.Struct, frozen=True):
                 )
                 yield Doubt(f"infra_args sets {written}, which is not known to be harmless. {advice}", False)
 
+    def first_unknown(self, also: str, also_with: Mapping[str, ValueTest], arguments: Sequence[str]) -> str | None:
+        """The first flag that is neither harmless nor allowed by `also`, or with its value by `also_with`."""
+        tests = {**self.harmless_with, **also_with}
+        for use in _parse(arguments):
+            test = next((test for flags, test in tests.items() if use.flag in flags.split()), None)
+            if not (_matches(use.flag, also) or (test(use) if test else self._is_harmless(use.flag))):
+                return use.flag
+        return None
+
     def _affects_answers(self, use: Use) -> bool:
         entries = (each.partition("=") for each in self.affect_answers.split())
         value = " ".join(use.words).lower()

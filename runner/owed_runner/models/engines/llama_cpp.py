@@ -1,5 +1,6 @@
 """llama.cpp's `llama-server`, which serves a GGUF file on the CPU or on GPUs."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +8,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.engines import base, flags, gguf, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, Translator, option, plain_name, program
+from owed_runner.models.engines.token_rules import CONTINUED_EVERYWHERE, TokenRules
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
@@ -63,6 +65,23 @@ _OWN_KEYS: dict[str, sampling_rules.Rule] = {
 # llama.cpp applies the temperature last by default, so top_p and min_p would filter a different distribution than in
 # other engines. This order matches theirs.
 _SAMPLERS = ("penalties", "dry", "top_n_sigma", "temperature", "top_k", "typ_p", "top_p", "min_p", "xtc")
+_STATEFUL = sampling_rules.PENALTIES | {"repeat_penalty", "dry_multiplier", "mirostat"}
+_TOKEN_RULES = TokenRules(
+    continued=CONTINUED_EVERYWHERE
+    | {"typical_p", "top_n_sigma", "xtc_probability", "xtc_threshold", "dynatemp_range", "dynatemp_exponent"}
+    | {"min_keep", "ignore_eos", "cache_prompt"},
+    only_cut=_STATEFUL
+    | {"repetition_penalty", "repeat_last_n", "mirostat_tau", "mirostat_eta", "samplers"}
+    | {"dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"},
+    unknown_flag=functools.partial(
+        _FLAGS.first_unknown,
+        """--lora --lora-* --control-vector --control-vector-* --override-kv --cache-type-k -ctk --cache-type-v -ctv
+        --rope-* --yarn-* --chat-template --chat-template-* --jinja --reasoning -rea --prefill-assistant --ignore-eos
+        --temp --temperature --top-* --min-p --xtc-* --typical* --dynatemp-* --logit-bias -l --seed -s""",
+        {"--reasoning-format": flags.one_of("auto deepseek")},
+    ),
+    harmful_defaults=_STATEFUL,
+)
 
 
 def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
@@ -139,6 +158,7 @@ ENGINE = Engine(
     concurrency=lambda _: _DEFAULT_SLOTS,
     sampling=_sampling,
     sampling_for_command=_sampling_for_command,
+    tokens=_TOKEN_RULES,
     check=_check,
     doubts=_FLAGS.doubts,
     check_sampling=_check_sampling,

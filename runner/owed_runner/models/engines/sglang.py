@@ -1,5 +1,6 @@
 """SGLang's OpenAI server."""
 
+import functools
 from collections.abc import Mapping
 
 from owed_loaders.rows import Json
@@ -14,6 +15,7 @@ from owed_runner.models.engines.base import (
     plain_name,
     program,
 )
+from owed_runner.models.engines.token_rules import CONTINUED_EVERYWHERE, TokenRules
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
@@ -77,6 +79,26 @@ _HONOURED = (
     | {"response_format", "regex", "ebnf", "reasoning_effort", "separate_reasoning", "continue_final_message"}
     | {"logprobs", "top_logprobs", "tools", "tool_choice", "parallel_tool_calls"}
 )
+_TOKEN_RULES = TokenRules(
+    continued=CONTINUED_EVERYWHERE
+    | {"ignore_eos", "stop_token_ids", "skip_special_tokens", "reasoning_effort", "continue_final_message"},
+    only_cut=sampling_rules.PENALTIES | {"repetition_penalty", "response_format", "regex", "ebnf"},
+    unknown_flag=functools.partial(
+        _FLAGS.first_unknown,
+        """--dtype --quantization --quantization-param-path --torchao-config --modelopt-quant --kv-cache-dtype
+        --hf-chat-template-name --default-chat-template-kwargs --tokenizer-path --tokenizer-mode --model-impl
+        --json-model-override-args --sampling-defaults --lora-paths --random-seed --enable-deterministic-inference
+        --load-format --tool-call-parser""",
+        {
+            # A template that is built in has stop strings of its own, which a prompt of token ids doesn't get.
+            "--chat-template": lambda use: "".join(use.words).endswith(".jinja"),
+            "--reasoning-parser": flags.one_of(
+                "deepseek-r1 deepseek-v3 qwen3 qwen3-thinking glm45 gpt-oss kimi kimi_k2 minimax step3"
+            ),
+        },
+    ),
+    harmful_defaults=frozenset({"repetition_penalty"}),
+)
 
 
 def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
@@ -133,6 +155,7 @@ ENGINE = Engine(
     version_at=("/get_server_info", "version"),
     concurrency=_concurrency,
     sampling=_sampling,
+    tokens=_TOKEN_RULES,
     check=_check,
     doubts=_FLAGS.doubts,
     check_sampling=_check_sampling,

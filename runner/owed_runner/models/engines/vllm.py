@@ -1,11 +1,13 @@
 """vLLM's OpenAI server."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.engines import base, flags, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, plain_name, program
+from owed_runner.models.engines.token_rules import CONTINUED_EVERYWHERE, TokenRules
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
@@ -90,6 +92,30 @@ _HONOURED = (
     | {"continue_final_message", "truncate_prompt_tokens", "truncation_side", "repetition_detection", "vllm_xargs"}
     | {"logprobs", "top_logprobs", "tools", "tool_choice", "parallel_tool_calls"}
 )
+_TOKEN_RULES = TokenRules(
+    # Its repetition penalty covers the prompt and the reply alike.
+    continued=CONTINUED_EVERYWHERE
+    | {"repetition_penalty", "ignore_eos", "stop_token_ids", "allowed_token_ids", "skip_special_tokens"}
+    | {"reasoning_effort", "add_special_tokens", "add_generation_prompt", "continue_final_message"},
+    only_cut=sampling_rules.PENALTIES | {"response_format", "structured_outputs", "bad_words", "thinking_token_budget"},
+    unknown_flag=functools.partial(
+        _FLAGS.first_unknown,
+        """--dtype --quantization -q --quantization-config --kv-cache-dtype --chat-template --chat-template-*
+        --default-chat-template-kwargs --tokenizer --tokenizer-mode --tokenizer-revision --code-revision --rope-*
+        --hf-config-path --hf-overrides --lora-modules --seed --disable-sliding-window --model-impl --load-format
+        --config-format --logprobs-mode --enable-auto-tool-choice --tool-call-parser""",
+        {
+            "--generation-config": flags.one_of("auto vllm"),
+            "--override-generation-config": flags.only_keys("temperature top_k top_p min_p repetition_penalty"),
+            # A continued reply is split by owed, which must know the parser's marks.
+            "--reasoning-parser": flags.one_of(
+                "deepseek_r1 deepseek_v3 qwen3 glm45 openai_gptoss mistral seed_oss minimax_m2 kimi_k2 olmo3 step3 "
+                "nemotron_v3 gemma4"
+            ),
+        },
+    ),
+    harmful_defaults=sampling_rules.PENALTIES,
+)
 
 
 def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
@@ -155,6 +181,7 @@ ENGINE = Engine(
     sampling=sampling_rules.normalise,
     concurrency=_concurrency,
     draws_afresh=_draws_afresh,
+    tokens=_TOKEN_RULES,
     check=_check,
     doubts=_FLAGS.doubts,
     prepare=_prepare,
