@@ -1,8 +1,8 @@
 """attempts/N.json: what each attempt set out to do, and what it did.
 
-A plan compares the sweep with these entries to explain why work is owed. Apart from the audit of an earlier release's
-records, they never decide what is owed, so a damaged one loses no answer. The field names of the classes here are part
-of the stored format.
+A plan compares the sweep with these entries to explain why work is owed. They also name the token limits under which
+replies may be found, and the attempts of an earlier release that need an audit. Otherwise they never decide what is
+owed, so a damaged one loses no answer. The field names of the classes here are part of the stored format.
 """
 
 import logging
@@ -73,6 +73,8 @@ class CellEntry(msgspec.Struct, frozen=True):
     """The suites that its benchmark is a member of."""
     other_keys: list[str] = []
     """What stands in place of `key` for the tasks that have a sampling of their own."""
+    other_limits: list[Description] = []
+    """The token limits in those samplings, each as in `{"max_tokens": 256}`."""
 
 
 class AttemptEntry(msgspec.Struct, frozen=True):

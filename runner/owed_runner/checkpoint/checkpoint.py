@@ -4,7 +4,7 @@
 index up to date, and fetches payloads.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -40,9 +40,9 @@ class Index:
     """
 
     def __init__(
-        self, tables: Sequence[Narrow], reused: Sequence[bool], amended: Sequence[Mapping[int, Amendment]] = ()
+        self, tables: Sequence[Narrow], sources: Sequence[int], amended: Sequence[Mapping[int, Amendment]] = ()
     ) -> None:
-        """`tables` holds the narrow columns of each segment, and `reused` says which are another run's.
+        """`tables` holds the narrow columns of each segment, and `sources` says whose it is, as `RecordRef` does.
 
         `amended` gives each segment's amendments by row. The tables must already show them.
         """
@@ -51,12 +51,14 @@ class Index:
             return np.concatenate([np.zeros(0, DTYPES[name]), *(table[name] for table in tables)])
 
         counts = [len(table["key"]) for table in tables]
-        codes, is_reused = joined("status"), np.repeat(np.array(reused, bool), counts)
+        codes, is_reused = joined("status"), np.repeat(np.array(sources, bool), counts)
         attempt, sequence, limit = map(joined, ("attempt", "sequence", "limit"))
         # Stable sorts, from the weakest criterion to the strongest: age (this run's own first), then status.
         order = np.argsort(
             (attempt.astype(np.int64) << 31 | sequence) + (is_reused.astype(np.int64) << 62), kind="stable"
         )
+        if max(sources, default=0) > 1:  # By age, the shorter of two runs' draws would tend to be the one that counts.
+            order = order[np.argsort(np.repeat(sources, counts)[order], kind="stable")]
         order = order[np.argsort(codes[order], kind="stable")]
         # Of another run's records, only the good ones count. Among timeouts, the largest limit comes first.
         order = order[(~is_reused | (codes == Status.OK.code))[order]]
@@ -68,6 +70,12 @@ class Index:
             np.take(values, order, out=column[:-1], mode="clip")
             column[-1] = blank
             return column
+
+        def optional(name: str) -> NDArray[Any]:
+            if not any(name in table for table in tables):  # Then it takes no memory.
+                return np.broadcast_to(np.zeros(1, DTYPES[name]), len(order) + 1)
+            zeros = np.zeros(max(counts), DTYPES[name])
+            return ordered(np.concatenate([table.get(name, zeros[: len(table["key"])]) for table in tables]))
 
         self.segment: Positions = ordered(np.repeat(np.arange(len(tables), dtype=np.int32), counts))
         self.row: Positions = ordered(np.concatenate([np.arange(count, dtype=np.int32) for count in [0, *counts]]))
@@ -86,6 +94,10 @@ class Index:
         self.attempt: NDArray[np.int32] = ordered(np.where(is_reused, 0, attempt).astype(np.int32))
         self.sequence: NDArray[np.int32] = ordered(sequence)
         self.is_reused: Mask = ordered(is_reused)
+        self.has_tokens: Mask = optional("has_tokens")
+        self.parent: NDArray[np.int64] = optional("parent")
+        self.kept_tokens: NDArray[np.int32] = optional("kept_tokens")
+        self.has_parents = any("parent" in table for table in tables)
 
         self.amendments: dict[int, Amendment] = {}
         """By position."""
@@ -116,6 +128,33 @@ class Index:
             return []
         found = keys.find(np.concatenate(wanted), self.key)
         return np.split(found, np.cumsum([len(each) for each in wanted])[:-1])
+
+    def find_all(self, wanted: Sequence[Keys]) -> Iterator[tuple[Positions, Positions]]:
+        """Pair each array's keys with every final record of an answer that they have, whether or not it counts.
+
+        For each array it gives the positions of those keys in it, and the positions of their records.
+        """
+        if not wanted:
+            return
+        records = np.flatnonzero(self.is_answer & (self.status <= Status.TIMEOUT.code))
+        stored = self.key[records]
+        groups = keys.find(stored, stored)
+        sizes = np.append(np.bincount(groups, minlength=len(stored)), 0)
+        grouped, starts = records[np.argsort(groups, kind="stable")], np.cumsum(sizes) - sizes
+        found = keys.find(np.concatenate(wanted), stored)
+        for firsts in np.split(found, np.cumsum([len(each) for each in wanted])[:-1]):
+            asked = np.repeat(np.arange(len(firsts)), sizes[firsts])
+            yield asked, grouped[starts[firsts[asked]] + np.arange(len(asked)) - np.searchsorted(asked, asked)]
+
+    def ids(self, positions: Positions) -> NDArray[np.int64]:
+        """Return the number by which `parent` names each of these records."""
+        return keys.record_ids(self.key[positions], self.digest[positions])
+
+    def was_shortened(self, positions: Positions) -> Mask:
+        """Return which of these records were cut from a longer reply, so that nothing was bought for them."""
+        kept = self.kept_tokens[positions]
+        shortened: Mask = (self.parent[positions] != 0) & (kept > 0) & (kept == self.completion_tokens[positions])
+        return shortened
 
     def latest(self, wanted: Keys) -> Positions:
         """Return the position of each key's newest record, or -1. That need not be the record that counts."""
@@ -230,7 +269,7 @@ class Checkpoint:
             return False
         tables = [self._table(number, name) for number, name in names]
         amended = [self._overlays[number].rows(name) for number, name in names]
-        self._indexed, self.index = names, Index(tables, [number > 0 for number, _ in names], amended)
+        self._indexed, self.index = names, Index(tables, [number for number, _ in names], amended)
         return True
 
     def _table(self, source: int, name: str) -> Narrow:

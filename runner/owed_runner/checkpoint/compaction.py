@@ -26,7 +26,7 @@ def compact(store: Store, at_least: int, skip: set[str]) -> bool:
     if len(parts) < 2:
         return False
     # Each part's rows stay together and in order, so a reader of a deleted part can find them by its first row.
-    table = pa.concat_tables(parts.values())
+    table = segments.concatenated(list(parts.values()))
     name, data = segments.encode_merged(
         table, last_part=max(parts), full=segments.is_large(table.nbytes // _FULL_FACTOR, len(table) // _FULL_FACTOR)
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from owed_loaders.errors import InputError, StoreError, count
 from owed_loaders.store import Store, is_url, open_store
-from owed_runner.checkpoint import amendments, committed_usage
+from owed_runner.checkpoint import amendments, committed_usage, token_limits
 from owed_runner.checkpoint.amendments import Amendment, Amendments
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.checkpoint import Checkpoint
@@ -51,9 +51,11 @@ class Run:
 
     def __init__(self, store: Store, kind: str = SWEEP) -> None:
         self.store, self.kind = GuardedStore(store), kind
-        found = kind_of(store)
+        found = _read_run_file(store)
         self.exists = found is not None
-        _check_kind(store, found, kind)
+        _check_kind(store, found.kind if found else None, kind)
+        self.token_limits = token_limits.load(store) if found and found.format >= SHARED_ACROSS_LIMITS else {}
+        self.reused: list[Run] = []
         self.attempts = Attempts(store)
         self.checkpoint = Checkpoint(store)
         self.task_lists = TaskLists(store)
@@ -78,6 +80,11 @@ class Run:
     def save_killed_usage(self) -> None:
         """Complete a killed predecessor's usage. Call it under the lease, before an attempt begins."""
         self.attempts.save_latest(lambda entry: committed_usage.caught_up(entry, self.checkpoint))
+
+    def reuse(self, other: "Run") -> None:
+        """Let another run's answers and grades count where this one has none."""
+        self.reused.append(other)
+        self.checkpoint.reuse(other.checkpoint)
 
     def save_amendments(self) -> None:
         """Store what an audit has found. Call it under the lease, before any record is written."""
@@ -142,6 +149,11 @@ def is_run(store: Store) -> bool:
 
 def kind_of(store: Store) -> str | None:
     """Return the kind of the run in this store, or None if there is none. A newer format is refused."""
+    found = _read_run_file(store)
+    return found.kind if found else None
+
+
+def _read_run_file(store: Store) -> _RunFile | None:
     data = store.get(_NAME)
     if data is None:
         return None
@@ -159,7 +171,7 @@ def kind_of(store: Store) -> str | None:
         raise InputError(
             f"{where} says format {found.format}, and this owed reads up to format {FORMAT}. Upgrade owed."
         )
-    return found.kind
+    return found
 
 
 def mark_as_run(store: Store, kind: str) -> None:

@@ -42,8 +42,14 @@ _COLUMNS: dict[str, pa.DataType] = {
     "limit": pa.float64(),
     "attempt": pa.int32(),
     "sequence": pa.int32(),
+    "has_tokens": pa.bool_(),
+    "parent": pa.int64(),
+    "kept_tokens": pa.int32(),
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
+
+OPTIONAL = ("has_tokens", "parent", "kept_tokens")
+"""A segment leaves out each of these columns where it would hold only zeros, and so does a `Narrow`."""
 
 Narrow: TypeAlias = dict[str, NDArray[Any]]
 """The narrow columns of some records, by name, as they are held in memory."""
@@ -61,6 +67,9 @@ DTYPES = {
     "limit": "f8",
     "attempt": "i4",
     "sequence": "i4",
+    "has_tokens": "?",
+    "parent": "i8",
+    "kept_tokens": "i4",
 }
 KINDS: Sequence[str] = get_args(Kind)
 _ENUMS: dict[str, Sequence[str]] = {"kind": KINDS, "status": [status.value for status in Status]}
@@ -98,29 +107,46 @@ def narrow_of_records(records: Sequence[Record], attempt: int, sequence: int) ->
         narrow[name] = (
             keys.column(values) if DTYPES[name][0] == "V" else np.fromiter(values, DTYPES[name], len(records))
         )
-    return narrow
+    return {name: values for name, values in narrow.items() if name not in OPTIONAL or values.any()}
 
 
 def narrow_of_table(table: pa.Table) -> Narrow:
     """Take the narrow columns out of a segment that was read."""
+    present = set(table.schema.names)
     return {
         name: columns.codes_of(table[name], _ENUMS[name], _UNKNOWN_CODES[name])
         if name in _ENUMS
         else columns.to_numpy(table[name], dtype)
         for name, dtype in DTYPES.items()
+        if name in present
     }
 
 
-def _narrow_to_arrow(narrow: Narrow) -> list[columns.Array]:
-    return [
-        columns.enum_to_arrow(narrow[name], _ENUMS[name]) if name in _ENUMS else columns.to_arrow(narrow[name])
+def _narrow_to_arrow(narrow: Narrow) -> dict[str, columns.Array]:
+    return {
+        name: columns.enum_to_arrow(narrow[name], _ENUMS[name]) if name in _ENUMS else columns.to_arrow(narrow[name])
         for name in DTYPES
-    ]
+        if name in narrow
+    }
 
 
 def table_of(records: Narrow, payloads: Sequence[bytes]) -> pa.Table:
     """Join narrow columns and their payloads into a segment's table."""
-    return pa.Table.from_arrays([columns.texts_to_arrow(payloads), *_narrow_to_arrow(records)], schema=SCHEMA)
+    return _table({"payload": columns.texts_to_arrow(payloads), **_narrow_to_arrow(records)})
+
+
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """The rows of several segments as one table, which has each optional column that any of them has."""
+    names = [name for name in SCHEMA.names if any(name in table.schema.names for table in tables)]
+
+    def column(table: pa.Table, name: str) -> Any:
+        return table[name] if name in table.schema.names else columns.to_arrow(np.zeros(len(table), DTYPES[name]))
+
+    return pa.concat_tables([_table({name: column(table, name) for name in names}) for table in tables])
+
+
+def _table(by_name: dict[str, Any]) -> pa.Table:
+    return pa.Table.from_arrays(list(by_name.values()), schema=pa.schema(map(SCHEMA.field, by_name)))
 
 
 def encode(table: pa.Table, attempt: int, sequence: int, metadata: Mapping[str, str] = {}) -> tuple[str, bytes]:
@@ -194,7 +220,7 @@ def read(store: Store, name: str, size: int, wanted: list[str]) -> pa.Table:
         if ending and zlib.crc32(data) != int(ending[2], 16):
             raise Damaged("its checksum is wrong")
         source = pa.BufferReader(data)
-    return parse(source, pa.schema([SCHEMA.field(column) for column in wanted]))
+    return parse(source, pa.schema([SCHEMA.field(column) for column in wanted]), [c for c in OPTIONAL if c in wanted])
 
 
 def parse(source: object, schema: pa.Schema, optional: Sequence[str] = ()) -> pa.Table:

@@ -12,7 +12,7 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import Options
-from owed_runner.planning.plan import CellState, look_up
+from owed_runner.planning.plan import CellState, states_in
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def open_results(target: Target) -> Iterator[RunResults]:
     The sweep is the file as it is now if the target names one, and else the run's latest bundle.
     """
     with opened(dataclasses.replace(target, resume=target.names_a_run)) as (resolved, run):
-        yield RunResults(resolved, run, look_up(resolved.cells, run.checkpoint.index))
+        yield RunResults(resolved, run, states_in(run, resolved.cells))
 
 
 def check_is_no_input(output: Path, resolved: ResolvedSweep) -> None:

@@ -17,7 +17,7 @@ from owed_runner.lifecycle.seams import Reporter
 from owed_runner.lifecycle.sweep_plans import SweepPlans, check_usable, make_plan
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
-from owed_runner.planning.plan import CellState, look_up
+from owed_runner.planning.plan import CellState, states_in
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.summary import CellSummary, Summary, selection_summary, summarise_cell, summary_of
 from owed_runner.running.stop import Stop
@@ -73,7 +73,7 @@ class SummaryReporter(Reporter[Summary]):
         checkpoint, planned = self._run.checkpoint, self._plans.planned
         states = planned.states
         if checkpoint.index is not states[0].index:
-            states = look_up(self._plans.resolved.cells, checkpoint.index)
+            states = states_in(self._run, self._plans.resolved.cells)
         whole = {each: summarise_cell(each, checkpoint, self._processes) for each in states}
         if owns_run:
             self._save(states, list(whole.values()), entry)

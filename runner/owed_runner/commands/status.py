@@ -12,7 +12,7 @@ from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
 from owed_runner.jobs.backend import JobStatus, OpenBackend
 from owed_runner.jobs.follow import job_of
 from owed_runner.lifecycle.opening import Target, existing_run, latest_bundle, unpacked
-from owed_runner.planning.plan import CellState, look_up
+from owed_runner.planning.plan import CellState, states_in
 from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
 from owed_runner.results.spending import spending_of
 from owed_runner.tuning.folder import TuningFolder
@@ -63,7 +63,7 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
     holder = lease.live_holder(run.store)
     queued = submitted if job and job.is_active and holder is None else None
     with unpacked(run, queued.bundle if queued else latest_bundle(run)) as resolved:
-        states = look_up(resolved.cells, run.checkpoint.index)
+        states = states_in(run, resolved.cells)
     cells = list(map(_cell_status, states))
     complete = all(cell.scored == cell.trials for cell in cells)
     attempt = summarise_attempt(entry, states)

@@ -21,7 +21,7 @@ from owed_runner.lifecycle.sweep_plans import Planned, copy_reused, make_plan
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
-from owed_runner.planning.plan import look_up
+from owed_runner.planning.plan import states_in
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.summary import Summary, selection_summary, summarise_cell
 
@@ -203,7 +203,7 @@ def _summary(resolved: ResolvedSweep, run: Run, options: Options) -> Summary:
     """The run's scores, read afresh from the store that the job has written to."""
     run.attempts = Attempts(run.store)  # An entry changes while its attempt runs, so the cached ones are stale.
     run.refresh()
-    states = [each.limited(options.limit) for each in look_up(resolved.cells, run.checkpoint.index)]
+    states = [each.limited(options.limit) for each in states_in(run, resolved.cells)]
     selected, entry = set(options.select(resolved)), next(iter(run.attempts.entries), None)
     with Processes() as processes:
         return selection_summary(

@@ -15,7 +15,7 @@ from owed_runner.jobs.packages import check_installed
 from owed_runner.lifecycle.recording import own_version
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import JobTerms, Options
-from owed_runner.planning.plan import CellState, look_up
+from owed_runner.planning.plan import CellState, states_in
 from owed_runner.records import usage
 
 
@@ -77,7 +77,7 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
     ]
     if not earlier:
         return options
-    states = [each.limited(options.limit) for each in look_up(options.select(resolved), run.checkpoint.index)]
+    states = [each.limited(options.limit) for each in states_in(run, options.select(resolved))]
     bought, price = _answers_of(earlier, states)
     used = usage.total(each for entry in earlier for each in caught_up(entry, run.checkpoint).usage.values())
     # A killed attempt's usage can still lag behind its records, as when an earlier release made it.
@@ -98,8 +98,10 @@ def _answers_of(attempts: Sequence[AttemptEntry], states: Sequence[CellState]) -
     for state in states:
         bought = state.answers[(state.replied | state.failed_for_good) & theirs[state.answers]]
         theirs[bought] = False  # Another cell may share them.
+        bought = bought[~index.was_shortened(bought)]
         count += len(bought)
         if prices := (model := state.cell.solver.model) and model.section.prices:
             prompt, completion = (int(each[bought].sum()) for each in (index.prompt_tokens, index.completion_tokens))
+            completion -= int(index.kept_tokens[bought].sum())
             price += (prompt * prices.prompt + completion * prices.completion) / 1e6
     return count, price

@@ -98,7 +98,7 @@ def _resolve(sweep: Sweep, run: Run) -> ResolvedSweep:
     for written in sweep.section.reuse_from:
         store = _reused_store(written, sweep)
         other = Run(store, kind_of(store) or SWEEP)
-        run.checkpoint.reuse(other.checkpoint)
+        run.reuse(other)
         attempts += other.attempts.entries  # A hub id then means here the commit that it meant there.
     return resolve_sweep(sweep, [PinSection(**pin) for attempt in attempts for pin in attempt.pins])
 

@@ -1,15 +1,16 @@
-"""A sweep's one plan: making it, checking that it can be carried out, and giving it to an attempt."""
+"""A sweep's plan: making it, checking that it can be carried out, and giving it to an attempt."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from owed_loaders.errors import InputError
+from owed_loaders.errors import InputError, count
+from owed_runner.checkpoint import token_limits
 from owed_runner.checkpoint.attempts import AttemptEntry
-from owed_runner.checkpoint.run import SUPERSEDING, Run, require_format
+from owed_runner.checkpoint.run import SHARED_ACROSS_LIMITS, SUPERSEDING, Run, require_format
 from owed_runner.lifecycle.errors import Refused
 from owed_runner.lifecycle.seams import PlanSource
 from owed_runner.models.command_files import changed_in_place
@@ -17,7 +18,8 @@ from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.describe import describe, preflight
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
-from owed_runner.planning.plan import CellState, Work, look_up, plan
+from owed_runner.planning.plan import CellState, Work, plan, states_in
+from owed_runner.planning.relatives import limits_in
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.record import Status
 from owed_runner.solvers.base import Plugin
@@ -38,9 +40,15 @@ class Planned(msgspec.Struct, frozen=True):
 
 
 class SweepPlans(PlanSource):
-    """The source of plans for `owed run` and `owed validate`. There is one plan, which holds all that is owed."""
+    """The source of plans for `owed run` and `owed validate`. The first plan holds all that is owed.
+
+    Another follows only where a cell waited in vain for the replies of a higher token limit.
+    """
 
     planned: Planned
+    _latest: Work
+    _to_infer: int
+    """What all the plans so far buy."""
 
     def __init__(self, resolved: ResolvedSweep, run: Run, options: Callable[[], Options], processes: Processes) -> None:
         """`options` is called again under the lease, since a job's limits are less what its other starts have used."""
@@ -72,7 +80,34 @@ class SweepPlans(PlanSource):
         self.options = self._options()
         if run_changed:
             self.prepare()
+        self._latest, self._to_infer = self.planned.work, self.planned.document.to_infer
         return self.planned.work
+
+    def next_plan(self) -> Work | None:
+        """Buy the waiting trials whose longer replies failed, or came without the tokens that it takes to cut them."""
+        if not any(each.waiting.parts for each in self._latest.cells):
+            return None
+        self.run.checkpoint.refresh()
+        states = {each.cell: each for each in states_in(self.run, self.resolved.cells)}
+        self.planned = replace(self.planned, states=list(states.values()))
+        index, waited = self.run.checkpoint.index, [each for each in self._latest.cells if each.waiting.parts]
+        parts = [part for each in waited for part in each.waiting.parts]
+        of_buyers, in_vain = iter(index.find([part.keys for part in parts])), []
+        for each in waited:
+            in_vain.append(np.zeros(len(each.state), np.bool_))
+            for part in each.waiting.parts:  # If the longer reply is itself still owed, the trial goes on waiting.
+                in_vain[-1][part.trials] = index.status[next(of_buyers)] <= Status.TIMEOUT.code
+        wanted = [states[each.cell].limited(self.options.limit) for each in waited]
+        self._latest = plan(wanted, partial_replies=self.run.checkpoint.partial_replies, only=in_vain)
+        to_infer, most = sum(each.to_infer for each in self._latest.cells), self.options.max_infer
+        self._to_infer += to_infer
+        why = "The replies with the highest max_tokens can't all be cut, since some failed or came without token ids"
+        if most is not None and self._to_infer > most:
+            log.warning("%s. Buying %s more would pass --max-infer, so run again.", why, count(to_infer, "answer"))
+            return None
+        if to_infer:
+            log.warning("%s. So %s more than planned will be bought.", why, count(to_infer, "answer"))
+        return self._latest if self._latest.any else None
 
     @property
     def document(self) -> Plan:
@@ -82,6 +117,7 @@ class SweepPlans(PlanSource):
         planned = self.planned
         if any(work.state.index.has(Status.OK, work.state.set_aside[work.buy]).any() for work in planned.work.cells):
             require_format(self.run.store, SUPERSEDING)
+        note_shared_limits(self.run, [work.state for work in planned.work.cells if work.shares_across_limits])
         if copied := copy_reused(self.run, planned):  # The entry's bundle names no other run, so they must be here.
             log.debug("Copied %d records from the runs in reuse_from.", copied)
         self.run.task_lists.save([work.cell.benchmark.tasks.digests for work in planned.work.cells])
@@ -96,9 +132,10 @@ class SweepPlans(PlanSource):
 def make_plan(resolved: ResolvedSweep, run: Run, options: Options) -> Planned:
     """The plan that a dry run, a run and a submission all start from."""
     selected = set(options.select(resolved))
-    states = look_up(resolved.cells, run.checkpoint.index)
+    states = states_in(run, resolved.cells)
     wanted = [each.limited(options.limit) for each in states if each.cell in selected]
-    work = plan(wanted, options.retry_failed, options.job.after if options.job else None)
+    job_after = options.job.after if options.job else None
+    work = plan(wanted, options.retry_failed, job_after, run.checkpoint.partial_replies)
     return Planned(states, work, describe(work, resolved, run, options))
 
 
@@ -136,4 +173,21 @@ def plugins_of(work: Work) -> Iterator[Plugin]:
 def copy_reused(run: Run, planned: Planned) -> int:
     """Copy in the records that the sweep takes from `reuse_from`, and count them."""
     found = [each.ravel() for state in planned.states for each in (state.answers, state.grades)]
+    index, sharing = run.checkpoint.index, []
+    for state in planned.states:
+        # With only the replies that it keeps, the run would draw those that were cut off again.
+        for choice in state.choices.values():
+            found.append(reused := choice.used[index.is_reused[choice.used]])
+            if index.parent[reused].any() or (len(reused) and (state.from_other_limits | (state.sources >= 0)).any()):
+                sharing.append(state)
+    note_shared_limits(run, sharing)
     return run.checkpoint.copy_reused(np.concatenate(found))
+
+
+def note_shared_limits(run: Run, states: Sequence[CellState]) -> None:
+    """Record that these cells use replies of other token limits, which an older release would draw again."""
+    if states:
+        require_format(run.store, SHARED_ACROSS_LIMITS)
+        own = [group.identity for state in states for group in state.cell.reply_groups]
+        relatives = [each for state in states for choice in state.choices.values() for each in choice.relatives]
+        token_limits.add(run.store, {each.key.hex(): limits_in(each.sampling) for each in (*own, *relatives)})

@@ -81,6 +81,7 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
             prompt_tokens=reply.prompt_tokens,
             completion_tokens=reply.completion_tokens,
             limit=self.limit,
+            has_tokens=reply.has_tokens,
         )
 
 

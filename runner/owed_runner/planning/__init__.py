@@ -3,6 +3,10 @@
 `cells.py` resolves a sweep into cells, each a solver on a benchmark, and `options.py` selects among them. `plan.py`
 holds the whole idea: it looks each cell's keys up in the checkpoint, and what has no final record is the `Work`.
 
+`answers.py` finds each trial's record. Where a run has had other token limits, which `relatives.py` finds, `draws.py`
+chooses the stored reply to keep, cut or continue. `continuing.py` adds the partial replies, and lets the cells of one
+plan wait for the one with the highest limit.
+
 The rest puts that work into words, and changes none of it. `describe.py` builds the `Plan` (`document.py`) that a user
 reads. For that, `changes.py` compares each cell with its last attempt, which `renames.py` may find under another name.
 `explain.py` gives the reasons, `refuse.py` decides whether a change must be confirmed, and `cost.py` estimates the

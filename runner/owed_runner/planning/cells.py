@@ -13,6 +13,7 @@ from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
 from owed_runner.grading.checks import Check, build_checks
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
+from owed_runner.planning.relatives import ReplyGroup, distinct_limits, reply_groups
 from owed_runner.planning.scores import Metric, PluginMetric, check_score, load_metrics, score_scales
 from owed_runner.planning.suites import MemberScore, Suite, load_suite
 from owed_runner.plugins.code import Code
@@ -88,6 +89,10 @@ class Cell:
         """The digests of the identities that its tasks are keyed by. Two cells can share answers only within one."""
         return frozenset(each.identity.key for each in self.solver.keyed_tasks)
 
+    @cached_property
+    def reply_groups(self) -> list[ReplyGroup]:
+        return reply_groups(self.solver, self.benchmark.tasks.digests.key, self.repeats)
+
     def answer_keys(self) -> Keys:
         """One key for each trial: all the repeats of the first task, then those of the second, and so on."""
         tasks = self.benchmark.tasks.digests.key
@@ -122,6 +127,7 @@ class Cell:
             score=benchmark.section.score,
             suites={suite.name: suite.identity for suite in benchmark.suites},
             other_keys=sorted(key.hex() for key in self.identity_keys - {self.key}),
+            other_limits=distinct_limits(each.identity for each in self.reply_groups if each.identity.key != self.key),
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.models.model import Model
@@ -82,7 +83,10 @@ def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Seq
     replicas, seconds = model.replicas_for(calls), None
     if used.calls:
         loading = used.loading_seconds / used.launches if used.launches else 0.0
-        seconds = loading + used.serving_seconds / used.calls * calls / replicas
+        share = calls / used.calls
+        if completion and used.completion_tokens and any(each.kept_tokens for each in cells):
+            share = completion / used.completion_tokens  # The rest of a reply is nothing like an earlier call.
+        seconds = loading + used.serving_seconds * share / replicas
     gpu_hours = 0.0 if not model.gpus else None if seconds is None else seconds * replicas * model.gpus / 3600
     money = None if model.costs_money else 0.0
     if prices := model.section.prices:
@@ -113,12 +117,34 @@ def _tokens(field: str, calls: int, cells: Sequence[CellWork], used: Usage) -> f
     tokens = 0.0
     for work in cells:
         state = work.state
-        if work.to_infer and (stored := getattr(state.index, field)[state.answers[state.replied]]).any():
-            tokens += float(stored.mean()) * work.to_infer
-            calls -= work.to_infer
+        if not work.to_infer:
+            continue
+        stored, left = getattr(state.index, field)[state.answers[state.replied]], work.to_infer
+        if field == "completion_tokens" and work.kept_tokens:
+            new = _new_tokens(work, float(stored.mean()) if len(stored) else 0.0)
+            tokens, calls, left = tokens + float(new.sum()), calls - len(new), left - len(new)
+        elif not stored.any():
+            stored = getattr(state.index, field)[state.sources[state.sources >= 0]]
+        if stored.any():
+            tokens += float(stored.mean()) * left
+            calls -= left
     if not calls:
         return tokens
     return tokens + getattr(used, field) / used.calls * calls if getattr(used, field) else None
+
+
+def _new_tokens(work: CellWork, usual: float) -> NDArray[np.float64]:
+    """For each reply that is continued, its tokens still to come, if whole replies have the `usual` length.
+
+    One that has come further than half of that is taken to run for as long again. None passes its limit.
+    """
+    limits = np.full(len(work.state), np.inf)
+    for group in work.cell.reply_groups:
+        limits[group.trials[group.trials < len(limits)]] = group.limit
+    continued = work.buy & (work.starts.lengths > 0)
+    kept = work.starts.lengths[continued]
+    new: NDArray[np.float64] = np.minimum(np.maximum(usual, 2 * kept), limits[continued]) - kept
+    return new
 
 
 def _sum(values: Iterable[float | None]) -> float | None:

@@ -53,6 +53,7 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
         cells=cells,
         refused=next((f"{cell.model} × {cell.benchmark}: {cell.refused}" for cell in cells if cell.refused), None),
         warnings=list(dict.fromkeys([*doubtful_flags, *_warnings(work, resolved)])),
+        kept_tokens=sum(cell.kept_tokens for cell in cells),
     )
 
 

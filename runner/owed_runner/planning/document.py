@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.planning.cost import Cost
 
@@ -34,6 +35,8 @@ class Outcomes:
     regraded: int
     rereported: int
     dropped: int
+    continued: int = 0
+    """Those whose replies go on from stored tokens: of a reply that was cut off, or that was still in flight."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,14 @@ class CellPlan:
     needs_inference: bool
     reasons: list[str]
     refused: str | None = None
+    kept_tokens: int = 0
+    """The stored tokens that the replies to infer go on from."""
 
     def __str__(self) -> str:
         counts = ", ".join(f"{number:,} {outcome}" for outcome, number in vars(self.outcomes).items() if number)
         parts = [f"{self.start} ({counts})", *([f"from {self.rerun_from}"] if self.rerun_from else [])]
         parts += [f"{self.to_infer:,} to infer", f"{self.to_grade:,} to grade"]
+        parts += [f"{count(self.kept_tokens, 'token')} kept"] if self.kept_tokens else []
         return ", ".join([*parts, *([f"up to {self.to_judge:,} to judge"] if self.to_judge else [])])
 
 
@@ -76,6 +82,7 @@ class Plan:
     refused: str | None
     """The first cell's refusal, if any is refused."""
     warnings: list[str]
+    kept_tokens: int = 0
 
     def __str__(self) -> str:
         names = [f"{cell.model} × {cell.benchmark}" for cell in self.cells]
@@ -85,6 +92,8 @@ class Plan:
             lines.append(f"{name:<{width}}{cell}")
             notes = [*cell.reasons, *([f"refused: {cell.refused}"] if cell.refused else [])]
             lines += [f"{'':<{width}}- {note}" for note in notes]
+        if self.kept_tokens:
+            lines.append(f"Kept: {count(self.kept_tokens, 'token')} of unfinished replies, which the cost leaves out.")
         if self.cost.models:
             lines.append(f"Cost: {self.cost}.")
         for each in self.launch:

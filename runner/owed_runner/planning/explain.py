@@ -11,7 +11,9 @@ from owed_runner.models.context_length import UNSTATED
 from owed_runner.planning import changes
 from owed_runner.planning.changes import CellHistory, TaskChanges
 from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
+from owed_runner.planning.draws import Choice
 from owed_runner.planning.plan import CellWork
+from owed_runner.planning.relatives import ReplyGroup, limit_of
 from owed_runner.records.record import Status
 
 
@@ -57,17 +59,20 @@ def explain(work: CellWork, history: CellHistory, changed: CellChanges) -> CellP
         to_grade=work.to_grade,
         to_judge=to_judge,
         needs_inference=bool(work.to_infer or to_judge),
-        reasons=[*changed.reasons, *_checkpoint_reasons(work, changed), *moved],
+        reasons=[*changed.reasons, *_checkpoint_reasons(work, changed), *_token_limit_reasons(work, changed), *moved],
+        kept_tokens=work.kept_tokens,
     )
 
 
 def _outcomes(work: CellWork, changed: CellChanges) -> Outcomes:
-    state, unanswered = work.state, work.unanswered
+    state, generated = work.state, work.unanswered & ~work.cut
+    continued = generated & (work.starts.lengths > 0)
+    unanswered = generated & ~continued
     retried = unanswered & state.was_tried
     restarted = np.zeros_like(unanswered)
     if changed.tasks:
         restarted = unanswered & ~retried & np.repeat(changed.tasks.asked_anew, work.cell.repeats)[: len(state)]
-    owed, again = int(unanswered.sum()), work.to_grade - int(unanswered.sum())
+    owed, again = int(unanswered.sum()), work.to_grade - int(generated.sum())
     done = len(state) - work.to_grade
     extractor, metrics = changed.stages.extract == "changed", changed.stages.report == "changed"
     return Outcomes(
@@ -79,11 +84,12 @@ def _outcomes(work: CellWork, changed: CellChanges) -> Outcomes:
         regraded=0 if extractor else again,
         rereported=done if metrics else 0,
         dropped=changed.tasks.dropped_trials if changed.tasks else 0,
+        continued=int(continued.sum()),
     )
 
 
 def _earliest_stage(outcomes: Outcomes, stages: Stages) -> Stage | None:
-    if outcomes.new or outcomes.restarted or outcomes.retried:
+    if outcomes.new or outcomes.restarted or outcomes.retried or outcomes.continued:
         return "infer"
     if outcomes.reextracted:
         return "extract"
@@ -101,7 +107,7 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
         (index.has(Status.TIMEOUT, state.answers) & ~state.failed_for_good, "{} timed out, and timeout was raised"),
         (index.has(Status.GRADER_ERROR, state.grades).any(axis=0), "a grader broke on {}"),
         (index.is_reused[state.answers], "reuse_from gives the answers of {}"),
-        (work.unanswered & ~work.buy, "an earlier cell buys the answers of {}"),
+        (work.needs_call & ~work.buy, "an earlier cell buys the answers of {}"),
     ]
     reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]
     reasons += [f"{count(trials, 'trial')} {why}" for why, trials in Counter(_reread_or_set_aside(work)).items()]
@@ -110,6 +116,33 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     if work.to_grade and changed.stages.data != "new" and not changed.reasons and not reasons:
         return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
     return reasons
+
+
+def _token_limit_reasons(work: CellWork, changed: CellChanges) -> Iterator[str]:
+    """What becomes of the replies that were bought under other token limits."""
+    state = work.state
+    kept = state.from_other_limits & ~work.unanswered & (changed.stages.infer != "same")
+    found = [
+        (kept & state.replied, "the replies of {} are kept, since this token limit would not have changed them"),
+        (kept & state.failed_for_good, "{} failed or timed out with no more tokens allowed, and that stands"),
+        (work.cut, "the stored replies of {} are cut to this token limit, with no model"),
+        (work.waiting.trials, "a cell with a higher token limit buys the replies of {}"),
+    ]
+    yield from (sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any())
+    afresh, reasons = work.needs_call & (work.starts.lengths == 0) & ~state.failed_for_good, Counter[str]()
+    for group, choice in state.choices.items():
+        trials = group.trials[choice.was_drawn]
+        reasons[_why_bought_afresh(group, choice)] += int(afresh[trials[trials < len(state)]].sum())
+    yield from (f"the replies of {count(trials, 'trial')} {why}" for why, trials in reasons.items() if trials)
+
+
+def _why_bought_afresh(group: ReplyGroup, choice: Choice) -> str:
+    is_raised = any((limit_of(each) or 0) < group.limit for each in choice.relatives)
+    why = group.why_not_continued if is_raised else group.why_no_tokens
+    if group.is_greedy:
+        return f"are bought from the start, since {why or 'the stored ones have no token ids'}"
+    why = why or "some of the stored ones have no token ids, or timed out"
+    return f"are all drawn anew, since {why}, and keeping only those that ended in time would favour short answers"
 
 
 def _reread_or_set_aside(work: CellWork) -> Iterator[str]:

@@ -2,16 +2,21 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from owed_runner.checkpoint.checkpoint import Index
+from owed_runner.checkpoint.partial_replies import PartialReplies
+from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import Check
-from owed_runner.models import context_length
+from owed_runner.planning.answers import find_answers, valid_records
 from owed_runner.planning.cells import Cell
+from owed_runner.planning.continuing import Starts, Waiting, starts_of, waiting_of
+from owed_runner.planning.draws import Choice
+from owed_runner.planning.relatives import ReplyGroup
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
 from owed_runner.records.record import Status
@@ -27,12 +32,15 @@ class CellState:
     cell: Cell
     index: Index
     answer_keys: Keys
+    """A trial's own key, unless it keeps a reply of another token limit: then the key that this is stored under."""
     answers: Positions
     """The position in the index of each answer's record, or -1."""
     grades: Positions
     """The same for the grades, with a row for each check."""
     set_aside: Positions
     """The position of a record that would be the answer, but is flawed or holds for another context length, or -1."""
+    choices: Mapping[ReplyGroup, Choice] = field(default_factory=dict)
+    """For the groups of trials that may have records under other token limits. These cover the whole cell."""
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -46,7 +54,34 @@ class CellState:
         if (end := tasks * self.cell.repeats) >= len(self):
             return self
         columns = self.answer_keys[:end], self.answers[:end], self.grades[:, :end], self.set_aside[:end]
-        return CellState(self.cell, self.index, *columns)
+        return CellState(self.cell, self.index, *columns, self.choices)
+
+    @cached_property
+    def sources(self) -> Positions:
+        """The position of the stored reply that each trial's answer is to be cut or continued from, or -1."""
+        if not self.choices:
+            return np.broadcast_to(np.int64(-1), len(self))
+        sources = np.full(len(self.cell.benchmark.tasks) * self.cell.repeats, -1)
+        for group, choice in self.choices.items():
+            sources[group.trials] = choice.sources
+        return sources[: len(self)]
+
+    @cached_property
+    def can_be_cut(self) -> Mask:
+        """The trials whose answer is the start of a stored reply."""
+        found = np.zeros(len(self), np.bool_)
+        for group in self.choices:
+            trials = group.trials[group.trials < len(self)]
+            found[trials] = self.index.completion_tokens[self.sources[trials]] >= group.limit
+        return found
+
+    @cached_property
+    def from_other_limits(self) -> Mask:
+        """The trials whose answers are stored under another token limit."""
+        found = np.zeros(len(self.cell.benchmark.tasks) * self.cell.repeats, np.bool_)
+        for group, choice in self.choices.items():
+            found[group.trials] = choice.is_relatives
+        return found[: len(self)]
 
     @cached_property
     def was_tried(self) -> Mask:
@@ -89,58 +124,37 @@ class CellState:
         return self.graded & every
 
 
-def look_up(cells: Sequence[Cell], index: Index) -> list[CellState]:
-    """Compute the keys of these cells' answers and grades, and find them all in the index at once."""
-    wanted = [cell.answer_keys() for cell in cells]
-    firsts = index.find(wanted)
-    answers = [_valid_records(cell, index, own, first) for cell, own, first in zip(cells, wanted, firsts, strict=True)]
-    replied = [np.flatnonzero(index.has(Status.OK, found)) for found in answers]
+def states_in(run: Run, cells: Sequence[Cell]) -> list[CellState]:
+    """The state of a sweep's cells in its run, where replies that were bought under other token limits count too."""
+    return look_up(cells, run.checkpoint.index, run)
+
+
+def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list[CellState]:
+    """Compute the keys of these cells' answers and grades, and find them all in the index at once.
+
+    Without the index's `run`, only each trial's own key is looked up.
+    """
+    answers = find_answers(cells, index, run)
+    replied = [np.flatnonzero(index.has(Status.OK, each.records)) for each in answers]
     # A grade's key holds its answer's digest, so only an answer that is stored can have one.
     grade_keys = [
         keys.grade_keys(
             check.digest,
-            own[trials],
-            index.digest[found[trials]],
+            found.keys[trials],
+            index.digest[found.records[trials]],
             cell.benchmark.tasks.grading_digests[trials // cell.repeats],
         )
-        for cell, own, found, trials in zip(cells, wanted, answers, replied, strict=True)
+        for cell, found, trials in zip(cells, answers, replied, strict=True)
         for check in cell.benchmark.checks
     ]
     found_grades = zip(grade_keys, index.find(grade_keys), strict=True)
     states = []
-    for cell, own, first, found, trials in zip(cells, wanted, firsts, answers, replied, strict=True):
-        grades = np.full((len(cell.benchmark.checks), len(own)), -1)
+    for cell, found, trials in zip(cells, answers, replied, strict=True):
+        grades = np.full((len(cell.benchmark.checks), len(found.keys)), -1)
         for row, (of_check, records) in enumerate(itertools.islice(found_grades, len(grades))):
-            grades[row, trials] = _valid_records(cell, index, of_check, records)
-        # Most cells set nothing aside, and then the column takes no memory.
-        set_aside = np.broadcast_to(np.int64(-1), len(own)) if found is first else np.where(found == first, -1, first)
-        states.append(CellState(cell, index, own, found, grades, set_aside))
+            grades[row, trials] = valid_records(cell, index, of_check, records)
+        states.append(CellState(cell, index, found.keys, found.records, grades, found.set_aside, found.choices))
     return states
-
-
-def _valid_records(cell: Cell, index: Index, wanted: Keys, first: Positions) -> Positions:
-    """Each key's first record that is valid for this cell, or -1. That is `first` itself if all of those are."""
-    trials = np.flatnonzero(index.is_conditional[first])
-    if not len(trials := trials[~_are_valid(cell, index, first[trials])]):
-        return first
-    rivals = index.rivals[keys.find(index.key[index.rivals], wanted[trials]) >= 0]
-    rivals = rivals[_are_valid(cell, index, rivals)]
-    found = first.copy()
-    found[trials] = np.append(rivals, -1)[keys.find(wanted[trials], index.key[rivals])]
-    return found
-
-
-def _are_valid(cell: Cell, index: Index, records: Positions) -> Mask:
-    """Which of these records hold for the cell's model as the sweep has it now."""
-    if (model := cell.solver.model) is None or not len(records):
-        return np.ones(len(records), np.bool_)
-    limits, now = index.limit[records], model.context_length
-    outdated = index.has(Status.OK, records) & context_length.has_changed(limits, now)
-    outdated |= index.has(Status.FAILED, records) & context_length.may_have_grown(limits, now)
-    for at in np.flatnonzero(index.is_flawed[records]):
-        outdated[at] |= index.amendments[int(records[at])].unknown_ending not in model.section.accept_finish_reasons
-    valid: Mask = ~outdated
-    return valid
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,10 +167,32 @@ class CellWork:
     """The unanswered trials whose answers no earlier trial, of this cell or another, buys."""
     ungraded: Mask
     """With a row for each check. It includes the trials that are still to be answered."""
+    cut: Mask
+    """The unanswered trials whose answers are cut from a longer reply that is stored."""
+    waiting: Waiting
+    starts: Starts
 
     @property
     def cell(self) -> Cell:
         return self.state.cell
+
+    @cached_property
+    def needs_call(self) -> Mask:
+        """The trials for whose own keys a call is made, by this cell or another."""
+        return self.unanswered & ~self.cut & ~self.waiting.trials
+
+    @cached_property
+    def kept_tokens(self) -> int:
+        """The stored tokens that the replies which it buys go on from."""
+        return int(self.starts.lengths[self.buy].sum())
+
+    @property
+    def shares_across_limits(self) -> bool:
+        """Whether one of its answers is, or will be made from, a record that its own key doesn't lead to."""
+        state = self.state
+        derived = self.unanswered & (state.sources >= 0)
+        has_other_source = state.index.key[state.sources[derived]] != state.answer_keys[derived]
+        return bool(self.waiting.parts or state.from_other_limits.any() or has_other_source.any())
 
     @cached_property
     def to_infer(self) -> int:
@@ -203,28 +239,40 @@ class Work:
         return calls
 
 
-def plan(states: Sequence[CellState], retry_failed: bool = False, job_after: int | None = None) -> Work:
+def plan(
+    states: Sequence[CellState],
+    retry_failed: bool = False,
+    job_after: int | None = None,
+    partial_replies: PartialReplies | None = None,
+    only: Sequence[Mask] | None = None,
+) -> Work:
     """The work that these cells are owed.
 
     With `retry_failed`, trials that failed for good are owed too. A job may be started many times, so `job_after`
-    exempts those that failed in an attempt with a higher number, which have had their retry.
+    exempts those that failed in an attempt with a higher number, which have had their retry. `only` narrows the
+    plan to these trials of each cell, as far as they have no answer.
     """
+    failed = [_failed_after(state, job_after) if retry_failed else state.failed_for_good for state in states]
+    owed = [~(state.replied | each) for state, each in zip(states, failed, strict=True)]
+    owed = [each & trials for each, trials in zip(owed, only, strict=True)] if only else owed
+    to_generate = [each & ~state.can_be_cut for each, state in zip(owed, states, strict=True)]
     cells: list[CellWork] = []
     claimed: dict[bytes, list[keys.Keys]] = {}
-    for state in states:
-        unanswered = ~(state.replied | (_failed_after(state, job_after) if retry_failed else state.failed_for_good))
-        ungraded = unanswered | (state.replied & ~state.has_grade)
+    waits = waiting_of(states, to_generate)
+    for state, unanswered, generated, waiting in zip(states, owed, to_generate, waits, strict=True):
+        ungraded = unanswered | (state.replied & ~state.has_grade & (only is None))
 
         # Two trials that need the same answer buy it once.
-        buy, earlier = unanswered.copy(), [each for key in state.cell.identity_keys for each in claimed.get(key, ())]
-        if earlier and buy.any():
-            buy[unanswered] = keys.find(state.answer_keys[unanswered], np.concatenate(earlier)) < 0
+        buy = generated & ~waiting.trials
+        if (earlier := [each for key in state.cell.identity_keys for each in claimed.get(key, ())]) and buy.any():
+            buy[np.flatnonzero(buy)] = keys.find(state.answer_keys[buy], np.concatenate(earlier)) < 0
         if state.cell.benchmark.tasks.may_share_answers:
             buy[np.flatnonzero(buy)] = keys.occurrences(state.answer_keys[buy]) == 0
         for key in state.cell.identity_keys:
             claimed.setdefault(key, []).append(state.answer_keys[buy])
 
-        cells.append(CellWork(state, unanswered, buy, ungraded))
+        starts = starts_of(state, generated, partial_replies)
+        cells.append(CellWork(state, unanswered, buy, ungraded, unanswered & ~generated, waiting, starts))
     return Work(cells)
 
 

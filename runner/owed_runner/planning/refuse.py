@@ -33,14 +33,14 @@ def refusal(
     needs_confirming = history.holds_answers and not options.reinfer
     if needs_confirming and (why := _changed_recipe(work, history, changed) or _renamed_judge(work, history, resolved)):
         return why
-    if options.max_infer is not None and total > options.max_infer and work.unanswered.any():
+    if options.max_infer is not None and total > options.max_infer and work.needs_call.any():
         owes = count(total, "answer")
         return f"the plan owes {owes}, and --max-infer is {options.max_infer:,}. Raise it, or add --limit."
     return None
 
 
 def _changed_recipe(work: CellWork, history: CellHistory, changed: CellChanges) -> str | None:
-    last, now, model, owed = history.last, work.cell.entry, work.cell.solver.model, int(work.unanswered.sum())
+    last, now, model, owed = history.last, work.cell.entry, work.cell.solver.model, int(work.needs_call.sum())
     if not owed or last is None or changes.has_recipe(history.entries, now):
         return None
     fields = changes.recipe_changes(last, now)
@@ -49,6 +49,9 @@ def _changed_recipe(work: CellWork, history: CellHistory, changed: CellChanges) 
     if (last.model, last.benchmark) != (now.model, now.benchmark):
         fields.insert(0, f"renamed from {last.model} × {last.benchmark}")
     why = f"{'; '.join(fields)}, so {count(owed, 'answer')} would be bought anew."
+    if continued := int((work.starts.lengths[work.needs_call] > 0).sum()):
+        anew = f", and {owed - continued:,} bought anew" if owed > continued else ""
+        why = f"{'; '.join(fields)}, so {count(continued, 'answer')} would be continued{anew}."
     old_name, new_name = last.recipe.get("name"), now.recipe.get("name")
     if not (model and old_name and new_name) or old_name == new_name:
         return f"{why} Undo that, or add --reinfer."

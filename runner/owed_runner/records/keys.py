@@ -63,6 +63,11 @@ def call_key(model: Json, request: Json, scope: Sequence[Json]) -> bytes:
     return settings_digest({"call": {"model": model, "request": request, "scope": scope}})
 
 
+def record_ids(keys: Keys, digests: Keys) -> NDArray[np.int64]:
+    """A number for each answer, by which a record names the one that it was continued or cut from. None is 0."""
+    return (_halves(keys)[0] ^ _halves(digests)[0] | np.uint64(1)).view(np.int64)
+
+
 def occurrences(digests: Keys, order_by: Keys | None = None) -> Positions:
     """For each digest, how many equal ones come before it: in the order of `order_by`, or else by position."""
     first = find(digests, digests)

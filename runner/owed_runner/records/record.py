@@ -59,3 +59,9 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     For a prompt that was too long, or a reply that the context cut short, the context length: see
     models/context_length.py, also for likelihoods. For any other record it is 0.
     """
+    has_tokens: bool = False
+    """Whether its reply can be cut or continued, as `Reply.has_tokens` says."""
+    parent: int = 0
+    """If its reply was continued or cut from that of another record: that record's `record_ids`. Otherwise 0."""
+    kept_tokens: int = 0
+    """How many of its completion tokens had been bought before it was asked for. For a reply that was cut, all."""

@@ -44,8 +44,9 @@ def _counted_from_records(number: int, states: Sequence[CellState]) -> tuple[int
     index, inferred, graded = states[0].index, [], 0
     for state in states:
         own_answer = index.attempt[state.answers] == number
+        ended = state.replied | state.failed_for_good
         own_grade = (index.attempt[state.grades] == number).any(axis=0)
-        inferred.append(state.answers[own_answer & (state.replied | state.failed_for_good)])
+        inferred.append(state.answers[own_answer & ended & ~index.was_shortened(state.answers)])
         graded += int(((own_grade & state.graded) | (own_answer & state.failed_for_good)).sum())
     calls = index.is_call & (index.attempt == number) & (index.status != Status.INFRA_ERROR.code)
     judges = any(check.grader.asks for state in states for check in state.cell.benchmark.checks)

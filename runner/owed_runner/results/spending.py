@@ -64,15 +64,21 @@ def savings_of(entry: AttemptEntry | None, attempts: Sequence[AttemptEntry], sta
         return Savings()
     selected, index = {(cell.key, cell.benchmark) for cell in entry.cells}, states[0].index
     found: dict[str, list[Positions]] = {}
+    continued: dict[str, list[Positions]] = {}
     for each in (state.limited(entry.limit) for state in states):
         if (model := each.cell.solver.model) and (each.cell.key.hex(), each.cell.benchmark.name) in selected:
             earlier = (each.replied | each.failed_for_good) & (index.attempt[each.answers] < entry.number)
+            # A reply that was cut from another was never bought, and the other may be counted here already.
+            earlier &= ~index.was_shortened(each.answers)
             found.setdefault(model.server, []).append(each.answers[earlier])
+            own = each.answers[(index.attempt[each.answers] == entry.number) & ~index.was_shortened(each.answers)]
+            continued.setdefault(model.server, []).append(own[index.kept_tokens[own] > 0])
     models = {model.server: model for each in states if (model := each.cell.solver.model)}
     answers, prompt, completion, hours, money = 0, 0, 0, 0.0, 0.0
     for server, parts in found.items():
         reused = np.flatnonzero(np.bincount(np.concatenate(parts)))  # Each once, though cells may share it.
-        reused_tokens = int(index.prompt_tokens[reused].sum()), int(index.completion_tokens[reused].sum())
+        starts = int(index.kept_tokens[np.unique(np.concatenate(continued[server]))].sum())
+        reused_tokens = int(index.prompt_tokens[reused].sum()), int(index.completion_tokens[reused].sum()) + starts
         used = usage.total(each.usage[server] for each in attempts if server in each.usage)
         tokens = used.prompt_tokens + used.completion_tokens
         share = sum(reused_tokens) / tokens if tokens and sum(reused_tokens) else len(reused) / max(used.calls, 1)

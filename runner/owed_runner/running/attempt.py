@@ -116,9 +116,10 @@ class Attempt:
         for server, name in (pair for run in runs for pair in run.served_names(endpoints)):
             self._pools[server].served_name.expect(name)
         solving = []
-        for position, run in enumerate(runs):
-            lenders = [other for other in runs[:position] if run.may_borrow_from(other)] if run.borrowed else []
-            borrowers = [other for other in runs[position:] if other.borrowed and other.may_borrow_from(run)]
+        borrowing = [run for run in runs if run.borrowed or run.work.waiting.parts]
+        for run in runs:
+            lenders = list(filter(run.may_borrow_from, runs)) if run.borrowed or run.work.waiting.parts else []
+            borrowers = [other for other in borrowing if other.may_borrow_from(run)]
             release = self._hold(run.cell.solver.calls if run.work.to_infer else {})
             solving.append(self._context.tasks.create_task(self._solve(run, release, lenders, borrowers)))
             self._grading += map(self._start_grading, run.grade_queues)
@@ -153,8 +154,12 @@ class Attempt:
                 self._writer.commit_now()
             await self._writer.flush()
         run.answered.set()
+        await run.cut_stored_replies()
         for lender in lenders:
             await lender.answered.wait()
+        if run.work.cut.any() or run.work.waiting.parts:
+            self._writer.commit_now()
+            await self._writer.flush()
         for queue in run.grade_queues:
             queue.close()
 

@@ -10,6 +10,7 @@ from owed_runner.grading.checks import Check
 from owed_runner.grading.verdict import read_grade_payload
 from owed_runner.models.outcome import Outcome, read_payload
 from owed_runner.models.reply import Reply
+from owed_runner.planning.continuing import WaitingPart
 from owed_runner.planning.plan import CellWork
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
@@ -17,6 +18,7 @@ from owed_runner.running.call_cache import CallCache
 from owed_runner.running.context import AttemptContext
 from owed_runner.running.grading import CommittedAnswer, GradeQueue
 from owed_runner.running.progress import CellProgress
+from owed_runner.running.stored_replies import StoredReplies
 from owed_runner.running.widespread_failures import FailureScreen
 from owed_runner.solvers.base import OwedTrial, OwedTrials, SolverContext
 from owed_runner.tasks.lines import Lines
@@ -32,7 +34,8 @@ class CellRun:
     """Carries out one cell's work.
 
     Two cells can need the same answer. The earlier one buys it, and the later one is called its borrower. A cell
-    with two tasks that ask the same is its own borrower.
+    with two tasks that ask the same is its own borrower. So is a cell, earlier or later, that waits for the replies of
+    one with a higher token limit, and keeps or cuts each as it is committed.
     """
 
     def __init__(
@@ -46,11 +49,20 @@ class CellRun:
         self._grades_left = work.ungraded.sum(axis=0)
         self._in_flight: dict[bytes, int] = {}
         self.failures = FailureScreen(work)
-        borrowed = np.flatnonzero(work.unanswered & ~work.buy)
+        borrowed = np.flatnonzero(work.needs_call & ~work.buy)
         self.borrowed: dict[bytes, list[int]] = {}
         """The trials whose answers an earlier trial buys, by key."""
         for key, trial in zip(work.state.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True):
             self.borrowed.setdefault(key, []).append(trial)
+        self._waiting: dict[bytes, list[tuple[int, WaitingPart]]] = {}
+        """The trials that wait for a longer reply, by its key."""
+        for part in work.waiting.parts:
+            for key, trial in zip(part.keys.tolist(), part.trials.tolist(), strict=True):
+                self._waiting.setdefault(key, []).append((trial, part))
+        self._lending_keys = {part.buyer.identity.key for part in work.waiting.parts}
+        if self.borrowed:
+            self._lending_keys |= self.cell.identity_keys
+        self._stored = StoredReplies(work, context.checkpoint)
         self.grade_queues: list[GradeQueue] = []
         for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
             if ungraded.any():
@@ -59,7 +71,17 @@ class CellRun:
                 self.grade_queues.append(queue)
 
     def may_borrow_from(self, other: "CellRun") -> bool:
-        return not self.cell.identity_keys.isdisjoint(other.cell.identity_keys)
+        return not self._lending_keys.isdisjoint(other.cell.identity_keys)
+
+    async def cut_stored_replies(self) -> None:
+        """Make the answers that are the starts of stored replies. It returns before the last are committed."""
+        cuts = self._stored.cuts()
+        while self.work.cut.any() and not self._context.stop.event.is_set():
+            if (chunk := await asyncio.to_thread(next, cuts, None)) is None:
+                break
+            self._commit_cuts(chunk)
+            if self._context.writer.is_lagging:
+                await self._context.writer.flush()
 
     async def solve(self, borrowers: Sequence["CellRun"], context: SolverContext) -> None:
         """Have the solver answer the trials that this cell buys. It returns before the last are committed."""
@@ -68,7 +90,7 @@ class CellRun:
             commit(self.failures.take(outcomes))
 
         def commit(outcomes: list[Outcome]) -> None:
-            if records := [outcome.record("answer") for outcome in outcomes]:
+            if records := list(map(self._stored.record, outcomes)):
                 self._context.writer.add(records, lambda refs: committed(records, refs))
 
         def committed(records: list[Record], refs: list[RecordRef]) -> None:
@@ -78,8 +100,11 @@ class CellRun:
             self._on_answers(self._take_in_flight, records, refs)
             for other in borrowers:
                 other._on_answers(other._take_borrowed, records, refs)
+                if other._waiting:
+                    other._on_longer_replies(records, refs)
 
-        if count := self.work.to_infer:
+        await self._stored.load_starts()
+        if count := int((self.work.buy & ~self._stored.unreadable).sum()):
             batches = self._batches(borrowers)
             trials = OwedTrials(self.cell.name, self.cell.benchmark.tasks, count, batches, deliver, self._whole_reply)
             try:
@@ -113,16 +138,22 @@ class CellRun:
 
     def _batches(self, borrowers: Sequence["CellRun"]) -> Iterator[list[OwedTrial]]:
         state, benchmark, repeats = self.work.state, self.cell.benchmark, self.cell.repeats
-        timeout = benchmark.section.timeout
+        timeout, buy = benchmark.section.timeout, self.work.buy & ~self._stored.unreadable
         # Trials that failed last time go last, so that they can't stop the model before the rest have had their turn.
-        for part in (self.work.buy & ~state.was_tried, self.work.buy & state.was_tried):
+        for part in (buy & ~state.was_tried, buy & state.was_tried):
             for trials in prefix_batches(np.flatnonzero(part), repeats, benchmark.tasks.rendered):
                 if self.failures.has_seen_enough:
                     return
                 keys = state.answer_keys[trials].tolist()
                 self._in_flight.update(zip(keys, trials, strict=True))
                 yield [
-                    OwedTrial(key, trial // repeats, trial % repeats, timeout and _longest(timeout, key, borrowers))
+                    OwedTrial(
+                        key,
+                        trial // repeats,
+                        trial % repeats,
+                        timeout and _longest(timeout, key, borrowers),
+                        self._stored.start_of(key),
+                    )
                     for key, trial in zip(keys, trials, strict=True)
                 ]
 
@@ -154,6 +185,32 @@ class CellRun:
                     self._count_graded(1)  # It has failed for good, which is a score that needs no grader.
         for queue in self.grade_queues:
             queue.add(answers)
+
+    def _on_longer_replies(self, records: Sequence[Record], refs: Sequence[RecordRef]) -> None:
+        """Keep or cut each of these that a trial waits for. If neither can be done, the trial stays owed."""
+        kept, cuts = [], []
+        for record, ref in zip(records, refs, strict=True):
+            for trial, part in self._waiting.pop(record.key, ()):
+                answer = self._stored.answer_from(record, part.buyer.limit, part.group, trial)
+                if answer and answer.status is not Status.OK:
+                    self._count_graded(1)
+                elif answer is record:
+                    kept.append(CommittedAnswer(trial, record.digest, ref, record.key))
+                elif answer:
+                    cuts.append((trial, answer))
+        for queue in self.grade_queues:
+            queue.add(kept)
+        self._commit_cuts(cuts)
+
+    def _commit_cuts(self, cuts: Sequence[tuple[int, Record]]) -> None:
+        def committed(refs: list[RecordRef]) -> None:
+            stored = zip(cuts, refs, strict=True)
+            answers = [CommittedAnswer(trial, record.digest, ref) for (trial, record), ref in stored]
+            for queue in self.grade_queues:
+                queue.add(answers)
+
+        if cuts:
+            self._context.writer.add([record for _, record in cuts], committed)
 
     def _on_graded(self, trials: list[int], errors: int) -> None:
         self._grades_left[trials] -= 1

@@ -38,6 +38,8 @@ class CommittedAnswer(msgspec.Struct, frozen=True, gc=False):
     trial: int
     digest: bytes
     ref: RecordRef
+    key: bytes | None = None
+    """The key that it is stored under, if that is not the one that the plan has for its trial."""
 
 
 class GradeQueue:
@@ -139,9 +141,10 @@ class GradeQueue:
     def _commit(self, answers: Sequence[CommittedAnswer], verdicts: Sequence[Verdict]) -> None:
         state, cell = self._state, self._state.cell
         trials = np.array([answer.trial for answer in answers])
+        planned = zip(answers, state.answer_keys[trials].tolist(), strict=True)
         grade_keys = keys.grade_keys(
             self.check.digest,
-            state.answer_keys[trials],
+            keys.column(answer.key or key for answer, key in planned),
             keys.column(answer.digest for answer in answers),
             cell.benchmark.tasks.grading_digests[trials // cell.repeats],
         )

@@ -46,14 +46,15 @@ def infrastructure_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Des
     A setting on which those attempts disagree is given as `{"mixed": [...]}`. The keys of the sweep's
     `[infrastructure]` table have the prefix `infrastructure.`.
     """
-    index, key, scored = state.index, state.cell.key.hex(), state.scored
+    index, scored = state.index, state.scored
+    keys = {state.cell.key.hex(), *(each.key.hex() for choice in state.choices.values() for each in choice.relatives)}
     answered = set(np.unique(index.attempt[state.answers[scored]]).tolist())
     graded = set(np.unique(index.attempt[state.grades[:, state.graded]]).tolist())
     models = {
         each.number: cell.infrastructure | each.observed.get(state.cell.solver.server, {})
         for each in attempts
         for cell in each.cells
-        if cell.key == key
+        if cell.key in keys
     }
     tables = {each.number: dict(_flat(each.infrastructure, "infrastructure.")) for each in attempts}
     if not models:

@@ -1,0 +1,109 @@
+"""The tokens that a plan need not buy: those that replies can go on from, and those that a higher limit buys anyway."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from owed_runner.checkpoint.partial_replies import PartialReplies
+from owed_runner.planning.relatives import ReplyGroup, distinct_limits
+from owed_runner.records import keys
+from owed_runner.records.keys import Keys, Mask, Positions
+
+if TYPE_CHECKING:
+    from owed_runner.planning.plan import CellState
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """The stored tokens that one cell's replies go on from."""
+
+    lengths: Positions
+    """For each trial, how many there are."""
+    partial_keys: dict[int, bytes] = field(default_factory=dict)
+    """By trial, the key of its longest partial reply, if that is longer than the reply in `CellState.sources`."""
+
+
+def starts_of(state: "CellState", generated: Mask, partial_replies: PartialReplies | None) -> Starts:
+    """The longest start that there is for each of the `generated` trials."""
+    groups = [each for each in state.cell.reply_groups if each.why_not_continued is None] if generated.any() else []
+    if not groups or not (state.choices or partial_replies):
+        return Starts(np.broadcast_to(np.int64(0), len(state)))
+    starts = Starts(np.where(generated, state.index.completion_tokens[state.sources], 0).astype(np.int64))
+    if not partial_replies:
+        return starts
+    for group in groups:
+        places, trials = _among(group, generated)
+        choice = state.choices.get(group)
+        relatives = [each for each in choice.relatives if each.key not in choice.unsound] if choice else []
+        for under in [state.answer_keys[trials], *(group.keys_under(each)[places] for each in relatives)]:
+            lengths = np.minimum(partial_replies.lengths(under), group.limit).astype(np.int64)
+            longer = lengths > starts.lengths[trials]
+            starts.lengths[trials[longer]] = lengths[longer]
+            starts.partial_keys.update(zip(trials[longer].tolist(), under[longer].tolist(), strict=True))
+    return starts
+
+
+class WaitingPart(NamedTuple):
+    """Some trials of a group, and the relative that buys their replies."""
+
+    group: ReplyGroup
+    trials: Positions
+    buyer: ReplyGroup
+    keys: Keys
+    """Those that the replies are bought under."""
+
+
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    """The trials of one cell whose replies another cell of the plan buys with a higher limit."""
+
+    trials: Mask
+    parts: list[WaitingPart] = field(default_factory=list)
+
+
+def waiting_of(states: Sequence["CellState"], generated: Sequence[Mask]) -> list[Waiting]:
+    """Of trials that differ only in their token limit, let all wait for the one with the highest."""
+    waiting = [Waiting(np.zeros(len(state), np.bool_)) for state in states]
+    for family in _families(states, generated):
+        bought: list[tuple[ReplyGroup, Keys]] = []
+        for position, group in sorted(family, key=lambda member: -member[1].limit):
+            state, own = states[position], waiting[position]
+            places, trials = _among(group, generated[position])
+            for buyer, bought_keys in bought:
+                if buyer.identity.key != group.identity.key and len(trials):
+                    under = group.keys_under(buyer.identity)[places]
+                    # A trial's own failure would outrank a reply that it only kept, so its retry is its own.
+                    waits = (keys.find(under, bought_keys) >= 0) & ~state.failed_for_good[trials]
+                    if waits.any():
+                        own.trials[trials[waits]] = True
+                        own.parts.append(WaitingPart(group, trials[waits], buyer, under[waits]))
+                        places, trials = places[~waits], trials[~waits]
+            if len(trials):
+                bought.append((group, state.answer_keys[trials]))
+    return waiting
+
+
+def _families(states: Sequence["CellState"], generated: Sequence[Mask]) -> list[list[tuple[int, ReplyGroup]]]:
+    """The groups that are relatives of each other and whose replies can be cut, each with its state's position."""
+    members = [
+        (position, group)
+        for position, state in enumerate(states)
+        if generated[position].any()
+        for group in state.cell.reply_groups
+    ]
+    if len(distinct_limits(group.identity for _, group in members)) < 2:
+        return []
+    families: dict[bytes, list[tuple[int, ReplyGroup]]] = {}
+    for position, group in members:
+        if group.is_limit_known and group.why_no_tokens is None:
+            families.setdefault(group.family, []).append((position, group))
+    return [each for each in families.values() if len({group.identity.key for _, group in each}) > 1]
+
+
+def _among(group: ReplyGroup, mask: Mask) -> tuple[Positions, Positions]:
+    """Those of a group's trials that are in the mask: their places in the group, and their numbers in the cell."""
+    places = np.flatnonzero(group.trials < len(mask))
+    places = places[mask[group.trials[places]]]
+    return places, group.trials[places]

@@ -1,0 +1,254 @@
+"""Chooses, among the replies that a trial has under several token limits, the one that its answer comes from.
+
+With greedy decoding they are all the same draw, so the most useful one is taken.
+
+With sampling, a choice that looked at how a draw came out would bias the score, as keeping the short replies and
+drawing the long ones again does. So three rules hold:
+
+- A record names its `parent` if it was continued or cut from another. A trial takes one record without a parent, by an
+  order that looks at no reply, and from there follows only that draw. A record of another draw doesn't count, even
+  under the trial's own key.
+- What one attempt stored under one limit is used whole or not at all. If one of those draws can't be brought to the
+  new limit, for lack of tokens or because it timed out, then none is.
+- If the engine can't continue, no lower limit is used, not even where its reply ended by itself.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.models import context_length
+from owed_runner.models.outcome import read_payload
+from owed_runner.planning.relatives import ReplyGroup, limit_of
+from owed_runner.records.keys import Mask, Positions
+from owed_runner.records.record import Status
+from owed_runner.solvers.base import SolverIdentity
+
+
+class Use(IntEnum):
+    """What a record is good for under the limit that is wanted."""
+
+    KEEP = 0
+    CUT = 1
+    CONTINUE = 2
+    DEAD_END = 3
+    """A draw was made, and what it would have come to under this limit is unknown."""
+    NONE = 4
+    """It says nothing about a draw, as a timeout that has since been raised."""
+
+
+def use_of_replies(
+    group: ReplyGroup,
+    limits: NDArray[np.float64],
+    tokens: NDArray[np.int32],
+    truncated: Mask,
+    has_tokens: Mask,
+    contexts: NDArray[np.float64],
+    can_continue: bool,
+) -> NDArray[np.int64]:
+    """The `Use` of each reply. `limits` are those that they were bought under, and `contexts` are `Record.limit`."""
+    wanted, now = group.limit, group.model.context_length
+    # A prompt that would have been cut to fit, and was not, is stored with the context that it and its limit needed.
+    fitted = contexts < context_length.UNSTATED
+    met_context = (contexts != 0) & ~fitted
+    would_be_cut = fitted & (now > 0) & (-contexts - np.where(fitted, limits, 0) + wanted > now)
+    still_holds = fitted | ~context_length.has_changed(contexts, now)
+    filled_context = met_context & truncated & (tokens < limits)
+    # Without a limit, what looks like the end of the context may have been the server's default limit.
+    surely_filled = filled_context & ((limits < math.inf) | group.has_no_default_limit)
+    fits = np.where(tokens > 0, tokens <= wanted, limits <= wanted)
+    has_room = ~met_context | context_length.may_have_grown(contexts, now)
+    rules = [
+        (would_be_cut, Use.NONE),
+        ((limits == wanted) & still_holds, Use.KEEP),
+        (met_context & ~filled_context, Use.NONE),  # Its prompt was cut to leave room for its own limit.
+        (~truncated & fits, Use.KEEP),
+        (surely_filled & still_holds & (tokens > 0) & fits, Use.KEEP),
+        (has_tokens & (tokens == wanted) & still_holds, Use.KEEP),
+        (has_tokens & (tokens >= wanted), Use.CUT),
+        (has_tokens & truncated & has_room & can_continue, Use.CONTINUE),
+    ]
+    return np.select([holds for holds, _ in rules], [use for _, use in rules], Use.DEAD_END)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Where the answers of a group's trials come from. Records are given by their positions in the index, or -1."""
+
+    answers: Positions
+    """For each trial, as is `sources`."""
+    sources: Positions
+    """The reply to cut or to continue. A trial whose continuation failed has both this and an answer."""
+    used: Positions
+    """All the records that the choice rests on, in no order."""
+    is_relatives: Mask
+    """The trials whose answer is a relative's."""
+    was_drawn: Mask
+    """The trials that have a reply under another limit, whether or not it is of use."""
+    relatives: Sequence[SolverIdentity]
+    unsound: Collection[bytes]
+    """The keys of the relatives whose draws are not all of use, so that their partial replies must not be used."""
+
+
+class Rows(NamedTuple):
+    """The final records that a group's trials have under some identities, with one row for each record."""
+
+    identity: Positions
+    trial: Positions
+    """Its place in the group."""
+    records: Positions
+
+
+class Draws:
+    """Makes the choice for one group of trials."""
+
+    def __init__(
+        self,
+        group: ReplyGroup,
+        identities: Sequence[SolverIdentity],
+        rows: Rows,
+        is_valid: Mask,
+        timeout: float,
+        checkpoint: Checkpoint,
+    ) -> None:
+        """`identities` starts with the group's own. `is_valid` says which rows would count under their own keys."""
+        self._group, self._checkpoint, self._timeout = group, checkpoint, timeout
+        self._identities, self._index = identities, checkpoint.index
+        self._identity, self._trial, self._records = rows
+        self._is_valid = is_valid
+        self._limit = np.array([limit_of(each) for each in identities], np.float64)[self._identity]
+        self._is_own = self._identity == 0
+        self._is_reply = self._index.has(Status.OK, self._records)
+        self._tokens = self._index.completion_tokens[self._records]
+        self._has_tokens = self._index.has_tokens[self._records]
+        self._attempt = self._index.attempt[self._records]
+
+    def choose(self) -> Choice:
+        can_continue = self._group.why_not_continued is None
+        if self._group.is_greedy:
+            return self._most_useful(can_continue)
+        continued = (self._index.parent[self._records] != 0) & ~self._index.was_shortened(self._records)
+        if not can_continue and (continued & (self._limit >= self._group.limit)).any():
+            # An engine that could continue has been at work. If it finished, what it did still holds.
+            choice = self._along_one_draw(can_continue=True)
+            left = choice.sources[(choice.answers < 0) & (choice.sources >= 0)]
+            if (self._index.completion_tokens[left] >= self._group.limit).all():
+                return choice
+        return self._along_one_draw(can_continue)
+
+    def _most_useful(self, can_continue: bool) -> Choice:
+        """With greedy decoding. A draw that was lost under another limit is simply made again."""
+        uses = self._uses(can_continue)
+        uses[self._may_be_cut_unnoticed(uses)] = Use.DEAD_END
+        kept = (uses == Use.KEEP) & (self._is_reply | self._is_own | self._prompt_is_too_long())
+        answers = self._first(kept, self._order(~self._is_own, ~self._is_reply))
+        sources = self._first(np.isin(uses, [Use.CUT, Use.CONTINUE]), self._order(uses, -self._tokens))
+        return self._choice(answers, sources, used=[answers, sources], is_sound=np.ones_like(kept))
+
+    def _along_one_draw(self, can_continue: bool) -> Choice:
+        uses, wanted = self._uses(can_continue), self._group.limit
+        is_own_answer = self._is_own & (uses == Use.KEEP)
+        uses[self._index.was_shortened(self._records) & ~is_own_answer] = Use.NONE  # Its parent serves as well.
+        is_sound = self._is_in_sound_batch(uses)
+        is_open = is_own_answer | ((uses < Use.DEAD_END) & is_sound)
+        if not can_continue:
+            is_open &= self._limit >= wanted
+        # Neither order lets a draw that is made later displace one that is in use. Without continuing, a new draw has
+        # a higher limit than all before it. A reply that ran into an earlier context comes after its replacement.
+        order = self._order(~is_own_answer, ~self._is_reply, ~self._is_valid, *([] if can_continue else [self._limit]))
+        parents, ids = self._index.parent[self._records], self._index.ids(self._records)
+        answers, sources = np.full((2, len(self._group.trials)), -1)
+        follows, used = np.zeros(len(answers), np.int64), []
+        while (comes_next := is_open & (parents == follows[self._trial])).any():
+            rows = self._first(comes_next, order)
+            rows = rows[rows >= 0]
+            is_open[rows] = False
+            used.append(rows)
+            kept, onward = rows[uses[rows] == Use.KEEP], rows[uses[rows] != Use.KEEP]
+            answers[self._trial[kept]], sources[self._trial[onward]] = kept, onward
+            follows[self._trial[onward]] = ids[onward]
+            is_open &= answers[self._trial] < 0
+            # Once a reply is long enough, only the trial's own cut of it is still of use.
+            is_open &= is_own_answer | (np.append(uses, Use.NONE)[sources] != Use.CUT)[self._trial]
+        return self._choice(answers, sources, [answers, *used], is_sound | (uses == Use.NONE))
+
+    def _choice(self, answers: Positions, sources: Positions, used: Sequence[Positions], is_sound: Mask) -> Choice:
+        """The choice of these rows."""
+        records, trials = np.append(self._records, -1), len(answers)
+        return Choice(
+            answers=records[answers],
+            sources=np.where(self._index.has(Status.OK, records[answers]), -1, records[sources]),
+            used=records[np.concatenate(used)],
+            is_relatives=np.append(~self._is_own, False)[answers],
+            was_drawn=np.bincount(self._trial[self._is_reply & ~self._is_own], minlength=trials) > 0,
+            relatives=self._identities[1:],
+            unsound={self._identities[each].key for each in np.unique(self._identity[~is_sound])},
+        )
+
+    def _uses(self, can_continue: bool) -> NDArray[np.int64]:
+        index, records, group = self._index, self._records, self._group
+        contexts = index.limit[records]
+        of_replies = use_of_replies(
+            group, self._limit, self._tokens, index.truncated[records], self._has_tokens, contexts, can_continue
+        )
+        of_replies[index.was_shortened(records) & (of_replies == Use.CONTINUE)] = Use.NONE  # It may have no token ids.
+        timed_out = index.has(Status.TIMEOUT, records)
+        is_final = self._is_valid & ~(timed_out & (index.limit[records] < self._timeout))
+        # A reply that timed out or was filtered would have been so under a higher limit too.
+        lost_draw = is_final & (timed_out | (index.has(Status.FAILED, records) & (contexts == 0)))
+        rules: list[tuple[Mask, Use | NDArray[np.int64]]] = [
+            (self._is_own & is_final, Use.KEEP),
+            (self._prompt_is_too_long(), Use.KEEP),
+            (self._is_reply & ~(index.is_flawed[records] & ~self._is_valid), of_replies),
+            (lost_draw, np.where(self._limit <= group.limit, Use.KEEP, Use.DEAD_END)),
+        ]
+        return np.select([holds for holds, _ in rules], [use for _, use in rules], Use.NONE)
+
+    def _prompt_is_too_long(self) -> Mask:
+        index, records = self._index, self._records
+        failures = self._is_valid & index.has(Status.FAILED, records) & (index.parent[records] == 0)
+        too_long: Mask = failures & (index.limit[records] != 0) & self._group.tells_prompts_too_long
+        return too_long
+
+    def _is_in_sound_batch(self, uses: NDArray[np.int64]) -> Mask:
+        """Whether each record's attempt left, under its limit, only draws that can be brought to the wanted one."""
+        same_limit = self._limit == self._group.limit
+        lacks_tokens = self._is_reply & ~self._has_tokens & (uses != Use.NONE)
+        unsound = (uses == Use.DEAD_END) | (lacks_tokens & ~same_limit)
+        batches = self._identity << 32 | self._attempt
+        has_any_tokens = np.isin(self._identity, self._identity[self._has_tokens])
+        is_sound: Mask = ~np.isin(batches, batches[unsound]) & (has_any_tokens | same_limit)
+        is_sound |= self._prompt_is_too_long()
+        return is_sound
+
+    def _may_be_cut_unnoticed(self, uses: NDArray[np.int64]) -> Positions:
+        """The rows that may have used up a lower limit, on a server that gives no finish reason.
+
+        These are the only payloads that a plan reads. With a server that counts tokens, they are few or none.
+        """
+        is_unsure = ~self._has_tokens & ((self._tokens >= self._limit) | (self._tokens == 0))
+        rows = np.flatnonzero((uses == Use.KEEP) & self._is_reply & is_unsure & (self._limit < self._group.limit))
+        replies = (each and read_payload(each).reply for each in self._checkpoint.payloads_at(self._records[rows]))
+        return rows[np.array([not (reply and reply.finish_reason) for reply in replies], np.bool_)]
+
+    def _order(self, *criteria: NDArray[np.generic]) -> Positions:
+        """The rows by these criteria, strongest first, and then by age, with other runs' after this run's own.
+
+        The order within an attempt is left out, since the shorter of two draws ends first.
+        """
+        by_age = (self._attempt == 0, self._attempt, -self._limit, self._identity, self._records)
+        return np.lexsort((*criteria, *by_age)[::-1])
+
+    def _first(self, among: Mask, order: Positions) -> Positions:
+        """Each trial's first row of these, or -1."""
+        rows = order[among[order]]
+        trials, firsts = np.unique(self._trial[rows], return_index=True)
+        found = np.full(len(self._group.trials), -1)
+        found[trials] = rows[firsts]
+        return found
