@@ -40,7 +40,7 @@ END, START = 256, 257
 _WORD_IDS = [PIECES.index(word.encode()) for word in WORDS]
 _TOKEN = re.compile(b"|".join(map(re.escape, sorted(PIECES, key=len, reverse=True))))
 _IDS = {piece: token for token, piece in enumerate(PIECES)}
-_TURN = re.compile(r"<\|im_start\|>assistant\n(?:<think>\n)?|\nA:")
+_TURN = re.compile(r"<\|im_start\|>assistant\n|\nA:")
 """Where a reply begins. A plain prompt should end in "\\nA:", or a continued reply can't tell how long it is."""
 
 
@@ -98,7 +98,7 @@ class GeneratingEngine(Endpoint):
         """The model: it yields tokens for as long as it is asked."""
         data = b"".join(PIECES[token] for token in prompt)
         turns = list(_TURN.finditer(data.decode("latin-1")))
-        question = data[: turns[-1].end()] if turns else data
+        question = data[: turns[-1].end() + len("<think>\n") * self.opens_block] if turns else data
         written = len(prompt) - len(_TOKEN.findall(question))
         if said := re.search(rb"SAY:(.*?)(?:<\|im_end\|>|\nA:)", question, re.DOTALL):
             yield from [*encode(said[1].decode())[written:], END]

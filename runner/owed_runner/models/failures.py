@@ -72,6 +72,17 @@ class ContextOverflow(CallError):
         return min((room for room in rooms if 0 < room < (asked or math.inf)), default=0)
 
 
+class CannotContinue(CallError):
+    """This server can't go on from the first tokens of a reply."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(
+            Fault.REJECTED,
+            f"a sampled reply that was cut off can't be continued, since {why}. Drawing only such replies again would "
+            "favour short ones. Use a server like the one that began it, or buy every reply again in a new run",
+        )
+
+
 class EngineFailed(Exception):
     """An engine did not come up, and starting it again would not help."""
 

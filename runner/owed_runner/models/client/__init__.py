@@ -4,5 +4,6 @@
 (`client.py`) waits for the rate limits of `throttle.py` and the driver's `permit.py`, and retries if the fault may
 pass. `deadlines.py` decides when a request has had its time. `Sender` (`sender.py`) makes one request: a `WireFormat`
 (`wire_format.py`), of which `openai/` is the only one so far, says what the bytes are, and `http.py` carries them.
-Log-likelihoods take several requests to an engine's own routes, which `likelihood/` makes.
+Log-likelihoods take several requests to an engine's own routes, which `likelihood/` makes through `routes.py`.
+`tokens/` gets the token ids of a generated reply, and continues a reply from them.
 """

@@ -14,8 +14,10 @@ from owed_runner.models.client.deadlines import Deadlines, Stalled
 from owed_runner.models.client.permit import Permit
 from owed_runner.models.client.sender import Sender
 from owed_runner.models.client.throttle import AdaptiveLimit, TokenBucket
+from owed_runner.models.client.tokens.generation import Generation
 from owed_runner.models.engines import ENGINES
-from owed_runner.models.failures import CallError, ContextOverflow, Fault, backoff
+from owed_runner.models.engines.token_rules import is_greedy
+from owed_runner.models.failures import CallError, CannotContinue, ContextOverflow, Fault, backoff
 from owed_runner.models.outcome import NewTokens, Outcome, Payload, Waste
 from owed_runner.models.reasoning.open_blocks import OpenBlocks
 from owed_runner.models.reply import Reply
@@ -25,8 +27,6 @@ from owed_runner.models.request import (
     Call,
     Message,
     Request,
-    before_stop,
-    stop_strings,
     token_limit,
 )
 from owed_runner.models.serving import Serving
@@ -62,6 +62,7 @@ class _Tries:
     """The call's request, with a smaller `max_tokens` if the context has no room for its own."""
     replies_before: int
     """How many replies the client had got, to any call, when the last try ended."""
+    generation: Generation | None = None
     errors: list[str] = field(default_factory=list)
     uncounted: int = 0
     """The errors that don't count towards `max_infra_retries`."""
@@ -89,6 +90,9 @@ class Client:
         self._streams_from_start = bool(serving.stream and self._engine and self._engine.loads_weights)
         """An engine streams every token. A provider may think for minutes before its first."""
         self._open_blocks = OpenBlocks(serving, lambda: self.in_flight)
+        self._generations: dict[Generation, None] = {}
+        self._unfinished: list[Generation] = []
+        """Those of `_generations` whose calls have ended with no reply, and whose last tokens are yet to be taken."""
         self._last_request: AnyRequest = Request(())
         self._supported: set[type[AnyRequest]] = set()
         self._testing_support = asyncio.Lock()
@@ -111,8 +115,16 @@ class Client:
         return self._sender.take_waste()
 
     def take_new_tokens(self) -> list[NewTokens]:
-        """What has arrived since this was last called, for the calls in flight whose replies can be continued."""
-        return []
+        """What has arrived since this was last called, for the calls in flight whose replies can be continued.
+
+        That includes the calls that have since failed or been cancelled. These tokens never count as waste.
+        """
+        taken = [new for generation in self._generations if (new := generation.take_new_tokens())]
+        for generation in self._unfinished:
+            generation.discard()
+            del self._generations[generation]
+        self._unfinished.clear()
+        return taken
 
     async def probe(self) -> bool:
         """Whether the server deals with a trivial request that is like the last. Turning it down counts too.
@@ -155,7 +167,24 @@ class Client:
         return await self._buy(call)
 
     async def _buy(self, call: Call) -> tuple[Outcome, Fault | None]:
-        tries, context = _Tries(call, call.request, self.replies), self._serving.context_length
+        if (generation := self._sender.begin(call)) is None:
+            return await self._outcome(_Tries(call, call.request, self.replies))
+        self._generations[generation], has_reply = None, False
+        try:
+            outcome, fault = await self._outcome(_Tries(call, call.request, self.replies, generation))
+            has_reply = outcome.status is Status.OK
+            return replace(outcome, kept_tokens=generation.kept * has_reply), fault
+        finally:
+            if has_reply:
+                del self._generations[generation]
+            else:
+                self._unfinished.append(generation)
+
+    async def _outcome(self, tries: _Tries) -> tuple[Outcome, Fault | None]:
+        call, context = tries.call, self._serving.context_length
+        if call.start and tries.generation is None and not self._is_greedy(call.request):
+            tries.errors.append(str(CannotContinue("the server gives no token ids")))
+            return tries.without_reply(Status.INFRA_ERROR), Fault.REJECTED
         try:
             try:
                 reply = await self._with_retries(tries)
@@ -167,18 +196,14 @@ class Client:
                 return tries.without_reply(Status.INFRA_ERROR), Fault.TRANSIENT
             return tries.without_reply(Status.TIMEOUT, call.timeout or 0), None
         except CallError as error:
-            if error.fault is Fault.REJECTED:
+            if error.fault is Fault.REJECTED and not isinstance(error, CannotContinue):
                 tries.errors[-1] = f"{tries.errors[-1].rstrip('.')}. {_HOW_TO_SETTLE}"
             status = Status.FAILED if error.fault.is_final else Status.INFRA_ERROR
             return tries.without_reply(status, context if error.fault is Fault.TOO_LONG else 0), error.fault
         limit = context if reply.was_cut_or_windowed else context_length.at_least(reply.context_needed)
         is_undecided = False
         if isinstance(request := call.request, Request):
-            if self._engine:
-                reply = self._engine.finish(reply, request.sampling)
-            if request.verbatim:
-                reply = replace(reply, text=before_stop(reply.text, stop_strings(request.sampling)))
-            else:
+            if not request.verbatim:
                 corrected = await self._open_blocks.correct(request, reply)
                 reply, is_undecided = corrected or reply, corrected is None
             was_shrunk = tries.request is not request
@@ -187,6 +212,10 @@ class Client:
         reply = reply.without_secrets(self._serving.secrets)
         payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
         return Outcome(call.key, Status.OK, payload, limit, is_undecided), None
+
+    def _is_greedy(self, request: AnyRequest) -> bool:
+        is_translated = bool(self._serving.launch and self._serving.engine_name)
+        return not isinstance(request, Request) or is_greedy(request.sampling, is_translated)
 
     async def _within_context(self, tries: _Tries, overflow: ContextOverflow) -> Reply:
         """Ask again for as many tokens as the context has left, which vLLM and llama.cpp do by themselves."""
@@ -284,7 +313,8 @@ class Client:
             flight, reply = self._deadlines.start(self._streams_from_start and isinstance(tries.request, Request)), None
             self.in_flight += 1
             try:
-                sending = self._sender.send(tries.request, functools.partial(self._deadlines.on_token, flight))
+                on_token = functools.partial(self._deadlines.on_token, flight)
+                sending = self._sender.send(tries.request, on_token, tries.generation)
                 reply = await (sending if timeout is None else self._deadlines.within(timeout, flight, sending))
             except Stalled as stall:
                 tries.stalls += stall.was_first

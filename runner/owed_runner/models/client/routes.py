@@ -60,6 +60,12 @@ class Routes:
         self._serving, self._format = serving, wire_format
         self._http: HttpClient | None = None
 
+    @property
+    def http(self) -> HttpClient:
+        """The connections to the server's root. Most servers never need any."""
+        self._http = self._http or HttpClient(self._root, {**self._format.headers(), **self._serving.headers})
+        return self._http
+
     async def engine_name(self) -> str | None:
         """The engine that was launched or declared, or else the one that the server says it is."""
         if not self.has_root:
@@ -98,8 +104,7 @@ class Routes:
             await self._http.aclose()
 
     async def _request(self, route: str, fields: Mapping[str, object] | None) -> Response:
-        self._http = self._http or HttpClient(self._root, {**self._format.headers(), **self._serving.headers})
-        return await self._http.request(route, None if fields is None else msgspec.json.encode(fields))
+        return await self.http.request(route, None if fields is None else msgspec.json.encode(fields))
 
 
 def check_continues(prompt: str | None, last: Message) -> None:

@@ -32,4 +32,4 @@ def token_support(name: str | None, engine_args: Sequence[str] | None) -> TokenS
     """What the named engine can do with token ids, if anything. `engine_args` is None for one behind a URL."""
     if name is None or (rules := ENGINES[name].tokens) is None:
         return None
-    return TokenSupport(name, rules, engine_args is not None, engine_args or ())
+    return TokenSupport(name, rules, engine_args is not None, rules.unknown_flag(engine_args or ()))

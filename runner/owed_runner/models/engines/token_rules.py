@@ -47,10 +47,10 @@ class TokenSupport(msgspec.Struct, frozen=True):
     rules: TokenRules
     is_launched: bool
     """If not, sampling goes as it is written, and a synonym of owed's means nothing to the server."""
-    engine_args: Sequence[str] = ()
+    unknown_flag: str | None = None
 
     def why_no_tokens(self, sampling: Mapping[str, Json]) -> str | None:
-        if flag := self.rules.unknown_flag(self.engine_args):
+        if flag := self.unknown_flag:
             return f"its engine_args have {flag}, which is not known to leave a cut or continued reply as it would be"
         if unknown := self._keys(sampling) - self.rules.continued - self.rules.only_cut:
             return f'its sampling sets "{min(unknown)}", with which a reply of {self.engine} can\'t be cut or continued'

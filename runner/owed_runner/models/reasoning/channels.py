@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 from owed_runner.models.reasoning.quoting import Quoting, marks_in
 
+TOKENS = frozenset({"<|channel|>", "<|message|>", "<|start|>", "<|end|>", "<|constrain|>"})
+"""The special tokens of which headers are made."""
 _ADDRESS = r"(?: ?to=[\w.-]+)?"
 _CHANNEL = r"\|channel\|>\s*\w+[^<\n]{0,60}(?:<\|constrain\|>[^<\n]{0,20})?"
 _HEADER = re.compile(

@@ -68,6 +68,14 @@ def start_token(launch: Launch) -> str | None:
     return (token["content"] if isinstance(token, dict) else token) or None
 
 
+def generation_defaults(launch: Launch) -> dict[str, Any]:
+    """The model's own generation settings. There are none if its file of them is missing or can't be read."""
+    try:
+        return dict(json.loads(_model_file(launch, "generation_config.json") or "{}"))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 def _as_engines_pass(message: Message) -> dict[str, Any]:
     """A message with its content as text, and the arguments of its tool calls parsed."""
     fields: dict[str, Any] = msgspec.to_builtins(message) | {"content": message.text}
@@ -108,6 +116,10 @@ def _tokenizer_file(launch: Launch, name: str) -> str | None:
     if tokenizer := _value(launch, _TOKENIZER):
         revision = _value(launch, "--tokenizer-revision")
         return _file_text(launch, f"{tokenizer}/{name}") or _cached_text(launch, tokenizer, revision, name)
+    return _model_file(launch, name)
+
+
+def _model_file(launch: Launch, name: str) -> str | None:
     if (weights := launch.weights) is None:
         return None
     if weights.folder:

@@ -29,6 +29,14 @@ _NEEDS_AN_OBJECT = re.compile(r"\b(?:is|are|with|by|as|to|and|or|the|like|uses?|
 """The end of a sentence that is not whole without the token that follows."""
 
 
+def is_control_token(token: str) -> bool:
+    return any(shapes.fullmatch(token) for shapes in _SHAPES.values())
+
+
+def ends_turn(token: str) -> bool:
+    return is_control_token(token) and bool(_ENDS_TURN.search(token))
+
+
 def strip_control_tokens(text: str) -> str:
     """The answer without the tokens around it, and without whatever the model wrote after it had ended its turn."""
     tokens = _tokens_in(text)

@@ -1,8 +1,9 @@
 """Replies that were cut off inside a block of reasoning that their prompt opened.
 
 Many chat templates end the prompt with `<think>`. Such a reply then has no mark at all, and looks like an answer. What
-its prompt ended with is learned from the first of these that can tell: the model's `starts_in_reasoning`, the template
-of an engine that owed launched, and the model's whole replies, which close a block that they never opened.
+its prompt ended with is learned from the first of these that can tell: the model's `starts_in_reasoning`, the prompt's
+own tokens, the template of an engine that owed launched, and the model's whole replies, which close a block that they
+never opened.
 
 `OpenBlocks` decides that in a replica. If no whole reply has come by then, `UndecidedReplies` goes on in the driver,
 where waiting takes no slot, and where the cell's stored replies are known.
@@ -51,17 +52,14 @@ class OpenBlocks:
             self._votes[_mode(request)] += vote
         if vote or not reply.text or reply.reasoning or reply.tool_calls:
             return reply
-        if (is_open := await self._prompt_opens_block(request)) is None:
+        is_open = reply.tokens.splitting.opened if reply.tokens else await self._prompt_opens_block(request)
+        if is_open is None:
             return None
         return _as_reasoning(reply) if is_open else reply
 
     async def _prompt_opens_block(self, request: Request) -> bool | None:
-        if request.raw:
-            return ends_with_opening_mark(as_text(request.conversation))
-        if any(request.sampling.get(key) not in (None, {"type": "text"}) for key in _GRAMMARS):
-            return False
-        if (stated := self._serving.starts_in_reasoning) is not None:
-            return stated and not _turns_thinking_off(request)
+        if (is_open := known_to_open_block(self._serving, request)) is not None:
+            return is_open
         if launch := self._serving.launch:
             if flags.values_in(launch.command, "--reasoning-parser") and request.sampling.get("separate_reasoning", 1):
                 return False  # The engine has read the prompt, and would have put reasoning in its own field.
@@ -108,6 +106,16 @@ class UndecidedReplies:
             else each
             for each in held
         ]
+
+
+def known_to_open_block(serving: Serving, request: Request) -> bool | None:
+    """Whether the reply begins inside a block, if the request or the sweep tells that. Otherwise None."""
+    if request.raw:
+        return ends_with_opening_mark(as_text(request.conversation))
+    if any(request.sampling.get(key) not in (None, {"type": "text"}) for key in _GRAMMARS):
+        return False
+    stated = serving.starts_in_reasoning
+    return None if stated is None else stated and not _turns_thinking_off(request)
 
 
 def _vote(reply: Reply | None) -> int:

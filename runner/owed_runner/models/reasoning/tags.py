@@ -66,6 +66,10 @@ def ends_with_opening_mark(prompt: str) -> bool:
     return any(mark.end == len(end) and not (mark.closes or mark.only_first) for mark in found)
 
 
+def is_mark(token: str) -> bool:
+    return any(pattern.fullmatch(token) for pattern in _MARKS.values())
+
+
 def starts_with_closing_mark(text: str) -> bool:
     start = _after_space(text, 0)
     return any(_mark(match).closes for pattern in _MARKS.values() if (match := pattern.match(text, start)))

@@ -59,6 +59,7 @@ class Choice(msgspec.Struct, gc=False):
     error: Any = None
     token_ids: Any = None
     """vLLM adds these on request. They are not OpenAI's, so another shape must not make the reply unreadable."""
+    prompt_token_ids: Any = None
 
 
 class Usage(msgspec.Struct):
@@ -97,6 +98,9 @@ class Completion(msgspec.Struct, gc=False):
     """SGLang and older vLLMs send an error with the object "error", and with the next two fields."""
     message: Any = None
     code: Any = None
+    prompt_token_ids: Any = None
+    sglext: Any = None
+    """SGLang's own additions, which may hold token ids."""
 
 
 _decode = msgspec.json.Decoder(Completion).decode
@@ -150,7 +154,7 @@ def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving, ve
         raise ValueError("its choice has no message")
     name = completion.model if isinstance(completion.model, str) else None
     carried = _carried(message, reasoning)
-    token_ids = _token_ids(choice.token_ids)
+    token_ids = token_ids_in(choice.token_ids)
     return Reply(text, reasoning, reason, *tokens, calls, token_ids, (), name or None, carried, began_in_reasoning)
 
 
@@ -178,7 +182,7 @@ def written(arguments: str | dict[str, Any] | None) -> str:
     return msgspec.json.encode(arguments).decode() if isinstance(arguments, dict) else arguments or ""
 
 
-def _token_ids(sent: object) -> tuple[int, ...]:
+def token_ids_in(sent: object) -> tuple[int, ...]:
     return tuple(sent) if isinstance(sent, list) and all(type(each) is int for each in sent) else ()
 
 

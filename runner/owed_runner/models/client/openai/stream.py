@@ -99,9 +99,12 @@ class CompletionStream:
                 self._is_done = True
             elif data.strip():
                 try:
-                    self._add(completion.parse(data))
+                    self._add(self._parse(data))
                 except (ValueError, RecursionError) as error:  # A piece of the reply is lost with it.
                     self._failure = errors.unreadable(data, error, self._serving)
+
+    def _parse(self, data: bytes) -> Completion:
+        return completion.parse(data)
 
     def _add(self, event: Completion) -> None:
         whole = self._whole

@@ -1,35 +1,72 @@
-"""The routes by which each engine turns a generation's prompt into token ids, and ids into text."""
+"""How each engine turns a prompt into token ids and ids into text, and how it is asked to generate with ids."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE, Routes, Text, Tokens
+from owed_runner.models.client.tokens.format import TokenFormat
 from owed_runner.models.request import Request, as_text
+from owed_runner.models.serving import Serving
 
-TEMPLATE_KEYS = ("chat_template_kwargs", "add_generation_prompt", "continue_final_message", "reasoning_effort", "tools")
+_TEMPLATE_KEYS = (
+    "chat_template_kwargs",
+    "add_generation_prompt",
+    "continue_final_message",
+    "reasoning_effort",
+    "tools",
+)
 """The fields of a chat request that shape its prompt."""
 
 
 class TokenApi:
-    """vLLM's routes, which owed's transformers server has too. A method gives None if the server lacks its route."""
+    """vLLM's routes and fields. A method gives None if the server lacks its route."""
 
     cuts_prompts = True
     """Whether it takes `truncate_prompt_tokens`."""
+    needs_prompt_ids = False
+    """Whether it gives ids only for a prompt of ids, so that even a first request has its reasoning split by owed."""
+    shows_unfinished = False
+    """Whether a reply that is cut inside a character ends in U+FFFD. Otherwise the last tokens add no text."""
+    untold_tokens = 0
+    """How many of a cut reply's last tokens it may not tell of."""
+    spare_tokens = 0
+    """How much of the context a request must leave unused."""
+    least_room = 1
+    """How much of the context a prompt must leave unused."""
+    carried: dict[str, Any] | None = None
+    """`Reply.carried` for a reply whose reasoning its parser has split off."""
 
-    def __init__(self, routes: Routes, model: str) -> None:
-        self._routes, self._model = routes, {"model": model}
+    def __init__(self, routes: Routes, serving: Serving) -> None:
+        self._routes, self._serving, self._model = routes, serving, {"model": serving.model}
+
+    async def may_ask_for_ids(self) -> bool:
+        """Whether a request that asks for ids can do no harm."""
+        return True
 
     async def context_length(self) -> int | None:
         tokenized = await self._routes.call_if_offered("tokenize", {**self._model, "prompt": "0"}, Tokens)
         return (tokenized and tokenized.max_model_len) or None
 
+    async def generation_defaults(self) -> Mapping[str, Any]:
+        """The model's own settings, as far as they can be known."""
+        if (launch := self._serving.launch) is None:
+            return {}
+        from owed_runner.models.reasoning import chat_template  # It imports Jinja.
+
+        return await asyncio.to_thread(chat_template.generation_defaults, launch)
+
+    async def tokenize(self, text: str) -> list[int] | None:
+        """The tokens of a text, with no special ones around them."""
+        return await self._tokens({"prompt": text, "add_special_tokens": False})
+
     async def prompt_ids(self, request: Request) -> list[int] | None:
         """The tokens that the model reads for this request."""
         fields = {"prompt": as_text(request.conversation)} if request.raw else self._chat_fields(request)
-        fields = {**self._model, **fields, **_picked(request, ["add_special_tokens"])}
-        tokenized = await self._routes.call_if_offered("tokenize", fields, Tokens)
-        return tokenized.tokens if tokenized else None
+        return await self._tokens({**fields, **_picked(request, ["add_special_tokens"])})
 
     async def detokenize(self, ids: Sequence[int]) -> str | None:
         """The text of these tokens, with the special ones spelt out."""
@@ -37,56 +74,81 @@ class TokenApi:
         text = await self._routes.call_if_offered("detokenize", fields, Text)
         return text.value if text else None
 
-    def _chat_fields(self, request: Request) -> Mapping[str, object]:
+    def with_ids(self, request: Request, ids: list[int]) -> Request:
+        """The request with these tokens as its whole prompt."""
+        sampling = {key: value for key, value in request.sampling.items() if key not in _TEMPLATE_KEYS}
+        if "max_completion_tokens" in sampling:  # Only the chat route knows this name.
+            sampling["max_tokens"] = sampling.pop("max_completion_tokens")
+        return replace(request, messages=(), sampling={**sampling, "prompt": ids}, raw=True, prefill=False)
+
+    def asking_for_ids(self, request: Request, prompt_ids: list[int] | None) -> TokenFormat:
+        """How to send the request so that its reply has ids. With `prompt_ids`, the server splits off no reasoning."""
+        request = request if prompt_ids is None else self.with_ids(request, prompt_ids)
+        return TokenFormat(self._serving, request.with_fields({"return_token_ids": True}))
+
+    async def _tokens(self, fields: Mapping[str, object]) -> list[int] | None:
+        tokenized = await self._routes.call_if_offered("tokenize", {**self._model, **fields}, Tokens)
+        return tokenized.tokens if tokenized else None
+
+    def _chat_fields(self, request: Request) -> dict[str, Any]:
         prefill = CONTINUE_LAST_MESSAGE if request.prefill else {}
-        return {"messages": request.conversation, **_picked(request, TEMPLATE_KEYS), **prefill}
+        return {"messages": request.conversation, **_picked(request, _TEMPLATE_KEYS), **prefill}
+
+
+class VllmApi(TokenApi):
+    """Its /tokenize knows no `reasoning_effort`, which its chat route hands to the template."""
+
+    def _chat_fields(self, request: Request) -> dict[str, Any]:
+        fields = super()._chat_fields(request)
+        if effort := fields.pop("reasoning_effort", None):
+            variables = {"enable_thinking": effort != "none", **(fields.get("chat_template_kwargs") or {})}
+            fields["chat_template_kwargs"] = variables | {"reasoning_effort": effort}
+        return fields
+
+
+class _OwnServer(msgspec.Struct):
+    context_length: int
+
+
+class TransformersApi(TokenApi):
+    """The server that owed starts speaks vLLM's dialect. The plain `transformers serve` refuses those fields."""
+
+    async def may_ask_for_ids(self) -> bool:
+        return await self._routes.call_if_offered("owed/model", None, _OwnServer) is not None
 
 
 class SglangApi(TokenApi):
-    """Written from SGLang's source. It has run only against a stand-in."""
+    """Written from SGLang's source. It has run only against a stand-in.
+
+    A chat stays on the chat route, which alone applies the model's own sampling. That gives the ids only at the end.
+    """
 
     cuts_prompts = False
+    shows_unfinished = True
+    spare_tokens = 1
+    least_room = 8
+
+    def __init__(self, routes: Routes, serving: Serving) -> None:
+        super().__init__(routes, serving)
+        self.carried = {"reasoning_content": True}
 
     async def context_length(self) -> int | None:
         return max((each.max_model_len or 0 for each in await self._routes.models()), default=0) or None
 
+    def with_ids(self, request: Request, ids: list[int]) -> Request:
+        return super().with_ids(request, ids) if request.raw else request.with_fields({"input_ids": ids})
 
-class _SlotSettings(msgspec.Struct):
-    n_ctx: int
-
-
-class _Properties(msgspec.Struct):
-    default_generation_settings: _SlotSettings
-
-
-class LlamaCppApi(TokenApi):
-    """It applies the chat template and tokenises in two steps."""
-
-    cuts_prompts = False
-
-    async def context_length(self) -> int | None:
-        properties = await self._routes.call_if_offered("props", None, _Properties)
-        return properties.default_generation_settings.n_ctx if properties else None
-
-    async def prompt_ids(self, request: Request) -> list[int] | None:
+    def asking_for_ids(self, request: Request, prompt_ids: list[int] | None) -> TokenFormat:
         if request.raw:
-            text = as_text(request.conversation)
-        else:
-            fields = {**self._model, **self._chat_fields(request)}
-            if not (templated := await self._routes.call_if_offered("apply-template", fields, Text)):
-                return None
-            text = templated.value
-        fields = {**self._model, "content": text, "add_special": True}
-        tokenized = await self._routes.call_if_offered("tokenize", fields, Tokens)
-        return tokenized.tokens if tokenized else None
+            return super().asking_for_ids(request, prompt_ids)
+        if prompt_ids is not None:
+            request = self.with_ids(request, prompt_ids).with_fields({"separate_reasoning": False})
+        fields = {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True}
+        return TokenFormat(self._serving, request.with_fields(fields))
 
-
-APIS: dict[str, type[TokenApi]] = {
-    "vllm": TokenApi,
-    "transformers": TokenApi,
-    "sglang": SglangApi,
-    "llama.cpp": LlamaCppApi,
-}
+    def _chat_fields(self, request: Request) -> dict[str, Any]:
+        """With `add_generation_prompt`, its /tokenize would not render the messages as its chat route does."""
+        return {key: value for key, value in super()._chat_fields(request).items() if key != "add_generation_prompt"}
 
 
 def _picked(request: Request, keys: Sequence[str]) -> dict[str, object]:

@@ -5,11 +5,18 @@ import asyncio
 from msgspec.structs import replace
 
 from owed_runner.models.client.routes import Routes, check_continues
-from owed_runner.models.client.tokens.api import APIS, TEMPLATE_KEYS, TokenApi
+from owed_runner.models.client.tokens.api import SglangApi, TokenApi, TransformersApi, VllmApi
+from owed_runner.models.client.tokens.llama_cpp import LlamaCppApi
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import Message, Request, token_limit
 from owed_runner.models.serving import Serving
 
+APIS: dict[str, type[TokenApi]] = {
+    "llama.cpp": LlamaCppApi,
+    "sglang": SglangApi,
+    "transformers": TransformersApi,
+    "vllm": VllmApi,
+}
 _PREFILLED = (Message("user", "0+0"), Message("assistant", "The sum is"))
 
 
@@ -28,7 +35,7 @@ class Prompts:
         async with self._connecting:
             if not self._is_connected:
                 if name := await self._routes.engine_name():
-                    self._api = APIS[name](self._routes, self._serving.model)
+                    self._api = APIS[name](self._routes, self._serving)
                     self._context = await self._api.context_length()
                 if self._context and self._serving.base_url and self._serving.context_length > 0:
                     self._context = min(self._context, self._serving.context_length)
@@ -49,7 +56,8 @@ class Prompts:
         limit = token_limit(request.sampling)
         if not (request.cut_to_fit and limit and (context := await self.context_length())):
             return None
-        return context - limit if context > limit else None
+        room = context - limit - (self._api.spare_tokens if self._api else 0)
+        return room if room > 0 else None
 
     async def fitted(self, request: Request, room: int | None) -> Request:
         """The request with only the last `room` tokens of its prompt."""
@@ -58,15 +66,7 @@ class Prompts:
         if self._api.cuts_prompts:
             return request.with_fields({"truncate_prompt_tokens": room})
         ids = await self._api.prompt_ids(request)
-        return with_ids(request, ids[-room:]) if ids and len(ids) > room else request
-
-
-def with_ids(request: Request, ids: list[int]) -> Request:
-    """The request as a plain completion of these tokens."""
-    sampling = {key: value for key, value in request.sampling.items() if key not in TEMPLATE_KEYS}
-    if "max_completion_tokens" in sampling:  # Only the chat route knows this name.
-        sampling["max_tokens"] = sampling.pop("max_completion_tokens")
-    return replace(request, messages=(), sampling={**sampling, "prompt": ids}, raw=True, prefill=False)
+        return self._api.with_ids(request, ids[-room:]) if ids and len(ids) > room else request
 
 
 def with_room_noted(reply: Reply, request: Request, room: int | None) -> Reply:
