@@ -86,18 +86,18 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def token_ids(self) -> tuple[int, ...]:
-        """The ids from which it can be continued. They are unpacked on each use.
+        """The ids of its tokens, which are unpacked on each use.
 
-        A reply that ended by itself has none, and nor has one that was cut from such a reply. llama.cpp doesn't tell
-        the ids of a last character that is unfinished, so there may be a few fewer than `completion_tokens`.
+        llama.cpp doesn't tell the ids of a last character that is unfinished, so there may be a few fewer than
+        `completion_tokens`.
         """
         if self.tokens is None:
             return self.sent_ids
         return self.tokens.token_ids(self.tokens.pieces(self.reasoning or "", self.text))
 
     def with_tokens(self, pieces: Pieces, ids: Sequence[int], splitting: Splitting) -> "Reply":
-        """The reply with its tokens. Only one that was cut off keeps their ids."""
-        tokens = ReplyTokens.pack(pieces, ids if self.truncated else (), splitting, self.reasoning or "", self.text)
+        """The reply with its tokens. One that ended by itself keeps their ids too, for whatever is cut from it."""
+        tokens = ReplyTokens.pack(pieces, ids, splitting, self.reasoning or "", self.text)
         return msgspec.structs.replace(self, tokens=tokens, sent_ids=())
 
     @property

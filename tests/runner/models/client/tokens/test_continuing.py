@@ -47,12 +47,11 @@ def test_reply_that_is_cut_or_continued_after_any_token_equals_an_unbroken_one(e
     whole = buy(engine.url, whole_request, stream=stream)
     total = whole.payload.reply.completion_tokens
     assert whole.payload.reply.has_tokens
-    assert not whole.payload.reply.token_ids
     for count in range(1, total):
         request = whole_request.with_token_limit(count)
         short = buy(engine.url, request, stream=stream)
         assert seen(cut(whole, request)) == seen(short)
-        assert list(short.payload.reply.token_ids) == encode(text)[:count]
+        assert short.payload.reply.token_ids == cut(whole, request).reply.token_ids == tuple(encode(text)[:count])
         before = engine.generated
         continued = buy(engine.url, whole_request, short.payload.reply.token_ids, stream=stream)
         assert seen(continued) == seen(whole)
