@@ -138,6 +138,7 @@ class EngineProcess:
             folder = lay_out(launch.files, self._scratch / "files")
         command = [self._find_program(launch.command[0], folder), *launch.command[1:]]
         engine = ENGINES[launch.engine]
+        command = engine.wrap(command, folder)
         if launch.likelihoods:
             command = engine.for_likelihoods(command, folder)
         try:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from owed_loaders.rows import Json
 from owed_runner.models import finish_reasons
 from owed_runner.models.engines import token_rules, token_support
+from owed_runner.models.engines.transformers import why_no_token_ids
 from owed_runner.models.model import Model
 from owed_runner.models.outcome import Payload
 from owed_runner.models.reasoning.from_tokens import rewritten
@@ -24,12 +25,15 @@ def is_greedy(model: Model, sampling: Mapping[str, Json]) -> bool:
 
 def why_no_tokens(model: Model, sampling: Mapping[str, Json]) -> str | None:
     """Why its replies will come without their tokens, so that they can't be cut. None if they will have them."""
+    if model.section.engine == "transformers" and (why := why_no_token_ids(model.located_section, sampling)):
+        return why
     return support.why_no_tokens(sampling) if (support := _support(model)) else _why_unsupported(model)
 
 
 def why_not_continued(model: Model, sampling: Mapping[str, Json]) -> str | None:
     """Why a reply that is continued would not be like an unbroken one. None if it would."""
-    return support.why_not_continued(sampling) if (support := _support(model)) else _why_unsupported(model)
+    support = _support(model)
+    return why_no_tokens(model, sampling) or (support.why_not_continued(sampling) if support else None)
 
 
 def shortened(payload: Payload, tokens: int, model: Model, sampling: Mapping[str, Json]) -> Payload:

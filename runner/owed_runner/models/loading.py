@@ -88,10 +88,10 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier:
         member = section.model_copy(update={"model": path})
         pin = _weights_of(member, sweep, recorded)
         pin = pin and pin.model_copy(update={"family": family})
-        likelihoods = _is_asked_for_likelihoods(name, sweep)
+        likelihoods, is_timed = _is_asked_for_likelihoods(name, sweep), _is_timed(name, sweep)
         for label, combination in _combinations(member):
             own_name = f"{server}/{label}" if label else server
-            yield Model(own_name, combination, name, server, folder, files, pin, agent, likelihoods)
+            yield Model(own_name, combination, name, server, folder, files, pin, agent, likelihoods, is_timed)
 
 
 def _is_asked_for_likelihoods(section_name: str, sweep: Sweep) -> bool:
@@ -101,6 +101,17 @@ def _is_asked_for_likelihoods(section_name: str, sweep: Sweep) -> bool:
         if benchmark.likelihood
         for listed in benchmark.models or [section_name]
     )
+
+
+def _is_timed(section_name: str, sweep: Sweep) -> bool:
+    """A judge's calls always have a timeout. A benchmark's and a proposer's have one if the sweep says so."""
+    tune = sweep.section.tune
+    timed: list[object] = [tune.proposer] if tune and tune.proposer_timeout else []
+    for benchmark in sweep.section.benchmarks.values():
+        if benchmark.timeout and not benchmark.likelihood:
+            timed += benchmark.models or [section_name]
+        timed += [(each.model_extra or {}).get("model") for each in benchmark.graders or () if each.kind == "judge"]
+    return any(f"{listed}/".startswith(f"{section_name}/") for listed in timed)
 
 
 def _combinations(section: ModelSection) -> Iterator[tuple[str, ModelSection]]:

@@ -51,6 +51,8 @@ class Model:
     agent: Code | None = None
     likelihoods: bool = False
     """Whether a benchmark of the sweep asks its server for likelihoods."""
+    is_timed: bool = False
+    """Whether any of the replies that the sweep asks its server for has a timeout."""
 
     @property
     def is_served(self) -> bool:
@@ -96,11 +98,16 @@ class Model:
         least = self.engine.likelihood_concurrency if self.engine and self.likelihoods else 0
         return self.section.concurrency or max(least, self._default_concurrency)
 
-    @property
+    @cached_property
     def _default_concurrency(self) -> int:
-        return (
-            self.engine.concurrency(self.section) if self.engine and self.engine.concurrency else _DEFAULT_CONCURRENCY
-        )
+        engine = self.engine
+        rule = engine and ((self.is_timed and engine.timed_concurrency) or engine.concurrency)
+        return rule(self.located_section) if rule else _DEFAULT_CONCURRENCY
+
+    @property
+    def located_section(self) -> ModelSection:
+        """Its section, with an `executable` that holds in any folder."""
+        return self.section.model_copy(update={"executable": self.executable})
 
     @property
     def context_length(self) -> int:
@@ -264,13 +271,16 @@ class Model:
         )
         invocation = self.engine.invocation(resolved, self.weights, self.gpus)
         command = (*invocation.command, *resolved.engine_args, *resolved.infra_args)
+        variables = dict(self.engine.environment)
+        if self.engine.batch_size_variable:
+            variables[self.engine.batch_size_variable] = str(self.base_concurrency)
         return invocation.served_name, Launch(
             str(section.engine),
             command,
             self.files + self.infra_files,
             self.gpus,
             section.startup_timeout,
-            dict(self.engine.environment) | {key: os.environ[key] for key in _INHERITED_VARIABLES if key in os.environ},
+            variables | {key: os.environ[key] for key in _INHERITED_VARIABLES if key in os.environ},
             self.weights,
             # Reserving a core makes a family on the CPU take turns, and not load every checkpoint at once.
             cpus=int(self.engine.loads_weights and not self.gpus),

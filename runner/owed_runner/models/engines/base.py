@@ -48,8 +48,10 @@ class Engine(msgspec.Struct, frozen=True):
     """The GPUs that a replica takes if the section doesn't say."""
     likelihoods: bool = True
     """Whether it may return the log-probabilities of a prompt."""
+    wrap: Callable[[list[str], Path], list[str]] = lambda command, _: command
+    """Adapts the command, on its node, to add owed's own code to the server. It gets the folder that it starts in."""
     for_likelihoods: Callable[[list[str], Path], list[str]] = lambda command, _: command
-    """Adapts the command, on its node, if the sweep asks it for likelihoods. It gets the folder that it starts in."""
+    """Adapts the command further, if the sweep asks it for likelihoods."""
     check_likelihoods: Callable[[ModelSection], None] = lambda _: None
     """Raises InputError if it can't be adapted like that."""
     likelihood_concurrency: int = 0
@@ -61,6 +63,10 @@ class Engine(msgspec.Struct, frozen=True):
     """
     concurrency: Callable[[ModelSection], int] | None = None
     """Gives its default concurrency, if the common default would not suit it."""
+    timed_concurrency: Callable[[ModelSection], int] | None = None
+    """Gives its default concurrency for a model whose replies have a timeout, if that differs."""
+    batch_size_variable: str | None = None
+    """An environment variable that tells it how many replies to generate at once."""
     sampling: Translator = dict
     """Translates sampling, as the sweep wrote it, into the fields of this engine's requests."""
     sampling_for_command: Callable[[Sequence[str]], Translator] = lambda _: dict

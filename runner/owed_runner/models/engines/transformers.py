@@ -1,6 +1,7 @@
-"""`transformers serve`: it generates slowly, but it installs with pip and needs no GPU.
+"""`transformers serve`: it installs with pip, and needs no GPU.
 
-It gives no log-probabilities. For those, transformers_server/ starts the same server with a few more routes.
+By itself it generates one reply at a time, and gives neither token ids nor log-probabilities. So it is started through
+transformers_server/, which adds those. A program that is not transformers' own, such as a wrapper, is started as it is.
 """
 
 import json
@@ -14,13 +15,14 @@ import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import flags, sampling_rules
+from owed_runner.models.engines import console_script, flags, sampling_rules, transformers_server
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, program
 from owed_runner.models.reply import Reply
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
-_SERVER = "owed_transformers_server"
+_SERVER, _PROGRAM_MODULE = "owed_transformers_server", "transformers.cli.transformers"
+_BATCH_SIZE = 64
 _FLAGS = flags.Flags(
     owned={"--host --port": flags.ADDRESS, "--force-model": flags.WEIGHTS},
     affect_answers="--dtype --quantization --reasoning --chat-template-kwargs --default-seed",
@@ -64,15 +66,56 @@ def _check_likelihoods(section: ModelSection) -> None:
         )
 
 
-def _for_likelihoods(command: list[str], folder: Path) -> list[str]:
+def _wrap(command: list[str], folder: Path) -> list[str]:
+    python = console_script.interpreter_of(command[0], _PROGRAM_MODULE) if command[1:2] == ["serve"] else None
+    return _with_server(python, command[1:], folder) if python else command
+
+
+def _with_server(python: list[str], arguments: list[str], folder: Path) -> list[str]:
     """Start the server through a copy of transformers_server/, since its environment need not have owed."""
     shutil.copytree(Path(__file__).with_name("transformers_server"), folder / _SERVER, dirs_exist_ok=True)
+    return [*python, "-m", f"{_SERVER}.main", *arguments]
+
+
+def _for_likelihoods(command: list[str], folder: Path) -> list[str]:
+    """Likelihoods need transformers_server/, so it also takes the place of a program that `_wrap` has left alone."""
+    if f"{_SERVER}.main" in command:
+        return command
     position = command.index("serve") - 1
     if (program := command[position]) == "transformers":  # A launcher before it, such as `uv run`, finds programs.
         python = "python"
     else:
         python = shutil.which("python", path=os.path.dirname(os.path.realpath(program))) or sys.executable
-    return [*command[:position], python, "-m", f"{_SERVER}.main", *command[position + 1 :]]
+    return _with_server([*command[:position], python], command[position + 1 :], folder)
+
+
+def _is_wrapped(section: ModelSection) -> bool:
+    """Whether `_wrap` will apply. A program that is missing here may be on the nodes, and is taken for the real one."""
+    name, *others = section.executable or ["transformers"]
+    if others:
+        return False
+    if (path := console_script.find(name)) is None:
+        return os.path.basename(name) == "transformers"
+    return console_script.interpreter_of(path, _PROGRAM_MODULE) is not None
+
+
+def why_no_token_ids(section: ModelSection, sampling: Mapping[str, Json]) -> str | None:
+    """Why replies will come from transformers' own handler, which gives no token ids. None if they will have them."""
+    if not _is_wrapped(section):
+        return "its program is not transformers' own, so it is started as it is, and gives no token ids"
+    if key := next((key for key in ("tools", "generation_config") if sampling.get(key)), None):
+        return f"transformers gives no token ids with {key}"
+    return None
+
+
+def _concurrency(section: ModelSection) -> int:
+    is_batched = _is_wrapped(section) and not _uses_batching(section) and flags.values(section, "--compile") is None
+    return _BATCH_SIZE if is_batched else _timed_concurrency(section)
+
+
+def _timed_concurrency(section: ModelSection) -> int:
+    """A reply in a batch takes several times as long as it would alone, and a timeout counts against the model."""
+    return 16 if _uses_batching(section) else 1
 
 
 def _uses_batching(section: ModelSection) -> bool:
@@ -131,7 +174,7 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
 
 
 def _cut_at_stop(reply: Reply, sampling: Mapping[str, Json]) -> Reply:
-    """Cut a reply at its first stop text. The server leaves that text in, and when batching it writes on past it."""
+    """Cut a reply at its first stop text. transformers' own handler leaves that text in, or writes on past it."""
     stops = sampling_rules.normalise(sampling).get("stop")
     if not isinstance(stops, list):
         return reply
@@ -149,12 +192,14 @@ def _text_before_stop(text: str, stops: list[Json]) -> str | None:
 
 ENGINE = Engine(
     invocation=_invocation,
+    wrap=_wrap,
     for_likelihoods=_for_likelihoods,
     check_likelihoods=_check_likelihoods,
     likelihood_concurrency=256,
     likelihood_tokens=lambda context, continuations, _: context + continuations,
-    # Without batching it serves one request at a time, and the rest would spend their timeouts in its queue.
-    concurrency=lambda section: 16 if _uses_batching(section) else 1,
+    concurrency=_concurrency,
+    timed_concurrency=_timed_concurrency,
+    batch_size_variable=transformers_server.BATCH_SIZE,
     sampling=_sampling,
     check=_FLAGS.refuse_owned,
     doubts=_FLAGS.doubts,

@@ -6,9 +6,8 @@ import pytest
 
 from owed_runner.models.engines.transformers_server.prefix_tree import Result, Span, trees
 from support.forward_pass import plain_pass
+from support.tiny_models import ATTENTION, SIZES
 
-SIZES = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
-ATTENTION = SIZES | {"intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4, "rope_theta": 100.0}
 MODELS = {
     "llama": (ATTENTION, True),

@@ -11,9 +11,8 @@ from fastapi.responses import JSONResponse
 
 from . import scoring
 from .prefix_tree import Result, Span
+from .prompts import apply_template, context_length
 
-_UNKNOWN_CONTEXT = 2048
-"""What lm-eval takes for a model whose settings give no context length."""
 _BATCH_SECONDS = 2.0
 """A batch's results are saved only once it has ended, so its size is steered towards this time."""
 _MOST_REQUESTS = 128
@@ -37,7 +36,7 @@ class Routes:
             app.add_api_route(f"/owed/{route.__name__}", route, methods=["POST"], response_model=None)
 
     async def model(self) -> Any:
-        length = self._engine.generation_state.context_length(self._engine.model_config) or _UNKNOWN_CONTEXT
+        length = context_length(self._engine)
         return {"context_length": length, "start_token": self._tokenizer.bos_token or self._tokenizer.eos_token}
 
     async def tokenize(self, body: dict[str, Any]) -> Any:
@@ -45,12 +44,8 @@ class Routes:
         return JSONResponse([self._tokenizer.encode(text, **options) for text in body["texts"]])
 
     async def chat_text(self, body: dict[str, Any]) -> Any:
-        options = {"tokenize": False, "add_generation_prompt": True, **self._template_variables}
-        options |= {name: body[name] for name in ("continue_final_message", "add_generation_prompt") if name in body}
-        try:
-            return JSONResponse(self._tokenizer.apply_chat_template(body["messages"], **options))
-        except Exception as error:  # A template is a program, and may raise anything.
-            raise ValueError(f"The chat template can't be applied: {error}") from None
+        text = apply_template(self._tokenizer, body["messages"], body, self._template_variables, tokenize=False)
+        return JSONResponse(text)
 
     async def score(self, body: dict[str, Any]) -> Any:
         finished: asyncio.Future[list[Result]] = asyncio.get_running_loop().create_future()

@@ -40,7 +40,7 @@ def _scorer_of(model: Any, is_batching: bool) -> "PlainScorer":
     plain, tolerance = PlainScorer(model), 1e-4 if model.dtype == torch.float32 else 0.05
     if plain.looks_ahead():
         raise ValueError("This model reads the tokens that it should predict, so it has no log-likelihoods.")
-    if _is_all_attention(model):
+    if is_all_attention(model):
         try:
             pairs = zip(TreeScorer(model, step=8).score(_TEST_SPANS), plain.score(_TEST_SPANS), strict=True)
             if all(abs(ours.logprob - right.logprob) <= tolerance * abs(right.logprob) for ours, right in pairs):
@@ -64,7 +64,7 @@ def _for_scoring(model: Any, is_batching: bool) -> Any:
     return twin
 
 
-def _is_all_attention(model: Any) -> bool:
+def is_all_attention(model: Any) -> bool:
     """Whether a token's result depends only on the tokens that it sees, and on their positions."""
     config = model.config.get_text_config()
     layers = set(getattr(config, "layer_types", None) or ())
