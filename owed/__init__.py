@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from owed_runner.jobs.follow import Cancellation, Logs
     from owed_runner.jobs.submit import Submission
     from owed_runner.lifecycle.errors import Interrupted, Refused, Unfinished
+    from owed_runner.lm_eval.loading import LmEvalTask, lm_eval_tasks
     from owed_runner.planning.document import Plan
     from owed_runner.plugins.api import CallFailed, Grade, InfraError, Job, Trial, Workspace
     from owed_runner.plugins.model_client import Response
@@ -60,6 +61,7 @@ _HOMES = {
     "owed_runner.results.show": ("Shown",),
     "owed_runner.results.summary": ("Summary",),
     "owed_runner.results.trials": ("TrialRow",),
+    "owed_runner.lm_eval.loading": ("LmEvalTask", "lm_eval_tasks"),
     "owed_runner.sweep.presets": ("Preset", "presets"),
     "owed_runner.tuning.report": ("Tuning", "TuningPlan"),
     "owed_runner.validation.report": ("Validation",),
@@ -79,6 +81,7 @@ __all__ = [
     "Interrupted",
     "Job",
     "JobStatus",
+    "LmEvalTask",
     "Logs",
     "OwedError",
     "Plan",
@@ -105,6 +108,7 @@ __all__ = [
     "export",
     "gate",
     "init",
+    "lm_eval_tasks",
     "logs",
     "plan",
     "presets",

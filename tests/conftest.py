@@ -9,6 +9,13 @@ for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RAY_ADD
     os.environ.pop(name, None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """All of pytest's workers share it, so that lm-eval's index is built once."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["OWED_CACHE_DIR"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     from support.s3 import serve_s3

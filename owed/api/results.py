@@ -40,11 +40,17 @@ class TrialFlags(TypedDict, total=False):
 
 
 def report(
-    run: Location, *, html: Location | None = None, output_dir: Location | None = None, set: str | Sequence[str] = ()
+    run: Location,
+    *,
+    html: Location | None = None,
+    lm_eval: Location | None = None,
+    output_dir: Location | None = None,
+    set: str | Sequence[str] = (),
 ) -> "Summary | Tuning":
     """Summarize the whole sweep from the checkpoint. `run` is a sweep file, or a run's folder or URL.
 
-    With `html`, it also writes the report there as one page. For a tuning run, it returns a Tuning.
+    With `html`, it also writes the report there as one page. With `lm_eval`, it also writes lm-eval's results
+    files into that folder. For a tuning run, it returns a Tuning.
     """
     from owed_runner.lifecycle.opening import tuning_store
 
@@ -52,8 +58,10 @@ def report(
     if store := tuning_store(target):
         from owed_runner.tuning import command
 
+        if lm_eval is not None:
+            raise InputError(f"--lm-eval: {store.location} is a tuning, which has no benchmark with lm_eval. Drop it.")
         return command.report(target, store, page)
-    return reporting.report(target, page)
+    return reporting.report(target, page, None if lm_eval is None else local_path(lm_eval, "--lm-eval"))
 
 
 @overload

@@ -10,6 +10,7 @@ from pathlib import Path
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.run import Run
 from owed_runner.lifecycle.opening import Target, opened
+from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, states_in
@@ -47,6 +48,8 @@ def check_is_no_input(output: Path, resolved: ResolvedSweep) -> None:
         section = benchmark.section
         paths = [section.source, section.patches, section.fewshot.source if section.fewshot else None]
         paths += benchmark.source.folder.used
+        if isinstance(benchmark.source, LmEvalSource):
+            paths += [file.path for file in benchmark.source.snapshot.header.files]
         paths += [file.path for code in benchmark.code for file in code.files]
         inputs |= dict.fromkeys(filter(None, paths), f"an input of the benchmark {name}")
     for name, model in resolved.models.items():

@@ -13,8 +13,8 @@ from owed_runner.results.summary import Summary, summarise_cell, summary_of
 from owed_runner.results.trials import Filter, TrialRow, selected_rows
 
 
-def report(target: Target, html: Path | None = None) -> Summary:
-    """Summarise a run, and write its HTML page if `html` is given."""
+def report(target: Target, html: Path | None = None, lm_eval: Path | None = None) -> Summary:
+    """Summarise a run. Write its HTML page if `html` is given, and lm-eval's results files into `lm_eval`."""
     with open_results(target) as results, Processes() as processes:
         run = results.run
         if html:
@@ -29,6 +29,10 @@ def report(target: Target, html: Path | None = None) -> Summary:
                 file.writelines(
                     part.encode(errors="replace") for part in page_of(summary, results.resolved, results.states, run)
                 )
+        if lm_eval:
+            from owed_runner.results.lm_eval_json import write_lm_eval_results
+
+            write_lm_eval_results(results.states, run, processes, lm_eval)
         return summary
 
 

@@ -11,6 +11,7 @@ import msgspec
 from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json, Row
 from owed_loaders.sources import Findings, Source, read_rows
+from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.sweep.file import hub_mirror_from_environment, read_sweep
 from owed_runner.sweep.section import within
 from owed_runner.tasks.rendered import read_rendered
@@ -60,9 +61,9 @@ def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], 
         raise InputError(f"{sweep.label}: the sweep has no benchmarks. Add a section like [benchmarks.sums].")
     for name in dict.fromkeys(benchmarks or known):
         with within(sweep.label):
-            tasks = read_tasks(TaskSource(sweep, name), checks=())
+            tasks = LmEvalSource(sweep, name).table if known[name].lm_eval else read_tasks(TaskSource(sweep, name), ())
         _log_notices(tasks.notices, known[name].source, tasks.commit)
-        for position in range(len(tasks))[:limit]:
+        for position in range(len(tasks))[: limit and tasks.count_within(limit)]:
             row, rendered = tasks.row(position), read_rendered(tasks.rendered[position])
             shown = (rendered.system, rendered.prompt, rendered.target, row, rendered.targets)
             messages = msgspec.to_builtins(list(rendered.messages))

@@ -59,7 +59,7 @@ def grade_batch(check: Check, items: Sequence[GradeInput], processes: Processes)
     answers = [read_payload(item.answer) for item in items]
     extracted = check.extractor.extract([each.reply or _NO_REPLY for each in answers], processes, check.timeout)
     cases = [
-        Case(_build_trial(item, answer, text), item.replies)
+        _build_case(item, answer, text)
         for item, answer, text in zip(items, answers, extracted, strict=True)
         if isinstance(text, str)
     ]
@@ -87,7 +87,7 @@ def _grade_with_retries(check: Check, cases: Sequence[Case], processes: Processe
     return steps
 
 
-def _build_trial(item: GradeInput, answer: Payload, extracted: str) -> Trial:
+def _build_case(item: GradeInput, answer: Payload, extracted: str) -> Case:
     rendered, reply = read_rendered(item.rendered), answer.reply or _NO_REPLY
     # The order of a row's columns is in no key, so they are sorted, and no grade can depend on it.
     row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted")) if item.row else {}
@@ -102,7 +102,9 @@ def _build_trial(item: GradeInput, answer: Payload, extracted: str) -> Trial:
         reply.truncated,
         other_targets=rendered.other_targets,
     )
-    return _with_files(trial, rendered, answer.trace, item.files) if answer.trace or item.files else trial
+    if answer.trace or item.files:
+        trial = _with_files(trial, rendered, answer.trace, item.files)
+    return Case(trial, item.replies, reply, item.row, rendered)
 
 
 def _not_extracted(result: PluginFailure | None, check: Check) -> Verdict:
@@ -113,8 +115,8 @@ def _not_extracted(result: PluginFailure | None, check: Check) -> Verdict:
 
 
 def _conclude(case: Case, step: Step, canonical: str | PluginFailure, check: Check) -> Verdict | Ask:
-    """Turn the grader's result into a verdict. An `Ask` is passed on as it is."""
-    if isinstance(step, Ask):
+    """Turn the grader's result into a verdict. An `Ask` or a `Verdict` is passed on as it is."""
+    if isinstance(step, Ask | Verdict):
         return step
     whole = case.trial.extracted == case.trial.output
     extracted = None if whole else case.trial.extracted

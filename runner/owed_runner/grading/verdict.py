@@ -1,5 +1,7 @@
 """One check's verdict on one answer, and its form as a stored record."""
 
+from typing import Any
+
 import msgspec
 
 from owed_runner.records import digests
@@ -22,6 +24,8 @@ class GradePayload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Set if the extractor or the grader failed. The grade is then still owed."""
     served_model: str | None = None
     """The name that a judge's server gave for its model."""
+    values: dict[str, Any] | None = None
+    """Of an lm-eval benchmark: the document's value of each figure, which lm-eval aggregates."""
 
 
 class Verdict(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -10,6 +10,7 @@ import tomli_w
 
 from owed_loaders.store import Store
 from owed_runner.checkpoint.bundle import Bundle, ChunkReader
+from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, ResolvedSweep
 from owed_runner.planning.scores import PluginMetric
@@ -52,6 +53,11 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
         files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
         stem = f"{home}/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
         source = _unused_name(stem, ".jsonl", files, tasks)
+        if isinstance(benchmark.source, LmEvalSource):  # Its snapshot holds the rows, requests and files.
+            tasks[source] = benchmark.source.snapshot.chunks
+            del table["benchmarks"][name]["source"]
+            table["benchmarks"][name]["lm_eval_snapshot"] = source
+            continue
         tasks[source] = benchmark.tasks.rows.blocks
         _rewrite_benchmark(table["benchmarks"][name], benchmark, source)
         if examples := benchmark.source.example_rows:

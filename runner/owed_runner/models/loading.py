@@ -31,13 +31,17 @@ _WEIGHT_FILES = ("config.json", "*.safetensors", "*.gguf", "*.bin", "*.pt", "*.p
 _WILDCARD = re.compile(r"[*?[]")
 
 
-def load_models(sweep: Sweep, recorded: Sequence[PinSection]) -> dict[str, Model]:
-    """The sweep's models, by name. `recorded` holds the weights that earlier attempts resolved, latest first."""
+def load_models(sweep: Sweep, recorded: Sequence[PinSection], also_likelihoods: Sequence[str] = ()) -> dict[str, Model]:
+    """The sweep's models, by name. `recorded` holds the weights that earlier attempts resolved, latest first.
+
+    `also_likelihoods` names the benchmarks that ask for log-likelihoods though their sections don't say so.
+    """
     models: dict[str, Model] = {}
     for name, section in sweep.section.models.items():
         with within(dotted(["models", name])):
             _check_section(section)
-            for model in _models_of(name, sweep, recorded, len(models)):
+            likelihoods = _is_asked_for_likelihoods(name, sweep, also_likelihoods)
+            for model in _models_of(name, sweep, recorded, len(models), likelihoods):
                 if model.name in models:
                     raise InputError(f'it makes a second model named "{model.name}". Rename one, or remove a value.')
                 models[model.name] = model
@@ -66,7 +70,9 @@ def _check_renames(models: Sequence[Model]) -> None:
             )
 
 
-def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier: int) -> Iterator[Model]:
+def _models_of(
+    name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier: int, likelihoods: bool
+) -> Iterator[Model]:
     """The models of one section. `earlier` is the number that the sections before it made."""
     section, folder = sweep.section.models[name], sweep.folder
     section = section.model_copy(
@@ -88,17 +94,17 @@ def _models_of(name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier:
         member = section.model_copy(update={"model": path})
         pin = _weights_of(member, sweep, recorded)
         pin = pin and pin.model_copy(update={"family": family})
-        likelihoods, is_timed = _is_asked_for_likelihoods(name, sweep), _is_timed(name, sweep)
+        is_timed = _is_timed(name, sweep)
         for label, combination in _combinations(member):
             own_name = f"{server}/{label}" if label else server
             yield Model(own_name, combination, name, server, folder, files, pin, agent, likelihoods, is_timed)
 
 
-def _is_asked_for_likelihoods(section_name: str, sweep: Sweep) -> bool:
+def _is_asked_for_likelihoods(section_name: str, sweep: Sweep, also: Sequence[str]) -> bool:
     return any(
         f"{listed}/".startswith(f"{section_name}/")
-        for benchmark in sweep.section.benchmarks.values()
-        if benchmark.likelihood
+        for name, benchmark in sweep.section.benchmarks.items()
+        if benchmark.likelihood or name in also
         for listed in benchmark.models or [section_name]
     )
 

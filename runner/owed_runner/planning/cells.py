@@ -11,6 +11,10 @@ import numpy as np
 from owed_loaders.errors import InputError, count, suggest
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
 from owed_runner.grading.checks import Check, build_checks
+from owed_runner.lm_eval.grader import lm_eval_check
+from owed_runner.lm_eval.metric import lm_eval_metric
+from owed_runner.lm_eval.solver import LmEvalSolver
+from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
 from owed_runner.planning.relatives import ReplyGroup, distinct_limits, reply_groups
@@ -112,7 +116,7 @@ class Cell:
             key=self.key.hex(),
             recipe={
                 **identity.model,
-                **benchmark.source.renderer.identity,
+                **benchmark.source.identity,
                 **identity.options,
                 "sampling": identity.sampling,
             },
@@ -152,8 +156,11 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
         for table, example in (("models", "small"), ("benchmarks", "sums")):
             if not getattr(sweep.section, table):
                 raise InputError(f"the sweep has no {table}. Add a section like [{table}.{example}].")
-        models = load_models(sweep, recorded)
-        benchmarks = {name: _load_benchmark(name, sweep, models) for name in sweep.section.benchmarks}
+        of_lm_eval = {
+            name: LmEvalSource(sweep, name) for name, each in sweep.section.benchmarks.items() if each.lm_eval
+        }
+        models = load_models(sweep, recorded, [name for name, each in of_lm_eval.items() if each.asks_for_likelihoods])
+        benchmarks = {name: _load_benchmark(name, sweep, models, of_lm_eval) for name in sweep.section.benchmarks}
         benchmarks = _with_suites(benchmarks, sweep)
         tested = _tested_by_default(models, list(benchmarks.values()))
         if tune := sweep.section.tune:  # Like a judge, a proposer is not tested only for being there.
@@ -169,7 +176,7 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
         ]
         if not sweep.bundle:
             _check_size([benchmark for _, benchmark in pairs])
-        cells = [Cell(solver_for(model, benchmark.source), benchmark) for model, benchmark in pairs]
+        cells = [Cell(_solver_for(model, benchmark.source), benchmark) for model, benchmark in pairs]
         for cell in cells:
             with within(cell.name):
                 cell.solver.check()
@@ -207,12 +214,22 @@ def _check_matrix(cell: Cell, sweep: Sweep) -> None:
         )
 
 
-def _load_benchmark(name: str, sweep: Sweep, models: Mapping[str, Model]) -> Benchmark:
+def _solver_for(model: Model, source: TaskSource) -> Solver:
+    return LmEvalSolver(model, source) if isinstance(source, LmEvalSource) else solver_for(model, source)
+
+
+def _load_benchmark(
+    name: str, sweep: Sweep, models: Mapping[str, Model], of_lm_eval: Mapping[str, LmEvalSource]
+) -> Benchmark:
     section, place = sweep.section.benchmarks[name], dotted(["benchmarks", name])
     for model in section.models or ():
         if not any(each.matches_name(model) for each in models.values()):
             raise InputError(f'{place}.models has "{model}", which is not in the sweep. {suggest(model, models)}')
 
+    if built := of_lm_eval.get(name):
+        check, metric = lm_eval_check(built), lm_eval_metric(built)
+        metric.scale.check_holds(f"{place}.min_score", section.min_score)
+        return Benchmark(name, section.model_copy(update={"score": metric.name}), built, built.table, [check], [metric])
     source = TaskSource(sweep, name)
     checks = build_checks(section, place, sweep, models)
     metrics = load_metrics(section, place, sweep)

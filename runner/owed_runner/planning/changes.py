@@ -215,7 +215,7 @@ def _differences(before: Description, after: Description, prefix: str = "", file
         elif isinstance(old or {}, dict) and isinstance(new or {}, dict) and (old or new):
             yield from _differences(old or {}, new or {}, f"{prefix}{key}.", key if file_of else "")
         elif (
-            key in ("code", "weights", "prompt", "system", "examples")
+            key in ("code", "configuration", "weights", "prompt", "system", "examples")
             or max(len(_shown(old)), len(_shown(new))) > _LONGEST_SHOWN
         ):
             yield f"{prefix}{key} changed"

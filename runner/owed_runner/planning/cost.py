@@ -14,7 +14,6 @@ from owed_runner.models.model import Model
 from owed_runner.planning.plan import CellWork, Work
 from owed_runner.records import usage
 from owed_runner.records.usage import Usage
-from owed_runner.solvers.base import CallPattern
 
 
 @dataclass(frozen=True)
@@ -74,13 +73,14 @@ def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[Attemp
 
 
 def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Sequence[AttemptEntry]) -> ModelCost:
-    is_unknown = any(each.cell.solver.calls[model.server] is CallPattern.TURN_BY_TURN for each in cells)
+    is_unknown, replicas = any(each.calls is None for each in cells), model.replicas_for(calls)
+    calls += sum(each.calls - each.to_infer for each in cells if each.calls is not None)
     used = Usage() if is_unknown else _history(model, attempts)
     from_text = {each: tokens for each in cells if (tokens := _tokens_by_text(each)) is not None}
     other_calls, others = calls - sum(each.to_infer for each in from_text), [c for c in cells if c not in from_text]
     prompt, completion = (_tokens(field, other_calls, others, used) for field in ("prompt_tokens", "completion_tokens"))
     prompt = _sum([prompt, *from_text.values()])
-    replicas, seconds = model.replicas_for(calls), None
+    seconds = None
     if used.calls:
         loading = used.loading_seconds / used.launches if used.launches else 0.0
         share = calls / used.calls
@@ -127,8 +127,8 @@ def _tokens(field: str, calls: int, cells: Sequence[CellWork], used: Usage) -> f
             stored = getattr(state.index, field)[state.sources[state.sources >= 0]]
         if stored.any():
             tokens += float(stored.mean()) * left
-            calls -= left
-    if not calls:
+            calls -= left + (work.calls or work.to_infer) - work.to_infer
+    if calls <= 0:
         return tokens
     return tokens + getattr(used, field) / used.calls * calls if getattr(used, field) else None
 

@@ -25,6 +25,11 @@ def preflight(work: Work) -> Iterator[str]:
             yield f"{check.place}: this machine {fault}, which it grades with. Install that."
         elif why := check.grader.preflight():
             yield f"{check.place}: {why}"
+    for each in work.cells:
+        benchmark, owed = each.cell.benchmark, each.ungraded.any(axis=0)
+        for task, why in benchmark.tasks.ungradable.items():
+            if owed[task * each.cell.repeats : (task + 1) * each.cell.repeats].any():
+                yield f"{benchmark.source.place}: {why}"
 
 
 def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> Plan:

@@ -199,6 +199,11 @@ class CellWork:
         return int(self.buy.sum())
 
     @cached_property
+    def calls(self) -> int | None:
+        """The calls that its answers will take, or None if that is unknown. Most take one each."""
+        return self.cell.solver.count_calls(*np.divmod(np.flatnonzero(self.buy), self.cell.repeats), self.state.index)
+
+    @cached_property
     def to_grade(self) -> int:
         return int(self.ungraded.any(axis=0).sum())
 

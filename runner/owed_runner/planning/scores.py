@@ -8,6 +8,7 @@ from typing import TypeAlias
 from owed_loaders.errors import InputError, listing, suggest
 from owed_loaders.rows import Json
 from owed_runner.grading.checks import Check, unique_name
+from owed_runner.lm_eval.metric import LmEvalMetric
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.returns import figure_names, spells_out
 from owed_runner.sweep.benchmark_section import BenchmarkSection
@@ -67,7 +68,7 @@ class LikelihoodMetric:
         return {"kind": self.kind}
 
 
-Metric: TypeAlias = PluginMetric | LikelihoodMetric
+Metric: TypeAlias = PluginMetric | LikelihoodMetric | LmEvalMetric
 
 
 def load_metrics(section: BenchmarkSection, place: str, sweep: Sweep) -> list[Metric]:

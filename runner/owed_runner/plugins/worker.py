@@ -25,8 +25,11 @@ from owed_runner.plugins.loading import (
 )
 from owed_runner.plugins.resampling import Resampling, resampled
 
-Role: TypeAlias = Literal["extractor", "grader", "metric", "trial"]
-"""What the function is for. A `trial` function is loaded here only as a check, and runs in fork_server.py."""
+Role: TypeAlias = Literal["extractor", "grader", "metric", "trial", "built_in"]
+"""What the function is for. A `trial` function is loaded here only as a check, and runs in fork_server.py.
+
+The results of a `built_in` function, which is one of owed's, are passed on as they are.
+"""
 Figures: TypeAlias = dict[str, float | None]
 """A metric's dict. A figure is None if it was no finite number."""
 
@@ -128,4 +131,5 @@ _CONVERTERS: dict[Role, Callable[[object], object]] = {
     "extractor": _as_extracted,
     "grader": _as_scored,
     "metric": _as_figures,
+    "built_in": lambda result: result,
 }

@@ -69,6 +69,7 @@ def _is_sampled(cell: Cell) -> bool:
     """With no temperature the server decides, and most servers sample."""
     model, sampling = cell.solver.model, normalise(cell.solver.identity.sampling)
     generates = bool(model and model.is_served and not cell.benchmark.section.likelihood)
+    generates &= any(each.is_one_reply for each in cell.solver.keyed_tasks) or not cell.benchmark.section.lm_eval
     return generates and sampling.get("temperature") != 0 and sampling.get("top_k") != 1
 
 

@@ -77,9 +77,11 @@ def score_notes(cell: CellSummary) -> list[str]:
         shown = cell.grader_scales.get(name, SHARE).text(score)
         repeats_the_score = name == cell.score_name or (len(cell.graders) == 1 and shown == score_text(cell))
         says_nothing = name == "scored" and score == 1 and cell.score_name is not None
-        if score is not None and not (repeats_the_score or says_nothing):
+        if score is not None and not (repeats_the_score or says_nothing or cell.lm_eval):
             notes.append(f"{name} {shown}")
     metrics = {name: value for name, value in cell.metrics.items() if name != cell.score_name}
+    if cell.lm_eval:  # The intervals say what its standard errors would.
+        metrics = {name: value for name, value in metrics.items() if "_stderr," not in name}
     notes += [f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in metrics.items()]
     return notes + ([] if cell.macro is None else [f"macro {cell.scale.text(cell.macro)}"])
 

@@ -64,6 +64,16 @@ class GroupSummary:
 
 
 @dataclass(frozen=True)
+class LmEvalSummary:
+    """What lm-eval itself reports for a cell."""
+
+    version: str
+    task_versions: dict[str, str]
+    results: dict[str, dict[str, float | None]]
+    """The figures of each of its tasks and groups, by name."""
+
+
+@dataclass(frozen=True)
 class CellSummary:
     """One model's scores on one benchmark."""
 
@@ -99,6 +109,7 @@ class CellSummary:
     grader_scales: dict[str, Scale] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     """Why the score is missing, or what it leaves out. The run's `warnings` repeat these."""
+    lm_eval: LmEvalSummary | None = None
 
 
 @dataclass(frozen=True)
@@ -189,6 +200,7 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
     """Count a cell's scores. The user's metrics run in `processes`. Without them, every metric is None."""
     from owed_runner.results.measures.base import CellData, NoScore
     from owed_runner.results.measures.headline import headline_of, metric_values, other_measures
+    from owed_runner.results.measures.lm_eval import lm_eval_summary
 
     cell, index, data = state.cell, state.index, CellData(state, checkpoint, processes)
     scored, passed = (mask.reshape(-1, cell.repeats).sum(axis=1) for mask in (state.scored, state.passed))
@@ -242,6 +254,7 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         standard_error=whole.error,
         grader_scales={check.name: check.scale for check in cell.benchmark.checks},
         warnings=warnings,
+        lm_eval=lm_eval_summary(data),
     )
 
 

@@ -18,6 +18,7 @@ from owed_loaders.rows import Json, Row
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import GradePayload, read_grade_payload
+from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
@@ -42,6 +43,16 @@ class GradeRow:
     extracted: str | None = None
     reason: str | None = None
     error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LmEvalGradeRow(GradeRow):
+    """The grade of an lm-eval benchmark's document."""
+
+    metrics: dict[str, Any] = field(default_factory=dict)
+    """The document's value of each figure."""
+    lm_eval_version: str = ""
+    task_version: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +125,7 @@ def _row(state: CellState, trial: int, answer: Payload | None, grade_payloads: S
     row, rendered = benchmark.tasks.row(task), read_rendered(benchmark.tasks.rendered[task])
     reply, trace = (answer.reply, answer.trace) if answer else (None, None)
     grades = {
-        check.name: _grade(state, int(found[trial]), read_grade_payload(payload) if payload else None, reply.text)
+        check.name: _grade(state, task, int(found[trial]), read_grade_payload(payload) if payload else None, reply.text)
         for check, found, payload in zip(benchmark.checks, state.grades, grade_payloads, strict=True)
         if reply
     }
@@ -159,14 +170,21 @@ def _as_text(data: bytes) -> str:
     return _BINARY_PREFIX + base64.b64encode(data).decode()
 
 
-def _grade(state: CellState, position: int, payload: GradePayload | None, output: str) -> GradeRow:
+def _grade(state: CellState, task: int, position: int, payload: GradePayload | None, output: str) -> GradeRow:
     if payload is None:
         return GradeRow(OWED)
     index, extracted = state.index, output if payload.whole else payload.extracted
     if payload.error is not None:
         return GradeRow(Status.GRADER_ERROR.value, extracted=extracted, error=payload.error)
     score = None if math.isnan(index.score[position]) else float(index.score[position])
-    return GradeRow(Status.OK.value, bool(index.passed[position]), score, extracted, payload.reason)
+    fields = (Status.OK.value, bool(index.passed[position]), score, extracted, payload.reason)
+    if isinstance(source := state.cell.benchmark.source, LmEvalSource):
+        header = source.snapshot.header
+        version = header.subtasks[source.document(task).subtask].version
+        return LmEvalGradeRow(
+            *fields, metrics=payload.values or {}, lm_eval_version=header.version, task_version=version
+        )
+    return GradeRow(*fields)
 
 
 def _status(state: CellState, trial: int, answer: Payload | None, grades: dict[str, GradeRow]) -> str:

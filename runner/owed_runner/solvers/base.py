@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
+from owed_runner.checkpoint.checkpoint import Index
 from owed_runner.models.model import Model
 from owed_runner.models.outcome import Outcome, Payload
 from owed_runner.models.reply import Reply
@@ -193,6 +194,10 @@ class Solver(ABC):
     def prompt_tokens(self, tasks: Tasks, owed: Iterable[int]) -> int | None:
         """An estimate of all the tokens that these tasks will take, if their text tells more than earlier calls do."""
         return None
+
+    def count_calls(self, tasks: keys.Positions, repeats: keys.Positions, index: Index) -> int | None:
+        """How many calls these trials will buy, or None if that depends on the replies."""
+        return None if CallPattern.TURN_BY_TURN in self.calls.values() else len(tasks)
 
     def failed_call(self, outcome: Outcome) -> str | None:
         """The error of a call, if one is why this outcome counts against the model. It is asked on delivery."""

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.request import Call, LikelihoodRequest, RollingRequest, as_text
+from owed_runner.models.model import Model
+from owed_runner.models.request import AnyRequest, Call, LikelihoodRequest, RollingRequest, as_text
 from owed_runner.solvers.base import ModelSolver, OwedTrials, SolverContext
 from owed_runner.tasks.rendered import read_rendered
 from owed_runner.tasks.table import Tasks
@@ -35,33 +36,13 @@ class LikelihoodSolver(ModelSolver):
     def check(self) -> None:
         if self.model.agent:
             raise InputError("an agent has no likelihoods. Leave it out with the benchmark's models.")
-        if self.model.engine and not self.model.engine.likelihoods:
-            raise InputError(
-                f"likelihood needs the log-probabilities of a prompt, which {self.model.section.engine} doesn't "
-                "return. Use vllm, sglang or transformers, or leave this model out with the benchmark's models."
-            )
-        if self.model.engine:
-            self.model.engine.check_likelihoods(self.model.section)
+        check_likelihoods(self.model)
 
     def warnings(self) -> Iterator[str]:
         return iter(())
 
     def prompt_tokens(self, tasks: Tasks, owed: Iterable[int]) -> int:
-        """It goes by the size of the text, since a plan loads no tokenizer."""
-        continuations: dict[str, list[str]] = {}
-        for request in (self._request(tasks, task) for task in owed):
-            pairs = request.pairs() if isinstance(request, LikelihoodRequest) else [(request.conversation, "")]
-            for context, text in pairs:
-                continuations.setdefault(as_text(context), []).append(text)
-        with_cache = self.model.engine and self.model.engine.likelihood_tokens
-        total, previous = 0.0, ""
-        for text in sorted(continuations):
-            length, scored = _tokens_in(text), [max(1.0, _tokens_in(each)) for each in continuations[text]]
-            whole, new = length * len(scored) + sum(scored), _tokens_in(text[_shared_length(previous, text) :])
-            # A continuation's last token is never read. A server that only echoes also gets the context alone.
-            total += with_cache(new, sum(scored) - len(scored), whole) if with_cache else whole + length
-            previous = text
-        return round(total)
+        return likelihood_tokens(self.model, (self._request(tasks, task) for task in owed))
 
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
         is_timed = not self.model.engine  # An engine has its watchdog, and a wait in its queue says nothing.
@@ -99,6 +80,35 @@ class LikelihoodSolver(ModelSolver):
             return section.target_delimiter
         is_parted = context[-1:].isspace() or (section.continuation and continuation[:1].isspace())
         return "" if is_parted or section.apply_chat_template or not context else " "
+
+
+def check_likelihoods(model: Model) -> None:
+    """Raises InputError if the model's engine can't give log-likelihoods."""
+    if model.engine and not model.engine.likelihoods:
+        raise InputError(
+            f"likelihood needs the log-probabilities of a prompt, which {model.section.engine} doesn't "
+            "return. Use vllm, sglang or transformers, or leave this model out with the benchmark's models."
+        )
+    if model.engine:
+        model.engine.check_likelihoods(model.section)
+
+
+def likelihood_tokens(model: Model, requests: Iterable[AnyRequest]) -> int:
+    """The tokens that these requests will take. It goes by the size of their text, since a plan loads no tokenizer."""
+    continuations: dict[str, list[str]] = {}
+    for request in requests:
+        pairs = request.pairs() if isinstance(request, LikelihoodRequest) else [(request.conversation, "")]
+        for context, text in pairs:
+            continuations.setdefault(as_text(context), []).append(text)
+    with_cache = model.engine and model.engine.likelihood_tokens
+    total, previous = 0.0, ""
+    for text in sorted(continuations):
+        length, scored = _tokens_in(text), [max(1.0, _tokens_in(each)) for each in continuations[text]]
+        whole, new = length * len(scored) + sum(scored), _tokens_in(text[_shared_length(previous, text) :])
+        # A continuation's last token is never read. A server that only echoes also gets the context alone.
+        total += with_cache(new, sum(scored) - len(scored), whole) if with_cache else whole + length
+        previous = text
+    return round(total)
 
 
 def _tokens_in(text: str) -> float:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from owed_runner.sweep.grading_sections import Extract, MetricSection, NamedGrader
+from owed_runner.sweep.lm_eval_keys import LmEvalKeys, with_lm_eval_keys_checked
 from owed_runner.sweep.section import (
     Api,
     Count,
@@ -76,7 +77,7 @@ def _switch(on: object) -> BeforeValidator:
     return BeforeValidator(lambda value: on if value is True else None if value is False else value)
 
 
-class BenchmarkSection(SourceOptions):
+class BenchmarkSection(SourceOptions, LmEvalKeys):
     """A `[benchmarks.…]` table, with its preset and defaults already applied."""
 
     source: Text
@@ -124,11 +125,13 @@ class BenchmarkSection(SourceOptions):
     @model_validator(mode="before")
     @classmethod
     def _fills_in_grading(cls, table: object) -> object:
-        return _with_default_grading(table) if isinstance(table, dict) else table
+        if not isinstance(table, dict):
+            return table
+        return _with_default_grading(with_lm_eval_keys_checked(table, cls.known_keys()))
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.prompt is None and not self.messages:
+        if self.prompt is None and not self.messages and not self.lm_eval:
             raise ValueError('has no prompt. Add one, like prompt = "{{ question }}", or messages, or a preset')
         for key in ("shuffle", "target_as"):
             if getattr(self, key) is not None and self.choices is None:
@@ -143,7 +146,7 @@ class BenchmarkSection(SourceOptions):
     def _has_something_to_score(self) -> Self:
         of_pairs = [key for key in ("continuation", "target_delimiter") if getattr(self, key) is not None]
         of_pairs += ["apply_chat_template"] * self.apply_chat_template
-        if of_pairs and not self.likelihood:
+        if of_pairs and not self.likelihood and not self.lm_eval:
             raise ValueError(f"has {of_pairs[0]}, which only applies to log-likelihoods. Add likelihood = true")
         if self.likelihood == "rolling":
             has_examples = bool(self.fewshot and self.fewshot.n)

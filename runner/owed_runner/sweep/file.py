@@ -22,6 +22,7 @@ from owed_runner.sweep import presets
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.environment import expand, exported_secrets
 from owed_runner.sweep.limits import MAX_FILE_BYTES, LimitError, check_numbers
+from owed_runner.sweep.lm_eval_keys import applies_to
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import SweepSection
 from owed_runner.sweep.section import Section, character_name, validated, within
@@ -34,7 +35,7 @@ _LONG_KEY = re.compile(
 )
 # These take text, so that `revision=2027` needs no second pair of quotes.
 _TEXT_KEYS = {"name", "store", "model", "revision", "source", "id", "system", "prompt", "target"}
-_TEXT_KEYS |= {"split", "subset", "group_by", "patches", "score", "hub_mirror"}
+_TEXT_KEYS |= {"split", "subset", "group_by", "patches", "score", "lm_eval", "system_instruction", "hub_mirror"}
 
 _SCHEMAS: dict[str, type[Section]] = {"models": ModelSection, "benchmarks": BenchmarkSection}
 _ENGINE_KEYS = {"engine", "command", "engine_args", "infra_args", "depends_on", "executable", "latest", "ready_file"}
@@ -241,7 +242,7 @@ def _with_section_name(steps: list[str], sections: object) -> list[str]:
     for end in range(len(steps) - 1, 1, -1):
         if (name := ".".join(steps[1:end])) in names:
             return [steps[0], name, *steps[end:]]
-    if steps[2:] in (["model"], ["source"], ["preset"], ["agent"], ["benchmarks"]):
+    if steps[2:] in (["model"], ["source"], ["preset"], ["lm_eval"], ["agent"], ["benchmarks"]):
         return steps  # This starts a new section.
     raise InputError(
         f'--set {".".join(steps)}: the sweep has no "{steps[1]}" in {steps[0]}. {suggest(steps[1], names)}'
@@ -270,7 +271,14 @@ def _apply_defaults(table: dict[str, object]) -> None:
         sections = table.get(kind)
         for section in sections.values() if isinstance(sections, dict) else ():
             if isinstance(section, dict):
-                _fill_in_defaults(section, shared)
+                own = shared if kind == "models" else _benchmark_defaults(section, shared)
+                _fill_in_defaults(section, own)
+
+
+def _benchmark_defaults(section: Mapping[str, object], shared: Mapping[str, object]) -> dict[str, object]:
+    """Those for its kind of benchmark. lm-eval's `num_fewshot` is another name for `fewshot`."""
+    skipped = {"fewshot", "num_fewshot"} if section.keys() & {"fewshot", "num_fewshot"} else set()
+    return {key: value for key, value in shared.items() if applies_to(key, section) and key not in skipped}
 
 
 def _defaults_by_kind(defaults: object) -> dict[str, dict[str, object]]:

@@ -46,10 +46,13 @@ def _checked_range(ends: object) -> object:
     return ends
 
 
+ScoreRange = Annotated[list[Annotated[float, Field(allow_inf_nan=True)]] | None, BeforeValidator(_checked_range)]
+
+
 class ScaleKeys(Section):
     """The keys with which a grader or a metric states its scale."""
 
-    range: Annotated[list[Annotated[float, Field(allow_inf_nan=True)]] | None, BeforeValidator(_checked_range)] = None
+    range: ScoreRange = None
     higher_is_better: bool = True
 
     def scale(self, default: Scale) -> Scale:

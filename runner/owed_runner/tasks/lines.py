@@ -38,6 +38,9 @@ class Lines:
         self._size = 0
         self._unpacked: dict[int, bytes] = {}
 
+    def __len__(self) -> int:
+        return len(self._line_ends)
+
     def append(self, value: object) -> None:
         _encode(value, block := self._open_block, -1)
         block.append(10)

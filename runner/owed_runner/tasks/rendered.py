@@ -11,6 +11,15 @@ from owed_runner.records import digests
 _SHORT_BYTES = 500
 
 
+class LmEvalDocument(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """What the grader of an lm-eval benchmark must know of a task, besides its row."""
+
+    subtask: str
+    samples: tuple[int, ...]
+    """How many replies the answer holds for each of its requests."""
+    stops: tuple[str, ...]
+
+
 class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     """One rendered task. It is kept, and sent to workers, as a JSON array of these fields."""
 
@@ -31,6 +40,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     """Why the task could not be rendered. Only a validation goes on with such a task."""
     contexts: tuple[tuple[Message, ...], ...] = ()
     """The messages before each of `continuations`, if they differ. `messages` is then the first of them."""
+    lm_eval: LmEvalDocument | None = None
 
     @property
     def targets(self) -> tuple[str, ...]:

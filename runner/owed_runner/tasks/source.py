@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from owed_loaders.errors import InputError
-from owed_loaders.rows import Located, Row
+from owed_loaders.rows import Json, Located, Row
 from owed_loaders.sources import Findings, Source, open_subsets, read_rows
 from owed_loaders.spec import names_several
 from owed_loaders.subsets import Subsets, subset_column
@@ -69,6 +69,11 @@ class TaskSource:
     def load_validator(self) -> None:
         """Only a validation calls this, so that no other command needs the function's file or stores it."""
         self.validator = load_hook(self.section.validator, f"{self.place}.validate", self.sweep)
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        """Its part of a cell's recipe."""
+        return self.renderer.identity
 
     @property
     def request_columns(self) -> list[str]:

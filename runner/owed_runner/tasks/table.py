@@ -7,8 +7,8 @@ benchmark, and never for each task.
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import msgspec
@@ -78,6 +78,10 @@ class Tasks:
     """Whether two of them can have the same key, as when two of lm-eval's tasks in one group ask the same."""
     places_in_group: Positions | None = None
     """If `--limit` counts within each group: how many tasks of its group come before each. It never decreases."""
+    ids: Sequence[Json] = ()
+    """The id of each, if their source gives ids that are in no column."""
+    ungradable: Mapping[int, str] = field(default_factory=dict)
+    """Tasks whose grader is known to lack something on this machine, each with what that is."""
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -92,6 +96,8 @@ class Tasks:
 
     def id_of(self, task: int, row: Row) -> Json:
         """The id to show for a task: its value in the id column, or else the start of its row's digest."""
+        if self.ids:
+            return self.ids[task]
         if self.id_column and self.ids_name_subset:
             return qualified_id(row, self.id_column)
         return row[self.id_column] if self.id_column else self.digests.row[task].tobytes()[:6].hex()

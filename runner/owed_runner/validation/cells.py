@@ -1,12 +1,13 @@
 """A validation as cells: each check of a benchmark is a solver whose answers are given."""
 
 import dataclasses
+import logging
 from collections.abc import Collection, Iterator
 from functools import partial
 
 import msgspec
 
-from owed_loaders.errors import InputError
+from owed_loaders.errors import InputError, listing
 from owed_loaders.rows import Located
 from owed_runner.grading.checks import ANY_ANSWER_PASSES, Check, build_checks
 from owed_runner.planning.cells import Benchmark, Cell, ResolvedSweep
@@ -24,11 +25,19 @@ SETUP, GOLD, EMPTY = "setup", "gold", "empty"
 
 Each stands where a sweep's cell has a model. `empty` only warns of graders that are too lenient.
 """
+log = logging.getLogger("owed")
 
 
 def load_validation(sweep: Sweep, checks: Collection[str], concurrency: int) -> ResolvedSweep:
     """The cells of these checks. The sweep's models are dropped, so a validation needs no weights and no API key."""
-    sweep = dataclasses.replace(sweep, section=sweep.section.model_copy(update={"models": {}}))
+    own = {name: section for name, section in sweep.section.benchmarks.items() if not section.lm_eval}
+    if left_out := [name for name in sweep.section.benchmarks if name not in own]:
+        why = f"{sweep.label}: lm-eval's tasks have no reference reply, so {listing(left_out)} can't be validated."
+        if not own:
+            raise InputError(f"{why} `owed plan` checks that they load, and `owed tasks` shows their requests.")
+        log.warning("%s", why)
+    kept = {"models": {}, "benchmarks": own} | ({"suites": {}} if left_out else {})
+    sweep = dataclasses.replace(sweep, section=sweep.section.model_copy(update=kept))
     with within(sweep.label):
         if not sweep.section.benchmarks:
             raise InputError("the sweep has no benchmarks. Add a section like [benchmarks.sums].")

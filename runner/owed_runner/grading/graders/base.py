@@ -11,6 +11,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
 from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.numbers import value_of
+from owed_runner.grading.verdict import Verdict
 from owed_runner.models.model import Model
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import Request
@@ -24,6 +25,7 @@ from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import GraderSection
 from owed_runner.sweep.section import Section, validated
 from owed_runner.sweep.templates import Template
+from owed_runner.tasks.rendered import Rendered
 
 S = TypeVar("S", bound=Section)
 PASSED, FAILED = Grade(1.0), Grade(0.0)
@@ -44,10 +46,14 @@ class Case(msgspec.Struct, frozen=True):
 
     trial: Trial
     replies: tuple[Reply, ...] = ()
+    reply: Reply = Reply("")
+    """The answer as it is stored. With the next two, it is for a built-in grader that needs more than a `Trial` has."""
+    row: bytes = b""
+    task: Rendered = Rendered((), None)
 
 
-Step: TypeAlias = Grade | Ask | PluginFailure
-"""What a grader returns for a case: its grade, the call that it needs first, or how it failed."""
+Step: TypeAlias = Grade | Verdict | Ask | PluginFailure
+"""What a grader returns for a case: its grade or a whole verdict, the call that it needs first, or how it failed."""
 
 
 class Grader(ABC):

@@ -39,6 +39,13 @@ class LikelihoodSums(msgspec.Struct, frozen=True, gc=False):
     bytes: int
 
 
+class LmEvalValues(msgspec.Struct, frozen=True):
+    """What lm-eval aggregates for one figure of one document: a value for each trial."""
+
+    subtask: str
+    trials: list[dict[str, Any]]
+
+
 class TrialResult(msgspec.Struct, frozen=True, omit_defaults=True):
     """The fields of a `Trial` that come from the model and the graders."""
 
@@ -85,6 +92,8 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Only where the score is a user's metric, as is `asked`."""
     asked: Question | None = None
     """A baseline holds no benchmark's rows, so it leaves this out and borrows the run's."""
+    lm_eval: LmEvalValues | None = None
+    """Only where the score is a figure of lm-eval's."""
 
 
 def task_results(state: CellState) -> list[TaskResult]:

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Iterator
 
 from owed_runner.grading.checks import Check
+from owed_runner.lm_eval.metric import LmEvalMetric
 from owed_runner.planning.plan import CellState
 from owed_runner.planning.scores import LikelihoodMetric, Metric, PluginMetric, score_sources
 from owed_runner.plugins.worker import PluginFailure
 from owed_runner.results.measures.base import CellData, Measure, NoScore
 from owed_runner.results.measures.likelihood import LikelihoodMeasure
+from owed_runner.results.measures.lm_eval import LmEvalMeasure, lm_eval_figures
 from owed_runner.results.measures.means import PASS_RATE, GraderMean, gives_partial_scores, required_graders
 from owed_runner.results.measures.plugin import PluginMeasure, check_in_range, result_of
 from owed_runner.sweep.section import dotted
@@ -26,6 +28,8 @@ def headline_of(cell: CellData) -> Measure:
         return GraderMean(first.name, first.scale)
     if isinstance(first, LikelihoodMetric):
         return LikelihoodMeasure.of(first)
+    if isinstance(first, LmEvalMetric):
+        return LmEvalMeasure.of(first, cell)
     return PluginMeasure(score, [each for each in sources if isinstance(each, PluginMetric)], cell)
 
 
@@ -75,6 +79,8 @@ def _figures_of(metric: Metric, cell: CellData) -> dict[str, float | None]:
         return {metric.name: None}
     if isinstance(metric, LikelihoodMetric):
         return {metric.name: LikelihoodMeasure.of(metric).value(cell)}
+    if isinstance(metric, LmEvalMetric):
+        return lm_eval_figures(cell)
     result = result_of(metric, cell)
     if isinstance(result, PluginFailure):
         raise NoScore(f"metric {metric.name} has no value: {result.why}")

@@ -57,6 +57,8 @@ def apply(table: dict[str, object], folder: Path) -> None:
     for name, section in sections.items() if isinstance(sections, dict) else ():
         if isinstance(section, dict) and "preset" in section:
             with within(dotted(["benchmarks", name, "preset"])):
+                if "lm_eval" in section:
+                    raise InputError("the benchmark also has lm_eval. Keep one of the two.")
                 section.update(_overridden(keys_of(section.pop("preset")), section, folder))
 
 
