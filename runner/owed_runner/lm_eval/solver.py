@@ -11,6 +11,7 @@ from owed_loaders.errors import InputError, listing
 from owed_loaders.rows import Json
 from owed_runner.checkpoint.checkpoint import Index
 from owed_runner.lm_eval.source import LmEvalSource
+from owed_runner.models.context_length import UNSTATED, has_changed
 from owed_runner.models.outcome import Outcome, Payload
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import TOKEN_LIMITS, AnyRequest, Call, Request, for_repeat
@@ -103,7 +104,9 @@ class LmEvalSolver(ModelSolver):
         if not several.any() or not index.is_call.any():
             return int((~several).sum()) + sum(1 for _ in parts)
         wanted = keys.column({keys.call_key(self.model.identity, each.content(), scope) for each, scope in parts})
-        return int((~several).sum()) + int((~index.has(Status.OK, index.find([wanted])[0])).sum())
+        (found,) = index.find([wanted])
+        is_owed = ~index.has(Status.OK, found) | has_changed(index.limit[found], self.model.context_length)
+        return int((~several).sum()) + int(is_owed.sum())
 
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
         if (is_one_call := self._is_one_call).all():
@@ -196,5 +199,7 @@ def _joined(key: bytes, results: Sequence[CallResult]) -> Outcome:
         completion_tokens=sum(each.completion_tokens for each in replies),
         served_model=replies[0].served_model,
     )
-    limits = [each.limit for each in results if each.limit]
-    return Outcome(key, Status.OK, Payload(reply), max(limits, default=0.0))
+    # A limit that names one context length is stricter than those, all below it, that ask for at least some length.
+    limits = sorted(each.limit for each in results if each.limit)
+    strictest = next((limit for limit in limits if limit >= UNSTATED), min(limits, default=0.0))
+    return Outcome(key, Status.OK, Payload(reply), strictest)

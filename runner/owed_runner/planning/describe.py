@@ -26,9 +26,9 @@ def preflight(work: Work) -> Iterator[str]:
         elif why := check.grader.preflight():
             yield f"{check.place}: {why}"
     for each in work.cells:
-        benchmark, owed = each.cell.benchmark, each.ungraded.any(axis=0)
+        benchmark, repeats = each.cell.benchmark, each.cell.repeats
         for task, why in benchmark.tasks.ungradable.items():
-            if owed[task * each.cell.repeats : (task + 1) * each.cell.repeats].any():
+            if each.ungraded[:, task * repeats : (task + 1) * repeats].any():
                 yield f"{benchmark.source.place}: {why}"
 
 

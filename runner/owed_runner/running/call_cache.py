@@ -8,6 +8,7 @@ import numpy as np
 
 from owed_loaders.rows import Json
 from owed_runner.checkpoint.checkpoint import RecordRef
+from owed_runner.models import context_length
 from owed_runner.models.outcome import Outcome, Payload, read_payload
 from owed_runner.models.request import AnyRequest, Call, Request
 from owed_runner.records import keys
@@ -68,9 +69,9 @@ class CallCache:
         return keys.call_key(self._pools[server].model.identity, request.content(), scope)
 
     async def _find_or_buy(self, server: str, call: Call, on_commit: Callable[[Outcome], None]) -> CallResult | None:
-        key = call.key
-        for limit in (self._pools[server].model.context_length, 0):
-            if (key, limit) in self._stored and (payload := await self._read(self._stored[key, limit])):
+        key, context = call.key, self._pools[server].model.context_length
+        for limit, ref in self._stored.get(key, ()):
+            if not context_length.has_changed(limit, context) and (payload := await self._read(ref)):
                 return CallResult(payload, bought=False, limit=limit)
         if key in self._in_flight:
             await self._in_flight[key].wait()
@@ -103,14 +104,15 @@ class CallCache:
         return None if payload is None else read_payload(payload)
 
     @cached_property
-    def _stored(self) -> dict[tuple[bytes, float], RecordRef]:
+    def _stored(self) -> dict[bytes, list[tuple[float, RecordRef]]]:
         """The calls with a reply that the checkpoint held when this was first needed.
 
-        They are listed by key and `limit`, since a reply that a context cut short holds only for that context length.
+        Each of a key's records comes with its `limit`, since a reply may hold only for some context lengths.
         """
         checkpoint = self._context.checkpoint
         index = checkpoint.index
-        # The index is read backwards, so that of a key's records the one that counts is the one that stays.
-        calls = np.flatnonzero(index.is_call & (index.status == Status.OK.code) & ~index.is_flawed)[::-1]
-        listed = zip(index.key[calls].tolist(), index.limit[calls].tolist(), strict=True)
-        return dict(zip(listed, checkpoint.refs(calls), strict=True))
+        calls = np.flatnonzero(index.is_call & (index.status == Status.OK.code) & ~index.is_flawed)
+        stored: dict[bytes, list[tuple[float, RecordRef]]] = {}
+        for position, ref in zip(calls.tolist(), checkpoint.refs(calls), strict=True):
+            stored.setdefault(index.key[position].tobytes(), []).append((float(index.limit[position]), ref))
+        return stored

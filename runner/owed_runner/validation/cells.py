@@ -36,7 +36,7 @@ def load_validation(sweep: Sweep, checks: Collection[str], concurrency: int) -> 
         if not own:
             raise InputError(f"{why} `owed plan` checks that they load, and `owed tasks` shows their requests.")
         log.warning("%s", why)
-    kept = {"models": {}, "benchmarks": own} | ({"suites": {}} if left_out else {})
+    kept: dict[str, object] = {"models": {}, "benchmarks": own} | ({"suites": {}} if left_out else {})
     sweep = dataclasses.replace(sweep, section=sweep.section.model_copy(update=kept))
     with within(sweep.label):
         if not sweep.section.benchmarks:
