@@ -1,49 +1,24 @@
-"""SmolLM2 on real engines.
-
-vLLM and SGLang run only where OWED_TEST_VLLM or OWED_TEST_SGLANG holds their `executable`, as a shell would split it.
-OWED_TEST_GPUS is their `gpus`, 1 by default.
-"""
+"""SmolLM2 on real engines. support/real_engines.py says which of them run."""
 
 import json
-import os
-import shlex
 import urllib.error
 import urllib.request
-from importlib.util import find_spec
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 from owed_runner.models import weights
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.sweep.model_section import ModelSection
 from support.project import Project
-from support.servers import ROOT, require
+from support.real_engines import CONTEXT, keys_for
+from support.servers import ROOT
 from support.wire import classify, parse_reply
 
 pytestmark = pytest.mark.slow
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LLAMA, GGUF = ROOT / ".tools/bin/llama-server", ROOT / ".tools/smol.gguf"
 CAPITAL, STORY = "What is the capital of France?", "Tell me a story."
-CONTEXT = 512
 STORED = ("status", "output", "reasoning", "truncated", "tries")
-
-
-def keys_for(engine):
-    keys = {"model": SMOL, "engine": engine, "context_length": CONTEXT}
-    if engine == "llama.cpp":
-        require(LLAMA.exists() and GGUF.exists(), "run .ci/run first: it installs llama.cpp and makes the GGUF file")
-        return keys | {"model": str(GGUF), "executable": str(LLAMA), "infra_args": ["--threads", "1"]}
-    cached = isinstance(try_to_load_from_cache(SMOL, "model.safetensors"), str)
-    require(cached and find_spec("transformers"), "run `make demo` first: it installs the engine and the model")
-    if engine == "transformers":
-        return keys | {"engine_args": ["--dtype", "float32"]}
-    if not (executable := os.environ.get(variable := f"OWED_TEST_{engine.upper()}")):
-        pytest.skip(f"set {variable} to run {engine}")
-    keys |= {"executable": shlex.split(executable), "gpus": int(os.environ.get("OWED_TEST_GPUS", "1"))}
-    return keys | {"infra_args": ["--enforce-eager"] if engine == "vllm" else []}
 
 
 @pytest.fixture(scope="module", params=["llama.cpp", "transformers", "vllm", "sglang"])

@@ -32,7 +32,7 @@ class TokenApi:
     shows_unfinished = False
     """Whether a reply that is cut inside a character ends in U+FFFD. Otherwise the last tokens add no text."""
     untold_tokens = 0
-    """How many of a cut reply's last tokens it may not tell of."""
+    """How many tokens of an unfinished last character it may not tell of. If any, it can't go on from them either."""
     spare_tokens = 0
     """How much of the context a request must leave unused."""
     least_room = 1

@@ -38,6 +38,10 @@ class ArrivedTokens:
             self._text_before += reader.reasoning + reader.content
         self._reader = None
 
+    def drop_last(self, count: int) -> None:
+        del self.ids[len(self.ids) - count :]
+        self._handed_out = min(self._handed_out, len(self.ids))
+
     def clear(self) -> int:
         """Begin afresh, and say how many tokens were never handed out."""
         lost = max(0, len(self.ids) - self._handed_out)

@@ -1,7 +1,6 @@
 """One call's reply across its tries: it begins with a request for ids, and goes on from the tokens that it has."""
 
 import asyncio
-import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -17,10 +16,11 @@ from owed_runner.models.failures import CallError, CannotContinue, Fault
 from owed_runner.models.outcome import NewTokens
 from owed_runner.models.reasoning.from_tokens import rewritten, tokens_until_stop, with_written
 from owed_runner.models.reply import Reply
-from owed_runner.models.reply_tokens import Splitting
+from owed_runner.models.reply_tokens import Pieces
 from owed_runner.models.request import Call, Request, before_stop, stop_strings, token_limit
 from owed_runner.models.serving import Serving
 
+_UNLIMITED = 2**40
 _REFUSALS = (Fault.REJECTED, Fault.MODEL, Fault.TOO_LONG)
 """If a request with a prompt of ids fails like this, one with the usual prompt may still work."""
 
@@ -112,41 +112,50 @@ class Generation:
 
     async def _continue(self, request: Request, transport: Transport) -> Reply | None:
         """None if the prompt is no longer the one that these tokens followed, or if it fills the context."""
-        server, api, arrived = self._server, self._server.api, self._arrived
+        server, api = self._server, self._server.api
         prompt = await self._checked_prompt(request)
-        context = server.context_length or math.inf
-        if len(prompt) >= (transport.room or math.inf) or len(prompt) + api.least_room > context:
+        left = server.context_length - len(prompt) if server.context_length else _UNLIMITED
+        if len(prompt) >= (transport.room or _UNLIMITED) or left < api.least_room:
             return None
-        most = min(token_limit(request.sampling) or math.inf, context - len(prompt) - api.spare_tokens)
-        if most == math.inf:
+        if (most := min(token_limit(request.sampling) or _UNLIMITED, left - api.spare_tokens)) > _UNLIMITED / 2:
             raise CannotContinue("it has no max_tokens, and the server doesn't state its context length")
         splitting, stops = await server.splitting(request, prompt), stop_strings(request.sampling)
         # Behind a URL there may be a parser that has not shown itself, and that needs special tokens.
         shows_marks = splitting.parsed or not (self._serving.launch or request.raw or request.verbatim)
-        reply = Reply("", finish_reason="stop" if arrived.has_ended else None)
-        last: TokenStream | None = None
-        while True:
-            ids = arrived.ids[: int(most)]
-            if last is None and (count := await server.tokens_until_end(ids, request)):
-                ids, reply = ids[:count], replace(reply, finish_reason="stop")
-            pieces = await server.pieces(ids, request, shows_marks, last)
-            if last is None and reply.finish_reason and tokens_until_stop(pieces, stops) is None:
-                pieces.texts[-1] = ""
-            is_full = len(ids) == most or len(prompt) + len(ids) + api.least_room > context
-            if reply.finish_reason or is_full or tokens_until_stop(pieces, stops) is not None:
+        ids, pieces, reply = await self._so_far(request, most, shows_marks)
+        while not reply.finish_reason and tokens_until_stop(pieces, stops) is None:
+            if len(ids) >= most or left - len(ids) < api.least_room:
                 break
+            if dropped := await server.unusable_end(ids):
+                self._arrived.drop_last(dropped)
+                ids, self.kept = ids[:-dropped], min(self.kept, len(ids) - dropped)
             # The server looks for a stop string only in what it writes itself, so one that has begun goes by steps.
-            asked = 1 if _may_be_inside_stop(pieces.texts, stops) else int(most) - len(ids)
-            reply, last = await self._ask_for(asked, request, [*prompt, *ids], pieces.written(), transport)
-            if last.has_gap or len(last.ids) + (api.untold_tokens if reply.truncated else 1) < reply.completion_tokens:
-                return self._without_tokens(reply, request, len(prompt), pieces.written(), last, splitting)
-            if reply.truncated and len(last.ids) == asked:
+            asked = 1 if not dropped and _may_be_inside_stop(pieces.texts, stops) else most - len(ids)
+            reply, response = await self._ask_for(asked, request, [*prompt, *ids], pieces.written(), transport)
+            untold = max(0, reply.completion_tokens - len(response.ids))
+            if response.has_gap or untold > (api.untold_tokens if reply.truncated else 1):
+                written = before_stop(pieces.written() + response.content, stops)
+                reply = replace(reply, prompt_tokens=len(prompt), completion_tokens=len(ids) + reply.completion_tokens)
+                return with_written(server.with_parser_fields(reply, splitting), written, splitting)
+            ids = [*ids, *response.ids]
+            pieces = await server.pieces(ids, request, shows_marks, response)
+            pieces.texts.extend([""] * untold)
+            if reply.truncated and len(response.ids) == asked:
                 reply = replace(reply, finish_reason=None)
-        if last and tokens_until_stop(pieces, stops) is None:
-            pieces.texts.extend([""] * (reply.completion_tokens - len(last.ids)))
         ending = reply.finish_reason or finish_reasons.LENGTH
         reply = replace(server.with_parser_fields(reply, splitting), finish_reason=ending, prompt_tokens=len(prompt))
         return rewritten(reply, pieces, ids, splitting, stops)
+
+    async def _so_far(self, request: Request, most: int, shows_marks: bool) -> tuple[list[int], Pieces, Reply]:
+        """The tokens that count, their text, and an empty reply, which has a finish reason if they have ended it."""
+        arrived, ids = self._arrived, self._arrived.ids[:most]
+        count = await self._server.tokens_until_end(ids, request)
+        pieces = await self._server.pieces(ids[:count], request, shows_marks)
+        if not (count or (arrived.has_ended and len(arrived.ids) <= most)):
+            return ids, pieces, Reply("")
+        if tokens_until_stop(pieces, stop_strings(request.sampling)) is None:
+            pieces.texts[-1] = ""  # The token that ended the reply is no part of its text.
+        return ids[:count], pieces, Reply("", finish_reason="stop")
 
     async def _checked_prompt(self, request: Request) -> list[int]:
         """The prompt's ids. Raises CannotContinue if something stands against going on from the reply's."""
@@ -183,21 +192,6 @@ class Generation:
         if not reader.ids and not (reply.completion_tokens and count > 1):
             raise CannotContinue("the server gives no token ids for a prompt of ids")
         return reply, reader
-
-    def _without_tokens(
-        self,
-        reply: Reply,
-        request: Request,
-        prompt_tokens: int,
-        text_before: str,
-        last: TokenStream,
-        splitting: Splitting,
-    ) -> Reply:
-        """The whole reply from the text of its last response, some of whose ids are not known."""
-        written = before_stop(text_before + last.content, stop_strings(request.sampling))
-        count = len(self._arrived.ids) - len(last.ids) + reply.completion_tokens
-        reply = replace(reply, prompt_tokens=prompt_tokens, completion_tokens=count)
-        return with_written(self._server.with_parser_fields(reply, splitting), written, splitting)
 
     def _follow(self, reader: TokenStream, text_before: str) -> None:
         reader.is_kept = True

@@ -1,7 +1,8 @@
 """Token ids from llama.cpp, which gives them only on its own /completion route.
 
 A stream has no event for a token that ends inside a character. The next event counts such tokens and holds their text,
-so their ids are found by tokenising that text. They are taken only if the count and the last id then agree.
+so their ids are found by tokenising that text. They are taken only if the count and the last id then agree. Nor
+can it go on from inside a character, so the tokens of one that a cut left unfinished are generated again.
 """
 
 import asyncio

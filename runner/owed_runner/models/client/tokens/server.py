@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -143,6 +145,13 @@ class TokenServer:
         *others, last = (await self._vocabulary.pieces(ids)).texts
         return len(ids) if not ignores_end and special_tokens.looks_like_end(last, others) else None
 
+    async def unusable_end(self, ids: Sequence[int]) -> int:
+        """How many of the last tokens the server can't go on from, since they end inside a character."""
+        if not self.api.untold_tokens:
+            return 0
+        texts = (await self._vocabulary.pieces(ids)).texts[-self.api.untold_tokens :]
+        return sum(1 for _ in itertools.takewhile(operator.not_, reversed(texts)))
+
     def _shown_in(self, response: TokenStream, texts: Sequence[str], stops: Sequence[str]) -> dict[str, bool]:
         """Whether the response has each token that may be special. One that is part of its ending shows nothing."""
         sent = response.reasoning + response.content
@@ -163,6 +172,9 @@ class TokenServer:
         pieces = await self.pieces(reader.ids, request, splitting.parsed, reader)
         written, sent = before_stop(pieces.written(), stops), before_stop(reader.content, stops)
         rebuilt = with_written(reply, written, splitting)
+        unsent = written[len(sent) :] if reply.truncated and written.startswith(sent) else ""
+        if unsent and any(stop.startswith(unsent) for stop in stops):
+            reply, sent = rebuilt, written  # llama.cpp never sends the start of a stop string, even at the limit.
         agrees = (
             written == sent
             or (rebuilt.text == reply.text and (rebuilt.reasoning or "").strip() == (reply.reasoning or "").strip())
