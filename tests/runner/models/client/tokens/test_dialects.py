@@ -85,7 +85,7 @@ def test_reply_that_is_cut_or_continued_after_any_token_equals_an_unbroken_one(k
 
 def test_llama_cpp_reply_whose_missing_ids_cannot_be_found_is_whole_but_has_no_tokens():
     with LlamaCpp() as engine:
-        engine.routes["/tokenize"] = lambda body: {"tokens": encode(body["content"].replace("🦙", "x"))}
+        engine.routes["/tokenize"] = lambda body: {"tokens": encode({"🦙": "x"}.get(body["content"], body["content"]))}
         for start in ((), encode("<think>so")):
             reply = buy(engine.url, ask(f"SAY:{TEXT}", 100), start, served_by="llama.cpp").payload.reply
             assert (reply.text, reply.reasoning, reply.has_tokens) == ("🦙 yes", "so é", False)
