@@ -47,6 +47,8 @@ class Piece(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The CRC32 of the reply's first `offset` tokens."""
     tokens: bytes
     """As `packed` gives them."""
+    served_model: str | None = None
+    """The name that the server gave for the model that wrote them."""
 
 
 class PartialCommit(msgspec.Struct, frozen=True):
@@ -66,6 +68,7 @@ class PartialReply(msgspec.Struct, gc=False):
     checksum: int
     attempt: int
     """The one that stored its last piece."""
+    served_model: str | None = None
 
 
 class PartialReplies:
@@ -135,7 +138,7 @@ class PartialReplies:
         if only and len(only.pieces) == len(replies) > 0:
             return
         if replies:
-            pieces = [Piece(key, 0, 0, bytes(reply.tokens)) for key, reply in replies.items()]
+            pieces = [Piece(key, 0, 0, bytes(reply.tokens), reply.served_model) for key, reply in replies.items()]
             last_attempt, last_sequence = max(rank_of(names[-1]), (attempt, 0))
             put(store, PartialCommit(pieces, is_merged=True), last_attempt, last_sequence + 1)
         for name in names:
@@ -189,6 +192,7 @@ def _joined(commits: Iterable[tuple[int, PartialCommit]]) -> dict[bytes, Partial
             if end <= len(reply.tokens) and before == piece.checksum_before:
                 reply.tokens[end:] = piece.tokens
                 reply.checksum, reply.attempt = zlib.crc32(piece.tokens, before), attempt
+                reply.served_model = piece.served_model
                 replies[piece.key] = reply
     return {key: reply for key, reply in replies.items() if reply.tokens}
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from owed_loaders.store import Store
 from owed_runner.checkpoint import partial_replies
 from owed_runner.checkpoint.partial_replies import TOKEN_BYTES, PartialCommit, PartialReplies, Piece, packed, unpacked
+from owed_runner.models.outcome import NewTokens
 from owed_runner.records.record import Record, Status
 from owed_runner.records.usage import Usage
 
@@ -27,13 +28,24 @@ class _Reply:
     """How many bytes at the start of `tokens` have been committed."""
     checksum: int = 0
     """Of those bytes."""
+    served_model: str | None = None
     first_arrival: float = math.inf
+    is_in_use: bool = False
+    """Whether this attempt has made a call under its key."""
     before_commit: Callable[[], None] = lambda: None
 
     def replace_from(self, end: int, tokens: bytes) -> None:
         if end < self.stored:
             self.stored, self.checksum = end, zlib.crc32(self.tokens[:end])
         self.tokens[end:] = tokens
+
+    def take_piece(self, key: bytes) -> Piece:
+        """What has not been committed, which from now on counts as committed."""
+        new = bytes(self.tokens[self.stored :])
+        piece = Piece(key, self.stored // TOKEN_BYTES, self.checksum, new, self.served_model)
+        self.stored, self.checksum = len(self.tokens), zlib.crc32(new, self.checksum)
+        self.before_commit()
+        return piece
 
 
 class PartialWriter:
@@ -45,9 +57,14 @@ class PartialWriter:
     def __init__(self, found: PartialReplies, store: Store, attempt: int) -> None:
         self._store, self._attempt, self._sequence = store, attempt, 0
         self._replies = {
-            key: _Reply(bytearray(each.tokens), len(each.tokens), each.checksum) for key, each in found.replies.items()
+            key: _Reply(bytearray(each.tokens), len(each.tokens), each.checksum, each.served_model)
+            for key, each in found.replies.items()
         }
         self._changed: set[bytes] = set()
+        self._contained: dict[bytes, bytes] = {}
+        """By the key of a reply, that of a partial one which is all in its start."""
+        self.only_interrupted: set[bytes] = set()
+        """The keys whose planned start is a partial reply and nothing else: no part of it is a stored answer."""
         self._names = list(found.names)
         self._obsolete_names: list[str] = []
         self._bytes_in_store = sum(each.stored for each in self._replies.values())
@@ -59,24 +76,42 @@ class PartialWriter:
     def token_ids(self, key: bytes) -> tuple[int, ...]:
         return unpacked(self._replies[key].tokens) if key in self._replies else ()
 
+    def served_model(self, key: bytes) -> str | None:
+        """The name that the server gave for the model that wrote the tokens which a reply goes on from."""
+        reply = self._replies.get(self._contained.get(key, key))
+        return reply.served_model if reply else None
+
+    def note_origin(self, key: bytes, origin: bytes, tokens: int, follows_answer: bool) -> None:
+        """A reply starts with so many tokens of the partial reply under `origin`, which may be its own key.
+
+        If that is all of another key's, as after `max_tokens` was raised, those are dropped once this is committed.
+        """
+        if not follows_answer:
+            self.only_interrupted.add(key)
+        if origin != key and self.length(origin) <= tokens:
+            self._contained[key] = origin
+
     def begin_with(self, key: bytes, start: Sequence[int]) -> None:
         """Put tokens from elsewhere in place of a reply. They are committed with the first that is added to them."""
         reply, tokens = self._replies.setdefault(key, _Reply(bytearray())), packed(start)
         shared = reply.stored if tokens.startswith(reply.tokens[: reply.stored]) else 0
         reply.replace_from(shared, tokens[shared:])
+        reply.is_in_use = True
 
-    def add(self, key: bytes, offset: int, token_ids: Sequence[int], before_commit: Callable[[], None]) -> None:
-        """Replace a reply's tokens from `offset` on. After a gap, they are of no use and are left out."""
-        if offset <= self.length(key):
+    def add(self, new: NewTokens, before_commit: Callable[[], None]) -> None:
+        """Replace a reply's tokens from the offset of these on. After a gap, they are of no use and are left out."""
+        if new.offset <= self.length(key := new.key):
             reply = self._replies.setdefault(key, _Reply(bytearray()))
-            reply.replace_from(offset * TOKEN_BYTES, packed(token_ids))
+            reply.replace_from(new.offset * TOKEN_BYTES, packed(new.token_ids))
+            reply.served_model, reply.is_in_use = new.served_model, True
             reply.first_arrival, reply.before_commit = min(reply.first_arrival, time.monotonic()), before_commit
             self._changed.add(key)
 
     def drop(self, key: bytes) -> None:
         """Discard a reply, so that its call begins afresh in this attempt or a later one."""
         if key in self._replies:
-            self.add(key, 0, (), lambda: None)
+            self.add(NewTokens(key, 0, ()), lambda: None)
+            self._replies[key].first_arrival = -math.inf
 
     def note_whole(self, key: bytes) -> None:
         """Commit no more of a reply that has ended. What is stored of it stays until its record is committed."""
@@ -88,6 +123,7 @@ class PartialWriter:
             if record.status is not Status.INFRA_ERROR and record.key in self._replies:
                 del self._replies[record.key]
                 self._changed.discard(record.key)
+                self._drop_contained(record.key)
 
     def next_commit(
         self, usage: Callable[[], dict[str, Usage]], is_last: bool, may_merge: bool
@@ -97,18 +133,20 @@ class PartialWriter:
         A merge takes the place of an ordinary commit, so it costs no request besides the deletions.
         """
         latest, pieces = time.monotonic() - (0 if is_last else YOUNG_SECONDS), []
-        for key in [key for key in self._changed if self._replies[key].first_arrival <= latest]:
-            reply = self._replies[key]
-            self._changed.remove(key)
-            pieces.append(Piece(key, reply.stored // TOKEN_BYTES, reply.checksum, bytes(reply.tokens[reply.stored :])))
-            reply.stored, reply.checksum = len(reply.tokens), zlib.crc32(pieces[-1].tokens, reply.checksum)
-            reply.before_commit()
+        while due := [key for key in self._changed if self._replies[key].first_arrival <= latest]:
+            for key in due:
+                self._changed.remove(key)
+                pieces.append(self._replies[key].take_piece(key))
+                self._drop_contained(key)
         self._bytes_in_store += sum(len(piece.tokens) for piece in pieces)
         needed = sum(reply.stored for reply in self._replies.values())
         is_merged = may_merge and self._is_worth_merging(needed)
         if is_merged:
-            stored = {key: each.tokens[: each.stored] for key, each in self._replies.items() if each.stored}
-            pieces = [Piece(key, 0, 0, bytes(tokens)) for key, tokens in stored.items()]
+            pieces = [
+                Piece(key, 0, 0, bytes(reply.tokens[: reply.stored]), reply.served_model)
+                for key, reply in self._replies.items()
+                if reply.stored
+            ]
             self._obsolete_names, self._names, self._bytes_in_store = self._obsolete_names + self._names, [], needed
         return PartialCommit(pieces, is_merged, usage()) if pieces else None
 
@@ -133,6 +171,10 @@ class PartialWriter:
         while self._obsolete_names and may_go_on():
             self._store.delete(self._obsolete_names[0])
             del self._obsolete_names[0]
+
+    def _drop_contained(self, key: bytes) -> None:
+        if (origin := self._contained.pop(key, b"")) in self._replies and not self._replies[origin].is_in_use:
+            self.drop(origin)
 
     def _is_worth_merging(self, needed: int) -> bool:
         objects = len(self._names)

@@ -50,6 +50,8 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Whether its reply was cut off before anything showed if it is all reasoning: see reasoning/open_blocks.py."""
     kept_tokens: int = 0
     """How many of its reply's `completion_tokens` came from `Call.start`, and so were not generated for this call."""
+    reported_tokens: int = 0
+    """How many more of them were given as `NewTokens` while it was in flight."""
 
     def as_infra_error(self, why: str) -> "Outcome":
         """The same outcome as one that stays owed. Its reply, if it has one, was paid for and is kept."""
@@ -92,6 +94,8 @@ class NewTokens(msgspec.Struct, frozen=True, array_like=True, gc=False):
     offset: int
     """How many of the reply's tokens come before these, `Call.start` included. 0 if the reply has begun afresh."""
     token_ids: tuple[int, ...]
+    served_model: str | None = None
+    """As `Reply.served_model`."""
 
 
 class Waste(msgspec.Struct, gc=False):

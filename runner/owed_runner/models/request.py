@@ -146,6 +146,8 @@ class Call(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Whether its caller can go on if it fails, so that `--fail-fast` does not stop at it."""
     start: tuple[int, ...] = ()
     """The ids of its reply's first tokens, which were bought earlier. Only the rest is generated."""
+    may_redraw: bool = False
+    """Whether `start` was only interrupted, and not cut off, so that a server which can't continue may begin afresh."""
 
 
 def as_text(messages: Iterable[Message]) -> str:

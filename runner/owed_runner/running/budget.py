@@ -42,20 +42,23 @@ class Budget:
         if prices := model.section.prices:
             self._cost_in_flight[model.server] -= _cost_of_tokens(prices, 0, tokens)
 
-    def count(self, model: Model, call: Call, outcome: Outcome, counted: int = 0) -> None:
-        """Add a call that has ended to its model's usage. `counted` of its reply's tokens are in that already."""
+    def count(self, model: Model, call: Call, outcome: Outcome) -> None:
+        """Add a call that has ended to its model's usage, without the tokens that were bought or counted earlier."""
         if outcome.status is Status.INFRA_ERROR:
             return
         used, reply, prices = self.used[model.server], outcome.payload.reply, model.section.prices
         prompt, completion = (reply.prompt_tokens, reply.completion_tokens) if reply else (0, 0)
-        completion = max(0, completion - counted)
+        has_counts = prompt + completion > 0
+        if kept := outcome.kept_tokens:  # The model read them as part of its prompt, unless nothing was left to buy.
+            prompt = prompt + kept if completion > kept else 0
+        completion = max(0, completion - kept - outcome.reported_tokens)
         used.calls += 1
         used.prompt_tokens += prompt
         used.completion_tokens += completion
         if prices is None:
             used.unpriced_calls += model.costs_money
             return
-        if reply and not prompt + completion:  # The server gave no counts, and the budget must still hold.
+        if reply and not has_counts:  # The server gave no counts, and the budget must still hold.
             prompt, completion = call.request.prompt_tokens(), reply.estimated_tokens()
         used.token_cost += _cost_of_tokens(prices, prompt, completion)
 

@@ -104,6 +104,8 @@ class CellRun:
                     other._on_longer_replies(records, refs)
 
         await self._stored.load_starts()
+        for origin in self._stored.partial_origins():
+            self._context.writer.partial.note_origin(*origin)
         if count := int((self.work.buy & ~self._stored.unreadable).sum()):
             batches = self._batches(borrowers)
             trials = OwedTrials(self.cell.name, self.cell.benchmark.tasks, count, batches, deliver, self._whole_reply)

@@ -42,6 +42,12 @@ class StoredReplies:
         if self._work.kept_tokens:
             await asyncio.to_thread(self._load_starts)
 
+    def partial_origins(self) -> Iterator[tuple[bytes, bytes, int, bool]]:
+        """Each key whose start is taken from a partial reply, with what `PartialWriter.note_origin` needs."""
+        for trial, origin in self._work.starts.partial_keys.items():
+            if start := self._starts.get(key := self._state.answer_keys[trial].tobytes()):
+                yield key, origin, len(start.token_ids), bool(start.parent)
+
     def start_of(self, key: bytes) -> tuple[int, ...]:
         return tuple(self._starts[key].token_ids) if key in self._starts else ()
 

@@ -6,6 +6,7 @@ from owed_loaders.store import open_store
 from owed_runner.checkpoint import partial_replies, partial_writer
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.partial_writer import PartialWriter
+from owed_runner.models.outcome import NewTokens
 from owed_runner.records.record import Record, Status
 
 A, B = b"a" * 16, b"b" * 16
@@ -22,7 +23,7 @@ def writer_of(store, attempt=1):
 
 
 def extend(writer, key, *tokens):
-    writer.add(key, writer.length(key), tokens, lambda: None)
+    writer.add(NewTokens(key, writer.length(key), tokens), lambda: None)
 
 
 def commit(writer, is_last=False, may_merge=True):
@@ -80,7 +81,7 @@ def test_a_start_of_another_draw_replaces_what_was_stored(store):
 def test_tokens_replace_all_from_their_offset_unless_they_leave_a_gap(store, offset, reply):
     extend(writer := writer_of(store), A, 1, 2, 3)
     commit(writer)
-    writer.add(A, offset, [9], lambda: None)
+    writer.add(NewTokens(A, offset, (9,)), lambda: None)
     commit(writer)
 
     assert stored(store, A) == writer.token_ids(A) == reply

@@ -173,7 +173,8 @@ class Client:
         try:
             outcome, fault = await self._outcome(_Tries(call, call.request, self.replies, generation))
             has_reply = outcome.status is Status.OK
-            return replace(outcome, kept_tokens=generation.kept * has_reply), fault
+            kept, reported = (generation.kept, generation.reported) if has_reply else (0, 0)
+            return replace(outcome, kept_tokens=kept, reported_tokens=reported), fault
         finally:
             if has_reply:
                 del self._generations[generation]
@@ -182,7 +183,7 @@ class Client:
 
     async def _outcome(self, tries: _Tries) -> tuple[Outcome, Fault | None]:
         call, context = tries.call, self._serving.context_length
-        if call.start and tries.generation is None and not self._is_greedy(call.request):
+        if call.start and tries.generation is None and not (call.may_redraw or self._is_greedy(call.request)):
             tries.errors.append(str(CannotContinue("the server gives no token ids")))
             return tries.without_reply(Status.INFRA_ERROR), Fault.REJECTED
         try:

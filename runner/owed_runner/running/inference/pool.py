@@ -36,7 +36,6 @@ class ReplicaPool:
     def __init__(self, model: Model, context: AttemptContext, has_answered: bool) -> None:
         """`has_answered` says that the model is known to work, so that a crash can be blamed on a prompt."""
         self.model, self.queue, self.halted = model, CallQueue(), False
-        self.replies = RepliesInFlight(model, context.writer.partial, context.budget)
         self._context, self._name, self._has_answered = context, model.server, has_answered
         self._serving = dataclasses.replace(
             model.serving(), fail_fast=context.problems.fails_fast, secret_names=context.secret_names
@@ -46,6 +45,7 @@ class ReplicaPool:
         self._early_failures = EarlyFailures(model.section.replicas)
         self._holds: Counter[CallPattern] = Counter()
         self.served_name = ServedName(model)
+        self.replies = RepliesInFlight(model, context.writer.partial, context.budget, self.served_name)
         self._losses_in_a_row = 0
         self._active_at_first_loss: list[ReplicaLoop] = []
 

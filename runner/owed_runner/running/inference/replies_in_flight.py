@@ -13,6 +13,7 @@ from owed_runner.models.outcome import NewTokens, Outcome
 from owed_runner.models.request import Call, Request
 from owed_runner.records.record import Status
 from owed_runner.running.budget import Budget
+from owed_runner.running.inference.served_name import ServedName
 
 
 @dataclass(slots=True)
@@ -30,8 +31,8 @@ class RepliesInFlight:
     that is killed has counted those that the next one goes on from.
     """
 
-    def __init__(self, model: Model, partial: PartialWriter, budget: Budget) -> None:
-        self._model, self._partial, self._budget = model, partial, budget
+    def __init__(self, model: Model, partial: PartialWriter, budget: Budget, served_name: ServedName) -> None:
+        self._model, self._partial, self._budget, self._served_name = model, partial, budget, served_name
         self._generated: dict[bytes, _Generated] = {}
         self._afresh: set[bytes] = set()
 
@@ -39,13 +40,17 @@ class RepliesInFlight:
         """The call as it is to be sent: with the partial reply under its key, if that is longer than its `start`."""
         if call.key in self._afresh:
             return replace(call, start=())
+        may_redraw = not call.start or call.key in self._partial.only_interrupted
         if self._partial.length(call.key) > len(call.start):
             request = call.request
             if isinstance(request, Request) and not continuation.why_not_continued(self._model, request.sampling):
-                return replace(call, start=self._partial.token_ids(call.key))
-        if call.start:
-            self._partial.begin_with(call.key, call.start)
-        return call
+                call = replace(call, start=self._partial.token_ids(call.key))
+        if not call.start:
+            return call
+        if name := self._partial.served_model(call.key):
+            self._served_name.expect(name)
+        self._partial.begin_with(call.key, call.start)
+        return replace(call, may_redraw=may_redraw)
 
     def was_continued(self, call: Call) -> bool:
         return bool(call.start or self._partial.length(call.key)) and call.key not in self._afresh
@@ -58,26 +63,25 @@ class RepliesInFlight:
     def add(self, arrived: Iterable[NewTokens]) -> None:
         for new in arrived:
             self._generated.setdefault(new.key, _Generated()).uncounted += len(new.token_ids)
-            self._partial.add(new.key, new.offset, new.token_ids, functools.partial(self._count, new.key))
+            if self._served_name.accepts(new):
+                self._partial.add(new, functools.partial(self._count, new.key))
 
     def end(self, call: Call, outcome: Outcome) -> None:
         """Count a call that has ended. Its tokens stay until the record of a final outcome is committed."""
         if outcome.status is Status.OK:
             self._partial.note_whole(call.key)
-        self._budget.count(self._model, call, outcome, self._leave_flight(call.key))
+        self._leave_flight(call.key)
+        self._budget.count(self._model, call, outcome)
 
     def interrupt(self, keys: Iterable[bytes]) -> None:
         """Count the tokens of calls whose replica has ended before they did."""
         for key in keys:
             self._leave_flight(key)
 
-    def _leave_flight(self, key: bytes) -> int:
-        if key not in self._generated:
-            return 0
-        self._count(key)
-        counted = self._generated.pop(key).counted
-        self._budget.count_left_flight(self._model, counted)
-        return counted
+    def _leave_flight(self, key: bytes) -> None:
+        if key in self._generated:
+            self._count(key)
+            self._budget.count_left_flight(self._model, self._generated.pop(key).counted)
 
     def _count(self, key: bytes) -> None:
         if generated := self._generated.get(key):

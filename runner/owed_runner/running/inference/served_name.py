@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from owed_runner.models.model import Model
-from owed_runner.models.outcome import Outcome
+from owed_runner.models.outcome import NewTokens, Outcome
 
 
 class ServedName:
@@ -18,17 +18,21 @@ class ServedName:
         self.why_changed: str | None = None
 
     def expect(self, name: str) -> None:
-        """Take the name that is stored with the earlier answers of a cell which is owed more."""
+        """Take the name that is stored with a partial reply, or with the answers of a cell which is owed more."""
         self._names.add(name)
 
     def screen(self, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
         """The outcomes, with any reply that came from another model turned into one that stays owed."""
         if self._model.section.base_url is None:
             return outcomes
-        return [each.as_infra_error(why) if (why := self._difference(each)) else each for each in outcomes]
+        whys = (self._difference(each.payload.reply.served_model) if each.payload.reply else None for each in outcomes)
+        return [each.as_infra_error(why) if why else each for each, why in zip(outcomes, whys, strict=True)]
 
-    def _difference(self, outcome: Outcome) -> str | None:
-        name = outcome.payload.reply and outcome.payload.reply.served_model
+    def accepts(self, new: NewTokens) -> bool:
+        """False for tokens that came from another model, which no reply may go on from."""
+        return self._model.section.base_url is None or self._difference(new.served_model) is None
+
+    def _difference(self, name: str | None) -> str | None:
         if not name:
             return None
         if not self._names:

@@ -24,6 +24,7 @@ class ArrivedTokens:
         self._text_before = ""
         self._searched = 0
         self._has_secret = False
+        self._served_model: str | None = None
 
     def follow(self, reader: TokenStream, text_before: str) -> None:
         """Take further tokens from this response. `text_before` is the text of those so far."""
@@ -35,6 +36,7 @@ class ArrivedTokens:
             reader.catch_up()
             self.has_ended = reader.finish_reason == "stop" and not reader.has_gap
             self.ids += reader.ids
+            self._served_model = reader.served_model or self._served_model
             self._text_before += reader.reasoning + reader.content
         self._reader = None
 
@@ -59,7 +61,8 @@ class ArrivedTokens:
         if not (new := new[:-1] if has_ended else new) or (self._secrets and self._may_spell_secret()):
             return None
         self._handed_out += len(new)
-        return NewTokens(self._key, self._handed_out - len(new), tuple(new))
+        served_model = (reader.served_model if reader else None) or self._served_model
+        return NewTokens(self._key, self._handed_out - len(new), tuple(new), served_model)
 
     def _may_spell_secret(self) -> bool:
         reader, longest = self._reader, max(map(len, self._secrets))

@@ -30,6 +30,10 @@ class TokenStream(CompletionStream):
         return self._choice.finish_reason
 
     @property
+    def served_model(self) -> str | None:
+        return name if isinstance(name := self._whole.model, str) else None
+
+    @property
     def reasoning(self) -> str:
         """What the server has sent in a field of its own."""
         return self._reasoning.getvalue()

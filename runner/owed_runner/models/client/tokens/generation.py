@@ -47,9 +47,12 @@ class Generation:
     def __init__(self, call: Call, serving: Serving, server: TokenServer, on_waste: Callable[[int], None]) -> None:
         """`on_waste` is told of tokens that are thrown away before they were handed out."""
         self._server, self._serving, self._on_waste = server, serving, on_waste
+        self._may_redraw = call.may_redraw
         self._arrived = ArrivedTokens(call.key, call.start, serving.secrets)
         self.kept = len(call.start)
         """How many of the reply's tokens come from the call's `start`."""
+        self.reported = 0
+        """How many more of them have been handed out."""
         self._prompt_ids: list[int] | None = None
         self._check: asyncio.Task[CallError | None] | None = None
 
@@ -57,11 +60,13 @@ class Generation:
         """Tokens are handed out only once it is known that the server can go on from them."""
         check = self._check
         has_passed = check and check.done() and not check.cancelled() and check.result() is None
-        return self._arrived.take_new() if has_passed and self._server.seems_understood else None
+        new = self._arrived.take_new() if has_passed and self._server.seems_understood else None
+        self.reported += len(new.token_ids) if new else 0
+        return new
 
     def discard(self) -> None:
         self._on_waste(self._arrived.clear())
-        self.kept, self._check = 0, None
+        self.kept, self.reported, self._check = 0, 0, None
 
     async def reply(self, request: Request, transport: Transport) -> Reply:
         """One try, which gives the whole reply. Raises CallError, and then keeps what has arrived for the next."""
@@ -71,7 +76,8 @@ class Generation:
                     self.kept = min(self.kept, reply.completion_tokens)
                     return reply
             except CannotContinue:
-                if self.kept and not is_greedy(request.sampling, self._server.support.is_launched):
+                may_redraw = self._may_redraw or is_greedy(request.sampling, self._server.support.is_launched)
+                if self.kept and not may_redraw:
                     raise
             self.discard()
         return await self._begin(request, transport)
