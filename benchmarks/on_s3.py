@@ -41,7 +41,7 @@ class _Pipe(socketserver.BaseRequestHandler):
 
 
 @contextlib.contextmanager
-def _counted_s3(rig: Rig) -> Iterator[_Counter]:
+def counted_s3(rig: Rig) -> Iterator[_Counter]:
     sys.path.insert(0, str(HERE.parent / "tests"))
     with (
         importlib.import_module("support.s3").serve_s3(rig.folder / "s3") as settings,
@@ -59,7 +59,7 @@ def _counted_s3(rig: Rig) -> Iterator[_Counter]:
 
 def s3(rig: Rig) -> None:
     trials = rig.count(100_000)
-    with meter() as endpoint, _counted_s3(rig) as counter:
+    with meter() as endpoint, counted_s3(rig) as counter:
         rig.sweep([{"base_url": endpoint.url}], [rig.tasks(trials)])
         folder = rig.fresh_run()
         rig.sweep([{"base_url": endpoint.url}], [rig.tasks(trials)], store="s3://bench/runs")

@@ -22,6 +22,7 @@ from timing import OWED, Cost, measure
 HERE = Path(__file__).resolve().parent
 IN_FLIGHT = 64
 GSM8K = HERE.parents[1] / "shared/data/gsm8k/test.jsonl"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass
@@ -32,12 +33,16 @@ class Meter:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}/v1"
 
-    def take(self) -> dict[str, float]:
-        """Its counters since this was last called."""
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{self.port}/stats") as reply:
+    def read(self) -> dict[str, float]:
+        """Its counters since they were last taken."""
+        with _DIRECT.open(f"http://127.0.0.1:{self.port}/stats") as reply:
             counters: dict[str, float] = json.load(reply)
-        direct.open(f"http://127.0.0.1:{self.port}/reset", b"").close()
+        return counters
+
+    def take(self) -> dict[str, float]:
+        """Read its counters, and set them to zero."""
+        counters = self.read()
+        _DIRECT.open(f"http://127.0.0.1:{self.port}/reset", b"").close()
         return counters
 
     def expect(self, requests: int) -> dict[str, float]:
@@ -120,9 +125,9 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def meter(*flags: object) -> Iterator[Meter]:
+def meter(*flags: object, program: str = "meter.py") -> Iterator[Meter]:
     port = free_port()
-    with subprocess.Popen([sys.executable, HERE / "meter.py", "--port", str(port), *map(str, flags)]) as process:
+    with subprocess.Popen([sys.executable, HERE / program, "--port", str(port), *map(str, flags)]) as process:
         try:
             while process.poll() is None:
                 with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):

@@ -11,6 +11,7 @@ import likelihoods
 import loading
 import on_gpu
 import on_s3
+import partial_replies
 import scale
 import streaming
 from chart import bar_chart
@@ -32,6 +33,7 @@ BENCHMARKS = {
         scale.long_answers,
         on_s3.s3,
         scale.killed,
+        partial_replies.partial_replies,
         loading.loading,
     )
 }
@@ -53,7 +55,7 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, help="the folder that `peers.py install` has filled")
     parser.add_argument("--vllm", default="vllm serve", help="its command, for the benchmarks that need it")
     parser.add_argument("--lm-eval", type=Path, help="a folder that lm-eval is installed into, for likelihoods")
-    parser.add_argument("--released", type=Path, help="the program of an older owed, for likelihoods_on_vllm")
+    parser.add_argument("--released", type=Path, help="the program of an older owed to compare with")
     parser.add_argument("--chart", type=Path, help="where to draw the run of 10,000")
     parser.add_argument("--scale", type=float, default=1, help="a share of each size, to try the benchmarks themselves")
     parser.add_argument("--times", type=int, default=3, help="runs beside the bare client, of which the median counts")
