@@ -154,7 +154,6 @@ class Draws:
     def _along_one_draw(self, can_continue: bool) -> Choice:
         uses, wanted = self._uses(can_continue), self._group.limit
         is_own_answer = self._is_own & (uses == Use.KEEP)
-        uses[self._index.was_shortened(self._records) & ~is_own_answer] = Use.NONE  # Its parent serves as well.
         is_sound = self._is_in_sound_batch(uses)
         is_open = is_own_answer | ((uses < Use.DEAD_END) & is_sound)
         if not can_continue:
@@ -174,8 +173,9 @@ class Draws:
             answers[self._trial[kept]], sources[self._trial[onward]] = kept, onward
             follows[self._trial[onward]] = ids[onward]
             is_open &= answers[self._trial] < 0
-            # Once a reply is long enough, only the trial's own cut of it is still of use.
-            is_open &= is_own_answer | (np.append(uses, Use.NONE)[sources] != Use.CUT)[self._trial]
+            # A reply that is long enough leads only to the trial's own cut of it, and any other only to a longer one.
+            reached = np.append(self._tokens, -1)[sources][self._trial]
+            is_open &= is_own_answer | ((reached < wanted) & ((self._tokens > reached) | ~self._is_reply))
         return self._choice(answers, sources, [answers, *used], is_sound | (uses == Use.NONE))
 
     def _choice(self, answers: Positions, sources: Positions, used: Sequence[Positions], is_sound: Mask) -> Choice:
@@ -197,7 +197,6 @@ class Draws:
         of_replies = use_of_replies(
             group, self._limit, self._tokens, index.truncated[records], self._has_tokens, contexts, can_continue
         )
-        of_replies[index.was_shortened(records) & (of_replies == Use.CONTINUE)] = Use.NONE  # It may have no token ids.
         timed_out = index.has(Status.TIMEOUT, records)
         is_final = self._is_valid & ~(timed_out & (index.limit[records] < self._timeout))
         # A reply that timed out or was filtered would have been so under a higher limit too.
