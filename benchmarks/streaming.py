@@ -33,8 +33,12 @@ def streaming(rig: Rig) -> None:
         streamed, whole = (uvloop.run(_microseconds_a_token(endpoint.url, stream)) for stream in (True, False))
     rig.row(f"the client's CPU time a token, {_SLOTS} in flight", f"{streamed:.1f} µs streamed; {whole:.1f} µs whole")
 
+    with meter("--slots", _SLOTS, "--tokens", 200, "--tokens-a-second", 50, program="token_meter.py") as engine:
+        with_ids, without = (uvloop.run(_microseconds_a_token(engine.url, True, name)) for name in ("vllm", None))
+    rig.row("the same, with token ids", f"{with_ids:.1f} µs; {without:.1f} µs without: {with_ids / without:.2f}×")
 
-async def _microseconds_a_token(url: str, stream: bool) -> float:
+
+async def _microseconds_a_token(url: str, stream: bool, served_by: str | None = None) -> float:
     async def fill_one_slot(slot: int) -> int:
         call, tokens = Call(b"", Request((Message("user", f"What is {slot}+1?"),))), 0
         await asyncio.sleep(slot / _SLOTS)  # An engine's requests don't all begin in the same step.
@@ -44,7 +48,7 @@ async def _microseconds_a_token(url: str, stream: bool) -> float:
             tokens += reply.completion_tokens
         return tokens
 
-    client = Client(Serving("m", _SLOTS, 0, 0, stream=stream), url)
+    client = Client(Serving("m", _SLOTS, 0, 0, stream=stream, served_by=served_by), url)
     async with contextlib.AsyncExitStack() as closing:
         closing.push_async_callback(client.close)
         began = time.process_time()
