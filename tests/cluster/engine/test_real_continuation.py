@@ -49,7 +49,7 @@ async def check_prompts(buy):
     assert (reply.text, reply.prompt_tokens, reply.has_tokens, long.limit) == (" 4, ", 30, False, CONTEXT)
 
 
-@pytest.mark.parametrize("engine", ["llama.cpp", "vllm"])
+@pytest.mark.parametrize("engine", ["llama.cpp", "transformers", "vllm"])
 def test_cut_and_continued_replies_equal_unbroken_ones(engine, engine_process):
     """One test, so that parallel workers load each engine once."""
     keys = keys_for(engine) | ({} if engine == "llama.cpp" else {"engine_args": ["--dtype", "float32"]})

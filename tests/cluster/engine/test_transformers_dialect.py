@@ -1,6 +1,7 @@
 """owed's transformers server speaks vLLM's dialect. The model is a tiny random Qwen, with a token for each byte."""
 
 import contextlib
+import functools
 import json
 import urllib.error
 import urllib.request
@@ -10,6 +11,7 @@ import pytest
 
 from owed_runner.models import weights
 from owed_runner.sweep.model_section import ModelSection
+from support.buying import ask, buy, seen
 from support.servers import require
 from support.tiny_models import ATTENTION, tiny_model
 
@@ -62,6 +64,7 @@ def served(engine_process, folder, **environment):
 
     pin = weights.resolve(section.model, None, folder, [])
     with engine_process(section, pin, OMP_NUM_THREADS="1", **environment) as process:
+        post.buy = functools.partial(buy, process.base_url, model=str(folder), launch=process.launched, base_url=None)
         yield post
 
 
@@ -144,10 +147,26 @@ def test_a_request_decides_its_prompts_tokens(post):
     assert complete(post, prompt="b" * 300 + "aa", truncate_prompt_tokens=2)["prompt_token_ids"] == [LETTER] * 2
 
 
-def test_a_verbatim_reply_is_not_parsed_for_reasoning(post):
-    reply = chat(post, verbatim=True, chat_template_kwargs={"opening": "<think>"}, logit_bias={LETTER: 100})
+def test_a_verbatim_request_is_tokenised_as_by_lm_eval_and_not_parsed_for_reasoning(post):
+    sampling = {"chat_template_kwargs": {"opening": "<think>"}, "logit_bias": {str(LETTER): 100}}
 
-    assert reply["choices"][0]["message"] == {"role": "assistant", "content": "a" * 12}
+    thought = post.buy(ask("Hi", 3, **sampling))
+    verbatim = post.buy(ask("Hi", 3, flags=["verbatim"], **sampling))
+    continued = post.buy(ask("Hi", 5, flags=["verbatim"], **sampling), verbatim.payload.reply.token_ids)
+
+    assert seen(thought) == ("", "aaa", "length", 27, 3)
+    assert seen(verbatim) == ("aaa", None, "length", 28, 3)
+    assert (seen(continued), continued.kept_tokens) == (("aaaaa", None, "length", 28, 5), 3)
+
+
+@pytest.mark.parametrize(("limit", "length"), [(300, 300), (None, 1024)])
+def test_a_continued_reply_ends_where_an_unbroken_one_does_also_past_the_context(post, limit, length):
+    request = ask("Once", limit, raw=True, logit_bias={str(LETTER): 100})
+
+    whole, continued = post.buy(request), post.buy(request, [LETTER] * 250)
+
+    assert seen(whole) == seen(continued) == ("a" * length, None, "length", 5, length)
+    assert continued.kept_tokens == 250
 
 
 def test_a_request_that_cant_be_served_gets_a_400(post):
@@ -167,5 +186,6 @@ def test_a_transformers_with_other_private_names_still_generates(engine_process,
         "del utils.GenerateRunner, utils.build_response_parser\n"
     )
     with served(engine_process, tiny[0], PYTHONPATH=str(tmp_path)) as post:
-        assert post("v1/chat/completions", messages=HELLO, max_tokens=3)["usage"]["completion_tokens"] == 3
-        assert post("tokenize", prompt="a").startswith("404")
+        reply = post.buy(ask("Hi", 3, flags=["verbatim", "cut_to_fit"])).payload.reply
+
+    assert (reply.completion_tokens, reply.has_tokens) == (3, False)

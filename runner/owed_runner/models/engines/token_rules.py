@@ -16,7 +16,8 @@ CONTINUED_EVERYWHERE = frozenset(
 )
 """With these, the next token depends only on the tokens before it, and not on where the prompt ended."""
 _NO_OP_VALUES: dict[str, Json] = {
-    **dict.fromkeys(("n", "repetition_penalty", "repeat_penalty"), 1),
+    **dict.fromkeys(("n", "repetition_penalty", "repeat_penalty", "encoder_repetition_penalty"), 1),
+    **dict.fromkeys(("min_new_tokens", "encoder_no_repeat_ngram_size"), 0),
     **dict.fromkeys(("presence_penalty", "frequency_penalty", "min_tokens", "dry_multiplier", "mirostat"), 0),
     "logprobs": False,
     "response_format": {"type": "text"},

@@ -4,6 +4,7 @@ By itself it generates one reply at a time, and gives neither token ids nor log-
 transformers_server/, which adds those. A program that is not transformers' own, such as a wrapper, is started as it is.
 """
 
+import functools
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.engines import console_script, flags, sampling_rules, transformers_server
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, program
+from owed_runner.models.engines.token_rules import CONTINUED_EVERYWHERE, TokenRules
 from owed_runner.models.reply import Reply
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
@@ -48,6 +50,19 @@ _GENERATION_KEYS = {
 _HONOURED = sampling_rules.COMMON | {"min_tokens", "generation_config", "tools"}
 _FILTERS = frozenset({"top_k", "top_p", "min_p"})
 _IGNORED_WHEN_BATCHING = ("repetition_penalty", "logit_bias", "min_tokens", "generation_config")
+_TOKEN_RULES = TokenRules(
+    # Its repetition penalty covers the prompt and the reply alike.
+    continued=CONTINUED_EVERYWHERE | {"repetition_penalty"},
+    only_cut=frozenset({"min_tokens"}),
+    unknown_flag=functools.partial(
+        _FLAGS.first_unknown, "--dtype --quantization --reasoning --chat-template-kwargs --default-seed", {}
+    ),
+    harmful_defaults=frozenset(
+        {"min_new_tokens", "begin_suppress_tokens", "exponential_decay_length_penalty", "forced_eos_token_id"}
+        | {"encoder_repetition_penalty", "encoder_no_repeat_ngram_size", "guidance_scale", "watermarking_config"}
+        | {"max_time", "stop_strings", "token_healing"}
+    ),
+)
 
 
 def _invocation(section: ModelSection, weights: PinSection | None, gpus: int) -> Invocation:
@@ -205,6 +220,7 @@ ENGINE = Engine(
     doubts=_FLAGS.doubts,
     check_sampling=_check_sampling,
     finish=_cut_at_stop,
+    tokens=_TOKEN_RULES,
     environment=NO_TELEMETRY,
     install="Install it with: pip install torch 'transformers[serving]'",
 )

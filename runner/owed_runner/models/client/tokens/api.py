@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from owed_loaders.rows import Json
 from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE, Routes, Text, Tokens
 from owed_runner.models.client.tokens.format import TokenFormat
 from owed_runner.models.request import Request, as_text
@@ -37,6 +39,10 @@ class TokenApi:
     """How much of the context a request must leave unused."""
     least_room = 1
     """How much of the context a prompt must leave unused."""
+    runs_past_context = False
+    """Whether it checks only the prompt against the context, so that a reply may go on beyond it."""
+    verbatim_fields: Mapping[str, Json] = MappingProxyType({})
+    """The fields that make it tokenise as lm-eval does, and split off no reasoning."""
     carried: dict[str, Any] | None = None
     """`Reply.carried` for a reply whose reasoning its parser has split off."""
 
@@ -50,6 +56,10 @@ class TokenApi:
     async def context_length(self) -> int | None:
         tokenized = await self._routes.call_if_offered("tokenize", {**self._model, "prompt": "0"}, Tokens)
         return (tokenized and tokenized.max_model_len) or None
+
+    async def default_max_tokens(self) -> int | None:
+        """Where it ends a reply that has no `max_tokens`, if not at the end of the context."""
+        return None
 
     async def generation_defaults(self) -> Mapping[str, Any]:
         """The model's own settings, as far as they can be known."""
@@ -66,7 +76,8 @@ class TokenApi:
     async def prompt_ids(self, request: Request) -> list[int] | None:
         """The tokens that the model reads for this request."""
         fields = {"prompt": as_text(request.conversation)} if request.raw else self._chat_fields(request)
-        return await self._tokens({**fields, **_picked(request, ["add_special_tokens"])})
+        verbatim = self.verbatim_fields if request.verbatim else {}
+        return await self._tokens({**fields, **verbatim, **_picked(request, ["add_special_tokens"])})
 
     async def detokenize(self, ids: Sequence[int]) -> str | None:
         """The text of these tokens, with the special ones spelt out."""
@@ -110,11 +121,25 @@ class _OwnServer(msgspec.Struct):
     context_length: int
 
 
+class _OwnLimits(msgspec.Struct):
+    default_max_tokens: int
+
+
 class TransformersApi(TokenApi):
     """The server that owed starts speaks vLLM's dialect. The plain `transformers serve` refuses those fields."""
 
+    shows_unfinished = True
+    runs_past_context = True
+    verbatim_fields = MappingProxyType({"verbatim": True})
+
     async def may_ask_for_ids(self) -> bool:
-        return await self._routes.call_if_offered("owed/model", None, _OwnServer) is not None
+        """With a version of transformers that it doesn't fit, owed's server may have only some of its routes."""
+        is_own = await self._routes.call_if_offered("owed/model", None, _OwnServer) is not None
+        return is_own and await self.default_max_tokens() is not None
+
+    async def default_max_tokens(self) -> int | None:
+        server = await self._routes.call_if_offered("tokenize", {**self._model, "prompt": "0"}, _OwnLimits)
+        return server.default_max_tokens if server else None
 
 
 class SglangApi(TokenApi):

@@ -123,7 +123,9 @@ class Generation:
         left = server.context_length - len(prompt) if server.context_length else _UNLIMITED
         if len(prompt) >= (transport.room or _UNLIMITED) or left < api.least_room:
             return None
-        if (most := min(token_limit(request.sampling) or _UNLIMITED, left - api.spare_tokens)) > _UNLIMITED / 2:
+        left = _UNLIMITED if api.runs_past_context else left
+        limit = token_limit(request.sampling) or server.default_max_tokens or _UNLIMITED
+        if (most := min(limit, left - api.spare_tokens)) > _UNLIMITED / 2:
             raise CannotContinue("it has no max_tokens, and the server doesn't state its context length")
         splitting, stops = await server.splitting(request, prompt), stop_strings(request.sampling)
         # Behind a URL there may be a parser that has not shown itself, and that needs special tokens.

@@ -60,7 +60,9 @@ class Prompts:
         return room if room > 0 else None
 
     async def fitted(self, request: Request, room: int | None) -> Request:
-        """The request with only the last `room` tokens of its prompt."""
+        """The request with only the last `room` tokens of its prompt, and with the server's fields for `verbatim`."""
+        if request.verbatim and await self.context_length() and self._api and self._api.verbatim_fields:
+            request = request.with_fields(self._api.verbatim_fields)
         if room is None or self._api is None:
             return request
         if self._api.cuts_prompts:

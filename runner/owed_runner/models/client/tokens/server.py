@@ -52,7 +52,8 @@ class TokenServer:
         self._agreement = 0
         """The replies whose tokens gave the text that the server sent, less those whose tokens didn't."""
         self.context_length = 0
-        """It is known once a check has passed."""
+        """It is known once a check has passed, and so is `default_max_tokens`."""
+        self.default_max_tokens: int | None = None
 
     @property
     def seems_understood(self) -> bool:
@@ -76,7 +77,7 @@ class TokenServer:
         `prompt_ids` are those that the server says that it read, which /tokenize must give too.
         """
         sampling = {key: value for key, value in request.sampling.items() if key not in (*TOKEN_LIMITS, "seed")}
-        kind = json.dumps([request.raw, request.prefill, prompt_ids is None, sampling], default=str)
+        kind = json.dumps([request.raw, request.prefill, request.verbatim, prompt_ids is None, sampling], default=str)
         if kind not in self._checks:
             self._checks[kind] = asyncio.create_task(self._check(kind, request, prompt_ids))
         return self._checks[kind]
@@ -107,7 +108,7 @@ class TokenServer:
 
     def hides_reasoning_from(self, request: Request) -> bool:
         """Whether a verbatim reply would lack its reasoning, which one that is rebuilt from tokens would have."""
-        return request.verbatim and not request.raw and self._has_parser
+        return request.verbatim and not request.raw and self._has_parser and not self.api.verbatim_fields
 
     def with_parser_fields(self, reply: Reply, splitting: Splitting) -> Reply:
         return replace(reply, carried=self.api.carried if splitting.parsed else None)
@@ -210,6 +211,7 @@ class TokenServer:
         async with self._connecting:
             if self._is_usable is None:
                 self.context_length = await self.api.context_length() or 0
+                self.default_max_tokens = await self.api.default_max_tokens()
                 self._defaults = await self.api.generation_defaults()
                 self._is_usable = await self._vocabulary.connect()
         return self._is_usable
