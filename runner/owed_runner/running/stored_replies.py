@@ -52,11 +52,16 @@ class StoredReplies:
         return tuple(self._starts[key].token_ids) if key in self._starts else ()
 
     def record(self, outcome: Outcome) -> Record:
-        """The record of an outcome that was bought, which names the reply that it went on from."""
+        """The record of an outcome that was bought, which names the reply that it went on from.
+
+        A reply that began afresh names none. A failure does, since it is how that draw ended.
+        """
         record = outcome.record("answer")
-        if not (start := self._starts.pop(outcome.key, None)):
+        start = self._starts.pop(outcome.key, None)
+        if not start or (outcome.status is Status.OK and not outcome.kept_tokens):
             return record
-        kept = min(len(start.token_ids), record.completion_tokens)
+        # After an engine's restart, a call also keeps tokens that this attempt bought.
+        kept = min(len(start.token_ids), outcome.kept_tokens)
         return msgspec.structs.replace(record, parent=start.parent, kept_tokens=kept)
 
     def cuts(self) -> Iterator[list[tuple[int, Record]]]:

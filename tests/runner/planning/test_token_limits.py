@@ -75,6 +75,18 @@ def test_raising_keeps_whole_replies_with_their_grades_and_buys_only_the_rest(gr
     assert outcomes(plan_at(greedy, 16).cells[0]) == {"kept": 10}
 
 
+def test_a_greedy_reply_that_begins_afresh_counts_no_token_as_kept(greedy, generating_engine, unbroken):
+    expected = unbroken(48)
+    run_at(greedy, 16)
+    del generating_engine.routes["/detokenize"]
+
+    summary = run_at(greedy, 48)
+
+    whole = sum(length + 1 for length in GREEDY_LENGTHS if length < 16)
+    assert summary.attempt.usage.completion_tokens == tokens_at(48) - whole
+    assert (summary.saved.completion_tokens, replies(greedy)) == (whole, expected)
+
+
 def test_lowering_cuts_the_replies_with_no_model_and_no_flag(greedy, generating_engine, unbroken):
     run_at(greedy, 48)
     generating_engine.take()
