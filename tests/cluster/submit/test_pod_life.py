@@ -21,10 +21,12 @@ from owed_loaders.store import open_store
 from owed_runner.grading.graders.comparisons import Numeric
 from support import pod
 from support.endpoint import add_up
+from support.generating_engine import GeneratingEngine
 from support.packages import install
 from support.project import finish, sums
 from support.ray_head import Cluster, serve_ray
 from support.servers import free_port, listens, wait_until
+from support.token_limits import GREEDY_LENGTHS, project_on, run_at, set_limit
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_s3")]
 GRADER = """
@@ -190,6 +192,26 @@ def test_a_job_that_ray_runs_is_refused_once_and_says_why(project, endpoint, url
     job = owed.status(project.save()).job
     assert (job.state, "ONLY_ON_THE_LAPTOP, which is not set" in job.why, endpoint.take()) == ("failed", True, [])
     assert owed.logs(project.save()).text.count("error: ") == 1
+
+
+@pytest.fixture
+def generating_engine():
+    with GeneratingEngine() as engine:
+        yield engine
+
+
+def test_a_job_continues_the_replies_that_a_lower_limit_cut_off(generating_engine, url, s3_bucket, tmp_path):
+    project = project_on(generating_engine, tmp_path / "limits")
+    project.sweep["store"] = f"s3://{s3_bucket}/runs"
+    run_at(project, 16)
+    submit = ("submit", "eval.toml", "--ray", url, "--wait")
+
+    refusal = set_limit(project, 48).owed(*submit, code=2).stderr
+    summary = json.loads(project.owed(*submit, "--reinfer", "--json").stdout)["summary"]
+
+    assert "7 answers would be continued" in refusal
+    assert (summary["attempt"]["inferred"], summary["cells"][0]["scored"]) == (7, len(GREEDY_LENGTHS))
+    assert generating_engine.generated == sum(min(length + 1, 48) for length in GREEDY_LENGTHS)
 
 
 def test_a_ray_cluster_is_asked_for_the_packages_before_a_job_is_created(project, url, stored, tmp_path, monkeypatch):
