@@ -84,8 +84,8 @@ def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Seq
     if used.calls:
         loading = used.loading_seconds / used.launches if used.launches else 0.0
         share = calls / used.calls
-        if completion and used.completion_tokens and any(each.kept_tokens for each in cells):
-            share = completion / used.completion_tokens  # The rest of a reply is nothing like an earlier call.
+        if completion and used.completion_tokens and any(map(_follows_earlier_replies, cells)):
+            share = completion / used.completion_tokens  # Such calls are nothing like the earlier ones.
         seconds = loading + used.serving_seconds * share / replicas
     gpu_hours = 0.0 if not model.gpus else None if seconds is None else seconds * replicas * model.gpus / 3600
     money = None if model.costs_money else 0.0
@@ -120,7 +120,9 @@ def _tokens(field: str, calls: int, cells: Sequence[CellWork], used: Usage) -> f
         if not work.to_infer:
             continue
         stored, left = getattr(state.index, field)[state.answers[state.replied]], work.to_infer
-        if field == "completion_tokens" and work.kept_tokens:
+        if field == "prompt_tokens":
+            tokens += work.kept_tokens  # A reply that is continued has its start read as part of its prompt.
+        if field == "completion_tokens" and _follows_earlier_replies(work):
             new = _new_tokens(work, float(stored.mean()) if len(stored) else 0.0)
             tokens, calls, left = tokens + float(new.sum()), calls - len(new), left - len(new)
         elif not stored.any():
@@ -128,23 +130,42 @@ def _tokens(field: str, calls: int, cells: Sequence[CellWork], used: Usage) -> f
         if stored.any():
             tokens += float(stored.mean()) * left
             calls -= left + (work.calls or work.to_infer) - work.to_infer
+        elif field == "completion_tokens" and used.completion_tokens and work.calls == work.to_infer:
+            within_limits = np.minimum(used.completion_tokens / used.calls, _limits(work)[work.buy])
+            tokens, calls = tokens + float(within_limits.mean()) * left, calls - left
     if calls <= 0:
         return tokens
     return tokens + getattr(used, field) / used.calls * calls if getattr(used, field) else None
 
 
-def _new_tokens(work: CellWork, usual: float) -> NDArray[np.float64]:
-    """For each reply that is continued, its tokens still to come, if whole replies have the `usual` length.
+def _follows_earlier_replies(work: CellWork) -> bool:
+    """Whether it may buy replies that were begun before, or that were bought under another limit."""
+    return bool(work.kept_tokens) or any(each.drawn_tokens.any() for each in work.state.choices.values())
 
-    One that has come further than half of that is taken to run for as long again. None passes its limit.
+
+def _new_tokens(work: CellWork, usual: float) -> NDArray[np.float64]:
+    """The tokens to come of each reply that is continued, or that is bought again because its limit changed.
+
+    One that had ended is taken to be as long again. Any other reaches the `usual` length of whole replies, or twice
+    what it had if that is more. None passes its limit.
     """
+    state, kept = work.state, work.starts.lengths
+    earlier, has_ended = np.zeros(len(state)), np.zeros(len(state), np.bool_)
+    for group, choice in state.choices.items():
+        trials = group.trials[selected := group.trials < len(state)]
+        earlier[trials], has_ended[trials] = choice.drawn_tokens[selected], ~choice.was_cut_off[selected]
+    earlier, has_ended = np.where(kept > 0, kept, earlier), has_ended & (kept == 0)
+    lengths = np.minimum(np.where(has_ended, earlier, np.maximum(usual, 2 * earlier)), _limits(work))
+    new: NDArray[np.float64] = (lengths - kept)[work.buy & (earlier > 0)].astype(np.float64)
+    return new
+
+
+def _limits(work: CellWork) -> NDArray[np.float64]:
+    """Each trial's token limit, which is infinite where none is known."""
     limits = np.full(len(work.state), np.inf)
     for group in work.cell.reply_groups:
         limits[group.trials[group.trials < len(limits)]] = group.limit
-    continued = work.buy & (work.starts.lengths > 0)
-    kept = work.starts.lengths[continued]
-    new: NDArray[np.float64] = np.minimum(np.maximum(usual, 2 * kept), limits[continued]) - kept
-    return new
+    return limits
 
 
 def _sum(values: Iterable[float | None]) -> float | None:

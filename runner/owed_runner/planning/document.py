@@ -93,7 +93,7 @@ class Plan:
             notes = [*cell.reasons, *([f"refused: {cell.refused}"] if cell.refused else [])]
             lines += [f"{'':<{width}}- {note}" for note in notes]
         if self.kept_tokens:
-            lines.append(f"Kept: {count(self.kept_tokens, 'token')} of unfinished replies, which the cost leaves out.")
+            lines.append(f"Kept: {count(self.kept_tokens, 'token')} of unfinished replies, to be continued.")
         if self.cost.models:
             lines.append(f"Cost: {self.cost}.")
         for each in self.launch:

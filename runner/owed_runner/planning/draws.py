@@ -91,6 +91,10 @@ class Choice:
     """The trials whose answer is a relative's."""
     was_drawn: Mask
     """The trials that have a reply under another limit, whether or not it is of use."""
+    drawn_tokens: Positions
+    """The length of each trial's longest such reply, or 0. Only the estimate of the cost looks at it."""
+    was_cut_off: Mask
+    """The trials whose replies under other limits were all cut off."""
     relatives: Sequence[SolverIdentity]
     unsound: Collection[bytes]
     """The keys of the relatives whose draws are not all of use, so that their partial replies must not be used."""
@@ -181,12 +185,20 @@ class Draws:
     def _choice(self, answers: Positions, sources: Positions, used: Sequence[Positions], is_sound: Mask) -> Choice:
         """The choice of these rows."""
         records, trials = np.append(self._records, -1), len(answers)
+        drawn, drawn_tokens = self._is_reply & ~self._is_own, np.zeros(trials, np.int64)
+        np.maximum.at(drawn_tokens, self._trial[drawn], self._tokens[drawn])
+        was_drawn, has_ended = (
+            np.bincount(self._trial[rows], minlength=trials) > 0
+            for rows in (drawn, drawn & ~self._index.truncated[self._records])
+        )
         return Choice(
             answers=records[answers],
             sources=np.where(self._index.has(Status.OK, records[answers]), -1, records[sources]),
             used=records[np.concatenate(used)],
             is_relatives=np.append(~self._is_own, False)[answers],
-            was_drawn=np.bincount(self._trial[self._is_reply & ~self._is_own], minlength=trials) > 0,
+            was_drawn=was_drawn,
+            drawn_tokens=drawn_tokens,
+            was_cut_off=was_drawn & ~has_ended,
             relatives=self._identities[1:],
             unsound={self._identities[each].key for each in np.unique(self._identity[~is_sound])},
         )

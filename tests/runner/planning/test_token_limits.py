@@ -211,6 +211,29 @@ def test_a_hosted_greedy_model_buys_only_its_cut_off_replies_again(project, endp
     run_at(project, 48)
 
 
+@pytest.mark.parametrize(("temperature", "limit"), [(0, 32), (0, 5), (1, 32), (1, 5)])
+def test_the_cost_of_replies_that_are_bought_again_follows_their_own_lengths(project, endpoint, temperature, limit):
+    endpoint.answer = lambda request: cut_off(5) if request["max_tokens"] == 5 else every_fifth_is_long(request)
+    project.models["m"]["sampling"]["temperature"] = temperature
+    run_at(project, 16)
+
+    estimate = plan_at(project, limit).cost.completion_tokens
+
+    assert estimate == run_at(project, limit).attempt.usage.completion_tokens
+
+
+def test_the_cost_of_a_new_cell_stays_within_its_limit(greedy):
+    run_at(greedy, 200)
+    greedy.models["m"]["sampling"]["stop"] = ["never"]
+    assert plan_at(greedy, 2).cost.completion_tokens == 2 * len(GREEDY_LENGTHS)
+
+
+def test_the_cost_counts_kept_tokens_as_the_prompt_tokens_that_they_become(greedy):
+    run_at(greedy, 16)
+    estimate = plan_at(greedy, 48).cost.prompt_tokens
+    assert estimate == pytest.approx(run_at(greedy, 48).attempt.usage.prompt_tokens, rel=0.05)
+
+
 def test_a_hosted_sampled_model_buys_every_reply_and_the_plan_says_why(project, endpoint):
     endpoint.answer = every_fifth_is_long
     project.models["m"]["sampling"]["temperature"] = 1
