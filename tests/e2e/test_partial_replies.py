@@ -12,7 +12,8 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from support.generating_engine import executable, generated
 from support.local import run_here
 from support.pausing_engine import PausingEngine, project_on, texts
-from support.project import finish
+from support.project import Project, finish
+from support.real_engines import keys_for
 from support.servers import wait_until
 
 pytestmark = pytest.mark.slow
@@ -106,3 +107,29 @@ def test_a_restarted_engine_goes_on(project, tmp_path):
     assert summary["usage"]["completion_tokens"] == WHOLE * TASKS
     assert generated(journal) <= (WHOLE + 2) * TASKS
     assert texts(project) == unbroken_texts(tmp_path)
+
+
+@pytest.mark.parametrize("engine_name", ["transformers", "vllm"])
+def test_after_a_kill_a_real_engine_writes_the_same_texts_and_buys_only_the_rest(engine_name, tmp_path):
+    project = Project(tmp_path / "sweep", tasks=2)
+    project.environment["OMP_NUM_THREADS"] = "1"  # So that a fast machine too needs several seconds for a reply.
+    project.benchmark["prompt"] = "Write a very long story about the number {{ answer }}."
+    sampling = {"temperature": 0, "max_tokens": 250}
+    project.models["m"] = keys_for(engine_name) | {"engine_args": ["--dtype", "float32"], "sampling": sampling}
+    process = project.start("run", "eval.toml")
+    try:
+        wait_until(lambda: len(stored_tokens(project.run_folder)) == 2, "both replies have tokens stored", 240)
+    finally:
+        process.kill()
+        process.communicate()
+    kept = sum(stored_tokens(project.run_folder))
+    assert 0 < project.json("plan")["kept_tokens"] == kept
+    # The same engine also writes the unbroken replies. A stop string that never comes gives them keys of their own.
+    project.sweep["benchmarks"]["unbroken"] = project.benchmark | {"sampling": {"stop": ["@@@"]}}
+
+    summary = project.json("run")
+
+    outputs, whole = texts(project), sum(cell["tokens"]["completion"] for cell in summary["cells"])
+    assert outputs[:2] == outputs[2:]
+    assert summary["attempt"]["usage"]["completion_tokens"] == whole - kept
+    assert summary["usage"]["completion_tokens"] == whole
