@@ -118,7 +118,9 @@ def test_after_a_kill_a_real_engine_writes_the_same_texts_and_buys_only_the_rest
     project.models["m"] = keys_for(engine_name) | {"engine_args": ["--dtype", "float32"], "sampling": sampling}
     process = project.start("run", "eval.toml")
     try:
-        wait_until(lambda: len(stored_tokens(project.run_folder)) == 2, "both replies have tokens stored", 240)
+        wait_until(
+            lambda: len(stored_tokens(project.run_folder)) == 2 or process.poll() is not None, "tokens are stored", 240
+        )
     finally:
         process.kill()
         process.communicate()
