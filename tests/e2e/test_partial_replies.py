@@ -117,10 +117,12 @@ def test_after_a_kill_a_real_engine_writes_the_same_texts_and_buys_only_the_rest
     sampling = {"temperature": 0, "max_tokens": 250}
     project.models["m"] = keys_for(engine_name) | {"engine_args": ["--dtype", "float32"], "sampling": sampling}
     process = project.start("run", "eval.toml")
+
+    def has_stored_or_ended():
+        return len(stored_tokens(project.run_folder)) == 2 or process.poll() is not None
+
     try:
-        wait_until(
-            lambda: len(stored_tokens(project.run_folder)) == 2 or process.poll() is not None, "tokens are stored", 240
-        )
+        wait_until(has_stored_or_ended, "both replies have tokens stored", 240)
     finally:
         process.kill()
         process.communicate()
