@@ -48,7 +48,7 @@ class LmEvalGrader(Grader):
             "lm_eval": header.version,
             "task_versions": sorted({each.version for each in header.subtasks}),
             "configuration": digests.digest(sorted(each.configuration for each in header.subtasks)).hex(),
-            "code": digests.digest(header.code).hex(),
+            "code": digests.digest([header.code, header.state]).hex(),
             "files": file_digests(header.files),
         }
         return identity | ({"think_end_token": token} if (token := header.options.think_end_token) else {})

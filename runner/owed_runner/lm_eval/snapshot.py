@@ -9,13 +9,16 @@ import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import msgspec
 
 from owed_runner.models.request import AnyRequest
 from owed_runner.plugins.files import File, read_file
 from owed_runner.tasks.lines import Lines
+
+ModuleState: TypeAlias = dict[str, dict[str, Any]]
+"""By module and by name, the encoded values that the tasks' code gave to its variables while it read its data."""
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -96,6 +99,7 @@ class Header(msgspec.Struct, frozen=True):
     index: list[IndexEntry]
     constructions: list[Construction]
     """In the order in which lm-eval constructs the tasks."""
+    state: ModuleState
     commit: str | None
     """The hub commit that the documents came from, if they all came from one."""
     notices: list[str]

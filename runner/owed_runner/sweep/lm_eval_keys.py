@@ -43,7 +43,7 @@ def _as_seeds(value: object) -> object:
 
 
 def _checked_gen_kwargs(value: object) -> object:
-    if not isinstance(value, str | dict):
+    if not isinstance(value, dict) and not (isinstance(value, str) and "=" in value):
         raise ValueError('must be a table like { max_gen_toks = 512 }, or text like "max_gen_toks=512,temperature=0"')
     return value
 

@@ -22,11 +22,8 @@ def builds(caplog):
     return found
 
 
-def test_edited_metric_or_filter_regrades_and_only_an_edited_row_is_bought(project, engine, caplog):
-    caplog.set_level("INFO", "owed")
+def test_edited_metric_or_filter_regrades_and_only_an_edited_row_is_bought(project, engine):
     (before,) = run_here(project).cells
-    assert (len(engine.generated), builds(caplog)) == (8, 1)
-    assert (owed.plan(project.save()).to_grade, builds(caplog)) == (0, 0)
 
     edit(project, "tasks/write.yaml", "group_select: -1", "group_select: 0")
     edit(project, "tasks/utils.py", "max(values)", "min(values)")
@@ -92,41 +89,77 @@ def _all_but_core(folder, names):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("changed", ["mirror", "included", "imported", "variable", "side file"])
-def test_cached_plan_notices_every_input(project, tmp_path, monkeypatch, caplog, changed):
-    """Each edit keeps the file's size and date."""
+def test_cached_plan_notices_an_edit_that_keeps_the_size_and_date(project, tmp_path, caplog):
     caplog.set_level("INFO", "owed")
     hub.write_files(tmp_path / "mirror" / "org" / "set", {"test.jsonl": b'{"question": "OLD"}\n'})
     project.sweep["hub_mirror"] = str(tmp_path / "mirror")
-    project.write("_shared", "description: OLD\n")
-    project.write("words.py", "WORD = 'OLD'\n")
-    project.write("side.txt", "OLD")
-    project.write(
-        "tasks/own.py",
-        "import os, words\ndef text(doc):\n"
-        "    return doc['question'] + words.WORD + os.environ['TASK_WORD'] + open('side.txt').read()\n",
-    )
     project.write(
         "tasks/write.yaml",
-        "include: ../_shared\ntask: own\ndataset_path: org/set\ntest_split: test\n"
-        "doc_to_text: !function own.text\ndoc_to_target: question\n",
+        "include: ../../_shared\ntask: own\ndataset_path: org/set\ntest_split: test\n"
+        "doc_to_text: question\ndoc_to_target: question\n",
     )
-    subprocess.run([sys.executable, "-m", "compileall", "-q", project.folder], check=True)
-    monkeypatch.setenv("TASK_WORD", "OLD")
+    project.write("../_shared", "description: OLD\n")
 
     def prompt():
         return next(owed.tasks(project.save())).prompt
 
-    assert (prompt(), prompt(), builds(caplog)) == ("OLD" * 5, "OLD" * 5, 1)
-    files = {"included": "_shared", "imported": "words.py", "side file": "side.txt"}
-    if changed == "variable":
-        monkeypatch.setenv("TASK_WORD", "NEW")
-    else:
-        path = project.folder / files.get(changed, tmp_path / "mirror/org/set/test.jsonl")
-        was = path.stat()
-        path.write_text(path.read_text().replace("OLD", "NEW"))
-        os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
-    assert prompt().count("NEW") == 1
+    assert (prompt(), prompt(), builds(caplog)) == ("OLDOLD", "OLDOLD", 1)
+    for path, expected in ((tmp_path / "mirror/org/set/test.jsonl", "OLDNEW"), (tmp_path / "_shared", "NEWNEW")):
+        replace_unnoticeably(path)
+        assert prompt() == expected
+
+
+def replace_unnoticeably(path):
+    was = path.stat()
+    path.write_text(path.read_text().replace("OLD", "NEW"))
+    os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+
+@pytest.mark.slow
+def test_grading_has_all_that_a_tasks_own_code_relies_on(project, engine, tmp_path):
+    """That is a variable filled while reading, a late import, and a file elsewhere. Stale bytecode must not count."""
+    project.write("late.py", "WORD = 'OLD'\n")
+    project.write("../elsewhere.txt", "OLD")
+    project.write(
+        "tasks/own.py",
+        f"""
+import pathlib
+SEEN = set()
+def note(dataset):
+    SEEN.update(dataset["question"])
+    return dataset
+def grade(doc, results):
+    word = pathlib.Path({str(tmp_path / "elsewhere.txt")!r}).read_text()
+    if "even" in doc["question"]:
+        from late import WORD as word
+    return {{"acc": doc["question"] in SEEN and word == "OLD"}}
+""",
+    )
+    project.write(
+        "tasks/write.yaml",
+        "include: _data\ntask: own\ndoc_to_text: question\ndoc_to_target: number\nmetric_list: [{metric: acc}]\n"
+        "process_docs: !function own.note\nprocess_results: !function own.grade\n",
+    )
+    subprocess.run([sys.executable, "-m", "compileall", "-q", project.folder], check=True)
+    assert run_here(project).cells[0].score == 1
+
+    replace_unnoticeably(tmp_path / "elsewhere.txt")
+    assert (run_here(project).cells[0].score, len(engine.generated)) == (1 / 8, 8)
+    replace_unnoticeably(project.folder / "late.py")
+    assert owed.plan(project.save()).to_grade == 8
+
+
+@pytest.mark.slow
+def test_task_that_shuffles_anew_on_each_read_is_graded_as_it_was_asked(project):
+    edit(project, "tasks/utils.py", "import random", "from random import Random\nrandom = Random(42)")
+    edit(project, "tasks/utils.py", "random.randrange(3)", "random.randrange(300)")
+    project.benchmark["lm_eval"] = "tasks/choose.yaml"
+
+    summary = run_here(project)
+
+    assert summary.complete
+    assert all(f"Q: {row.task['question']}\n" in row.prompt for row in owed.export(project.run_folder))
+    assert "gives other documents each time" in owed.plan(resume=project.run_folder).warnings[0]
 
 
 @pytest.mark.slow

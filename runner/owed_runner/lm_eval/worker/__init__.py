@@ -1,8 +1,9 @@
 """The subprocess in which lm-eval and a task's code run. Nothing else imports lm-eval.
 
 `building.py` has lm-eval build a snapshot. It finds and loads the tasks through `index.py`, reads their data through
-`data.py`, turns their requests into owed's in `requests.py`, and notes all that was read in `watching.py`. `scoring.py`
-loads the same tasks again without their data, to grade documents and to aggregate their values.
+`data.py`, turns their requests into owed's in `requests.py`, notes all that was read in `watching.py`, and tries
+their grading in `trial.py`. `scoring.py` loads the same tasks again without their data, helped by `module_state.py`, to
+grade documents and to aggregate their values.
 """
 
 import functools

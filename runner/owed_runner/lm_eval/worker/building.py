@@ -1,16 +1,14 @@
 """Has lm-eval build a benchmark's requests, in the steps and with the seeds of its own `simple_evaluate`."""
 
-import contextlib
 import importlib
 import itertools
 import os
 import random
-import sys
 import tempfile
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import lm_eval
 import msgspec
@@ -24,17 +22,16 @@ from owed_runner.lm_eval.cache import Input
 from owed_runner.lm_eval.snapshot import Construction, Document, Figure, Header, Options, Subtask, code_digests
 from owed_runner.lm_eval.worker import index, scoring
 from owed_runner.lm_eval.worker.data import DatasetLoader
-from owed_runner.lm_eval.worker.index import PACKAGE, TASKS, explained
+from owed_runner.lm_eval.worker.index import PACKAGE, explained
+from owed_runner.lm_eval.worker.module_state import ModuleStates, module_files
 from owed_runner.lm_eval.worker.requests import keep_messages, requests_of
+from owed_runner.lm_eval.worker.trial import aggregate_on_trial, first_ungradable, grade_on_trial
 from owed_runner.lm_eval.worker.watching import Watcher
-from owed_runner.models.request import AnyRequest, LikelihoodRequest, Request
 from owed_runner.plugins.files import read_file
+from owed_runner.plugins.imports import local_modules
 from owed_runner.records import digests
 
 _GRADING_CODE = ("api/*.py", "config/task.py", "filters/*.py", "models/utils.py", "utils.py")
-_TRIAL_REPLY = "The answer is 1."
-_TRIAL_SECONDS = 1.5
-"""For how long further documents are graded on trial, since some of a task's dependencies serve only a few."""
 
 
 def build(options: Options, folder: Path, mirror: Path | None) -> tuple[bytes, list[Input] | None]:
@@ -47,21 +44,27 @@ def build(options: Options, folder: Path, mirror: Path | None) -> tuple[bytes, l
     random.seed(options.seed[0])
     np.random.seed(options.seed[1])
     constructed: list[Any] = []
-    with scoring.on_construction(constructed.append):
+    states = ModuleStates(watcher.is_task_file)
+    with scoring.on_construction(constructed.append), scoring.on_construction(lambda _: states.note_new_modules()):
         tasks, groups = index.load_tasks(options, entries)
     for name in (options.samples or {}).keys() - tasks.keys():
         raise InputError(f'samples has "{name}", which is none of its tasks. {suggest(name, tasks)}')
     for name, task in tasks.items():
         scoring.apply_options(task, options)
         index.refuse_if_unserved(name, {**vars(task.config), "unsafe_code": getattr(task, "UNSAFE_CODE", False)})
-    documents = [_documents(at, name, task, options) for at, (name, task) in enumerate(tasks.items())]
-    notices = dict(loader.notices)
+    rows = {name: _build_requests(name, task, options) for name, task in tasks.items()}
+    documents = [_documents(at, name, task, rows[name], options) for at, (name, task) in enumerate(tasks.items())]
+    state, notices = states.changes(), dict(loader.notices)
     subtasks = [_subtask(name, task, own, notices) for (name, task), own in zip(tasks.items(), documents, strict=True)]
-    ungradable = _first_ungradable(tasks, documents)
+    ungradable = first_ungradable(tasks, documents)
     constructions = [Construction(values.encode(each.eval_docs[0]), len(each.eval_docs)) for each in constructed]
-    inputs = watcher.finish()
+    inputs, roots = watcher.finish(), [Path.cwd() / each for each in (".", *options.python_path)]
+    own_files = {*watcher.own_files, *local_modules(watcher.own_files, roots)}
+    # Code can read a file through a compiled library, which leaves no trace. lm-eval's own tasks are known not to.
+    if any(each.suffix == ".py" for each in own_files) or any(each.config.custom_dataset for each in tasks.values()):
+        inputs = None
     figures, is_pooled = _overall_figures(subtasks, scoring.root_group(tasks, groups))
-    task_code = [path for path in _module_files() if path.parent.is_relative_to(TASKS) and path.parent != TASKS]
+    task_code = [path for path in map(Path, module_files()) if index.is_packaged_task_code(path)]
     code = [*task_code, *(path for pattern in _GRADING_CODE for path in PACKAGE.glob(pattern))]
     header = Header(
         version=lm_eval.__version__,
@@ -70,13 +73,14 @@ def build(options: Options, folder: Path, mirror: Path | None) -> tuple[bytes, l
         figures=figures,
         is_pooled=is_pooled,
         code=code_digests(PACKAGE, {str(path.relative_to(PACKAGE)) for path in code}),
-        files=[read_file(path, Path.cwd()) for path in sorted(set(map(Path.absolute, watcher.own_files)))],
+        files=[read_file(path, Path.cwd()) for path in sorted(own_files)],
         index=[
             each
             for each in entries
             if each.name in tasks or each.name in groups or (each.kind == "TAG" and tasks.keys() >= set(each.tags))
         ],
         constructions=constructions,
+        state=state,
         commit=next(iter(loader.commits)) if len(loader.commits) == 1 else None,
         notices=list(notices),
         ungradable=ungradable,
@@ -85,42 +89,58 @@ def build(options: Options, folder: Path, mirror: Path | None) -> tuple[bytes, l
     return msgspec.json.Encoder().encode_lines([header, *in_turns]), inputs
 
 
-def _documents(position: int, name: str, task: Any, options: Options) -> list[Document]:
-    with explained(name, "can't build its requests"):
-        limit, samples = get_sample_size(task, options.limit), (options.samples or {}).get(name)
+def _build_requests(name: str, task: Any, options: Options) -> list[Any]:
+    """Have the task build its requests, and give the encoded documents that it built them from."""
+    rows, read = [], task.doc_iterator
+
+    def noting(**selection: Any) -> Iterator[tuple[int, Any]]:
+        for number, document in read(**selection):
+            rows.append(values.encode(document))
+            yield number, document
+
+    with explained(name, "can't build its requests"), mock.patch.object(task, "doc_iterator", noting):
+        samples = (options.samples or {}).get(name)
         if samples and max(samples) >= len(task.eval_docs):
             raise InputError(f"samples has {max(samples)}, and {name} has documents 0 to {len(task.eval_docs) - 1}.")
         task.build_all_requests(
-            limit=limit,
+            limit=get_sample_size(task, options.limit),
             samples=samples,
             system_instruction=options.system_instruction,
             apply_chat_template=options.apply_chat_template,
             fewshot_as_multiturn=options.fewshot_as_multiturn,
             chat_template=keep_messages if options.apply_chat_template else None,
         )
-        instances: dict[int, list[Any]] = {}
-        for instance in sorted(task.instances, key=lambda each: each.idx):
-            instances.setdefault(instance.doc_id, []).append(instance)
-        numbers = sorted(set(samples)) if samples else range(len(task.eval_docs))
-        with _random_state_kept():  # lm-eval reads the documents again only once every task's requests are built.
-            return [
-                Document(
-                    position,
-                    numbers[at],
-                    msgspec.Raw(msgspec.json.encode(values.encode(document))),
-                    str(task.doc_to_target(document)),
-                    requests_of(name, instances[at]),
-                )
-                for at, document in task.doc_iterator(limit=limit, samples=samples)
-            ]
+    return rows
 
 
-@contextlib.contextmanager
-def _random_state_kept() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state()
-    yield
-    random.setstate(states[0])
-    np.random.set_state(states[1])
+def _documents(position: int, name: str, task: Any, rows: Sequence[Any], options: Options) -> list[Document]:
+    instances: dict[int, list[Any]] = {}
+    for instance in sorted(task.instances, key=lambda each: each.idx):
+        instances.setdefault(instance.doc_id, []).append(instance)
+    numbers = sorted(set((options.samples or {}).get(name, ()))) or range(len(rows))
+    with explained(name, "can't build its requests"):
+        return [
+            Document(
+                position,
+                numbers[at],
+                msgspec.Raw(msgspec.json.encode(row)),
+                str(task.doc_to_target(values.decode(row))),
+                requests_of(name, instances[at]),
+            )
+            for at, row in enumerate(rows)
+        ]
+
+
+def _doubts(name: str, task: Any, documents: Sequence[Document]) -> Iterator[str]:
+    """What lm-eval would get wrong about a task without a word."""
+    first, target = documents[0], task.config.doc_to_target
+    if msgspec.json.encode(values.encode(task.eval_docs[first.number])) != bytes(first.row):
+        yield (
+            f"{name} gives other documents each time that they are read. Each reply is graded against the one that "
+            "was asked. lm-eval itself reads them again to grade, so its figures will differ."
+        )
+    if isinstance(target, str) and target.isidentifier() and len(documents) > 1 and first.target == target:
+        yield f'the target of {name} is the word "{target}", since its documents have no such column.'
 
 
 def _subtask(name: str, task: Any, documents: Sequence[Document], notices: dict[str, None]) -> Subtask:
@@ -129,12 +149,14 @@ def _subtask(name: str, task: Any, documents: Sequence[Document], notices: dict[
     filters = [each.name for each in task._filters]
     declared = [f"{metric},{each}" for metric in task.aggregation() for each in filters]
     try:
-        given = list(_grade_on_trial(name, task, documents[0]))
+        given = grade_on_trial(name, task, documents[0])
     except InputError:
         raise
     except Exception as error:
         notices[f"{name} could not grade a made-up reply: {index.describe(error)}"] = None
-        given = []
+        given = {}
+    aggregate_on_trial(name, task, given)
+    notices |= dict.fromkeys(_doubts(name, task, documents))
     # A metric that returns a dict gives its keys in place of its own name.
     names = dict.fromkeys([*(each for each in declared if each in given), *given, *declared])
     figures = {}
@@ -145,38 +167,6 @@ def _subtask(name: str, task: Any, documents: Sequence[Document], notices: dict[
     if not figures:
         raise InputError(f"{name} has no metric. Give it a metric_list.")
     return Subtask(name, str(task.VERSION), configuration, figures, task.config.repeats)
-
-
-def _grade_on_trial(name: str, task: Any, document: Document) -> dict[str, Any]:
-    """Raises InputError if the task lacks a dependency, and else whatever its code raises."""
-    responses = [[each] * task.config.repeats for request in document.requests for each in _made_up(request)]
-    try:
-        return scoring.score(task, [(bytes(document.row), responses)])[0].values
-    except Exception as error:
-        if index.is_missing_dependency(error):
-            raise InputError(f"{name} can't grade: {index.describe(error)}") from None
-        raise
-
-
-def _made_up(request: AnyRequest) -> list[Any]:
-    if isinstance(request, LikelihoodRequest):
-        return [(-1.0 - at, False) for at in range(len(request.continuations))]
-    return [_TRIAL_REPLY if isinstance(request, Request) else -1.0]
-
-
-def _first_ungradable(tasks: Mapping[str, Any], documents: Sequence[Sequence[Document]]) -> tuple[int, int, str] | None:
-    deadline = time.monotonic() + _TRIAL_SECONDS
-    for (name, task), own in zip(tasks.items(), documents, strict=True):
-        for document in own[1:] if callable(task.config.process_results) else ():
-            if time.monotonic() > deadline:
-                return None
-            try:
-                _grade_on_trial(name, task, document)
-            except InputError as error:
-                return document.subtask, document.number, str(error)
-            except Exception:
-                break
-    return None
 
 
 def _overall_figures(subtasks: Sequence[Subtask], group: Any) -> tuple[dict[str, Figure], bool]:
@@ -197,8 +187,3 @@ def _overall_figures(subtasks: Sequence[Subtask], group: Any) -> tuple[dict[str,
         )
         for name, is_weighted in (by_size or dict.fromkeys(of_subtasks, True)).items()
     }, is_pooled
-
-
-def _module_files() -> list[Path]:
-    paths = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    return [Path(path).resolve() for path in paths if isinstance(path, str) and "lm_eval" in path]

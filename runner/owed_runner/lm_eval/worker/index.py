@@ -102,15 +102,22 @@ def describe(error: BaseException) -> str:
     """An exception of lm-eval's or of a task's, with where it was raised and what to do."""
     words = " ".join(str(error).split()).strip("* ").partition(" For more information see:")[0]  # NLTK's is long.
     text = f"{type(error).__name__}: {words[:600]}".rstrip(": .")
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_task_code(Path(each.filename))]
+    stack = [(Path(each.filename), each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+    frames = [(path, line) for path, line in stack if is_packaged_task_code(path) or _is_own_code(path)]
     if frames:
-        path = Path(frames[-1].filename)
+        path, line = frames[-1]
         text += f" ({path.relative_to(PACKAGE.parent) if path.is_relative_to(PACKAGE) else os.path.relpath(path)}"
-        text += f":{frames[-1].lineno})"
+        text += f":{line})"
     if isinstance(error, ModuleNotFoundError) and error.name:
         return f"{text}. Install the package that has {error.name.partition('.')[0]}, where owed runs."
     if is_missing_dependency(error):
         return f"{text}. Install what it needs, where owed runs."
+    if any(path == PACKAGE / "api" / "samplers.py" for path, _ in stack):
+        return f"{text}. It has too few examples, so lower fewshot."
+    if isinstance(error, OSError) and not any(_is_own_code(path) for path, _ in frames):
+        return (
+            f"{text}. If it downloads that, run it once with the hub in reach, or copy the cache of a machine that has."
+        )
     if isinstance(error, FileNotFoundError):
         return f"{text}. Correct the path. If the task reads that file while grading, list it in depends_on."
     return f"{text}. Mend the task's YAML or its code."
@@ -121,10 +128,12 @@ def is_missing_dependency(error: BaseException) -> bool:
     return isinstance(error, ImportError) or type(error) is LookupError
 
 
-def _is_task_code(path: Path) -> bool:
-    if path.is_relative_to(PACKAGE):
-        return path.parent.is_relative_to(TASKS) and path.parent != TASKS
-    return path.is_relative_to(Path.cwd()) and "site-packages" not in path.parts
+def is_packaged_task_code(path: Path) -> bool:
+    return path.parent.is_relative_to(TASKS) and path.parent != TASKS
+
+
+def _is_own_code(path: Path) -> bool:
+    return path.is_relative_to(Path.cwd()) and "site-packages" not in path.parts and not path.is_relative_to(PACKAGE)
 
 
 def _matching(name: str, known: Mapping[str, Any], options: Options) -> list[str]:
@@ -135,6 +144,8 @@ def _matching(name: str, known: Mapping[str, Any], options: Options) -> list[str
         return [config["group"] if "group" in config and "class" not in config else name]
     if found := [name] if name in known else sorted(fnmatch.filter(known, name)):
         return found
+    if os.path.isdir(name):
+        raise InputError(f"{name} is a folder. Put it in include_path, and name a task, group or tag in it.")
     # lm-eval skips a file that doesn't load, which may be the one that was meant.
     for path in (path for folder in options.include_path for path in sorted(Path(folder).rglob("*.yaml"))):
         if name in path.read_text(errors="replace"):

@@ -30,7 +30,7 @@ from owed_loaders.errors import InputError
 from owed_runner.lm_eval import values
 from owed_runner.lm_eval.exchange import POOLED, SAME_AGGREGATION, Scored, ToGrade, Values
 from owed_runner.lm_eval.snapshot import Construction, Header, Options
-from owed_runner.lm_eval.worker import index
+from owed_runner.lm_eval.worker import index, module_state
 from owed_runner.plugins.files import lay_out
 
 Responses: TypeAlias = list[list[Any]]
@@ -211,6 +211,7 @@ class _Benchmark:
                 del sys.modules[name]
         with on_construction(without_dataset):
             self.tasks, self.groups = index.load_tasks(header.options, header.index)
+        module_state.restore(header.state)
         for task in self.tasks.values():
             apply_options(task, header.options)
         self._whole = root_group(self.tasks, self.groups)

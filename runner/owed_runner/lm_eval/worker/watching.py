@@ -9,6 +9,7 @@ import os
 import sys
 import sysconfig
 import tempfile
+import traceback
 from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -21,9 +22,11 @@ import owed_loaders
 import owed_runner
 from owed_runner.lm_eval import cache
 from owed_runner.lm_eval.cache import Input, Kind
-from owed_runner.lm_eval.worker.index import PACKAGE, TASKS
+from owed_runner.lm_eval.worker.index import PACKAGE, TASKS, is_packaged_task_code
+from owed_runner.lm_eval.worker.module_state import module_files
 
 _UNTRACEABLE = {"socket.connect", "subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
+_READING_DATA = {"download", "test_docs", "validation_docs", "training_docs", "fewshot_docs"}
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 
 
@@ -31,9 +34,12 @@ class Watcher:
     """It hooks into the interpreter for good, so a process makes only one."""
 
     def __init__(self, own_folders: Iterable[str]) -> None:
-        """A file that is read beneath one of `own_folders` is the user's. So is any code that is not installed."""
+        """The user's own files are code that is not installed, what that opens, and all beneath `own_folders`."""
         self._own_folders = _prefixes(own_folders)
         self._installed = _prefixes(_installed_folders())
+        self._standard = tuple(
+            f"{sysconfig.get_path('stdlib')}/{name}{end}" for name in sys.stdlib_module_names for end in (".py", "/")
+        )
         self._ignored = (*_NOT_FILES, *_prefixes([tempfile.gettempdir(), cache.folder()]))
         self._inputs: dict[tuple[Kind, str], Input] = {}
         self._is_paused = False
@@ -62,10 +68,12 @@ class Watcher:
     def finish(self) -> list[Input] | None:
         """Stop watching. Gives the inputs, or None if not all of them are known."""
         self._is_paused = True
-        for module in list(sys.modules.values()):
-            if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str) and os.path.isabs(path):
-                self.note("path", path)
+        for path in module_files():
+            self.note("path", path)
         return list(self._inputs.values()) if self.is_complete else None
+
+    def is_task_file(self, path: str) -> bool:
+        return is_packaged_task_code(Path(path)) or not os.path.realpath(path).startswith(self._installed)
 
     def _hook(self) -> None:
         stat, load, get_code = os.stat, yaml.load, SourceFileLoader.get_code
@@ -78,7 +86,7 @@ class Watcher:
 
         def watched_load(stream: Any, Loader: Any) -> Any:  # A YAML file may include one with any name, anywhere.
             if isinstance(name := getattr(stream, "name", None), str) and not name.startswith(self._installed):
-                self.own_files.add(Path(name))
+                self.own_files.add(Path(os.path.abspath(name)))
             return load(stream, Loader)
 
         def fresh_code(loader: Any, name: str) -> Any:  # Cached bytecode misses an edit within the same second.
@@ -103,7 +111,7 @@ class Watcher:
             return
         if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_CREAT):
             path = self._on_path("path", arguments[0])
-            if path and path.startswith(self._own_folders) and os.path.isfile(path):
+            if path and self._is_for_grading(path, sys._getframe(1)) and os.path.isfile(path):
                 self.own_files.add(Path(path))
         elif event in ("os.listdir", "os.scandir"):
             self._on_path("listing", arguments[0] or ".")
@@ -119,6 +127,14 @@ class Watcher:
             return None
         self.note(kind, path)
         return None if path.startswith(self._installed) else path
+
+    def _is_for_grading(self, path: str, frame: FrameType | None) -> bool:
+        """Whether a file that is being opened is the user's own, and no part of the data, which the snapshot holds."""
+        stack = [each.f_code for each, _ in traceback.walk_stack(frame)]
+        if any(code.co_name in _READING_DATA for code in stack) and not path.endswith(".py"):
+            return False
+        callers = (code.co_filename for code in stack if not code.co_filename.startswith(("<", *self._standard)))
+        return path.startswith(self._own_folders) or not next(callers, "").startswith(self._installed)
 
     def _is_task_code(self, frame: FrameType | None) -> bool:
         """Whether the nearest caller outside Python's frozen modules, such as `os`, is lm-eval's or the user's."""
