@@ -68,7 +68,7 @@ class Subtask(msgspec.Struct, frozen=True):
     name: str
     version: str
     configuration: str
-    """A digest of its settings, with every override applied."""
+    """A digest of its settings, without those that shape only its requests."""
     figures: dict[str, Figure]
     """With its first metric first."""
     repeats: int
@@ -99,10 +99,10 @@ class Header(msgspec.Struct, frozen=True):
     index: list[IndexEntry]
     constructions: list[Construction]
     """In the order in which lm-eval constructs the tasks."""
-    state: ModuleState
     commit: str | None
     """The hub commit that the documents came from, if they all came from one."""
     notices: list[str]
+    state: ModuleState = {}
     ungradable: tuple[int, int, str] | None = None
     """The subtask and number of a document that needs what this machine lacks, and the error. A bundle drops it."""
 

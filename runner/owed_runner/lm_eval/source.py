@@ -99,27 +99,28 @@ class LmEvalSource(TaskSource):
                 )
             )
             hashes += digests.of_bytes(bytes(document.row)) + digests.text_digest(document.target)
-            hashes += _request_digest(document.requests, samples) + digests.text_digest(name)
+            hashes += _request_digest(document.requests, samples) + digests.digest([name, stops])
             if header.ungradable and header.ungradable[:2] == (document.subtask, document.number):
                 ungradable[task] = header.ungradable[2]
             subtasks.append(document.subtask)
             ids.append(f"{name}/{document.number}" if len(names) > 1 else document.number)
         self.settings = [Settings._make([*msgspec.json.decode(key), np.array(own)]) for key, own in by_settings.items()]
-        row, target, prompt, subtask = map(np.ascontiguousarray, keys.column(hashes).reshape(-1, 4).T)
+        row, target, prompt, how_graded = map(np.ascontiguousarray, keys.column(hashes).reshape(-1, 4).T)
+        of_subtask = keys.column(map(digests.text_digest, names))[subtasks]
         # A question that one subtask has twice is asked twice, as in any benchmark. Two subtasks share its answer.
-        self.occurrences = keys.occurrences(keys.hash_each(b"", prompt, subtask), order_by=row)
+        self.occurrences = keys.occurrences(keys.hash_each(b"", prompt, of_subtask), order_by=row)
         task_keys = keys.hash_each(b"", prompt, self.occurrences.astype("<u8").view("V8"))
         return Tasks(
             rows,
             rendered,
-            TaskList(task_keys, _no_ids(len(ids)), keys.numbered(row, order_by=subtask), prompt, target),
-            keys.hash_each(b"", row, target, subtask),
+            TaskList(task_keys, _no_ids(len(ids)), keys.numbered(row, order_by=of_subtask), prompt, target),
+            keys.hash_each(b"", row, target, how_graded),
             id_column=None,
             groups=Groups(names, np.array(subtasks)) if len(names) > 1 else None,
             commit=header.commit,
             notices=[f"{self.place}: {notice}" for notice in header.notices],
             may_share_answers=len(names) > 1,
-            places_in_group=keys.occurrences(subtask),
+            places_in_group=keys.occurrences(of_subtask),
             ids=ids,
             ungradable=ungradable,
         )

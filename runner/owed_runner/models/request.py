@@ -106,6 +106,8 @@ class LikelihoodRequest(_BaseRequest, frozen=True):
     """Whether a context goes through the model's chat template. Otherwise it is plain text."""
     prefill: bool = False
     """With `chat`: each context ends in a message of the assistant's, which its continuation goes on from."""
+    drop_system_if_rejected: bool = False
+    """With `chat`: a template that fails is tried again without the system message, where the engine can."""
 
     raw: ClassVar[bool] = True
     may_be_unsupported: ClassVar[bool] = True

@@ -31,6 +31,7 @@ from owed_runner.plugins.files import read_file
 from owed_runner.plugins.imports import local_modules
 from owed_runner.records import digests
 
+_ONLY_FOR_REQUESTS = ("num_fewshot", "generation_kwargs")
 _GRADING_CODE = ("api/*.py", "config/task.py", "filters/*.py", "models/utils.py", "utils.py")
 
 
@@ -145,7 +146,7 @@ def _doubts(name: str, task: Any, documents: Sequence[Document]) -> Iterator[str
 
 def _subtask(name: str, task: Any, documents: Sequence[Document], notices: dict[str, None]) -> Subtask:
     """Describe a task. Its first document is graded on trial, which shows its figures and what it lacks."""
-    configuration = digests.digest(scoring.configuration_of(task)).hex()
+    configuration = digests.digest(scoring.configuration_of(task) | dict.fromkeys(_ONLY_FOR_REQUESTS)).hex()
     filters = [each.name for each in task._filters]
     declared = [f"{metric},{each}" for metric in task.aggregation() for each in filters]
     try:

@@ -45,11 +45,12 @@ def restore(state: ModuleState) -> None:
     """Give the loaded modules those values. A container is filled in place, since another module may hold it too."""
     for module in _modules() if state else ():
         for name, encoded in state.get(_label(module), {}).items():
-            value: Any = values.decode(encoded)
-            own = getattr(module, name, None)
-            if type(own) is type(value) and isinstance(own, list | dict | set):
+            value, own = values.decode(encoded), vars(module).get(name)
+            if isinstance(own, list) and isinstance(value, list):
+                own[:] = value
+            elif isinstance(own, dict | set) and isinstance(value, type(own)):
                 own.clear()
-                own.extend(value) if isinstance(own, list) else own.update(value)
+                own.update(value)
             else:
                 setattr(module, name, value)
 

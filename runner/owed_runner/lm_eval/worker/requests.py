@@ -56,7 +56,8 @@ def _likelihoods(name: str, pairs: Sequence[tuple[str, str]]) -> LikelihoodReque
         raise _needs_templated_text(name)
     contexts = tuple(prompts[context].messages if context else () for context, _ in pairs) if len(prompts) > 1 else ()
     continuations = tuple(text for _, text in pairs)
-    return LikelihoodRequest(first.messages, continuations, contexts, chat=first.is_chat, prefill=first.prefill)
+    chat = {"chat": first.is_chat, "prefill": first.prefill, "drop_system_if_rejected": first.is_chat}
+    return LikelihoodRequest(first.messages, continuations, contexts, (), **chat)
 
 
 def _generation(prompt: _Prompt, settings: Mapping[str, Any]) -> Request:

@@ -8,7 +8,7 @@ import msgspec
 
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE, Routes, Text, Tokens
-from owed_runner.models.request import Message
+from owed_runner.models.request import LikelihoodRequest, Message
 from owed_runner.models.serving import Serving
 
 
@@ -56,10 +56,10 @@ class EngineApi(ABC):
         fields = {"model": self._serving.model, "add_special_tokens": special_tokens}
         return [(await self._routes.call("tokenize", fields | {"prompt": text}, Tokens)).tokens for text in texts]
 
-    async def chat_text(self, messages: Sequence[Message], prefill: bool = False) -> str:
-        """The messages in the model's chat template, up to where its reply would begin, or with `prefill` go on."""
+    async def chat_text(self, messages: Sequence[Message], request: LikelihoodRequest) -> str:
+        """The messages in the model's chat template, up to where its reply would begin, or would go on from."""
         model = {"model": self._serving.model}
-        fields = {**model, "messages": messages, **(CONTINUE_LAST_MESSAGE if prefill else {})}
+        fields = {**model, "messages": messages, **(CONTINUE_LAST_MESSAGE if request.prefill else {})}
         tokens = (await self._routes.call("tokenize", fields, Tokens)).tokens
         text = await self._routes.call("detokenize", {**model, "tokens": tokens, "skip_special_tokens": False}, Text)
         return text.value

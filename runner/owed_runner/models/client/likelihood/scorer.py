@@ -116,7 +116,7 @@ class _TextScorer:
         """A context with no messages is empty, also in a chat."""
         if not (request.chat and messages):
             return as_text(messages)
-        text = await self.api.chat_text(messages, request.prefill)
+        text = await self.api.chat_text(messages, request)
         if request.prefill:
             check_continues(text, messages[-1])
         return text

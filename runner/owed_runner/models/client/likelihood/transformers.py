@@ -7,7 +7,7 @@ import msgspec
 from owed_runner.models.client.likelihood.api import EngineApi, Score
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE
-from owed_runner.models.request import Message
+from owed_runner.models.request import LikelihoodRequest, Message
 
 
 class _Model(msgspec.Struct):
@@ -30,8 +30,9 @@ class TransformersApi(EngineApi):
         fields = {"texts": texts, "special_tokens": special_tokens}
         return await self._routes.call("owed/tokenize", fields, list[list[int]])
 
-    async def chat_text(self, messages: Sequence[Message], prefill: bool = False) -> str:
-        fields = {"messages": messages, **(CONTINUE_LAST_MESSAGE if prefill else {})}
+    async def chat_text(self, messages: Sequence[Message], request: LikelihoodRequest) -> str:
+        fields = {"messages": messages, "drop_system_if_rejected": request.drop_system_if_rejected}
+        fields |= CONTINUE_LAST_MESSAGE if request.prefill else {}
         return await self._routes.call("owed/chat_text", fields, str)
 
     async def score(self, spans: Sequence[Span]) -> list[Score]:
