@@ -2,6 +2,7 @@
 
 import importlib.metadata
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 
@@ -55,8 +56,10 @@ class LmEvalGrader(Grader):
 
     def preflight(self) -> str | None:
         """A snapshot that was built here has been tried already. One from a bundle may need what this machine lacks."""
-        if not self._is_bundled:
-            return None
+        return self._why_not_loaded if self._is_bundled else None
+
+    @cached_property
+    def _why_not_loaded(self) -> str | None:
         if why := self._why_other_code():
             return why
         try:

@@ -74,6 +74,8 @@ def _finished(
         if not state.scored.all():
             log.warning("%s is unfinished, so --lm-eval leaves it out.", state.cell.name)
             continue
+        if not all(figure.is_mean for each in source.snapshot.header.subtasks for figure in each.figures.values()):
+            log.info("lm-eval may bootstrap the errors of %s. If that is slow, lower bootstrap_iters.", state.cell.name)
         try:
             results = results_of(CellData(state, run.checkpoint, processes), source.section.bootstrap_iters)
         except NoScore as error:
