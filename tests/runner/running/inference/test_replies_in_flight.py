@@ -155,7 +155,7 @@ def test_a_reply_that_was_only_interrupted_is_drawn_again_by_a_server_that_canno
     assert summary.usage.completion_tokens == engine.generated == 30 + 3 * WHOLE
 
 
-def test_another_model_behind_the_url_adds_nothing_to_a_partial_reply(project, engine, tmp_path):
+def test_another_model_behind_the_url_adds_nothing_to_a_partial_reply(project, engine, eager_writer):
     interrupt(project, engine)
     engine.name, engine.delay = "another", 0.02
 
