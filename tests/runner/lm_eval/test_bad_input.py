@@ -53,7 +53,10 @@ def test_missing_extra_names_itself(project, monkeypatch):
         pytest.param("utils.py", "return {", "import nowhere; return {", "can't grade: .* nowhere", marks=slow),
         pytest.param("utils.py", "return max", "import nowhere; return max", "can't aggregate .* nowhere", marks=slow),
         pytest.param("write.yaml", "task: write", "task: write\nnum_fewshot: 9", "lower fewshot", marks=slow),
+        pytest.param("utils.py", "import random", "import numpy.gone", "Install a version of numpy", marks=slow),
+        pytest.param("write.yaml", "metric: exact_match", "metric: exact", 'gave the metric "exact"', marks=slow),
         pytest.param("write.yaml", "{{question}}", "{{query}}", "'query' is undefined", marks=slow),
+        pytest.param("_data", "test_split: test", "test_split: dev", "'dev'. Its dataset has no such", marks=slow),
         pytest.param("_data", "path: json", "path: org/gone", "org/gone .* set hub_mirror", marks=slow),
     ],
 )
@@ -84,3 +87,11 @@ def test_dependency_of_a_later_document_stops_only_a_run_that_reaches_it(project
     with pytest.raises(owed.InputError, match=r"write can't grade: .* nowhere"):
         run_here(project)
     assert len(engine.generated) == 4
+
+
+@slow
+@pytest.mark.parametrize("task", ["prompt_robustness_math_geometry", "slr_bench_easy"])
+def test_task_that_runs_replies_without_saying_so_is_refused(project, task):
+    project.benchmark["lm_eval"] = task
+    with pytest.raises(owed.InputError, match=f"{task} can't be run: it runs generated code"):
+        owed.plan(project.save())

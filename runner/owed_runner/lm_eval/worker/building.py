@@ -53,6 +53,11 @@ def build(options: Options, folder: Path, mirror: Path | None) -> tuple[bytes, l
     for name, task in tasks.items():
         scoring.apply_options(task, options)
         index.refuse_if_unserved(name, {**vars(task.config), "unsafe_code": getattr(task, "UNSAFE_CODE", False)})
+        if metric := index.missing_metric(task):
+            raise InputError(
+                f'{name} can\'t grade: neither lm-eval nor the hub gave the metric "{metric}". Correct its name. If it '
+                "is one of the hub's, it needs the network, or a copy in the cache of evaluate."
+            )
     rows = {name: _build_requests(name, task, options) for name, task in tasks.items()}
     documents = [_documents(at, name, task, rows[name], options) for at, (name, task) in enumerate(tasks.items())]
     state, notices = states.changes(), dict(loader.notices)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import importlib.metadata
 import os
 import sys
 import traceback
@@ -12,6 +13,7 @@ from unittest import mock
 
 import lm_eval
 import msgspec
+from lm_eval.api.task import ConfigurableTask
 from lm_eval.tasks import TaskManager, _factory
 from lm_eval.tasks._index import Entry, Kind, TaskIndex
 from lm_eval.tasks._yaml_loader import load_yaml
@@ -22,6 +24,9 @@ from owed_runner.lm_eval.snapshot import IndexEntry, Options
 
 PACKAGE = Path(lm_eval.__file__).resolve().parent
 TASKS = PACKAGE / "tasks"
+_UNSAFE = "it runs generated code outside a sandbox"
+_UNMARKED_UNSAFE_CODE = tuple(f"{TASKS / folder}/" for folder in ("score/math", "slr_bench"))
+"""Tasks whose code runs a reply, though they don't set `unsafe_code`: with sympy's `parse_expr`, and with Prolog."""
 
 
 def why_refused(config: Mapping[str, Any]) -> str | None:
@@ -29,16 +34,29 @@ def why_refused(config: Mapping[str, Any]) -> str | None:
     for key, medium in (("doc_to_audio", "audio"), ("doc_to_image", "images")):
         if config.get(key):
             return f"it needs {medium}, and owed sends only text"
-    if config.get("unsafe_code"):
-        return "it runs generated code outside a sandbox"
+    if config.get("unsafe_code") or _file_of(config.get("process_results")).startswith(_UNMARKED_UNSAFE_CODE):
+        return _UNSAFE
     if int((config.get("generation_kwargs") or {}).get("num_beams") or 1) > 1:
         return "it needs beam search, which engines don't serve"
     return None
 
 
+def _file_of(function: object) -> str:
+    """Where a `!function` is. Until it is imported, it is a path that ends in its name."""
+    return function if isinstance(function, str) else getattr(getattr(function, "__code__", None), "co_filename", "")
+
+
+def missing_metric(task: Any) -> str | None:
+    """A metric that a task's generations need, and that neither lm-eval nor the hub gave. lm-eval only warns of it."""
+    is_default = type(task).process_results is ConfigurableTask.process_results and not task.config.process_results
+    if not is_default or task.OUTPUT_TYPE != "generate_until":
+        return None
+    return next((str(name) for name, function in task._metric_fn_list.items() if function is None), None)
+
+
 def refuse_if_unserved(name: str, config: Mapping[str, Any]) -> None:
     if why := why_refused(config):
-        instead = ", and use the code grader, as the preset humaneval does" * bool(config.get("unsafe_code"))
+        instead = ", and use the code grader, as the preset humaneval does" * (why == _UNSAFE)
         raise InputError(f"{name} can't be run: {why}. Leave it out{instead}.")
 
 
@@ -108,6 +126,12 @@ def describe(error: BaseException) -> str:
         path, line = frames[-1]
         text += f" ({path.relative_to(PACKAGE.parent) if path.is_relative_to(PACKAGE) else os.path.relpath(path)}"
         text += f":{line})"
+    if isinstance(error, KeyError) and stack and stack[-1][0].name == "dataset_dict.py":
+        return f"{text}. Its dataset has no such split. Add it to the data or the mirror, or mend the task's splits."
+    if package := package_of_another_version(error):
+        return f"{text}. Install a version of {package} that has it, where owed runs."
+    if is_hub_metric_missing(error):
+        return f"{text}. It downloads that metric, so it needs the network, or a copy in the cache of evaluate."
     if isinstance(error, ModuleNotFoundError) and error.name:
         return f"{text}. Install the package that has {error.name.partition('.')[0]}, where owed runs."
     if is_missing_dependency(error):
@@ -124,8 +148,19 @@ def describe(error: BaseException) -> str:
 
 
 def is_missing_dependency(error: BaseException) -> bool:
-    """NLTK raises a plain LookupError for data that has not been downloaded."""
-    return isinstance(error, ImportError) or type(error) is LookupError
+    """NLTK raises a plain LookupError for data that has not been downloaded, and some tasks only ask in words."""
+    return isinstance(error, ImportError) or type(error) is LookupError or "Please install" in str(error)
+
+
+def package_of_another_version(error: BaseException) -> str | None:
+    """The installed package that lacks the module or the name which an import asked it for."""
+    package = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+    return package if package in sys.modules and package in importlib.metadata.packages_distributions() else None
+
+
+def is_hub_metric_missing(error: BaseException) -> bool:
+    """The package evaluate says this, also when it can't reach the hub. Tasks wrap its error in their own."""
+    return "Couldn't find a module script" in str(error)
 
 
 def is_packaged_task_code(path: Path) -> bool:
