@@ -1,6 +1,8 @@
 PYTHON ?= python3
 PEER_PYTHON ?= python3.12
 PEERS := .tools/peers
+NLTK_FOLDER := .tools/nltk_data
+PUNKT := $(NLTK_FOLDER)/tokenizers/punkt_tab/english
 BIN := .venv/bin
 ISOLATED := scripts/loopback-only
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -13,7 +15,7 @@ RAY_TESTS := tests/e2e/test_network.py tests/e2e/test_ray.py tests/e2e/test_auto
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-slow test-ray lint format bench bench-likelihoods pins clean
+.PHONY: help demo test test-slow test-ray lint format bench bench-likelihoods parity census pins clean
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 19
 
@@ -43,8 +45,14 @@ format: .venv/.installed ## Mend the style
 bench: .venv/.installed $(PEERS)/.installed ## Measure speed and memory, beside the peers
 	$(ISOLATED) $(BIN)/python benchmarks/speed.py --peers $(PEERS) --chart docs/speed.svg $(ARGS)
 
-bench-likelihoods: .venv/.engine .tools/lm-eval/.installed ## Measure log-likelihoods from a real model, beside lm-eval
-	$(ISOLATED) $(BIN)/python benchmarks/speed.py --lm-eval .tools/lm-eval $(or $(ARGS),likelihoods)
+bench-likelihoods: .venv/.engine ## Measure log-likelihoods from a real model, beside lm-eval
+	$(ISOLATED) $(BIN)/python benchmarks/speed.py $(or $(ARGS),likelihoods)
+
+parity: .venv/.engine $(PUNKT) ## Compare figures and times with lm-eval's, as in: make parity ARGS="gsm8k ifeval"
+	NLTK_DATA="$(CURDIR)/$(NLTK_FOLDER)" $(ISOLATED) $(BIN)/python benchmarks/parity.py $(ARGS)
+
+census: .venv/.engine ## Count the tasks of lm-eval that owed can serve
+	$(ISOLATED) $(BIN)/python benchmarks/census.py $(ARGS)
 
 pins: .venv/.installed ## Write constraints.txt from the newest versions that fit
 	(head -n 1 constraints.txt; grep -E '^(torch|uv)==' constraints.txt \
@@ -73,6 +81,9 @@ $(PEERS)/.installed: benchmarks/peers.py | .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/peers.py install $(PEERS) --python $(PEER_PYTHON)
 	touch $@
 
-.tools/lm-eval/.installed: | .venv/.installed
-	$(INSTALL) --target $(@D) lm-eval==0.4.13
-	touch $@
+# ifeval splits sentences with this. conda-forge has it only in NLTK's older format, among 3 GB of other data.
+$(PUNKT): | .venv/.installed
+	micromamba create --quiet --yes --no-deps --root-prefix "$(CURDIR)/.tools/unpacking" --name nltk \
+	  --override-channels --channel conda-forge nltk_data=2019.07.04
+	$(BIN)/python scripts/convert_punkt.py .tools/unpacking/envs/nltk/lib/nltk_data/tokenizers/punkt/PY3/english.pickle $@
+	rm -rf .tools/unpacking

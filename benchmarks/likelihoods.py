@@ -12,14 +12,12 @@ import tomli_w
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from rig import HERE, Rig
+from parity import HUB, MODEL, OFFLINE, Row, logged_samples, run_lm_eval
+from rig import Rig
 from timing import OWED, Cost, measure
 
-_HUB = HERE.parents[1] / "shared/data/hub"
-_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SUBJECTS = ["abstract_algebra", "anatomy", "global_facts"]
 _BATCH_SIZES = (1, 8, 32)
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 _MMLU = {
     "preset": "mmlu",
     "likelihood": "letter",
@@ -43,15 +41,15 @@ class _Work:
 _WORK = [
     _Work(
         "five-shot MMLU, three subjects",
-        _MMLU | {"source": str(_HUB / "cais/mmlu"), "subset": _SUBJECTS, "fewshot": 5},
-        f"{','.join(f'mmlu_{each}' for each in _SUBJECTS)} --num_fewshot 5",
+        _MMLU | {"source": str(HUB / "cais/mmlu"), "subset": _SUBJECTS, "fewshot": 5},
+        ",".join(f"mmlu_{each}" for each in _SUBJECTS),
         None,
         pilot=8,
         goal=3,
     ),
     _Work(
         "ARC-Challenge",
-        {"preset": "arc_challenge", "source": str(_HUB / "allenai/ai2_arc"), "likelihood": True},
+        {"preset": "arc_challenge", "source": str(HUB / "allenai/ai2_arc"), "likelihood": True},
         "arc_challenge",
         300,
         pilot=32,
@@ -61,7 +59,7 @@ _WORK = [
         "HellaSwag",
         {
             "preset": "hellaswag",
-            "source": str(_HUB / "Rowan/hellaswag"),
+            "source": str(HUB / "Rowan/hellaswag"),
             "likelihood": True,
             "likelihood_prompt": "{{ (activity_label ~ ': ' ~ ctx_a ~ ' ' ~ ctx_b | capitalize) | trim }}",
         },
@@ -81,7 +79,7 @@ def likelihoods(rig: Rig) -> None:
         pilots = {size: _lm_eval(rig, work, size, work.pilot).seconds for size in _BATCH_SIZES}
         best = min(pilots, key=pilots.__getitem__)
         theirs = _lm_eval(rig, work, best, limit)
-        ours = rig.owed("run", *(["--limit", str(limit)] if limit else []), environment=_OFFLINE)
+        ours = rig.owed("run", *(["--limit", str(limit)] if limit else []), environment=OFFLINE)
         lead, tried = theirs.seconds / ours.seconds, ", ".join(f"{size}: {time:.1f} s" for size, time in pilots.items())
         measured = f"{ours}; lm-eval {theirs} at batch size {best} ({tried}): {lead:.1f}×"
         rig.row(work.name, measured, f"at least {work.goal}×", lead >= work.goal)
@@ -95,15 +93,13 @@ def likelihoods(rig: Rig) -> None:
 def likelihoods_on_vllm(rig: Rig) -> None:
     if rig.released is None:
         sys.exit("likelihoods_on_vllm needs --released")
-    shots = {"n": 5, "source": str(_HUB / "cais/mmlu/anatomy/dev.parquet")}
-    section = _MMLU | {"source": str(_HUB / "cais/mmlu/anatomy/test.parquet"), "fewshot": shots}
+    shots = {"n": 5, "source": str(HUB / "cais/mmlu/anatomy/dev.parquet")}
+    section = _MMLU | {"source": str(HUB / "cais/mmlu/anatomy/test.parquet"), "fewshot": shots}
     model = {"engine": "vllm", "executable": rig.vllm, "gpus": 0, "context_length": 2048}
     costs, logprobs, tokens = [], [], []
     for program in (OWED, str(rig.released)):
         _write_sweep(rig, model | {"infra_args": ["--enforce-eager"]}, section)
-        costs.append(
-            measure([program, "run", "eval.toml", "--limit", rig.count(100)], rig.folder, environment=_OFFLINE)
-        )
+        costs.append(measure([program, "run", "eval.toml", "--limit", rig.count(100)], rig.folder, environment=OFFLINE))
         logprobs.append(_logprobs(rig, program))
         tokens.append(_prompt_tokens(rig))
     lead = costs[1].seconds / costs[0].seconds
@@ -113,32 +109,28 @@ def likelihoods_on_vllm(rig: Rig) -> None:
 
 
 def _write_sweep(rig: Rig, model: Mapping[str, Any], benchmark: Mapping[str, Any]) -> None:
-    settings = {"model": _MODEL, "engine_args": ["--dtype", "float32"], **model}
+    settings = {"model": MODEL, "engine_args": ["--dtype", "float32"], **model}
     (rig.folder / "eval.toml").write_text(tomli_w.dumps({"models": {"m": settings}, "benchmarks": {"b": benchmark}}))
     rig.forget()
 
 
 def _lm_eval(rig: Rig, work: _Work, batch_size: int, limit: int | None) -> Cost:
-    """It runs on this environment's torch and transformers, as owed's engine does."""
     shutil.rmtree(output := rig.folder / "lm-eval", ignore_errors=True)
-    command = f"run --model hf --device cpu --model_args pretrained={_MODEL},dtype=float32 --tasks {work.lm_eval}"
-    command += f" --batch_size {batch_size} --log_samples" + (f" --limit {limit}" if limit else "")
-    environment = _OFFLINE | {"PYTHONPATH": str(rig.lm_eval), "HF_DATASETS_CACHE": str(rig.folder / "datasets")}
-    arguments = [sys.executable, "-m", "lm_eval", *command.split(), "--output_path", output]
-    return measure(arguments, _HUB, environment=environment)
+    return run_lm_eval(
+        Row(work.lm_eval, limit, work.section.get("fewshot")), batch_size, HUB, output, rig.folder / "datasets"
+    )
 
 
 def _samples(rig: Rig) -> Iterator[tuple[str, float]]:
     """Each text that lm-eval scored, with its continuation's log-probability."""
-    for path in (rig.folder / "lm-eval").rglob("samples_*.jsonl"):
-        for sample in map(json.loads, path.read_bytes().splitlines()):
-            for pair, (logprob, _) in zip(sample["arguments"].values(), sample["filtered_resps"], strict=True):
-                yield pair["arg_0"] + pair["arg_1"], float(logprob)
+    for _, sample in logged_samples(rig.folder / "lm-eval"):
+        for pair, (logprob, _) in zip(sample["arguments"].values(), sample["filtered_resps"], strict=True):
+            yield pair["arg_0"] + pair["arg_1"], float(logprob)
 
 
 def _distinct_prefixes(texts: Sequence[str]) -> int:
     """The fewest tokens that a model must read to score these texts."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(_MODEL, "tokenizer.json", local_files_only=True))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json", local_files_only=True))
     nodes: dict[tuple[int, int], int] = {}
     for text in texts:
         node = -1

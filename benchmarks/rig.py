@@ -58,7 +58,6 @@ class Rig:
     times: int
     peers: Path | None
     vllm: list[str]
-    lm_eval: Path | None
     released: Path | None
     chart: dict[str, float] = field(default_factory=dict)
 

@@ -54,7 +54,6 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS | ONLY_BY_NAME))
     parser.add_argument("--peers", type=Path, help="the folder that `peers.py install` has filled")
     parser.add_argument("--vllm", default="vllm serve", help="its command, for the benchmarks that need it")
-    parser.add_argument("--lm-eval", type=Path, help="a folder that lm-eval is installed into, for likelihoods")
     parser.add_argument("--released", type=Path, help="the program of an older owed to compare with")
     parser.add_argument("--chart", type=Path, help="where to draw the run of 10,000")
     parser.add_argument("--scale", type=float, default=1, help="a share of each size, to try the benchmarks themselves")
@@ -64,10 +63,8 @@ def main() -> None:
         parser.error(f"there is no benchmark {name}")
     print("| work | measured | goal |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
-        peers, lm_eval, released = (
-            path and path.absolute() for path in (options.peers, options.lm_eval, options.released)
-        )
-        rig = Rig(Path(scratch), options.scale, options.times, peers, shlex.split(options.vllm), lm_eval, released)
+        peers, released = (path and path.absolute() for path in (options.peers, options.released))
+        rig = Rig(Path(scratch), options.scale, options.times, peers, shlex.split(options.vllm), released)
         for name in options.names or BENCHMARKS:
             (BENCHMARKS | ONLY_BY_NAME)[name](rig)
     if options.chart and rig.chart:

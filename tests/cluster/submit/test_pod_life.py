@@ -22,6 +22,7 @@ from owed_runner.grading.graders.comparisons import Numeric
 from support import pod
 from support.endpoint import add_up
 from support.generating_engine import GeneratingEngine
+from support.hub import write_dataset
 from support.packages import install
 from support.project import finish, sums
 from support.ray_head import Cluster, serve_ray
@@ -38,6 +39,16 @@ def grade(trial):
         print(os.environ.get("TEST_NODE", "head"), file=seen)
     time.sleep({delay})
     return same(trial.extracted, trial.target)
+"""
+LM_EVAL_TASK = """
+task: sums
+dataset_path: org/sums
+dataset_name: main
+test_split: test
+doc_to_text: question
+doc_to_target: answer
+metric_list: [{metric: exact_match}]
+filter_list: [{name: number, filter: [{function: regex, regex_pattern: '([0-9]+)'}, {function: take_first}]}]
 """
 
 
@@ -181,6 +192,24 @@ def test_a_sweep_runs_through_a_ray_jobs_server(project, endpoint, url, stored, 
     assert f"{run}: complete." in owed.logs(run).text
     assert "the stand-in engine is up" in owed.logs(run, model="big").text
     assert os.environ["RAY_AUTH_TOKEN"].encode() not in b"".join(stored().values())
+
+
+def test_a_job_for_an_lm_eval_task_runs_from_its_bundle_with_the_mirror_deleted(project, endpoint, url, tmp_path):
+    write_dataset(tmp_path / "hub/org/sums", {"main": {"test": sums(20)}})
+    project.write("sums.yaml", LM_EVAL_TASK)
+    project.sweep["hub_mirror"] = str(tmp_path / "hub")
+    project.sweep["benchmarks"] = {"sums": {"lm_eval": "sums.yaml", "apply_chat_template": True}}
+    run = f"{project.sweep['store']}/eval"
+
+    owed.submit(project.save(), ray=url)
+    for folder in (tmp_path / "hub", project.folder):
+        shutil.rmtree(folder)
+
+    assert not endpoint.requests, "the job had begun before its data was deleted"
+    wait_until(lambda: owed.status(run).job.state in ("succeeded", "failed"), "the job has ended", 200)
+    assert owed.status(run).job.state == "succeeded", owed.logs(run).text
+    (cell,) = json.loads(open_store(run).get("summary.json"))["cells"]
+    assert cell["metrics"]["exact_match,number"] == 0.9
 
 
 def test_a_job_that_ray_runs_is_refused_once_and_says_why(project, endpoint, url, monkeypatch):
