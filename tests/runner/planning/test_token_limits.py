@@ -324,7 +324,7 @@ def test_a_damaged_entry_loses_no_kept_reply(greedy):
 
 def test_a_stored_run_of_format_3_owes_nothing_at_its_limits(tmp_path):
     """The fixture was sampled at 16, raised to 48 and lowered to 32. Never edit it."""
-    sweep = shutil.copytree(ROOT / "tests/fixtures/format-3", tmp_path / "sweep") / "eval.toml"
+    sweep = shutil.copytree(ROOT / "tests/fixtures/token-limits-3", tmp_path / "sweep") / "eval.toml"
 
     plans = [owed.plan(sweep, set=[f"models.m.sampling.max_tokens={limit}"]) for limit in (16, 32, 48, 96)]
 
