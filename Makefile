@@ -83,7 +83,7 @@ $(PEERS)/.installed: benchmarks/peers.py | .venv/.installed
 
 # ifeval splits sentences with this. conda-forge has it only in NLTK's older format, among 3 GB of other data.
 $(PUNKT): | .venv/.installed
-	micromamba create --quiet --yes --no-deps --root-prefix "$(CURDIR)/.tools/unpacking" --name nltk \
-	  --override-channels --channel conda-forge nltk_data=2019.07.04
-	$(BIN)/python scripts/convert_punkt.py .tools/unpacking/envs/nltk/lib/nltk_data/tokenizers/punkt/PY3/english.pickle $@
+	micromamba create --quiet --yes --no-deps --root-prefix "$(CURDIR)/.tools/unpacking" \
+	  --prefix "$(CURDIR)/.tools/unpacking/nltk" --override-channels --channel conda-forge nltk_data=2019.07.04
+	$(BIN)/python scripts/convert_punkt.py .tools/unpacking/nltk/lib/nltk_data/tokenizers/punkt/PY3/english.pickle $@
 	rm -rf .tools/unpacking

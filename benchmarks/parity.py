@@ -57,11 +57,12 @@ class Row:
         return ", ".join([f"`{self.tasks}`", *(str(each) for each in notes if each)])
 
 
+# The limits give lm-eval about a minute or more on mmlu, hellaswag and the generations. The rest only show parity.
 ROWS = {
     "mmlu": Row("mmlu", 2, fewshot=5),
     "arc_easy": Row("arc_easy", 20),
     "arc_challenge": Row("arc_challenge", 20),
-    "hellaswag": Row("hellaswag", 100),
+    "hellaswag": Row("hellaswag", 120),
     "winogrande": Row("winogrande", 40),
     "lambada_openai": Row("lambada_openai", 20),
     "truthfulqa_mc2": Row("truthfulqa_mc2", 4),
