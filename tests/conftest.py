@@ -7,6 +7,9 @@ import pytest
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_USAGE_STATS_ENABLED="0", HF_HUB_OFFLINE="1")
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RAY_ADDRESS", "OWED_HUB_MIRROR"):
     os.environ.pop(name, None)
+# An engine's threads spin while they wait for each other, so beside another test's processes one thread is far faster.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.update(OMP_NUM_THREADS="1", LLAMA_ARG_THREADS="1")
 
 
 @pytest.fixture(scope="session", autouse=True)
