@@ -14,6 +14,8 @@ from typing import Any
 
 from math_verify import ExprExtractionConfig, LatexExtractionConfig, parse, verify  # type: ignore[import-untyped]
 
+from owed_runner.grading.math.grammar import check_readable, use_newest_grammar
+
 _TEXT = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox)\s*\{([^{}]*)\}")
 _WORDS = re.compile(r"[A-Za-z]{2,}(?: [A-Za-z]+)*")
 _SHORT_WORDS = {"no", "on", "yes", "odd", "up", "in", "of", "or", "to", "is", "it"}
@@ -57,6 +59,7 @@ _RUNS_OF_LETTERS = re.compile(f"(?:{_CONSECUTIVE_LETTERS})+")
 _BASE = re.compile(r"(?<=\d)[)}]?_\{?(?:\\text\{)? ?(\w+)")
 
 logging.getLogger("math_verify").setLevel(logging.ERROR)
+use_newest_grammar()
 
 
 def matches_any(comparison: tuple[str, Sequence[str], bool]) -> bool:
@@ -99,6 +102,7 @@ def _is_a_word(letters: str) -> bool:
 def _parsed(formula: str) -> list[Any]:
     latex = _ROOT.sub(r"\\sqrt{\1\2\3}", " ".join(formula.split()).translate(_SIGNS)).replace("°", r"^\circ")
     latex = _RAISED.sub(lambda power: f"^{{{power[0].translate(_LOWERED)}}}", latex).removesuffix(".")
+    check_readable(latex)
     # Boxed, or the library would settle for any part of it that it can read.
     found: list[Any] = parse(
         f"\\boxed{{{latex}}}",
