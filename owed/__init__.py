@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from owed.api.comparing import compare, gate, promote_baseline, save_baseline
+    from owed.api.history import attempts, discard
     from owed.api.jobs import cancel, logs, status, submit
     from owed.api.results import checkout, export, report, show
     from owed.api.sweeps import plan, run, tune, validate
     from owed.api.task_rows import save_tasks, tasks
     from owed.starter import Starter, init
     from owed_loaders.errors import InputError, OwedError, StoreError
+    from owed_runner.commands.attempts import History
     from owed_runner.commands.checkout import Checkout
+    from owed_runner.commands.discard import Discarded
     from owed_runner.commands.status import RunStatus
     from owed_runner.commands.tasks import Task
     from owed_runner.gate.baselines import BaselineUpdate
@@ -38,13 +41,16 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "owed.api.comparing": ("compare", "gate", "promote_baseline", "save_baseline"),
+    "owed.api.history": ("attempts", "discard"),
     "owed.api.jobs": ("cancel", "logs", "status", "submit"),
     "owed.api.results": ("checkout", "export", "report", "show"),
     "owed.api.sweeps": ("plan", "run", "tune", "validate"),
     "owed.api.task_rows": ("save_tasks", "tasks"),
     "owed.starter": ("Starter", "init"),
     "owed_loaders.errors": ("InputError", "OwedError", "StoreError"),
+    "owed_runner.commands.attempts": ("History",),
     "owed_runner.commands.checkout": ("Checkout",),
+    "owed_runner.commands.discard": ("Discarded",),
     "owed_runner.commands.status": ("RunStatus",),
     "owed_runner.commands.tasks": ("Task",),
     "owed_runner.gate.baselines": ("BaselineUpdate",),
@@ -72,10 +78,12 @@ __all__ = [
     "Cancellation",
     "Checkout",
     "Comparison",
+    "Discarded",
     "Exported",
     "Gate",
     "GatedSummary",
     "Grade",
+    "History",
     "InfraError",
     "InputError",
     "Interrupted",
@@ -102,9 +110,11 @@ __all__ = [
     "Unfinished",
     "Validation",
     "Workspace",
+    "attempts",
     "cancel",
     "checkout",
     "compare",
+    "discard",
     "export",
     "gate",
     "init",

@@ -33,6 +33,8 @@ COMMANDS = (
     "export",
     "compare",
     "gate",
+    "attempts",
+    "discard",
     "checkout",
     "tasks",
     "validate",

@@ -25,5 +25,9 @@ def _status_table(status: "owed.RunStatus") -> str:
     state = f"running, by {status.holder}" if status.holder else status.state
     left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
     waiting = [f"{model}: {what}." for model, what in status.models.items()]
-    lines = [*attempt_lines(status.attempt, not status.complete), *waiting, f"{status.run}: {state}{left}."]
+    lines = [
+        *attempt_lines(status.attempt, not status.complete, status.currency),
+        *waiting,
+        f"{status.run}: {state}{left}.",
+    ]
     return as_text([Table(rows, right=rows[0][2:]), "\n".join(lines)])

@@ -9,7 +9,7 @@ The tokens of replies that are not whole yet are no records. The writer commits 
 partial_replies.py reads them. Each commit also notes what its attempt has used so far (committed_usage.py).
 
 The other files each own one more thing in the folder: attempts.py the log of attempts, task_lists.py the digests of the
-tasks that they saw, bundle.py the copy of the sweep, lease.py the lock that keeps out a second driver, and job_file.py
-the last submitted job. guarded_store.py refuses the writes of a driver that has lost the lease, and retry.py repeats a
-request while the store is briefly down.
+tasks that they saw, discards.py the answers that were set aside, bundle.py the copy of the sweep, lease.py the lock
+that keeps out a second driver, and job_file.py the last submitted job. guarded_store.py refuses the writes of a driver
+that has lost the lease, and retry.py repeats a request while the store is briefly down.
 """

@@ -18,6 +18,7 @@ import msgspec
 from owed_loaders.errors import StoreError
 from owed_loaders.store import Store
 from owed_runner.records.usage import Usage
+from owed_runner.sweep.schema import DOLLARS
 
 FOLDER = "attempts"
 _NAME = re.compile(rf"{FOLDER}/(\d+)\.json")
@@ -92,6 +93,11 @@ class AttemptEntry(msgspec.Struct, frozen=True):
     owed_version: str
     limit: int | None = None
     retry_failed: bool = False
+    flags: list[str] | None = None
+    """Those that shaped its plan, each with its value, as in `--limit 300`. The first release recorded none."""
+    last_copy: int | None = None
+    """As `Checkpoint.last_copy` was when it began. The first release didn't record that."""
+    currency: str = DOLLARS
     checks_replies: bool = False
     """False for an attempt of a release that took some faults for answers. `audit.py` reads its records again."""
     launched: list[EngineLaunch] = []
@@ -126,6 +132,10 @@ class Attempts:
         with ThreadPoolExecutor(16) as threads:
             self._by_name |= zip(new, threads.map(self._load, new), strict=True)
         return bool(new)
+
+    def forget_after(self, number: int) -> None:
+        """Leave the later attempts out of `entries`."""
+        self._by_name |= {_name_of(entry): None for entry in self.entries if entry.number > number}
 
     def has_unread(self) -> bool:
         """Whether another process has begun an attempt since the last `refresh`."""

@@ -6,7 +6,7 @@ index up to date, and fetches payloads.
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from owed_loaders.store import Store
 from owed_runner.checkpoint import segments
 from owed_runner.checkpoint.amendments import Amendment, Amendments, Overlay
+from owed_runner.checkpoint.discards import Discards
 from owed_runner.checkpoint.partial_replies import PartialReplies
 from owed_runner.checkpoint.segment_cache import SegmentCache
 from owed_runner.checkpoint.segments import DTYPES, KINDS, Narrow
@@ -32,6 +33,14 @@ class RecordRef(msgspec.Struct, frozen=True, gc=False):
     """Whose segment it is: 0 for this run's, or n for that of the nth run that it reuses."""
 
 
+class Cutoff(NamedTuple):
+    """Where a run's records ended at some time in the past."""
+
+    attempt: int
+    copies: int
+    """The sequence of the last commit of copies from other runs."""
+
+
 class Index:
     """The narrow columns (all but the payload) of every record, sorted so that a key's first record is what counts.
 
@@ -40,12 +49,19 @@ class Index:
     """
 
     def __init__(
-        self, tables: Sequence[Narrow], sources: Sequence[int], amended: Sequence[Mapping[int, Amendment]] = ()
+        self,
+        tables: Sequence[Narrow],
+        sources: Sequence[int],
+        amended: Sequence[Mapping[int, Amendment]] = (),
+        left_out: Sequence[Mask] = (),
+        discards: Discards | None = None,
     ) -> None:
         """`tables` holds the narrow columns of each segment, and `sources` says whose it is, as `RecordRef` does.
 
-        `amended` gives each segment's amendments by row. The tables must already show them.
+        `amended` gives each segment's amendments by row. The tables must already show them. `left_out` marks each
+        segment's records that don't count at all, such as those that the run's `discards` set aside.
         """
+        self.discards = Discards() if discards is None else discards
 
         def joined(name: str) -> NDArray[Any]:
             return np.concatenate([np.zeros(0, DTYPES[name]), *(table[name] for table in tables)])
@@ -62,6 +78,8 @@ class Index:
         order = order[np.argsort(codes[order], kind="stable")]
         # Of another run's records, only the good ones count. Among timeouts, the largest limit comes first.
         order = order[(~is_reused | (codes == Status.OK.code))[order]]
+        if left_out:
+            order = order[~np.concatenate(left_out)[order]]
         timeouts = np.flatnonzero(codes[order] == Status.TIMEOUT.code)
         order[timeouts] = order[timeouts][np.argsort(-limit[order[timeouts]], kind="stable")]
 
@@ -97,6 +115,8 @@ class Index:
         self.has_tokens: Mask = optional("has_tokens")
         self.parent: NDArray[np.int64] = optional("parent")
         self.kept_tokens: NDArray[np.int32] = optional("kept_tokens")
+        self.time: NDArray[np.float64] = optional("time")
+        """When it was committed, in Unix seconds, or 0 if the first release wrote it."""
         self.has_parents = any("parent" in table for table in tables)
 
         self.amendments: dict[int, Amendment] = {}
@@ -185,11 +205,16 @@ class Checkpoint:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.cutoff: Cutoff | None = None
+        """If it is set before the first `refresh`, later records are left out."""
+        self.attempt_starts: Mapping[int, float] = {}
+        """When each attempt began, in Unix seconds."""
         self.own_segments = SegmentCache(store)
-        self.partial_replies = PartialReplies(store, lambda wanted: self.index.final_attempts(wanted))
+        self.partial_replies = PartialReplies(store, self._final_attempts)
         self._sources = [self.own_segments]
         self._overlays = [Overlay(Amendments())]
-        """One for each source."""
+        """One for each source, as in `_discards`."""
+        self._discards = [Discards()]
         self._indexed: list[tuple[int, str]] = []
         """The source and name of each segment, by its number in `index.segment`."""
         self.index = Index([], [])
@@ -198,7 +223,34 @@ class Checkpoint:
         """Let another run's answers and grades count where this one has none. It is read once, and never written."""
         self._sources.append(other.own_segments)
         self._overlays.append(other._overlays[0])
+        self._discards.append(other._discards[0])
         self._reindex()
+
+    @property
+    def discards(self) -> Discards:
+        return self._discards[0]
+
+    def set_discards(self, discards: Discards) -> None:
+        """Leave out the records that these discards set aside, in place of any earlier ones."""
+        self._discards[0], self._indexed = discards, []
+        self._reindex()
+
+    def restarted_at(self, trial: bytes) -> str | None:
+        """When a discard last made this trial start again, in this run or in one that it reuses."""
+        return max((found.time for each in self._discards if (found := each.latest_of(trial))), default=None)
+
+    def times(self, positions: Positions) -> NDArray[np.float64]:
+        """When each record was stored, in Unix seconds, or NaN. For one without a time, its attempt's start."""
+        times = np.array(self.index.time[positions])
+        attempts = self.index.attempt[positions][times == 0].tolist()
+        times[times == 0] = [self.attempt_starts.get(attempt, np.nan) for attempt in attempts]
+        return times
+
+    @property
+    def last_copy(self) -> int:
+        """The sequence of the last commit of copies from other runs, or 0."""
+        tables = map(self.own_segments.tables.__getitem__, self.own_segments.usable)
+        return max((int(each["sequence"][each["attempt"] == 0].max(initial=0)) for each in tables), default=0)
 
     def amend(self, amendments: Amendments) -> None:
         """Read this run's records with these amendments, in place of any earlier ones."""
@@ -248,7 +300,7 @@ class Checkpoint:
             return 0
         reused = np.unique(positions[self.index.is_reused[positions]])
         reused = reused[np.argsort(self.index.segment[reused], kind="stable")]
-        sequence, copied = int(self.index.sequence[self.index.attempt == 0].max()), 0
+        sequence, copied = self.last_copy, 0
         by_segment = np.split(reused, np.flatnonzero(np.diff(self.index.segment[reused])) + 1) if len(reused) else ()
         for group in by_segment:
             source, name = self._indexed[self.index.segment[group[0]]]
@@ -269,8 +321,24 @@ class Checkpoint:
             return False
         tables = [self._table(number, name) for number, name in names]
         amended = [self._overlays[number].rows(name) for number, name in names]
-        self._indexed, self.index = names, Index(tables, [number for number, _ in names], amended)
+        sources = [number for number, _ in names]
+        left_out = list(map(self._left_out, sources, tables)) if self.cutoff or any(self._discards) else []
+        self._indexed, self.index = names, Index(tables, sources, amended, left_out, self.discards)
         return True
+
+    def _left_out(self, source: int, table: Narrow) -> Mask:
+        found = self._discards[source].hides(table, is_reused=False)
+        if source:
+            found |= self.discards.hides(table, is_reused=True)
+        elif self.cutoff:
+            found |= table["attempt"] > self.cutoff.attempt
+            found |= (table["attempt"] == 0) & (table["sequence"] > self.cutoff.copies)
+        return found
+
+    def _final_attempts(self, wanted: Keys) -> Positions:
+        """A partial reply is obsolete once its call has ended for good, or its trial has been discarded."""
+        ended = self.index.final_attempts(wanted)
+        return np.maximum(ended, self.discards.last_attempts(wanted)) if self.discards else ended
 
     def _table(self, source: int, name: str) -> Narrow:
         return self._overlays[source].table(name, self._sources[source].tables[name])

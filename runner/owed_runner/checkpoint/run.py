@@ -3,32 +3,39 @@
 import contextlib
 import logging
 import os
+from collections.abc import Sequence
+from datetime import datetime
 
 import msgspec
 import numpy as np
 
 from owed_loaders.errors import InputError, StoreError, count
 from owed_loaders.store import Store, is_url, open_store
-from owed_runner.checkpoint import amendments, committed_usage, token_limits
+from owed_runner.checkpoint import amendments, committed_usage, discards, token_limits
 from owed_runner.checkpoint.amendments import Amendment, Amendments
-from owed_runner.checkpoint.attempts import Attempts
-from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
+from owed_runner.checkpoint.checkpoint import Checkpoint, Cutoff
+from owed_runner.checkpoint.discards import Discard, Discards
 from owed_runner.checkpoint.guarded_store import GuardedStore
 from owed_runner.checkpoint.task_lists import TaskLists
 from owed_runner.records.keys import Positions
 
-FORMAT = 3
+FORMAT = 5
 """The newest format that this release reads. A run starts in format 1, and `require_format` raises that."""
 _FIRST_FORMAT = 1
 SUPERSEDING = 2
 """The format of a run in which a key's first good record may not be the one that counts."""
 SHARED_ACROSS_LIMITS = 3
 """The format of a run in which a cell's answer may be stored under the key of another `max_tokens`."""
+WITH_DISCARDS = 4
+"""The format of a run in which answers have been set aside."""
+LARGE_RUNS = 5
+"""The format of a run whose large files are stored in parts, which its attempts share."""
 SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 """The kinds of run."""
 _NAME = "run.json"
 _RUN_FOLDERS = {
-    *("attempts", "blobs", "bundles", "candidates", "damaged", "logs"),
+    *("attempts", "blobs", "bundles", "candidates", "damaged", "discards", "logs"),
     *("partial_replies", "rounds", "segments", "tasks"),
 }
 """The folders in which a run keeps its own files."""
@@ -49,8 +56,9 @@ class Run:
     `store`. Records, task lists and an attempt's own entry bypass that, since they replace nothing of another driver's.
     """
 
-    def __init__(self, store: Store, kind: str = SWEEP) -> None:
-        self.store, self.kind = GuardedStore(store), kind
+    def __init__(self, store: Store, kind: str = SWEEP, as_of: int | None = None) -> None:
+        """With `as_of`, it is the run as it stood at the end of that attempt, which is only for reading."""
+        self.store, self.kind, self.as_of = GuardedStore(store), kind, as_of
         found = _read_run_file(store)
         self.exists = found is not None
         _check_kind(store, found.kind if found else None, kind)
@@ -60,22 +68,39 @@ class Run:
         self.checkpoint = Checkpoint(store)
         self.task_lists = TaskLists(store)
         self._unsaved: Amendments | None = None
+        if as_of is not None and self.exists:
+            self._go_back_to(as_of)
         self.refresh()
         if kind == TUNING:
             self._warn_of_misjudged_records()
 
     @property
     def location(self) -> str:
-        return self.store.location
+        return self.store.location if self.as_of is None else f"{self.store.location}@{self.as_of}"
+
+    @property
+    def keeps_first_rules(self) -> bool:
+        """Whether it stands at an attempt of the first release, and so is read as that release read it."""
+        return self.as_of is not None and not any(entry.checks_replies for entry in self.attempts.entries[:1])
 
     def refresh(self) -> bool:
         """Read what is new, and say whether anything was."""
-        new_attempts = self.attempts.refresh()
-        if (new_records := self.checkpoint.refresh()) and self.kind == SWEEP:
+        new_attempts, new_discards = self.attempts.refresh(), self.kind == SWEEP and self._refresh_discards()
+        if (new_records := self.checkpoint.refresh()) and self.kind == SWEEP and not self.keeps_first_rules:
             self._amend()
         if new_records or new_attempts:
+            self.checkpoint.attempt_starts = {
+                entry.number: datetime.fromisoformat(entry.started).timestamp() for entry in self.attempts.entries
+            }
             self.attempts.amend_latest(lambda entry: committed_usage.caught_up(entry, self.checkpoint))
-        return new_records or new_attempts
+        return new_records or new_attempts or new_discards
+
+    def save_discard(self, entry: Discard) -> None:
+        """Call it under the lease."""
+        self.save_amendments()  # An audit would not see the records that are about to be set aside.
+        require_format(self.store, WITH_DISCARDS)
+        discards.save(self.store, entry)
+        self._refresh_discards()
 
     def save_killed_usage(self) -> None:
         """Complete a killed predecessor's usage. Call it under the lease, before an attempt begins."""
@@ -93,6 +118,23 @@ class Run:
                 require_format(self.store, SUPERSEDING)
             amendments.save(self.store, self._unsaved)
             self._unsaved = None
+
+    def _go_back_to(self, number: int) -> None:
+        self.attempts.refresh()
+        entries = self.attempts.entries
+        if (entry := next((each for each in entries if each.number == number), None)) is None:
+            has = f"Its attempts are {entries[-1].number} to {entries[0].number}" if entries else "It has had none"
+            raise InputError(f"{self.store.location} has no attempt {number}. {has}, and `owed attempts` lists them.")
+        self.checkpoint.cutoff = Cutoff(number, _last_copy_at(entry, entries))
+        self.attempts.forget_after(number)
+
+    def _refresh_discards(self) -> bool:
+        known = self.checkpoint.discards.entries
+        found = discards.load(self.store, {each.number: each for each in known})
+        found = [each for each in found if self.as_of is None or each.after < self.as_of]
+        if changed := found != list(known):
+            self.checkpoint.set_discards(Discards(found))
+        return changed
 
     def _amend(self) -> None:
         """Lay amendments over what earlier releases stored, and audit first the attempts that have not been yet."""
@@ -128,6 +170,21 @@ class Run:
         from owed_runner.checkpoint.audit import Audit  # It imports the client, which a plan has no other use for.
 
         return Audit(self.checkpoint, self.attempts.entries, self.task_lists).of(records)
+
+
+def _last_copy_at(entry: AttemptEntry, entries: Sequence[AttemptEntry]) -> int:
+    """The last commit of copies from other runs that an attempt saw.
+
+    Of the first release's attempts, only the reasons in their plans tell whether any copies had been made yet.
+    """
+    if entry.last_copy is not None:
+        return entry.last_copy
+    copying = [
+        each.number
+        for each in entries
+        if any(reason.startswith("reuse_from gives") for cell in each.cells for reason in cell.reasons)
+    ]
+    return 0 if min(copying, default=0) > entry.number else np.iinfo(np.int32).max
 
 
 def _check_kind(store: Store, found: str | None, kind: str) -> None:

@@ -45,10 +45,11 @@ _COLUMNS: dict[str, pa.DataType] = {
     "has_tokens": pa.bool_(),
     "parent": pa.int64(),
     "kept_tokens": pa.int32(),
+    "time": pa.float64(),
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
 
-OPTIONAL = ("has_tokens", "parent", "kept_tokens")
+OPTIONAL = ("has_tokens", "parent", "kept_tokens", "time")
 """A segment leaves out each of these columns where it would hold only zeros, and so does a `Narrow`."""
 
 Narrow: TypeAlias = dict[str, NDArray[Any]]
@@ -70,6 +71,7 @@ DTYPES = {
     "has_tokens": "?",
     "parent": "i8",
     "kept_tokens": "i4",
+    "time": "f8",
 }
 KINDS: Sequence[str] = get_args(Kind)
 _ENUMS: dict[str, Sequence[str]] = {"kind": KINDS, "status": [status.value for status in Status]}
@@ -97,9 +99,10 @@ def is_large(size: int, records: int) -> bool:
     return size >= (_LARGE_OF_LONG if size > _LONG * records else _LARGE)
 
 
-def narrow_of_records(records: Sequence[Record], attempt: int, sequence: int) -> Narrow:
-    """Build the narrow columns of new records. `attempt` and `sequence` say which commit writes them."""
-    narrow = {"attempt": np.full(len(records), attempt, "i4"), "sequence": np.full(len(records), sequence, "i4")}
+def narrow_of_records(records: Sequence[Record], attempt: int, sequence: int, time: float = 0.0) -> Narrow:
+    """Build the narrow columns of new records. The other arguments say which commit writes them, and when."""
+    commit = {"attempt": attempt, "sequence": sequence, "time": time}
+    narrow = {name: np.full(len(records), value, DTYPES[name]) for name, value in commit.items()}
     for name in DTYPES.keys() - narrow.keys():
         values = map(operator.attrgetter(name), records)
         if name in _ENUMS:

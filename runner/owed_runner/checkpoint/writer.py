@@ -154,14 +154,15 @@ class Writer:
     def _commit(self, records: Sequence[Record], usage: Mapping[str, Usage]) -> str:
         """Store the records as one segment, and return its name. It blocks, so it runs in a thread."""
         self._sequence += 1
-        return self._with_retries(lambda: self._put(records, usage))
+        began = time.time()  # A retry must write the same bytes.
+        return self._with_retries(lambda: self._put(records, usage, began))
 
     def _with_retries(self, write: Callable[[], T]) -> T:
         return with_retries(write, WRITE_RETRY_SECONDS, lambda: time.monotonic() > self._give_up_at)
 
-    def _put(self, records: Sequence[Record], usage: Mapping[str, Usage]) -> str:
+    def _put(self, records: Sequence[Record], usage: Mapping[str, Usage], began: float) -> str:
         attempt, sequence = self._rank()
-        narrow = segments.narrow_of_records(records, attempt, sequence)
+        narrow = segments.narrow_of_records(records, attempt, sequence, began)
         table = segments.table_of(narrow, [record.payload for record in records])
         metadata = committed_usage.as_metadata(usage) if attempt == self._attempt else {}
         name, data = segments.encode(table, attempt, sequence, metadata)

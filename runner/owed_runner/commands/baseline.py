@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,9 @@ from owed_runner.planning.plan import CellState
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.measures.base import CellData
 from owed_runner.results.output import writing
+from owed_runner.results.summary import bias_warning
+
+log = logging.getLogger("owed")
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,13 @@ def update_baselines(target: Target, options: Options, update: Update) -> Baseli
     """
     path, decide = update.path, decide_promotion if update.promote else decide_save
     with open_results(target) as results, Processes() as processes:
-        states = results.selected(options)
+        states = results.current(options)
         if update.promote or path.exists():  # A bad file is reported ahead of an unfinished run.
             read_baselines(path)
         _check_finished(states, update.max_owed, path)
+        for state in states:
+            if bias := bias_warning(state):
+                log.warning("%s: %s", state.cell.name, bias)
         with _locked(path):
             stored = read_baselines(path) if path.exists() else Baselines(VERSION, [])
             known, to_store, changes = stored.by_cell(), [], []

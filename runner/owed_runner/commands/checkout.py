@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from owed_loaders.errors import InputError, listing
@@ -34,6 +34,10 @@ def checkout(target: Target, folder: Path, attempt: int | None) -> Checkout:
 
     The target or `attempt` chooses it, and the default is the latest.
     """
+    if (target := target.with_attempt()).as_of is not None:
+        if attempt is not None or target.bundle:
+            raise InputError(f"@{target.as_of} already chooses the bundle. Drop it, or --attempt and --bundle.")
+        target, attempt = replace(target, as_of=None), target.as_of
     run = run_or_tuning(target)
     digest = _bundle_digest(run, target.bundle, attempt)
     with writing(folder):

@@ -25,7 +25,7 @@ from owed_runner.results.measures.base import CellData
 from owed_runner.results.measures.headline import unset_score_warning
 from owed_runner.results.output import check_writable, whole_file, writing
 from owed_runner.results.suites import suites_of
-from owed_runner.results.summary import Summary
+from owed_runner.results.summary import Summary, bias_warning
 
 _LARGEST_STEP_SUMMARY = 900_000
 """In bytes. GitHub drops a step summary of more than 1 MiB."""
@@ -58,20 +58,21 @@ class Gatekeeper:
         with open_results(target) as found, Processes() as processes:
             for output in self.outputs.paths:
                 check_is_no_input(output, found.resolved)
-            run, states = found.run, found.selected(options)
+            run, states = found.run, found.current(options)
             results = [
                 cell_results_of(CellData(each, run.checkpoint, processes), run.attempts.entries) for each in states
             ]
             suites = _selected_suites(states, found.resolved.sweep.section.with_members(options.benchmarks))
             gate = decide_gate(results, self.baselines, self.rules, run.location, str(self.path), suites)
             unset = dict.fromkeys(filter(None, map(unset_score_warning, states)))
+            biased = [f"{each.cell.name}: {bias}" for each in states if (bias := bias_warning(each))]
             cells = {(self.rules.against or cell.model_name, cell.benchmark.name) for cell in found.resolved.cells}
         unused = [
             f"{self.path} has a baseline for {each.model} × {each.benchmark}, which is not in the sweep."
             for each in self.baselines.baselines
             if each.cell not in cells and self.rules.against in (None, each.model)
         ]
-        gate = dataclasses.replace(gate, warnings=[*gate.warnings, *unused, *unset])
+        gate = dataclasses.replace(gate, warnings=[*gate.warnings, *unused, *unset, *biased])
         self._write(gate)
         return gate
 

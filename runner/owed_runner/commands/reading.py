@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, states_in
+
+log = logging.getLogger("owed")
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,27 @@ class RunResults:
         cells = set(options.select(self.resolved))
         return [each.limited(options.limit) for each in self.states if each.cell in cells]
 
+    def current(self, options: Options) -> list[CellState]:
+        """Like `selected`, but a family's retired checkpoint is among them only if `--model` gives its own name."""
+        return [
+            each
+            for each in self.selected(options)
+            if not each.cell.is_retired
+            or not {each.cell.model_name, each.cell.solver.server}.isdisjoint(options.models)
+        ]
+
 
 @contextlib.contextmanager
 def open_results(target: Target) -> Iterator[RunResults]:
     """Open a run for reading.
 
-    The sweep is the file as it is now if the target names one, and else the run's latest bundle.
+    The sweep is the file as it is now if the target names one, and else the run's latest bundle. For `RUN@N` it is the
+    bundle of that attempt.
     """
-    with opened(dataclasses.replace(target, resume=target.names_a_run)) as (resolved, run):
+    target = target.with_attempt()
+    with opened(dataclasses.replace(target, resume=target.names_a_run or target.as_of is not None)) as (resolved, run):
+        for warning in resolved.warnings:
+            log.warning("%s", warning)
         yield RunResults(resolved, run, states_in(run, resolved.cells))
 
 

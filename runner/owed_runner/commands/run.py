@@ -77,7 +77,8 @@ class SummaryReporter(Reporter[Summary]):
         whole = {each: summarise_cell(each, checkpoint, self._processes) for each in states}
         if owns_run:
             self._save(states, list(whole.values()), entry)
-        selected, shown = {work.cell for work in planned.work.cells}, [each.limited(entry.limit) for each in states]
+        selected = set(self._plans.options.select(self._plans.resolved))
+        shown = [each.limited(entry.limit) for each in states]
         summary = selection_summary(
             self._run,
             shown,

@@ -15,6 +15,7 @@ from owed_runner.lifecycle.opening import Target, existing_run, latest_bundle, u
 from owed_runner.planning.plan import CellState, states_in
 from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
 from owed_runner.results.spending import spending_of
+from owed_runner.sweep.schema import DOLLARS
 from owed_runner.tuning.folder import TuningFolder
 from owed_runner.tuning.report import Tuning
 
@@ -50,6 +51,7 @@ class RunStatus:
     cells: list[CellStatus]
     job: JobStatus | None = None
     """The last job that was submitted for the run."""
+    currency: str = DOLLARS
 
 
 def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
@@ -63,8 +65,8 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
     holder = lease.live_holder(run.store)
     queued = submitted if job and job.is_active and holder is None else None
     with unpacked(run, queued.bundle if queued else latest_bundle(run)) as resolved:
-        states = states_in(run, resolved.cells)
-    cells = list(map(_cell_status, states))
+        states = states_in(run, resolved.current_cells)
+    cells, currency = list(map(_cell_status, states)), resolved.sweep.section.currency
     complete = all(cell.scored == cell.trials for cell in cells)
     attempt = summarise_attempt(entry, states)
     if holder is None:
@@ -72,11 +74,20 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
             attempt = dataclasses.replace(attempt, stopped="it was killed")
         unfinished: State = "queued" if queued else "killed" if killed else "stopped"
         return RunStatus(
-            run.location, "complete" if complete else unfinished, complete, None, attempt, {}, None, cells, job
+            run.location,
+            "complete" if complete else unfinished,
+            complete,
+            None,
+            attempt,
+            {},
+            None,
+            cells,
+            job,
+            currency,
         )
     attempt = dataclasses.replace(attempt, stopped=None)
     models, left = (entry.states, _seconds_left(entry, attempt)) if entry else ({}, None)
-    return RunStatus(run.location, "running", complete, str(holder), attempt, models, left, cells, job)
+    return RunStatus(run.location, "running", complete, str(holder), attempt, models, left, cells, job, currency)
 
 
 def _cell_status(state: CellState) -> CellStatus:

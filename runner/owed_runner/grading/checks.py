@@ -40,6 +40,8 @@ class Check:
     required: bool = True
     """If false, its score is reported but has no say in whether a trial passes."""
     scale: Scale = SHARE
+    recorded: tuple[dict[str, Json], dict[str, Json]] | None = None
+    """The identities that its extractor and grader once had, to find the grades of that time. It must not grade."""
 
     @property
     def extractor_place(self) -> str:
@@ -54,8 +56,14 @@ class Check:
         return self.grader.target_warning(target)
 
     @property
+    def extractor_identity(self) -> dict[str, Json]:
+        return self.recorded[0] if self.recorded else self.extractor.identity
+
+    @property
     def grader_identity(self) -> dict[str, Json]:
         """The grader's identity, with its scale and its threshold where those are not the defaults."""
+        if self.recorded:
+            return self.recorded[1]
         identity = self.grader.identity | self.scale.differences_from(SHARE)
         is_default = self.threshold == _default_threshold(self.grader, self.scale)
         return identity if is_default else identity | {"threshold": self.threshold}
@@ -71,7 +79,7 @@ class Check:
     @cached_property
     def digest(self) -> bytes:
         """The check's part of a grade's key."""
-        return digests.settings_digest({"extractor": self.extractor.identity, "grader": self.grader_identity})
+        return digests.settings_digest({"extractor": self.extractor_identity, "grader": self.grader_identity})
 
 
 class _AlwaysPasses(Grader):

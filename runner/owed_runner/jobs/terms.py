@@ -42,7 +42,7 @@ def parse_terms(text: str) -> JobTerms:
 def keys_digest(resolved: ResolvedSweep) -> str:
     """A digest of all that the keys of a sweep's answers and grades are made of."""
     total = hashlib.sha256()
-    for cell in resolved.cells:
+    for cell in resolved.current_cells:
         total.update(b"".join(sorted(cell.identity_keys)))
     for benchmark in resolved.benchmarks.values():
         total.update(benchmark.tasks.digests.key.tobytes() + benchmark.tasks.grading_digests.tobytes())

@@ -51,7 +51,7 @@ def run_attempt(
             return result
         plans.prepare()
         claim_folder(plans.run, reporter.own_files)
-        with stop.on_signals(), _leased(plans.run, stop, _PREDECESSOR_SECONDS if plans.options.job else 0) as lease:
+        with stop.on_signals(), leased(plans.run, stop, _PREDECESSOR_SECONDS if plans.options.job else 0) as lease:
             if lease.held:
                 run_changed = plans.run.refresh()
                 if (result := reporter.final_result()) is None:
@@ -66,7 +66,7 @@ def run_attempt(
 
 
 @contextlib.contextmanager
-def _leased(run: Run, stop: Stop, wait_seconds: float) -> Iterator[Lease]:
+def leased(run: Run, stop: Stop, wait_seconds: float) -> Iterator[Lease]:
     """Take the run's lease, and let it guard the run's files.
 
     A preempted job's driver can outlive its job for a while, so a successor waits for it for `wait_seconds`.

@@ -1,7 +1,9 @@
 """From what a user names, a sweep file or a run, to a sweep and its run."""
 
 import contextlib
+import dataclasses
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,10 +14,12 @@ from owed_loaders.store import Store, is_url, open_store
 from owed_runner.checkpoint import bundle, job_file
 from owed_runner.checkpoint.run import SWEEP, TUNING, VALIDATION, Run, is_run, kind_of
 from owed_runner.planning.cells import ResolvedSweep, resolve_sweep
+from owed_runner.planning.past import as_graded_then, earlier_members, with_stored_checkpoints
 from owed_runner.sweep.file import Sweep, read_sweep
 from owed_runner.sweep.schema import PinSection
 
 _COMMANDS = {VALIDATION: "validate", TUNING: "tune"}
+_AT_ATTEMPT = re.compile(r"(.+)@([^@/]*)/?")
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,26 @@ class Target:
     settings: Sequence[str] = ()
     bundle: str | None = None
     """With `resume`: the digest of the one to take, in place of the latest."""
+    as_of: int | None = None
+    """The N of `RUN@N`, once `with_attempt` has taken it out of the name."""
 
     @property
     def names_a_run(self) -> bool:
         return is_url(self.name) or os.path.isdir(self.name)
+
+    def with_attempt(self) -> "Target":
+        """The same target with `RUN@N` understood. A run or a file that really has such a name is taken as it is."""
+        if (found := _AT_ATTEMPT.fullmatch(self.name)) is None or _exists(self.name):
+            return self
+        if not re.fullmatch("[0-9]{1,9}", found[2]):
+            if not _exists(found[1]):
+                return self
+            raise InputError(f"{self.name}: after @ comes the number of an attempt. `owed attempts` lists them.")
+        return dataclasses.replace(self, name=found[1], as_of=int(found[2]))
+
+
+def _exists(name: str) -> bool:
+    return is_run(open_store(name)) if is_url(name) else os.path.exists(name)
 
 
 @contextlib.contextmanager
@@ -100,7 +120,9 @@ def _resolve(sweep: Sweep, run: Run) -> ResolvedSweep:
         other = Run(store, kind_of(store) or SWEEP)
         run.reuse(other)
         attempts += other.attempts.entries  # A hub id then means here the commit that it meant there.
-    return resolve_sweep(sweep, [PinSection(**pin) for attempt in attempts for pin in attempt.pins])
+    pins = [PinSection(**pin) for attempt in attempts for pin in attempt.pins]
+    resolved = with_stored_checkpoints(resolve_sweep(sweep, pins, earlier_members(run)), run)
+    return resolved if run.as_of is None else as_graded_then(resolved, run)
 
 
 def _reused_store(written: str, sweep: Sweep) -> Store:
@@ -119,10 +141,10 @@ def _location_of(sweep: Sweep, kind: str) -> str:
     return sweep.run_location() if kind == SWEEP else sweep.run_location(f"{sweep.name}-{_COMMANDS[kind]}")
 
 
-def _run_of(sweep: Sweep, output_dir: str | None, kind: str = SWEEP) -> Run:
+def _run_of(sweep: Sweep, output_dir: str | None, kind: str = SWEEP, as_of: int | None = None) -> Run:
     location = output_dir or _location_of(sweep, kind)
     try:
-        return Run(open_store(location), kind)
+        return Run(open_store(location), kind, as_of)
     except (StoreError, InputError) as error:
         raise InputError(f"{'--output-dir' if output_dir else f'{sweep.label}: store'}: {error}") from error
 
@@ -139,14 +161,19 @@ def _resumed_run(target: Target, kind: str) -> Run:
 
 def existing_run(target: Target) -> Run:
     """The sweep's run that a folder, a URL or a sweep file stands for. Raises InputError if there is none yet."""
+    if target.as_of is None and (earlier := target.with_attempt()).as_of is not None:
+        raise InputError(
+            f"{target.name} is a run as it once stood, which report, show, export, compare, gate, baseline and "
+            f"checkout read. Here, give {earlier.name}."
+        )
     if not target.names_a_run and not os.path.exists(target.name):
         raise InputError(f"{target.name} does not exist. Give a sweep file, or a run's folder or URL.")
     if not target.names_a_run:
-        run = _run_of(read_sweep(Path(target.name), target.settings), target.output_dir)
+        run = _run_of(read_sweep(Path(target.name), target.settings), target.output_dir, as_of=target.as_of)
     elif target.output_dir:
         raise InputError(f"{target.name} is already the run, so --output-dir has nothing to say. Drop it.")
     else:
-        run = Run(open_store(target.name))
+        run = Run(open_store(target.name), as_of=target.as_of)
     if not run.exists and not run.attempts.entries:
         raise InputError(
             f"{run.location} is not a run: it has no run.json. "

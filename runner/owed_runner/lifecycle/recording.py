@@ -3,6 +3,7 @@
 import copy
 import importlib.metadata
 import logging
+import shlex
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -60,11 +61,13 @@ class Recording:
             owed_version=own_version(),
             limit=plans.options.limit,
             retry_failed=plans.options.retry_failed,
+            flags=[*plans.options.flags, *(shlex.join(["--set", each]) for each in resolved.sweep.settings)],
+            currency=resolved.sweep.section.currency,
             checks_replies=True,
         )
         run.save_amendments()
         run.save_killed_usage()
-        entry = plans.record(entry)
+        entry = replace(plans.record(entry), last_copy=run.checkpoint.last_copy)
         run.store.check()  # The latest entry says which sweep the run holds.
         self.entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
         if plans.document:

@@ -125,7 +125,7 @@ class SweepPlans(PlanSource):
             replace(work.cell.entry, to_infer=cell.to_infer, to_grade=cell.to_grade, reasons=cell.reasons)
             for work, cell in zip(planned.work.cells, planned.document.cells, strict=True)
         ]
-        sweep_cells = [(cell.model_name, cell.benchmark.name) for cell in self.resolved.cells]
+        sweep_cells = [(cell.model_name, cell.benchmark.name) for cell in self.resolved.current_cells]
         return replace(entry, cells=cells, sweep_cells=sweep_cells)
 
 
@@ -134,6 +134,7 @@ def make_plan(resolved: ResolvedSweep, run: Run, options: Options) -> Planned:
     selected = set(options.select(resolved))
     states = states_in(run, resolved.cells)
     wanted = [each.limited(options.limit) for each in states if each.cell in selected]
+    wanted = [each for each in wanted if not each.cell.is_retired or each.is_owed.any()] or wanted
     job_after = options.job.after if options.job else None
     work = plan(wanted, options.retry_failed, job_after, run.checkpoint.partial_replies)
     return Planned(states, work, describe(work, resolved, run, options))

@@ -97,13 +97,16 @@ class LmEvalSolver(ModelSolver):
             return None
         return likelihood_tokens(self.model, (each for task in owed for each in self.source.document(task).requests))
 
+    def call_keys(self, task: int, repeat: int) -> list[bytes]:
+        parts = () if self._is_one_call[task] else self._parts(task, repeat)
+        return [keys.call_key(self.model.identity, request.content(), scope) for request, scope in parts]
+
     def count_calls(self, tasks: keys.Positions, repeats: keys.Positions, index: Index) -> int:
         several = ~self._is_one_call[tasks]
-        trials = zip(tasks[several].tolist(), repeats[several].tolist(), strict=True)
-        parts = (part for task, repeat in trials for part in self._parts(task, repeat))
+        trials = list(zip(tasks[several].tolist(), repeats[several].tolist(), strict=True))
         if not several.any() or not index.is_call.any():
-            return int((~several).sum()) + sum(1 for _ in parts)
-        wanted = keys.column({keys.call_key(self.model.identity, each.content(), scope) for each, scope in parts})
+            return int((~several).sum()) + sum(1 for trial in trials for _ in self._parts(*trial))
+        wanted = keys.column({key for trial in trials for key in self.call_keys(*trial)})
         (found,) = index.find([wanted])
         is_owed = ~index.has(Status.OK, found) | has_changed(index.limit[found], self.model.context_length)
         return int((~several).sum()) + int(is_owed.sum())

@@ -4,18 +4,18 @@ One section can make several models. A glob in `model` makes a family, with a mo
 and `matrix` makes a model for each combination of sampling values.
 """
 
-import glob
 import itertools
 import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from owed_loaders.errors import InputError, suggest
 from owed_runner.models import command_files, weights
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.engines.base import PORT
+from owed_runner.models.family import EarlierMembers, current_members, in_order, is_family, retired_members
 from owed_runner.models.model import Model
 from owed_runner.plugins.files import File
 from owed_runner.records.digests import settings_digest
@@ -28,20 +28,25 @@ from owed_runner.sweep.section import dotted, validated, within
 _SECRET_IN_URL = re.compile(r"://[^/@:]*:(?!\$\{)[^/@]+@|[?&][\w-]*(key|token|secret|sig)=(?!\$\{)", re.IGNORECASE)
 _SECRET_HEADER = re.compile(r"authorization|api[-_]?key|token|secret|cookie", re.IGNORECASE)
 _WEIGHT_FILES = ("config.json", "*.safetensors", "*.gguf", "*.bin", "*.pt", "*.pth")
-_WILDCARD = re.compile(r"[*?[]")
 
 
-def load_models(sweep: Sweep, recorded: Sequence[PinSection], also_likelihoods: Sequence[str] = ()) -> dict[str, Model]:
+def load_models(
+    sweep: Sweep,
+    recorded: Sequence[PinSection],
+    also_likelihoods: Sequence[str] = (),
+    members: EarlierMembers | None = None,
+) -> dict[str, Model]:
     """The sweep's models, by name. `recorded` holds the weights that earlier attempts resolved, latest first.
 
-    `also_likelihoods` names the benchmarks that ask for log-likelihoods though their sections don't say so.
+    `also_likelihoods` names the benchmarks that ask for log-likelihoods though their sections don't say so. With
+    the run's earlier `members`, a family also has those that are retired.
     """
     models: dict[str, Model] = {}
     for name, section in sweep.section.models.items():
         with within(dotted(["models", name])):
             _check_section(section)
             likelihoods = _is_asked_for_likelihoods(name, sweep, also_likelihoods)
-            for model in _models_of(name, sweep, recorded, len(models), likelihoods):
+            for model in _models_of(name, sweep, recorded, len(models), likelihoods, members or EarlierMembers()):
                 if model.name in models:
                     raise InputError(f'it makes a second model named "{model.name}". Rename one, or remove a value.')
                 models[model.name] = model
@@ -71,33 +76,37 @@ def _check_renames(models: Sequence[Model]) -> None:
 
 
 def _models_of(
-    name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier: int, likelihoods: bool
+    name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier: int, likelihoods: bool, members: EarlierMembers
 ) -> Iterator[Model]:
     """The models of one section. `earlier` is the number that the sections before it made."""
     section, folder = sweep.section.models[name], sweep.folder
     section = section.model_copy(
         update={"infra_exceptions": [*sweep.section.infra_exceptions, *section.infra_exceptions]}
     )
-    family = section.model if _is_family(section, folder) else None
-    paths = {name: section.model}
+    family = section.model if is_family(section, folder) else None
+    paths, retired = {name: section.model}, {}
     if family:
-        found = _family_members(section, folder, sweep.section.pins, recorded)
+        found = current_members(section, folder, sweep.section.pins, recorded)
+        retired = {f"{name}/{label}": pin for label, pin in retired_members(name, section, found, members).items()}
         paths = {f"{name}/{label}": path for label, path in found.items()}
+        paths |= {server: pin.model for server, pin in retired.items()}
     if not sweep.bundle:
-        total = earlier + len(paths) * combinations(section.matrix.values())
+        total = earlier + (len(paths) - len(retired)) * combinations(section.matrix.values())
         check_total(total, MAX_MODELS, "models or more", "Take fewer checkpoints with latest, or shorten the matrix.")
     files = _files_of(section, folder) if section.engine else ()
     agent = None
     if section.agent:
         agent = sweep.load_code(section.agent.function, [*section.agent.depends_on, *section.depends_on])
-    for server, path in paths.items():
-        member = section.model_copy(update={"model": path})
-        pin = _weights_of(member, sweep, recorded)
+    for server in in_order(paths) if retired else paths:
+        member = section.model_copy(update={"model": paths[server]})
+        pin = retired.get(server) or _weights_of(member, sweep, recorded)
         pin = pin and pin.model_copy(update={"family": family})
         is_timed = _is_timed(name, sweep)
         for label, combination in _combinations(member):
             own_name = f"{server}/{label}" if label else server
-            yield Model(own_name, combination, name, server, folder, files, pin, agent, likelihoods, is_timed)
+            yield Model(
+                own_name, combination, name, server, folder, files, pin, agent, likelihoods, is_timed, server in retired
+            )
 
 
 def _is_asked_for_likelihoods(section_name: str, sweep: Sweep, also: Sequence[str]) -> bool:
@@ -205,52 +214,3 @@ def _check_for_secrets(section: ModelSection) -> None:
             raise InputError(f"headers has {header!r}, which is no name for a header.")
         if _SECRET_HEADER.search(header) and "${" not in value:
             raise InputError(f"headers.{header} holds a secret, which would be stored. Write ${{NAME}} in its place.")
-
-
-def _is_family(section: ModelSection, folder: Path) -> bool:
-    """Whether `model` is a glob. A path that exists is never taken for one."""
-    wild = bool(section.engine and _WILDCARD.search(section.model))
-    return wild and not os.path.exists(folder / os.path.expanduser(section.model))
-
-
-def _family_members(
-    section: ModelSection, folder: Path, bundled: Sequence[PinSection], recorded: Sequence[PinSection]
-) -> dict[str, str]:
-    """The path of each checkpoint that the glob matches, by label, oldest first.
-
-    A bundle keeps the members that it was made with. If the glob matches nothing, as on a machine that can't see the
-    checkpoints, the members are those that earlier attempts recorded.
-    """
-    pattern = section.model
-    paths = [pin.model for pin in bundled if pin.family == pattern] or _checkpoints_on_disk(section, folder)
-    paths = paths or [pin.model for pin in recorded if pin.family == pattern]
-    if not paths:
-        ready = f" that holds {section.ready_file}" if section.ready_file else ""
-        raise InputError(f'model "{pattern}" matches no checkpoint{ready}. Paths start at {folder}.')
-    chosen = sorted(set(paths), key=_natural_order)[-(section.latest or 0) :]
-    return {_member_label(pattern, path): path for path in chosen}
-
-
-def _checkpoints_on_disk(section: ModelSection, folder: Path) -> list[str]:
-    def is_ready(path: Path) -> bool:
-        if not path.is_dir():
-            return path.suffix == ".gguf"
-        return (path / section.ready_file).exists() if section.ready_file else any(map(Path.is_file, path.iterdir()))
-
-    matches = glob.glob(os.path.expanduser(section.model), root_dir=folder)
-    try:
-        return [match.rstrip("/") for match in matches if is_ready(folder / match)]
-    except OSError as error:
-        raise InputError(f"{error.filename} can't be read ({error.strerror}).") from None
-
-
-def _member_label(pattern: str, path: str) -> str:
-    """The parts of the path from the glob's first wildcard to its last."""
-    parts = PurePosixPath(os.path.expanduser(pattern)).parts
-    wild = [position for position, part in enumerate(parts) if _WILDCARD.search(part)]
-    return "/".join(PurePosixPath(path).parts[wild[0] : wild[-1] + 1])
-
-
-def _natural_order(path: str) -> list[int | str]:
-    """A sort key that puts step900 before step1000."""
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"([0-9]+)", path))]

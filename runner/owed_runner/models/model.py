@@ -53,6 +53,8 @@ class Model:
     """Whether a benchmark of the sweep asks its server for likelihoods."""
     is_timed: bool = False
     """Whether any of the replies that the sweep asks its server for has a timeout."""
+    is_retired: bool = False
+    """Whether it is a family's earlier checkpoint, whose stored answers are shown, and which is never called."""
 
     @property
     def is_served(self) -> bool:

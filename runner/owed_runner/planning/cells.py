@@ -15,6 +15,7 @@ from owed_runner.lm_eval.grader import lm_eval_check
 from owed_runner.lm_eval.metric import lm_eval_metric
 from owed_runner.lm_eval.solver import LmEvalSolver
 from owed_runner.lm_eval.source import LmEvalSource
+from owed_runner.models.family import EarlierMembers
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
 from owed_runner.planning.relatives import ReplyGroup, distinct_limits, reply_groups
@@ -84,6 +85,11 @@ class Cell:
         return self.benchmark.section.repeats
 
     @property
+    def is_retired(self) -> bool:
+        """Whether its model is a family's earlier checkpoint. Such a cell is owed grades, but never an answer."""
+        return bool(self.solver.model and self.solver.model.is_retired)
+
+    @property
     def key(self) -> bytes:
         """The digest of its solver's identity. With one identity for all its tasks, it is in every answer's key."""
         return self.solver.identity.key
@@ -122,7 +128,7 @@ class Cell:
             },
             tasks=benchmark.tasks.digests.digest,
             repeats=self.repeats,
-            checks={each.name: CheckEntry(each.extractor.identity, each.grader_identity) for each in benchmark.checks},
+            checks={each.name: CheckEntry(each.extractor_identity, each.grader_identity) for each in benchmark.checks},
             metrics={metric.name: metric.identity for metric in benchmark.metrics},
             infrastructure=model.infrastructure() if model else {},
             source_commit=benchmark.tasks.commit,
@@ -143,14 +149,21 @@ class ResolvedSweep:
     models: dict[str, Model]
     benchmarks: dict[str, Benchmark]
     cells: list[Cell]
+    warnings: Sequence[str] = ()
+    """What it leaves out of the run's past."""
+
+    @cached_property
+    def current_cells(self) -> list[Cell]:
+        """The cells that the sweep itself asks for, without those of retired checkpoints."""
+        return [cell for cell in self.cells if not cell.is_retired]
 
     @cached_property
     def servers(self) -> dict[str, Model]:
         """For each engine or endpoint, a model that it serves."""
-        return {model.server: model for model in self.models.values()}
+        return {model.server: model for model in self.models.values() if not model.is_retired}
 
 
-def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep:
+def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection], members: EarlierMembers | None = None) -> ResolvedSweep:
     """Load a sweep's models and tasks, and pair them. `recorded` holds the weights that earlier attempts resolved."""
     with within(sweep.label):
         for table, example in (("models", "small"), ("benchmarks", "sums")):
@@ -159,7 +172,8 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
         of_lm_eval = {
             name: LmEvalSource(sweep, name) for name, each in sweep.section.benchmarks.items() if each.lm_eval
         }
-        models = load_models(sweep, recorded, [name for name, each in of_lm_eval.items() if each.asks_for_likelihoods])
+        likelihoods = [name for name, each in of_lm_eval.items() if each.asks_for_likelihoods]
+        models = load_models(sweep, recorded, likelihoods, members)
         benchmarks = {name: _load_benchmark(name, sweep, models, of_lm_eval) for name in sweep.section.benchmarks}
         benchmarks = _with_suites(benchmarks, sweep)
         tested = _tested_by_default(models, list(benchmarks.values()))
@@ -175,9 +189,9 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection]) -> ResolvedSweep
             if not names.isdisjoint(model.names)
         ]
         if not sweep.bundle:
-            _check_size([benchmark for _, benchmark in pairs])
+            _check_size([benchmark for model, benchmark in pairs if not model.is_retired])
         cells = [Cell(_solver_for(model, benchmark.source), benchmark) for model, benchmark in pairs]
-        for cell in cells:
+        for cell in (each for each in cells if not each.is_retired):
             with within(cell.name):
                 cell.solver.check()
                 if not sweep.bundle:  # What a run already holds must stay readable.
@@ -231,7 +245,7 @@ def _load_benchmark(
         metric.scale.check_holds(f"{place}.min_score", section.min_score)
         return Benchmark(name, section.model_copy(update={"score": metric.name}), built, built.table, [check], [metric])
     source = TaskSource(sweep, name)
-    checks = build_checks(section, place, sweep, models)
+    checks = build_checks(section, place, sweep, {own: each for own, each in models.items() if not each.is_retired})
     metrics = load_metrics(section, place, sweep)
     check_score(section, place, checks, metrics)
     return Benchmark(name, section, source, read_tasks(source, checks), checks, metrics)

@@ -3,6 +3,8 @@
 Only the tokens of log-likelihoods need no history, since nothing is generated for them.
 """
 
+import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +16,9 @@ from owed_runner.models.model import Model
 from owed_runner.planning.plan import CellWork, Work
 from owed_runner.records import usage
 from owed_runner.records.usage import Usage
+from owed_runner.sweep.schema import DOLLARS
+
+_CURRENCY_SIGNS = {DOLLARS: "$", "EUR": "€", "GBP": "£"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Cost(ModelCost):
     """The whole plan's cost. `seconds` is that of the slowest model, so it holds if all get their GPUs at once."""
 
     models: dict[str, ModelCost]
+    currency: str = DOLLARS
 
     def __str__(self) -> str:
         tokens = _sum([self.prompt_tokens, self.completion_tokens])
@@ -44,7 +50,14 @@ class Cost(ModelCost):
         if self.gpu_hours != 0:
             parts.append("GPU-hours unknown" if self.gpu_hours is None else f"{self.gpu_hours:.3g} GPU-hours")
         parts.append("time unknown" if self.seconds is None else duration(self.seconds))
-        return ", ".join([*parts, f"{self.money:.3g} in money"] if self.money else parts)
+        return ", ".join([*parts, money(self.money, self.currency)] if self.money else parts)
+
+
+def money(value: float, currency: str) -> str:
+    """A sum with its unit, as in $7.50, $0.105 or 1,200 CHF."""
+    decimals = 0 if value >= 100 else 2 if value >= 1 or value <= 0 else 2 - math.floor(math.log10(value))
+    number = re.sub(r"(\.\d\d+?)0+$", r"\1", f"{value:,.{decimals}f}")
+    return f"{sign}{number}" if (sign := _CURRENCY_SIGNS.get(currency)) else f"{number} {currency}"
 
 
 def duration(seconds: float) -> str:
@@ -57,19 +70,19 @@ def duration(seconds: float) -> str:
     )
 
 
-def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[AttemptEntry]) -> Cost:
+def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[AttemptEntry], currency: str) -> Cost:
     """The cost of the work, at the rates that the run's attempts have recorded."""
     models = {
         name: _of_model(servers[name], calls, [each for each in work.cells if name in each.cell.solver.calls], attempts)
         for name, calls in work.calls.items()
     }
-    requests, prompt, completion, gpu_hours, money = (
+    requests, prompt, completion, gpu_hours, price = (
         _sum(getattr(cost, field) for cost in models.values())
         for field in ("requests", "prompt_tokens", "completion_tokens", "gpu_hours", "money")
     )
     times = [cost.seconds for cost in models.values()]
     seconds = None if None in times else max(filter(None, times), default=0.0)
-    return Cost(_whole(requests), _whole(prompt), _whole(completion), gpu_hours, seconds, money, models)
+    return Cost(_whole(requests), _whole(prompt), _whole(completion), gpu_hours, seconds, price, models, currency)
 
 
 def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Sequence[AttemptEntry]) -> ModelCost:
@@ -88,11 +101,11 @@ def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Seq
             share = completion / used.completion_tokens  # Such calls are nothing like the earlier ones.
         seconds = loading + used.serving_seconds * share / replicas
     gpu_hours = 0.0 if not model.gpus else None if seconds is None else seconds * replicas * model.gpus / 3600
-    money = None if model.costs_money else 0.0
+    spent = None if model.costs_money else 0.0
     if prices := model.section.prices:
         amounts = ((prices.prompt / 1e6, prompt), (prices.completion / 1e6, completion), (prices.gpu_hour, gpu_hours))
-        money = _sum(None if amount is None else price * amount for price, amount in amounts if price)
-    return ModelCost(None if is_unknown else calls, _whole(prompt), _whole(completion), gpu_hours, seconds, money)
+        spent = _sum(None if amount is None else price * amount for price, amount in amounts if price)
+    return ModelCost(None if is_unknown else calls, _whole(prompt), _whole(completion), gpu_hours, seconds, spent)
 
 
 def _tokens_by_text(work: CellWork) -> int | None:

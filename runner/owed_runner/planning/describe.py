@@ -14,6 +14,7 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.explain import changes_since_last_attempt, explain
 from owed_runner.planning.infra_args import check_infra_args
 from owed_runner.planning.options import Options
+from owed_runner.planning.past import discarded_at_their_source
 from owed_runner.planning.plan import Work
 from owed_runner.planning.refuse import cells_added_and_removed, refusal
 
@@ -54,10 +55,14 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
         to_grade=sum(cell.to_grade for cell in cells),
         to_judge=sum(cell.to_judge for cell in cells),
         launch=launch,
-        cost=estimate(work, resolved.servers, run.attempts.entries),
+        cost=estimate(work, resolved.servers, run.attempts.entries, resolved.sweep.section.currency),
         cells=cells,
         refused=next((f"{cell.model} × {cell.benchmark}: {cell.refused}" for cell in cells if cell.refused), None),
-        warnings=list(dict.fromkeys([*doubtful_flags, *_warnings(work, resolved)])),
+        warnings=list(
+            dict.fromkeys(
+                [*doubtful_flags, *resolved.warnings, *discarded_at_their_source(run), *_warnings(work, resolved)]
+            )
+        ),
         kept_tokens=sum(cell.kept_tokens for cell in cells),
     )
 

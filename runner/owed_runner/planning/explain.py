@@ -73,7 +73,7 @@ def _outcomes(work: CellWork, changed: CellChanges) -> Outcomes:
     if changed.tasks:
         restarted = unanswered & ~retried & np.repeat(changed.tasks.asked_anew, work.cell.repeats)[: len(state)]
     owed, again = int(unanswered.sum()), work.to_grade - int(generated.sum())
-    done = len(state) - work.to_grade
+    done = int((state.scored | state.is_owed).sum()) - work.to_grade
     extractor, metrics = changed.stages.extract == "changed", changed.stages.report == "changed"
     return Outcomes(
         kept=0 if metrics else done,
@@ -106,6 +106,7 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
         (work.unanswered & state.failed_for_good, "{} failed or timed out, and --retry-failed is given"),
         (index.has(Status.TIMEOUT, state.answers) & ~state.failed_for_good, "{} timed out, and timeout was raised"),
         (index.has(Status.GRADER_ERROR, state.grades).any(axis=0), "a grader broke on {}"),
+        (work.unanswered & index.discards.touched(state.answer_keys), "the answers of {} were discarded"),
         (index.is_reused[state.answers], "reuse_from gives the answers of {}"),
         (work.needs_call & ~work.buy, "an earlier cell buys the answers of {}"),
     ]

@@ -1,6 +1,7 @@
 """What one invocation asks for, beside the sweep."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from owed_loaders.errors import InputError, listing, suggest
@@ -52,6 +53,12 @@ class Options:
             if most is not None and not most >= 0:
                 raise InputError(f"--max-{flag} must be 0 or more.")
 
+    @property
+    def flags(self) -> list[str]:
+        """These options as a command line gives them, each flag with its value."""
+        given = {name: value for name, value in vars(self).items() if name not in ("models", "benchmarks", "job")}
+        return as_flags({"model": self.models, "benchmark": self.benchmarks, **given})
+
     def select(self, resolved: ResolvedSweep) -> list[Cell]:
         """The cells that `--model` and `--benchmark` choose. A suite's name stands for its benchmarks."""
         label = resolved.sweep.label
@@ -73,3 +80,13 @@ class Options:
         if not cells:
             raise InputError(f"that selects no cell of {label}, which has {listing(c.name for c in resolved.cells)}.")
         return cells
+
+
+def as_flags(given: Mapping[str, object]) -> list[str]:
+    """Keyword arguments as the flags of a command line. A list stands for a flag that is repeated."""
+    return [
+        shlex.join([f"--{name.replace('_', '-')}", *([] if each is True else [str(each)])])
+        for name, value in given.items()
+        for each in (value if isinstance(value, list | tuple) else [value])
+        if each is not None and each is not False
+    ]

@@ -118,6 +118,11 @@ class CellState:
         return self.graded | self.failed_for_good
 
     @cached_property
+    def is_owed(self) -> Mask:
+        """The trials without a score that a run of the sweep would give one."""
+        return ~self.scored & self.replied if self.cell.is_retired else ~self.scored
+
+    @cached_property
     def passed(self) -> Mask:
         """The graded trials that pass every required check."""
         every: Mask = np.logical_and.reduce(self.index.passed[self.grades[self.cell.benchmark.required]])
@@ -126,7 +131,7 @@ class CellState:
 
 def states_in(run: Run, cells: Sequence[Cell]) -> list[CellState]:
     """The state of a sweep's cells in its run, where replies that were bought under other token limits count too."""
-    return look_up(cells, run.checkpoint.index, run)
+    return look_up(cells, run.checkpoint.index, None if run.keeps_first_rules else run)
 
 
 def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list[CellState]:
@@ -258,7 +263,7 @@ def plan(
     plan to these trials of each cell, as far as they have no answer.
     """
     failed = [_failed_after(state, job_after) if retry_failed else state.failed_for_good for state in states]
-    owed = [~(state.replied | each) for state, each in zip(states, failed, strict=True)]
+    owed = [~(state.replied | each | state.cell.is_retired) for state, each in zip(states, failed, strict=True)]
     owed = [each & trials for each, trials in zip(owed, only, strict=True)] if only else owed
     to_generate = [each & ~state.can_be_cut for each, state in zip(owed, states, strict=True)]
     cells: list[CellWork] = []

@@ -104,6 +104,6 @@ def _how_to_keep(name: str, model: Model) -> str:
 def cells_added_and_removed(resolved: ResolvedSweep, last: AttemptEntry | None) -> list[str]:
     if last is None:
         return []
-    now = [(cell.model_name, cell.benchmark.name) for cell in resolved.cells]
+    now = [(cell.model_name, cell.benchmark.name) for cell in resolved.current_cells]
     added = [f"{' × '.join(name)} added" for name in now if name not in last.sweep_cells]
     return added + [f"{' × '.join(name)} removed" for name in last.sweep_cells if name not in now]

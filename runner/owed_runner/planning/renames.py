@@ -33,7 +33,7 @@ def former_cells(
     Several cells may be like the same former one. If one of them has its recipe, that one takes it, and the others are
     additions. Otherwise they all take it.
     """
-    now = {(cell.model_name, cell.benchmark.name): cell.entry for cell in resolved.cells}
+    now = {(cell.model_name, cell.benchmark.name): cell.entry for cell in resolved.current_cells}
     if recorded.keys() <= now.keys():
         return {}
     candidates = _Candidates(resolved, run, now, recorded)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
+from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState
 from owed_runner.records.record import Status
 from owed_runner.results.spending import Spending, spending_of
@@ -24,6 +25,8 @@ class AttemptSummary:
     stopped: str | None = None
     """Why the attempt, or some of its models, ended early."""
     usage: Spending = field(default_factory=Spending)
+    flags: list[str] = field(default_factory=list)
+    """Those that shaped its plan, each with its value, as in `--limit 300`."""
 
 
 def summarise_attempt(entry: AttemptEntry | None, states: Sequence[CellState]) -> AttemptSummary:
@@ -33,7 +36,23 @@ def summarise_attempt(entry: AttemptEntry | None, states: Sequence[CellState]) -
     if entry.ended is None:
         counts, stopped = _counted_from_records(entry.number, states), "it is still running, or it was killed"
     (inferred, graded, judged), used = counts, spending_of(entry.usage.values())
-    return AttemptSummary(inferred, graded, entry.launched, judged, entry.number, entry.retry_failed, stopped, used)
+    return AttemptSummary(
+        inferred, graded, entry.launched, judged, entry.number, entry.retry_failed, stopped, used, flags_of(entry)
+    )
+
+
+def flags_of(entry: AttemptEntry) -> list[str]:
+    """An attempt's flags. For one of the first release, they are worked out from what it selected."""
+    if entry.flags is not None:
+        return entry.flags
+    selected = [(cell.model, cell.benchmark) for cell in entry.cells]
+    models, benchmarks = (list(dict.fromkeys(names[part] for names in selected)) for part in (0, 1))
+    has_more_models = any(model not in models and benchmark in benchmarks for model, benchmark in entry.sweep_cells)
+    has_more_benchmarks = any(benchmark not in benchmarks for _, benchmark in entry.sweep_cells)
+    chosen = Options(
+        models * has_more_models, benchmarks * has_more_benchmarks, entry.limit, retry_failed=entry.retry_failed
+    )
+    return chosen.flags
 
 
 def _counted_from_records(number: int, states: Sequence[CellState]) -> tuple[int, int, int]:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from owed_loaders.errors import count, listing
+from owed_runner.planning.cost import money as money  # The page's template uses it.
 from owed_runner.results.attempt_summary import AttemptSummary
 from owed_runner.results.document import Block, Heading, Table, one_line
 from owed_runner.results.spending import Savings, Spending
 from owed_runner.results.summary import CellSummary, GroupSummary, SuiteSummary, Summary
 from owed_runner.sweep.scale import SHARE, Scale
+from owed_runner.sweep.schema import DOLLARS
 
 _HEADINGS = ["model", "benchmark", "score", "95% interval", "measure", "passed", "notes"]
 
@@ -26,7 +28,7 @@ def summary_blocks(summary: Summary, narrowed: bool = False) -> Iterator[Block]:
     yield "\n".join(_closing_lines(summary, narrowed))
 
 
-def attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
+def attempt_lines(attempt: AttemptSummary, unfinished: bool, currency: str = DOLLARS) -> list[str]:
     """What an attempt did and used, and why it ended early if the run is `unfinished`."""
     if attempt.number is None:
         return []
@@ -35,35 +37,36 @@ def attempt_lines(attempt: AttemptSummary, unfinished: bool) -> list[str]:
     engines = listing((launch.model for launch in attempt.launched), most=5)
     lines = [f"Attempt {attempt.number}: {', '.join(done)}, {f'engines for {engines}' if engines else 'no engine'}."]
     if attempt.usage.calls or attempt.usage.failed_requests or attempt.usage.gpu_hours:
-        lines.append(f"It used {spending_text(attempt.usage)}.")
+        lines.append(f"It used {spending_text(attempt.usage, currency)}.")
     if attempt.stopped and unfinished:
         lines.append(f"It ended early: {attempt.stopped.splitlines()[0].removesuffix(' The end of its log:')}")
     return lines
 
 
-def spending_text(used: Spending) -> str:
+def spending_text(used: Spending, currency: str = DOLLARS) -> str:
     parts = [count(used.calls, "call"), *[count(used.failed_requests, "failed request")] * bool(used.failed_requests)]
     parts.append(count(used.prompt_tokens + used.completion_tokens, "token"))
     if share := used.gpu_share:
         shares = f"{share.loading:.0%} loading, {share.serving:.0%} serving, {share.idle:.0%} idle"
         parts.append(f"{amount(used.gpu_hours)} GPU-hours ({shares})")
-    return ", ".join([*parts, f"{amount(used.money)} in money"] if used.money else parts)
+    return ", ".join([*parts, money(used.money, currency)] if used.money else parts)
 
 
-def savings_text(savings: Savings) -> str:
+def savings_text(savings: Savings, currency: str = DOLLARS) -> str:
     parts = [count(savings.answers, "answer"), count(savings.prompt_tokens + savings.completion_tokens, "token")]
-    estimates = {"GPU-hours": savings.gpu_hours, "in money": savings.money}
-    return ", ".join([*parts, *(f"about {amount(value)} {unit}" for unit, value in estimates.items() if value)])
+    parts += [f"about {amount(savings.gpu_hours)} GPU-hours"] if savings.gpu_hours else []
+    return ", ".join([*parts, f"about {money(savings.money, currency)}"] if savings.money else parts)
 
 
 def amount(value: float) -> str:
-    """A sum of money or of hours: three significant digits, or a whole number from 100 up."""
+    """A number of hours: three significant digits, or a whole number from 100 up."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def warning_notes(cell: CellSummary) -> list[str]:
     """What a reader must know before trusting the cell's score: trials that are still owed, or that had a problem."""
     owed = [f"unfinished: {cell.owed:,} still owed"] if cell.owed else []
+    owed += ["partly run"] * (cell.scored + cell.owed < cell.trials) + ["biased by discards"] * cell.biased
     return owed + [f"{number:,} {name}" for name, number in vars(cell.counts).items() if number]
 
 
@@ -89,7 +92,8 @@ def score_notes(cell: CellSummary) -> list[str]:
 def suite_notes(suite: SuiteSummary) -> list[str]:
     """Why a suite is not complete."""
     notes = [f"incomplete: no score on {listing(suite.missing, 5)}"] * bool(suite.missing)
-    return notes + [f"unfinished: trials of {listing(suite.unfinished, 5)} are still owed"] * bool(suite.unfinished)
+    notes += [f"unfinished: trials of {listing(suite.unfinished, 5)} are still owed"] * bool(suite.unfinished)
+    return notes + [f"biased by discards in {listing(suite.biased, 5)}"] * bool(suite.biased)
 
 
 def score_text(scores: CellSummary | SuiteSummary) -> str:
@@ -116,12 +120,16 @@ def _score_grid(summary: Summary) -> Table | None:
     models, columns = (list(dict.fromkeys(getattr(cell, name) for cell in cells)) for name in ("model", "benchmark"))
     if min(len(models), len(columns)) < 2:
         return None
-    shown = {(cell.model, cell.benchmark): score_text(cell) + " (unfinished)" * bool(cell.owed) for cell in cells}
+    shown = {(cell.model, cell.benchmark): score_text(cell) + _grid_mark(cell) for cell in cells}
     for each in summary.suites:
         mark = " (incomplete)" if each.missing else " (unfinished)" * bool(each.unfinished)
-        shown[each.model, each.suite] = score_text(each) + mark
+        shown[each.model, each.suite] = score_text(each) + mark + " (biased)" * bool(each.biased)
     columns += dict.fromkeys(each.suite for each in summary.suites)
     return Table([["", *columns], *([m, *(shown.get((m, name), "") for name in columns)] for m in models)], columns)
+
+
+def _grid_mark(cell: CellSummary) -> str:
+    return " (unfinished)" * (cell.scored < cell.trials) + " (biased)" * cell.biased
 
 
 def _row(cell: CellSummary) -> list[str]:
@@ -152,9 +160,9 @@ def _closing_lines(summary: Summary, narrowed: bool) -> list[str]:
         state = f"what was selected is {state}"
     if attempt.number is None:
         return [f"{summary.run}: {state}. It has had no attempt."]
-    lines = attempt_lines(attempt, bool(owed))
+    lines = attempt_lines(attempt, bool(owed), summary.currency)
     if summary.saved.answers:
-        lines.append(f"Resuming saved {savings_text(summary.saved)}.")
+        lines.append(f"Resuming saved {savings_text(summary.saved, summary.currency)}.")
     if summary.usage != attempt.usage and (summary.usage.calls or summary.usage.gpu_hours):
-        lines.append(f"All attempts together used {spending_text(summary.usage)}.")
+        lines.append(f"All attempts together used {spending_text(summary.usage, summary.currency)}.")
     return [*lines, f"{summary.run}: {state}."]

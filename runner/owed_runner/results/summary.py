@@ -29,6 +29,7 @@ from owed_runner.results.spending import Savings, Spending, savings_of, spending
 from owed_runner.results.statistics import Estimate
 from owed_runner.results.trial_scores import grader_mean
 from owed_runner.sweep.scale import SHARE, Scale
+from owed_runner.sweep.schema import DOLLARS
 from owed_runner.tasks.table import Groups
 
 
@@ -110,6 +111,12 @@ class CellSummary:
     warnings: list[str] = field(default_factory=list)
     """Why the score is missing, or what it leaves out. The run's `warnings` repeat these."""
     lm_eval: LmEvalSummary | None = None
+    discarded: int = 0
+    """How many trials have had an answer discarded."""
+    biased: bool = False
+    """Whether answers were discarded for how they came out."""
+    retired: bool = False
+    """Whether its model is a family's checkpoint that is gone, or past `latest`, so that no more answers are owed."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,8 @@ class SuiteSummary:
     """The members that the model has no score on."""
     unfinished: list[str]
     """The members that have a score, and still owe trials."""
+    biased: list[str] = field(default_factory=list)
+    """The members in which answers were discarded for how they came out."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +156,9 @@ class Summary:
     warnings: list[str] = field(default_factory=list, kw_only=True)
     """Reasons to doubt a score, each with what to do."""
     suites: list[SuiteSummary] = field(default_factory=list, kw_only=True)
+    currency: str = field(default=DOLLARS, kw_only=True)
+    as_of: int | None = field(default=None, kw_only=True)
+    """The N of `RUN@N`."""
 
     @property
     def without_score(self) -> list[str]:
@@ -193,7 +205,19 @@ def summary_of(
     warnings += [warning for state in shown if (warning := copies_warning(state, run.checkpoint))]
     warnings += dict.fromkeys(warning for state in shown if (warning := unset_score_warning(state)))
     attempt, suites = summarise_attempt(entry, states), list(_suite_summaries(shown, [*cells, *unselected]))
-    return Summary(run.location, complete, attempt, list(cells), used, saved, warnings=warnings, suites=suites)
+    currency = states[0].cell.benchmark.source.sweep.section.currency if states else DOLLARS
+    return Summary(
+        run.location,
+        complete,
+        attempt,
+        list(cells),
+        used,
+        saved,
+        warnings=warnings,
+        suites=suites,
+        currency=currency,
+        as_of=run.as_of,
+    )
 
 
 def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processes | None) -> CellSummary:
@@ -228,6 +252,9 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
     if cell.benchmark.section.likelihood and counts.truncated:
         cut = count(counts.truncated, "trial")
         warnings.append(f"the context of {cut} was cut from the left to fit, which counts as truncated.")
+    owed, bias = int(state.is_owed.sum()), bias_warning(state)
+    if never_run := len(state) - total - owed:
+        warnings.append(f"its family no longer runs it, and its score leaves out {count(never_run, 'trial')}.")
     return CellSummary(
         model=cell.model_name,
         benchmark=cell.benchmark.name,
@@ -243,7 +270,7 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         majority=_majority(state),
         metrics=metric_values(data),
         tokens=Tokens(*(int(column[state.answers].sum()) for column in (index.prompt_tokens, index.completion_tokens))),
-        owed=len(state) - total,
+        owed=owed,
         graders={check.name: grader_mean(state, at) for at, check in enumerate(cell.benchmark.checks)},
         groups=groups,
         micro=whole.value if groups else None,
@@ -253,8 +280,21 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         scale=measure.scale,
         standard_error=whole.error,
         grader_scales={check.name: check.scale for check in cell.benchmark.checks},
-        warnings=warnings,
+        warnings=[*warnings, bias] if bias else warnings,
         lm_eval=lm_eval_summary(data),
+        discarded=int(index.discards.touched(state.answer_keys).sum()),
+        biased=bool(bias),
+        retired=cell.is_retired,
+    )
+
+
+def bias_warning(state: CellState) -> str | None:
+    """What a reader must know if some of the cell's answers were discarded for how they came out."""
+    if not (trials := int(state.index.discards.biased(state.answer_keys).sum())):
+        return None
+    return (
+        f"the answers of {count(trials, 'trial')} were discarded for how they came out, which biases the score. "
+        "`owed discard --undo` brings them back."
     )
 
 
@@ -277,7 +317,7 @@ def _suite_summary(model: str, suite: Suite, members: dict[str, CellSummary]) ->
     estimates = {name: Estimate(cell.score, cell.ci95, cell.standard_error) for name, cell in members.items()}
     found = suite_estimate(suite, estimates, {name: min(cell.tasks, cell.scored) for name, cell in members.items()})
     missing = [name for name in suite.terms if name not in members or members[name].score is None]
-    unfinished = [name for name, cell in members.items() if cell.owed and name not in missing]
+    unfinished = [name for name, cell in members.items() if cell.scored < cell.trials and name not in missing]
     return SuiteSummary(
         model=model,
         suite=suite.name,
@@ -289,6 +329,7 @@ def _suite_summary(model: str, suite: Suite, members: dict[str, CellSummary]) ->
         weights=suite.section.shares,
         missing=missing,
         unfinished=unfinished,
+        biased=[name for name, cell in members.items() if cell.biased],
     )
 
 

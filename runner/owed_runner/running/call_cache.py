@@ -55,6 +55,9 @@ class CallCache:
         call = Call(self._key(server, request, scope), request, timeout, timed=True, recoverable=True)
         return await self._find_or_buy(server, call, lambda _: None)
 
+    def restarted_at(self, trial: bytes) -> str | None:
+        return self._context.checkpoint.restarted_at(trial)
+
     async def ask_judge(
         self, server: str, request: Request, scope: Sequence[Json], timeout: float
     ) -> CallResult | None:

@@ -1,7 +1,7 @@
 """What a solver is, and what an attempt gives it to work with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -124,6 +124,9 @@ class ModelCalls(Protocol):
     ) -> CallResult | None:
         """Find or buy one of a trial's several calls. `scope` tells equal requests apart. None if it was never made."""
 
+    def restarted_at(self, trial: bytes) -> str | None:
+        """When a discard last made this trial start again. In a scope, it keeps the earlier calls from being found."""
+
 
 class ProblemReports(Protocol):
     """Where a solver reports what went wrong. `running/context.py` implements it."""
@@ -194,6 +197,10 @@ class Solver(ABC):
     def prompt_tokens(self, tasks: Tasks, owed: Iterable[int]) -> int | None:
         """An estimate of all the tokens that these tasks will take, if their text tells more than earlier calls do."""
         return None
+
+    def call_keys(self, task: int, repeat: int) -> Collection[bytes]:
+        """The keys of a trial's stored calls, if it makes several and they are known before it runs."""
+        return ()
 
     def count_calls(self, tasks: keys.Positions, repeats: keys.Positions, index: Index) -> int | None:
         """How many calls these trials will buy, or None if that depends on the replies."""

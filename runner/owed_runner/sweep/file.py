@@ -61,6 +61,8 @@ class Sweep:
 
     Identities, such as a model's weights, are then not resolved again.
     """
+    settings: Sequence[str] = ()
+    """What was `--set`."""
 
     @property
     def folder(self) -> Path:
@@ -154,7 +156,7 @@ def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = Non
         if not bundle:
             check_numbers(section)
     secret_names = frozenset(name for model in section.models.values() for name in model.secret_names)
-    return Sweep(path, label, text, section, secret_names, bundle)
+    return Sweep(path, label, text, section, secret_names, bundle, tuple(settings))
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The keys at the top level of a sweep file. docs/sweep.md says what each key means."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from owed_runner.sweep.section import SandboxChoice, Section, Text, character_na
 from owed_runner.sweep.suite_section import SuiteSection
 from owed_runner.sweep.tune import TuneSection
 
+DOLLARS = "USD"
+
 
 def _checked_name(name: str) -> str:
     if name.strip() in ("", ".", "..") or "/" in name:
@@ -20,6 +23,12 @@ def _checked_name(name: str) -> str:
     if unprintable := next((each for each in name if not each.isprintable()), None):
         raise ValueError(f"must be usable as the name of a folder. Remove its {character_name(unprintable)}")
     return name
+
+
+def _checked_currency(code: str) -> str:
+    if not re.fullmatch("[A-Za-z]{3}", code):
+        raise ValueError("must be a code of three letters, such as USD or EUR")
+    return code.upper()
 
 
 class PinSection(Section):
@@ -40,6 +49,7 @@ class SweepSection(Section):
 
     name: Annotated[str, AfterValidator(_checked_name)] | None = None
     store: Text | None = None
+    currency: Annotated[str, AfterValidator(_checked_currency)] = DOLLARS
     hub_mirror: Text | None = None
     python_path: list[Text] = []
     reuse_from: list[Text] = []

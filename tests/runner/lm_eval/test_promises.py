@@ -60,7 +60,7 @@ def test_two_tasks_that_ask_the_same_buy_it_once(project, engine):
 
 
 @pytest.mark.slow
-def test_raising_a_tasks_repeats_buys_only_the_new_samples(project, engine):
+def test_raising_a_tasks_repeats_buys_only_the_new_samples_and_a_discard_buys_them_all(project, engine):
     project.benchmark["lm_eval"] = "tasks/vote.yaml"
     run_here(project)
     edit(project, "tasks/vote.yaml", "repeats: 3", "repeats: 5")
@@ -68,6 +68,11 @@ def test_raising_a_tasks_repeats_buys_only_the_new_samples(project, engine):
     assert owed.plan(project.save()).cost.requests == 16
     assert run_here(project).complete
     assert sorted(each["seed"] for each in engine.generated) == sorted([*range(5)] * 8)
+
+    owed.discard(project.run_folder, id=0, yes=True)
+    assert owed.plan(project.save()).cost.requests == 5
+    run_here(project)
+    assert len(engine.generated) == 45
 
 
 @pytest.mark.slow

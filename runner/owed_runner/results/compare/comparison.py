@@ -24,6 +24,7 @@ from owed_runner.results.measures.means import (
     required_graders,
 )
 from owed_runner.results.suites import suite_difference, suites_of
+from owed_runner.results.summary import bias_warning
 from owed_runner.sweep.scale import SHARE, Scale
 
 ALPHA = 0.05
@@ -231,6 +232,7 @@ class _Case:
             yield f"{name}: the two sides don't have the same score, so both are compared on {used}."
         else:
             yield from filter(None, (unset_score_warning(side.data.state) for side in sides))
+        yield from (f"{side.cell.name}: {bias}" for side in sides if (bias := bias_warning(side.data.state)))
 
     def _partial_score(self) -> PartialScore | None:
         states = self.a.data.state, self.b.data.state

@@ -1,0 +1,177 @@
+"""`owed discard`: sets answers aside so that they are owed again, or brings them back."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import numpy as np
+
+from owed_loaders.errors import InputError, count, listing
+from owed_runner.checkpoint.discards import Discard, Discards
+from owed_runner.checkpoint.run import Run
+from owed_runner.commands.reading import RunResults, open_results
+from owed_runner.lifecycle.attempt import leased
+from owed_runner.lifecycle.opening import Target
+from owed_runner.lifecycle.recording import SUMMARY, as_json_file, put_file
+from owed_runner.planning.plan import CellState, plan, states_in
+from owed_runner.plugins.isolation import Processes
+from owed_runner.results.discarding import Chooser, Chosen, Selection
+from owed_runner.results.document import Block, Table, as_text, one_line
+from owed_runner.results.summary import summarise_cell, summary_of
+from owed_runner.running.stop import Stop
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `owed discard` is asked to do. `flags` is the selection as it was written."""
+
+    selection: Selection
+    flags: list[str]
+    reason: str | None
+    undo: bool
+    yes: bool
+
+
+@dataclass(frozen=True)
+class DiscardedCell:
+    """How many of a cell's answers are set aside, or brought back."""
+
+    model: str
+    benchmark: str
+    answers: int
+
+
+@dataclass(frozen=True)
+class Discarded:
+    """What `owed discard --json` prints."""
+
+    run: str
+    undo: bool
+    applied: bool
+    """False without `--yes`, and if nothing matched."""
+    answers: int
+    """These include any that today's sweep doesn't use."""
+    unfinished: int
+    """The trials without an answer whose work so far is set aside, or brought back."""
+    cells: list[DiscardedCell]
+    to_infer: int
+    """How many answers the whole sweep owes afterwards."""
+    by_outcome: bool
+    reason: str | None
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        what = count(self.answers, "answer")
+        what += f", and the work so far on {count(self.unfinished, 'unfinished trial')}" * bool(self.unfinished)
+        owes = count(self.to_infer, "answer")
+        if not (self.answers or self.unfinished):
+            closing = f"No {'discarded ' * self.undo}answer matches, so nothing changes."
+        elif not self.applied:
+            verb = "bring back" if self.undo else "discard"
+            closing = f"This would {verb} {what}, and the sweep would then owe {owes}. To do it, add --yes."
+        elif self.undo:
+            closing = f"Brought back {what}. The sweep now owes {owes}."
+        else:
+            closing = f"Discarded {what}. The sweep now owes {owes}. Nothing was deleted, and --undo brings them back."
+        rows = [[cell.model, cell.benchmark, f"{cell.answers:,}"] for cell in self.cells]
+        blocks: list[Block] = [Table([["model", "benchmark", "answers"], *rows], {"answers"})] if rows else []
+        return as_text([*blocks, "\n".join([*(f"warning: {one_line(each)}" for each in self.warnings), closing])])
+
+
+def discard(target: Target, request: Request) -> Discarded:
+    """Say what the request comes to, and with `yes` store that, under the run's lease."""
+    if (earlier := target.with_attempt()).as_of is not None:
+        raise InputError(f"a run's past can't be changed. Give {earlier.name}, with --attempt {earlier.as_of}.")
+    if request.selection.is_empty and not request.undo:
+        raise InputError("say which answers to discard, as with --attempt N, --since TIME or --model NAME.")
+    with open_results(target) as results, contextlib.ExitStack() as lease:
+        run = results.run
+        if not run.exists:
+            raise InputError(f"{run.location} is not a run yet, so it has no answers. `owed run SWEEP` makes it.")
+        if request.yes:
+            lease.enter_context(leased(run, Stop(), wait_seconds=0))
+            run.refresh()
+        entry, result = _decide(results, request)
+        if not request.yes or not (entry.records or entry.unfinished):
+            return result
+        run.save_discard(entry)
+        _save_summary(run)
+        return dataclasses.replace(result, applied=True)
+
+
+def _decide(results: RunResults, request: Request) -> tuple[Discard, Discarded]:
+    """Try the request on the run in memory, which is left as it was."""
+    run, selection, stored = results.run, request.selection, results.run.checkpoint.discards
+    if request.undo:
+        run.checkpoint.set_discards(Discards())
+    before = states_in(run, results.resolved.cells)
+    named = dataclasses.replace(results, states=before).selected(selection.cells)
+    chosen = Chooser(selection, run, named).choose(also_hidden=request.undo)
+    if request.undo:
+        chosen = _among_discarded(chosen, stored, run, everything=selection.is_empty)
+    index = run.checkpoint.index
+    is_chosen = np.zeros(len(index.status), np.bool_)
+    is_chosen[chosen.positions] = True
+    entry = Discard(
+        number=max((each.number for each in stored.entries), default=0) + 1,
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        after=max((each.number for each in run.attempts.entries), default=0),
+        undo=request.undo,
+        reason=request.reason,
+        flags=request.flags,
+        by_outcome=selection.is_by_outcome,
+        answers=len(np.unique(index.key[(is_chosen & index.is_answer)[:-1]])),
+        records=chosen.records,
+        trials=chosen.trials,
+        unfinished=chosen.unfinished,
+    )
+    cells = [
+        DiscardedCell(state.cell.model_name, state.cell.benchmark.name, answers)
+        for state in before
+        if (answers := int((is_chosen[state.answers] | is_chosen[state.sources]).sum()))
+    ]
+    run.checkpoint.set_discards(Discards([*stored.entries, entry]))
+    to_infer = sum(each.to_infer for each in plan(states_in(run, results.resolved.cells)).cells)
+    run.checkpoint.set_discards(stored)
+    warnings = [*chosen.warnings, *_warnings(entry, [each for each in before if is_chosen[each.answers].any()])]
+    counts = entry.answers, len(entry.unfinished)
+    return entry, Discarded(
+        run.location, entry.undo, False, *counts, cells, to_infer, entry.by_outcome, entry.reason, warnings
+    )
+
+
+def _among_discarded(chosen: Chosen, stored: Discards, run: Run, everything: bool) -> Chosen:
+    """The part of what was chosen that is set aside now."""
+    records = list(stored.records) if everything else [each for each in chosen.records if each in stored.records]
+    index, wanted = run.checkpoint.index, set(records)
+    columns = (column[chosen.positions].tolist() for column in (index.key, index.attempt, index.digest))
+    positions = chosen.positions[np.array([each in wanted for each in zip(*columns, strict=True)], np.bool_)]
+    trials, unfinished = (
+        every if everything else sorted(set(every).intersection(own))
+        for every, own in ((stored.trials, chosen.trials), (stored.unfinished, [*chosen.unfinished, *chosen.trials]))
+    )
+    return Chosen(positions, records, trials, unfinished, chosen.warnings)
+
+
+def _warnings(entry: Discard, states: Sequence[CellState]) -> Iterator[str]:
+    if entry.undo or not entry.answers:
+        return
+    if entry.by_outcome:
+        yield (
+            "these answers are chosen by how they came out. Drawing only them again biases the score, and reports "
+            "will mark their cells. To avoid that, choose by --attempt, by time or by --served-model."
+        )
+    if retired := dict.fromkeys(each.cell.model_name for each in states if each.cell.is_retired):
+        yield f"the family no longer runs {listing(retired, 5)}, so those answers will not be bought again."
+
+
+def _save_summary(run: Run) -> None:
+    """Bring summary.json up to date, for the programs that read it."""
+    if not run.attempts.entries:
+        return
+    with open_results(Target(run.location)) as results, Processes() as processes:
+        cells = [summarise_cell(each, results.run.checkpoint, processes) for each in results.states]
+        summary = summary_of(results.run, results.states, cells, results.run.attempts.entries[0])
+    put_file(run.store, SUMMARY, as_json_file(summary))

@@ -1,0 +1,103 @@
+"""Holds a resolved sweep against its run's past.
+
+That adds a family's earlier checkpoints, gives `RUN@N` the graders of its time, and finds copies that are out of date.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from owed_loaders.errors import count, listing
+from owed_runner.checkpoint.attempts import CheckEntry, Description
+from owed_runner.checkpoint.run import Run
+from owed_runner.grading.checks import Check
+from owed_runner.models.family import EarlierMembers
+from owed_runner.planning.cells import Benchmark, Cell, ResolvedSweep
+from owed_runner.planning.changes import same
+from owed_runner.planning.plan import states_in
+from owed_runner.sweep.schema import PinSection
+
+
+def earlier_members(run: Run) -> EarlierMembers:
+    """The checkpoints of families that the run's attempts have had."""
+    entries = run.attempts.entries
+    pins = {(pin["family"], pin["model"]): pin for each in entries[::-1] for pin in each.pins if pin.get("family")}
+    names = {model for each in entries for model, _ in each.sweep_cells} if pins else set()
+    return EarlierMembers([PinSection(**pin) for pin in pins.values()], names)
+
+
+def with_stored_checkpoints(resolved: ResolvedSweep, run: Run) -> ResolvedSweep:
+    """Drop the cells of retired checkpoints that hold no answer to today's tasks, since none will be bought."""
+    if not (retired := [cell for cell in resolved.cells if cell.is_retired]):
+        return resolved
+    empty = {each.cell for each in states_in(run, retired) if not (each.replied | each.failed_for_good).any()}
+    cells = [cell for cell in resolved.cells if cell not in empty]
+    shown = {cell.model_name for cell in cells}
+    models = {name: model for name, model in resolved.models.items() if not model.is_retired or name in shown}
+    lost = list(_lost_curves([cell for cell in retired if cell in empty], run))
+    return dataclasses.replace(resolved, models=models, cells=cells, warnings=lost)
+
+
+def _lost_curves(empty: list[Cell], run: Run) -> Iterator[str]:
+    """A warning for each benchmark on which these cells were once run, with other settings or tasks."""
+    wanted = {(cell.model_name, cell.benchmark.name): cell for cell in empty}
+    by_benchmark: dict[str, dict[str, int]] = {}
+    for attempt in run.attempts.entries if wanted else ():
+        for entry in attempt.cells:
+            cell = wanted.get((entry.model, entry.benchmark))
+            if cell and (entry.key, entry.tasks) != (cell.entry.key, cell.entry.tasks):
+                by_benchmark.setdefault(entry.benchmark, {}).setdefault(entry.model, attempt.number)
+    for benchmark, attempts in by_benchmark.items():
+        yield (
+            f"{benchmark} leaves out {listing(attempts, 5)}, which the family no longer runs, since the prompts or "
+            f"settings have changed. {run.store.location}@{max(attempts.values())} has the earlier scores."
+        )
+
+
+def as_graded_then(resolved: ResolvedSweep, run: Run) -> ResolvedSweep:
+    """Give each check the identity that it had at the run's latest attempt, whatever an upgrade has made of it since.
+
+    An attempt records only the cells that it selected. For the other benchmarks, an earlier attempt's record serves
+    if it differs from the sweep only in the versions of built-ins.
+    """
+    benchmarks = {name: _benchmark_as_graded(each, run, resolved) for name, each in resolved.benchmarks.items()}
+    cells = [dataclasses.replace(cell, benchmark=benchmarks[cell.benchmark.name]) for cell in resolved.cells]
+    return dataclasses.replace(resolved, benchmarks=benchmarks, cells=cells)
+
+
+def _benchmark_as_graded(benchmark: Benchmark, run: Run, resolved: ResolvedSweep) -> Benchmark:
+    for attempt in run.attempts.entries:
+        if entry := next((cell for cell in attempt.cells if cell.benchmark == benchmark.name), None):
+            is_this_sweep = attempt.bundle == resolved.sweep.bundle
+            checks = [_check_as(entry.checks.get(each.name), each, is_this_sweep) for each in benchmark.checks]
+            return dataclasses.replace(benchmark, checks=checks)
+    return benchmark
+
+
+def _check_as(entry: CheckEntry | None, check: Check, is_this_sweep: bool) -> Check:
+    if entry is None:
+        return check
+    recorded = entry.extractor, entry.grader
+    pairs = zip(recorded, (check.extractor_identity, check.grader_identity), strict=True)
+    if is_this_sweep or all(same(_unversioned(then), _unversioned(now)) for then, now in pairs):
+        return dataclasses.replace(check, recorded=recorded)
+    return check
+
+
+def _unversioned(identity: Description) -> Description:
+    return {name: value for name, value in identity.items() if name != "version"}
+
+
+def discarded_at_their_source(run: Run) -> Iterator[str]:
+    """A warning for each run in `reuse_from` that has discarded answers since this run copied them."""
+    index = run.checkpoint.index
+    copies = np.flatnonzero((index.attempt == 0) & index.is_answer & ~index.is_reused) if run.reused else []
+    for other in run.reused:
+        table = {name: getattr(index, name)[copies] for name in ("key", "attempt", "digest")}
+        if found := int(other.checkpoint.discards.hides(table, is_reused=True).sum()):
+            yield (
+                f"{other.location} has discarded {count(found, 'answer')} of which this run holds copies, which "
+                "still count. Discard them here too, by --since and --until or --served-model. --attempt 0 takes "
+                "every copy."
+            )
