@@ -7,6 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import owed
+from owed_runner.planning.cost import money
 from owed_runner.results.document import BulletList, Table, as_markdown
 from support.endpoint import refused, said
 from support.results import command, document, number_of, wrong_on
@@ -39,8 +40,8 @@ def test_the_report_says_what_resuming_saved(project):
 
     text = command(project, "report", "runs/eval").stdout
 
-    assert "Resuming saved 15 answers, 150 tokens, about 0.15 in money." in text
-    assert "All attempts together used 20 calls, 200 tokens, 0.2 in money." in text
+    assert "Resuming saved 15 answers, 150 tokens, about $0.15." in text
+    assert "All attempts together used 20 calls, 200 tokens, $0.20." in text
 
 
 @pytest.mark.parametrize(
@@ -182,3 +183,11 @@ def test_a_checkout_reproduces_an_attempt_with_none_of_its_secrets(project, endp
     assert json.loads(command(project, "run", found["sweep"], "--json").stdout)["cells"][0]["passed"] == 18
     assert "is not an empty folder" in command(project, "checkout", "eval.toml", "../copy", code=2).stderr
     assert "has the attempts 1, 2" in command(project, "checkout", "eval.toml", "x", "--attempt", 3, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "currency", "text"),
+    [(7.5, "USD", "$7.50"), (0.105, "USD", "$0.105"), (1.23e-5, "EUR", "€0.0000123"), (1200.4, "CHF", "1,200 CHF")],
+)
+def test_a_cost_has_its_unit(value, currency, text):
+    assert money(value, currency) == text
