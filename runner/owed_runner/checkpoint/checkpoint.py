@@ -215,6 +215,7 @@ class Checkpoint:
         self._overlays = [Overlay(Amendments())]
         """One for each source, as in `_discards`."""
         self._discards = [Discards()]
+        self._last_copy_written = 0
         self._indexed: list[tuple[int, str]] = []
         """The source and name of each segment, by its number in `index.segment`."""
         self.index = Index([], [])
@@ -250,7 +251,8 @@ class Checkpoint:
     def last_copy(self) -> int:
         """The sequence of the last commit of copies from other runs, or 0."""
         tables = map(self.own_segments.tables.__getitem__, self.own_segments.usable)
-        return max((int(each["sequence"][each["attempt"] == 0].max(initial=0)) for each in tables), default=0)
+        read = (int(each["sequence"][each["attempt"] == 0].max(initial=0)) for each in tables)
+        return max([self._last_copy_written, *read])
 
     def amend(self, amendments: Amendments) -> None:
         """Read this run's records with these amendments, in place of any earlier ones."""
@@ -313,6 +315,7 @@ class Checkpoint:
                 records["attempt"][:], records["sequence"][:] = 0, sequence
                 table = segments.table_of(records, [payload or b"" for payload in payloads])
                 self.store.put(*segments.encode(table, 0, sequence))
+                self._last_copy_written = sequence
         return copied
 
     def _reindex(self) -> bool:

@@ -92,8 +92,8 @@ def _unversioned(identity: Description) -> Description:
 def discarded_at_their_source(run: Run) -> Iterator[str]:
     """A warning for each run in `reuse_from` that has discarded answers since this run copied them."""
     index = run.checkpoint.index
-    copies = np.flatnonzero((index.attempt == 0) & index.is_answer & ~index.is_reused) if run.reused else []
-    for other in run.reused:
+    for other in (each for each in run.reused if each.checkpoint.discards):
+        copies = np.flatnonzero((index.attempt == 0) & index.is_answer & ~index.is_reused)
         table = {name: getattr(index, name)[copies] for name in ("key", "attempt", "digest")}
         if found := int(other.checkpoint.discards.hides(table, is_reused=True).sum()):
             yield (

@@ -146,9 +146,8 @@ class Chooser:
         spans, next_start = {}, math.inf
         for entry in self._run.attempts.entries:
             start = self._run.checkpoint.attempt_starts[entry.number]
-            # Its end is rounded down to the second.
-            end = datetime.fromisoformat(entry.ended).timestamp() + 1 if entry.ended else next_start
-            spans[entry.number], next_start = (start, min(end, next_start)), start
+            end = datetime.fromisoformat(entry.ended).timestamp() if entry.ended else next_start
+            spans[entry.number], next_start = (start, end + 1), start  # Both were rounded down to the second.
         return spans
 
     @cached_property
@@ -228,8 +227,8 @@ class Chooser:
         spans = {number: self._attempt_spans[number] for number in untimed if number in self._attempts_in_window}
         if partly := [str(number) for number, (start, end) in spans.items() if start < since or end > until]:
             yield (
-                f"the first release stored no time with an answer, so all of attempt {listing(partly)} is taken, "
-                "though only a part of it lies in that period."
+                "the first release stored no time with an answer, so these attempts are taken whole, though they lie "
+                f"only partly in that period: {listing(partly)}."
             )
 
 

@@ -128,7 +128,7 @@ class _TrialCalls:
         self._solver, self._trial, self._context, self._notes = solver, trial, context, notes
         self._times_asked: Counter[bytes] = Counter()
         restarted = context.calls.restarted_at(trial.key)
-        self._restart = (restarted,) if restarted else ()
+        self._restart: tuple[str, ...] = (restarted,) if restarted else ()
 
     def __call__(self, call: CallRequested) -> Awaitable[CallReplied | Abort]:
         own = call.request.sampling
@@ -138,7 +138,7 @@ class _TrialCalls:
         request = Request(call.request.messages, sampling, self._solver.raw)
         # An agent that asks the same twice wants two samples, so the count is in the call's key.
         digest = keys.settings_digest(request.content())
-        scope = ("agent", self._trial.key.hex(), self._times_asked[digest], *self._restart)
+        scope: Sequence[Json] = ("agent", self._trial.key.hex(), self._times_asked[digest], *self._restart)
         self._times_asked[digest] += 1
         return self._reply(call, request, scope)
 

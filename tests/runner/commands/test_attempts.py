@@ -8,7 +8,7 @@ import pytest
 import owed
 from owed_loaders.store import open_store
 from owed_runner.checkpoint import compaction
-from owed_runner.grading.graders import KINDS
+from owed_runner.grading.graders.comparisons import Numeric
 from support.history import passed
 from support.local import run_here
 from support.project import Project
@@ -51,8 +51,8 @@ def test_an_attempt_keeps_its_scores_when_an_upgrade_corrects_a_grader(project, 
     project.sweep["benchmarks"]["other"] = project.benchmark | {"prompt": "Say: {{ question }}"}
     run = run_here(project).run
     run_here(project, benchmarks=["sums"])
-    identity = KINDS["numeric"].identity.fget
-    monkeypatch.setattr(KINDS["numeric"], "identity", property(lambda self: identity(self) | {"version": 99}))
+    identity = Numeric.identity.fget
+    monkeypatch.setattr(Numeric, "identity", property(lambda self: identity(self) | {"version": 99}))
 
     assert passed(run) == (0, 0)
     assert [cell.passed for number in (1, 2) for cell in owed.report(f"{run}@{number}").cells] == [18] * 4

@@ -234,15 +234,17 @@ def test_tokens_that_a_discarded_attempt_left_in_flight_are_not_continued(genera
     assert plan_at(project, 48).kept_tokens == 20
 
 
-def test_answers_of_the_first_release_are_chosen_by_their_attempts_time(tmp_path):
+def test_answers_of_the_first_release_are_chosen_by_their_attempts_time(tmp_path, endpoint, monkeypatch):
+    monkeypatch.setenv("FIXTURE_URL", endpoint.url)
     run = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "old") / "runs/eval"
     first = owed.attempts(run).attempts[0]
     within = datetime.fromisoformat(first.started).replace(microsecond=1000)
 
+    assert owed.discard(run, until=first.started).answers == 0
     result = owed.discard(run, until=within, yes=True)
 
-    assert result.answers == owed.plan(resume=run).to_infer == first.inferred > 0
-    assert "all of attempt 1 is taken" in result.warnings[0]
+    assert result.answers == owed.plan(resume=run).to_infer == 10  # Both attempts began in that second.
+    assert "only partly in that period: 1, 2." in result.warnings[0]
 
 
 def test_a_damaged_list_of_discards_is_refused_and_never_ignored(nightly, project):

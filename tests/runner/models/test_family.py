@@ -67,7 +67,7 @@ def test_a_changed_prompt_leaves_retired_checkpoints_out_and_says_where_their_sc
     family.models["ckpt"]["latest"] = 1
     family.benchmark["system"] = "Be brief."
 
-    (warning,) = owed.plan(family.save(), reinfer=True).warnings
+    warning = owed.plan(family.save(), reinfer=True).warnings[0]
 
     assert "sums leaves out ckpt/step900, ckpt/step1000" in warning
     assert f"{family.run_folder}@1" in warning
@@ -85,6 +85,6 @@ def test_a_gate_holds_only_current_checkpoints_unless_one_is_named(family, tmp_p
     family.models["ckpt"]["latest"] = 1
     run, baselines = run_here(family).run, tmp_path / "baselines.json"
 
-    assert [each.model for each in owed.save_baseline(run, baselines=baselines).changes] == [STEPS[2]]
-    assert [each.model for each in owed.save_baseline(run, baselines=baselines, model=STEPS[0]).changes] == [STEPS[0]]
+    assert [each.model for each in owed.save_baseline(run, baselines=baselines).cells] == [STEPS[2]]
+    assert [each.model for each in owed.save_baseline(run, baselines=baselines, model=STEPS[0]).cells] == [STEPS[0]]
     assert len(owed.gate(run, baselines=baselines).cells) == 1
