@@ -30,10 +30,12 @@ if TYPE_CHECKING:
     from owed_runner.planning.document import Plan
     from owed_runner.plugins.api import CallFailed, Grade, InfraError, Job, Trial, Workspace
     from owed_runner.plugins.model_client import Response
+    from owed_runner.results.cell_rows import CellRow
     from owed_runner.results.compare.comparison import Comparison
     from owed_runner.results.export import Exported
     from owed_runner.results.show import Shown
     from owed_runner.results.summary import Summary
+    from owed_runner.results.trackers.sync import Tracked
     from owed_runner.results.trials import TrialRow
     from owed_runner.sweep.presets import Preset, presets
     from owed_runner.tuning.report import Tuning, TuningPlan
@@ -62,10 +64,12 @@ _HOMES = {
     "owed_runner.planning.document": ("Plan",),
     "owed_runner.plugins.api": ("CallFailed", "Grade", "InfraError", "Job", "Trial", "Workspace"),
     "owed_runner.plugins.model_client": ("Response",),
+    "owed_runner.results.cell_rows": ("CellRow",),
     "owed_runner.results.compare.comparison": ("Comparison",),
     "owed_runner.results.export": ("Exported",),
     "owed_runner.results.show": ("Shown",),
     "owed_runner.results.summary": ("Summary",),
+    "owed_runner.results.trackers.sync": ("Tracked",),
     "owed_runner.results.trials": ("TrialRow",),
     "owed_runner.lm_eval.loading": ("LmEvalTask", "lm_eval_tasks"),
     "owed_runner.sweep.presets": ("Preset", "presets"),
@@ -76,6 +80,7 @@ __all__ = [
     "BaselineUpdate",
     "CallFailed",
     "Cancellation",
+    "CellRow",
     "Checkout",
     "Comparison",
     "Discarded",
@@ -103,6 +108,7 @@ __all__ = [
     "Submission",
     "Summary",
     "Task",
+    "Tracked",
     "Trial",
     "TrialRow",
     "Tuning",

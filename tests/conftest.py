@@ -5,6 +5,7 @@ import pytest
 
 # Before anything imports boto3, Ray or the hub's client, so that no test asks a cloud or the hub for anything.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_USAGE_STATS_ENABLED="0", HF_HUB_OFFLINE="1")
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false")
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "RAY_ADDRESS", "OWED_HUB_MIRROR"):
     os.environ.pop(name, None)
 # An engine's threads spin while they wait for each other, so beside another test's processes one thread is far faster.

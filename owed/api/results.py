@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, TypedDict, Unpack, overload
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, overload
 
 from owed.api.arguments import Location, check_keywords, several, target_of
 from owed_loaders.errors import InputError
@@ -11,10 +12,12 @@ from owed_runner.commands.checkout import Checkout
 from owed_runner.commands.checkout import checkout as _checkout
 from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
-from owed_runner.results.export import Exported, writer_for
+from owed_runner.results.cell_rows import CellRow
+from owed_runner.results.export import Exported, Table, writer_for
 from owed_runner.results.output import local_path
 from owed_runner.results.show import Shown
 from owed_runner.results.summary import Summary
+from owed_runner.results.trackers.sync import Tracked
 from owed_runner.results.trials import Filter, TrialRow
 
 if TYPE_CHECKING:
@@ -65,17 +68,51 @@ def report(
 
 
 @overload
-def export(run: Location, *, limit: int | None = None, **flags: Unpack[TrialFlags]) -> Iterator[TrialRow]: ...
-@overload
-def export(run: Location, output: Location, *, limit: int | None = None, **flags: Unpack[TrialFlags]) -> Exported: ...
 def export(
-    run: Location, output: Location | None = None, *, limit: int | None = None, **flags: Unpack[TrialFlags]
-) -> Iterator[TrialRow] | Exported:
-    """Return one row for each trial, or write the rows to `output` (.jsonl, .csv or .parquet)."""
+    run: Location, *, limit: int | None = None, summary: Literal[False] = False, **flags: Unpack[TrialFlags]
+) -> Iterator[TrialRow]: ...
+@overload
+def export(
+    run: Location, *, limit: int | None = None, summary: Literal[True], **flags: Unpack[TrialFlags]
+) -> Iterator[CellRow]: ...
+@overload
+def export(
+    run: Location, output: Location, *, limit: int | None = None, summary: bool = False, **flags: Unpack[TrialFlags]
+) -> Exported: ...
+@overload
+def export(
+    run: Location, output: Location | None = None, *, limit: int | None = None, to: str, **flags: Unpack[TrialFlags]
+) -> Tracked: ...
+def export(
+    run: Location,
+    output: Location | None = None,
+    *,
+    limit: int | None = None,
+    summary: bool = False,
+    to: str | None = None,
+    **flags: Unpack[TrialFlags],
+) -> Iterator[TrialRow] | Iterator[CellRow] | Exported | Tracked:
+    """Return one row for each trial, or write the rows to `output` (.jsonl, .csv or .parquet).
+
+    With `summary` there is one row for each cell. With `to`, the scores are logged to "wandb" or "mlflow" instead.
+    """
+    if to is not None:
+        if output is not None:
+            raise InputError("--to and --output both say where the export goes. Drop one.")
+        return reporting.track(*_select_cells(run, limit, flags, "--to"), to)
     if output is None:
-        return reporting.exported_rows(*_select_trials(run, limit, flags))
+        return export_table(run, limit, summary, flags).rows
     path = local_path(output, "--output")
-    return writer_for(path)(reporting.exported_rows(*_select_trials(run, limit, flags), path))
+    return writer_for(path)(export_table(run, limit, summary, flags, path))
+
+
+def export_table(
+    run: Location, limit: int | None, summary: bool, flags: TrialFlags, output: Path | None = None
+) -> Table[TrialRow] | Table[CellRow]:
+    """The rows of `export` with their columns, which the command line prints."""
+    if summary:
+        return reporting.exported_cells(*_select_cells(run, limit, flags, "--summary"), output)
+    return reporting.exported_trials(*_select_trials(run, limit, flags), output)
 
 
 def show(run: Location, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Shown:
@@ -114,3 +151,15 @@ def _select_trials(run: Location, limit: int | None, flags: TrialFlags) -> tuple
     )
     options = Options(several(flags.get("model", ())), several(flags.get("benchmark", ())), limit)
     return target_of(run, False, flags.get("output_dir"), flags.get("set", ())), options, wanted
+
+
+def _select_cells(run: Location, limit: int | None, flags: TrialFlags, flag: str) -> tuple[Target, Options]:
+    """For a `flag` that works on whole cells. A score of only the trials that a filter keeps would mislead."""
+    target, options, _ = _select_trials(run, limit, flags)
+    for name, value in flags.items():
+        if name not in ("output_dir", "set", "model", "benchmark") and (value or type(value) is int):
+            raise InputError(
+                f"{flag} gives the scores of whole cells, and --{name} chooses trials. Drop one. "
+                "--model and --benchmark choose cells."
+            )
+    return target, options

@@ -1,4 +1,4 @@
-"""Writes trials to a file for `owed export`, as JSON Lines, CSV or Parquet."""
+"""Lays out the rows of `owed export` as a table, and writes that as JSON Lines, CSV or Parquet."""
 
 import csv
 import dataclasses
@@ -6,32 +6,42 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, Generic, TypeAlias, TypeVar
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from owed_loaders.errors import InputError, listing
+from owed_runner.results.cell_rows import CellRow
 from owed_runner.results.output import whole_file
 from owed_runner.results.trials import TrialRow
 
-_COLUMNS = [field.name for field in dataclasses.fields(TrialRow)]
+AnyRow = TypeVar("AnyRow", TrialRow, CellRow)
+FlatRow: TypeAlias = dict[str, Any]
+"""A row's values, by column."""
+
+_PREFIXES = {"graders": "score_", "metrics": "metric_", "pass_at": "pass_at_", "pass_all": "pass_all_"}
+"""The fields that become a column for each of their keys, and how those columns' names begin.
+
+No field's name begins so. A user's name can therefore neither collide with one, nor start a spreadsheet's formula.
+"""
 _NESTED = {"task", "grades", "errors", "targets", "transcript", "files"}
-_NOT_TEXT: dict[str, pa.DataType] = {
-    "repeat": pa.int32(),
-    "passed": pa.bool_(),
-    "tries": pa.int32(),
-    "seconds": pa.float64(),
-    "truncated": pa.bool_(),
+_TYPES: dict[object, pa.DataType] = {
+    annotation: arrow_type
+    for plain, arrow_type in ((bool, pa.bool_()), (int, pa.int64()), (float, pa.float64()))
+    for annotation in (plain, plain | None)
 }
+"""A column's type in Parquet, by its field's annotation. Any other is text."""
+_OWN_TYPES: dict[str, pa.DataType] = {"repeat": pa.int32(), "tries": pa.int32(), "time": pa.timestamp("ms", "UTC")}
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Exported:
     """The file that `owed export` wrote, and how many rows it has."""
 
@@ -39,34 +49,79 @@ class Exported:
     rows: int
 
 
-def write_jsonl(rows: Iterable[TrialRow], file: BinaryIO) -> None:
+@dataclass(frozen=True)
+class Table(Generic[AnyRow]):
+    """The rows of an export, which can be read once. Its columns are known before any row is."""
+
+    row_type: type[AnyRow]
+    rows: Iterator[AnyRow]
+    keys: Mapping[str, Sequence[str]]
+    """For each field that becomes several columns, the keys that any row may have in it."""
+
+    @property
+    def types(self) -> dict[str, pa.DataType]:
+        """Each column's type in Parquet, in order."""
+        types = {
+            field.name: _OWN_TYPES.get(field.name, _TYPES.get(field.type, pa.large_string()))
+            for field in dataclasses.fields(self.row_type)
+            if field.name not in self.keys
+        }
+        return types | {column: pa.float64() for column, _, _ in self._keyed_columns()}
+
+    def flat_rows(self) -> Iterator[FlatRow]:
+        """The rows as JSON Lines has them. Each has every column."""
+        plain = [field.name for field in dataclasses.fields(self.row_type) if field.name not in self.keys]
+        keyed = self._keyed_columns()
+        for row in self.rows:
+            values = {column: getattr(row, column) for column in plain}
+            for column, field, key in keyed:
+                values[column] = getattr(row, field).get(key)
+            yield values
+
+    def _keyed_columns(self) -> list[tuple[str, str, str]]:
+        return [(_PREFIXES[field] + key, field, key) for field, keys in self.keys.items() for key in keys]
+
+
+def trial_table(rows: Iterator[TrialRow], graders: Iterable[str]) -> Table[TrialRow]:
+    """`graders` are those of all the rows' benchmarks."""
+    return Table(TrialRow, rows, {"graders": list(dict.fromkeys(graders))})
+
+
+def cell_table(rows: Sequence[CellRow]) -> Table[CellRow]:
+    keys = {field: list(dict.fromkeys(key for row in rows for key in getattr(row, field))) for field in _PREFIXES}
+    return Table(CellRow, iter(rows), keys)
+
+
+def write_jsonl(rows: Iterable[FlatRow], types: Mapping[str, pa.DataType], file: BinaryIO) -> None:
     encoder = msgspec.json.Encoder()
     for batch in _batches(rows):
         file.write(encoder.encode_lines(batch))
 
 
-def write_csv(rows: Iterable[TrialRow], file: BinaryIO) -> None:
+def write_csv(rows: Iterable[FlatRow], types: Mapping[str, pa.DataType], file: BinaryIO) -> None:
     text = io.TextIOWrapper(file, encoding="utf-8", newline="")
     writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
-    writer.writerows([_csv_cell(_table_cell(row, column)) for column in _COLUMNS] for row in rows)
+    writer.writerow(types)
+    writer.writerows([_csv_cell(_table_cell(row, column)) for column in types] for row in rows)
     text.detach()
 
 
-def write_parquet(rows: Iterable[TrialRow], file: BinaryIO) -> None:
-    schema = pa.schema([(column, _NOT_TEXT.get(column, pa.large_string())) for column in _COLUMNS])
+def write_parquet(rows: Iterable[FlatRow], types: Mapping[str, pa.DataType], file: BinaryIO) -> None:
+    schema = pa.schema(types.items())
+    with_times_as_text = pa.schema(
+        (column, pa.string() if pa.types.is_timestamp(kind) else kind) for column, kind in types.items()
+    )
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         for batch in _batches(rows):
-            writer.write_table(
-                pa.table({column: [_table_cell(row, column) for row in batch] for column in _COLUMNS}, schema)
-            )
+            columns = {column: [_table_cell(row, column) for row in batch] for column in types}
+            writer.write_table(pa.table(columns, with_times_as_text).cast(schema))
 
 
 _WRITERS = {".jsonl": write_jsonl, ".csv": write_csv, ".parquet": write_parquet}
 
 
-def writer_for(path: Path) -> Callable[[Iterable[TrialRow]], Exported]:
-    """Choose the format by the suffix of `path`, and return a function that writes rows there.
+def writer_for(path: Path) -> Callable[[Table[Any]], Exported]:
+    """Choose the format by the suffix of `path`, and return a function that writes a table there.
 
     A bad path is refused at once.
     """
@@ -75,24 +130,24 @@ def writer_for(path: Path) -> Callable[[Iterable[TrialRow]], Exported]:
     if not os.path.isdir(path.parent):
         raise InputError(f"{path} can't be written ({path.parent} is not a folder). Choose another place.")
 
-    def write_whole(rows: Iterable[TrialRow]) -> Exported:
+    def write_whole(table: Table[Any]) -> Exported:
         counter = itertools.count()
         with whole_file(path) as file:
-            write((row for row, _ in zip(rows, counter, strict=False)), file)
+            write((row for row, _ in zip(table.flat_rows(), counter, strict=False)), table.types, file)
         return Exported(str(path), next(counter))
 
     return write_whole
 
 
-def _batches(rows: Iterable[TrialRow]) -> Iterator[list[TrialRow]]:
+def _batches(rows: Iterable[FlatRow]) -> Iterator[list[FlatRow]]:
     remaining = iter(rows)
     while batch := list(itertools.islice(remaining, 1024)):
         yield batch
 
 
-def _table_cell(row: TrialRow, column: str) -> object:
-    """A field's value for CSV or Parquet, where nested values are JSON text and an id is always text."""
-    value = getattr(row, column)
+def _table_cell(row: FlatRow, column: str) -> object:
+    """A column's value for CSV or Parquet, where nested values are JSON text and an id is always text."""
+    value = row[column]
     if column in _NESTED:
         return msgspec.json.encode(value).decode()
     return str(value) if column == "id" else value

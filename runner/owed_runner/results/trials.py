@@ -7,6 +7,8 @@ chunk at a time.
 import base64
 import contextlib
 import math
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +25,7 @@ from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
 from owed_runner.records.record import ABSENT, Status
+from owed_runner.results.trial_figures import TrialFigures, figures_of
 from owed_runner.tasks.rendered import read_rendered
 
 OWED = "owed"
@@ -31,6 +34,13 @@ STATUSES = [*(status.value for status in Status), OWED]
 _BINARY_PREFIX = "data:application/octet-stream;base64,"
 _CHUNK = 4096
 _STATUS_NAMES = {status.code: status.value for status in Status} | {ABSENT: OWED}
+_LOOKALIKES = {
+    "'": re.compile("[\u00b4\u02bc\u2018-\u201b\u2032\u2039\u203a]"),
+    '"': re.compile("[\u00ab\u00bb\u201c-\u201f\u2033]"),
+    "-": re.compile("[\u2010-\u2015\u2212\ufe58]"),
+}
+"""The typographic quotes and dashes that a search takes for each plain one."""
+_ODD_SPACE = re.compile(r"\s{2,}|[^\S ]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +91,21 @@ class TrialRow:
     """What an agent wrote, as text. A file that is not UTF-8 is a data: URL."""
     seconds: float | None = None
     teardown_error: str | None = None
+    score: float | None = None
+    """Its part in the benchmark's score. None if it is not scored, or if that score is no mean over trials."""
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    finish_reason: str | None = None
+    # Two rows are equal if their results are, whenever those were bought.
+    attempt: int | None = field(default=None, compare=False)
+    """The attempt that bought the answer, or 0 if it comes from `reuse_from`."""
+    served_model: str | None = None
+    time: str | None = field(default=None, compare=False)
+    """When the answer was stored, in ISO 8601 and UTC."""
+    step: int | None = None
+    group: str | None = None
+    graders: dict[str, float | None] = field(default_factory=dict)
+    """Each grader's score as the report counts it, so the worst if the trial failed. A file has a column for each."""
 
 
 @dataclass(frozen=True)
@@ -111,15 +136,18 @@ class Filter:
 def trial_rows(state: CellState, checkpoint: Checkpoint, only: Mask | None = None) -> Iterator[TrialRow]:
     """A cell's trials, in the order of the source. With the mask `only`, no other trial's payloads are read."""
     trials = np.arange(len(state)) if only is None else np.flatnonzero(only)
+    figures = figures_of(state, checkpoint, trials)
     for start in range(0, len(trials), _CHUNK):
         chunk = trials[start : start + _CHUNK]
         answers = checkpoint.payloads_at(state.answers[chunk])
         grades = [checkpoint.payloads_at(found[chunk]) for found in state.grades]
         for trial, answer, *grade_payloads in zip(chunk.tolist(), answers, *grades, strict=True):
-            yield _row(state, trial, read_payload(answer) if answer else None, grade_payloads)
+            yield _row(state, trial, read_payload(answer) if answer else None, grade_payloads, next(figures))
 
 
-def _row(state: CellState, trial: int, answer: Payload | None, grade_payloads: Sequence[bytes | None]) -> TrialRow:
+def _row(
+    state: CellState, trial: int, answer: Payload | None, grade_payloads: Sequence[bytes | None], figures: TrialFigures
+) -> TrialRow:
     cell, benchmark = state.cell, state.cell.benchmark
     task, repeat = divmod(trial, cell.repeats)
     row, rendered = benchmark.tasks.row(task), read_rendered(benchmark.tasks.rendered[task])
@@ -131,7 +159,7 @@ def _row(state: CellState, trial: int, answer: Payload | None, grade_payloads: S
     }
     status = _status(state, trial, answer, grades)
     scored = status in (Status.OK, Status.FAILED, Status.TIMEOUT)
-    main = benchmark.checks[main_check(benchmark.checks)]
+    main, groups = benchmark.checks[main_check(benchmark.checks)], benchmark.tasks.groups
     return TrialRow(
         model=cell.model_name,
         benchmark=benchmark.name,
@@ -154,6 +182,19 @@ def _row(state: CellState, trial: int, answer: Payload | None, grade_payloads: S
         files={name: _as_text(data) for name, data in trace.files.items()} if trace else {},
         seconds=answer.seconds if answer and trace else None,
         teardown_error=answer.teardown_error if answer else None,
+        score=figures.score if scored else None,
+        prompt_tokens=figures.prompt_tokens if answer else None,
+        completion_tokens=figures.completion_tokens if answer else None,
+        finish_reason=reply.finish_reason if reply else None,
+        attempt=figures.attempt if answer else None,
+        served_model=reply.served_model if reply else None,
+        time=figures.time if answer else None,
+        step=figures.step,
+        group=groups.names[groups.of_task[task]] if groups else None,
+        graders={
+            check.name: score if scored else None
+            for check, score in zip(benchmark.checks, figures.graders, strict=True)
+        },
     )
 
 
@@ -219,8 +260,23 @@ def selected_masks(states: Sequence[CellState], wanted: Filter) -> list[Mask]:
 
 
 def contains_text(row: TrialRow, search: str) -> bool:
-    """Whether `search` occurs in any of the trial's texts, ignoring case."""
-    return any(search.casefold() in text.casefold() for text in _searchable_texts(row))
+    """Whether `search` occurs in any of the trial's texts, ignoring case, typography and the length of white space."""
+    wanted, texts = _ODD_SPACE.sub(" ", _folded(search)), map(_folded, _searchable_texts(row))
+    return any(wanted in (_ODD_SPACE.sub(" ", text) if " " in wanted else text) for text in texts)
+
+
+def _folded(text: str) -> str:
+    """The text in lower case and in one Unicode form, with plain quotes and dashes."""
+    if text.isascii():
+        return text.lower()
+    # Normalising takes some lookalikes apart, and makes others.
+    return _plain(unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", _plain(text)).casefold()))
+
+
+def _plain(text: str) -> str:
+    for plain, lookalikes in _LOOKALIKES.items():
+        text = lookalikes.sub(plain, text)
+    return text
 
 
 def by_benchmark(states: Sequence[CellState]) -> dict[str, list[CellState]]:

@@ -41,3 +41,9 @@ def test_generation_that_failed_for_good_counts_as_an_empty_reply(project, engin
 
     assert (cell.counts.failed, cell.scored) == (1, 8)
     assert cell.score == cell.metrics["exact_match,last"] == cell.passed / 8 > 0
+    assert sum(row.score for row in owed.export(project.save())) / 8 == cell.score
+
+    edit(project, "tasks/write.yaml", "!function utils.largest", "mean")
+    project.benchmark["score"] = "characters,whole"
+    (cell,) = run_here(project).cells
+    assert sum(row.score for row in owed.export(project.save())) / 8 == cell.score > 1

@@ -244,7 +244,7 @@ def _values_of(cell: CellData) -> dict[int, LmEvalValues]:
     if cell.processes is None or not isinstance(source := benchmark.source, LmEvalSource):
         return {}
     if cell not in _cached_values:
-        found, graded = _values_of_failures(cell, source), np.flatnonzero(state.graded)
+        found, graded = values_of_failures(cell, source), np.flatnonzero(state.graded)
         for start in range(0, len(graded), _CHUNK):
             chunk = graded[start : start + _CHUNK]
             for trial, payload in zip(chunk.tolist(), cell.checkpoint.payloads_at(state.grades[0, chunk]), strict=True):
@@ -260,7 +260,7 @@ def _values_of(cell: CellData) -> dict[int, LmEvalValues]:
     return _cached_values[cell]
 
 
-def _values_of_failures(cell: CellData, source: LmEvalSource) -> dict[int, DocumentValues]:
+def values_of_failures(cell: CellData, source: LmEvalSource) -> dict[int, DocumentValues]:
     """A generation that failed for good counts against the model, so it is graded here as an empty reply."""
     tasks, blanks = cell.state.cell.benchmark.tasks, {}
     for trial in np.flatnonzero(cell.state.failed_for_good).tolist():
