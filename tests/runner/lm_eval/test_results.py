@@ -29,6 +29,7 @@ def test_compare_gate_and_page_use_the_figure_that_is_the_score(project, tmp_pat
     assert (pair.tasks, pair.test, pair.difference) == (8, test, pytest.approx(after.score - before.score))
     assert (gated["score_name"], gated["score"]) == (f"{score},none", pytest.approx(after.score))
     assert f"{score},none" in (tmp_path / "page.html").read_text()
+    assert "Reply lengths" not in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.slow

@@ -12,7 +12,8 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
 from owed_runner.results.show import clipped, context_of, message_text, outcome_text, task_by_task, verdict_text
-from owed_runner.results.trials import TrialRow, by_benchmark, disagreement
+from owed_runner.results.suites import suites_of
+from owed_runner.results.trials import OWED, TrialRow, by_benchmark, disagreement
 
 BUDGET = 30_000_000
 """The size of the JSON to aim for, in bytes."""
@@ -24,7 +25,7 @@ Part: TypeAlias = tuple[str, int]
 
 
 class _Trial(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """A trial, encoded as an array that `page.js` unpacks by position.
+    """A trial, encoded as an array that `scripts/trials.js` unpacks by position.
 
     Each text is given as its position in the page's list of texts, so a text that recurs is stored once. -1 means that
     there is none.
@@ -65,8 +66,14 @@ class Browser:
     """
 
     models: list[str]
-    benchmarks: list[tuple[str, int, list[str]]] = field(default_factory=list)
-    """The name, repeats and graders of each."""
+    benchmarks: dict[str, tuple[int, list[str]]]
+    """The repeats and the graders of each, in the order of the sweep."""
+    suites: dict[str, list[str]]
+    """The members of each."""
+    retired: set[str]
+    """The models for which no answer is owed any more."""
+    incomplete: list[str] = field(default_factory=list)
+    """The benchmarks of which some tasks did not fit."""
     tasks: list[bytes] = field(default_factory=list)
     texts: dict[str, int] = field(default_factory=dict)
     size: int = 0
@@ -77,8 +84,15 @@ class Browser:
 
     def json(self) -> str:
         """The data as JSON. `<` is escaped, so that no text can close the script element that holds it."""
-        document = {"models": self.models, "benchmarks": self.benchmarks, "texts": list(self.texts)}
-        return _encode(document | {"tasks": [msgspec.Raw(task) for task in self.tasks]}).decode()
+        document = {
+            "models": self.models,
+            "benchmarks": [(name, *rest) for name, rest in self.benchmarks.items()],
+            "suites": list(self.suites.items()),
+            "incomplete": self.incomplete,
+            "texts": list(self.texts),
+            "tasks": [msgspec.Raw(task) for task in self.tasks],
+        }
+        return _encode(document).decode()
 
     def add_benchmark(self, cells: Sequence[CellState], checkpoint: Checkpoint, size_limit: float) -> None:
         """Add a benchmark's tasks until the data reaches `size_limit`.
@@ -87,7 +101,7 @@ class Browser:
         back to the first kind.
         """
         benchmark, repeats = cells[0].cell.benchmark, cells[0].cell.repeats
-        self.benchmarks.append((benchmark.name, repeats, [check.name for check in benchmark.checks]))
+        position = list(self.benchmarks).index(benchmark.name)
         wrong = sum((each.scored & ~each.passed).reshape(-1, repeats).sum(axis=1) for each in cells)
         problems = [(each.answers >= 0) & (~each.passed | each.index.truncated[each.answers]) for each in cells]
         has_problem = np.logical_or.reduce(problems).reshape(-1, repeats).any(axis=1)
@@ -100,16 +114,18 @@ class Browser:
         ):
             while self.size < limit and (found := next(tasks, None)):
                 missing[found[0]] = False
-                self._add_task(cells[0], *found, bool(disagree[found[0]]))
+                self._add_task(position, cells[0], *found, bool(disagree[found[0]]))
+        if missing.any():
+            self.incomplete.append(benchmark.name)
         self.left_out += int(missing.sum()) * repeats * len(cells)
         self.wrong_left_out += int(np.sum(wrong * missing))
 
-    def _add_task(self, state: CellState, task: int, rows: Sequence[TrialRow], disagree: bool) -> None:
+    def _add_task(self, benchmark: int, state: CellState, task: int, rows: Sequence[TrialRow], disagree: bool) -> None:
         groups, row = state.cell.benchmark.tasks.groups, rows[0]
         group = self._intern(groups.names[groups.of_task[task]] if groups else None)
         asked = self._intern(row.prompt), [self._intern(target) for target in row.targets]
         context, trials = self._parts(context_of(state, task)), [self._trial(each) for each in rows]
-        entry = _Task(len(self.benchmarks) - 1, task, str(row.id), group, int(disagree), *asked, context, trials)
+        entry = _Task(benchmark, task, str(row.id), group, int(disagree), *asked, context, trials)
         self.tasks.append(_encode(entry))
         self.size, self.trials = self.size + len(self.tasks[-1]), self.trials + len(rows)
 
@@ -118,10 +134,12 @@ class Browser:
         unparsed = any(grade.status == "ok" and grade.extracted is None for grade in grades)
         notes = [("Reasoning", row.reasoning), *(("Error", error) for error in row.errors)]
         notes += [("Teardown", row.teardown_error), *((f"File: {name}", text) for name, text in row.files.items())]
+        outcome = outcome_text(row)
+        is_never_run = row.model in self.retired and row.output is None and outcome == OWED
         return _Trial(
             self.models.index(row.model),
             row.repeat,
-            self._intern(outcome_text(row)),
+            self._intern("not run" if is_never_run else outcome),
             int(row.truncated),
             int(unparsed),
             self._intern(row.output),
@@ -155,7 +173,13 @@ def browser_of(states: Sequence[CellState], checkpoint: Checkpoint) -> Browser:
 
     Each benchmark has an equal share of the budget, and what a small one leaves goes to the larger.
     """
-    browser = Browser(list(dict.fromkeys(each.cell.model_name for each in states)))
+    in_order = list(dict.fromkeys(each.cell.benchmark for each in states))
+    browser = Browser(
+        models=list(dict.fromkeys(each.cell.model_name for each in states)),
+        benchmarks={each.name: (each.section.repeats, [check.name for check in each.checks]) for each in in_order},
+        suites={suite.name: list(suite.terms) for suite in suites_of(in_order)},
+        retired={each.cell.model_name for each in states if each.cell.is_retired},
+    )
     benchmarks = sorted(by_benchmark(states).values(), key=lambda cells: sum(map(len, cells)))
     for done, cells in enumerate(benchmarks):
         browser.add_benchmark(cells, checkpoint, browser.size + (BUDGET - browser.size) / (len(benchmarks) - done))
