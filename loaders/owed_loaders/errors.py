@@ -1,6 +1,7 @@
 """The errors that reach a user as a message rather than a traceback, and helpers for wording them."""
 
 import difflib
+import tempfile
 from collections.abc import Iterable
 
 
@@ -26,6 +27,14 @@ class MissingSplitError(InputError):
 
 class StoreError(OwedError):
     """The store could not be read or written."""
+
+
+def no_temporary_space(what: str, error: OSError) -> InputError:
+    """The error for data that could not be written to the folder for temporary files."""
+    return InputError(
+        f"{what} can't be written to {tempfile.tempdir or 'a temporary folder'} ({short_reason(error)}). "
+        "Free some space there, or name another folder with TMPDIR."
+    )
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Container
 from typing import Any, TypeAlias
 
-import msgspec
 import tomli_w
 
 from owed_loaders.store import Store
-from owed_runner.checkpoint.bundle import Bundle, ChunkReader
+from owed_runner.checkpoint.blobs import BlockReader
+from owed_runner.checkpoint.bundle import Bundle
 from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.models.model import Model
 from owed_runner.planning.cells import Benchmark, ResolvedSweep
@@ -48,7 +48,7 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
     for name, model in {model.origin: model for model in resolved.models.values()}.items():
         if name in table.get("models", ()):
             _rewrite_model(table["models"][name], model)
-    tasks: dict[str, ChunkReader] = {}
+    tasks: dict[str, BlockReader] = {}
     for name, benchmark in resolved.benchmarks.items():
         files |= {file.path: file for check in benchmark.checks for file in check.grader.files}
         stem = f"{home}/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}"
@@ -62,7 +62,7 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
         _rewrite_benchmark(table["benchmarks"][name], benchmark, source)
         if examples := benchmark.source.example_rows:
             source = _unused_name(f"{stem}-examples", ".jsonl", files, tasks)
-            files[source] = File(source, msgspec.json.Encoder().encode_lines(examples))
+            tasks[source] = examples.blocks
             _rewrite_examples(table["benchmarks"][name]["fewshot"], benchmark, source)
     sweep = File(_unused_name("sweep", ".toml", files), tomli_w.dumps(table).encode())
     return Bundle(sweep, list(files.values()), tasks)

@@ -73,7 +73,8 @@ def load_snapshot(section: BenchmarkSection, sweep: Sweep) -> Snapshot:
 
 def _bundled(path: str, options: Options, sweep: Sweep) -> Snapshot:
     try:
-        snapshot = Snapshot.parse((sweep.folder / path).read_bytes())
+        with open(sweep.folder / path, "rb") as file:
+            snapshot = Snapshot.read(file)
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(
             f"lm_eval_snapshot can't be read ({error}). Only a bundle has that key, so remove it."

@@ -9,7 +9,7 @@ import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, BinaryIO, Self, TypeAlias
 
 import msgspec
 
@@ -133,9 +133,13 @@ class Snapshot:
     @classmethod
     def parse(cls, data: bytes) -> Self:
         """Raises msgspec.DecodeError if it has no header."""
-        lines, documents = io.BytesIO(data), Lines()
-        header = msgspec.json.decode(lines.readline(), type=Header)
-        for line in lines:
+        return cls.read(io.BytesIO(data))
+
+    @classmethod
+    def read(cls, file: BinaryIO) -> Self:
+        """As `parse`, but a line at a time."""
+        header, documents = msgspec.json.decode(file.readline(), type=Header), Lines()
+        for line in file:
             documents.append(msgspec.Raw(line.rstrip()))
         return cls(header, documents)
 

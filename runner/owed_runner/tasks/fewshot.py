@@ -13,6 +13,10 @@ from owed_runner.models.request import Message, as_text
 from owed_runner.records import keys
 from owed_runner.records.digests import quick_digest
 from owed_runner.sweep.benchmark_section import FewShotSection
+from owed_runner.tasks.lines import Lines
+
+_LONG_QUESTION = 16 << 10
+_read_messages = msgspec.json.Decoder(tuple[Message, ...]).decode
 
 
 def group_name(subset: str, same: str) -> str:
@@ -28,20 +32,29 @@ class Example(msgspec.Struct, frozen=True):
     group: str
 
 
+class _Pooled(msgspec.Struct, frozen=True):
+    """An example in the pool. A long question is kept in a `Lines`, and stands here as its number in that."""
+
+    question: Sequence[Message] | int
+    answer: str
+    group: str
+
+
 class Examples:
     """A benchmark's pool of examples, by group. They are told apart by a hash of their question."""
 
     def __init__(self, section: FewShotSection, examples: Iterable[Example], place: str, by_position: bool) -> None:
         """`by_position` is false when the examples' order must not matter, as when they are the tasks themselves."""
         self._section, self._place = section, place
-        pool = [(self._hash(example.question), example) for example in examples]
+        self._long_questions = Lines()
+        pool = [(self._hash(example.question), self._pooled(example)) for example in examples]
         if section.seed is not None or not by_position:
             pool.sort(key=lambda pair: (pair[0], pair[1].answer))
-        self._groups: dict[str, dict[int, Example]] = {}
+        self._groups: dict[str, dict[int, _Pooled]] = {}
         for question_hash, example in pool:
             self._groups.setdefault(example.group, {}).setdefault(question_hash, example)
         self._hashes = {name: np.array(list(group), np.uint64) for name, group in self._groups.items()}
-        short: dict[str, list[tuple[int, Example]]] = {}
+        short: dict[str, list[tuple[int, _Pooled]]] = {}
         for pair in pool:
             if len(self._groups[pair[1].group]) < section.n:
                 short.setdefault(pair[1].group, []).append(pair)
@@ -58,7 +71,13 @@ class Examples:
         settings = self._section.model_dump(include={"n", "seed", "answer", "same", "inline"}, exclude_defaults=True)
         if not self._is_fixed:
             return settings
-        first = {name: list(itertools.islice(group.values(), self._section.n)) for name, group in self._groups.items()}
+        first = {
+            name: [
+                Example(self._question(each), each.answer, each.group)
+                for each in itertools.islice(group.values(), self._section.n)
+            ]
+            for name, group in self._groups.items()
+        }
         return settings | {"examples": keys.digest(msgspec.to_builtins(first)).hex()[:8]}
 
     @property
@@ -92,11 +111,11 @@ class Examples:
         messages = [
             message
             for example in self._choose(own, group, task)
-            for message in (*example.question, Message("assistant", example.answer))
+            for message in (*self._question(example), Message("assistant", example.answer))
         ]
         return [Message("user", as_text(messages))] if self._section.inline else messages
 
-    def _choose(self, own: int, group: str, task: Located) -> list[Example]:
+    def _choose(self, own: int, group: str, task: Located) -> list[_Pooled]:
         count, hashes = self._section.n, self._hashes.get(group, np.zeros(0, np.uint64))
         if self._section.seed is not None and len(hashes):
             # Rendezvous hashing: the lowest ranks win, so adding an example changes only the tasks that draw it.
@@ -116,13 +135,23 @@ class Examples:
             )
         return chosen
 
+    def _pooled(self, example: Example) -> _Pooled:
+        if sum(len(each.text) for each in example.question) < _LONG_QUESTION:
+            return _Pooled(example.question, example.answer, example.group)
+        self._long_questions.append(example.question)
+        return _Pooled(len(self._long_questions) - 1, example.answer, example.group)
+
+    def _question(self, example: _Pooled) -> Sequence[Message]:
+        question = example.question
+        return _read_messages(self._long_questions[question]) if isinstance(question, int) else question
+
     def _hash(self, question: Sequence[Message]) -> int:
         """Hash a question with the seed, ignoring letter case and spacing."""
         words = " ".join(as_text(question).casefold().split())
         return int.from_bytes(quick_digest([self._section.seed, words])[:8])
 
 
-def _with_repeats(rows: Sequence[tuple[int, Example]], count: int) -> list[Example]:
+def _with_repeats(rows: Sequence[tuple[int, _Pooled]], count: int) -> list[_Pooled]:
     """Each distinct example and the earliest repeats, `count` in all, in the rows' order."""
     first: dict[int, int] = {}
     is_repeat = [first.setdefault(question_hash, at) != at for at, (question_hash, _) in enumerate(rows)]

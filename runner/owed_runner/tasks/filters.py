@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from owed_loaders.errors import InputError, header_hint, listing
 from owed_loaders.rows import Json, Located, Row
 from owed_loaders.sources import Findings
@@ -14,9 +16,11 @@ from owed_runner.records import digests
 from owed_runner.sweep.source_sections import SampleSection
 from owed_runner.sweep.templates import Template
 from owed_runner.tasks.columns import text_of
+from owed_runner.tasks.lines import Lines
 
 _BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 _VALUES_SHOWN = 12
+_LONG_ROW = 16 << 10
 
 
 def _number(text: str) -> float | None:
@@ -169,15 +173,26 @@ def sampled(
         below = (sample.fraction or 0) * 2**64
         return (task for task in tasks if rank(task) < below)
     # Rows of equal rank ask the same question. If only some of them fit, their content decides, and not their order.
-    ranked = ((rank(task), _ByContent(task, own_columns), position) for position, task in enumerate(tasks))
+    long_rows = Lines()
+    ranked = ((rank(task), _ByContent(task, own_columns, long_rows), position) for position, task in enumerate(tasks))
     return (entry.task for _, entry, _ in sorted(heapq.nsmallest(sample.n, ranked), key=lambda each: each[2]))
 
 
 class _ByContent:
-    """Orders rows by their digests, which are computed only to break a tie."""
+    """Orders rows by their digests, which are computed only to break a tie. A long row waits in `long_rows`."""
 
-    def __init__(self, task: Located, content: Callable[[Located], Row]) -> None:
-        self.task, self._content = task, content
+    def __init__(self, task: Located, content: Callable[[Located], Row], long_rows: Lines) -> None:
+        self._task, self._content, self._long_rows = task, content, long_rows
+        self._line: int | None = None
+        if len(msgspec.json.encode(task.row)) >= _LONG_ROW:
+            self._task, self._line = task._replace(row={}), len(long_rows)
+            long_rows.append(task.row)
+
+    @property
+    def task(self) -> Located:
+        if self._line is None:
+            return self._task
+        return self._task._replace(row=msgspec.json.decode(self._long_rows[self._line]))
 
     def __lt__(self, other: "_ByContent") -> bool:
         own, theirs = (digests.digest(self._content(each.task)) for each in (self, other))

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from owed_loaders.errors import InputError
-from owed_loaders.rows import Json, Located, Row
+from owed_loaders.rows import Json, Located
 from owed_loaders.sources import Findings, Source, open_subsets, read_rows
 from owed_loaders.spec import names_several
 from owed_loaders.subsets import Subsets, subset_column
@@ -19,10 +19,11 @@ from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.section import dotted, within
 from owed_runner.sweep.source_sections import SourceOptions
 from owed_runner.tasks.columns import label_of, match_column_names
-from owed_runner.tasks.fewshot import Examples, group_name
+from owed_runner.tasks.fewshot import Example, Examples, group_name
 from owed_runner.tasks.files import SweepFolder, TaskFiles
 from owed_runner.tasks.filters import Where, sampled
 from owed_runner.tasks.hooks import Hook, SetupView, load_hook
+from owed_runner.tasks.lines import Lines
 from owed_runner.tasks.patches import Patches
 from owed_runner.tasks.prompt import PromptRenderer
 from owed_runner.tasks.rendered import Rendered
@@ -56,7 +57,7 @@ class TaskSource:
             self._setup_view = SetupView(self.section.setup, self.setup.code, self.renderer.target_only_columns)
         self.validator: Hook | None = None
         """The benchmark's `validate` function, once `load_validator` has read it."""
-        self.example_rows: list[Row] = []
+        self.example_rows = Lines()
         """The rows of the few-shot examples, which a bundle must hold."""
         self.examples_are_ordered = True
         self._group_column = None
@@ -145,11 +146,14 @@ class TaskSource:
         inherited = {} if fewshot.source not in (None, self.section.source) else self.section.pick(_SOURCE_OPTIONS)
         source, findings = Source(fewshot.source or self.section.source, **inherited | own), Findings()
         columns = self.renderer.example_columns | set(filter(None, [fewshot.same]))
-        tasks = list(match_column_names(self._example_rows(source, findings), columns, findings))
-        by_position = not fewshot.unordered and source != self._source
-        self.examples_are_ordered, self.example_rows = by_position, [task.row for task in tasks]
-        rendered = (self.renderer.example(task, self._group(task)) for task in tasks)
-        examples = Examples(fewshot, rendered, f"{self.place}.fewshot", by_position)
+        self.examples_are_ordered = not fewshot.unordered and source != self._source
+
+        def rendered() -> Iterator[Example]:
+            for task in match_column_names(self._example_rows(source, findings), columns, findings):
+                self.example_rows.append(task.row)
+                yield self.renderer.example(task, self._group(task))
+
+        examples = Examples(fewshot, rendered(), f"{self.place}.fewshot", self.examples_are_ordered)
         for notice in (*findings.notices, *examples.notices):
             self.findings.note(f"in its examples, {notice}")
         return examples

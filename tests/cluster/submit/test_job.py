@@ -10,7 +10,8 @@ import pytest
 
 import owed
 from owed_loaders.store import open_store
-from owed_runner.checkpoint import lease
+from owed_runner.checkpoint import blobs, lease
+from owed_runner.checkpoint.run import LARGE_RUNS
 from support import pod
 from support.endpoint import add_up, prompt_of, refused
 from support.local import run_here
@@ -62,6 +63,18 @@ def test_a_job_runs_the_bundle_that_was_submitted_whatever_came_since(project, e
 
     assert sorted(map(number_of, endpoint.take())) == sorted(2 * list(range(20)))
     assert owed.report(store_of(project).location).cells[0].passed == 36
+
+
+def test_a_job_runs_a_bundle_in_parts_and_its_format_keeps_an_older_image_out(project, queued, start, monkeypatch):
+    monkeypatch.setattr(blobs, "_SMALL_FILE", 50_000)
+    monkeypatch.setattr(blobs, "_BLOB_BYTES", 100_000)
+    project.rows = [row | {"notes": f"{n} " * 20_000} for n, row in enumerate(project.rows)]
+
+    job = queued(project)
+
+    assert json.loads(store_of(project).get("run.json"))["format"] == LARGE_RUNS
+    assert start(job) == 0
+    assert [row.task for row in owed.export(store_of(project).location)] == project.rows
 
 
 def test_a_bundle_that_is_not_there_is_named(project, queued):
