@@ -1,10 +1,14 @@
 import datetime
 import decimal
 import gzip
+import random
+import tracemalloc
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+from owed_loaders.sources import Findings, Source, read_rows
 
 NOON = datetime.datetime(2024, 5, 3, 12)
 
@@ -77,3 +81,20 @@ def test_a_saved_dataset_with_splits_needs_one(files):
     assert files.rows("both [1]", split="test") == [{"q": "test"}]
     assert "train, test" in files.refusal("both [1]")
     assert "train, test" in files.refusal("both [1]", split="dev")
+
+
+@pytest.mark.parametrize("distinct", [400, 2])
+def test_long_rows_of_one_row_group_are_read_a_few_at_a_time(files, distinct):
+    texts = [random.randbytes(100_000).hex() for _ in range(distinct)]
+    pq.write_table(pa.table({"text": texts * (400 // distinct)}), files.folder / "t.parquet", write_batch_size=4)
+    before, most, rows = pa.total_allocated_bytes(), 0, 0
+
+    tracemalloc.start()
+    for task in read_rows(Source("t.parquet"), files.folder, Findings()):
+        assert task.row["text"] == texts[rows % distinct]
+        most, rows = max(most, pa.total_allocated_bytes() - before), rows + 1
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert rows == 400
+    assert most + peak < 400 * 200_000 / 2

@@ -1,9 +1,11 @@
 """Reads rows from Parquet files and Arrow tables, giving a JSON form to each value that JSON lacks."""
 
 import base64
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
 from pyarrow import types
@@ -14,22 +16,60 @@ from owed_loaders.formats import column_marks
 from owed_loaders.formats.json_rows import parse_value
 from owed_loaders.rows import MAX_DEPTH, MAX_SIZE, Json, Located, too_deep, too_large
 
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
 BATCH_ROWS = 2048
+_BATCH_BYTES = 4 << 20
+_FEWEST_ROWS = 8
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _Convert = Callable[[Any], Json]
 
 
 def read_parquet(stream: IO[bytes], name: str) -> Iterator[Located]:
-    import pyarrow.parquet as pq
-
     try:
-        file = pq.ParquetFile(stream, page_checksum_verification=True)
-        yield from read_batches(file.schema_arrow, file.iter_batches(BATCH_ROWS, use_threads=False), name)
+        file = open_parquet(stream)
+        yield from read_batches(file.schema_arrow, parquet_batches(file), name)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(
             f"{name} can't be read as Parquet ({short_reason(error)}). "
             "Copy it again, or set `format` if it is something else."
         ) from None
+
+
+def open_parquet(source: IO[bytes] | Path) -> "ParquetFile":
+    """Open it to be read a page at a time. By default pyarrow reads a whole row group, which may be the whole file."""
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20)
+
+
+def parquet_batches(file: "ParquetFile") -> Iterator[pa.RecordBatch]:
+    """Its rows in batches of a few MiB.
+
+    The first rows are measured, since the metadata counts a value that many rows share only once.
+    """
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    row_sizes = [group.total_byte_size // max(1, group.num_rows) for group in groups]
+    sample = itertools.islice(file.iter_batches(_FEWEST_ROWS, use_threads=False), 1)
+    row_sizes += map(_row_bytes, sample)
+    return file.iter_batches(_rows_in_a_batch(max(row_sizes, default=0)), use_threads=False)
+
+
+def _rows_in_a_batch(row_bytes: int) -> int:
+    return max(_FEWEST_ROWS, min(BATCH_ROWS, _BATCH_BYTES // max(1, row_bytes)))
+
+
+def _row_bytes(batch: pa.RecordBatch) -> int:
+    """The mean size of its rows. A column's dictionary is left out, since it is the same in a batch of any size."""
+    return (batch.nbytes - batch.slice(0, 1).nbytes) // max(1, len(batch) - 1)
+
+
+def _small_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows, in batches that are small enough to be turned into Python's objects at once."""
+    for batch in batches:
+        rows = _rows_in_a_batch(_row_bytes(batch))
+        yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
 
 def read_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: str) -> Iterator[Located]:
@@ -50,7 +90,7 @@ def _rows(
     batches: Iterable[pa.RecordBatch], names: list[str], converters: list[_Convert | None], file: str
 ) -> Iterator[Located]:
     number = 0
-    for batch in batches:
+    for batch in _small_batches(batches):
         if batch.nbytes > MAX_SIZE:
             for index in range(len(batch)):
                 if batch.slice(index, 1).nbytes > MAX_SIZE:

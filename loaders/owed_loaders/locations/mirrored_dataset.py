@@ -108,8 +108,8 @@ class MirroredDataset:
     def _batches(self, files: list[Path]) -> Iterator[pa.RecordBatch]:
         for path in files:
             try:
-                with pq.ParquetFile(path, page_checksum_verification=True) as file:
-                    yield from file.iter_batches(arrow.BATCH_ROWS, use_threads=False)
+                with arrow.open_parquet(path) as file:
+                    yield from arrow.parquet_batches(file)
             except (pa.ArrowException, OSError, ValueError) as error:
                 raise self._faulty(f"has a damaged {path.name} ({short_reason(error)})") from None
 

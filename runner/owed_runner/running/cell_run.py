@@ -25,6 +25,8 @@ from owed_runner.tasks.lines import Lines
 
 _SHORTEST, _LONG, _LONGEST = 16, 256, 1024
 """A batch ends at a new prefix once it has 16 trials, at a new task once it has 256, and always at 1,024."""
+_BATCH_BYTES = 8 << 20
+"""It also ends once its tasks are this large, since all its calls are made at once."""
 _PREFIX_BYTES = 300
 """How much of the start of their last message two tasks must share to be bought together."""
 _MESSAGE = b'{"role":'
@@ -236,7 +238,7 @@ def prefix_batches(trials: Positions, repeats: int, rendered: Lines) -> Iterator
     Tasks that start alike are brought together, and the rest keep the source's order.
     """
     tasks, of_trial = np.unique(trials // repeats, return_inverse=True)
-    headers, openings = _groups(tasks.tolist(), rendered)
+    headers, openings, sizes = _groups(tasks.tolist(), rendered)
     order = np.lexsort((openings[of_trial], headers[of_trial]))
     has_header = headers > 0
     group = np.where(has_header, -headers, openings)[of_trial][order]
@@ -244,22 +246,26 @@ def prefix_batches(trials: Positions, repeats: int, rendered: Lines) -> Iterator
     new_group, new_task = (
         np.append(np.flatnonzero(np.diff(each)) + 1, len(trials)) for each in (group, trials // repeats)
     )
+    bytes_before = np.concatenate([[0], np.cumsum(sizes[of_trial[order]])])
     start = 0
     while start < len(trials):
-        ends = (_first_from(new_group, start + _SHORTEST), _first_from(new_task, start + _LONG), start + _LONGEST)
+        full = min(start + _LONGEST, int(np.searchsorted(bytes_before, bytes_before[start] + _BATCH_BYTES)))
+        ends = (_first_from(new_group, start + _SHORTEST), _first_from(new_task, start + _LONG), full)
         yield trials[start : (start := min(ends))].tolist()
 
 
-def _groups(tasks: list[int], rendered: Lines) -> tuple[Positions, Positions]:
-    """Two group numbers for each task: of its messages before the last (0 if none), and of how its last starts."""
+def _groups(tasks: list[int], rendered: Lines) -> tuple[Positions, Positions, Positions]:
+    """For each task: the group of its messages before the last (0 if none), that of its last's start, and its size."""
     seen_headers, seen_openings = {hash(b"[["): 0}, dict[int, int]()
     headers, openings = np.zeros(len(tasks), np.int64), np.arange(len(tasks))
+    sizes = np.zeros(len(tasks), np.int64)
     for position, line in enumerate(map(rendered.__getitem__, tasks)):
+        sizes[position] = len(line)
         if (last := line.rfind(_MESSAGE)) > 2:
             headers[position] = seen_headers.setdefault(hash(line[:last]), len(seen_headers))
         if len(line) > last + _PREFIX_BYTES:
             openings[position] = seen_openings.setdefault(hash(line[: last + _PREFIX_BYTES]), position)
-    return headers, openings
+    return headers, openings, sizes
 
 
 def _first_from(ends: Positions, least: int) -> int:

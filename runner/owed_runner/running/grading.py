@@ -27,7 +27,7 @@ from owed_runner.tasks.rendered import read_rendered, without_messages
 
 _FIRST_BATCH, _LARGEST_BATCH, JUDGED_BATCH = 4, 2048, 16
 _BATCH_SECONDS = 0.2
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES, _MOST_TASK_BYTES = 1 << 20, 4 << 20
 _SEEDS_A_TRY = 1000
 """How far a judge's seed moves with each fresh try, which leaves room for the seeds of its votes."""
 
@@ -83,8 +83,17 @@ class GradeQueue:
                     await self._changed.wait()
                     continue
                 await self._slots.acquire()
-                batch = [self._waiting.popleft() for _ in range(min(self._size, len(self._waiting)))]
-                batches.create_task(self._grade(batch)).add_done_callback(lambda _: self._slots.release())
+                batches.create_task(self._grade(self._next_batch())).add_done_callback(lambda _: self._slots.release())
+
+    def _next_batch(self) -> list[CommittedAnswer]:
+        """The size of a batch follows the last one, so it is also cut short where long tasks come after short ones."""
+        cell, count = self._state.cell, min(self._size, len(self._waiting))
+        if self.check.grader.reads_task:
+            tasks = (answer.trial // cell.repeats for answer in itertools.islice(self._waiting, count))
+            rows, rendered = cell.benchmark.tasks.rows, cell.benchmark.tasks.rendered
+            totals = itertools.accumulate(rows.size_of(task) + rendered.size_of(task) for task in tasks)
+            count = max(1, sum(total <= _MOST_TASK_BYTES for total in totals))
+        return [self._waiting.popleft() for _ in range(count)]
 
     async def _grade(self, batch: Sequence[CommittedAnswer]) -> None:
         cell, started = self._state.cell, time.monotonic()

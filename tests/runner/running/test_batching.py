@@ -5,6 +5,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
+from owed_cluster.actors.replica import ReplicaActor
+from owed_runner.running.cell_run import prefix_batches
+from owed_runner.tasks.lines import Lines
 from support.local import LocalExecutor, run_here
 from support.project import sums
 
@@ -54,3 +57,31 @@ def test_work_crosses_to_the_actors_in_batches(project, monkeypatch):
 
     assert sum(batches) == 2000
     assert len(batches) <= 20
+
+
+def test_calls_for_long_tasks_are_made_a_few_at_a_time():
+    rendered = Lines()
+    for n in range(3):
+        rendered.append([[{"role": "user", "content": "x" * (10, 1 << 20, 9 << 20)[n]}]])
+
+    batches = list(prefix_batches(np.arange(60), 20, rendered))
+
+    assert [trial for batch in batches for trial in batch] == list(range(60))
+    assert list(map(len, batches)) == [20, 8, 8, 5] + [1] * 19
+
+
+def test_long_tasks_cross_to_replicas_and_graders_a_few_at_a_time(project, monkeypatch):
+    project.rows = sums(600) + [row | {"question": "Think. " * 150_000 + row["question"]} for row in sums(24, 600)]
+    project.write("g.py", "def grade(t):\n    return True\n")
+    exchanged, graded, exchange, grade = [], [], ReplicaActor.exchange, LocalExecutor.grade
+    monkeypatch.setattr(ReplicaActor, "exchange", lambda self, calls: exchanged.append(calls) or exchange(self, calls))
+    monkeypatch.setattr(
+        LocalExecutor, "grade", lambda self, check, items: graded.append(items) or grade(self, check, items)
+    )
+    run_here(project)
+    project.benchmark["graders"] = [{"kind": "python", "function": "g.py:grade"}]
+
+    assert run_here(project).cells[0].passed == 624
+
+    assert max(sum(len(call.request.messages) for call in calls) for calls in exchanged) < 6 << 20
+    assert max(sum(item.size for item in items) for items in graded) < 6 << 20

@@ -17,6 +17,14 @@ _NARROWING = 8
 """After each crash, the calls that were in the engine are tried in groups this many times smaller."""
 _CRASHES_ALONE = 2
 """A call fails for good once it has crashed the engine this often with no other call in it."""
+_TAKEN_BYTES = 4 << 20
+"""A replica takes about this much at once, at most. Sending calls to it makes several copies of them."""
+
+
+def prompt_bytes(call: Call) -> int:
+    """Roughly the size of a call's messages."""
+    messages = call.request.messages
+    return len(messages) if isinstance(messages, bytes) else sum(len(each.text) for each in messages)
 
 
 @dataclass(eq=False)
@@ -76,20 +84,11 @@ class CallQueue:
         """The next calls for one replica, which are added to its `sent`. One that has a suspect call gets no others."""
         if most <= 0 or (self._suspicion and next(iter(sent), None) in self._suspicion):
             return []
-        taken = [self._returned.popleft() for _ in range(min(most, len(self._returned)))]
-        own = self._groups.setdefault(id(sent), deque())
-        while len(own) < most - len(taken) and self._unstarted:
-            if (group := next(self._unstarted[0].calls, None)) is None:
-                batch = self._unstarted.popleft()
-                self.unsent -= batch.unmade
-                self._count_ended(batch, batch.unmade)
-            else:
-                self._unstarted[0].unmade -= len(group)
-                own.extend(zip(group, itertools.repeat(self._unstarted[0])))
-        taken += [own.popleft() for _ in range(min(most - len(taken), len(own)))]
-        # An idle replica is worse than a missed cache, so it takes from the far end of the others' groups.
-        for other in self._groups.values():
-            taken += [other.pop() for _ in range(min(most - len(taken), len(other)))]
+        taken, size = [], 0
+        for pair in itertools.islice(self._next_for(self._groups.setdefault(id(sent), deque())), most):
+            taken.append(pair)
+            if (size := size + prompt_bytes(pair[0])) >= _TAKEN_BYTES:
+                break
         if not taken and not sent:
             while self._suspects and len(taken) < (
                 most := min(most, self._suspicion[self._suspects[0][0].key].group_size)
@@ -145,6 +144,25 @@ class CallQueue:
         for batch in self._open:
             batch.ended.set()
         self._open.clear()
+
+    def _next_for(self, own: deque[tuple[Call, CallBatch]]) -> Iterator[tuple[Call, CallBatch]]:
+        """The calls in the order in which a replica takes them. Each leaves the queue only as it is yielded."""
+        while self._returned:
+            yield self._returned.popleft()
+        while own or self._unstarted:
+            if own:
+                yield own.popleft()
+            elif (group := next(self._unstarted[0].calls, None)) is None:
+                batch = self._unstarted.popleft()
+                self.unsent -= batch.unmade
+                self._count_ended(batch, batch.unmade)
+            else:
+                self._unstarted[0].unmade -= len(group)
+                own.extend(zip(group, itertools.repeat(self._unstarted[0])))
+        # An idle replica is worse than a missed cache, so it takes from the far end of the others' groups.
+        for other in self._groups.values():
+            while other:
+                yield other.pop()
 
     def _count_ended(self, batch: CallBatch, calls: int) -> None:
         batch.left -= calls

@@ -12,12 +12,13 @@ from owed_runner.records.record import Status
 from owed_runner.running.budget import ReplicaClock
 from owed_runner.running.context import AttemptContext
 from owed_runner.running.executor import LossCause, ModelUnusable, ReplicaLost, ReplicaUpdate
-from owed_runner.running.inference.call_queue import CallQueue, SentCalls
+from owed_runner.running.inference.call_queue import CallQueue, SentCalls, prompt_bytes
 from owed_runner.running.inference.early_failures import HeldErrors
 from owed_runner.running.inference.replies_in_flight import RepliesInFlight
 
 _BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
 """Beyond its slots, a replica gets as many calls as it ends in that time, or as give that many bytes of replies."""
+_BACKLOG_PROMPT_BYTES = 16 << 20
 _DRAIN_SECONDS_WHEN_STOPPING, _DRAIN_SECONDS_WITHOUT_LEASE = 1.0, 30.0
 _GPU_TIMEOUT = 1800.0
 _MENTION_WAIT_AFTER = 5.0
@@ -152,18 +153,21 @@ class ReplicaLoop:
     async def _serve(self, clock: ReplicaClock) -> ReplicaLost | ModelUnusable | None:
         """Keep its slots full, with a backlog just long enough to last until the next exchange."""
         pool, context = self._pool, self._context
-        calls_a_second, idle_seconds, reply_size = 0.0, 0.0, 1
+        calls_a_second, idle_seconds, reply_size, prompt_size = 0.0, 0.0, 1, 1
         while not pool.halted:
             if self.sent and not context.lease.is_confirmed:  # An exchange would let it send its backlog.
                 await asyncio.sleep(0.02)
                 continue
             slots = pool.slots
             backlog = max(1, slots // 4, int(min(calls_a_second * _BACKLOG_SECONDS, _BACKLOG_BYTES / reply_size)))
+            backlog = min(backlog, 1 + _BACKLOG_PROMPT_BYTES // prompt_size)
             room = (
                 0 if context.should_pause else context.budget.affordable(pool.model, slots + backlog - len(self.sent))
             )
             calls = pool.queue.take(room, self.sent)
             context.budget.in_flight[self._name] += len(calls)
+            if calls:
+                prompt_size = max(prompt_size * 7 // 8, prompt_bytes(calls[-1]), 1)
             if not self.sent:
                 self._release_errors()
                 if pool.can_spare(idle_seconds):
