@@ -68,6 +68,7 @@ def test_offline_folders_sync_into_one_run_that_an_online_export_finds(project, 
 
     (run,) = server.runs.values()
     assert curve(run) == [(200, 0.9), (100, 0.9)]
+    assert [row["_step"] for row in run["rows"]] == [0, 1]  # W&B drops a row whose own step doesn't rise.
     assert export(project) == [("unchanged", 0)]
 
 
