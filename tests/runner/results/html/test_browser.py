@@ -124,18 +124,6 @@ def test_a_link_finds_its_trial_on_the_page_of_a_later_attempt(project, endpoint
     expect(page.locator(CURRENT)).to_have_count(0)
 
 
-def test_a_link_tells_apart_equal_rows_that_have_no_id(project, opened):
-    del project.benchmark["id"]
-    project.rows = sums(1) * 3
-    command(project, "run", "eval.toml")
-    page = opened()
-
-    page.locator("#list button").nth(1).click()
-    page.reload()
-
-    expect(page.locator("#list button").nth(1)).to_have_attribute("aria-current", "true")
-
-
 def test_a_link_to_what_the_page_lacks_says_so(three_models, opened):
     page = opened()
     page.select_option("#model", label="n")

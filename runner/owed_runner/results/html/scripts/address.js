@@ -1,7 +1,7 @@
 // The page's address, as in #trials?filter=wrong&open.model=m&open.benchmark=sums&open.task=t7&open.repeat=0.
 // It holds only names, never positions, so it also works on a page that is made again after another attempt.
 const FILTER_NAMES = ["benchmark", "group", "model", "filter", "versus", "search"];
-const OPEN_NAMES = ["model", "benchmark", "task", "repeat", "copy"];
+const OPEN_NAMES = ["model", "benchmark", "task", "repeat"];
 
 // The section, the filters, and the name of the open trial. Whatever the address leaves out is null.
 function readAddress() {
@@ -26,12 +26,10 @@ function writeAddress(view, gesture = null) {
 }
 
 function nameOf({ task, model, repeat }) {
-  const copy = tasksNamed(task.benchmark.name, task.id).indexOf(task);
-  return { model, benchmark: task.benchmark.name, task: task.id, repeat: String(repeat), copy: copy ? String(copy) : null };
+  return { model, benchmark: task.benchmark.name, task: task.id, repeat: String(repeat) };
 }
 
 // The trial with this name, or undefined if the page doesn't hold it.
-function trialNamed({ model, benchmark, task, repeat, copy }) {
-  const named = tasksNamed(benchmark, task)[Number(copy)];
-  return named?.trials.find((trial) => trial.model === model && trial.repeat === Number(repeat));
+function trialNamed({ model, benchmark, task, repeat }) {
+  return taskNamed(benchmark, task)?.trials.find((trial) => trial.model === model && trial.repeat === Number(repeat));
 }

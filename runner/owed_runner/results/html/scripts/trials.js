@@ -24,8 +24,7 @@ const isPassed = (trial) => trial.outcome === "passed";
 const isScored = (trial) => isPassed(trial) || isWrong(trial);
 const isOwed = (trial) => !isScored(trial) && trial.outcome !== "not run";
 
-// There are several only if the benchmark has no id column and repeats a row.
-const tasksNamed = (benchmark, id) => tasks.filter((task) => task.id === id && task.benchmark.name === benchmark);
+const taskNamed = (benchmark, id) => tasks.find((task) => task.id === id && task.benchmark.name === benchmark);
 
 // Each model that has scored the task, with how many of its trials are scored, how many passed, and their ratio.
 function passRates(task) {

@@ -119,7 +119,7 @@ function comparison(trial, compared, pattern, open) {
 
 function missingTrial({ model, benchmark, task, repeat }) {
   const name = `${model ?? "?"} × ${benchmark ?? "?"}, task ${task}${Number(repeat) === 0 ? "" : `, repeat ${repeat}`}`;
-  const mayBeLeftOut = data.incomplete.includes(benchmark) && models.includes(model) && !tasksNamed(benchmark, task).length;
+  const mayBeLeftOut = data.incomplete.includes(benchmark) && models.includes(model) && !taskNamed(benchmark, task);
   const why = mayBeLeftOut
     ? "It may be among those left out to keep the page quick, which owed show prints."
     : "The sweep may have changed, or the link may be of another run.";
