@@ -124,8 +124,8 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def meter(*flags: object, program: str = "meter.py") -> Iterator[Meter]:
-    port = free_port()
+def meter(*flags: object, program: str = "meter.py", port: int = 0) -> Iterator[Meter]:
+    port = port or free_port()
     with subprocess.Popen([sys.executable, HERE / program, "--port", str(port), *map(str, flags)]) as process:
         try:
             while process.poll() is None:

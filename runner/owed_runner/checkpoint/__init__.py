@@ -8,8 +8,9 @@ which record counts for each key. Plans and summaries need only that index. Payl
 The tokens of replies that are not whole yet are no records. The writer commits them through partial_writer.py, and
 partial_replies.py reads them. Each commit also notes what its attempt has used so far (committed_usage.py).
 
-The other files each own one more thing in the folder: attempts.py the log of attempts, task_lists.py the digests of the
-tasks that they saw, discards.py the answers that were set aside, bundle.py the copy of the sweep, lease.py the lock
-that keeps out a second driver, and job_file.py the last submitted job. guarded_store.py refuses the writes of a driver
-that has lost the lease, and retry.py repeats a request while the store is briefly down.
+The other files each own one more thing in the folder: attempts.py the entries of attempts (attempt_entry.py),
+attempt_parts.py what large entries share, task_lists.py the digests of the tasks that they saw, discards.py the answers
+that were set aside, bundle.py the copy of the sweep, lease.py the lock that keeps out a second driver, and job_file.py
+the last submitted job. guarded_store.py refuses the writes of a driver that has lost the lease, and retry.py repeats a
+request while the store is briefly down.
 """

@@ -35,7 +35,7 @@ SWEEP, VALIDATION, TUNING = "sweep", "validation", "tuning"
 """The kinds of run."""
 _NAME = "run.json"
 _RUN_FOLDERS = {
-    *("attempts", "blobs", "bundles", "candidates", "damaged", "discards", "logs"),
+    *("attempt_parts", "attempts", "blobs", "bundles", "candidates", "damaged", "discards", "logs"),
     *("partial_replies", "rounds", "segments", "tasks"),
 }
 """The folders in which a run keeps its own files."""

@@ -114,13 +114,13 @@ def _chosen_bundle(run: Run, digest: str | None) -> str:
 
 def _resolve(sweep: Sweep, run: Run) -> ResolvedSweep:
     """Load the sweep, and let the records of the runs in `reuse_from` count in this run."""
-    attempts = run.attempts.entries
+    recorded = run.attempts.pins
     for written in sweep.section.reuse_from:
         store = _reused_store(written, sweep)
         other = Run(store, kind_of(store) or SWEEP)
         run.reuse(other)
-        attempts += other.attempts.entries  # A hub id then means here the commit that it meant there.
-    pins = [PinSection(**pin) for attempt in attempts for pin in attempt.pins]
+        recorded += other.attempts.pins  # A hub id then means here the commit that it meant there.
+    pins = [PinSection(**pin) for pin in recorded]
     resolved = with_stored_checkpoints(resolve_sweep(sweep, pins, earlier_members(run)), run)
     return resolved if run.as_of is None else as_graded_then(resolved, run)
 

@@ -1,6 +1,7 @@
 """What every attempt writes besides its records: its bundle, its entry, config.toml and the logs."""
 
 import copy
+import dataclasses
 import importlib.metadata
 import logging
 import shlex
@@ -11,21 +12,23 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
-from owed_loaders.errors import InputError, StoreError
+from owed_loaders.errors import InputError, StoreError, count
 from owed_loaders.store import Store
 from owed_runner.checkpoint import compaction
-from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.checkpoint.attempts import AttemptEntry, is_large
 from owed_runner.checkpoint.guarded_store import LeaseLost
 from owed_runner.checkpoint.retry import WRITE_RETRY_SECONDS, with_retries
-from owed_runner.checkpoint.run import Run, check_not_nested, mark_as_run
+from owed_runner.checkpoint.run import LARGE_RUNS, Run, check_not_nested, mark_as_run, require_format
 from owed_runner.lifecycle import run_log
 from owed_runner.lifecycle.bundling import pins_of, save_bundle
 from owed_runner.lifecycle.seams import PlanSource
+from owed_runner.planning.document import Plan
 from owed_runner.running.progress import AttemptTotals, Progress
 
 _CONFIG, SUMMARY, RESULTS = "config.toml", "summary.json", "results.jsonl"
 _RETRY_SECONDS = 30.0
 _SAVE_EVERY = 15.0
+_MOST_QUIET_CELLS = 50
 log = logging.getLogger("owed")
 
 
@@ -68,10 +71,12 @@ class Recording:
         run.save_amendments()
         run.save_killed_usage()
         entry = replace(plans.record(entry), last_copy=run.checkpoint.last_copy)
+        if is_large(entry):
+            require_format(run.store, LARGE_RUNS)
         run.store.check()  # The latest entry says which sweep the run holds.
         self.entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
         if plans.document:
-            log.debug("Attempt %d, with this plan:\n%s", self.entry.number, plans.document)
+            log.debug("Attempt %d, with this plan:\n%s", self.entry.number, _for_the_log(plans.document))
         run.store.put(_CONFIG, resolved.sweep.text.encode())
         self.save_logs()
         run.checkpoint.own_segments.read_retry_seconds = WRITE_RETRY_SECONDS
@@ -139,6 +144,14 @@ class Recording:
             graded=totals.graded,
             judged=totals.judged,
         )
+
+
+def _for_the_log(plan: Plan) -> str:
+    """A long plan leaves out the cells of which there is nothing to say, or the log would grow by all of them."""
+    told = [cell for cell in plan.cells if cell.to_grade or cell.reasons]
+    if (quiet := len(plan.cells) - len(told)) <= _MOST_QUIET_CELLS:
+        return str(plan)
+    return f"{count(quiet, 'cell')} are unchanged and owed nothing.\n{dataclasses.replace(plan, cells=told)}"
 
 
 def put_file(store: Store, name: str, data: bytes) -> None:

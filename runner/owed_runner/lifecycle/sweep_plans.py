@@ -1,5 +1,6 @@
 """A sweep's plan: making it, checking that it can be carried out, and giving it to an attempt."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,6 +21,7 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, Work, plan, states_in
 from owed_runner.planning.relatives import limits_in
+from owed_runner.planning.reuse_names import advice_on_names
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.record import Status
 from owed_runner.solvers.base import Plugin
@@ -137,7 +139,9 @@ def make_plan(resolved: ResolvedSweep, run: Run, options: Options) -> Planned:
     wanted = [each for each in wanted if not each.cell.is_retired or each.is_owed.any()] or wanted
     job_after = options.job.after if options.job else None
     work = plan(wanted, options.retry_failed, job_after, run.checkpoint.partial_replies)
-    return Planned(states, work, describe(work, resolved, run, options))
+    document = describe(work, resolved, run, options)
+    warnings = [*advice_on_names(work, resolved, run, options), *document.warnings]
+    return Planned(states, work, dataclasses.replace(document, warnings=warnings))
 
 
 def check_usable(resolved: ResolvedSweep, work: Work, processes: Processes) -> None:

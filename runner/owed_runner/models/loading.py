@@ -50,11 +50,11 @@ def load_models(
                 if model.name in models:
                     raise InputError(f'it makes a second model named "{model.name}". Rename one, or remove a value.')
                 models[model.name] = model
-    _check_renames(list(models.values()))
+    check_renames(list(models.values()))
     return models
 
 
-def _check_renames(models: Sequence[Model]) -> None:
+def check_renames(models: Sequence[Model]) -> None:
     """Refuse a `renamed_from` that would let two sections take each other's answers, as after copying a section.
 
     Sections may share an identity if they sample the same endpoint differently, like the parts of a split matrix.

@@ -10,5 +10,5 @@ plan wait for the one with the highest limit.
 The rest puts that work into words, and changes none of it. `describe.py` builds the `Plan` (`document.py`) that a user
 reads. For that, `changes.py` compares each cell with its last attempt, which `renames.py` may find under another name.
 `explain.py` gives the reasons, `refuse.py` decides whether a change must be confirmed, and `cost.py` estimates the
-bill.
+bill. `reuse_names.py` tries the other names under which `reuse_from` has a hosted model.
 """

@@ -190,7 +190,7 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection], members: Earlier
         ]
         if not sweep.bundle:
             _check_size([benchmark for model, benchmark in pairs if not model.is_retired])
-        cells = [Cell(_solver_for(model, benchmark.source), benchmark) for model, benchmark in pairs]
+        cells = [Cell(solver_of(model, benchmark.source), benchmark) for model, benchmark in pairs]
         for cell in (each for each in cells if not each.is_retired):
             with within(cell.name):
                 cell.solver.check()
@@ -228,7 +228,7 @@ def _check_matrix(cell: Cell, sweep: Sweep) -> None:
         )
 
 
-def _solver_for(model: Model, source: TaskSource) -> Solver:
+def solver_of(model: Model, source: TaskSource) -> Solver:
     return LmEvalSolver(model, source) if isinstance(source, LmEvalSource) else solver_for(model, source)
 
 

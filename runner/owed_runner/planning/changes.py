@@ -17,6 +17,8 @@ from owed_runner.records import keys
 from owed_runner.records.keys import Mask, Positions
 from owed_runner.records.record import Status
 
+_encode = msgspec.json.Encoder().encode
+
 
 class CellHistory(msgspec.Struct, frozen=True):
     """What the run's attempts recorded about one cell."""
@@ -35,9 +37,8 @@ class CellHistory(msgspec.Struct, frozen=True):
 
 def histories_of(works: Sequence[CellWork], resolved: ResolvedSweep, run: Run) -> list[CellHistory]:
     recorded: dict[tuple[str, str], list[CellEntry]] = {}
-    for attempt in run.attempts.entries:
-        for entry in attempt.cells:
-            recorded.setdefault((entry.model, entry.benchmark), []).append(entry)
+    for entry in run.attempts.cells:
+        recorded.setdefault((entry.model, entry.benchmark), []).append(entry)
     names = [(work.cell.model_name, work.cell.benchmark.name) for work in works]
     histories = [recorded.get(name, []) for name in names]
     # Comparing tasks takes time, and a former name adds nothing to a cell that has had its recipe under this one.
@@ -52,6 +53,8 @@ def histories_of(works: Sequence[CellWork], resolved: ResolvedSweep, run: Run) -
 
 def same(before: object, after: object) -> bool:
     """Whether two descriptions make the same keys."""
+    if before == after and _encode(before) == _encode(after):  # To Python alone, true equals 1.
+        return True
     return keys.settings_digest(before) == keys.settings_digest(after)  # type: ignore[arg-type]
 
 

@@ -1,6 +1,5 @@
 """From the work that is owed to the plan that a user reads."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from owed_loaders.errors import InputError
@@ -10,7 +9,7 @@ from owed_runner.grading.packages import package_fault
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.changes import histories_of
 from owed_runner.planning.cost import estimate
-from owed_runner.planning.document import Plan
+from owed_runner.planning.document import CellPlan, Plan
 from owed_runner.planning.explain import changes_since_last_attempt, explain
 from owed_runner.planning.infra_args import check_infra_args
 from owed_runner.planning.options import Options
@@ -37,12 +36,7 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
     """The plan of this work, with its reasons, its refusal if it has one, its cost and its warnings."""
     doubtful_flags = check_infra_args(resolved, run, work.calls)
     to_infer = sum(each.to_infer for each in work.cells)
-    sweep_wide = cells_added_and_removed(resolved, next(iter(run.attempts.entries), None)) if options.strict else []
-    cells = []
-    for each, history in zip(work.cells, histories_of(work.cells, resolved, run), strict=True):
-        changed = changes_since_last_attempt(each, history)
-        refused = refusal(each, history, changed, resolved, options, sweep_wide, to_infer)
-        cells.append(dataclasses.replace(explain(each, history, changed), refused=refused))
+    cells = cell_plans(work, resolved, run, options)
     launch = [
         EngineLaunch(name, model.section.engine, model.replicas_for(work.calls[name]), model.gpus)
         for name, model in resolved.servers.items()
@@ -65,6 +59,17 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
         ),
         kept_tokens=sum(cell.kept_tokens for cell in cells),
     )
+
+
+def cell_plans(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> list[CellPlan]:
+    to_infer = sum(each.to_infer for each in work.cells)
+    sweep_wide = cells_added_and_removed(resolved, next(iter(run.attempts.entries), None)) if options.strict else []
+    cells = []
+    for each, history in zip(work.cells, histories_of(work.cells, resolved, run), strict=True):
+        changed = changes_since_last_attempt(each, history)
+        refused = refusal(each, history, changed, resolved, options, sweep_wide, to_infer)
+        cells.append(explain(each, history, changed, refused))
+    return cells
 
 
 def _warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:

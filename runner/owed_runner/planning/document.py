@@ -86,7 +86,7 @@ class Plan:
 
     def __str__(self) -> str:
         names = [f"{cell.model} × {cell.benchmark}" for cell in self.cells]
-        width = max(map(len, names)) + 3
+        width = max(map(len, names), default=0) + 3
         lines = []
         for name, cell in zip(names, self.cells, strict=True):
             lines.append(f"{name:<{width}}{cell}")

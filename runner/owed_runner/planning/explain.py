@@ -41,7 +41,7 @@ def changes_since_last_attempt(work: CellWork, history: CellHistory) -> CellChan
     return CellChanges(Stages(*marks), [reason for reasons in stages for reason in reasons], tasks)
 
 
-def explain(work: CellWork, history: CellHistory, changed: CellChanges) -> CellPlan:
+def explain(work: CellWork, history: CellHistory, changed: CellChanges, refused: str | None) -> CellPlan:
     """A cell's part of the plan: what happens to its trials, and why."""
     outcomes = _outcomes(work, changed)
     stored = history.holds_answers or bool(work.state.was_tried.any())
@@ -60,6 +60,7 @@ def explain(work: CellWork, history: CellHistory, changed: CellChanges) -> CellP
         to_judge=to_judge,
         needs_inference=bool(work.to_infer or to_judge),
         reasons=[*changed.reasons, *_checkpoint_reasons(work, changed), *_token_limit_reasons(work, changed), *moved],
+        refused=refused,
         kept_tokens=work.kept_tokens,
     )
 

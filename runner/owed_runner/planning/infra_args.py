@@ -14,11 +14,11 @@ def check_infra_args(resolved: ResolvedSweep, run: Run, called: Collection[str])
     An older release took more flags. So a run that has used the same ones only gets warnings, which this returns,
     unless it would buy answers with a flag that surely changes them.
     """
-    recorded = [cell.infrastructure.get("infra_args") for attempt in run.attempts.entries for cell in attempt.cells]
     warnings = []
     for name, model in resolved.servers.items():
         for doubt in model.engine.doubts(model.section) if model.engine else ():
             message = f"{dotted(['models', model.origin])}: {doubt.message}"
+            recorded = (cell.infrastructure.get("infra_args") for cell in run.attempts.cells)
             was_used = resolved.sweep.bundle or model.section.infra_args in recorded
             if not was_used or (doubt.is_certain and name in called):
                 raise InputError(f"{resolved.sweep.label}: {message}")

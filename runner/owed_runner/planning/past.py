@@ -23,7 +23,7 @@ def earlier_members(run: Run) -> EarlierMembers:
     """The checkpoints of families that the run's attempts have had."""
     entries = run.attempts.entries
     pins = {(pin["family"], pin["model"]): pin for each in entries[::-1] for pin in each.pins if pin.get("family")}
-    names = {model for each in entries for model, _ in each.sweep_cells} if pins else set()
+    names = set().union(*(each.sweep_models for each in entries)) if pins else set()
     return EarlierMembers([PinSection(**pin) for pin in pins.values()], names)
 
 
@@ -43,11 +43,11 @@ def _lost_curves(empty: list[Cell], run: Run) -> Iterator[str]:
     """A warning for each benchmark on which these cells were once run, with other settings or tasks."""
     wanted = {(cell.model_name, cell.benchmark.name): cell for cell in empty}
     by_benchmark: dict[str, dict[str, int]] = {}
-    for attempt in run.attempts.entries if wanted else ():
-        for entry in attempt.cells:
+    for number, entries in run.attempts.last_seen if wanted else ():
+        for entry in entries:
             cell = wanted.get((entry.model, entry.benchmark))
             if cell and (entry.key, entry.tasks) != (cell.entry.key, cell.entry.tasks):
-                by_benchmark.setdefault(entry.benchmark, {}).setdefault(entry.model, attempt.number)
+                by_benchmark.setdefault(entry.benchmark, {}).setdefault(entry.model, number)
     for benchmark, attempts in by_benchmark.items():
         yield (
             f"{benchmark} leaves out {listing(attempts, 5)}, which the family no longer runs, since the prompts or "

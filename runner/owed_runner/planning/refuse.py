@@ -55,7 +55,7 @@ def _changed_recipe(work: CellWork, history: CellHistory, changed: CellChanges) 
     old_name, new_name = last.recipe.get("name"), now.recipe.get("name")
     if not (model and old_name and new_name) or old_name == new_name:
         return f"{why} Undo that, or add --reinfer."
-    keep = _how_to_keep(old_name, model)
+    keep = how_to_keep(old_name, model)
     if not same(last.recipe | {"name": new_name}, now.recipe):
         keep += ", and undo the rest"
     if changes.url_changes(last, now):
@@ -88,12 +88,12 @@ def _renamed_judge(work: CellWork, history: CellHistory, resolved: ResolvedSweep
             if name and name not in in_use and same(grader, now | {"model": judge.identity | {"name": name}}):
                 return (
                     f'its judge "{name}" was renamed, so {count(owed, "answer")} would be judged anew. '
-                    f"To keep the grades, {_how_to_keep(name, judge)}. To buy new ones, add --reinfer."
+                    f"To keep the grades, {how_to_keep(name, judge)}. To buy new ones, add --reinfer."
                 )
     return None
 
 
-def _how_to_keep(name: str, model: Model) -> str:
+def how_to_keep(name: str, model: Model) -> str:
     """The edit that gives a hosted model's identity this name again."""
     section = f"[{dotted(['models', model.origin])}]"
     if name == model.origin:
@@ -105,5 +105,6 @@ def cells_added_and_removed(resolved: ResolvedSweep, last: AttemptEntry | None) 
     if last is None:
         return []
     now = [(cell.model_name, cell.benchmark.name) for cell in resolved.current_cells]
-    added = [f"{' × '.join(name)} added" for name in now if name not in last.sweep_cells]
-    return added + [f"{' × '.join(name)} removed" for name in last.sweep_cells if name not in now]
+    both = set(now).intersection(last.sweep_cells)
+    added = [f"{' × '.join(name)} added" for name in now if name not in both]
+    return added + [f"{' × '.join(name)} removed" for name in last.sweep_cells if name not in both]

@@ -130,7 +130,7 @@ class RecordedIdentities:
         for each in (run, *run.reused):
             self._keys |= each.token_limits.keys()
             limits += each.token_limits.values()
-            for entry in (entry for attempt in each.attempts.entries for entry in attempt.cells):
+            for entry in each.attempts.cells:
                 self._keys.update((entry.key, *entry.other_keys))
                 limits += [limits_in(entry.recipe.get("sampling") or {}), *entry.other_limits]
         self._limits = _distinct(limits)

@@ -5,9 +5,10 @@ benchmark with mostly the same tasks. A section that arrives beside one like it 
 plan says and refuses, and never which answers count.
 """
 
+import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -37,13 +38,13 @@ def former_cells(
     if recorded.keys() <= now.keys():
         return {}
     candidates = _Candidates(resolved, run, now, recorded)
-    old_recipes = {name: _fields(entries[0]) for name, entries in recorded.items() if name not in now}
+    old_recipe = functools.cache(lambda name: _fields(recorded[name][0]))
     pairs = []
     for name, entry in now.items():
         formers = candidates.of(name)
         recipes = {_fields(each) for each in (entry, *recorded.get(name, ())) if formers}
         for former in formers:
-            last, distance = recorded[former][0], min(_distance(old_recipes[former], each) for each in recipes)
+            last, distance = recorded[former][0], min(_distance(old_recipe(former), each) for each in recipes)
             # Of two hosted models that differ only in their names, the URL tells which was which.
             moved = last.infrastructure.get("base_url") != entry.infrastructure.get("base_url")
             pairs.append((distance, moved, last.tasks != entry.tasks, name, former))
@@ -55,6 +56,11 @@ def former_cells(
             if not recipe_changed:
                 taken.add(former)
     return found
+
+
+def matrix_label(sampled: Iterable[str]) -> re.Pattern[str]:
+    """Matches the combination at the end of a model's name, if its matrix varies some of these sampling keys."""
+    return re.compile(rf"/(?:{'|'.join(map(re.escape, sampled))})=.*", re.DOTALL)
 
 
 def _fields(entry: CellEntry) -> _Fields:
@@ -80,25 +86,22 @@ class _Candidates:
         self._run, self._now, self._recorded = run, now, recorded
         self._tasks = {each.tasks.digests.digest: each.tasks.digests for each in resolved.benchmarks.values()}
         attempts = run.attempts.entries
-        oldest_first = [entry for attempt in reversed(attempts) for entry in attempt.cells]
+        oldest_first = [entry for _, cells in reversed(run.attempts.last_seen) for entry in cells]
         # A section that no attempt has selected is known only as it is now.
         entries = [*now.values(), *oldest_first]
         sampled = {key for entry in entries for key in entry.recipe.get("sampling", ())}
-        self._matrix_label = re.compile(rf"/(?:{'|'.join(map(re.escape, sampled))})=.*", re.DOTALL)
-
-        sweeps = [attempt.sweep_cells for attempt in attempts]
-        self._age = {name: age for age, cells in reversed(list(enumerate(sweeps))) for name in cells}
-        """For each cell, how many attempts ago it was last in the sweep."""
+        self._server = functools.cache(functools.partial(matrix_label(sampled).sub, ""))
+        """Gives a model's name without its combination of a matrix."""
         self._servers = _former_names(
             {self._server(entry.model): entry for entry in now.values()},
             {self._server(entry.model): entry for entry in entries},
-            [set(resolved.servers), *({self._server(model) for model, _ in cells} for cells in sweeps)],
+            [set(resolved.servers), *(set(map(self._server, each.sweep_models)) for each in attempts)],
             _same_model,
         )
         self._benchmarks = _former_names(
             {entry.benchmark: entry for entry in now.values()},
             {entry.benchmark: entry for entry in entries},
-            [set(resolved.benchmarks), *({benchmark for _, benchmark in cells} for cells in sweeps)],
+            [set(resolved.benchmarks), *(set(each.sweep_benchmarks) for each in attempts)],
             self._same_tasks,
         )
         self._gone: dict[tuple[str, str], list[CellName]] = {}
@@ -109,7 +112,8 @@ class _Candidates:
 
     def of(self, name: CellName) -> list[CellName]:
         """Of a chain of renames, only the last that an attempt recorded."""
-        found = list(self._under_any_name(*name))
+        if len(found := list(self._under_any_name(*name))) < 2:
+            return found
         latest = min((self._age.get(each, 0) for each in found), default=0)
         return [each for each in found if self._age.get(each, 0) == latest]
 
@@ -127,9 +131,11 @@ class _Candidates:
                 if not goes_on and (old_server != server or self._recorded[each][0].key == key):
                     yield each
 
-    def _server(self, model: str) -> str:
-        """A model's name without its combination of a matrix."""
-        return self._matrix_label.sub("", model)
+    @functools.cached_property
+    def _age(self) -> dict[CellName, int]:
+        """For each cell, how many attempts ago it was last in the sweep."""
+        attempts = reversed(list(enumerate(self._run.attempts.entries)))
+        return {name: age for age, attempt in attempts for name in attempt.sweep_cells}
 
     def _same_tasks(self, before: CellEntry, now: CellEntry) -> bool:
         """Whether at least half the tasks of the smaller benchmark are in the other, by their rows or their prompts."""

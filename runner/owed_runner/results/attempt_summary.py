@@ -46,11 +46,11 @@ def flags_of(entry: AttemptEntry) -> list[str]:
     if entry.flags is not None:
         return entry.flags
     selected = [(cell.model, cell.benchmark) for cell in entry.cells]
-    models, benchmarks = (list(dict.fromkeys(names[part] for names in selected)) for part in (0, 1))
+    models, benchmarks = (dict.fromkeys(names[part] for names in selected) for part in (0, 1))
     has_more_models = any(model not in models and benchmark in benchmarks for model, benchmark in entry.sweep_cells)
     has_more_benchmarks = any(benchmark not in benchmarks for _, benchmark in entry.sweep_cells)
     chosen = Options(
-        models * has_more_models, benchmarks * has_more_benchmarks, entry.limit, retry_failed=entry.retry_failed
+        [*models] * has_more_models, [*benchmarks] * has_more_benchmarks, entry.limit, retry_failed=entry.retry_failed
     )
     return chosen.flags
 

@@ -50,18 +50,19 @@ def infrastructure_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Des
     keys = {state.cell.key.hex(), *(each.key.hex() for choice in state.choices.values() for each in choice.relatives)}
     answered = set(np.unique(index.attempt[state.answers[scored]]).tolist())
     graded = set(np.unique(index.attempt[state.grades[:, state.graded]]).tolist())
+    if (first := next((each for each in reversed(attempts) if each.last_cell_with(keys)), None)) is None:
+        return {}
+    numbers = {first.number, *answered, *graded}
+    wanted = [each for each in attempts if each.number in numbers]
     models = {
         each.number: cell.infrastructure | each.observed.get(state.cell.solver.server, {})
-        for each in attempts
-        for cell in each.cells
-        if cell.key in keys
+        for each in wanted
+        if (cell := each.last_cell_with(keys))
     }
-    tables = {each.number: dict(_flat(each.infrastructure, "infrastructure.")) for each in attempts}
-    if not models:
-        return {}
+    tables = {each.number: dict(_flat(each.infrastructure, "infrastructure.")) for each in wanted}
     # Records from another run belong to no attempt of this one, so the first attempt that had the cell stands in.
-    of_model = [models.get(number, models[min(models)]) for number in answered]
-    of_sweep = [tables.get(number, tables[min(models)]) for number in answered | graded]
+    of_model = [models.get(number, models[first.number]) for number in answered]
+    of_sweep = [tables.get(number, tables[first.number]) for number in answered | graded]
     return _merged(of_model) | _merged(of_sweep)
 
 

@@ -1,0 +1,123 @@
+"""An attempt's entry: what it set out to do, and what it did.
+
+A plan compares the sweep with these entries to explain why work is owed. They also name the token limits under which
+replies may be found, and the attempts of an earlier release that need an audit. Otherwise they never decide what is
+owed, so a damaged one loses no answer. The field names of the classes here are part of the stored format, and a new
+field of `CellEntry` goes last. attempts.py reads and writes them.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import msgspec
+
+from owed_runner.records.usage import Usage
+from owed_runner.sweep.schema import DOLLARS
+
+Description: TypeAlias = dict[str, Any]
+"""A JSON object that is only ever hashed, compared and shown. msgspec can't decode into a recursive type."""
+
+
+@dataclass(frozen=True)
+class EngineLaunch:
+    """An engine that an attempt started, or that a plan would start."""
+
+    model: str
+    engine: str
+    replicas: int
+    gpus: int
+    """The number for each replica."""
+
+
+class CheckEntry(msgspec.Struct, frozen=True):
+    """The identities of one check's extractor and grader."""
+
+    extractor: Description
+    grader: Description
+
+
+class CellEntry(msgspec.Struct, frozen=True, gc=False):
+    """One cell as an attempt saw it: its recipe, tasks and checks, and how much was owed."""
+
+    model: str
+    benchmark: str
+    source: str
+    key: str
+    """The part that all its answers' keys share, in hex."""
+    recipe: Description
+    tasks: str
+    """The digest of its `TaskList`."""
+    repeats: int
+    checks: dict[str, CheckEntry]
+    metrics: dict[str, Description]
+    infrastructure: Description
+    source_commit: str | None = None
+    group_by: str | None = None
+    to_infer: int = 0
+    to_grade: int = 0
+    reasons: list[str] = []
+    agent_file: str | None = None
+    """It is in no key, and tells an agent that was renamed and edited from another one."""
+    score: str | None = None
+    suites: dict[str, Description] = {}
+    """The suites that its benchmark is a member of."""
+    other_keys: list[str] = []
+    """What stands in place of `key` for the tasks that have a sampling of their own."""
+    other_limits: list[Description] = []
+    """The token limits in those samplings, each as in `{"max_tokens": 256}`."""
+
+
+class AttemptEntry(msgspec.Struct, frozen=True, dict=True):
+    """The contents of one attempt's file."""
+
+    number: int
+    started: str
+    bundle: str
+    cells: Collection[CellEntry]
+    """The cells that the attempt selected."""
+    sweep_cells: list[tuple[str, str]]
+    """The model and benchmark of every cell, selected or not."""
+    pins: list[Description]
+    infrastructure: Description
+    owed_version: str
+    limit: int | None = None
+    retry_failed: bool = False
+    flags: list[str] | None = None
+    """Those that shaped its plan, each with its value, as in `--limit 300`. The first release recorded none."""
+    last_copy: int | None = None
+    """As `Checkpoint.last_copy` was when it began. The first release didn't record that."""
+    currency: str = DOLLARS
+    checks_replies: bool = False
+    """False for an attempt of a release that took some faults for answers. `audit.py` reads its records again."""
+    launched: list[EngineLaunch] = []
+    usage: dict[str, Usage] = {}
+    """Usage by model. It is saved while the attempt runs, and committed_usage.py adds what a kill left out."""
+    observed: dict[str, dict[str, str]] = {}
+    """By model: the GPU type and the engine's version, where they could be found out."""
+    states: dict[str, str] = {}
+    ended: str | None = None
+    """None while the attempt runs, and if it was killed. The counts below then lag behind its records."""
+    stopped: str | None = None
+    inferred: int = 0
+    graded: int = 0
+    judged: int = 0
+
+    @cached_property
+    def sweep_models(self) -> frozenset[str]:
+        return frozenset(map(itemgetter(0), self.sweep_cells))
+
+    @cached_property
+    def sweep_benchmarks(self) -> frozenset[str]:
+        return frozenset(map(itemgetter(1), self.sweep_cells))
+
+    def last_cell_with(self, keys: Collection[str]) -> CellEntry | None:
+        """The last of its cells that has one of these keys."""
+        found = [self._cells_by_key[key] for key in keys if key in self._cells_by_key]
+        return max(found)[1] if found else None
+
+    @cached_property
+    def _cells_by_key(self) -> dict[str, tuple[int, CellEntry]]:
+        return {cell.key: (position, cell) for position, cell in enumerate(self.cells)}
