@@ -86,7 +86,10 @@ class Sweep:
         first, run = _first_entry(self.folder / "one"), self.copy("one", "many")
         for name in ("attempts", "attempt_parts"):
             shutil.rmtree(run / name)
-        attempts, whole = Attempts(open_store(str(run))), [replace(each, to_infer=0, to_grade=0) for each in first.cells]
+        attempts, whole = (
+            Attempts(open_store(str(run))),
+            [replace(each, to_infer=0, to_grade=0) for each in first.cells],
+        )
         for left in range(ATTEMPTS - 1, 0, -1):
             cells = cells_of(whole, left)
             names = first.sweep_cells[: len(cells)] if cells_of is new_model else first.sweep_cells
@@ -147,7 +150,10 @@ def upgrade(sweep: Sweep, other: Path | None) -> Iterator[tuple[str, str]]:
     yield f"the other's `plan` after {ATTEMPTS} of its attempts", f"{shown(theirs)}; the entries take {stored:.0f} MiB"
     yield "`plan` of that run", shown(sweep.cost("plan", "upgraded", times=1), theirs, "the other's")
     sweep.attempt("upgraded")
-    yield "the same after one new attempt", shown(sweep.cost("plan", "upgraded"), sweep.cost("plan", "one"), "that after 1")
+    yield (
+        "the same after one new attempt",
+        shown(sweep.cost("plan", "upgraded"), sweep.cost("plan", "one"), "that after 1"),
+    )
     shutil.rmtree(run)
 
 

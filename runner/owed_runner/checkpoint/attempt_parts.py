@@ -223,7 +223,9 @@ def _encoded(cells: Sequence[CellEntry], sweep_cells: list[tuple[str, str]], pin
     settings, picks = _distinct((key, _encode(value)) for cell in cells for key, value in cell.recipe.items())
     left = iter(picks)
     recipes = [list(itertools.islice(left, len(cell.recipe))) for cell in cells]
-    return _encode(_PartFile(columns, [(key, msgspec.Raw(value)) for key, value in settings], recipes, sweep_cells, pins))
+    return _encode(
+        _PartFile(columns, [(key, msgspec.Raw(value)) for key, value in settings], recipes, sweep_cells, pins)
+    )
 
 
 def _decoded(data: bytes) -> dict[str, Sequence[Any]]:
@@ -245,7 +247,9 @@ def _fewest_spans(pairs: Sequence[tuple[int, int]], columns: Sequence[int]) -> l
     A sweep's cells are a grid, and an edit changes one of its rows or one of its columns.
     """
     by_row = _spans(pairs)
-    return by_row if len(by_row) == 1 else min(by_row, _spans(sorted(pairs, key=lambda pair: columns[pair[0]])), key=len)
+    return (
+        by_row if len(by_row) == 1 else min(by_row, _spans(sorted(pairs, key=lambda pair: columns[pair[0]])), key=len)
+    )
 
 
 def _spans(pairs: Sequence[tuple[int, int]]) -> list[Span]:

@@ -19,10 +19,19 @@ from msgspec.structs import asdict, astuple, replace
 from owed_loaders.errors import StoreError
 from owed_loaders.store import Store
 from owed_runner.checkpoint import attempt_parts
-from owed_runner.checkpoint.attempt_parts import Parts, Shared, SharedCells
 from owed_runner.checkpoint.attempt_entry import AttemptEntry, CellEntry, CheckEntry, Description, EngineLaunch
+from owed_runner.checkpoint.attempt_parts import Parts, Shared, SharedCells
 
-__all__ = ["AttemptEntry", "Attempts", "CellEntry", "CheckEntry", "Description", "EngineLaunch", "is_large", "latest_number"]
+__all__ = [
+    "AttemptEntry",
+    "Attempts",
+    "CellEntry",
+    "CheckEntry",
+    "Description",
+    "EngineLaunch",
+    "is_large",
+    "latest_number",
+]
 
 FOLDER = "attempts"
 _NAME = re.compile(rf"{FOLDER}/(\d+)\.json")
@@ -152,7 +161,9 @@ class Attempts:
             data, version = self._store.get_versioned(name := _name_of(latest)) or (b"", None)
             if file := self._decoded(name, data):
                 entry = amended(file.entry)
-                self._by_name[name] = replace(entry, cells=latest.cells, sweep_cells=latest.sweep_cells, pins=latest.pins)
+                self._by_name[name] = replace(
+                    entry, cells=latest.cells, sweep_cells=latest.sweep_cells, pins=latest.pins
+                )
                 if entry != file.entry and self._store.swap(name, data := _encoded(entry, file.shared), version):
                     self._copy_if_large(name, len(data), _EntryFile(**asdict(entry), shared=file.shared))
 

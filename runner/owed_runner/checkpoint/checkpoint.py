@@ -4,6 +4,7 @@
 index up to date, and fetches payloads.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -135,6 +136,10 @@ class Index:
         return self.is_flawed | met_context
 
     @cached_property
+    def has_conditional(self) -> bool:
+        return bool(self.is_conditional.any())
+
+    @cached_property
     def rivals(self) -> Positions:
         """Every record of the keys that have a conditional one, in order."""
         return np.flatnonzero(keys.find(self.key, self.key[self.is_conditional[:-1]]) >= 0)
@@ -147,7 +152,7 @@ class Index:
         if not wanted:
             return []
         found = keys.find(np.concatenate(wanted), self.key)
-        return np.split(found, np.cumsum([len(each) for each in wanted])[:-1])
+        return [found[start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(map(len, wanted))])]
 
     def find_all(self, wanted: Sequence[Keys]) -> Iterator[tuple[Positions, Positions]]:
         """Pair each array's keys with every final record of an answer that they have, whether or not it counts.

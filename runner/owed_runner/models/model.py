@@ -159,6 +159,7 @@ class Model:
         paths = (self.section.model, self.weights.folder) if self.weights and self.weights.folder else ()
         return command_files.portable([MODEL if each in paths else each for each in arguments], self.folder)
 
+    @cached_property
     def infrastructure(self) -> dict[str, Json]:
         """The settings that are recorded with an attempt, and are in no key."""
         written = self.section.pick(_INFRASTRUCTURE_KEYS)

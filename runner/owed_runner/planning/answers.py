@@ -36,7 +36,7 @@ def find_answers(cells: Sequence[Cell], index: Index, run: Run | None) -> list[A
     for cell, own_keys, first in zip(cells, wanted, index.find(wanted), strict=True):
         found = valid_records(cell, index, own_keys, first)
         # Most cells set nothing aside, and then the column takes no memory.
-        set_aside = np.broadcast_to(np.int64(-1), len(first)) if found is first else np.where(found == first, -1, first)
+        set_aside = keys.filled(-1, len(first)) if found is first else np.where(found == first, -1, first)
         own.append(Answers(own_keys, found, set_aside))
     if run is None:
         return own
@@ -46,6 +46,8 @@ def find_answers(cells: Sequence[Cell], index: Index, run: Run | None) -> list[A
 
 def valid_records(cell: Cell, index: Index, wanted: Keys, first: Positions) -> Positions:
     """Each key's first record that is valid for this cell, or -1. That is `first` itself if all of those are."""
+    if not index.has_conditional:
+        return first
     trials = np.flatnonzero(index.is_conditional[first])
     if not len(trials := trials[~_are_valid(cell, index, first[trials])]):
         return first
@@ -75,7 +77,7 @@ def _choose_draws(cells: Sequence[Cell], own: Sequence[Answers], run: Run) -> di
     searched = []
     for cell, answers in zip(cells, own, strict=True):
         is_derived = index.has_parents and index.parent[answers.records].any()
-        may_go_on = index.has_tokens[answers.set_aside[answers.set_aside >= 0]].any()
+        may_go_on = index.has_conditional and index.has_tokens[answers.set_aside[answers.set_aside >= 0]].any()
         for group in cell.reply_groups:
             relatives = recorded.relatives_of(group) if group.is_limit_known else []
             if relatives or is_derived or may_go_on:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from owed_loaders.errors import InputError, count, suggest
 from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
@@ -57,6 +58,26 @@ class Benchmark:
         """For each check, whether a trial must pass it."""
         return [check.required for check in self.checks]
 
+    @cached_property
+    def entry(self) -> CellEntry:
+        """What the entries of its cells have in common."""
+        return CellEntry(
+            model="",
+            benchmark=self.name,
+            source=self.section.source,
+            key="",
+            recipe=self.source.identity,
+            tasks=self.tasks.digests.digest,
+            repeats=self.section.repeats,
+            checks={each.name: CheckEntry(each.extractor_identity, each.grader_identity) for each in self.checks},
+            metrics={metric.name: metric.identity for metric in self.metrics},
+            infrastructure={},
+            source_commit=self.tasks.commit,
+            group_by=self.section.group_by,
+            score=self.section.score,
+            suites={suite.name: suite.identity for suite in self.suites},
+        )
+
     @property
     def code(self) -> list[Code]:
         """All of the user's code that it runs."""
@@ -106,36 +127,25 @@ class Cell:
     def answer_keys(self) -> Keys:
         """One key for each trial: all the repeats of the first task, then those of the second, and so on."""
         tasks = self.benchmark.tasks.digests.key
+        first, *others = self.solver.keyed_tasks
+        if not others:
+            return keys.answer_keys(first.identity.key, tasks, self.repeats)
         found = np.empty((len(tasks), self.repeats), tasks.dtype)
-        for identity, own, _ in self.solver.keyed_tasks:
+        for identity, own, _ in (first, *others):
             found[own] = keys.answer_keys(identity.key, tasks[own], self.repeats).reshape(-1, self.repeats)
         return found.ravel()
 
     @cached_property
     def entry(self) -> CellEntry:
         """The cell as an attempt records it."""
-        benchmark, identity, model = self.benchmark, self.solver.identity, self.solver.model
-        return CellEntry(
+        common, identity, model = self.benchmark.entry, self.solver.identity, self.solver.model
+        return replace(
+            common,
             model=self.model_name,
-            benchmark=benchmark.name,
-            source=benchmark.section.source,
             key=self.key.hex(),
-            recipe={
-                **identity.model,
-                **benchmark.source.identity,
-                **identity.options,
-                "sampling": identity.sampling,
-            },
-            tasks=benchmark.tasks.digests.digest,
-            repeats=self.repeats,
-            checks={each.name: CheckEntry(each.extractor_identity, each.grader_identity) for each in benchmark.checks},
-            metrics={metric.name: metric.identity for metric in benchmark.metrics},
-            infrastructure=model.infrastructure() if model else {},
-            source_commit=benchmark.tasks.commit,
-            group_by=benchmark.section.group_by,
+            recipe={**identity.model, **common.recipe, **identity.options, "sampling": identity.sampling},
+            infrastructure=model.infrastructure if model else {},
             agent_file=model.agent.file.path if model and model.agent else None,
-            score=benchmark.section.score,
-            suites={suite.name: suite.identity for suite in benchmark.suites},
             other_keys=sorted(key.hex() for key in self.identity_keys - {self.key}),
             other_limits=distinct_limits(each.identity for each in self.reply_groups if each.identity.key != self.key),
         )

@@ -53,9 +53,14 @@ def histories_of(works: Sequence[CellWork], resolved: ResolvedSweep, run: Run) -
 
 def same(before: object, after: object) -> bool:
     """Whether two descriptions make the same keys."""
-    if before == after and _encode(before) == _encode(after):  # To Python alone, true equals 1.
+    if _are_identical(before, after):
         return True
     return keys.settings_digest(before) == keys.settings_digest(after)  # type: ignore[arg-type]
+
+
+def _are_identical(before: object, after: object) -> bool:
+    """A quick test that most descriptions pass. Equality alone would take true for 1."""
+    return before == after and _encode(before) == _encode(after)
 
 
 def has_recipe(entries: Sequence[CellEntry], now: CellEntry) -> bool:
@@ -69,7 +74,7 @@ def _tasks_of(entry: CellEntry, cell: Cell, run: Run) -> TaskList | None:
 
 def _hold_answers(works: Sequence[CellWork], histories: Sequence[list[CellEntry]], run: Run) -> list[bool]:
     """Whether each cell has a final answer: under its keys of today, or under any that it had before."""
-    holds = [not work.unanswered.all() or bool(work.state.failed_for_good.any()) for work in works]
+    holds = [not work.to_grade or not work.unanswered.all() or bool(work.state.failed_for_good.any()) for work in works]
     earlier = [
         (position, keys.answer_keys(bytes.fromhex(key), tasks.key, entry.repeats))
         for position, (work, entries) in enumerate(zip(works, histories, strict=True))
@@ -98,10 +103,13 @@ class TaskChanges(msgspec.Struct, frozen=True):
 
 def task_changes(last: CellEntry, before: TaskList, now: CellEntry, after: TaskList) -> TaskChanges:
     same_settings = last.key == now.key
+    repeats = [f"repeats {last.repeats} → {now.repeats}"] if last.repeats != now.repeats else []
+    fewer_repeats = max(0, last.repeats - now.repeats)
+    if before is after:
+        return TaskChanges(np.full(len(after), not same_settings), len(before) * fewer_repeats, repeats)
     recognised = _recognised(after, before)
-    matched = recognised if before is after else np.where(recognised >= 0, recognised, keys.find(after.key, before.key))
-    stays = _recognised(before, after) >= 0
-    has_key = stays if before is after else keys.find(before.key, after.key) >= 0
+    matched = np.where(recognised >= 0, recognised, keys.find(after.key, before.key))
+    stays, has_key = _recognised(before, after) >= 0, keys.find(before.key, after.key) >= 0
     dropped = int((~(stays | has_key) if same_settings else ~stays).sum())
 
     known = matched >= 0
@@ -125,12 +133,8 @@ def task_changes(last: CellEntry, before: TaskList, now: CellEntry, after: TaskL
         for number, sentence in found
         if number
     ]
-    if last.repeats != now.repeats:
-        reasons.append(f"repeats {last.repeats} → {now.repeats}")
-    fewer_repeats = (len(before) - dropped) * max(0, last.repeats - now.repeats)
-    return TaskChanges(
-        (recognised >= 0) & (prompt | (not same_settings)), dropped * last.repeats + fewer_repeats, reasons
-    )
+    dropped_trials = dropped * last.repeats + (len(before) - dropped) * fewer_repeats
+    return TaskChanges((recognised >= 0) & (prompt | (not same_settings)), dropped_trials, reasons + repeats)
 
 
 def _files_that_differ(
@@ -148,8 +152,6 @@ def _files_that_differ(
 
 def _recognised(tasks: TaskList, among: TaskList) -> Positions:
     """Where each task stands in the other list: by its id, else by its row. -1 if nowhere."""
-    if tasks is among:
-        return np.arange(len(tasks))
     by_row = keys.find(tasks.row, among.row)
     if tasks.id[0].tobytes() == NO_ID:
         return by_row
@@ -209,7 +211,7 @@ def _plugin_change(what: str, before: Description, after: Description) -> str:
 
 
 def _differences(before: Description, after: Description, prefix: str = "", file_of: str = "") -> Iterator[str]:
-    for key in {**before, **after}:
+    for key in () if _are_identical(before, after) else {**before, **after}:
         old, new = before.get(key), after.get(key)
         if same(old, new):
             continue

@@ -27,9 +27,10 @@ class Starts:
 
 def starts_of(state: "CellState", generated: Mask, partial_replies: PartialReplies | None) -> Starts:
     """The longest start that there is for each of the `generated` trials."""
-    groups = [each for each in state.cell.reply_groups if each.why_not_continued is None] if generated.any() else []
-    if not groups or not (state.choices or partial_replies):
-        return Starts(np.broadcast_to(np.int64(0), len(state)))
+    may_have_starts = (state.choices or partial_replies) and generated.any()
+    groups = [each for each in state.cell.reply_groups if each.why_not_continued is None] if may_have_starts else []
+    if not groups:
+        return Starts(keys.filled(0, len(state)))
     starts = Starts(np.where(generated, state.index.completion_tokens[state.sources], 0).astype(np.int64))
     if not partial_replies:
         return starts

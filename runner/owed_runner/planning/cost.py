@@ -72,10 +72,12 @@ def duration(seconds: float) -> str:
 
 def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[AttemptEntry], currency: str) -> Cost:
     """The cost of the work, at the rates that the run's attempts have recorded."""
-    models = {
-        name: _of_model(servers[name], calls, [each for each in work.cells if name in each.cell.solver.calls], attempts)
-        for name, calls in work.calls.items()
-    }
+    cells: dict[str, list[CellWork]] = {name: [] for name in work.calls}
+    for each in work.cells if cells else ():
+        for name in cells.keys() & each.cell.solver.calls:
+            cells[name].append(each)
+    used = [(name, each) for attempt in attempts for name, each in attempt.usage.items() if each.calls]
+    models = {name: _of_model(servers[name], calls, cells[name], used) for name, calls in work.calls.items()}
     requests, prompt, completion, gpu_hours, price = (
         _sum(getattr(cost, field) for cost in models.values())
         for field in ("requests", "prompt_tokens", "completion_tokens", "gpu_hours", "money")
@@ -85,10 +87,10 @@ def estimate(work: Work, servers: Mapping[str, Model], attempts: Sequence[Attemp
     return Cost(_whole(requests), _whole(prompt), _whole(completion), gpu_hours, seconds, price, models, currency)
 
 
-def _of_model(model: Model, calls: int, cells: Sequence[CellWork], attempts: Sequence[AttemptEntry]) -> ModelCost:
+def _of_model(model: Model, calls: int, cells: Sequence[CellWork], earlier: Sequence[tuple[str, Usage]]) -> ModelCost:
     is_unknown, replicas = any(each.calls is None for each in cells), model.replicas_for(calls)
     calls += sum(each.calls - each.to_infer for each in cells if each.calls is not None)
-    used = Usage() if is_unknown else _history(model, attempts)
+    used = Usage() if is_unknown else _history(model, earlier)
     from_text = {each: tokens for each in cells if (tokens := _tokens_by_text(each)) is not None}
     other_calls, others = calls - sum(each.to_infer for each in from_text), [c for c in cells if c not in from_text]
     prompt, completion = (_tokens(field, other_calls, others, used) for field in ("prompt_tokens", "completion_tokens"))
@@ -118,9 +120,8 @@ def _owed_tasks(work: CellWork) -> Iterator[int]:
     yield from (np.flatnonzero(work.buy) // work.cell.repeats).tolist()
 
 
-def _history(model: Model, attempts: Sequence[AttemptEntry]) -> Usage:
+def _history(model: Model, used: Sequence[tuple[str, Usage]]) -> Usage:
     """What the model has used so far. For a new checkpoint of a family, what the other members have."""
-    used = [(name, each) for attempt in attempts for name, each in attempt.usage.items() if each.calls]
     own = [each for name, each in used if name == model.server]
     return usage.total(own or (each for name, each in used if name.startswith(f"{model.origin}/")))
 

@@ -66,7 +66,13 @@ def explain(work: CellWork, history: CellHistory, changed: CellChanges, refused:
 
 
 def _outcomes(work: CellWork, changed: CellChanges) -> Outcomes:
-    state, generated = work.state, work.unanswered & ~work.cut
+    state, dropped = work.state, changed.tasks.dropped_trials if changed.tasks else 0
+    extractor, metrics = changed.stages.extract == "changed", changed.stages.report == "changed"
+    done = int(np.count_nonzero(state.scored | state.is_owed)) - work.to_grade
+    kept, rereported = (0, done) if metrics else (done, 0)
+    if not work.to_grade:
+        return Outcomes(kept, 0, 0, 0, 0, 0, rereported, dropped)
+    generated = work.unanswered & ~work.cut
     continued = generated & (work.starts.lengths > 0)
     unanswered = generated & ~continued
     retried = unanswered & state.was_tried
@@ -74,17 +80,15 @@ def _outcomes(work: CellWork, changed: CellChanges) -> Outcomes:
     if changed.tasks:
         restarted = unanswered & ~retried & np.repeat(changed.tasks.asked_anew, work.cell.repeats)[: len(state)]
     owed, again = int(unanswered.sum()), work.to_grade - int(generated.sum())
-    done = int((state.scored | state.is_owed).sum()) - work.to_grade
-    extractor, metrics = changed.stages.extract == "changed", changed.stages.report == "changed"
     return Outcomes(
-        kept=0 if metrics else done,
+        kept=kept,
         new=owed - int(retried.sum()) - int(restarted.sum()),
         restarted=int(restarted.sum()),
         retried=int(retried.sum()),
         reextracted=again if extractor else 0,
         regraded=0 if extractor else again,
-        rereported=done if metrics else 0,
-        dropped=changed.tasks.dropped_trials if changed.tasks else 0,
+        rereported=rereported,
+        dropped=dropped,
         continued=int(continued.sum()),
     )
 
@@ -102,6 +106,8 @@ def _earliest_stage(outcomes: Outcomes, stages: Stages) -> Stage | None:
 def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     """Reasons that lie in the checkpoint, and not in an edit."""
     state, index = work.state, work.state.index
+    if not work.to_grade and np.count_nonzero(state.replied & ~index.is_reused[state.answers]) == len(state):
+        return []
     found = [
         (work.unanswered & index.has(Status.INFRA_ERROR, state.answers), "{} last ended in an infra error"),
         (work.unanswered & state.failed_for_good, "{} failed or timed out, and --retry-failed is given"),
@@ -123,6 +129,8 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
 def _token_limit_reasons(work: CellWork, changed: CellChanges) -> Iterator[str]:
     """What becomes of the replies that were bought under other token limits."""
     state = work.state
+    if not state.choices and not work.waiting.parts:
+        return
     kept = state.from_other_limits & ~work.unanswered & (changed.stages.infer != "same")
     found = [
         (kept & state.replied, "the replies of {} are kept, since this token limit would not have changed them"),

@@ -60,7 +60,7 @@ class CellState:
     def sources(self) -> Positions:
         """The position of the stored reply that each trial's answer is to be cut or continued from, or -1."""
         if not self.choices:
-            return np.broadcast_to(np.int64(-1), len(self))
+            return keys.filled(-1, len(self))
         sources = np.full(len(self.cell.benchmark.tasks) * self.cell.repeats, -1)
         for group, choice in self.choices.items():
             sources[group.trials] = choice.sources
@@ -140,7 +140,7 @@ def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list
     Without the index's `run`, only each trial's own key is looked up.
     """
     answers = find_answers(cells, index, run)
-    replied = [np.flatnonzero(index.has(Status.OK, each.records)) for each in answers]
+    replied = [index.has(Status.OK, each.records).nonzero()[0] for each in answers]
     # A grade's key holds its answer's digest, so only an answer that is stored can have one.
     grade_keys = [
         keys.grade_keys(
@@ -189,7 +189,7 @@ class CellWork:
     @cached_property
     def kept_tokens(self) -> int:
         """The stored tokens that the replies which it buys go on from."""
-        return int(self.starts.lengths[self.buy].sum())
+        return int(self.starts.lengths[self.buy].sum()) if self.to_infer else 0
 
     @property
     def shares_across_limits(self) -> bool:
@@ -201,7 +201,7 @@ class CellWork:
 
     @cached_property
     def to_infer(self) -> int:
-        return int(self.buy.sum())
+        return int(np.count_nonzero(self.buy))
 
     @cached_property
     def calls(self) -> int | None:
@@ -210,14 +210,15 @@ class CellWork:
 
     @cached_property
     def to_grade(self) -> int:
-        return int(self.ungraded.any(axis=0).sum())
+        return int(np.count_nonzero(np.logical_or.reduce(self.ungraded)))
 
     @cached_property
     def to_judge(self) -> Counter[str]:
         """The most calls that its graders can make, by model."""
         calls: Counter[str] = Counter()
         for check, ungraded in zip(self.cell.benchmark.checks, self.ungraded, strict=True):
-            calls += {model: most * int(ungraded.sum()) for model, most in check.grader.asks.items()}
+            if check.grader.asks:
+                calls += {model: most * int(ungraded.sum()) for model, most in check.grader.asks.items()}
         return calls
 
 
@@ -245,7 +246,8 @@ class Work:
         """
         calls: Counter[str] = Counter()
         for work in self.cells:
-            calls += work.to_judge + Counter(dict.fromkeys(work.cell.solver.calls, work.to_infer))
+            calls.update(work.to_judge)
+            calls.update(dict.fromkeys(work.cell.solver.calls, work.to_infer) if work.to_infer else {})
         return calls
 
 

@@ -30,7 +30,7 @@ def refusal(
     """
     if options.strict and (reasons := [*changed.reasons, *sweep_wide]):
         return f"--strict allows no change since the last attempt: {'; '.join(reasons)}. Undo that, or drop --strict."
-    needs_confirming = history.holds_answers and not options.reinfer
+    needs_confirming = work.to_grade and history.holds_answers and not options.reinfer
     if needs_confirming and (why := _changed_recipe(work, history, changed) or _renamed_judge(work, history, resolved)):
         return why
     if options.max_infer is not None and total > options.max_infer and work.needs_call.any():
@@ -74,6 +74,8 @@ def _keeps_every_request(changed: CellChanges) -> bool:
 
 def _renamed_judge(work: CellWork, history: CellHistory, resolved: ResolvedSweep) -> str | None:
     """A changed judge is simply asked again. One whose section only has a new name would repeat every call."""
+    if not work.to_judge:
+        return None
     earlier = [check.grader for entry in history.entries for check in entry.checks.values()]
     for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
         now = check.grader_identity

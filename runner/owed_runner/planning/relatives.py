@@ -130,9 +130,12 @@ class RecordedIdentities:
         for each in (run, *run.reused):
             self._keys |= each.token_limits.keys()
             limits += each.token_limits.values()
-            for entry in each.attempts.cells:
-                self._keys.update((entry.key, *entry.other_keys))
-                limits += [limits_in(entry.recipe.get("sampling") or {}), *entry.other_limits]
+            cells = each.attempts.cells
+            self._keys.update(
+                [entry.key for entry in cells], *(entry.other_keys for entry in cells if entry.other_keys)
+            )
+            samplings = (part for entry in cells for part in (entry.recipe.get("sampling"), *entry.other_limits))
+            limits += [limits_in(part or {}) for part in {id(part): part for part in samplings}.values()]
         self._limits = _distinct(limits)
         self._found: dict[bytes, list[SolverIdentity]] = {}
 

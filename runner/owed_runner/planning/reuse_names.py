@@ -51,7 +51,7 @@ class _Edit(NamedTuple):
 
     @property
     def has_moved(self) -> bool:
-        return self.other.base_url not in (None, self.model.infrastructure()["base_url"])
+        return self.other.base_url not in (None, self.model.infrastructure["base_url"])
 
 
 def advice_on_names(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> list[str]:
@@ -109,7 +109,11 @@ class _Trial:
         for model, other, cells, renamed in tried:
             before, after = ([states[cell] for cell in each] for each in (cells, renamed))
             wanted_before, wanted_after = (
-                [state.limited(self._options.limit) for state, cell in zip(each, cells, strict=True) if cell in selected]
+                [
+                    state.limited(self._options.limit)
+                    for state, cell in zip(each, cells, strict=True)
+                    if cell in selected
+                ]
                 for each in (before, after)
             )
             saved = self._owed(wanted_before, model) - self._owed(wanted_after, model)
@@ -127,9 +131,11 @@ class _Trial:
 
     def _likely_names(self, model: Model, names: Mapping[str, _Name]) -> list[_Name]:
         """Two servers may both call their model "default". If a name or a URL tells which this is, no other counts."""
-        url, own = model.infrastructure()["base_url"], model.identity["name"]
+        url, own = model.infrastructure["base_url"], model.identity["name"]
         is_known = own in names or any(each.base_url == url for each in names.values())
-        likely = [each for each in names.values() if each.name != own and (not is_known or each.base_url in (url, None))]
+        likely = [
+            each for each in names.values() if each.name != own and (not is_known or each.base_url in (url, None))
+        ]
         return sorted(likely, key=lambda each: each.base_url != url)[:_MOST_NAMES_TRIED]
 
     def _owed(self, states: Sequence[CellState], model: Model) -> int:

@@ -65,6 +65,8 @@ def combined(*digests: bytes) -> bytes:
 
 
 def _whole_numbers(value: Json) -> Json:
+    if type(value) in _TYPES_WITHOUT_FLOATS:
+        return value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, Mapping):

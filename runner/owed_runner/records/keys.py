@@ -5,6 +5,7 @@ millions of keys, so they are kept in NumPy arrays, called columns here.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import TypeAlias
 
@@ -21,6 +22,8 @@ Keys: TypeAlias = NDArray[np.void]
 Positions: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 _CHUNK = 1 << 16
+_FEW_ROWS = 64
+"""Below this, calling NumPy takes longer than joining the rows one by one."""
 
 
 def cell_key(model: Json, sampling: Mapping[str, Json], options: Mapping[str, Json] = {}) -> bytes:
@@ -46,7 +49,8 @@ def numbered(digests: Keys, order_by: Keys | None = None) -> Keys:
 
 def answer_keys(cell: bytes, tasks: Keys, repeats: int) -> Keys:
     """One key for each trial: all the repeats of the first task, then those of the second, and so on."""
-    return np.stack([hash_each(b"answer%b%d:" % (cell, repeat), tasks) for repeat in range(repeats)], axis=1).ravel()
+    by_repeat = [hash_each(b"answer%b%d:" % (cell, repeat), tasks) for repeat in range(repeats)]
+    return by_repeat[0] if repeats == 1 else np.stack(by_repeat, axis=1).ravel()
 
 
 def grade_keys(check: bytes, answers: Keys, answer_digests: Keys, grading_digests: Keys) -> Keys:
@@ -110,13 +114,30 @@ def hash_each(start: bytes, *columns: Keys) -> Keys:
     """For each row of the columns, the hash of `start` followed by that row's entries."""
     hashes, new_hasher = bytearray(), blake2b(start, digest_size=SIZE).copy
     for first in range(0, len(columns[0]), _CHUNK):
-        parts = [np.ascontiguousarray(each[first : first + _CHUNK]) for each in columns]
-        joined = np.hstack([part.view(np.uint8).reshape(len(part), -1) for part in parts])
-        for content in joined.view(f"V{joined.shape[1]}").ravel().tolist():
+        for content in _joined_rows([each[first : first + _CHUNK] for each in columns]):
             hasher = new_hasher()
             hasher.update(content)
             hashes += hasher.digest()
     return column(hashes)
+
+
+@lru_cache(maxsize=256)
+def filled(value: int, length: int) -> Positions:
+    """A column of one number. It takes no memory, and can't be written to."""
+    return np.broadcast_to(np.int64(value), length)
+
+
+def _joined_rows(columns: Sequence[Keys]) -> Iterable[bytes]:
+    rows: list[bytes]
+    if len(columns) == 1:
+        rows = columns[0].tolist()
+        return rows
+    if len(columns[0]) < _FEW_ROWS:
+        return map(b"".join, zip(*(each.tolist() for each in columns), strict=True))
+    parts = [np.ascontiguousarray(each).view(np.uint8).reshape(len(each), -1) for each in columns]
+    joined = np.hstack(parts)
+    rows = joined.view(f"V{joined.shape[1]}").ravel().tolist()
+    return rows
 
 
 def _halves(keys: Keys) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
