@@ -11,13 +11,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tomli_w
 from msgspec.structs import replace
 
 from owed_loaders.store import open_store
-from owed_runner.checkpoint.attempts import AttemptEntry, Attempts, CellEntry
+from owed_runner.checkpoint.attempts import Attempts, CellEntry
 from rig import HERE, meter
 from timing import OWED, Cost, measure
 
@@ -83,18 +84,8 @@ class Sweep:
 
     def with_history(self, cells_of: Callable[[Sequence[CellEntry], int], list[CellEntry]]) -> str:
         """A run with the answers of `one`, and a hundred attempts."""
-        first, run = _first_entry(self.folder / "one"), self.copy("one", "many")
-        for name in ("attempts", "attempt_parts"):
-            shutil.rmtree(run / name)
-        attempts, whole = (
-            Attempts(open_store(str(run))),
-            [replace(each, to_infer=0, to_grade=0) for each in first.cells],
-        )
-        for left in range(ATTEMPTS - 1, 0, -1):
-            cells = cells_of(whole, left)
-            names = first.sweep_cells[: len(cells)] if cells_of is new_model else first.sweep_cells
-            usage = first.usage if left == ATTEMPTS - 1 else {}
-            attempts.begin(replace(first, cells=cells, sweep_cells=names, usage=usage, launched=[]), after=0)
+        with ProcessPoolExecutor(1) as process:  # A command's peak memory counts that of the process that starts it.
+            process.submit(_store_history, self.copy("one", "many"), cells_of).result()
         self.attempt("many")
         return "many"
 
@@ -102,10 +93,18 @@ class Sweep:
         return sum(path.stat().st_size for path in (self.folder / run).glob("attempt*/*")) / _MIB
 
 
-def _first_entry(run: Path) -> AttemptEntry:
-    attempts = Attempts(open_store(str(run)))
+def _store_history(run: Path, cells_of: Callable[[Sequence[CellEntry], int], list[CellEntry]]) -> None:
+    """Replace the run's entries by those of all the attempts but the last."""
+    attempts = Attempts(store := open_store(str(run)))
     attempts.refresh()
-    return attempts.entries[-1]
+    first = attempts.entries[-1]
+    for name in ("attempts", "attempt_parts"):
+        shutil.rmtree(run / name)
+    attempts, whole = Attempts(store), [replace(each, to_infer=0, to_grade=0) for each in first.cells]
+    for left in range(ATTEMPTS - 1, 0, -1):
+        cells, usage = cells_of(whole, left), first.usage if left == ATTEMPTS - 1 else {}
+        names = first.sweep_cells[: len(cells)] if cells_of is new_model else first.sweep_cells
+        attempts.begin(replace(first, cells=cells, sweep_cells=names, usage=usage, launched=[]), after=0)
 
 
 def shown(cost: Cost, base: Cost | None = None, of: str = "") -> str:

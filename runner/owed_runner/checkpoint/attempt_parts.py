@@ -99,7 +99,7 @@ class SharedCells(Collection[CellEntry]):
         return sum(1 for _ in self.unplanned)
 
     def __contains__(self, cell: object) -> bool:
-        return cell in iter(self)
+        return cell in list(self)
 
 
 class Parts:

@@ -128,15 +128,13 @@ def filled(value: int, length: int) -> Positions:
 
 
 def _joined_rows(columns: Sequence[Keys]) -> Iterable[bytes]:
-    rows: list[bytes]
-    if len(columns) == 1:
-        rows = columns[0].tolist()
-        return rows
-    if len(columns[0]) < _FEW_ROWS:
+    if len(columns) > 1 and len(columns[0]) < _FEW_ROWS:
         return map(b"".join, zip(*(each.tolist() for each in columns), strict=True))
-    parts = [np.ascontiguousarray(each).view(np.uint8).reshape(len(each), -1) for each in columns]
-    joined = np.hstack(parts)
-    rows = joined.view(f"V{joined.shape[1]}").ravel().tolist()
+    joined = columns[0]
+    if len(columns) > 1:
+        table = np.hstack([np.ascontiguousarray(each).view(np.uint8).reshape(len(each), -1) for each in columns])
+        joined = table.view(f"V{table.shape[1]}").ravel()
+    rows: list[bytes] = joined.tolist()
     return rows
 
 
