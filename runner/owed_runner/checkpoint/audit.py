@@ -189,20 +189,21 @@ class Audit:
                     self._amend(position, flaw="failed along with nearly every other, so the server was at fault")
 
     def _note_context(self, cell: CellEntry, too_long: Positions, cut_off: Positions) -> None:
-        index, sampling, lengths = self._index, cell.recipe.get("sampling", {}), self._context_lengths(cell)
+        index, sampling = self._index, cell.recipe.get("sampling", {})
         cut_short = [
             at for at in cut_off.tolist() if context_length.cut_short(int(index.completion_tokens[at]), sampling)
         ]
+        lengths = self._context_lengths(cell) if len(too_long) or cut_short else {}
         for position in [*too_long.tolist(), *cut_short]:
             # A record that was copied from another run belongs to no attempt.
             self._amend(position, context_length=lengths.get(int(index.attempt[position]), lengths[min(lengths)]))
 
     def _context_lengths(self, cell: CellEntry) -> dict[int, int]:
         """The context length that each attempt gave this cell's model."""
+        found = {each.number: own.infrastructure for each in self._entries if (own := each.last_cell_with([cell.key]))}
         return {
-            entry.number: context_length.stated_in(settings.get("context_length"), settings.get("infra_args") or ())
-            for entry in self._entries
-            for settings in (each.infrastructure for each in entry.cells if each.key == cell.key)
+            number: context_length.stated_in(settings.get("context_length"), settings.get("infra_args") or ())
+            for number, settings in found.items()
         }
 
     def _amend(self, position: int, **changes: Any) -> None:
