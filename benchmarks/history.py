@@ -71,6 +71,12 @@ class Sweep:
         arguments = [program, command, "eval.toml", "-o", run, *flags]
         return measure(arguments, self.folder, times or self._times)
 
+    def plans(self, run: str, *flags: str) -> tuple[Cost, Cost]:
+        """Of `one` and of this run. They take turns, so that a machine whose speed drifts treats both alike."""
+        pairs = [[self.cost("plan", each, *flags, times=1) for each in ("one", run)] for _ in range(self._times)]
+        base, own = sorted(pairs, key=lambda pair: pair[1].cpu / pair[0].cpu)[len(pairs) // 2]
+        return base, own
+
     def attempt(self, run: str, program: object = OWED) -> Cost:
         return self.cost("run", run, program=program, times=1)
 
@@ -129,7 +135,7 @@ def many_attempts(sweep: Sweep, other: Path | None) -> Iterator[tuple[str, str]]
     sweep.first_attempt("one")
     for name, cells_of in HISTORIES.items():
         run = sweep.with_history(cells_of)
-        base, own = sweep.cost("plan", "one"), sweep.cost("plan", run)
+        base, own = sweep.plans(run)
         stored = f"; the entries take {sweep.entry_mebibytes(run):.2f} MiB"
         yield f"`plan` after {ATTEMPTS} attempts that {name}", shown(own, base, "that after 1") + stored
 
@@ -149,10 +155,8 @@ def upgrade(sweep: Sweep, other: Path | None) -> Iterator[tuple[str, str]]:
     yield f"the other's `plan` after {ATTEMPTS} of its attempts", f"{shown(theirs)}; the entries take {stored:.0f} MiB"
     yield "`plan` of that run", shown(sweep.cost("plan", "upgraded", times=1), theirs, "the other's")
     sweep.attempt("upgraded")
-    yield (
-        "the same after one new attempt",
-        shown(sweep.cost("plan", "upgraded"), sweep.cost("plan", "one"), "that after 1"),
-    )
+    base, own = sweep.plans("upgraded")
+    yield "the same after one new attempt", shown(own, base, "that after 1")
     shutil.rmtree(run)
 
 
@@ -164,7 +168,7 @@ def family(sweep: Sweep, other: Path | None) -> Iterator[tuple[str, str]]:
     sweep.first_attempt("one")
     run = sweep.with_history(new_model)
     for name, flags in (("a family", ()), ("a family with `latest = 3`", ("--set", "models.m.latest=3"))):
-        base, own = sweep.cost("plan", "one", *flags), sweep.cost("plan", run, *flags)
+        base, own = sweep.plans(run, *flags)
         yield f"`plan` of {name} after 1 attempt", shown(base)
         yield f"the same after {ATTEMPTS} that each add a checkpoint", shown(own, base, "that after 1")
 
