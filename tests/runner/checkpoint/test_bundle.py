@@ -221,7 +221,7 @@ def test_older_releases_are_refused_before_there_is_anything_that_they_cannot_re
     assert list(formats.values()) == [LARGE_RUNS] * 2
 
 
-@pytest.mark.parametrize("damage", [b"", b"x", gzip.compress(b"{}"), None])
+@pytest.mark.parametrize("damage", [b"", b"x", gzip.compress(b"{}"), None], ids=["empty", "noise", "other", "gone"])
 @pytest.mark.parametrize("victim", [0, -1], ids=["a blob", "the list"])
 def test_a_damaged_part_is_named_and_running_the_sweep_stores_it_again(large, damage, victim):
     run_here(large)
