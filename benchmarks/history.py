@@ -57,7 +57,7 @@ class Sweep:
     """The sweep in a folder of its own, with its runs beside it."""
 
     def __init__(self, folder: Path, models: dict[str, object], times: int) -> None:
-        self.folder, self._times = folder, times
+        self.folder, self.times = folder, times
         folder.mkdir(parents=True, exist_ok=True)
         benchmarks = {}
         for number in range(BENCHMARKS):
@@ -67,18 +67,18 @@ class Sweep:
             benchmarks[f"b{number}"] = {"source": f"b{number}.jsonl", **keys}
         (folder / "eval.toml").write_text(tomli_w.dumps({"models": models, "benchmarks": benchmarks}))
 
-    def cost(self, command: str, run: str, *flags: str, program: object = OWED, times: int | None = None) -> Cost:
-        arguments = [program, command, "eval.toml", "-o", run, *flags]
-        return measure(arguments, self.folder, times or self._times)
+    def cost(self, command: str, run: str, *flags: str, program: object = OWED) -> Cost:
+        target = ["eval.toml", "-o", run] if command in ("plan", "run") else [run]
+        return measure([program, command, *target, *flags], self.folder)
 
     def plans(self, run: str, *flags: str) -> tuple[Cost, Cost]:
         """Of `one` and of this run. They take turns, so that a machine whose speed drifts treats both alike."""
-        pairs = [[self.cost("plan", each, *flags, times=1) for each in ("one", run)] for _ in range(self._times)]
+        pairs = [[self.cost("plan", each, *flags) for each in ("one", run)] for _ in range(self.times)]
         base, own = sorted(pairs, key=lambda pair: pair[1].cpu / pair[0].cpu)[len(pairs) // 2]
         return base, own
 
     def attempt(self, run: str, program: object = OWED) -> Cost:
-        return self.cost("run", run, program=program, times=1)
+        return self.cost("run", run, program=program)
 
     def first_attempt(self, run: str, program: object = OWED) -> None:
         if not (self.folder / run).exists():
@@ -123,11 +123,14 @@ def one_attempt(sweep: Sweep, other: Path | None) -> Iterator[tuple[str, str]]:
     if other:
         sweep.first_attempt("other", other)
     for command in ("plan", "report", "status", "run"):
-        sweep.copy("one", "again")
-        own = sweep.cost(command, "again")
-        if other:
-            sweep.copy("other", "again")
-        theirs = sweep.cost(command, "again", program=other, times=1) if other else None
+        pairs = []
+        for _ in range(sweep.times):
+            sweep.copy("one", "again")
+            own = sweep.cost(command, "again")
+            if other:
+                sweep.copy("other", "again")
+            pairs.append((own, sweep.cost(command, "again", program=other) if other else None))
+        own, theirs = sorted(pairs, key=lambda pair: pair[0].cpu / (pair[1].cpu if pair[1] else 1))[len(pairs) // 2]
         yield f"`{command}` after 1 attempt", shown(own, theirs, f"the other's {shown(theirs)}" if theirs else "")
 
 
@@ -151,9 +154,9 @@ def upgrade(sweep: Sweep, other: Path | None) -> Iterator[tuple[str, str]]:
     second = (run / "attempts/000002.json").read_text()
     for number in range(3, ATTEMPTS + 1):
         (run / f"attempts/{number:06}.json").write_text(second.replace('"number": 2,', f'"number": {number},', 1))
-    theirs, stored = sweep.cost("plan", "upgraded", program=other, times=1), sweep.entry_mebibytes("upgraded")
+    theirs, stored = sweep.cost("plan", "upgraded", program=other), sweep.entry_mebibytes("upgraded")
     yield f"the other's `plan` after {ATTEMPTS} of its attempts", f"{shown(theirs)}; the entries take {stored:.0f} MiB"
-    yield "`plan` of that run", shown(sweep.cost("plan", "upgraded", times=1), theirs, "the other's")
+    yield "`plan` of that run", shown(sweep.cost("plan", "upgraded"), theirs, "the other's")
     sweep.attempt("upgraded")
     base, own = sweep.plans("upgraded")
     yield "the same after one new attempt", shown(own, base, "that after 1")
