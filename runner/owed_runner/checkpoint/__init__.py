@@ -10,7 +10,7 @@ partial_replies.py reads them. Each commit also notes what its attempt has used 
 
 The other files each own one more thing in the folder: attempts.py the entries of attempts (attempt_entry.py),
 attempt_parts.py what large entries share, task_lists.py the digests of the tasks that they saw, discards.py the answers
-that were set aside, bundle.py the copy of the sweep, lease.py the lock that keeps out a second driver, and job_file.py
-the last submitted job. guarded_store.py refuses the writes of a driver that has lost the lease, and retry.py repeats a
-request while the store is briefly down.
+that were set aside, bundle.py the copy of the sweep (blobs.py stores its files, and chunking.py cuts the large ones),
+lease.py the lock that keeps out a second driver, and job_file.py the last submitted job. guarded_store.py refuses the
+writes of a driver that has lost the lease, and retry.py repeats a request while the store is briefly down.
 """

@@ -55,14 +55,14 @@ class Index:
         sources: Sequence[int],
         amended: Sequence[Mapping[int, Amendment]] = (),
         left_out: Sequence[Mask] = (),
-        discards: Discards | None = None,
+        discards: Sequence[Discards] = (),
     ) -> None:
         """`tables` holds the narrow columns of each segment, and `sources` says whose it is, as `RecordRef` does.
 
         `amended` gives each segment's amendments by row. The tables must already show them. `left_out` marks each
-        segment's records that don't count at all, such as those that the run's `discards` set aside.
+        segment's records that don't count at all, such as those that each source's `discards` set aside.
         """
-        self.discards = Discards() if discards is None else discards
+        self.discards, *self._reused_discards = discards or [Discards()]
 
         def joined(name: str) -> NDArray[Any]:
             return np.concatenate([np.zeros(0, DTYPES[name]), *(table[name] for table in tables)])
@@ -199,6 +199,13 @@ class Index:
         np.maximum.at(attempts, owners[final], np.where(is_settled, np.iinfo(np.int32).max, self.attempt[final]))
         return attempts
 
+    def is_biased(self, trials: Keys, answers: Positions) -> Mask:
+        """Which trials had an answer discarded for how it came out: here, or in the run that gives their answer."""
+        found = self.discards.biased(trials)
+        for discards in self._reused_discards:
+            found |= self.is_reused[answers] & discards.biased(trials)
+        return found
+
     def has(self, status: Status, positions: Positions) -> Mask:
         """Return which of these records have this status."""
         matches: Mask = self.status[positions] == status.code
@@ -331,7 +338,7 @@ class Checkpoint:
         amended = [self._overlays[number].rows(name) for number, name in names]
         sources = [number for number, _ in names]
         left_out = list(map(self._left_out, sources, tables)) if self.cutoff or any(self._discards) else []
-        self._indexed, self.index = names, Index(tables, sources, amended, left_out, self.discards)
+        self._indexed, self.index = names, Index(tables, sources, amended, left_out, self._discards)
         return True
 
     def _left_out(self, source: int, table: Narrow) -> Mask:

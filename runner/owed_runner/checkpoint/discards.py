@@ -6,6 +6,7 @@ leaves out the records that the files, read in order, still set aside.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -73,6 +74,10 @@ class Discards:
 
     def __bool__(self) -> bool:
         return bool(self.records or self._unfinished)
+
+    @property
+    def next_number(self) -> int:
+        return max((each.number for each in self.entries), default=0) + 1
 
     @property
     def trials(self) -> list[bytes]:
@@ -147,6 +152,11 @@ def load(store: Store, known: Mapping[int, Discard] = {}) -> list[Discard]:
 def save(store: Store, entry: Discard) -> None:
     """Call it under the lease, once the run has a format that older releases refuse."""
     store.put(_name_of(entry.number), msgspec.json.encode(entry) + b"\n")
+
+
+def now() -> str:
+    """The time for a new discard. An agent's calls are keyed by it, so it is finer than a second."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def _read(store: Store, name: str) -> Discard:

@@ -18,7 +18,7 @@ from owed_runner.checkpoint.checkpoint import Checkpoint, Cutoff
 from owed_runner.checkpoint.discards import Discard, Discards
 from owed_runner.checkpoint.guarded_store import GuardedStore
 from owed_runner.checkpoint.task_lists import TaskLists
-from owed_runner.records.keys import Positions
+from owed_runner.records.keys import Keys, Positions
 
 FORMAT = 5
 """The newest format that this release reads. A run starts in format 1, and `require_format` raises that."""
@@ -105,6 +105,20 @@ class Run:
     def save_killed_usage(self) -> None:
         """Complete a killed predecessor's usage. Call it under the lease, before an attempt begins."""
         self.attempts.save_latest(lambda entry: committed_usage.caught_up(entry, self.checkpoint))
+
+    def inherit_bias(self, trials: Keys) -> None:
+        """Record that the answers being copied for these trials replaced ones that were discarded by outcome."""
+        known = self.checkpoint.discards
+        if new := sorted(set(trials[~known.biased(trials)].tolist())):
+            after = max((entry.number for entry in self.attempts.entries), default=0)
+            reason = (
+                "a run in reuse_from had discarded answers for how they came out, and their replacements are copied"
+            )
+            entry = Discard(known.next_number, discards.now(), after, False, reason, [], True, 0, [], new, [])
+            require_format(self.store, WITH_DISCARDS)
+            discards.save(self.store, entry)
+            # It hides no record, so the positions that a plan holds stay valid.
+            self.checkpoint.set_discards(Discards([*known.entries, entry]))
 
     def reuse(self, other: "Run") -> None:
         """Let another run's answers and grades count where this one has none."""

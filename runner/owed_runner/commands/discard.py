@@ -2,25 +2,27 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import numpy as np
 
 from owed_loaders.errors import InputError, count, listing
-from owed_runner.checkpoint.discards import Discard, Discards
+from owed_runner.checkpoint.discards import Discard, Discards, now
 from owed_runner.checkpoint.run import Run
 from owed_runner.commands.reading import RunResults, open_results
 from owed_runner.lifecycle.attempt import leased
-from owed_runner.lifecycle.opening import Target
+from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.lifecycle.recording import SUMMARY, as_json_file, put_file
 from owed_runner.planning.plan import CellState, plan, states_in
 from owed_runner.plugins.isolation import Processes
+from owed_runner.records.keys import Mask
 from owed_runner.results.discarding import Chooser, Chosen, Selection
 from owed_runner.results.document import Block, Table, as_text, one_line
 from owed_runner.results.summary import summarise_cell, summary_of
 from owed_runner.running.stop import Stop
+from owed_runner.solvers.base import CallPattern
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Discarded:
     """False without `--yes`, and if nothing matched."""
     answers: int
     """These include any that today's sweep doesn't use."""
+    calls: int
+    """The stored calls of agents, or of other trials that take several."""
     unfinished: int
     """The trials without an answer whose work so far is set aside, or brought back."""
     cells: list[DiscardedCell]
@@ -64,9 +68,10 @@ class Discarded:
 
     def __str__(self) -> str:
         what = count(self.answers, "answer")
+        what += f", {count(self.calls, 'stored call')}" * bool(self.calls)
         what += f", and the work so far on {count(self.unfinished, 'unfinished trial')}" * bool(self.unfinished)
         owes = count(self.to_infer, "answer")
-        if not (self.answers or self.unfinished):
+        if not (self.answers or self.calls or self.unfinished):
             closing = f"No {'discarded ' * self.undo}answer matches, so nothing changes."
         elif not self.applied:
             verb = "bring back" if self.undo else "discard"
@@ -84,6 +89,8 @@ def discard(target: Target, request: Request) -> Discarded:
     """Say what the request comes to, and with `yes` store that, under the run's lease."""
     if (earlier := target.with_attempt()).as_of is not None:
         raise InputError(f"a run's past can't be changed. Give {earlier.name}, with --attempt {earlier.as_of}.")
+    if re.search("[\ud800-\udfff]", "".join([request.reason or "", *request.flags])):
+        raise InputError("--reason, or another flag, holds bytes that are not UTF-8. Type it again.")
     if request.selection.is_empty and not request.undo:
         raise InputError("say which answers to discard, as with --attempt N, --since TIME or --model NAME.")
     with open_results(target) as results, contextlib.ExitStack() as lease:
@@ -110,13 +117,13 @@ def _decide(results: RunResults, request: Request) -> tuple[Discard, Discarded]:
     named = dataclasses.replace(results, states=before).selected(selection.cells)
     chosen = Chooser(selection, run, named).choose(also_hidden=request.undo)
     if request.undo:
-        chosen = _among_discarded(chosen, stored, run, everything=selection.is_empty)
+        chosen = _among_discarded(chosen, stored, run, selection)
     index = run.checkpoint.index
     is_chosen = np.zeros(len(index.status), np.bool_)
     is_chosen[chosen.positions] = True
     entry = Discard(
-        number=max((each.number for each in stored.entries), default=0) + 1,
-        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        number=stored.next_number,
+        time=now(),
         after=max((each.number for each in run.attempts.entries), default=0),
         undo=request.undo,
         reason=request.reason,
@@ -136,15 +143,22 @@ def _decide(results: RunResults, request: Request) -> tuple[Discard, Discarded]:
     to_infer = sum(each.to_infer for each in plan(states_in(run, results.resolved.cells)).cells)
     run.checkpoint.set_discards(stored)
     warnings = [*chosen.warnings, *_warnings(entry, [each for each in before if is_chosen[each.answers].any()])]
-    counts = entry.answers, len(entry.unfinished)
+    warnings += [] if request.undo else _may_have_replayed(named, is_chosen)
+    counts = entry.answers, int((is_chosen & index.is_call).sum()), len(entry.unfinished)
     return entry, Discarded(
         run.location, entry.undo, False, *counts, cells, to_infer, entry.by_outcome, entry.reason, warnings
     )
 
 
-def _among_discarded(chosen: Chosen, stored: Discards, run: Run, everything: bool) -> Chosen:
+def _among_discarded(chosen: Chosen, stored: Discards, run: Run, selection: Selection) -> Chosen:
     """The part of what was chosen that is set aside now."""
+    everything = selection.is_empty
     records = list(stored.records) if everything else [each for each in chosen.records if each in stored.records]
+    if selection.is_by_outcome and not all(stored.records[each].by_outcome for each in records):
+        raise InputError(
+            "bringing answers back for how they came out would bias the score. Undo by the filters that they were "
+            "discarded by, which `owed attempts` lists, or give --undo alone."
+        )
     index, wanted = run.checkpoint.index, set(records)
     columns = (column[chosen.positions].tolist() for column in (index.key, index.attempt, index.digest))
     positions = chosen.positions[np.array([each in wanted for each in zip(*columns, strict=True)], np.bool_)]
@@ -167,11 +181,27 @@ def _warnings(entry: Discard, states: Sequence[CellState]) -> Iterator[str]:
         yield f"the family no longer runs {listing(retired, 5)}, so those answers will not be bought again."
 
 
+def _may_have_replayed(states: Sequence[CellState], is_chosen: Mask) -> Iterator[str]:
+    """A warning if trials that stay were finished after the chosen calls were stored, and so may be made of them."""
+    later = set[int]()
+    for state in (each for each in states if CallPattern.TURN_BY_TURN in each.cell.solver.calls.values()):
+        index = state.index
+        if len(of_calls := index.attempt[is_chosen & index.is_call]):
+            attempts = index.attempt[state.answers[state.replied & ~is_chosen[state.answers]]]
+            later.update(attempts[attempts > of_calls.min()].tolist())
+    if later:
+        yield (
+            "an agent's trial that was interrupted replays its stored calls, so the answers of a later attempt may be "
+            f"made of these. If so, discard them too, with --attempt {min(later)}."
+        )
+
+
 def _save_summary(run: Run) -> None:
     """Bring summary.json up to date, for the programs that read it."""
     if not run.attempts.entries:
         return
-    with open_results(Target(run.location)) as results, Processes() as processes:
-        cells = [summarise_cell(each, results.run.checkpoint, processes) for each in results.states]
-        summary = summary_of(results.run, results.states, cells, results.run.attempts.entries[0])
+    with opened(Target(run.location, resume=True)) as (resolved, reread), Processes() as processes:
+        states = states_in(reread, resolved.cells)
+        cells = [summarise_cell(each, reread.checkpoint, processes) for each in states]
+        summary = summary_of(reread, states, cells, reread.attempts.entries[0])
     put_file(run.store, SUMMARY, as_json_file(summary))

@@ -164,7 +164,8 @@ def as_json_file(document: object) -> bytes:
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    """Finer than a second, since a tracker tells two runs of one sweep apart by when they began."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def own_version() -> str:

@@ -186,6 +186,9 @@ def copy_reused(run: Run, planned: Planned) -> int:
             if index.parent[reused].any() or (len(reused) and (state.from_other_limits | (state.sources >= 0)).any()):
                 sharing.append(state)
     note_shared_limits(run, sharing)
+    if run.reused:
+        biased = [each.answer_keys[index.is_biased(each.answer_keys, each.answers)] for each in planned.states]
+        run.inherit_bias(np.concatenate(biased))
     return run.checkpoint.copy_reused(np.concatenate(found))
 
 

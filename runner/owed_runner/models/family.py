@@ -25,6 +25,8 @@ class EarlierMembers(NamedTuple):
     pins: Sequence[PinSection] = ()
     """The latest of each checkpoint."""
     model_names: Collection[str] = ()
+    last_members: Mapping[str, Sequence[str]] = {}
+    """By glob, the paths of the members in the last attempt that had it."""
 
 
 class TrainingStep(NamedTuple):
@@ -41,16 +43,22 @@ def is_family(section: ModelSection, folder: Path) -> bool:
 
 
 def current_members(
-    section: ModelSection, folder: Path, bundled: Sequence[PinSection], recorded: Sequence[PinSection]
+    section: ModelSection,
+    folder: Path,
+    bundled: Sequence[PinSection],
+    recorded: Sequence[PinSection],
+    earlier: EarlierMembers,
 ) -> dict[str, str]:
     """The path of each checkpoint that the glob matches, by label, oldest first.
 
     A bundle keeps the members that it was made with. If the glob matches nothing, as on a machine that can't see the
-    checkpoints, the members are those that earlier attempts recorded.
+    checkpoints, the members are those of the last attempt, or else those that `reuse_from` has `recorded`.
     """
     pattern = section.model
     paths = [pin.model for pin in bundled if pin.family == pattern] or _checkpoints_on_disk(section, folder)
-    paths = paths or [pin.model for pin in recorded if pin.family == pattern]
+    paths = (
+        paths or list(earlier.last_members.get(pattern, ())) or [pin.model for pin in recorded if pin.family == pattern]
+    )
     if not paths:
         ready = f" that holds {section.ready_file}" if section.ready_file else ""
         raise InputError(f'model "{pattern}" matches no checkpoint{ready}. Paths start at {folder}.')
@@ -59,17 +67,20 @@ def current_members(
 
 
 def retired_members(
-    name: str, section: ModelSection, current: Mapping[str, str], earlier: EarlierMembers
+    name: str, section: ModelSection, folder: Path, current: Mapping[str, str], earlier: EarlierMembers
 ) -> dict[str, PinSection]:
     """The weights of the earlier members that are not `current`, by label.
 
     If the glob has been edited, this section's earlier members stay as long as they lie in the same folders.
     """
+    places = {_place_of(pin) for pin in earlier.pins if pin.family == section.model}  # A bundle has left its folder.
+    places.add(_fixed_parts(os.path.normpath(folder / os.path.expanduser(section.model))))
     found = {}
     for pin in earlier.pins:
-        if pin.revision != section.revision or _fixed_parts(pin.family or "") != _fixed_parts(section.model):
+        pattern = pin.family or ""
+        if _fixed_parts(pattern) != _fixed_parts(section.model) and _place_of(pin) not in places:
             continue
-        label = _member_label(section.model, pin.model)
+        label = _member_label(pattern, pin.model)
         server = f"{name}/{label}"
         is_own = pin.family == section.model or any(f"{each}/".startswith(f"{server}/") for each in earlier.model_names)
         if is_own and label not in current:
@@ -98,8 +109,16 @@ def training_steps(models: Mapping[str, Model]) -> dict[str, TrainingStep]:
     return steps
 
 
-def _fixed_parts(pattern: str) -> list[str | None]:
-    return [None if _WILDCARD.search(part) else part for part in PurePosixPath(os.path.expanduser(pattern)).parts]
+def _fixed_parts(pattern: str) -> tuple[str | None, ...]:
+    """The parts of a glob's path, with None for each that has a wildcard."""
+    return tuple(None if _WILDCARD.search(part) else part for part in PurePosixPath(os.path.expanduser(pattern)).parts)
+
+
+def _place_of(pin: PinSection) -> tuple[str | None, ...]:
+    """The `_fixed_parts` of its glob, as an absolute path."""
+    parts, written = PurePosixPath(pin.folder or pin.model).parts, _fixed_parts(pin.family or "")
+    wild = {position - len(written) for position, part in enumerate(written) if part is None}
+    return tuple(None if position - len(parts) in wild else part for position, part in enumerate(parts))
 
 
 def _checkpoints_on_disk(section: ModelSection, folder: Path) -> list[str]:

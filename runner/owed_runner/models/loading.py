@@ -86,8 +86,10 @@ def _models_of(
     family = section.model if is_family(section, folder) else None
     paths, retired = {name: section.model}, {}
     if family:
-        found = current_members(section, folder, sweep.section.pins, recorded)
-        retired = {f"{name}/{label}": pin for label, pin in retired_members(name, section, found, members).items()}
+        found = current_members(section, folder, sweep.section.pins, recorded, members)
+        retired = {
+            f"{name}/{label}": pin for label, pin in retired_members(name, section, folder, found, members).items()
+        }
         paths = {f"{name}/{label}": path for label, path in found.items()}
         paths |= {server: pin.model for server, pin in retired.items()}
     if not sweep.bundle:

@@ -24,14 +24,22 @@ def earlier_members(run: Run) -> EarlierMembers:
     entries = run.attempts.entries
     pins = {(pin["family"], pin["model"]): pin for each in entries[::-1] for pin in each.pins if pin.get("family")}
     names = set().union(*(each.sweep_models for each in entries)) if pins else set()
-    return EarlierMembers([PinSection(**pin) for pin in pins.values()], names)
+    last: dict[str, list[str]] = {}
+    for pattern in {pattern for pattern, _ in pins}:
+        of_attempts = ([pin["model"] for pin in each.pins if pin.get("family") == pattern] for each in entries)
+        last[pattern] = next(filter(None, of_attempts))
+    return EarlierMembers([PinSection(**pin) for pin in pins.values()], names, last)
 
 
 def with_stored_checkpoints(resolved: ResolvedSweep, run: Run) -> ResolvedSweep:
-    """Drop the cells of retired checkpoints that hold no answer to today's tasks, since none will be bought."""
+    """Drop the cells of retired checkpoints that never had an answer to today's tasks, since none will be bought."""
     if not (retired := [cell for cell in resolved.cells if cell.is_retired]):
         return resolved
-    empty = {each.cell for each in states_in(run, retired) if not (each.replied | each.failed_for_good).any()}
+    empty = {
+        each.cell
+        for each in states_in(run, retired)
+        if not (each.replied | each.failed_for_good | each.index.discards.touched(each.answer_keys)).any()
+    }
     cells = [cell for cell in resolved.cells if cell not in empty]
     shown = {cell.model_name for cell in cells}
     models = {name: model for name, model in resolved.models.items() if not model.is_retired or name in shown}
@@ -50,8 +58,8 @@ def _lost_curves(empty: list[Cell], run: Run) -> Iterator[str]:
                 by_benchmark.setdefault(entry.benchmark, {}).setdefault(entry.model, number)
     for benchmark, attempts in by_benchmark.items():
         yield (
-            f"{benchmark} leaves out {listing(attempts, 5)}, which the family no longer runs, since the prompts or "
-            f"settings have changed. {run.store.location}@{max(attempts.values())} has the earlier scores."
+            f"{benchmark} leaves out {listing(attempts, 5)}, which the family no longer runs, since the prompts, "
+            f"settings or weights have changed. {run.store.location}@{max(attempts.values())} has the earlier scores."
         )
 
 
@@ -95,7 +103,9 @@ def discarded_at_their_source(run: Run) -> Iterator[str]:
     for other in (each for each in run.reused if each.checkpoint.discards):
         copies = np.flatnonzero((index.attempt == 0) & index.is_answer & ~index.is_reused)
         table = {name: getattr(index, name)[copies] for name in ("key", "attempt", "digest")}
-        if found := int(other.checkpoint.discards.hides(table, is_reused=True).sum()):
+        (standing,) = other.checkpoint.index.find([table["key"]])  # It may have drawn the same reply again.
+        is_replaced = (standing < 0) | (other.checkpoint.index.digest[standing] != table["digest"])
+        if found := int((other.checkpoint.discards.hides(table, is_reused=True) & is_replaced).sum()):
             yield (
                 f"{other.location} has discarded {count(found, 'answer')} of which this run holds copies, which "
                 "still count. Discard them here too, by --since and --until or --served-model. --attempt 0 takes "

@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from owed_loaders.errors import InputError, listing, suggest
+from owed_loaders.errors import InputError, count, listing, suggest
 from owed_runner.checkpoint.discards import RecordId
 from owed_runner.checkpoint.run import Run
 from owed_runner.models.outcome import Payload, read_payload
@@ -147,7 +147,7 @@ class Chooser:
         for entry in self._run.attempts.entries:
             start = self._run.checkpoint.attempt_starts[entry.number]
             end = datetime.fromisoformat(entry.ended).timestamp() if entry.ended else next_start
-            spans[entry.number], next_start = (start, end + 1), start  # Both were rounded down to the second.
+            spans[entry.number], next_start = (start, end + 1), start  # The first release rounded both down.
         return spans
 
     @cached_property
@@ -222,7 +222,12 @@ class Chooser:
                     yield position, read_payload(payload)
 
     def _warnings(self, positions: Positions) -> Iterator[str]:
-        since, until = self._selection.window
+        selection, index = self._selection, self._index
+        since, until = selection.window
+        is_untimed_copy = index.is_answer & (index.attempt == 0) & (index.time == 0)
+        if (selection.since or selection.until) and is_untimed_copy.any():
+            copies = count(int(is_untimed_copy.sum()), "answer")
+            yield f"no time is stored for {copies} from reuse_from, so no period takes those. --attempt 0 does."
         untimed = np.unique(self._index.attempt[positions[self._index.time[positions] == 0]]).tolist()
         spans = {number: self._attempt_spans[number] for number in untimed if number in self._attempts_in_window}
         if partly := [str(number) for number, (start, end) in spans.items() if start < since or end > until]:

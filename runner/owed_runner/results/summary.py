@@ -163,7 +163,11 @@ class Summary:
     @property
     def without_score(self) -> list[str]:
         """The cells that owe nothing and yet have no score, as when the metric that `score` names breaks."""
-        return [f"{cell.model} × {cell.benchmark}" for cell in self.cells if cell.score is None and not cell.owed]
+        return [
+            f"{cell.model} × {cell.benchmark}"
+            for cell in self.cells
+            if cell.score is None and not cell.owed and (cell.scored or not cell.retired)
+        ]
 
 
 def selection_summary(
@@ -290,11 +294,11 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
 
 def bias_warning(state: CellState) -> str | None:
     """What a reader must know if some of the cell's answers were discarded for how they came out."""
-    if not (trials := int(state.index.discards.biased(state.answer_keys).sum())):
+    if not (trials := int(state.index.is_biased(state.answer_keys, state.answers).sum())):
         return None
     return (
         f"the answers of {count(trials, 'trial')} were discarded for how they came out, which biases the score. "
-        "`owed discard --undo` brings them back."
+        "`owed attempts` lists the discards."
     )
 
 

@@ -10,7 +10,7 @@ import owed
 from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.results.document import as_text
 from owed_runner.results.render import summary_blocks
-from support.endpoint import add_up, refused
+from support.endpoint import add_up, prompt_of, refused
 from support.generating_engine import GeneratingEngine
 from support.history import broken, passed
 from support.local import run_here
@@ -104,6 +104,7 @@ def test_one_repeat_can_be_discarded(project):
         ({"since": "2027-01-02", "until": "2027-01-01"}, "not before"),
         ({"served_model": "garble"}, "garbled"),
         ({"model": "n"}, "no such model"),
+        ({"attempt": 3, "reason": "caf\udce9"}, "not UTF-8"),
     ],
 )
 def test_a_bad_selection_is_refused_and_changes_nothing(nightly, project, filters, message):
@@ -130,6 +131,44 @@ def test_discarding_by_outcome_warns_and_marks_the_cell_in_every_report(nightly,
         assert any("12 trials were discarded for how they came out" in each for each in result.warnings)
     owed.discard(nightly, wrong=True, undo=True, yes=True)
     assert not owed.report(nightly).cells[0].biased
+
+
+def test_answers_cannot_be_brought_back_for_how_they_came_out(nightly):
+    owed.discard(nightly, attempt=1, yes=True)
+
+    with pytest.raises(owed.InputError, match="would bias the score"):
+        owed.discard(nightly, undo=True, passed=True, yes=True)
+
+
+def test_the_mark_of_bias_follows_the_answers_into_another_run(nightly, project, endpoint, tmp_path):
+    owed.discard(nightly, wrong=True, yes=True)
+    run_here(project)
+    user = Project(tmp_path / "user", tasks=30).hosted("m", endpoint.url)
+    user.sweep["reuse_from"] = [nightly]
+
+    assert owed.report(user.save()).cells[0].biased
+    assert run_here(user).cells[0].biased
+    assert owed.report(user.run_folder).cells[0].biased
+    assert owed.plan(user.save()).warnings == []  # Two replacements are word for word the answers that were discarded.
+
+
+def test_calls_that_an_interrupted_agent_would_replay_are_counted(lab, endpoint):
+    code = """
+        def solve(job):
+            reply = job.model.chat(job.messages)
+            job.model.chat([{"role": "user", "content": "1+1"}])
+            return reply
+    """
+    lab.agent(code, endpoint.url, max_infra_retries=0)
+    endpoint.answer = lambda request: refused(500, "down") if prompt_of(request) == "1+1" else broken(request)
+    run = run_here(lab).run
+    endpoint.answer = add_up
+    assert run_here(lab).cells[0].passed == 0
+
+    result = owed.discard(run, attempt=1)
+
+    assert "would discard 0 answers, 3 stored calls" in str(result)
+    assert "with --attempt 2" in result.warnings[0]
 
 
 def test_an_attempts_answers_to_an_earlier_prompt_are_discarded_too(project, endpoint):

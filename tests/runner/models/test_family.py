@@ -31,9 +31,11 @@ def family(project):
     return project
 
 
-@pytest.mark.parametrize("how", ["deleted", "latest", "glob"])
+@pytest.mark.parametrize("how", ["deleted", "latest", "glob", "absolute"])
 def test_a_checkpoint_that_is_no_longer_run_is_still_shown(family, how):
-    if how == "deleted":
+    if how == "absolute":
+        family.models["ckpt"]["model"] = f"{family.folder}/saves/step*"
+    if how in ("deleted", "absolute"):
         shutil.rmtree(family.folder / "saves/step900")
     family.models["ckpt"] |= {"latest": {"latest": 2}, "glob": {"model": "saves/step1*"}}.get(how, {})
 
@@ -88,3 +90,21 @@ def test_a_gate_holds_only_current_checkpoints_unless_one_is_named(family, tmp_p
     assert [each.model for each in owed.save_baseline(run, baselines=baselines).cells] == [STEPS[2]]
     assert [each.model for each in owed.save_baseline(run, baselines=baselines, model=STEPS[0]).cells] == [STEPS[0]]
     assert len(owed.gate(run, baselines=baselines).cells) == 1
+
+
+def test_a_retired_checkpoint_stays_retired_when_every_checkpoint_is_gone(family):
+    shutil.rmtree(family.folder / "saves/step900")
+    run_here(family)
+    shutil.rmtree(family.folder / "saves")
+
+    assert [retired for *_, retired in curve(family.save())] == [True, False, False]
+
+
+def test_a_retired_checkpoints_answers_can_be_discarded_and_brought_back_by_its_name(family):
+    family.models["ckpt"]["latest"] = 1
+    run = run_here(family).run
+
+    assert "will not be bought again" in owed.discard(run, model=STEPS[0], yes=True).warnings[0]
+
+    assert (curve(run)[0], owed.report(run).without_score) == ((STEPS[0], 0, True), [])
+    assert owed.discard(run, model=STEPS[0], undo=True, yes=True).answers == 20
