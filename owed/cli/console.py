@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import logging
 import os
 import re
@@ -52,22 +51,31 @@ def out_json(document: object) -> None:
 
 
 def out_json_lines(documents: Iterable[object]) -> None:
-    import msgspec
-
-    encoder, remaining = msgspec.json.Encoder(), iter(documents)
-    while batch := list(itertools.islice(remaining, 256)):
-        _write_json(encoder.encode_lines(batch))
+    for batch in _encoded_batches(documents):
+        _write_json(b"\n".join([*batch, b""]))
 
 
 def out_json_array(documents: Iterable[object]) -> None:
     """Print one JSON array, writing its entries as they arrive."""
-    import msgspec
-
-    remaining, opening = iter(documents), b"[\n"
-    while batch := list(itertools.islice(remaining, 256)):
-        _write_json(opening + b",\n".join(map(msgspec.json.encode, batch)))
+    opening = b"[\n"
+    for batch in _encoded_batches(documents):
+        _write_json(opening + b",\n".join(batch))
         opening = b",\n"
     _write_json(b"[]\n" if opening == b"[\n" else b"\n]\n")
+
+
+def _encoded_batches(documents: Iterable[object]) -> Iterator[list[bytes]]:
+    """Each document as JSON, in batches of about 256 KiB."""
+    import msgspec
+
+    batch, size = list[bytes](), 0
+    for encoded in map(msgspec.json.encode, documents):
+        batch.append(encoded)
+        if (size := size + len(encoded)) >= 256 << 10:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _write_json(data: bytes) -> None:

@@ -37,6 +37,7 @@ _TYPES: dict[object, pa.DataType] = {
 }
 """A column's type in Parquet, by its field's annotation. Any other is text."""
 _OWN_TYPES: dict[str, pa.DataType] = {"repeat": pa.int32(), "tries": pa.int32(), "time": pa.timestamp("ms", "UTC")}
+_GROUP_ROWS, _GROUP_BYTES = 1024, 16 << 20
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
@@ -94,8 +95,7 @@ def cell_table(rows: Sequence[CellRow]) -> Table[CellRow]:
 
 def write_jsonl(rows: Iterable[FlatRow], types: Mapping[str, pa.DataType], file: BinaryIO) -> None:
     encoder = msgspec.json.Encoder()
-    for batch in _batches(rows):
-        file.write(encoder.encode_lines(batch))
+    file.writelines(encoder.encode_lines([row]) for row in rows)
 
 
 def write_csv(rows: Iterable[FlatRow], types: Mapping[str, pa.DataType], file: BinaryIO) -> None:
@@ -140,8 +140,15 @@ def writer_for(path: Path) -> Callable[[Table[Any]], Exported]:
 
 
 def _batches(rows: Iterable[FlatRow]) -> Iterator[list[FlatRow]]:
-    remaining = iter(rows)
-    while batch := list(itertools.islice(remaining, 1024)):
+    """The rows by Parquet's row groups, which are short if the rows are long."""
+    batch, size = list[FlatRow](), 0
+    for row in rows:
+        batch.append(row)
+        size += len(msgspec.json.encode(row))
+        if len(batch) == _GROUP_ROWS or size >= _GROUP_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
         yield batch
 
 
