@@ -27,6 +27,7 @@ def test_one_engine_serves_all_benchmarks_and_replicas_follow_the_work(project):
     wait_until(project.engines_are_gone, "the engines are gone", 10)
 
 
+@pytest.mark.slow
 def test_a_judge_and_two_models_share_gpus_that_fit_only_one(project):
     project.launched("a", gpus=4).launched("b", gpus=4).launched("judge", gpus=4)
     project.benchmark["graders"] = [{"kind": "judge", "model": "judge", "rubric": "Is it right?"}]

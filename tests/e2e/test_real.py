@@ -112,6 +112,7 @@ def test_an_install_runs_a_sweep_outside_the_checkout(project, tmp_path, how):
     assert json.loads(done.stdout)["cells"][0]["passed"] == 18
 
 
+@pytest.mark.slow
 def test_gsm8k_saved_in_other_formats_owes_nothing(replayed):
     replayed.json("run", "--model", "6b_finetuning")
     original = replayed.benchmark["source"]

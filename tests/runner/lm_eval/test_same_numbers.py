@@ -13,19 +13,14 @@ def figures(results):
     return {name: value for name, value in results.items() if "," in name and value != "N/A"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
         {"num_fewshot": 2},
-        pytest.param(
-            {"num_fewshot": 2, "apply_chat_template": True, "system_instruction": "Be brief.", "limit": 5},
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(
-            {"num_fewshot": 1, "apply_chat_template": True, "fewshot_as_multiturn": False, "limit": 0.6}
-            | {"think_end_token": "</think>", "gen_kwargs": "until=is"},
-            marks=pytest.mark.slow,
-        ),
+        {"num_fewshot": 2, "apply_chat_template": True, "system_instruction": "Be brief.", "limit": 5},
+        {"num_fewshot": 1, "apply_chat_template": True, "fewshot_as_multiturn": False, "limit": 0.6}
+        | {"think_end_token": "</think>", "gen_kwargs": "until=is"},
     ],
 )
 def test_nested_groups_of_every_output_type_get_the_figures_of_lm_eval(project, tmp_path, options):

@@ -7,6 +7,8 @@ from support.endpoint import said
 from support.project import sums
 from support.results import command, number_of, rerun, wrong_on
 
+pytestmark = pytest.mark.slow
+
 CURRENT = "#list [aria-current]"
 
 
