@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Unpack
 
 from owed.api.arguments import Location, several, target_of
-from owed.api.results import TrialFlags, _select_trials
+from owed.api.results import TrialFlags, select_trials
 from owed_loaders.errors import InputError
 from owed_runner.commands import discard as discarding
 from owed_runner.commands.attempts import History, history_of
@@ -36,7 +36,7 @@ def discard(
 
     A time without a zone is in UTC.
     """
-    target, cells, trials = _select_trials(run, None, flags)
+    target, cells, trials = select_trials(run, None, flags)
     numbers, repeats = ([each] if isinstance(each, int) else list(each) for each in (attempt, repeat))
     start, end, served = _time_of(since, "--since"), _time_of(until, "--until"), list(several(served_model))
     given = {"attempt": numbers, "since": start and start.isoformat(), "until": end and end.isoformat()}

@@ -112,14 +112,14 @@ def export_table(
     """The rows of `export` with their columns, which the command line prints."""
     if summary:
         return reporting.exported_cells(*_select_cells(run, limit, flags, "--summary"), output)
-    return reporting.exported_trials(*_select_trials(run, limit, flags), output)
+    return reporting.exported_trials(*select_trials(run, limit, flags), output)
 
 
 def show(run: Location, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Shown:
     """The first `limit` trials that match, task by task, and how many match."""
     if limit < 1:
         raise InputError("--limit must be 1 or more.")
-    return reporting.show(*_select_trials(run, None, flags), limit)
+    return reporting.show(*select_trials(run, None, flags), limit)
 
 
 def checkout(
@@ -135,7 +135,7 @@ def checkout(
     return _checkout(target, local_path(folder, "FOLDER"), attempt)
 
 
-def _select_trials(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
+def select_trials(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
     check_keywords(flags, TrialFlags)
     ids = flags.get("id", ())
     wanted = Filter(
@@ -155,7 +155,7 @@ def _select_trials(run: Location, limit: int | None, flags: TrialFlags) -> tuple
 
 def _select_cells(run: Location, limit: int | None, flags: TrialFlags, flag: str) -> tuple[Target, Options]:
     """For a `flag` that works on whole cells. A score of only the trials that a filter keeps would mislead."""
-    target, options, _ = _select_trials(run, limit, flags)
+    target, options, _ = select_trials(run, limit, flags)
     for name, value in flags.items():
         if name not in ("output_dir", "set", "model", "benchmark") and (value or type(value) is int):
             raise InputError(

@@ -75,6 +75,10 @@ class Attempts:
         return sorted(filter(None, self._by_name.values()), key=lambda entry: -entry.number)
 
     @property
+    def latest(self) -> AttemptEntry | None:
+        return next(iter(self.entries), None)
+
+    @property
     def last_seen(self) -> list[tuple[int, list[CellEntry]]]:
         """Each attempt's number and cells, latest first, without the cells that it shares with a later attempt.
 

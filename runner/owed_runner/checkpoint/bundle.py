@@ -77,7 +77,7 @@ def _files_of_latest(store: Store) -> set[str]:
     attempts = Attempts(store)
     attempts.refresh()
     with contextlib.suppress(InputError):  # A damaged manifest only means that less is shared.
-        for entry in attempts.entries[:1]:
+        if entry := attempts.latest:
             return {each.blob for each in _read_manifest(store, entry.bundle).files.values()}
     return set()
 

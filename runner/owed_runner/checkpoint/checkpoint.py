@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from owed_loaders.store import Store
 from owed_runner.checkpoint import segments
 from owed_runner.checkpoint.amendments import Amendment, Amendments, Overlay
-from owed_runner.checkpoint.discards import Discards
+from owed_runner.checkpoint.discards import Discards, RecordId
 from owed_runner.checkpoint.partial_replies import PartialReplies
 from owed_runner.checkpoint.segment_cache import SegmentCache
 from owed_runner.checkpoint.segments import DTYPES, KINDS, Narrow
@@ -174,6 +174,10 @@ class Index:
     def ids(self, positions: Positions) -> NDArray[np.int64]:
         """Return the number by which `parent` names each of these records."""
         return keys.record_ids(self.key[positions], self.digest[positions])
+
+    def discard_ids(self, positions: Positions) -> list[RecordId]:
+        """Return the id by which a discard names each of these records."""
+        return list(map(RecordId, *(column[positions].tolist() for column in (self.key, self.attempt, self.digest))))
 
     def was_shortened(self, positions: Positions) -> Mask:
         """Return which of these records were cut from a longer reply, so that nothing was bought for them."""

@@ -175,8 +175,8 @@ def _name_of(number: int) -> str:
 
 def _joined(*columns: NDArray[np.generic]) -> NDArray[np.bytes_]:
     """Each row's entries as one byte string, which NumPy can sort and search."""
-    parts = [np.ascontiguousarray(each).view(np.uint8).reshape(len(each), each.itemsize) for each in columns]
-    return np.hstack(parts).view(f"S{sum(each.itemsize for each in columns)}").ravel()
+    joined = keys.side_by_side(*columns)
+    return joined.view(f"S{joined.itemsize}")
 
 
 def _sorted(values: Iterable[bytes], size: int) -> NDArray[np.bytes_]:

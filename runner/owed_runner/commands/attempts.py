@@ -84,8 +84,7 @@ def history_of(target: Target) -> History:
     if discards:
         run.checkpoint.set_discards(Discards())
     index = run.checkpoint.index
-    columns = (column[:-1][index.is_answer[:-1]].tolist() for column in (index.attempt, index.digest))
-    answers = set(zip(index.key[index.is_answer[:-1]].tolist(), *columns, strict=True)) if discards else set()
+    answers = set(index.discard_ids(np.flatnonzero(index.is_answer[:-1]))) if discards else set()
     discarded = Counter(each.attempt for each in discards.records if each in answers)
     running = entries[0].number if entries and not entries[0].ended and lease.live_holder(run.store) else None
     return History(

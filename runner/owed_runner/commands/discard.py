@@ -22,7 +22,6 @@ from owed_runner.results.discarding import Chooser, Chosen, Selection
 from owed_runner.results.document import Block, Table, as_text, one_line
 from owed_runner.results.summary import summarise_cell, summary_of
 from owed_runner.running.stop import Stop
-from owed_runner.solvers.base import CallPattern
 
 
 @dataclass(frozen=True)
@@ -159,9 +158,8 @@ def _among_discarded(chosen: Chosen, stored: Discards, run: Run, selection: Sele
             "bringing answers back for how they came out would bias the score. Undo by the filters that they were "
             "discarded by, which `owed attempts` lists, or give --undo alone."
         )
-    index, wanted = run.checkpoint.index, set(records)
-    columns = (column[chosen.positions].tolist() for column in (index.key, index.attempt, index.digest))
-    positions = chosen.positions[np.array([each in wanted for each in zip(*columns, strict=True)], np.bool_)]
+    ids, wanted = run.checkpoint.index.discard_ids(chosen.positions), set(records)
+    positions = chosen.positions[np.array([each in wanted for each in ids], np.bool_)]
     trials, unfinished = (
         every if everything else sorted(set(every).intersection(own))
         for every, own in ((stored.trials, chosen.trials), (stored.unfinished, [*chosen.unfinished, *chosen.trials]))
@@ -184,7 +182,7 @@ def _warnings(entry: Discard, states: Sequence[CellState]) -> Iterator[str]:
 def _may_have_replayed(states: Sequence[CellState], is_chosen: Mask) -> Iterator[str]:
     """A warning if trials that stay were finished after the chosen calls were stored, and so may be made of them."""
     later = set[int]()
-    for state in (each for each in states if CallPattern.TURN_BY_TURN in each.cell.solver.calls.values()):
+    for state in (each for each in states if each.cell.solver.calls_turn_by_turn):
         index = state.index
         if len(of_calls := index.attempt[is_chosen & index.is_call]):
             attempts = index.attempt[state.answers[state.replied & ~is_chosen[state.answers]]]

@@ -26,7 +26,7 @@ def report(target: Target, html: Path | None = None, lm_eval: Path | None = None
             check_is_no_input(html, results.resolved)
             check_writable(html)
         cells = [summarise_cell(each, run.checkpoint, processes) for each in results.states]
-        summary = summary_of(run, results.states, cells, next(iter(run.attempts.entries), None))
+        summary = summary_of(run, results.states, cells, run.attempts.latest)
         if html:
             from owed_runner.results.html.page import page_of
 
@@ -85,7 +85,7 @@ def track(target: Target, options: Options, name: str) -> Tracked:
 
 def _selection_summary(results: RunResults, options: Options) -> Summary:
     run, states = results.run, [state.limited(options.limit) for state in results.states]
-    selected, latest = set(options.select(results.resolved)), next(iter(run.attempts.entries), None)
+    selected, latest = set(options.select(results.resolved)), run.attempts.latest
     with Processes() as processes:
         return selection_summary(
             run, states, selected, latest, lambda state: summarise_cell(state, run.checkpoint, processes)

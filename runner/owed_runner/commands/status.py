@@ -60,7 +60,7 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
     It counts the trials of the bundle that is queued, or else of the latest attempt's, also when given a sweep file.
     """
     run = existing_run(target)
-    submitted, entry = job_file.read(run.store), next(iter(run.attempts.entries), None)
+    submitted, entry = job_file.read(run.store), run.attempts.latest
     job = job_of(submitted, run.store, open_backend) if submitted else None
     holder = lease.live_holder(run.store)
     queued = submitted if job and job.is_active and holder is None else None
@@ -106,7 +106,7 @@ def status_of_tuning(store: Store) -> RunStatus:
     """The status of a tuning, from its last report. Each cell is a candidate on a split."""
     attempts, holder, tuning = Attempts(store), lease.live_holder(store), TuningFolder(store).report()
     attempts.refresh()
-    entry = next(iter(attempts.entries), None)
+    entry = attempts.latest
     attempt = AttemptSummary()
     if entry:
         counts, used = (entry.inferred, entry.graded, entry.launched, entry.judged), spending_of(entry.usage.values())

@@ -204,7 +204,7 @@ def _summary(resolved: ResolvedSweep, run: Run, options: Options) -> Summary:
     run.attempts = Attempts(run.store)  # An entry changes while its attempt runs, so the cached ones are stale.
     run.refresh()
     states = [each.limited(options.limit) for each in states_in(run, resolved.cells)]
-    selected, entry = set(options.select(resolved)), next(iter(run.attempts.entries), None)
+    selected, entry = set(options.select(resolved)), run.attempts.latest
     with Processes() as processes:
         return selection_summary(
             run, states, selected, entry, lambda each: summarise_cell(each, run.checkpoint, processes)

@@ -63,7 +63,7 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
 
 def cell_plans(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> list[CellPlan]:
     to_infer = sum(each.to_infer for each in work.cells)
-    sweep_wide = cells_added_and_removed(resolved, next(iter(run.attempts.entries), None)) if options.strict else []
+    sweep_wide = cells_added_and_removed(resolved, run.attempts.latest) if options.strict else []
     cells = []
     for each, history in zip(work.cells, histories_of(work.cells, resolved, run), strict=True):
         changed = changes_since_last_attempt(each, history)

@@ -61,7 +61,7 @@ def advice_on_names(work: Work, resolved: ResolvedSweep, run: Run, options: Opti
     names = _names_in(run.reused)
     edits: list[_Edit] = []
     for as_judge in (False, True):  # A judge's grades are found only once the answers are.
-        tried = _Trial(resolved, run, options, as_judge).edits(names, {each.model.server for each in edits})
+        tried = _NameSearch(resolved, run, options, as_judge).edits(names, {each.model.server for each in edits})
         chosen: dict[str, str] = {}
         for edit in sorted(tried, key=lambda each: (each.has_moved, -each.saved)):
             if edit.model.server not in chosen and _may_be_named(resolved, chosen, edit.model, edit.other.name):
@@ -86,7 +86,7 @@ def _names_in(runs: Sequence[Run]) -> dict[str, dict[str, _Name]]:
     return found
 
 
-class _Trial:
+class _NameSearch:
     """Tries other names, either for the models that are tested or for the judges."""
 
     def __init__(self, resolved: ResolvedSweep, run: Run, options: Options, as_judge: bool) -> None:

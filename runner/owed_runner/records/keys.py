@@ -127,14 +127,16 @@ def filled(value: int, length: int) -> Positions:
     return np.broadcast_to(np.int64(value), length)
 
 
+def side_by_side(*columns: NDArray[np.generic]) -> Keys:
+    """One column, each of whose entries is the bytes of a row of these columns."""
+    table = np.hstack([np.ascontiguousarray(each).view(np.uint8).reshape(len(each), each.itemsize) for each in columns])
+    return table.view(f"V{table.shape[1]}").ravel()
+
+
 def _joined_rows(columns: Sequence[Keys]) -> Iterable[bytes]:
     if len(columns) > 1 and len(columns[0]) < _FEW_ROWS:
         return map(b"".join, zip(*(each.tolist() for each in columns), strict=True))
-    joined = columns[0]
-    if len(columns) > 1:
-        table = np.hstack([np.ascontiguousarray(each).view(np.uint8).reshape(len(each), -1) for each in columns])
-        joined = table.view(f"V{table.shape[1]}").ravel()
-    rows: list[bytes] = joined.tolist()
+    rows: list[bytes] = (side_by_side(*columns) if len(columns) > 1 else columns[0]).tolist()
     return rows
 
 

@@ -25,7 +25,6 @@ from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
 from owed_runner.records.record import Status
 from owed_runner.results.trials import Filter, contains_text, selected_masks, trial_rows
-from owed_runner.solvers.base import CallPattern
 
 _CHUNK = 1024
 
@@ -106,15 +105,14 @@ class Chooser:
                 is_open = mask & ~(state.replied | state.failed_for_good)
                 unfinished += wanted[(is_open | is_hit)[owners] & (keys.find(wanted, in_flight) >= 0)].tolist()
             if names_trials and self._calls.any():
-                if CallPattern.TURN_BY_TURN in state.cell.solver.calls.values():
+                if state.cell.solver.calls_turn_by_turn:
                     unfinished += state.answer_keys[is_open].tolist()
                 for trial in np.flatnonzero(is_hit | is_open).tolist():
                     call_keys.update(state.cell.solver.call_keys(*divmod(trial, state.cell.repeats)))
         chosen[:-1] |= self._calls[:-1] & (keys.find(index.key, keys.column(call_keys)) >= 0)
         positions = np.flatnonzero(self._with_descendants(chosen))
         trials += index.key[positions[index.is_answer[positions]]].tolist()
-        columns = (column[positions].tolist() for column in (index.key, index.attempt, index.digest))
-        ids = list(dict.fromkeys(map(RecordId, *columns)))
+        ids = list(dict.fromkeys(index.discard_ids(positions)))
         return Chosen(positions, ids, sorted(set(trials)), sorted(set(unfinished)), list(self._warnings(positions)))
 
     def _check(self) -> None:

@@ -182,6 +182,11 @@ class Solver(ABC):
         """The engines and endpoints that it calls. The attempt starts no other for it."""
         return {}
 
+    @property
+    def calls_turn_by_turn(self) -> bool:
+        """Whether a trial may make several calls, each of which is stored."""
+        return CallPattern.TURN_BY_TURN in self.calls.values()
+
     def plugins(self) -> Sequence[Plugin]:
         """The users' functions that it runs. Each must load before anything is bought."""
         return ()
@@ -204,7 +209,7 @@ class Solver(ABC):
 
     def count_calls(self, tasks: keys.Positions, repeats: keys.Positions, index: Index) -> int | None:
         """How many calls these trials will buy, or None if that depends on the replies."""
-        return None if CallPattern.TURN_BY_TURN in self.calls.values() else len(tasks)
+        return None if self.calls_turn_by_turn else len(tasks)
 
     def failed_call(self, outcome: Outcome) -> str | None:
         """The error of a call, if one is why this outcome counts against the model. It is asked on delivery."""
