@@ -81,10 +81,17 @@ def job_metadata(spec: JobSpec) -> dict[str, str]:
     }
 
 
-def job_info(status: JobStatus, metadata: Mapping[str, str]) -> JobInfo:
+def job_info(status: JobStatus, metadata: Mapping[str, str], submitted: str | None = None) -> JobInfo:
     """Add to a job's status what `job_metadata` wrote."""
     after = metadata.get("owed/after", "")
-    return JobInfo(status, metadata.get("owed/settings"), int(after) if after.isdecimal() else 0)
+    return JobInfo(
+        status,
+        settings_digest=metadata.get("owed/settings"),
+        after_attempt=int(after) if after.isdecimal() else 0,
+        run=metadata.get("owed/run"),
+        owner=metadata.get("owed/owner"),
+        submitted=submitted,
+    )
 
 
 def kubernetes_section(sweep: Sweep | None) -> KubernetesSection:

@@ -95,6 +95,10 @@ class RayJobsBackend:
         jobs = self._jobs_by_number(run)
         return self._describe(jobs[max(jobs)]) if jobs else None
 
+    def list_jobs(self) -> list[JobInfo]:
+        jobs = sorted(self._checked_body(self._request("GET", ""), list), key=lambda job: job.get("start_time") or 0)
+        return [self._describe(job) for job in jobs if "owed/run" in (job.get("metadata") or {})]
+
     def logs(self, job: JobStatus) -> str | None:
         reply = self._request("GET", f"{quote(job.name)}/logs")
         return str(self._checked_body(reply, dict).get("logs", "")) if reply.ok else None
@@ -150,7 +154,9 @@ class RayJobsBackend:
         if state == "succeeded":
             code = 0
         uid = f"{name}@{job.get('start_time')}"
-        return common.job_info(JobStatus(name, self._url, state, why, code, metadata.get("owed/bundle"), uid), metadata)
+        status = JobStatus(name, self._url, state, why, code, metadata.get("owed/bundle"), uid)
+        submitted = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime((job.get("start_time") or 0) / 1000))
+        return common.job_info(status, metadata, submitted)
 
     def _request(self, method: str, path: str, body: Manifest | None = None) -> requests.Response:
         token = _auth_token()

@@ -52,6 +52,13 @@ class JobInfo:
     settings_digest: str | None = None
     after_attempt: int = 0
     """The number of the run's latest attempt when the job was submitted."""
+    run: str | None = None
+    owner: str | None = None
+    """Who submitted it."""
+    submitted: str | None = None
+    """When it was submitted, in UTC, like "2026-01-31T09:30:00Z"."""
+    stuck: bool = False
+    """Whether something other than its turn keeps it from starting. `--replace` then replaces it even with its like."""
 
 
 @dataclass(frozen=True)
@@ -148,8 +155,11 @@ class JobBackend(Protocol):
     def find(self, run: str) -> JobInfo | None:
         """The latest job that was submitted for this run, or None if the cluster has none."""
 
+    def list_jobs(self) -> list[JobInfo]:
+        """Every job of owed's that the cluster still has, whoever submitted it, oldest first."""
+
     def logs(self, job: JobStatus) -> str | None:
-        """What the job has printed, or None if the cluster doesn't have that."""
+        """What the job has printed, or None if the cluster doesn't have that. The run's log then stands in for it."""
 
     def cancel(self, job: JobStatus) -> None:
         """Stop the job, and wait until it has ended."""

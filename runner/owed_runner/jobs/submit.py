@@ -150,6 +150,8 @@ class _Submitter:
     def _should_reuse(self, active: JobInfo, spec: JobSpec) -> bool:
         """Whether the active job serves for this submission. If not, it is to be replaced."""
         job = active.status
+        if active.stuck and self.flags.replace:
+            return False
         if job.bundle == spec.bundle and active.settings_digest == spec.settings_digest:
             return True
         if self.flags.replace:

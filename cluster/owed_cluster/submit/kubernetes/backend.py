@@ -90,6 +90,10 @@ class KubernetesBackend:
     def find(self, run: str) -> JobInfo | None:
         return self.state(common.job_name(run))
 
+    def list_jobs(self) -> list[JobInfo]:
+        jobs = self._api.list_objects(RAY_API, "rayjobs", "app.kubernetes.io/managed-by=owed")
+        return [describe_job(self._api, job) for job in jobs]
+
     def logs(self, job: JobStatus) -> str | None:
         """Read the log of the submitter pod, which relays what the driver prints and outlasts the Ray cluster."""
         for pod in self._api.list_objects("v1", "pods", f"job-name={job.name}")[-1:]:
