@@ -12,7 +12,7 @@ from owed_cluster.actors.agents import RayAgentWorker
 from owed_cluster.actors.downloads import HubReplica, NodeCaches
 from owed_cluster.actors.grading import GradingActorPool
 from owed_cluster.actors.replica_handles import EndpointActorHandle, EndpointReplica, EngineReplica, Placement, misfit
-from owed_cluster.nodes import cpu_nodes, live_nodes, may_grow
+from owed_cluster.nodes import cpu_nodes, may_grow
 from owed_runner.grading.batch import GradeInput
 from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
@@ -48,7 +48,7 @@ class RayExecutor:
         Ray has no public way to ask which nodes an autoscaler could add. So a cluster with node groups is assumed to
         be able to grow, and there a replica waits for its GPUs until `gpu_timeout`.
         """
-        return None if may_grow() else misfit(serving.gpus, [node.resources for node in live_nodes()])
+        return None if may_grow() else misfit(serving)
 
     def replica(self, serving: Serving) -> EngineReplica | EndpointReplica:
         if serving.launch and serving.launch.download:

@@ -1,11 +1,12 @@
-"""The cluster's live nodes, and which of them may hold actors that need no GPU."""
+"""The cluster's live nodes, and which of them may hold a model's replicas, or actors that need no GPU."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import ray
 
-from owed_cluster.labels import ELASTIC_WORKER, NODE_GROUP, NODE_ID, NOT_ELASTIC
+from owed_cluster.labels import ELASTIC_WORKER, GPU_TYPE, NODE_GROUP, NODE_ID, NOT_ELASTIC, RESERVED_WORKER
+from owed_runner.models.serving import Serving
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,36 @@ class Node:
             return self.labels[ELASTIC_WORKER] == "true"
         return bool(self.gpus) and NODE_GROUP in self.labels
 
+    def matches(self, selector: Mapping[str, str]) -> bool:
+        """Whether it has each label's value, or lacks it where that starts with "!", as in Ray's selectors."""
+        return all(
+            (self.labels.get(key) == value.removeprefix("!")) != value.startswith("!")
+            for key, value in selector.items()
+        )
+
 
 def live_nodes() -> list[Node]:
     nodes = ray.nodes()  # type: ignore[no-untyped-call]
     return [Node(node["NodeID"], node["Resources"], node["Labels"]) for node in nodes if node["Alive"]]
 
 
-def gpus_by_node() -> dict[str, float]:
-    return {node.id: node.gpus for node in live_nodes()}
+def gpu_node_selector(serving: Serving) -> dict[str, str]:
+    """Ray's label selector for the nodes whose GPUs a model may take.
+
+    A `gpu_type` is not held against a fixed cluster on which no node's type is known. A model without one leaves the
+    reserved workers to their models, unless no other node is large enough.
+    """
+    nodes = live_nodes()
+    if gpu_type := serving.launch and serving.launch.gpu_type:
+        return {GPU_TYPE: gpu_type} if may_grow() or any(GPU_TYPE in node.labels for node in nodes) else {}
+    reserved = {RESERVED_WORKER in node.labels for node in nodes if node.gpus >= serving.gpus}
+    return {RESERVED_WORKER: "!true"} if reserved == {True, False} else {}
+
+
+def gpus_by_node(serving: Serving) -> dict[str, float]:
+    """The number of GPUs on each node that this model may use."""
+    selector = gpu_node_selector(serving)
+    return {node.id: node.gpus for node in live_nodes() if node.matches(selector)}
 
 
 def may_grow() -> bool:

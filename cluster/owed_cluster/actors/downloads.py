@@ -163,7 +163,8 @@ class HubReplica(EngineReplica):
     def _expected_node(self) -> str | None:
         """Where it will probably get its GPUs: on a node with room, and else on the one with the shortest queue."""
         taken = self._claimed_by_others()
-        nodes = {node: gpus for node, gpus in gpus_by_node().items() if gpus >= self._gpus and node not in taken}
+        allowed = gpus_by_node(self._serving)
+        nodes = {node: gpus for node, gpus in allowed.items() if gpus >= self._gpus and node not in taken}
         if self._offered in nodes:
             return self._offered
         stocked = {node: gpus for node, gpus in nodes.items() if self._caches.is_known_to_have(node, self._download)}
@@ -176,7 +177,7 @@ class HubReplica(EngineReplica):
     def _claimed_by_others(self) -> frozenset[str]:
         """The nodes on which other replicas with these weights are downloading, and will leave it no room."""
         claims = {node: gpus for (node, each), gpus in self._caches.claimed.items() if gpus and each == self._download}
-        totals = gpus_by_node() if claims else {}
+        totals = gpus_by_node(self._serving) if claims else {}
         return frozenset(node for node, gpus in claims.items() if gpus + self._gpus > totals.get(node, 0))
 
     def _claim(self, node: str | None) -> None:

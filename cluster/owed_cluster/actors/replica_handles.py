@@ -16,8 +16,8 @@ from ray.util.scheduling_strategies import In, NodeLabelSchedulingStrategy
 from owed_cluster.actors.common import UNTRACED, WITHOUT_GPUS, Packed, actor_lost
 from owed_cluster.actors.hub_settings import HubSettings, start_actor, with_hub_settings
 from owed_cluster.actors.replica import EndpointActor, ReplicaActor
-from owed_cluster.labels import NODE_ID, NOT_ELASTIC
-from owed_cluster.nodes import cpu_node_selector, gpus_by_node
+from owed_cluster.labels import GPU_TYPE, NODE_ID, NOT_ELASTIC
+from owed_cluster.nodes import cpu_node_selector, gpu_node_selector, gpus_by_node, live_nodes
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
 from owed_runner.running.executor import LossCause, ReplicaLost, ReplicaUpdate
@@ -39,13 +39,18 @@ class Placement:
         return min((node for node in spare if spare[node] >= 0), key=spare.__getitem__, default=None)
 
 
-def misfit(gpus: int, shapes: Sequence[Mapping[str, float]]) -> str | None:
-    """Why a replica with this many GPUs fits on no node, or None. `shapes` holds the resources of each node."""
-    most = int(max(shape.get("GPU", 0) for shape in shapes))
-    if gpus <= most:
+def misfit(serving: Serving) -> str | None:
+    """Why a replica fits on none of the live nodes, or None."""
+    if not (allowed := gpus_by_node(serving)):
+        known = ", ".join(sorted({node.labels[GPU_TYPE] for node in live_nodes() if GPU_TYPE in node.labels}))
+        return (
+            f"no node has its gpu_type, {gpu_node_selector(serving)[GPU_TYPE]}. Ray calls the GPUs here {known}. "
+            "Change gpu_type, which makes no work owed, or set gpu_timeout to wait for such a node."
+        )
+    if serving.gpus <= (most := int(max(allowed.values()))):
         return None
     return (
-        f"a replica needs {gpus}, and the most GPUs on one node here is {most}. "
+        f"a replica needs {serving.gpus}, and the most GPUs on one node here is {most}. "
         "Lower it, run on a cluster with --address, or set gpu_timeout to wait for a larger node."
     )
 
@@ -90,7 +95,7 @@ class EngineReplica(_Replica):
         self._has_engine = False
 
     async def place(self) -> ReplicaUpdate:
-        self._ask_for_gpus(self._placement.tightest(self._serving, gpus_by_node()) if self._gpus else None)
+        self._ask_for_gpus(self._placement.tightest(self._serving, gpus_by_node(self._serving)) if self._gpus else None)
         return await self._placed()
 
     async def start(self) -> ReplicaUpdate:
@@ -111,14 +116,14 @@ class EngineReplica(_Replica):
     def _ask_for_gpus(self, preferred: str | None, avoided: frozenset[str] = frozenset()) -> None:
         launch = self._serving.launch
         options: dict[str, object] = {"num_gpus": self._gpus, "num_cpus": launch.cpus if launch else 0}
-        if not self._gpus:
-            options["label_selector"] = NOT_ELASTIC
-        elif preferred:
+        selector = gpu_node_selector(self._serving) if self._gpus else NOT_ELASTIC
+        if preferred:
             # Another job may hold those GPUs. A soft label lets Ray use another node then, whereas a soft node
             # affinity would wait for this one.
             options["scheduling_strategy"] = NodeLabelSchedulingStrategy({}, soft={NODE_ID: In(preferred)})  # type: ignore[no-untyped-call]
         elif avoided:
-            options["label_selector"] = {NODE_ID: f"!in({','.join(avoided)})"}
+            selector = selector | {NODE_ID: f"!in({','.join(avoided)})"}
+        options["label_selector"] = selector
         self._book(preferred)
         self._actor = start_actor(_RemoteReplicaActor, self._serving, **options)
 

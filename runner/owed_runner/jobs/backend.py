@@ -58,7 +58,14 @@ class JobInfo:
     submitted: str | None = None
     """When it was submitted, in UTC, like "2026-01-31T09:30:00Z"."""
     stuck: bool = False
-    """Whether something other than its turn keeps it from starting. `--replace` then replaces it even with its like."""
+    """Whether something other than its turn keeps it from starting. `--replace` then replaces it even with its like.
+
+    `--wait` gives up on a job that is both stuck and queued, since no time limit would end it.
+    """
+    expired: bool = False
+    """Whether it has ended, and has been kept for as long as it should be. `cancel` then removes it."""
+    last_lines: str = ""
+    """What a failed job printed last, where the cluster keeps that but not its whole output."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,8 @@ class JobSpec:
     """The URLs that the job calls, by the sweep key that gives each."""
     weights: Sequence[str]
     """The local folders and files that its engines load."""
+    gpu_types: Mapping[str, str] = field(default_factory=dict)
+    """The `gpu_type` of those of `engines` that name one, by model."""
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ def build_spec(
         variables=_variables(resolved, planned),
         endpoints=_endpoints(models),
         weights=[model.weights.folder for model in models if model.weights and model.weights.folder],
+        gpu_types={name: kind for name in planned.work.calls if (kind := resolved.servers[name].gpu_type)},
     )
 
 

@@ -95,6 +95,10 @@ class Model:
         return self.engine.gpus if self.section.gpus is None else self.section.gpus
 
     @property
+    def gpu_type(self) -> str | None:
+        return self.section.gpu_type if self.gpus else None
+
+    @property
     def concurrency(self) -> int:
         """The calls that each replica has in flight at once."""
         least = self.engine.likelihood_concurrency if self.engine and self.likelihoods else 0
@@ -291,6 +295,7 @@ class Model:
             send_seed=section.send_seed and not self.engine.draws_afresh(command),
             likelihoods=self.likelihoods,
             engine_args=tuple(section.engine_args),
+            gpu_type=self.gpu_type,
         )
 
     def _storable_url(self) -> str | None:

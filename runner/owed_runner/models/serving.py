@@ -44,6 +44,7 @@ class Launch(msgspec.Struct, frozen=True):
     """Whether the sweep asks it for any."""
     engine_args: tuple[str, ...] = ()
     """The part of the command that the sweep says changes answers."""
+    gpu_type: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The keys of a `[models.…]` table. docs/sweep.md says what each key means."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from owed_runner.sweep.environment import referenced
 from owed_runner.sweep.section import Api, Count, FunctionSection, Sampling, Seconds, Section, Text
@@ -25,7 +26,17 @@ def _flatten_matrix(matrix: object) -> object:
     return matrix
 
 
-_NEED_A_MODEL = {"command", "engine_args", "infra_args", "executable", "matrix", "gpus", "headers", "served_by"}
+def _checked_gpu_type(text: str) -> str:
+    """Ray and Kubernetes both keep it as the value of a node's label."""
+    if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", text, re.ASCII):
+        raise ValueError('must be the value of a node\'s label, like "NVIDIA-H100-80GB-HBM3", with no spaces')
+    return text
+
+
+_NEED_A_MODEL = {
+    *("command", "engine_args", "infra_args", "executable", "matrix"),
+    *("gpus", "gpu_type", "headers", "served_by"),
+}
 
 
 class ModelSection(Section):
@@ -50,6 +61,7 @@ class ModelSection(Section):
     served_by: Literal["vllm", "sglang", "llama.cpp", "transformers"] | None = None
     api_key_env: Text | None = None
     gpus: Annotated[int, Field(ge=0)] | None = None
+    gpu_type: Annotated[str, AfterValidator(_checked_gpu_type)] | None = None
     replicas: Count = 1
     concurrency: Count | None = None
     infra_args: list[str] = []
@@ -99,7 +111,7 @@ class ModelSection(Section):
             raise ValueError("has served_by, which names the engine behind a base_url, but it has none. Remove it")
         if (self.engine == "command") != bool(self.command):
             raise ValueError('needs engine = "command" and a command together, like command = ["./serve.sh", "{port}"]')
-        for key in ("engine_args", "infra_args", "depends_on", "executable"):
+        for key in ("engine_args", "infra_args", "depends_on", "executable", "gpu_type"):
             if self.base_url and getattr(self, key) and not (self.agent and key == "depends_on"):
                 raise ValueError(f"has {key}, which a model behind base_url would ignore. Remove it")
         if self.command and self.executable:
