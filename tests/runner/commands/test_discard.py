@@ -152,7 +152,10 @@ def test_the_mark_of_bias_follows_the_answers_into_another_run(nightly, project,
     assert owed.plan(user.save()).warnings == []  # Two replacements are word for word the answers that were discarded.
 
 
-def test_calls_that_an_interrupted_agent_would_replay_are_counted(lab, endpoint):
+@pytest.mark.parametrize("are_calls_instant", [False, True])
+def test_calls_that_an_interrupted_agent_would_replay_are_counted(lab, endpoint, monkeypatch, are_calls_instant):
+    if are_calls_instant:
+        monkeypatch.setattr("owed_runner.models.client.client.round", lambda *_: 0.0, raising=False)
     code = """
         def solve(job):
             reply = job.model.chat(job.messages)

@@ -211,7 +211,9 @@ class Client:
             if reply.truncated and (was_shrunk or context_length.cut_short(_most_tokens_in(reply), request.sampling)):
                 limit = context
         reply = reply.without_secrets(self._serving.secrets)
-        payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), round(tries.seconds, 3) * call.timed)
+        # Stored seconds also mark a call as part of a trial, so those of a quick one must not round to 0.
+        seconds = max(round(tries.seconds, 3), 0.001) if call.timed else 0.0
+        payload = Payload(reply, len(tries.errors) + 1, tuple(tries.errors), seconds)
         return Outcome(call.key, Status.OK, payload, limit, is_undecided), None
 
     def _is_greedy(self, request: AnyRequest) -> bool:
