@@ -115,3 +115,19 @@ def bubblewrap():
     if why := Sandbox().preflight():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
     return Sandbox()
+
+
+@pytest.fixture
+def released_graders(monkeypatch):
+    """Gives the built-in extractors and graders the versions that they have in tests/fixtures.
+
+    A stored run then owes no grade, which shows that nothing else in a grade's key has moved.
+    """
+    from owed_runner.grading.checks import Check
+
+    def as_released(identity):
+        return identity | {"version": 2 if identity["kind"] == "math" else 1} if "version" in identity else identity
+
+    extractor, grader = Check.extractor_identity.fget, Check.grader_identity.fget
+    monkeypatch.setattr(Check, "extractor_identity", property(lambda check: as_released(extractor(check))))
+    monkeypatch.setattr(Check, "grader_identity", property(lambda check: as_released(grader(check))))

@@ -25,6 +25,7 @@ def test_digests_are_pinned():
     assert keys.call_key({"model": "m"}, {"messages": []}, ["vote", 0]).hex() == "45105664f805a903ef567696f781326a"
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_the_keys_of_answers_and_grades_are_pinned():
     with opened(Target(str(FIXTURES / "format-1/eval.toml"))) as (resolved, run):
         (state,) = look_up(resolved.cells, run.checkpoint.index)
@@ -35,6 +36,7 @@ def test_the_keys_of_answers_and_grades_are_pinned():
     assert grades == ["57ed870e95ab710e3fc49af54612a2ba", "3a49c787dbe57c858f9b6ce68f7db059"]
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_run_opens_whole_and_owes_nothing(stored):
     run = stored / "runs/eval"
 
@@ -45,6 +47,7 @@ def test_a_stored_run_opens_whole_and_owes_nothing(stored):
     assert [row.extracted for row in owed.export(run)][::2] == ["13", "15", None, "20", "21"]
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_run_keeps_its_answers_through_a_rename(stored):
     sweep = stored / "eval.toml"
     renamed = sweep.read_text().replace("[models.m]", "[models.n]").replace("[benchmarks.sums]", "[benchmarks.adding]")
@@ -62,6 +65,7 @@ def test_a_stored_run_can_be_carried_on(stored, endpoint, project):
     assert (summary.attempt.number, summary.cells[0].passed, len(endpoint.requests)) == (3, 8, 2)
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_stored_runs_of_agents_choices_a_validation_and_a_tuning_open_whole(tmp_path):
     runs = shutil.copytree(FIXTURES / "kinds-1", tmp_path / "sweep") / "runs"
 

@@ -37,7 +37,7 @@ class GradingActor:
         if check is not None:
             self._checks[number] = check
         results = grade_batch(self._checks[number], items, self._processes)
-        return results if self._checks[number].grader.asks else Packed(Verdict, results)
+        return results if self._checks[number].asks else Packed(Verdict, results)
 
     def lacks(self, packages: Mapping[str, str]) -> "_Lack | None":
         """What its node lacks of a grader's packages. The check itself might not even load there."""

@@ -118,6 +118,7 @@ class Index:
         self.kept_tokens: NDArray[np.int32] = optional("kept_tokens")
         self.time: NDArray[np.float64] = optional("time")
         """When it was committed, in Unix seconds, or 0 if the first release wrote it."""
+        self.used_fallback: Mask = optional("used_fallback")
         self.has_parents = any("parent" in table for table in tables)
 
         self.amendments: dict[int, Amendment] = {}

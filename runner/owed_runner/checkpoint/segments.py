@@ -46,10 +46,11 @@ _COLUMNS: dict[str, pa.DataType] = {
     "parent": pa.int64(),
     "kept_tokens": pa.int32(),
     "time": pa.float64(),
+    "used_fallback": pa.bool_(),
 }
 SCHEMA = pa.schema([pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()])
 
-OPTIONAL = ("has_tokens", "parent", "kept_tokens", "time")
+OPTIONAL = ("has_tokens", "parent", "kept_tokens", "time", "used_fallback")
 """A segment leaves out each of these columns where it would hold only zeros, and so does a `Narrow`."""
 
 Narrow: TypeAlias = dict[str, NDArray[Any]]
@@ -72,6 +73,7 @@ DTYPES = {
     "parent": "i8",
     "kept_tokens": "i4",
     "time": "f8",
+    "used_fallback": "?",
 }
 KINDS: Sequence[str] = get_args(Kind)
 _ENUMS: dict[str, Sequence[str]] = {"kind": KINDS, "status": [status.value for status in Status]}

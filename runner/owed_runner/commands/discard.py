@@ -15,6 +15,7 @@ from owed_runner.commands.reading import RunResults, open_results
 from owed_runner.lifecycle.attempt import leased
 from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.lifecycle.recording import SUMMARY, as_json_file, put_file
+from owed_runner.planning.past import until_regraded
 from owed_runner.planning.plan import CellState, plan, states_in
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.keys import Mask
@@ -199,7 +200,7 @@ def _save_summary(run: Run) -> None:
     if not run.attempts.entries:
         return
     with opened(Target(run.location, resume=True)) as (resolved, reread), Processes() as processes:
-        states = states_in(reread, resolved.cells)
+        states = states_in(reread, until_regraded(resolved, reread).cells)
         cells = [summarise_cell(each, reread.checkpoint, processes) for each in states]
         summary = summary_of(reread, states, cells, reread.attempts.entries[0])
     put_file(run.store, SUMMARY, as_json_file(summary))

@@ -14,6 +14,7 @@ from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import Options
+from owed_runner.planning.past import until_regraded, upgrade_warnings
 from owed_runner.planning.plan import CellState, states_in
 
 log = logging.getLogger("owed")
@@ -51,7 +52,8 @@ def open_results(target: Target) -> Iterator[RunResults]:
     """
     target = target.with_attempt()
     with opened(dataclasses.replace(target, resume=target.names_a_run or target.as_of is not None)) as (resolved, run):
-        for warning in resolved.warnings:
+        resolved = until_regraded(resolved, run)
+        for warning in (*resolved.warnings, *upgrade_warnings(resolved.cells, run)):
             log.warning("%s", warning)
         yield RunResults(resolved, run, states_in(run, resolved.cells))
 

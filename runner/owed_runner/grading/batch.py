@@ -6,13 +6,14 @@ It extracts the text to grade, rebuilds each `Trial` with its files, runs the gr
 import dataclasses
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 import msgspec
 
 from owed_runner.grading.checks import Check
 from owed_runner.grading.deadline import map_with_timeout
+from owed_runner.grading.extractors.base import Extracted
 from owed_runner.grading.graders.base import Ask, Case, Step
 from owed_runner.grading.verdict import NO_VOTE, GradePayload, Verdict
 from owed_runner.models.outcome import Payload, Trace, read_payload
@@ -39,7 +40,7 @@ class GradeInput(msgspec.Struct, frozen=True, array_like=True, gc=False):
     answer: bytes
     repeat: int
     replies: tuple[Reply, ...] = ()
-    """The judge's replies to this answer's `Ask`s so far."""
+    """The replies to this answer's `Ask`s so far."""
     files: dict[str, bytes] | None = None
     """The contents of the task's files by digest, if the grader reads files."""
 
@@ -54,46 +55,109 @@ class GradeInput(msgspec.Struct, frozen=True, array_like=True, gc=False):
         )
 
 
+class _Extraction(msgspec.Struct, frozen=True, gc=False):
+    """An answer in which there is something to grade."""
+
+    text: str
+    used_fallback: bool = False
+
+
 def grade_batch(check: Check, items: Sequence[GradeInput], processes: Processes) -> list[Verdict | Ask]:
-    """Return for each item its verdict, or the judge call that is needed first."""
-    answers = [read_payload(item.answer) for item in items]
-    extracted = check.extractor.extract([each.reply or _NO_REPLY for each in answers], processes, check.timeout)
+    """Return for each item its verdict, or the model's call that is needed first."""
+    answers, tasks = [read_payload(item.answer) for item in items], [read_rendered(item.rendered) for item in items]
+    replies = [each.reply or _NO_REPLY for each in answers]
+    extracted = _extract(check, replies, tasks, processes)
+    results: list[_Extraction | Verdict | Ask] = [
+        _Extraction(text) if isinstance(text, str) else _after_extractor(text, reply, task, item, check, processes)
+        for text, reply, task, item in zip(extracted, replies, tasks, items, strict=True)
+    ]
     cases = [
-        _build_case(item, answer, text)
-        for item, answer, text in zip(items, answers, extracted, strict=True)
-        if isinstance(text, str)
+        _build_case(item, answer, task, result)
+        for item, answer, task, result in zip(items, answers, tasks, results, strict=True)
+        if isinstance(result, _Extraction)
     ]
-    votes = map_with_timeout(check.grader.canonical, (case.trial.extracted or "" for case in cases), check.timeout)
-    steps = zip(cases, _grade_with_retries(check, cases, processes), votes, strict=True)
+    graded = _grade_with_retries(check, cases, processes)
+    steps = zip(cases, graded, _votes(check, cases, graded), strict=True)
     return [
-        _conclude(*next(steps), check) if isinstance(text, str) else _not_extracted(text, check) for text in extracted
+        _marked(_conclude(*next(steps), check), each) if isinstance(each, _Extraction) else each for each in results
     ]
+
+
+def _extract(
+    check: Check, replies: Sequence[Reply], tasks: Sequence[Rendered], processes: Processes
+) -> list[Extracted]:
+    """Run the extractor. A built-in one gets a second try at each reply on which it times out."""
+    found = list(check.extractor.extract(replies, tasks, processes, check.timeout))
+    for at, each in enumerate(found):
+        if isinstance(each, PluginFailure) and each.timed_out and not check.extractor.code:
+            (found[at],) = check.extractor.extract([replies[at]], [tasks[at]], processes, check.timeout)
+    return found
+
+
+def _after_extractor(
+    result: PluginFailure | None, reply: Reply, task: Rendered, item: GradeInput, check: Check, processes: Processes
+) -> _Extraction | Verdict | Ask:
+    """What follows when the extractor fails or finds nothing. A fallback's reply is the first of `item.replies`."""
+    if result is None and check.fallback and reply.text.strip():
+        if not item.replies:
+            return check.fallback.ask(reply, task)
+        if (reading := item.replies[0]).truncated:
+            return Verdict(GradePayload(error="extract_fallback ran out of tokens: raise its model's max_tokens"))
+        (extracted,) = _extract(check, [reading], [task], processes)
+        if isinstance(extracted, PluginFailure):
+            result = extracted
+        elif (text := check.fallback.answer_in(reading, extracted)) is not None:
+            return _Extraction(text, used_fallback=True)
+    if result is None:
+        return Verdict(GradePayload(), check.score_of_no_answer, unparsed=True, vote=NO_VOTE)
+    if result.timed_out and not check.extractor.code:
+        return _timed_out(GradePayload(), "the extractor", check)
+    return Verdict(GradePayload(error=f"the extractor broke: {result.why}"))
 
 
 def _grade_with_retries(check: Check, cases: Sequence[Case], processes: Processes) -> list[Step]:
+    """Run the grader, again after an infrastructure error, and once more where a built-in one times out."""
     steps = list(check.grader.grade(cases, processes, check.timeout)) if cases else []
+
+    def retry(should_retry: Callable[[PluginFailure], object], delay: float = 0) -> None:
+        if failed := [at for at, step in enumerate(steps) if isinstance(step, PluginFailure) and should_retry(step)]:
+            time.sleep(delay)
+            retried = check.grader.grade([cases[at] for at in failed], processes, check.timeout)
+            for at, step in zip(failed, retried, strict=True):
+                steps[at] = step
+
     for delay in _RETRY_DELAYS:
-        failed = [
-            position
-            for position, step in enumerate(steps)
-            if isinstance(step, PluginFailure) and check.infra_exceptions & set(step.raised)
-        ]
-        if not failed:
-            break
-        time.sleep(delay)
-        retried = check.grader.grade([cases[position] for position in failed], processes, check.timeout)
-        for position, step in zip(failed, retried, strict=True):
-            steps[position] = step
+        retry(lambda failure: check.infra_exceptions & set(failure.raised), delay)
+    retry(lambda failure: failure.timed_out and not check.grader.code)
     return steps
 
 
-def _build_case(item: GradeInput, answer: Payload, extracted: str) -> Case:
-    rendered, reply = read_rendered(item.rendered), answer.reply or _NO_REPLY
+def _votes(check: Check, cases: Sequence[Case], steps: Sequence[Step]) -> list[str | PluginFailure]:
+    """Each answer's canonical form, which is worked out only for those that got a grade."""
+    texts = (case.trial.extracted if isinstance(step, Grade) else None for case, step in zip(cases, steps, strict=True))
+    return map_with_timeout(lambda text: "" if text is None else check.grader.canonical(text), texts, check.timeout)
+
+
+def _marked(result: Verdict | Ask, extraction: _Extraction) -> Verdict | Ask:
+    is_by_fallback = extraction.used_fallback and isinstance(result, Verdict)
+    return msgspec.structs.replace(result, used_fallback=True) if is_by_fallback else result
+
+
+def _timed_out(payload: GradePayload, what: str, check: Check) -> Verdict:
+    """The verdict on a reply that has made built-in code run out of time twice. It would do so for ever."""
+    payload = msgspec.structs.replace(
+        payload, reason=f"{what} timed out twice: it gave no result in {check.timeout:g} s"
+    )
+    return Verdict(payload, check.score_of_no_answer, vote=NO_VOTE, timed_out_after=check.timeout)
+
+
+def _build_case(item: GradeInput, answer: Payload, rendered: Rendered, extraction: _Extraction) -> Case:
+    reply = answer.reply or _NO_REPLY
     # The order of a row's columns is in no key, so they are sorted, and no grade can depend on it.
     row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted")) if item.row else {}
     trial = Trial(
         reply.text,
-        extracted,
+        extraction.text,
         rendered.target,
         row,
         rendered.prompt,
@@ -104,14 +168,7 @@ def _build_case(item: GradeInput, answer: Payload, extracted: str) -> Case:
     )
     if answer.trace or item.files:
         trial = _with_files(trial, rendered, answer.trace, item.files)
-    return Case(trial, item.replies, reply, item.row, rendered)
-
-
-def _not_extracted(result: PluginFailure | None, check: Check) -> Verdict:
-    """The verdict when the extractor found nothing, or failed."""
-    if result is None:
-        return Verdict(GradePayload(), check.score_of_no_answer, unparsed=True, vote=NO_VOTE)
-    return Verdict(GradePayload(error=f"the extractor broke: {result.why}"))
+    return Case(trial, item.replies[extraction.used_fallback :], reply, item.row, rendered)
 
 
 def _conclude(case: Case, step: Step, canonical: str | PluginFailure, check: Check) -> Verdict | Ask:
@@ -121,6 +178,8 @@ def _conclude(case: Case, step: Step, canonical: str | PluginFailure, check: Che
     whole = case.trial.extracted == case.trial.output
     extracted = None if whole else case.trial.extracted
     if not isinstance(step, Grade):
+        if step.timed_out and not check.grader.code:
+            return _timed_out(GradePayload(extracted, whole), "the grader", check)
         return Verdict(GradePayload(extracted, whole, error=step.why))
     scale = check.scale
     score = (scale.best if step.passed else scale.worst) if step.score is None else step.score

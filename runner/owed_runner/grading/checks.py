@@ -1,6 +1,8 @@
 """Builds a benchmark's checks. A check is one grader with its extractor, and each grade is keyed by one."""
 
+import dataclasses
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +11,7 @@ from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.grading.extractors import NAMED, build_extractor
 from owed_runner.grading.extractors.base import Extractor
+from owed_runner.grading.extractors.fallback import Fallback
 from owed_runner.grading.graders import KINDS, build_grader
 from owed_runner.grading.graders.base import PASSED, Case, Grader, GraderContext, Step
 from owed_runner.models.model import Model
@@ -42,6 +45,13 @@ class Check:
     scale: Scale = SHARE
     recorded: tuple[dict[str, Json], dict[str, Json]] | None = None
     """The identities that its extractor and grader once had, to find the grades of that time. It must not grade."""
+    fallback: Fallback | None = None
+    """The model that reads the replies in which the extractor finds nothing."""
+
+    @cached_property
+    def asks(self) -> Mapping[str, int]:
+        """The most calls that grading one trial can take, by model."""
+        return Counter(self.grader.asks) + Counter([self.fallback.server] if self.fallback else [])
 
     @property
     def extractor_place(self) -> str:
@@ -57,7 +67,9 @@ class Check:
 
     @property
     def extractor_identity(self) -> dict[str, Json]:
-        return self.recorded[0] if self.recorded else self.extractor.identity
+        if self.recorded:
+            return self.recorded[0]
+        return self.extractor.identity | ({"fallback": self.fallback.identity} if self.fallback else {})
 
     @property
     def grader_identity(self) -> dict[str, Json]:
@@ -108,6 +120,10 @@ def build_checks(
         raise InputError(f"{place} has no graders and no target. Add graders, or a target to match exactly.")
     with within(f"{place}.extract"):
         common = build_extractor(section.extract, sweep)
+    fallback = None
+    if section.extract_fallback and section.extract and models is not None:
+        with within(f"{place}.extract_fallback"):
+            fallback = Fallback(section.extract_fallback, models, section.extract.kind)
     checks: dict[str, Check] = {}
     for number, table in enumerate(section.graders or [GraderSection(kind="exact")]):
         here = f"{place}.graders.{number}"
@@ -121,9 +137,10 @@ def build_checks(
             scale = _scale_of(table, grader)
             threshold = _threshold_of(table, grader, scale)
         timeout = context.common_option("timeout", grader.timeout)
-        checks[name] = Check(
+        check = Check(
             name, here, extractor, bool(table.extract), grader, threshold, timeout, infra, table.required, scale
         )
+        checks[name] = check if table.extract else dataclasses.replace(check, fallback=fallback)
     return list(checks.values())
 
 

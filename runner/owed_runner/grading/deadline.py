@@ -15,6 +15,8 @@ from owed_runner.plugins.worker import PluginFailure
 
 A = TypeVar("A")
 R = TypeVar("R")
+_MOST_SLOWDOWN = 10
+"""A call that gets no processor time is stopped after this many times its limit."""
 
 
 class _OutOfTime(BaseException):
@@ -37,7 +39,7 @@ def map_with_timeout(function: Callable[[A], R], arguments: Iterable[A], timeout
                 finally:
                     alarm.left = math.inf
             except _OutOfTime:
-                result = PluginFailure(f"it gave no result in {timeout:g} s, and was stopped")
+                result = PluginFailure(f"it gave no result in {timeout:g} s, and was stopped", timed_out=True)
             except Exception as error:
                 result = PluginFailure(f"{type(error).__name__}: {error}"[:2000])
             results.append(result)
@@ -47,9 +49,9 @@ def map_with_timeout(function: Callable[[A], R], arguments: Iterable[A], timeout
 class _Alarm:
     """A repeating timer that raises `_OutOfTime` once the seconds that are `left` have been used.
 
-    It repeats because setting a timer for each call would take longer than most grades do. It counts its
-    ticks, of which a pause of the whole process gives just one. `running_time` would not do: it takes a call that
-    keeps the interpreter's lock for a pause, and its own lock can't be taken in a signal handler.
+    It repeats because setting a timer for each call would take longer than most grades do. It counts processor time,
+    so that neither a busy machine nor a pause makes a reply fail. Each tick also costs a little, which ends a call
+    that only waits.
     """
 
     def __init__(self, timeout: float) -> None:
@@ -70,7 +72,7 @@ class _Alarm:
 
     def _on_tick(self, *_: object) -> None:
         before, self._cpu_seconds = self._cpu_seconds, time.thread_time()
-        self.left -= max(self._tick, self._cpu_seconds - before)  # Ticks are also lost in a long call into C.
+        self.left -= max(self._tick / _MOST_SLOWDOWN, self._cpu_seconds - before)
         if self.left <= -self._tick:  # The call may have begun just before its first tick.
             self.left = math.inf
             raise _OutOfTime

@@ -37,11 +37,24 @@ class Verdict(msgspec.Struct, frozen=True, array_like=True, gc=False):
     unparsed: bool = False
     vote: bytes = UNKNOWN_VOTE
     """The digest of the answer in canonical form. Answers with equal digests count as one in a majority vote."""
+    used_fallback: bool = False
+    timed_out_after: float = 0.0
+    """If the reply made built-in code run out of time twice, the seconds that were allowed."""
 
     def record(self, key: bytes) -> Record:
-        status = Status.OK if self.payload.error is None else Status.GRADER_ERROR
-        payload = msgspec.json.encode(self.payload)
-        return Record(key, "grade", status, payload, self.vote, self.score, self.passed, unparsed=self.unparsed)
+        status = Status.TIMEOUT if self.timed_out_after else Status.OK
+        return Record(
+            key,
+            "grade",
+            status if self.payload.error is None else Status.GRADER_ERROR,
+            msgspec.json.encode(self.payload),
+            self.vote,
+            self.score,
+            self.passed,
+            unparsed=self.unparsed,
+            limit=self.timed_out_after,
+            used_fallback=self.used_fallback,
+        )
 
 
 read_grade_payload = msgspec.json.Decoder(GradePayload).decode

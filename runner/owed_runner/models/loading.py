@@ -128,6 +128,7 @@ def _is_timed(section_name: str, sweep: Sweep) -> bool:
         if benchmark.timeout and not benchmark.likelihood:
             timed += benchmark.models or [section_name]
         timed += [(each.model_extra or {}).get("model") for each in benchmark.graders or () if each.kind == "judge"]
+        timed += [benchmark.extract_fallback] if benchmark.extract_fallback else []
     return any(f"{listed}/".startswith(f"{section_name}/") for listed in timed)
 
 

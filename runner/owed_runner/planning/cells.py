@@ -221,7 +221,7 @@ def _check_size(of_cells: Sequence[Benchmark]) -> None:
         f"{count(largest.section.repeats, 'repeat')}. Lower repeats, set sample, or split the sweep."
     )
     check_total(sum(trials.values()), MAX_TRIALS, "trials", advice)
-    grades = sum(n * (sum(check.grader.asks.values()) or 1) for each, n in trials.items() for check in each.checks)
+    grades = sum(n * (sum(check.asks.values()) or 1) for each, n in trials.items() for check in each.checks)
     check_total(grades, MAX_GRADES, "grades and judges' calls", "Use fewer graders, votes or repeats.")
 
 
@@ -279,7 +279,7 @@ def _with_suites(benchmarks: Mapping[str, Benchmark], sweep: Sweep) -> dict[str,
 
 def _tested_by_default(models: Mapping[str, Model], benchmarks: Sequence[Benchmark]) -> set[str]:
     """Every model that is not only a judge. If all of them judge, all are tested."""
-    judges = {name for benchmark in benchmarks for check in benchmark.checks for name in check.grader.asks}
+    judges = {name for benchmark in benchmarks for check in benchmark.checks for name in check.asks}
     listed = {name for benchmark in benchmarks for name in benchmark.section.models or ()}
     tested = {name for name, model in models.items() if model.server not in judges or listed.intersection(model.names)}
     return tested or set(models)

@@ -1,10 +1,10 @@
 """Holds a resolved sweep against its run's past.
 
-That adds a family's earlier checkpoints, gives `RUN@N` the graders of its time, and finds copies that are out of date.
+That adds a family's earlier checkpoints, gives stored grades the graders of their time, and finds outdated copies.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -69,17 +69,43 @@ def as_graded_then(resolved: ResolvedSweep, run: Run) -> ResolvedSweep:
     An attempt records only the cells that it selected. For the other benchmarks, an earlier attempt's record serves
     if it differs from the sweep only in the versions of built-ins.
     """
-    benchmarks = {name: _benchmark_as_graded(each, run, resolved) for name, each in resolved.benchmarks.items()}
+    return _with_recorded_checks(resolved, run, resolved.sweep.bundle)
+
+
+def until_regraded(resolved: ResolvedSweep, run: Run) -> ResolvedSweep:
+    """For reading a run: keep the grades of the built-ins that an upgrade has changed, until an attempt replaces them.
+
+    The planner never sees this, so it owes those grades. `upgrade_warnings` says which they are.
+    """
+    return resolved if run.as_of is not None else _with_recorded_checks(resolved, run, None)
+
+
+def upgrade_warnings(cells: Iterable[Cell], run: Run) -> list[str]:
+    """A warning that names the benchmarks in which `until_regraded` has kept old grades, if there are any."""
+    benchmarks = dict.fromkeys(cell.benchmark for cell in cells) if run.as_of is None else {}
+    if not (names := [each.name for each in benchmarks if any(check.recorded for check in each.checks)]):
+        return []
+    return [
+        f"the grades of {listing(names, 5)} come from built-in graders or extractors that an upgrade has since "
+        "corrected. `owed run` grades the stored answers again."
+    ]
+
+
+def _with_recorded_checks(resolved: ResolvedSweep, run: Run, bundle: str | None) -> ResolvedSweep:
+    """An attempt that ran `bundle` gives its checks' identities whatever they are, and another only their versions."""
+    benchmarks = {name: _benchmark_as_graded(each, run, bundle) for name, each in resolved.benchmarks.items()}
+    if all(each is resolved.benchmarks[name] for name, each in benchmarks.items()):
+        return resolved
     cells = [dataclasses.replace(cell, benchmark=benchmarks[cell.benchmark.name]) for cell in resolved.cells]
     return dataclasses.replace(resolved, benchmarks=benchmarks, cells=cells)
 
 
-def _benchmark_as_graded(benchmark: Benchmark, run: Run, resolved: ResolvedSweep) -> Benchmark:
+def _benchmark_as_graded(benchmark: Benchmark, run: Run, bundle: str | None) -> Benchmark:
     for attempt in run.attempts.entries:
         if entry := next((cell for cell in attempt.cells if cell.benchmark == benchmark.name), None):
-            is_this_sweep = attempt.bundle == resolved.sweep.bundle
+            is_this_sweep = attempt.bundle == bundle
             checks = [_check_as(entry.checks.get(each.name), each, is_this_sweep) for each in benchmark.checks]
-            return dataclasses.replace(benchmark, checks=checks)
+            return benchmark if checks == list(benchmark.checks) else dataclasses.replace(benchmark, checks=checks)
     return benchmark
 
 
@@ -87,7 +113,9 @@ def _check_as(entry: CheckEntry | None, check: Check, is_this_sweep: bool) -> Ch
     if entry is None:
         return check
     recorded = entry.extractor, entry.grader
-    pairs = zip(recorded, (check.extractor_identity, check.grader_identity), strict=True)
+    pairs = list(zip(recorded, (check.extractor_identity, check.grader_identity), strict=True))
+    if all(same(then, now) for then, now in pairs):
+        return check
     if is_this_sweep or all(same(_unversioned(then), _unversioned(now)) for then, now in pairs):
         return dataclasses.replace(check, recorded=recorded)
     return check

@@ -105,7 +105,12 @@ class CellState:
     @cached_property
     def has_grade(self) -> Mask:
         """With a row for each check."""
-        return self.index.has(Status.OK, self.grades)
+        return self.index.has(Status.OK, self.grades) | self.grader_timed_out
+
+    @cached_property
+    def grader_timed_out(self) -> Mask:
+        """With a row for each check: the replies that fail because they made it run out of time."""
+        return self.index.has(Status.TIMEOUT, self.grades)
 
     @cached_property
     def graded(self) -> Mask:
@@ -157,7 +162,9 @@ def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list
     for cell, found, trials in zip(cells, answers, replied, strict=True):
         grades = np.full((len(cell.benchmark.checks), len(found.keys)), -1)
         for row, (of_check, records) in enumerate(itertools.islice(found_grades, len(grades))):
-            grades[row, trials] = valid_records(cell, index, of_check, records)
+            valid, timeout = valid_records(cell, index, of_check, records), cell.benchmark.checks[row].timeout
+            has_more_time = index.has(Status.TIMEOUT, valid) & (index.limit[valid] < timeout)
+            grades[row, trials] = np.where(has_more_time, -1, valid)
         states.append(CellState(cell, index, found.keys, found.records, grades, found.set_aside, found.choices))
     return states
 
@@ -217,8 +224,8 @@ class CellWork:
         """The most calls that its graders can make, by model."""
         calls: Counter[str] = Counter()
         for check, ungraded in zip(self.cell.benchmark.checks, self.ungraded, strict=True):
-            if check.grader.asks:
-                calls += {model: most * int(ungraded.sum()) for model, most in check.grader.asks.items()}
+            if check.asks:
+                calls += {model: most * int(ungraded.sum()) for model, most in check.asks.items()}
         return calls
 
 

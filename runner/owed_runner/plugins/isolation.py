@@ -135,7 +135,7 @@ class PluginProcess:
                     return PluginFailure("it was interrupted")
                 if running_time() > deadline:
                     self.close()
-                    return PluginFailure(f"it gave no result in {timeout:g} s, and was killed")
+                    return PluginFailure(f"it gave no result in {timeout:g} s, and was killed", timed_out=True)
             return connection.recv()
         except (EOFError, OSError):
             process.stop()

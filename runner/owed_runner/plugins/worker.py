@@ -40,6 +40,7 @@ class PluginFailure(msgspec.Struct, frozen=True):
     why: str
     raised: tuple[str, ...] = ()
     """The names of the exception's class and of its bases, bare and with their modules."""
+    timed_out: bool = False
 
 
 def serve(socket_fd: str, role: Role, reference: str, copy: str, *python_path: str) -> None:

@@ -15,7 +15,7 @@ class Status(StrEnum):
     FAILED = "failed"
     """Final, and counted against the model: for example, its prompt was too long, or was filtered."""
     TIMEOUT = "timeout"
-    """Counted against the model, and final until the benchmark's timeout is raised."""
+    """Counted against the model, and final until the benchmark's timeout is raised, or for a grade the grader's."""
     INFRA_ERROR = "infra_error"
     """The infrastructure failed, so the result is still owed."""
     GRADER_ERROR = "grader_error"
@@ -65,3 +65,5 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     """If its reply was continued or cut from that of another record: that record's `record_ids`. Otherwise 0."""
     kept_tokens: int = 0
     """How many of its completion tokens had been bought before it was asked for. For a reply that was cut, all."""
+    used_fallback: bool = False
+    """For a grade, whether `extract_fallback` found the answer that was graded."""

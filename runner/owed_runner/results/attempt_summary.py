@@ -68,5 +68,5 @@ def _counted_from_records(number: int, states: Sequence[CellState]) -> tuple[int
         inferred.append(state.answers[own_answer & ended & ~index.was_shortened(state.answers)])
         graded += int(((own_grade & state.graded) | (own_answer & state.failed_for_good)).sum())
     calls = index.is_call & (index.attempt == number) & (index.status != Status.INFRA_ERROR.code)
-    judges = any(check.grader.asks for state in states for check in state.cell.benchmark.checks)
+    judges = any(check.asks for state in states for check in state.cell.benchmark.checks)
     return len(np.unique(np.concatenate(inferred))), graded, int(calls.sum()) * judges

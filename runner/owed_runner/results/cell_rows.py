@@ -43,6 +43,8 @@ class CellRow:
     majority: float | None
     macro: float | None
     source_commit: str | None
+    read_by_fallback: int
+    grader_timeouts: int
     graders: dict[str, float | None]
     metrics: dict[str, float | None]
     pass_at: dict[str, float | None]
@@ -78,6 +80,8 @@ def cell_row(cell: CellSummary, model: Model | None) -> CellRow:
         majority=cell.majority,
         macro=cell.macro,
         source_commit=cell.source_commit,
+        read_by_fallback=cell.read_by_fallback,
+        grader_timeouts=cell.grader_timeouts,
         graders=cell.graders,
         metrics=cell.metrics,
         pass_at=cell.pass_at,

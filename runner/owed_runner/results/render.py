@@ -67,7 +67,9 @@ def warning_notes(cell: CellSummary) -> list[str]:
     """What a reader must know before trusting the cell's score: trials that are still owed, or that had a problem."""
     owed = [f"unfinished: {cell.owed:,} still owed"] if cell.owed else []
     owed += ["partly run"] * (cell.scored + cell.owed < cell.trials) + ["biased by discards"] * cell.biased
-    return owed + [f"{number:,} {name}" for name, number in vars(cell.counts).items() if number]
+    counts = vars(cell.counts) | {"timed out in grading": cell.grader_timeouts}
+    counts["read by extract_fallback"] = cell.read_by_fallback
+    return owed + [f"{number:,} {name}" for name, number in counts.items() if number]
 
 
 def score_notes(cell: CellSummary) -> list[str]:

@@ -16,6 +16,7 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import NO_VOTE, UNKNOWN_VOTE
 from owed_runner.planning.cells import Cell
+from owed_runner.planning.past import upgrade_warnings
 from owed_runner.planning.plan import CellState
 from owed_runner.planning.suites import Suite
 from owed_runner.plugins.isolation import Processes
@@ -117,6 +118,10 @@ class CellSummary:
     """Whether answers were discarded for how they came out."""
     retired: bool = False
     """Whether its model is a family's checkpoint that is gone, or past `latest`, so that no more answers are owed."""
+    read_by_fallback: int = 0
+    """In how many replies `extract_fallback` found an answer."""
+    grader_timeouts: int = 0
+    """How many replies fail because they made a built-in grader or extractor run out of time twice."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +213,7 @@ def summary_of(
     warnings = [f"{cell.model} × {cell.benchmark}: {warning}" for cell in cells for warning in cell.warnings]
     warnings += [warning for state in shown if (warning := copies_warning(state, run.checkpoint))]
     warnings += dict.fromkeys(warning for state in shown if (warning := unset_score_warning(state)))
+    warnings += upgrade_warnings((state.cell for state in shown), run)
     attempt, suites = summarise_attempt(entry, states), list(_suite_summaries(shown, [*cells, *unselected]))
     currency = states[0].cell.benchmark.source.sweep.section.currency if states else DOLLARS
     return Summary(
@@ -256,6 +262,11 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
     if cell.benchmark.section.likelihood and counts.truncated:
         cut = count(counts.truncated, "trial")
         warnings.append(f"the context of {cut} was cut from the left to fit, which counts as truncated.")
+    if grader_timeouts := int(state.grader_timed_out.any(axis=0).sum()):
+        warnings.append(
+            f"grading timed out twice on {count(grader_timeouts, 'trial')}, which counts as failing. "
+            "To grade those again, raise the grader's timeout."
+        )
     owed, bias = int(state.is_owed.sum()), bias_warning(state)
     if never_run := len(state) - total - owed:
         warnings.append(f"its family no longer runs it, and its score leaves out {count(never_run, 'trial')}.")
@@ -289,6 +300,8 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         discarded=int(index.discards.touched(state.answer_keys).sum()),
         biased=bool(bias),
         retired=cell.is_retired,
+        read_by_fallback=int(index.used_fallback[state.grades].any(axis=0).sum()),
+        grader_timeouts=grader_timeouts,
     )
 
 

@@ -164,7 +164,7 @@ class Attempt:
             queue.close()
 
     def _start_grading(self, queue: GradeQueue) -> asyncio.Task[None]:
-        release = self._hold(dict.fromkeys(queue.check.grader.asks, CallPattern.STANDBY))
+        release = self._hold(dict.fromkeys(queue.check.asks, CallPattern.STANDBY))
         task = self._context.tasks.create_task(queue.run())
         task.add_done_callback(lambda _: release())
         return task
@@ -182,7 +182,7 @@ class Attempt:
 
     def _slots_for(self, check: Check) -> asyncio.Semaphore:
         """The limit on batches being graded. Each set of judges has its own, so that it holds up no other check."""
-        if (judges := tuple(check.grader.asks)) not in self._grading_slots:
+        if (judges := tuple(check.asks)) not in self._grading_slots:
             calls = sum(self._servers[name].concurrency * self._servers[name].section.replicas for name in judges)
             batches = 2 + 3 * calls // JUDGED_BATCH if judges else self._context.executor.width + 1
             self._grading_slots[judges] = asyncio.Semaphore(batches)

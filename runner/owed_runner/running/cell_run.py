@@ -124,7 +124,7 @@ class CellRun:
             if payload and (reply := read_payload(payload).reply) and reply.served_model:
                 yield server, reply.served_model
         for row, check in enumerate(self.cell.benchmark.checks):
-            for server in endpoints & check.grader.asks.keys() if work.ungraded[row].any() else ():
+            for server in endpoints & check.asks.keys() if work.ungraded[row].any() else ():
                 payload = self._latest(state.grades[row][state.has_grade[row]])
                 if payload and (name := read_grade_payload(payload).served_model):
                     yield server, name

@@ -60,7 +60,7 @@ class GradeQueue:
         self._waiting: deque[CommittedAnswer] = deque()
         self._changed = asyncio.Event()
         self._closed = False
-        self._first_size = JUDGED_BATCH if check.grader.asks else _FIRST_BATCH
+        self._first_size = JUDGED_BATCH if check.asks else _FIRST_BATCH
 
     @property
     def _size(self) -> int:
@@ -139,7 +139,7 @@ class GradeQueue:
 
     def _resize(self, items: Sequence[GradeInput], seconds: float) -> None:
         """Make batches large for a fast grader, and small for a slow one, so that actors share its work."""
-        if not self.check.grader.asks:
+        if not self.check.asks:
             by_time = len(items) * _BATCH_SECONDS / max(seconds, 1e-6)
             by_bytes = len(items) * _BATCH_BYTES / sum(item.size for item in items)
             size = max(1, int(min(_LARGEST_BATCH, 8 * self._size, by_time, by_bytes)))
@@ -186,20 +186,24 @@ class JudgeExchange:
         self.verdict: Verdict | None = None
         self._first_ask = self._next = first_ask
         self._try = 0
-        self._bought = False
+        self._may_redraw = self._bought = False
+        """Whether any of its calls so far may be drawn afresh, and whether one of those was bought just now."""
 
     async def ask(self, calls: CallCache, timeout: float) -> bool:
         """Get the reply that the grader waits for, and say whether there is one."""
         # With its old seed, a fresh try would get the old reply.
-        sampling = for_repeat(self._next.request.sampling, self._try * _SEEDS_A_TRY)
+        draw = self._try if self._next.may_redraw else 0
+        sampling = for_repeat(self._next.request.sampling, draw * _SEEDS_A_TRY)
         request = msgspec.structs.replace(self._next.request, sampling=sampling)
-        result = await calls.ask_judge(self._next.model, request, (*self._next.scope, self._try), timeout)
+        result = await calls.ask_judge(self._next.model, request, (*self._next.scope, draw), timeout)
         if result is None:
             return False
         if result.status is not Status.OK or result.payload.reply is None:
-            self.verdict = Verdict(GradePayload(error=f"the judge gave no reply: {result.payload.errors[-1]}"))
+            who = "the judge" if self._next.may_redraw else "extract_fallback"
+            self.verdict = Verdict(GradePayload(error=f"{who} gave no reply: {result.payload.errors[-1]}"))
             return False
-        self._bought |= result.bought
+        if self._next.may_redraw:
+            self._may_redraw, self._bought = True, self._bought or result.bought
         self.item = msgspec.structs.replace(self.item, replies=(*self.item.replies, result.payload.reply))
         return True
 
@@ -207,7 +211,7 @@ class JudgeExchange:
         """Take the grader's next step, and say whether it needs another reply."""
         if isinstance(step, Ask):
             self._next = step
-        elif step.payload.error is None or self._bought:
+        elif step.payload.error is None or self._bought or not self._may_redraw:
             payload = msgspec.structs.replace(step.payload, served_model=self.item.replies[-1].served_model)
             self.verdict = msgspec.structs.replace(step, payload=payload)
         else:  # Stored replies that led to no verdict would do so for ever. Ask afresh.

@@ -115,6 +115,7 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
     timeout: Seconds | None = None
     sampling: Sampling = {}
     extract: Extract | None = None
+    extract_fallback: Text | None = None
     graders: Annotated[list[NamedGrader], Field(min_length=1)] | None = None
     sandbox: SandboxChoice | None = None
     metrics: list[MetricSection] = []
@@ -136,6 +137,11 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
         for key in ("shuffle", "target_as"):
             if getattr(self, key) is not None and self.choices is None:
                 raise ValueError(f'has {key}, which needs choices. Add them, like choices = "{{{{ options }}}}"')
+        if self.extract_fallback and (self.likelihood or not self.extract or self.extract.kind == "whole"):
+            raise ValueError(
+                "has extract_fallback, which reads the generated replies that its extractor can't, but none could be "
+                "unparsed. Remove it, or give a benchmark that generates text an extract"
+            )
         if self.hidden and not self.files:
             raise ValueError("has hidden, which picks among its files, and no files. Add them")
         if self.graders and not any(grader.required for grader in self.graders):

@@ -127,7 +127,10 @@ class PromptRenderer:
         first, files = targets[0] if targets else None, self._files.digests_for(task) if self._files.templates else ()
         if not self._continuation:
             continuations = tuple(self._continuations(options)) if options else ()
-            return Rendered(self._messages(extended, group), first, tuple(targets[1:]), continuations, *files)
+            rendered = Rendered(self._messages(extended, group), first, tuple(targets[1:]), continuations, *files)
+            if options and not self._section.likelihood:
+                return msgspec.structs.replace(rendered, options=tuple(options.shown))
+            return rendered
         variants = _for_each_option(extended, options)
         contexts = self._contexts(variants, group)
         continuations = tuple(self._continuation[0].render_task(each) for each in variants)

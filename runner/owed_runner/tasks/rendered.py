@@ -41,6 +41,8 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     contexts: tuple[tuple[Message, ...], ...] = ()
     """The messages before each of `continuations`, if they differ. `messages` is then the first of them."""
     lm_eval: LmEvalDocument | None = None
+    options: tuple[str, ...] = ()
+    """If the model answers with an option's letter: the text of each, in the order of the letters."""
 
     @property
     def targets(self) -> tuple[str, ...]:

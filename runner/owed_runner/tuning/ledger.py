@@ -87,7 +87,7 @@ def calls_paid(index: Index) -> int:
 
 def most_to_pay(state: CellState, per_answer: int) -> int:
     """The most calls that finishing a cell can take, where each missing answer takes `per_answer`."""
-    asks = (sum(check.grader.asks.values()) for check in state.cell.benchmark.checks)
+    asks = (sum(check.asks.values()) for check in state.cell.benchmark.checks)
     judged = sum(most * (~own & ~state.failed_for_good).sum() for most, own in zip(asks, state.has_grade, strict=True))
     return int(per_answer * (~state.replied & ~state.failed_for_good).sum() + judged)
 

@@ -53,13 +53,13 @@ class Study:
 
     @cached_property
     def costs(self) -> Costs:
-        judged = sum(most for check in self.benchmark.checks for most in check.grader.asks.values())
+        judged = sum(most for check in self.benchmark.checks for most in check.asks.values())
         return Costs(int(self.model is not None), judged)
 
     @cached_property
     def scorers(self) -> set[str]:
         """The engines and endpoints that scoring a candidate can call."""
-        judges = {name for check in self.benchmark.checks for name in check.grader.asks}
+        judges = {name for check in self.benchmark.checks for name in check.asks}
         return judges | ({self.model.server} if self.model and self.model.is_served else set())
 
     @property

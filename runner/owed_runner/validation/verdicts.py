@@ -100,6 +100,8 @@ def _of_grades(state: CellState, task: int, stored: Sequence[bytes | None]) -> t
             results.append(("owed", None))
         elif grade.error is not None:
             results.append(("timeout" if _TIMED_OUT in grade.error else "error", f"{check.name}: {grade.error}"))
+        elif state.index.status[record] == Status.TIMEOUT.code:
+            results.append(("timeout", f"{check.name}: {grade.reason}"))
         elif state.index.unparsed[record]:
             results.append(
                 ("invalid", f"{check.name}: the extractor finds nothing in the reference answer, which gold can word")

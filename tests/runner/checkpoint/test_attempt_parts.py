@@ -273,6 +273,7 @@ def test_compact_entries_explain_and_refuse_as_whole_ones_do(wide, endpoint, mon
     assert read() == compact
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_run_with_compact_entries_opens_whole(tmp_path):
     """The fixture's second attempt changed the grader of b0, and its third added the model late. Never edit it."""
     sweep = shutil.copytree(FIXTURE, tmp_path / "sweep") / "eval.toml"

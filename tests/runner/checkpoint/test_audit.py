@@ -57,13 +57,14 @@ def owed_of(project):
     return {cell.model: (cell.to_infer, cell.to_grade) for cell in owed.plan(project.save()).cells}
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_only_what_a_fault_made_final_is_owed_again_and_the_plan_says_why(old):
     old.save()
     before = old.files()
 
-    cells = json.loads(old.owed("plan", "eval.toml", "--json", save=False).stdout)["cells"]
+    cells = owed.plan(old.folder / "eval.toml").cells
 
-    assert [(cell["to_infer"], cell["to_grade"]) for cell in cells] == [
+    assert [(cell.to_infer, cell.to_grade) for cell in cells] == [
         (5, 7),
         (13, 13),
         (13, 13),
@@ -73,10 +74,10 @@ def test_only_what_a_fault_made_final_is_owed_again_and_the_plan_says_why(old):
         (0, 0),
         (0, 2),
     ]
-    assert any("network_error" in reason for reason in cells[0]["reasons"])
-    assert "nearly every other" in cells[1]["reasons"][0]
+    assert any("network_error" in reason for reason in cells[0].reasons)
+    assert "nearly every other" in cells[1].reasons[0]
     assert old.files() == before
-    assert [row["status"] for row in old.export() if row["model"] == "mixed"] == list(MIXED.values())
+    assert [row.status for row in owed.export(old.save()) if row.model == "mixed"] == list(MIXED.values())
 
 
 @pytest.mark.parametrize("run", [run_here, pytest.param(lambda project: project.json("run"), marks=pytest.mark.slow)])
@@ -93,12 +94,14 @@ def test_one_attempt_mends_the_run_and_older_releases_then_refuse_it(old, endpoi
     assert set(owed_of(old).values()) == {(0, 0)}
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_reply_with_an_accepted_finish_reason_is_kept(old):
     old.models["mixed"]["accept_finish_reasons"] = ["halted"]
 
     assert owed_of(old)["mixed"] == (4, 6)
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_old_results_that_met_the_context_are_owed_once_it_is_raised(old):
     old.models["mixed"]["context_length"] = 4096
 
@@ -124,6 +127,7 @@ def test_a_sound_run_of_the_first_release_keeps_its_format(tmp_path, endpoint):
     assert json.loads((project.run_folder / "run.json").read_text())["format"] == 1
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_run_of_format_2_owes_nothing(tmp_path, endpoint):
     project = copy_of("faults-2", tmp_path, endpoint)
 

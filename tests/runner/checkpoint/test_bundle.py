@@ -240,6 +240,7 @@ def test_a_damaged_part_is_named_and_running_the_sweep_stores_it_again(large, da
     assert owed.plan(resume=large.run_folder).cells[0].outcomes.kept == 20
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_run_with_a_file_in_parts_opens_whole(tmp_path):
     """Attempt 1 stored its 10 tasks of 500 KB whole, and attempt 2 corrected a target. Never edit the fixture."""
     run = shutil.copytree(FIXTURE, tmp_path / "run")

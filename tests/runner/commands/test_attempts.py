@@ -54,10 +54,13 @@ def test_an_attempt_keeps_its_scores_when_an_upgrade_corrects_a_grader(project, 
     identity = Numeric.identity.fget
     monkeypatch.setattr(Numeric, "identity", property(lambda self: identity(self) | {"version": 99}))
 
-    assert passed(run) == (0, 0)
+    assert (passed(run), passed(project.save()), owed.plan(project.save()).to_grade) == ((18, 20), (18, 20), 40)
+    assert "the grades of sums, other come from" in owed.report(run).warnings[0]
+    assert owed.report(f"{run}@2").warnings == []
     assert [cell.passed for number in (1, 2) for cell in owed.report(f"{run}@{number}").cells] == [18] * 4
     run_here(project)
     assert "version" in owed.compare(f"{run}@1", run).pairs[0].recipe_differences[0]
+    assert owed.report(run).warnings == []
 
 
 def test_a_grader_that_was_edited_and_not_yet_run_has_no_scores_at_that_attempt(project):

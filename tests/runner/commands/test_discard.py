@@ -305,6 +305,7 @@ def test_a_driver_that_planned_before_a_discard_notices_it(nightly):
         assert not run.checkpoint.index.is_answer[run.checkpoint.index.attempt == 3].any()
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_run_with_discards_opens_whole(tmp_path):
     """In fixtures/discards-4, attempt 1 was broken and was discarded, and its answer to t0 was then brought back."""
     run = shutil.copytree(ROOT / "tests/fixtures/discards-4", tmp_path / "stored") / "runs/eval"

@@ -4,13 +4,18 @@ import subprocess
 
 import pytest
 
+import owed
 from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.extractors import NAMED
+from owed_runner.grading.graders.comparisons import Exact
 from owed_runner.grading.judge.judge_verdict import read_verdict
 from owed_runner.models.reply import Reply
+from owed_runner.plugins.api import Grade
 from owed_runner.plugins.worker import PluginFailure
+from owed_runner.tasks.rendered import Rendered
 from support.endpoint import prompt_of, said
 from support.grading import graded, verdict_of
+from support.local import run_here
 
 
 @pytest.mark.parametrize(
@@ -35,13 +40,40 @@ def test_built_in_code_that_hangs_or_raises_costs_that_result_alone(fault, words
         ("regex", None, ["aaa", "a" * 99 + "!", "b"], "^(a+)+$"),
     ],
 )
-def test_a_grader_that_hangs_leaves_that_grade_owed(project, endpoint, grader, extract, replies, target):
+def test_a_reply_that_makes_a_built_in_grader_hang_fails_and_is_flagged(
+    project, endpoint, grader, extract, replies, target
+):
     pairs = [(reply, target) for reply in replies]
 
-    trials, cell = graded(project, endpoint, pairs, {"kind": grader, "timeout": 2}, extract)
+    trials, cell = graded(project, endpoint, pairs, {"kind": grader, "timeout": 1}, extract)
 
-    assert list(map(verdict_of, trials)) == ["pass", "grader_error", "fail"]
-    assert (cell.owed, cell.score) == (1, 0.5)
+    assert list(map(verdict_of, trials)) == ["pass", "fail", "fail"]
+    assert "timed out twice" in trials[1].grades[grader].reason
+    assert (cell.owed, cell.score, cell.grader_timeouts, cell.counts.timeout) == (0, 1 / 3, 1, 0)
+    assert "grading timed out twice on 1 trial" in cell.warnings[0]
+    assert owed.plan(project.save()).to_grade == 0
+
+
+def test_a_reply_that_makes_a_pattern_hang_fails_and_is_not_unparsed(project, endpoint):
+    pairs = [("aaa", "aaa"), ("a" * 99 + "!", "aaa")]
+
+    _, cell = graded(project, endpoint, pairs, {"kind": "exact", "timeout": 1}, {"regex": "^(a+)+$"})
+
+    assert (cell.owed, cell.passed, cell.grader_timeouts, cell.counts.unparsed) == (0, 1, 1, 0)
+
+
+@pytest.mark.parametrize(("hangs", "passed"), [(1, 1), (2, 0)])
+def test_one_timeout_is_forgiven_and_a_raised_limit_grades_again(project, endpoint, monkeypatch, hangs, passed):
+    results = [PluginFailure("slow", timed_out=True)] * hangs
+    monkeypatch.setattr(Exact, "grade", lambda *_: [results.pop() if results else Grade(1.0)])
+
+    _, cell = graded(project, endpoint, [("1", "1")], {"kind": "exact", "timeout": 5})
+    assert (cell.passed, cell.grader_timeouts) == (passed, 1 - passed)
+
+    project.benchmark["graders"] = [{"kind": "exact", "timeout": 6}]
+    assert owed.plan(project.save()).to_grade == 1 - passed
+    (cell,) = run_here(project).cells
+    assert (cell.passed, cell.grader_timeouts, len(endpoint.requests)) == (1, 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +85,7 @@ def test_a_reply_that_is_stuck_in_a_loop_is_read_without_hanging(loop):
 
     results = map_with_timeout(read_verdict, [text], 60)
     for extractor in NAMED.values():
-        results += extractor.extract([Reply(text)], None, 60)
+        results += extractor.extract([Reply(text)], [Rendered((), None)], None, 60)
 
     assert [result for result in results if isinstance(result, PluginFailure)] == []
 
@@ -67,10 +99,10 @@ def test_the_limit_holds_for_built_in_code_in_an_actor(project, endpoint, ray_cl
     program += "{% if extracted in text %}found{% endif %}{% endfor %}"
     project.benchmark["graders"] = [{"kind": "code", "program": program, "sandbox": "none", "timeout": 2}]
 
-    (cell,) = project.json("run", code=3)["cells"]
+    (cell,) = project.json("run")["cells"]
 
-    assert (cell["passed"], cell["counts"]["grader_error"]) == (2, 1)
-    assert "no result in 2 s" in project.export()[0]["grades"]["code"]["error"]
+    assert (cell["passed"], cell["grader_timeouts"]) == (2, 1)
+    assert "no result in 2 s" in project.export()[0]["grades"]["code"]["reason"]
 
 
 @pytest.mark.slow

@@ -136,7 +136,7 @@ def test_a_runaway_regex_is_killed(project, endpoint):
     project.rows = project.rows[:1]
     project.benchmark["graders"] = [{"kind": "exact", "timeout": 0.5, "extract": {"regex": r"((.*)*)*x"}}]
 
-    assert run_here(project).cells[0].counts.grader_error == 1
+    assert run_here(project).cells[0].grader_timeouts == 1
 
 
 def test_a_metric_sees_verdicts_and_one_that_breaks_is_null(project, caplog):

@@ -12,7 +12,7 @@ from owed_runner.lifecycle.opening import Target
 from owed_runner.planning.options import Options
 from owed_runner.tuning.command import tune
 from owed_runner.validation.command import validate
-from support.local import run_here
+from support.local import run_here, tune_here
 from support.servers import ROOT
 
 
@@ -26,12 +26,38 @@ def no_executor():
 
 
 @pytest.mark.parametrize(("kind", "passed"), [("plain", 6), ("judged", 2), ("agent", 3), ("likelihood", 1)])
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_run_owes_nothing(stored, kind, passed):
     folder = stored(kind)
 
     for target in (Target(str(folder / "eval.toml")), Target(str(folder / "runs/eval"), resume=True)):
         summary = run_sweep(target, Options(strict=True), no_executor)
         assert (summary.complete, summary.cells[0].passed) == (True, passed)
+
+
+@pytest.mark.parametrize(("kind", "passed"), [("plain", 6), ("judged", 2), ("agent", 3)])
+def test_a_stored_run_keeps_its_scores_until_it_is_regraded_with_no_call(stored, project, kind, passed):
+    run = stored(kind) / "runs/eval"
+    before = owed.report(run)
+    assert (before.complete, before.cells[0].passed) == (True, passed)
+    assert "an upgrade has since corrected" in before.warnings[-1]
+
+    summary = run_here(project, resume=run)
+
+    assert (summary.complete, summary.cells[0].passed, summary.attempt.usage.calls) == (True, passed, 0)
+    assert summary.attempt.graded == before.cells[0].scored
+
+
+@pytest.mark.parametrize("kind", ["script", "guidance"])
+def test_a_stored_tuning_is_regraded_with_no_call(stored, project, kind):
+    run = stored(kind) / "runs/eval-tune"
+    before = owed.report(run)
+    for name in ("summary.json", "choice.json"):
+        (run / name).unlink()
+
+    tuning = tune_here(project, resume=run)
+
+    assert (tuning.complete, tuning.winner, tuning.calls) == (True, "r02-1", before.calls)
 
 
 def test_likelihoods_that_are_stored_only_as_text_can_be_regraded(stored, project):
@@ -62,6 +88,7 @@ def test_the_stored_calls_of_judges_and_agents_are_found_again(stored, project, 
     assert endpoint.requests == []
 
 
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_validation_with_a_judge_and_hooks_owes_nothing(stored):
     validation = validate(Target(str(stored("validation") / "eval.toml")), None, Options(), 1, no_executor, None)
 
@@ -69,6 +96,7 @@ def test_a_stored_validation_with_a_judge_and_hooks_owes_nothing(stored):
 
 
 @pytest.mark.parametrize("kind", ["script", "guidance"])
+@pytest.mark.usefixtures("released_graders")
 def test_a_stored_tuning_is_replayed_to_its_winner_with_nothing_owed(stored, kind):
     folder = stored(kind)
     before = owed.report(folder / "runs/eval-tune")

@@ -2,7 +2,7 @@
 
 base.py has the `Extractor` protocol and its implementations. A built-in extractor is a plain function (boxed.py,
 choice.py, code_block.py, likeliest.py, and `last_number` in ../numbers.py), which `NAMED` gives a name and a version. A
-sweep can also supply a regular expression or a Python function of its own.
+sweep can also supply a regular expression or a Python function of its own. fallback.py lets a model read what is left.
 """
 
 from owed_loaders.errors import InputError, suggest
@@ -25,10 +25,10 @@ NAMED: dict[str, Extractor] = {
     extractor.kind: extractor
     for extractor in (
         TextExtractor("whole", 1, str),
-        TextExtractor("last_number", 1, numbers.last_number),
-        TextExtractor("boxed", 1, boxed),
-        TextExtractor("choice", 1, choice),
-        TextExtractor("code_block", 1, code_block),
+        TextExtractor("last_number", 2, numbers.last_number),
+        TextExtractor("boxed", 2, boxed),
+        TextExtractor("choice", 2, choice),
+        TextExtractor("code_block", 2, code_block),
         ReplyExtractor("likeliest", 1, likeliest),
         ReplyExtractor("likeliest_per_character", 1, likeliest_per_character),
     )

@@ -15,6 +15,7 @@ from owed_runner.models.reply import Reply
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
+from owed_runner.tasks.rendered import Rendered
 
 Extracted: TypeAlias = str | PluginFailure | None
 """The text to grade, or None if the reply has none, or how the extractor failed."""
@@ -31,8 +32,13 @@ class Extractor(Protocol):
     def code(self) -> Code | None:
         """The user's plug-in that it runs, if any."""
 
-    def extract(self, replies: Sequence[Reply], processes: Processes, timeout: float) -> Sequence[Extracted]:
-        """Return one result for each reply. `timeout` is the seconds that each may take."""
+    def extract(
+        self, replies: Sequence[Reply], tasks: Sequence[Rendered], processes: Processes, timeout: float
+    ) -> Sequence[Extracted]:
+        """Return one result for each reply. `timeout` is the seconds that each may take.
+
+        `tasks` has each reply's task, perhaps without its messages. An extractor must never read its targets.
+        """
 
 
 class TextExtractor(msgspec.Struct, frozen=True):
@@ -47,7 +53,9 @@ class TextExtractor(msgspec.Struct, frozen=True):
     def identity(self) -> dict[str, Json]:
         return {"kind": self.kind, "version": self.version}
 
-    def extract(self, replies: Sequence[Reply], processes: Processes, timeout: float) -> Sequence[Extracted]:
+    def extract(
+        self, replies: Sequence[Reply], tasks: Sequence[Rendered], processes: Processes, timeout: float
+    ) -> Sequence[Extracted]:
         return map_with_timeout(self.function, (reply.text for reply in replies), timeout)
 
 
@@ -63,7 +71,9 @@ class ReplyExtractor(msgspec.Struct, frozen=True):
     def identity(self) -> dict[str, Json]:
         return {"kind": self.kind, "version": self.version}
 
-    def extract(self, replies: Sequence[Reply], processes: Processes, timeout: float) -> Sequence[Extracted]:
+    def extract(
+        self, replies: Sequence[Reply], tasks: Sequence[Rendered], processes: Processes, timeout: float
+    ) -> Sequence[Extracted]:
         return map_with_timeout(self.function, replies, timeout)
 
 
@@ -84,7 +94,9 @@ class RegexExtractor:
     def identity(self) -> dict[str, Json]:
         return {"kind": "regex", "version": 1, "pattern": self.pattern}
 
-    def extract(self, replies: Sequence[Reply], processes: Processes, timeout: float) -> Sequence[Extracted]:
+    def extract(
+        self, replies: Sequence[Reply], tasks: Sequence[Rendered], processes: Processes, timeout: float
+    ) -> Sequence[Extracted]:
         # A pattern can backtrack forever, so it runs in a process that can be killed.
         process = processes.of(f"{__name__}:last_match", "extractor")
         searches = [(self.pattern, reply.text) for reply in replies]
@@ -107,6 +119,8 @@ class PythonExtractor(msgspec.Struct, frozen=True):
     def identity(self) -> dict[str, Json]:
         return {"kind": "python", **self.code.identity}
 
-    def extract(self, replies: Sequence[Reply], processes: Processes, timeout: float) -> Sequence[Extracted]:
+    def extract(
+        self, replies: Sequence[Reply], tasks: Sequence[Rendered], processes: Processes, timeout: float
+    ) -> Sequence[Extracted]:
         outputs = [reply.text for reply in replies]
         return cast("list[Extracted]", processes.of(self.code, "extractor").map(outputs, timeout))

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 from pydantic import model_validator
 
-from owed_loaders.errors import InputError
+from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json, Located
 from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.numbers import value_of
@@ -39,6 +39,17 @@ class Ask(msgspec.Struct, frozen=True):
     request: Request
     scope: tuple[Json, ...]
     """Goes into the call's key, so that equal requests, such as two votes, are separate calls."""
+    may_redraw: bool = True
+    """Whether it is bought again if its stored reply leads to no verdict."""
+
+
+def model_to_ask(name: str, models: Mapping[str, Model], role: str) -> Model:
+    """The model of the sweep that an `Ask` may go to. `role` is what it serves as, for messages."""
+    if (model := models.get(name)) is None:
+        raise InputError(f'model "{name}" is not one model of the sweep. {suggest(name, models)}')
+    if model.agent:
+        raise InputError(f'model "{name}" is an agent, and {role} must be a plain model. Name another.')
+    return model
 
 
 class Case(msgspec.Struct, frozen=True):

@@ -149,7 +149,7 @@ class Numeric(Comparison):
 
     @property
     def identity(self) -> dict[str, Json]:
-        return {"kind": "numeric", "version": 1, **self._set_options}
+        return {"kind": "numeric", "version": 2, **self._set_options}
 
     def target_warning(self, target: str) -> str | None:
         return None if target.isdecimal() or value_of(target) is not None else "not a number"

@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from owed_loaders.errors import InputError, suggest
 from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.fences import fenced
-from owed_runner.grading.graders.base import Ask, Case, Grader, GraderContext, Step, TrialTemplate
+from owed_runner.grading.graders.base import Ask, Case, Grader, GraderContext, Step, TrialTemplate, model_to_ask
 from owed_runner.grading.judge.judge_verdict import read_verdict
 from owed_runner.models.model import Model
 from owed_runner.models.reply import Reply
@@ -39,13 +38,7 @@ def build_judge(context: GraderContext) -> Grader:
     place = f"{context.place}.rubric"
     if context.models is None:
         return UnloadedJudge(TrialTemplate(options.rubric, place))
-    if (model := context.models.get(options.model)) is None:
-        raise InputError(
-            f'model "{options.model}" is not one model of the sweep. {suggest(options.model, context.models)}'
-        )
-    if model.agent:
-        raise InputError(f'model "{options.model}" is an agent, and a judge must be a plain model. Name another.')
-    return Judge(options, model, place)
+    return Judge(options, model_to_ask(options.model, context.models, "a judge"), place)
 
 
 class UnloadedJudge(Grader):
@@ -84,7 +77,7 @@ class Judge(Grader):
     def identity(self) -> dict[str, Json]:
         judge: dict[str, Json] = {"model": self._model_identity, "sampling": self._sampling, "votes": self._votes}
         shown: dict[str, Json] = {"show": self._show} if self._show else {}
-        return {"kind": "judge", "version": 1, "rubric": self._rubric.text, **judge, **shown}
+        return {"kind": "judge", "version": 2, "rubric": self._rubric.text, **judge, **shown}
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
         return map_with_timeout(self._step, cases, timeout)

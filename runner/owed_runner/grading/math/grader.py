@@ -29,7 +29,7 @@ class Math(Grader):
 
     @property
     def identity(self) -> dict[str, Json]:
-        return {"kind": "math", "version": 2}
+        return {"kind": "math", "version": 3}
 
     def target_warning(self, target: str) -> str | None:
         return None if _formula(target) else "empty"
