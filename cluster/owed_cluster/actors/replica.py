@@ -42,9 +42,10 @@ class ReplicaActor:
     _scheduler: RequestScheduler
 
     def __init__(self, serving: Serving) -> None:
-        self._serving = dataclasses.replace(
-            serving, secrets={**exported_secrets(serving.secret_names), **serving.secrets}
-        )
+        # An engine inherits Ray's token and might print it. An endpoint never gets it, so no reply is searched for it.
+        exported = exported_secrets(serving.secret_names)
+        exported = {key: name for key, name in exported.items() if serving.launch or name != "RAY_AUTH_TOKEN"}
+        self._serving = dataclasses.replace(serving, secrets={**exported, **serving.secrets})
         self._engine: EngineProcess | None = None
         self._watchdog: Watchdog | None = None
         self._starting: asyncio.Task[None] | None = None

@@ -7,19 +7,20 @@ by a shorter context, so its `limit` is the length that it needs, negated.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from owed_runner.models.request import token_limit
+
+if TYPE_CHECKING:  # Every actor imports this file, and none of them needs NumPy.
+    import numpy as np
+    from numpy.typing import NDArray
 
 UNSTATED = -1
 """The context length of a model whose section leaves it to the server."""
 _FLAG = re.compile(r"--(?:max[-_]model[-_]len|context[-_]length)[= ](\d+(?:\.\d+)?)([kKmM]?)(?!\S)")
 _UNITS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 
-Limits = TypeVar("Limits", float, NDArray[np.float64])
+Limits = TypeVar("Limits", float, "NDArray[np.float64]")
 
 
 def stated_in(context_length: int | None, infra_args: Sequence[str]) -> int:
