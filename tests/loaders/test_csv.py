@@ -170,7 +170,7 @@ def test_a_tsv_quote_that_may_join_two_rows_needs_format(files):
         ('q,a\n"Hi" she said,1\n', 2, "text follows the quote"),
         ("q,a, q\n1,2,3\n", 1, "'q' twice"),
         ("q,,a\n1,2,3\n", 2, "header is blank"),
-        (",q,a\n0,x,y\n", 2, "header is blank"),
+        (",q,a\nfirst,x,y\n", 2, "index_label"),
         ("q,\nWhy?,2\nHow?,3\n", 2, "header is blank"),
         ("q,\nfoo,bar\nx,y\n", 2, "blank"),
     ],
@@ -187,3 +187,17 @@ def test_a_broken_table_is_refused_at_its_line(files, content, line, why):
 def test_a_last_row_that_looks_like_a_sum_is_kept_and_named(files, last, warned):
     assert len(files.rows("t.csv", f"{CLEAN}{last}\n")) == 3
     assert ("t.csv:4 starts with" in files.notices) == warned
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (",q,a\n0,x,y\n1,z,\n", [{"q": "x", "a": "y"}, {"q": "z", "a": ""}]),
+        (",question\n17,Why?\n3,How?\n", [{"question": "Why?"}, {"question": "How?"}]),
+        ('"";"q";"a"\n"1";"x";2\n', [{"q": "x", "a": "2"}]),
+        (",q,a\n0,,\n1,x,y\n", [{"q": "x", "a": "y"}]),
+        (",0,1\n0,x,y\n1,z,w\n", [{"0": "x", "1": "y"}, {"0": "z", "1": "w"}]),
+    ],
+)
+def test_the_unnamed_index_that_pandas_writes_is_no_column(files, content, rows):
+    assert files.rows("t.csv", content) == rows

@@ -41,7 +41,7 @@ def test_what_python_writes_beyond_json_gets_a_json_form(files):
     assert rows == [{"a": None, "b": "-Infinity", "c": "Infinity", "d": "\ufffd 😀"}]
 
 
-@pytest.mark.parametrize("content", ['{"version": 1, "data": [{"q": "x"}]}', '{"q": {"0": "x"}, "a": {"0": "y"}}'])
+@pytest.mark.parametrize("content", ['{"version": 1, "data": [{"q": "x"}]}', '{"q": {"k": "x"}, "a": {"k": "y"}}'])
 def test_a_lone_object_that_may_wrap_the_tasks_needs_format(files, content):
     assert "`format`" in files.refusal("t.json", content)
     assert files.rows("t.json", format="jsonl") == [json.loads(content)]
@@ -84,3 +84,24 @@ def test_nesting_is_read_up_to_the_limit_and_refused_past_it(files, name):
     assert files.rows(name, nested(MAX_DEPTH)) == [json.loads(nested(MAX_DEPTH))]
     for levels in MAX_DEPTH + 1, 200_000:
         assert f"{name}:1: this row is nested past" in files.refusal(name, nested(levels))
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+def test_a_table_by_columns_gives_its_rows_in_the_files_order(files, name):
+    content = '{"q":{"10":"x","2":"y"},"a":{"2":null,"10":["1"]}}'
+
+    assert files.rows(name, content) == [{"q": "x", "a": ["1"]}, {"q": "y", "a": None}]
+    assert files.rows(name, format="jsonl") == [json.loads(content)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"q":{"0":"x","1":"y"},"a":{"0":"z"}}',
+        '{"0":{"q":"x"},"1":{"q":"y"}}',
+        '{"0":{"0":"x"},"1":{"0":"y"}}',
+        '{"columns":["q"],"index":[0],"data":[["x"]]}',
+    ],
+)
+def test_pandas_other_layouts_are_refused_with_the_one_to_use(files, content):
+    assert 'orient="records"' in files.refusal("t.json", content)

@@ -106,6 +106,10 @@ def _rows(records: _Records, header: list[str], names: list[str], text: TextFile
             continue
         row: Row = dict(zip(names, cells, strict=False))
         if has_gaps or len(cells) != width:
+            if names and not names[0] and cells[0].strip().isdecimal():  # The row's number, as pandas writes it.
+                cells[0] = ""
+                if not "".join(cells).strip():
+                    continue
             _check_unnamed(cells, names, len(header), f"{file}:{line}")
             row.pop("", None)
             if len(cells) < width:
@@ -127,9 +131,10 @@ def _check_unnamed(cells: list[str], names: list[str], header_width: int, place:
         if (index < len(names) and names[index]) or not cell.strip():
             continue
         if index < header_width:
+            pandas = "" if any(names[:index]) else ' (for an index of pandas: `index_label="id"` or `index=False`)'
             raise InputError(
-                f"{place}: column {index + 1} holds data, but its header is blank. Name the column or remove it. "
-                "If the header is on another line, set `header_row`."
+                f"{place}: column {index + 1} holds data, but its header is blank. Name the column or remove it"
+                f"{pandas}. If the header is on another line, set `header_row`."
             )
         raise InputError(
             f"{place}: this row has {len(cells)} cells, but the header has {header_width}. Put quotes around a cell "

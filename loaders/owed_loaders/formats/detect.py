@@ -68,7 +68,9 @@ def _text_rows(text: TextFile, source: Source, format: str | None) -> Iterator[L
         source.allow_only("encoding", name=text.name, kind="JSON")
         if format == "json" or start.startswith("[") or _MULTILINE_OBJECT.match(start):
             return json_rows.read_document(text, may_be_wrapper=source.format != "jsonl")
-        return json_rows.read_lines(text)
+        return (
+            json_rows.read_lines(text) if source.format == "jsonl" else json_rows.unpacked(json_rows.read_lines(text))
+        )
     from owed_loaders.formats import delimited
 
     source.allow_only("encoding", "delimiter", "header_row", name=text.name, kind="a table in a text file")

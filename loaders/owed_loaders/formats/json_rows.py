@@ -72,18 +72,35 @@ def _parse_line_checked(line: str, name: str, number: int) -> Row:
 def read_document(text: TextFile, *, may_be_wrapper: bool) -> Iterator[Located]:
     """Yield the rows of a JSON array of objects, or of objects one after another, however the lines are broken.
 
-    With `may_be_wrapper`, a file of one object that seems to contain the tasks is refused.
+    With `may_be_wrapper`, a file of one object that seems to contain the tasks is unpacked, or else refused.
     """
     window = _Window(text)
     if window.peek() == "[":
         yield from _array(window)
-        return
-    tasks = _objects(window)
+    else:
+        yield from unpacked(_objects(window), refuses_wrapper=True) if may_be_wrapper else _objects(window)
+
+
+def unpacked(tasks: Iterator[Located], *, refuses_wrapper: bool = False) -> Iterator[Located]:
+    """Yield the tasks. If the only one is a whole table by columns, yield that table's rows in its place."""
     first = list(islice(tasks, 2))
-    if may_be_wrapper and len(first) == 1:
+    if len(first) == 1 and (rows := _rows_of_columns(first[0].row)):
+        first = [Located(row, first[0].file, number, has_lines=False) for number, row in enumerate(rows, 1)]
+    elif len(first) == 1 and refuses_wrapper:
         _refuse_wrapper(first[0])
     yield from first
     yield from tasks
+
+
+def _rows_of_columns(table: Row) -> list[Row]:
+    """The rows of `{column: {row number: value}}`, which pandas' `to_json` writes. Any other object has none."""
+    columns = {name: cells for name, cells in table.items() if isinstance(cells, dict)}
+    if len(columns) < len(table) or all(map(str.isdecimal, columns)):
+        return []
+    numbers = next(iter(columns.values())).keys()
+    if not all(map(str.isdecimal, numbers)) or any(cells.keys() != numbers for cells in columns.values()):
+        return []
+    return [{name: cells[number] for name, cells in columns.items()} for number in numbers]
 
 
 def _array(window: "_Window") -> Iterator[Located]:
@@ -118,8 +135,8 @@ def _refuse_wrapper(task: Located) -> None:
     if holders or (row and all(isinstance(value, list | dict) for value in row.values())):
         raise InputError(
             f"{task.place}: the file is one object, which may be a task or may hold the tasks in "
-            f'{json.dumps((holders or list(row))[0])}. Save the tasks as an array, or set `format` to "jsonl" '
-            "to read it as one task."
+            f"{json.dumps((holders or list(row))[0])}. Save the tasks as an array, as pandas does with "
+            '`to_json(orient="records")`, or set `format` to "jsonl" to read it as one task.'
         )
 
 
