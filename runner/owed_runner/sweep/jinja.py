@@ -13,6 +13,7 @@ from jinja2.runtime import Context, TemplateReference
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
+from owed_runner.sweep.cell_lists import parse_list
 from owed_runner.sweep.jinja_limits import LimitedEnvironment, budget, built
 from owed_runner.sweep.limits import LimitError
 
@@ -56,6 +57,7 @@ def _environment() -> LimitedEnvironment:
     )
     del environment.filters["random"], environment.globals["lipsum"]
     environment.filters["tojson"] = _to_json
+    environment.filters["parse_list"] = parse_list
     environment.tests["none"] = lambda value: value is None or isinstance(value, jinja2.Undefined)
     environment.limit_filters()
     return environment

@@ -5,16 +5,14 @@ stays because goals of docs/speed.md need it: through Jinja a plan takes about a
 10,000 few-shot tasks. tests/runner/sweep/test_templates.py checks that both ways give the same text.
 """
 
-import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from owed_loaders.errors import InputError, header_hint, listing
-from owed_loaders.rows import MAX_DEPTH, Json, Located, Row, is_too_deep, too_deep
+from owed_loaders.rows import Json, Located, Row
+from owed_runner.sweep.cell_lists import list_in
 from owed_runner.sweep.limits import MAX_TEXT, LimitError
 
 if TYPE_CHECKING:
@@ -130,17 +128,13 @@ def _plain_pieces(text: str) -> list[tuple[str, bool]] | None:
 def list_from(template: Template, task: Located, of: str) -> list[Json]:
     """The non-empty list that a template gives.
 
-    JSON text counts, since that is how a CSV holds a list. `of` names the items, for the error message.
+    Text that spells a list counts, since that is how a CSV holds one. `of` names the items, for the error message.
     """
     value = template.value_of(task)
-    if isinstance(text := value, str):
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            value = msgspec.json.decode(text)
-            if text.count("[") + text.count("{") > MAX_DEPTH and is_too_deep(value):
-                raise too_deep(task.place)
-    if not isinstance(value, list) or not value:
+    items = list_in(value, task.place) if isinstance(value, str) else value
+    if not isinstance(items, list) or not items:
         raise InputError(f"{template.field} must give a list of {of}, but on {task.place} it gives {value!r:.80}.")
-    return value
+    return items
 
 
 def texts_from(templates: Sequence[Template], task: Located) -> list[str]:

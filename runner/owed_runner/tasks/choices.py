@@ -56,11 +56,7 @@ class Choices(msgspec.Struct, frozen=True):
     """Whether the model answers with a letter. Only then is the number of options limited."""
 
     def options_for(self, task: Located) -> TaskOptions:
-        first = self.templates[0]
-        if len(self.templates) == 1:
-            texts = [text_from(each, first, task) for each in list_from(first, task, "options")]
-        else:
-            texts = [template.render_task(task) for template in self.templates]
+        texts = self._written(task)
         if self.needs_letters and len(texts) > _MOST_LETTERS:
             raise InputError(
                 f"{self.place}.choices gives {len(texts)} options on {task.place}, and the most is {_MOST_LETTERS}. "
@@ -74,6 +70,28 @@ class Choices(msgspec.Struct, frozen=True):
         ranks = [digests.combined(common, text.encode()) for text in texts]
         return TaskOptions(texts, sorted(range(len(texts)), key=ranks.__getitem__))
 
+    def _written(self, task: Located) -> list[str]:
+        """The options in the row's order.
+
+        Where they come from several columns, a task with fewer options leaves the last cells empty, and those are none.
+        A list in one column is taken whole, since it needs no padding.
+        """
+        if len(self.templates) == 1:
+            (template,) = self.templates
+            items = list_from(template, task, "options")
+            while len(template.columns) > 1 and items and not str(items[-1]).strip():
+                items = items[:-1]
+            texts = [text_from(each, template, task) for each in items]
+        else:
+            texts = []
+            for template in reversed(self.templates):
+                text = template.render_task(task) if texts else _last_option(template, task)
+                if texts or text.strip():
+                    texts.insert(0, text)
+        if not texts:
+            raise InputError(f"{self.place}.choices are all empty on {task.place}. Mend that row, or leave it out.")
+        return texts
+
     def right_letters(self, target: str, options: TaskOptions, task: Located) -> list[str]:
         """The letters of the option that `target` names. It is an error if it names none, or is ambiguous."""
         matches = _interpretations(target.strip(), options.written)
@@ -86,6 +104,16 @@ class Choices(msgspec.Struct, frozen=True):
             raise InputError(f"{start}, which could be an option's {' or its '.join(matches)}. Say which in target_as.")
         ways = self.target_as or "letter, index from 0, or text"
         raise InputError(f"{start}, which is not the {ways} of any of its {len(options.written)} options.")
+
+
+def _last_option(template: Template, task: Located) -> str:
+    """Render an option that no other follows. A null is an empty cell here, but a missing column is an error."""
+    try:
+        return template.render_task(task)
+    except InputError:
+        if template.columns and all(task.row.get(name, "") is None for name in template.columns):
+            return ""
+        raise
 
 
 def _interpretations(target: str, texts: Sequence[str]) -> dict[str, int]:

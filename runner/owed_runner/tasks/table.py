@@ -21,6 +21,7 @@ from owed_runner.models.request import Message
 from owed_runner.records import keys
 from owed_runner.records.digests import PrefixHasher, row_digest
 from owed_runner.records.keys import Keys, Positions
+from owed_runner.sweep.cell_lists import list_in
 from owed_runner.sweep.templates import Template
 from owed_runner.tasks.columns import label_of
 from owed_runner.tasks.lines import Lines
@@ -121,6 +122,7 @@ class _Reader:
         self._grader_templates = [template for check in checks for template in check.templates]
         self._grader_columns = {name for template in self._grader_templates for name in template.columns} - {"target"}
         self._target_warnings: Counter[tuple[str, str]] = Counter()
+        self._list_targets = 0
 
     def read(self, render: RenderWrapper | None) -> Tasks:
         source, section = self._source, self._section
@@ -170,13 +172,33 @@ class _Reader:
             yield from _lint_template(template, sample, renderer.extra_variables)
         for template in renderer.targets:
             yield from _lint_target(template, sample)
+        if self._list_targets:
+            columns = {name for template in renderer.targets for name in template.columns}
+            column = columns.pop() if len(columns) == 1 else "column"
+            name = column if column.isidentifier() else f"row[{column!r}]"
+            yield (
+                f"{self._source.place}.target looks like a list in {self._list_targets:,} of the tasks, but is text, "
+                f'and so is one target. To accept any of its items, write target = "{{{{ {name} | parse_list }}}}".'
+            )
         if not self._section.likelihood:  # In likelihood mode, the choices alone may be the task.
             yield from _lint_requests(self._source.place, prompts, rendered.blocks())
 
     def _render(self, task: Located) -> Rendered:
         rendered_task = self._source.render(task)
         self._try_checks(task, rendered_task.targets)
+        for target in rendered_task.targets:
+            if "[" in target and self._spells_several_targets(target):
+                self._list_targets += 1
+                break
         return rendered_task
+
+    def _spells_several_targets(self, target: str) -> bool:
+        """Whether the text would stand for several targets if it were read as a list. The interval [0, 1] would not."""
+        try:
+            items = list_in(target)
+        except InputError:  # It is nested too deeply for a list, which does no harm to a text.
+            return False
+        return bool(items and all(type(each) in self._section.alternative_target_types for each in items))
 
     def _try_checks(self, task: Located, targets: Sequence[str]) -> None:
         """Render the graders' templates for a task, and count it if a grader could accept none of its targets."""
@@ -240,7 +262,7 @@ def _lint_template(template: Template, sample: Sequence[Row], extra_variables: S
         if any(isinstance(row.get(name), str) and row[name] for row in sample):
             yield (
                 f'{template.field} goes through "{name}", which is text, character by character. '
-                f'Split it, like {name}.split(";"), or use a source that holds lists.'
+                f'Write {name} | parse_list if it spells a list, or split it, like {name}.split(";").'
             )
 
 
