@@ -1,10 +1,13 @@
 """The embedded Ray: a cluster of one node, started for one attempt, that listens on loopback and contacts nothing.
 
+A Slurm job's nodes are started in the same way, and listen on the addresses that they are given.
+
 This is the only file that uses private names of Ray's, each for something that has no public setting. They are looked
 up when the cluster starts, so that a Ray without them is refused before it has started a process.
 """
 
 import contextlib
+import os
 import pkgutil
 import secrets
 import tempfile
@@ -35,7 +38,9 @@ _LOAD_CONFIG = "ray._raylet.Config.initialize"
 _TOKEN_LOADER = "ray._raylet.AuthenticationTokenLoader"
 _POPEN = "ray._private.services.ConsolePopen"
 _GET_NODE, _GCS_CLIENT = "ray._private.services.get_node", "ray._raylet.GcsClient"
+_NODE, _NODE_SETTINGS = "ray._private.node.Node", "ray._private.parameter.RayParams"
 _PRIVATE_NAMES = (
+    _NODE_SETTINGS,
     _GET_NODE,
     _GCS_CLIENT,
     _START_API_SERVER,
@@ -56,18 +61,46 @@ _LONGEST_TEMP_PATH = 16
 @contextlib.contextmanager
 def embedded_ray() -> Iterator[None]:
     """Starts the cluster and connects to it. Its processes and files are removed even if this process is killed."""
+    with _confined() as (_, watch):
+        try:
+            with _minimal_processes(watch), mock.patch(_GET_NODE, _prompt_get_node()):
+                init_ray("local", object_store_memory=_OBJECT_STORE_BYTES, include_dashboard=False)
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def cluster_node(ip: str, gpus: int, cpus: int, head: str | None = None) -> Iterator[str]:
+    """Starts a node on free ports, and gives its cluster's address. This process does not connect to it.
+
+    With `head`, it joins that cluster, whose token must be in the environment. Otherwise it is the head of a new one,
+    and puts a new token there.
+    """
+    with _confined(os.environ["RAY_AUTH_TOKEN"] if head else None) as (scratch, watch):
+        sizes = {"num_gpus": gpus, "num_cpus": cpus, "object_store_memory": _OBJECT_STORE_BYTES}
+        places = {"node_ip_address": ip, "gcs_address": head, "temp_dir": os.path.join(scratch, "ray")}
+        settings = pkgutil.resolve_name(_NODE_SETTINGS)(
+            **sizes, **places, dashboard_agent_listen_port=0, include_dashboard=False, include_log_monitor=False
+        )
+        with _minimal_processes(watch):
+            node = pkgutil.resolve_name(_NODE)(settings, head=head is None, shutdown_at_exit=False)
+        yield node.gcs_address
+
+
+@contextlib.contextmanager
+def _confined(token: str | None = None) -> Iterator[tuple[str, Callable[[int], None]]]:
+    """Sets this process up to start a node. It gives the node's folder, and a function that watches a process."""
     _check_ray()
     parent = tempfile.gettempdir()
     scratch = tempfile.mkdtemp(prefix="owed-", dir=parent if len(parent) <= _LONGEST_TEMP_PATH else "/tmp")
     with contextlib.ExitStack() as stack:
         watch = stack.enter_context(reaper(scratch))
         stack.callback(_reload_authentication)  # It runs once the environment has been restored.
-        stack.enter_context(environment(_settings(scratch)))
+        stack.enter_context(environment(_settings(scratch, token or secrets.token_hex(16))))
         stack.enter_context(mock.patch(_LISTENS_ON_NETWORK, False))
-        stack.callback(ray.shutdown)
         _reload_authentication()
-        _start(watch)
-        yield
+        yield scratch, watch
 
 
 def _check_ray() -> None:
@@ -89,15 +122,15 @@ def _refusal(reason: str) -> InputError:
     )
 
 
-def _settings(scratch: str) -> dict[str, str]:
+def _settings(scratch: str, token: str) -> dict[str, str]:
     return {
-        # Despite its name, this is Ray's switch for binding to loopback, on any system.
+        # Despite its name, this is Ray's switch for binding to loopback unless it is given an address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_enable_metrics_collection": "0",
         # Loopback is shared with this machine's other users.
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        "RAY_AUTH_TOKEN": token,
         # In a KubeRay pod, this would label the node as part of a cluster that can grow.
         "RAY_NODE_TYPE_NAME": "",
         # An engine inherits its actor's priority, and its memory is not Ray's to police.
@@ -116,13 +149,14 @@ def _reload_authentication() -> None:
     pkgutil.resolve_name(_TOKEN_LOADER).instance().reset_cache()
 
 
-def _start(watch: Callable[[int], None]) -> None:
-    """Starts each of Ray's processes in a session of its own, which `watch` hands to the reaper.
+@contextlib.contextmanager
+def _minimal_processes(watch: Callable[[int], None]) -> Iterator[None]:
+    """Ray starts only the processes that are needed, each in a session of its own, which `watch` hands to the reaper.
 
     The reaper can then find all of their descendants, and a signal to the driver's process group spares them, so the
     driver can still save its work.
     """
-    popen, get_node = pkgutil.resolve_name(_POPEN), pkgutil.resolve_name(_GET_NODE)
+    popen = pkgutil.resolve_name(_POPEN)
 
     def popen_in_session(command: list[str], **options: Any) -> object:
         process = popen(command, start_new_session=True, **options)
@@ -130,8 +164,20 @@ def _start(watch: Callable[[int], None]) -> None:
         process.terminate = process.kill  # They have nothing to save, and Ray would wait a second before killing them.
         return process
 
+    with (
+        mock.patch(_POPEN, popen_in_session),
+        mock.patch(_START_API_SERVER),
+        mock.patch(_START_MONITOR),
+        mock.patch(_MISSING_EXTRAS, return_value=ImportError("owed starts a minimal Ray")),
+    ):
+        yield
+
+
+def _prompt_get_node() -> Callable[[str, str], object]:
+    """Ray itself looks only once a second for the node that is starting."""
+    get_node = pkgutil.resolve_name(_GET_NODE)
+
     def get_node_promptly(gcs_address: str, node_id: str) -> object:
-        """Ray itself looks only once a second for the node that is starting."""
         gcs = pkgutil.resolve_name(_GCS_CLIENT)(address=gcs_address)
         for _ in range(_MOST_NODE_POLLS):
             if gcs.get_all_node_info():
@@ -139,11 +185,4 @@ def _start(watch: Callable[[int], None]) -> None:
             time.sleep(_NODE_POLL_SECONDS)
         return get_node(gcs_address, node_id)
 
-    with (
-        mock.patch(_POPEN, popen_in_session),
-        mock.patch(_GET_NODE, get_node_promptly),
-        mock.patch(_START_API_SERVER),
-        mock.patch(_START_MONITOR),
-        mock.patch(_MISSING_EXTRAS, return_value=ImportError("owed starts a minimal Ray")),
-    ):
-        init_ray("local", object_store_memory=_OBJECT_STORE_BYTES, include_dashboard=False)
+    return get_node_promptly

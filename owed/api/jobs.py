@@ -6,6 +6,7 @@ from typing import Unpack
 
 from owed.api.arguments import Flags, Location, target_and_options, target_of
 from owed_cluster.submit import open_backend
+from owed_loaders.errors import InputError
 from owed_runner.checkpoint.job_file import ClusterRef
 from owed_runner.commands.status import RunStatus, status_of
 from owed_runner.jobs.follow import Cancellation, Logs, cancel_job, logs_of
@@ -17,6 +18,8 @@ def submit(
     sweep: Location | None = None,
     *,
     ray: str | None = None,
+    slurm: bool = False,
+    kubernetes: bool = False,
     print: bool = False,
     replace: bool = False,
     wait: bool = False,
@@ -25,13 +28,20 @@ def submit(
     max_gpu_hours: float | None = None,
     **flags: Unpack[Flags],
 ) -> Submission:
-    """Queue a job that does what is owed: on Kubernetes, or on the Ray Jobs server at `ray`.
+    """Queue a job that does what is owed: where the sweep's table says, or on the Ray Jobs server at `ray`.
 
-    With `print`, it only returns the job, in `manifest`.
+    `slurm` or `kubernetes` chooses where it has both tables. With `print`, it only returns the job, in `manifest`.
     """
+    cluster = _cluster_of(ray, slurm, kubernetes)
     target, options = target_and_options(sweep, flags)
     options = dataclasses.replace(options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours)
-    return submit_sweep(target, options, SubmitOptions(ClusterRef(ray=ray), print, replace, wait), open_backend)
+    return submit_sweep(target, options, SubmitOptions(cluster, print, replace, wait), open_backend)
+
+
+def _cluster_of(ray: str | None, slurm: bool, kubernetes: bool) -> ClusterRef:
+    if (ray is not None) + slurm + kubernetes > 1:
+        raise InputError("--ray, --slurm and --kubernetes each choose a cluster. Give only one of them.")
+    return ClusterRef(ray=ray, scheduler="slurm" if slurm else "kubernetes" if kubernetes else None)
 
 
 def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:

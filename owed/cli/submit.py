@@ -26,7 +26,9 @@ def submit(
     fail_fast: flags.FailFast = False,
     max_cost: flags.MaxCost = None,
     max_gpu_hours: flags.MaxGpuHours = None,
-    ray: Annotated[str | None, typer.Option(metavar="URL", help="Use this Ray Jobs server, not Kubernetes.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="URL", help="Use this Ray Jobs server.")] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Use Slurm, whatever tables the sweep has.")] = False,
+    kubernetes: Annotated[bool, typer.Option("--kubernetes", help="Use Kubernetes, likewise.")] = False,
     print: Annotated[bool, typer.Option("--print", help="Only print the job. Contacts no cluster.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Cancel the run's job, if it is another.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the job, and exit with the run's code.")] = False,
@@ -37,6 +39,8 @@ def submit(
         submission = owed.submit(
             sweep,
             ray=ray,
+            slurm=slurm,
+            kubernetes=kubernetes,
             print=print,
             replace=replace,
             wait=wait,
@@ -73,7 +77,8 @@ def _show_manifest(submission: "owed.Submission") -> None:
     from owed_cluster.submit.printing import as_yaml
 
     if submission.manifest:
-        console.out(as_yaml(submission.manifest).removesuffix("\n"))
+        script = submission.manifest.get("script")
+        console.out((script if isinstance(script, str) else as_yaml(submission.manifest)).removesuffix("\n"))
     else:
         console.err(_describe(submission))
 

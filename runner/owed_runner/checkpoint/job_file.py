@@ -1,26 +1,40 @@
 """job.json: the last job that was submitted for a run, so that anyone who has the run can find it."""
 
 import logging
+from typing import Literal
 
 import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.store import Store
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that this release reads."""
 _NAME = "job.json"
 log = logging.getLogger("owed")
 
 
 class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Where a job runs: a Ray Jobs server, or else a namespace of a Kubernetes cluster. It holds no credential."""
+    """Where a job runs: a Ray Jobs server, a Slurm cluster, or a namespace of Kubernetes. It holds no credential."""
 
     ray: str | None = None
     namespace: str | None = None
     context: str | None = None
     server: str | None = None
+    """The URL of Kubernetes's API, or the name of the Slurm cluster."""
+    scheduler: Literal["kubernetes", "slurm"] | None = None
+    """For a new submission, what its flags chose. In job.json, only Slurm is named."""
+    folder: str | None = None
+    """Where a Slurm job keeps its output."""
+
+    @property
+    def format(self) -> int:
+        """The format of a job.json that holds it. A reader of format 1 would take a Slurm job for a Kubernetes one."""
+        return 2 if self.scheduler == "slurm" else 1
 
     def __str__(self) -> str:
+        if self.scheduler == "slurm":
+            return f"the Slurm cluster {self.server}"
         return self.ray or f"the namespace {self.namespace}"
 
 

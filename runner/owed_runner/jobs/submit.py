@@ -187,7 +187,7 @@ class _Submitter:
         self.backend, self.submitted = backend, job_file.read(self.run.store)
         if self.submitted is None or self.submitted.uid != job.uid:
             self.submitted = JobFile(
-                job_file.FORMAT, backend.cluster, job.name, job.uid, str(job.bundle), info.after_attempt, now()
+                backend.cluster.format, backend.cluster, job.name, job.uid, str(job.bundle), info.after_attempt, now()
             )
             job_file.write(self.run.store, self.submitted)
 

@@ -42,7 +42,7 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
     files |= {path: file for each in resolved.benchmarks.values() for path, file in each.source.folder.used.items()}
     # A task's folder or glob must not take in the bundle's own files.
     home = f"{RESERVED_NAME}/tasks" if any(each.section.files for each in resolved.benchmarks.values()) else "tasks"
-    left_out = {"store", "reuse_from", "kubernetes", "hub_mirror"}
+    left_out = {"store", "reuse_from", "kubernetes", "slurm", "hub_mirror"}
     table = resolved.sweep.section.model_dump(exclude_unset=True, exclude_none=True, exclude=left_out)
     table |= {"name": resolved.sweep.name, "pins": pins_of(resolved), "python_path": resolved.sweep.python_path}
     for name, model in {model.origin: model for model in resolved.models.values()}.items():

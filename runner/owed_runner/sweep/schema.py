@@ -11,6 +11,7 @@ from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.kubernetes import KubernetesSection
 from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.section import SandboxChoice, Section, Text, character_name, dotted
+from owed_runner.sweep.slurm import SlurmSection
 from owed_runner.sweep.suite_section import SuiteSection
 from owed_runner.sweep.tune import TuneSection
 
@@ -60,6 +61,7 @@ class SweepSection(Section):
     suites: dict[str, SuiteSection] = {}
     infrastructure: dict[str, JsonValue] = {}
     kubernetes: KubernetesSection | None = None
+    slurm: SlurmSection | None = None
     tune: TuneSection | None = None
     pins: list[PinSection] = []
 

@@ -246,9 +246,9 @@ def test_no_secret_is_in_a_manifest_or_a_bundle(project, endpoint, queued, store
 
 def test_a_job_file_of_a_later_format_is_refused(project, queued):
     queued(project)
-    store_of(project).put("job.json", b'{"format": 2}')
+    store_of(project).put("job.json", b'{"format": 3}')
 
-    with pytest.raises(owed.InputError, match="says format 2"):
+    with pytest.raises(owed.InputError, match="says format 3"):
         owed.status(project.save())
 
 

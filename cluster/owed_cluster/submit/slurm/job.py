@@ -1,0 +1,190 @@
+"""One start of a job, which its batch script hands over to: start Ray, run the driver, and then end or be requeued.
+
+Three things cut a start short, and the driver is told to save in each case:
+
+- SIGUSR1, which Slurm sends to this process alone some time before the time limit.
+- SIGTERM, which Slurm sends to every process of a job that is cancelled, requeued or preempted.
+- The loss of another node's Ray. A preemption with a grace time begins that way.
+
+The job then goes back to the queue, unless it was cancelled, or it had its turn and stored nothing.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from owed_cluster.submit.driver import STOP_SECONDS
+from owed_cluster.submit.slurm import commands, files
+from owed_cluster.submit.slurm.files import Ending, JobFiles
+from owed_cluster.submit.slurm.state import START_MARK
+from owed_loaders.errors import OwedError
+from owed_loaders.store import Store, open_store
+from owed_runner.checkpoint import partial_replies
+from owed_runner.checkpoint.attempts import Attempts
+
+if TYPE_CHECKING:
+    from owed_cluster.submit.slurm.nodes import JobCluster
+
+_STILL_OWED = 3
+"""As `owed run` exits."""
+_NODE_SECONDS = 600.0
+"""How long the other nodes get to join."""
+_POLL_SECONDS = 0.05
+
+
+class Cause(Enum):
+    """Why a start was cut short."""
+
+    TIME_LIMIT = "it reached its time limit"
+    PREEMPTED = "it was preempted"
+    STOPPED = "Slurm stopped it"
+    """It was cancelled or requeued. Slurm shows which only once it has ended, and needs no help with either."""
+    NODE_LOST = "Ray ended on one of its nodes, or did not start there"
+    DRIVER_KILLED = "its driver was killed, perhaps for lack of memory"
+
+
+_ADVICE = {Cause.TIME_LIMIT: "Raise slurm.time", Cause.DRIVER_KILLED: "Ask for more with --mem in slurm.sbatch"}
+
+
+class Progress:
+    """Tells whether a run has gained an answer, a grade or a part of a long reply since this was made."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._before = self._totals()
+
+    def was_made(self) -> bool:
+        return any(now > before for now, before in zip(self._totals(), self._before, strict=True))
+
+    def _totals(self) -> tuple[int, int]:
+        attempts = Attempts(self._store)
+        attempts.refresh()
+        records = sum(entry.inferred + entry.graded + entry.judged for entry in attempts.entries)
+        return records, sum(self._store.sizes(partial_replies.FOLDER).values())
+
+
+class Start:
+    """Runs the driver on the job's Ray, and notes what cuts that short."""
+
+    def __init__(self) -> None:
+        self._signals: set[int] = set()
+        self._is_node_lost = False
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            signal.signal(number, lambda received, _: self._signals.add(received))
+
+    def run(self, command: Sequence[str], gpus: int, gpu_type: str | None) -> int:
+        """The driver's exit code, which is negative if a signal killed it."""
+        from owed_cluster.submit.slurm.nodes import job_cluster  # It is slow, so the signals are handled first.
+
+        try:
+            with job_cluster(gpus, gpu_type) as cluster:
+                return self._drive(command, cluster) if self._await_nodes(cluster) else _STILL_OWED
+        except Exception:
+            if signal.SIGTERM not in self._signals:
+                raise
+            return _STILL_OWED  # The signal has ended a Ray that was still starting.
+
+    def cause(self, code: int, job_id: str) -> Cause | None:
+        """Why the start was cut short, or None if the driver ended by itself."""
+        if code == 0 or not (self._signals or self._is_node_lost or code < 0):
+            return None
+        (job,) = commands.jobs(f"--jobs={job_id}")
+        if job.is_preempted:
+            return Cause.PREEMPTED
+        if job.state != "RUNNING":
+            return Cause.TIME_LIMIT if job.reason == "TimeLimit" else Cause.STOPPED
+        if signal.SIGUSR1 in self._signals:
+            return Cause.TIME_LIMIT
+        if self._signals:  # A cluster may warn of a preemption with SIGTERM, and leave the job running.
+            return Cause.PREEMPTED
+        return Cause.NODE_LOST if self._is_node_lost else Cause.DRIVER_KILLED
+
+    def _await_nodes(self, cluster: "JobCluster") -> bool:
+        deadline = time.monotonic() + _NODE_SECONDS
+        while not (self._must_stop(cluster) or cluster.whole.wait(_POLL_SECONDS)):
+            self._is_node_lost |= time.monotonic() > deadline
+        return not self._must_stop(cluster)
+
+    def _drive(self, command: Sequence[str], cluster: "JobCluster") -> int:
+        variables = os.environ | {"RAY_ADDRESS": cluster.address}
+        with subprocess.Popen([sys.executable, "-P", "-m", *command], env=variables) as driver:
+            while not self._must_stop(cluster) and driver.poll() is None:
+                time.sleep(_POLL_SECONDS)
+            driver.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                driver.wait(STOP_SECONDS)
+            driver.kill()
+        return driver.returncode
+
+    def _must_stop(self, cluster: "JobCluster") -> bool:
+        self._is_node_lost |= cluster.broken.is_set()
+        return bool(self._signals) or self._is_node_lost
+
+
+def ending_of(code: int, cause: Cause | None, progress: Progress, bundle: str) -> Ending:
+    """What becomes of the job. A preemption is never held against it, since that may come at any moment."""
+    if cause is None:
+        return Ending("failed" if code else "succeeded", bundle, code)
+    if cause in (Cause.PREEMPTED, Cause.STOPPED) or progress.was_made():
+        return Ending("preempted", bundle, why=cause.value)
+    advice = _ADVICE.get(cause, "See `owed logs`")
+    why = f"{cause.value}, and it made no progress, so it was not requeued. {advice}, and submit again"
+    return Ending("failed", bundle, _STILL_OWED, why)
+
+
+def main() -> int:
+    start, arguments, job_id = Start(), _arguments(), os.environ["SLURM_JOB_ID"]
+    its_files = JobFiles(arguments.folder, files.uid_of(job_id, arguments.stamp))
+    its_files.clear_ending()
+    _say(f"{START_MARK} {job_id} on {os.environ['SLURM_JOB_NODELIST']}.")
+    try:
+        progress = Progress(open_store(arguments.resume))
+        code = start.run(arguments.command, arguments.gpus, arguments.gpu_type)
+        cause = start.cause(code, job_id)
+        its_files.write_ending(ending := ending_of(code, cause, progress, arguments.bundle))
+        if ending.state == "preempted" and cause is not Cause.STOPPED:
+            _say(f"The job goes back to the queue, since {ending.why}.")
+            _requeue(job_id)
+    except OwedError as error:
+        its_files.write_ending(ending := Ending("failed", arguments.bundle, _STILL_OWED, str(error)))
+    if ending.state == "failed" and ending.why:
+        _say(f"error: {ending.why.rstrip('.')}.")
+    return _STILL_OWED if ending.exit_code is None else ending.exit_code
+
+
+def _requeue(job_id: str) -> None:
+    try:
+        commands.run("scontrol", "requeue", job_id)
+    except commands.SlurmRefusal as refusal:
+        if "pending execution" not in refusal.reason:  # Slurm has done it already.
+            raise
+
+
+def _arguments() -> argparse.Namespace:
+    """This module's own flags, and the run and the bundle that the driver's command names."""
+    own, drivers = argparse.ArgumentParser(), argparse.ArgumentParser(allow_abbrev=False)
+    own.add_argument("--gpus", type=int, required=True, help="for each node")
+    own.add_argument("--gpu-type")
+    own.add_argument("--folder", type=Path, required=True, help="of the job's files")
+    own.add_argument("--stamp", required=True, help="the time of the submission")
+    own.add_argument("command", nargs="+", help="the driver's, starting with `owed`")
+    drivers.add_argument("--resume")
+    drivers.add_argument("--bundle")
+    arguments = own.parse_args()
+    return drivers.parse_known_args(arguments.command, arguments)[0]
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+"""Starting Ray on a job's nodes: the head in the batch script's own process, and the others through `srun`.
+
+Run as a module, this is one of those others. It stays in the cluster until its standard input ends, so it can't outlive
+the head. Ray's token reaches it through the environment.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from owed_cluster.embedded import cluster_node
+from owed_cluster.labels import GPU_TYPE
+from owed_cluster.submit.slurm import commands
+
+_JOINED = "This node has joined the job's Ray."
+_LEAVE_SECONDS = 15
+
+
+@dataclass
+class JobCluster:
+    """The job's Ray. Its events are set from another thread."""
+
+    address: str
+    whole: threading.Event = field(default_factory=threading.Event)
+    """Every node has joined."""
+    broken: threading.Event = field(default_factory=threading.Event)
+    """A node has left, or did not start."""
+
+
+@contextlib.contextmanager
+def job_cluster(gpus: int, gpu_type: str | None) -> Iterator[JobCluster]:
+    """Start the head and ask for the other nodes. Meanwhile this process's environment holds the cluster's token."""
+    if not gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Slurm leaves it alone, and may not be hiding other jobs' GPUs.
+    if gpu_type:  # Slurm's name for the type is the one that the models ask for, and Ray has another.
+        os.environ["RAY_OVERRIDE_LABELS"] = json.dumps({GPU_TYPE: gpu_type})
+    own_name, others = os.environ["SLURMD_NODENAME"], []
+    if int(os.environ["SLURM_JOB_NUM_NODES"]) > 1:
+        addresses = commands.node_addresses(os.environ["SLURM_JOB_NODELIST"])
+        others = [address for name, address in addresses.items() if name != own_name]
+    with cluster_node(_own_address(others[0]) if others else "127.0.0.1", gpus, _cpus()) as address:
+        cluster = JobCluster(address)
+        if not others:
+            cluster.whole.set()
+        with _other_nodes(cluster, len(others), own_name, gpus) if others else contextlib.nullcontext():
+            yield cluster
+
+
+@contextlib.contextmanager
+def _other_nodes(cluster: JobCluster, count: int, own_name: str, gpus: int) -> Iterator[None]:
+    step = [f"--nodes={count}", f"--ntasks={count}", f"--exclude={own_name}", "--job-name=ray", "--mpi=none"]
+    step += ["--export=ALL", "--input=all", "--whole", "--cpu-bind=none", "--kill-on-bad-exit=1"]
+    node = [sys.executable, "-P", "-m", __name__, cluster.address, str(gpus)]
+    srun = subprocess.Popen(["srun", *step, *node], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def watch() -> None:
+        joined = 0
+        for line in srun.stdout or ():
+            joined += _JOINED.encode() in line
+            if joined == count:
+                cluster.whole.set()
+        cluster.broken.set()
+
+    threading.Thread(target=watch, name="owed-srun", daemon=True).start()
+    try:
+        yield
+    finally:
+        assert srun.stdin is not None
+        srun.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # Slurm then ends it along with the job.
+            srun.wait(_LEAVE_SECONDS)
+
+
+def _own_address(peer: str) -> str:
+    """This node's address on the route to another. Its own host name might resolve to loopback. Nothing is sent."""
+    family, kind, _, _, target = socket.getaddrinfo(peer, 9, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(target)
+        return str(probe.getsockname()[0])
+
+
+def _cpus() -> int:
+    return int(os.environ["SLURM_CPUS_ON_NODE"])
+
+
+def _join(head: str, gpus: str) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    with cluster_node(_own_address(head.rpartition(":")[0].strip("[]")), int(gpus), _cpus(), head):
+        print(_JOINED, flush=True)
+        sys.stdin.read()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+if __name__ == "__main__":
+    _join(*sys.argv[1:])

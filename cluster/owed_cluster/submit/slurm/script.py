@@ -1,0 +1,82 @@
+"""Writing the batch script for a `JobSpec`: the #SBATCH lines, the user's `setup`, and the hand-over to `job.py`."""
+
+import os
+import re
+import shlex
+import sys
+from urllib.parse import parse_qsl, urlencode
+
+from owed_cluster.submit import common
+from owed_cluster.submit.slurm import files
+from owed_cluster.submit.slurm.sizing import Size
+from owed_loaders.errors import InputError
+from owed_runner.jobs.backend import JobSpec
+from owed_runner.sweep.slurm import SlurmSection, split_flag
+
+STAMP = "owed/stamp"
+"""The key, in a job's metadata, of the time of its submission. Slurm resets its own record of that at a requeue."""
+_WARNING_SECONDS = 90
+"""How long before its time limit a job is told to save. Slurm may tell it up to a minute sooner."""
+_CPU_FLAGS = {"-c", "--cpus-per-task", "--cpus-per-gpu"}
+
+
+def sbatch_flags(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -> list[str]:
+    """The job's flags. The user's come first, so that an abbreviation among them can't overrule one of owed's."""
+    users = [split_flag(flag) for flag in (*section.sbatch, *(section.gpu_sbatch if size.gpus else ()))]
+    gpus = f"{size.gpu_type}:{size.gpus}" if size.gpu_type else size.gpus
+    warning = min(_WARNING_SECONDS, section.time * 60 // 4) if section.time else _WARNING_SECONDS
+    own = {
+        "--job-name": common.job_name(spec.run),
+        "--partition": size.partition,
+        "--account": section.account,
+        "--qos": section.qos,
+        "--time": section.time and f"{section.time // 60:02}:{section.time % 60:02}:00",
+        "--nodes": size.nodes,
+        "--ntasks-per-node": 1,
+        "--gpus-per-node": size.gpus and gpus,
+        "--cpus-per-task": _CPU_FLAGS.isdisjoint(name for name, _ in users) and size.cpus,
+        "--signal": f"B:USR1@{warning}",
+        "--output": _output_pattern(spec.run, stamp),
+        "--open-mode": "append",
+        "--comment": urlencode(common.job_metadata(spec) | {STAMP: stamp}, safe="/:", errors="surrogateescape"),
+    }
+    # With `singleton`, a job that has lost a race to be the run's can't start before it has been withdrawn.
+    return [
+        "--dependency=singleton",
+        *(name if value is None else f"{name}{'=' * name.startswith('--')}{value}" for name, value in users),
+        *(f"{name}={value}" for name, value in own.items() if value),
+        "--requeue",
+    ]
+
+
+def metadata_in(comment: str) -> dict[str, str] | None:
+    """What `sbatch_flags` put in a job's comment, or None if the job is not one of owed's."""
+    metadata = dict(parse_qsl(comment, errors="surrogateescape"))
+    return metadata if "owed/run" in metadata and re.fullmatch(r"[\dTZ.]+", metadata.get(STAMP, "")) else None
+
+
+def batch_script(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -> str:
+    # sbatch reads these lines almost as a shell would, but takes a backslash for an escape even inside quotes.
+    flags = [shlex.quote(flag).replace("\\", "\\\\") for flag in sbatch_flags(spec, section, size, stamp)]
+    hand_over = [section.python or sys.executable, "-P", "-m", f"{__package__}.job", "--gpus", str(size.gpus)]
+    hand_over += ["--gpu-type", size.gpu_type] if size.gpu_type else []
+    hand_over += ["--folder", str(files.folder_for(spec.run)), "--stamp", stamp, "--"]
+    lines = [
+        "#!/bin/bash",
+        *(f"#SBATCH {flag}" for flag in flags),
+        "set -e",
+        *section.setup,
+        "",
+        f"exec {shlex.join(hand_over)} {common.entry_point(spec)}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _output_pattern(run: str, stamp: str) -> str:
+    folder = os.fspath(files.folder_for(run))
+    if "\\" in folder or not folder.isprintable():
+        raise InputError(
+            f"Slurm can't write a job's output under {folder!r}, which holds a backslash or a character that can't "
+            "be printed. Choose another folder with `store` or -o."
+        )
+    return f"{folder.replace('%', '%%')}/{files.uid_of('%j', stamp)}.log"

@@ -1,0 +1,109 @@
+"""What a job is doing and why, from what Slurm reports and from the job's own files."""
+
+import dataclasses
+import re
+from datetime import datetime
+from typing import TypeAlias
+
+from owed_cluster.submit import common
+from owed_cluster.submit.slurm import files
+from owed_cluster.submit.slurm.commands import QueuedJob
+from owed_cluster.submit.slurm.files import Ending, JobFiles
+from owed_cluster.submit.slurm.script import STAMP, metadata_in
+from owed_runner.jobs.backend import JobInfo, JobState, JobStatus
+
+_Outcome: TypeAlias = tuple[JobState, str | None, int | None]
+"""A state, why the job is in it, and its exit code."""
+
+START_MARK = "Slurm started the job"
+"""The job prints this at each start."""
+_WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_ENDED_BY_SLURM = {
+    "TIMEOUT": "it reached its time limit before it could be requeued",
+    "DEADLINE": "it could not end by its deadline",
+    "OUT_OF_MEMORY": 'it ran out of memory. Ask for more, as with sbatch = ["--mem=64G"]',
+    "NODE_FAIL": "one of its nodes failed",
+    "BOOT_FAIL": "one of its nodes did not boot",
+    "PREEMPTED": "it was preempted, and could not be requeued",
+    "REVOKED": "another cluster took it",
+}
+ENDED = {"COMPLETED", "FAILED", "CANCELLED", *_ENDED_BY_SLURM}
+"""The states in which a job holds no node and won't start again."""
+_REASONS = {
+    "Priority": "other jobs come first",
+    "Resources": "it waits for nodes to come free",
+    "BeginTime": "Slurm won't start it just yet",
+    "Dependency": "it waits for another job to end",
+    "JobHeldUser": "it is held, until `scontrol release`",
+    "JobHeldAdmin": "an administrator holds it",
+    "PartitionTimeLimit": "slurm.time is more than its partition allows",
+}
+_STUCK = re.compile(r"failed.*held|NeverSatisfied|^Invalid|^BadConstraints|^PartitionTimeLimit|PerJob")
+"""The reasons that waiting won't remove."""
+_LAST_LINES = 30
+
+
+def describe_job(job: QueuedJob, where: str) -> JobInfo | None:
+    """The result is None for a job that is not one of owed's."""
+    if (metadata := metadata_in(job.comment)) is None:
+        return None
+    its_files = JobFiles(files.folder_for(metadata["owed/run"]), files.uid_of(job.id, metadata[STAMP]))
+    state, why, code = _outcome(job, its_files)
+    status = JobStatus(str(job.id), where, state, why, code, metadata.get("owed/bundle"), its_files.uid)
+    submitted = f"{datetime.fromisoformat(metadata[STAMP]):%Y-%m-%dT%H:%M:%SZ}"
+    info = common.job_info(status, metadata | {"owed/owner": job.user}, submitted)
+    return dataclasses.replace(info, stuck=job.state in _WAITING and bool(_STUCK.search(job.reason)))
+
+
+def describe_forgotten(job_id: int, its_files: JobFiles, where: str) -> JobInfo:
+    """A job that Slurm no longer lists."""
+    ending = its_files.ending()
+    if ending and ending.state != "preempted":
+        state, why, code = _as_it_ended(ending, its_files)
+    else:
+        last = "".join(f", and ends: {line}" for line in _last_lines(its_files)[-1:])
+        state, why, code = "gone", f"Slurm has forgotten it. Its output is in {its_files.output_path}{last}", None
+    bundle = ending.bundle if ending else None
+    return JobInfo(JobStatus(str(job_id), where, state, why, code, bundle, its_files.uid))
+
+
+def _outcome(job: QueuedJob, its_files: JobFiles) -> _Outcome:
+    ending = its_files.ending()
+    if job.state in _WAITING:
+        waiting = f"{_REASONS[job.reason]} ({job.reason})" if job.reason in _REASONS else job.reason
+        if not job.restarts:
+            return "queued", None if job.reason == "None" else waiting, None
+        cause = ending.why if ending and ending.why else "it was requeued"
+        return "preempted", cause if job.reason == "None" else f"{cause}, and now {waiting}", None
+    # Slurm says COMPLETING for a while both of a job that is over and of one that is requeued.
+    if ending and ending.state != "preempted" and job.state in {"COMPLETING", "COMPLETED", "FAILED"}:
+        return _as_it_ended(ending, its_files)
+    if job.state in _ENDED_BY_SLURM:
+        return "failed", f"{_ENDED_BY_SLURM[job.state]} ({job.state})", None
+    if job.state == "FAILED":
+        return "failed", _failure(job.exit_code, its_files), job.exit_code or None
+    others: dict[str, _Outcome] = {
+        "COMPLETED": ("succeeded", None, 0),
+        "CANCELLED": ("cancelled", None, None),
+        "CONFIGURING": ("starting", "its nodes are being prepared", None),
+        "COMPLETING": ("running", "it is stopping", None),
+        "SUSPENDED": ("preempted", "it is suspended", None),
+    }
+    return others.get(job.state, ("running", None, None))
+
+
+def _as_it_ended(ending: Ending, its_files: JobFiles) -> _Outcome:
+    if ending.state == "failed" and not ending.why:
+        return "failed", _failure(ending.exit_code or 0, its_files), ending.exit_code
+    return ending.state, ending.why, ending.exit_code
+
+
+def _failure(code: int, its_files: JobFiles) -> str:
+    if its_files.output() is None:
+        return f"it left no output in {its_files.folder}. Check that its nodes can write to that folder"
+    return common.parse_failure("\n".join([f"exit code {code}", *_last_lines(its_files)]))[0]
+
+
+def _last_lines(its_files: JobFiles) -> list[str]:
+    """The end of what the job's last start printed."""
+    return (its_files.output() or "").rpartition(START_MARK)[2].strip().splitlines()[-_LAST_LINES:]
