@@ -17,6 +17,14 @@ class GenerationSolver(ModelSolver):
     def keyed_tasks(self) -> Sequence[KeyedTasks]:
         return [KeyedTasks(self.identity, is_one_reply=True)]
 
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        if self.raw and self.model.is_served and not self.sampling.get("stop"):
+            yield (
+                f"{self.source.place} uses completions with no stop, so a base model may run on to questions of its "
+                'own, and be graded on those. Set one, like sampling = { stop = ["\\n\\n"] }.'
+            )
+
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
         undecided = UndecidedReplies(trials.whole_reply)
         try:

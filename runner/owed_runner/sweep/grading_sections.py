@@ -1,7 +1,7 @@
 """The keys of a benchmark's extractors, graders and metrics. docs/grading.md says what each key means."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -19,6 +19,7 @@ class ExtractSection(Section):
 
     kind: Text | None = None
     regex: Text | None = None
+    match: Literal["first", "last"] | None = None
     python: Text | None = None
     depends_on: list[Text] = []
 
@@ -26,6 +27,8 @@ class ExtractSection(Section):
     def _is_of_one_kind(self) -> Self:
         if [self.kind, self.regex, self.python].count(None) != 2:
             raise ValueError('must be a name, { regex = "…" } or { python = "file.py:function" }')
+        if self.match and not self.regex:
+            raise ValueError('has match, which only a pattern can use, like { regex = "…", match = "first" }')
         if self.depends_on and not self.python:
             raise ValueError("has depends_on, which only a Python extractor can use")
         return self

@@ -40,7 +40,7 @@ def build_extractor(section: ExtractSection | None, sweep: Sweep) -> Extractor:
     if section is None:
         return NAMED["whole"]
     if section.regex:
-        return RegexExtractor(section.regex)
+        return RegexExtractor(section.regex, section.match or "last")
     if section.python:
         return PythonExtractor(sweep.load_code(section.python, section.depends_on))
     kind = section.kind or ""

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, cast
+from typing import Literal, Protocol, TypeAlias, cast
 
 import msgspec
 
@@ -79,9 +79,10 @@ class ReplyExtractor(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class RegexExtractor:
-    """Takes the last match of the sweep's pattern, or that match's first group if the pattern has one."""
+    """Takes the last or the first match of the sweep's pattern, or that match's first group if the pattern has one."""
 
     pattern: str
+    match: Literal["first", "last"] = "last"
     code: None = None
 
     def __post_init__(self) -> None:
@@ -92,20 +93,23 @@ class RegexExtractor:
 
     @property
     def identity(self) -> dict[str, Json]:
-        return {"kind": "regex", "version": 1, "pattern": self.pattern}
+        options = {} if self.match == "last" else {"match": self.match}
+        return {"kind": "regex", "version": 1, "pattern": self.pattern, **options}
 
     def extract(
         self, replies: Sequence[Reply], tasks: Sequence[Rendered], processes: Processes, timeout: float
     ) -> Sequence[Extracted]:
         # A pattern can backtrack forever, so it runs in a process that can be killed.
-        process = processes.of(f"{__name__}:last_match", "extractor")
-        searches = [(self.pattern, reply.text) for reply in replies]
+        process = processes.of(f"{__name__}:find_match", "extractor")
+        searches = [(self.pattern, self.match, reply.text) for reply in replies]
         return cast("list[Extracted]", process.map(searches, timeout))
 
 
-def last_match(pattern_and_text: tuple[str, str]) -> str | None:
+def find_match(search: tuple[str, str, str]) -> str | None:
     """Do one search for a `RegexExtractor`, in its separate process."""
-    for match in deque(re.finditer(*pattern_and_text), maxlen=1):
+    pattern, which, text = search
+    matches = re.finditer(pattern, text)
+    for match in matches if which == "first" else deque(matches, maxlen=1):
         return match[1] if match.re.groups else match[0]
     return None
 
