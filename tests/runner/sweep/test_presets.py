@@ -37,6 +37,10 @@ ROWS = {
         {"task_id": "t", "prompt": "def f():\n", "test": "def check(f):\n    assert f() == 1", "entry_point": "f"},
         "    return 1",
     ),
+    "mbpp": (
+        {"task_id": 1, "text": "Q", "test_setup_code": "n = f()", "test_list": ["assert f()", "assert n == 1"]},
+        "```python\ndef f():\n    return 1\n```",
+    ),
 }
 OF_LIKELIHOODS = ["lambada", "wikitext", "winogrande"]
 """tests/cluster/engine/test_real_likelihoods.py runs these on their real rows."""
@@ -86,6 +90,7 @@ def test_a_released_preset_never_changes():
         "humaneval": "ce17bc5e",
         "lambada": "4693f072",
         "math500": "3201aadf",
+        "mbpp": "3cfc157c",
         "mmlu": "5befa7f3",
         "mmlu_pro": "62d44db6",
         "wikitext": "5ac27ea4",

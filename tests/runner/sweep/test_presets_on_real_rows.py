@@ -18,6 +18,7 @@ RIGHT_REPLY = {
     "math500": lambda row: row["solution"],
     "aime24": lambda row: f"So it is $\\boxed{{{int(row['Answer']):03}}}$.",
     "humaneval": lambda row: row["canonical_solution"],
+    "mbpp": lambda row: f"```python\n{row['code']}\n```\nFor example:\n```python\n{row['test_list'][0]}\n```",
 }
 
 
@@ -36,7 +37,9 @@ def test_each_target_is_the_letter_of_the_right_option(project, name, count):
         assert len(task.messages) == 11
 
 
-@pytest.mark.parametrize(("name", "count"), [("gsm8k", 1319), ("math500", 500), ("aime24", 30), ("humaneval", 164)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("gsm8k", 1319), ("math500", 500), ("aime24", 30), ("humaneval", 164), ("mbpp", 500)]
+)
 def test_the_datasets_own_solutions_all_pass(project, endpoint, name, count):
     replies = {task.prompt: RIGHT_REPLY[name](task.task) for task in tasks_of(project, name)}
     endpoint.answer = lambda request: said(replies[prompt_of(request)])
