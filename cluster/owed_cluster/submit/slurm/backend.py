@@ -108,7 +108,7 @@ class SlurmBackend:
         try:
             if self._requested.server not in (None, self._name):
                 raise InputError(f"it was submitted to {self._requested.server}, and the Slurm here is {self._name}.")
-            return next(iter(self._jobs(f"--jobs={name}")), forgotten)
+            return next(iter(self._jobs(f"--jobs={name}", folder=self._folder)), forgotten)
         except InputError:
             if forgotten and forgotten.status.state != "gone":
                 return forgotten
@@ -134,9 +134,9 @@ class SlurmBackend:
             commands.run("scancel", "--quiet", job.name)
             time.sleep(0.5)
 
-    def _jobs(self, *filters: str) -> list[JobInfo]:
+    def _jobs(self, *filters: str, folder: Path | None = None) -> list[JobInfo]:
         where = str(self.cluster)
-        return [info for job in commands.jobs(*filters) if (info := describe_job(job, where))]
+        return [info for job in commands.jobs(*filters) if (info := describe_job(job, where, folder))]
 
     def _render(self, spec: JobSpec, partitions: Mapping[str, Partition] | None) -> RenderedJob:
         section, stamp = self._section, f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"

@@ -14,6 +14,9 @@ from owed_cluster.submit.common import job_name
 from owed_loaders.store import is_url, open_store
 from owed_runner.jobs.backend import JobState
 
+START_MARK = "Slurm started the job"
+"""Each start's output begins with this."""
+
 
 class Ending(msgspec.Struct, frozen=True):
     """How a job's last start ended, in its own words. The state is `preempted` if it went back to the queue."""

@@ -24,7 +24,6 @@ from typing import TYPE_CHECKING
 from owed_cluster.submit.driver import STOP_SECONDS
 from owed_cluster.submit.slurm import commands, files
 from owed_cluster.submit.slurm.files import Ending, JobFiles
-from owed_cluster.submit.slurm.state import START_MARK
 from owed_loaders.errors import OwedError
 from owed_loaders.store import Store, open_store
 from owed_runner.checkpoint import partial_replies
@@ -144,7 +143,6 @@ def main() -> int:
     start, arguments, job_id = Start(), _arguments(), os.environ["SLURM_JOB_ID"]
     its_files = JobFiles(arguments.folder, files.uid_of(job_id, arguments.stamp))
     its_files.clear_ending()
-    _say(f"{START_MARK} {job_id} on {os.environ['SLURM_JOB_NODELIST']}.")
     try:
         progress = Progress(open_store(arguments.resume))
         code = start.run(arguments.command, arguments.gpus, arguments.gpu_type)

@@ -64,6 +64,7 @@ def batch_script(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {flag}" for flag in flags),
+        f'echo "{files.START_MARK} $SLURM_JOB_ID on $SLURM_JOB_NODELIST."',
         "set -e",
         *section.setup,
         "",

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from datetime import datetime
+from pathlib import Path
 from typing import TypeAlias
 
 from owed_cluster.submit import common
@@ -15,8 +16,6 @@ from owed_runner.jobs.backend import JobInfo, JobState, JobStatus
 _Outcome: TypeAlias = tuple[JobState, str | None, int | None]
 """A state, why the job is in it, and its exit code."""
 
-START_MARK = "Slurm started the job"
-"""The job prints this at each start."""
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 _ENDED_BY_SLURM = {
     "TIMEOUT": "it reached its time limit before it could be requeued",
@@ -43,11 +42,11 @@ _STUCK = re.compile(r"failed.*held|NeverSatisfied|^Invalid|^BadConstraints|^Part
 _LAST_LINES = 30
 
 
-def describe_job(job: QueuedJob, where: str) -> JobInfo | None:
-    """The result is None for a job that is not one of owed's."""
+def describe_job(job: QueuedJob, where: str, folder: Path | None = None) -> JobInfo | None:
+    """The result is None for a job that is not one of owed's. `folder` holds its files, where job.json has said so."""
     if (metadata := metadata_in(job.comment)) is None:
         return None
-    its_files = JobFiles(files.folder_for(metadata["owed/run"]), files.uid_of(job.id, metadata[STAMP]))
+    its_files = JobFiles(folder or files.folder_for(metadata["owed/run"]), files.uid_of(job.id, metadata[STAMP]))
     state, why, code = _outcome(job, its_files)
     status = JobStatus(str(job.id), where, state, why, code, metadata.get("owed/bundle"), its_files.uid)
     submitted = f"{datetime.fromisoformat(metadata[STAMP]):%Y-%m-%dT%H:%M:%SZ}"
@@ -73,7 +72,7 @@ def _outcome(job: QueuedJob, its_files: JobFiles) -> _Outcome:
         waiting = f"{_REASONS[job.reason]} ({job.reason})" if job.reason in _REASONS else job.reason
         if not job.restarts:
             return "queued", None if job.reason == "None" else waiting, None
-        cause = ending.why if ending and ending.why else "it was requeued"
+        cause = ending.why if ending and ending.state == "preempted" else "it was requeued"
         return "preempted", cause if job.reason == "None" else f"{cause}, and now {waiting}", None
     # Slurm says COMPLETING for a while both of a job that is over and of one that is requeued.
     if ending and ending.state != "preempted" and job.state in {"COMPLETING", "COMPLETED", "FAILED"}:
@@ -83,7 +82,7 @@ def _outcome(job: QueuedJob, its_files: JobFiles) -> _Outcome:
     if job.state == "FAILED":
         return "failed", _failure(job.exit_code, its_files), job.exit_code or None
     others: dict[str, _Outcome] = {
-        "COMPLETED": ("succeeded", None, 0),
+        "COMPLETED": ("succeeded", None, None),  # With no ending, the driver may never have run.
         "CANCELLED": ("cancelled", None, None),
         "CONFIGURING": ("starting", "its nodes are being prepared", None),
         "COMPLETING": ("running", "it is stopping", None),
@@ -106,4 +105,4 @@ def _failure(code: int, its_files: JobFiles) -> str:
 
 def _last_lines(its_files: JobFiles) -> list[str]:
     """The end of what the job's last start printed."""
-    return (its_files.output() or "").rpartition(START_MARK)[2].strip().splitlines()[-_LAST_LINES:]
+    return (its_files.output() or "").rpartition(files.START_MARK)[2].strip().splitlines()[1:][-_LAST_LINES:]

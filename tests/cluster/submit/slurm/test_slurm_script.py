@@ -139,7 +139,7 @@ def test_the_script_runs_the_setup_and_hands_over_with_names_as_text(project, tm
     script = project.owed("submit", "eval.toml", "--print", "--model", name).stdout
 
     done = subprocess.run(["bash"], input=script, text=True, capture_output=True, cwd=tmp_path, check=True)
-    token, *words = done.stdout.split("\0")
+    token, *words = done.stdout.partition("\n")[2].split("\0")
     given = {flag: words[words.index(flag) + 1] for flag in ("--resume", "--model", "--max-infer")}
     assert (token, given) == ("read", {"--resume": str(project.run_folder), "--model": name, "--max-infer": "20"})
     flags = {shlex.split(line)[1] for line in script.splitlines() if line.startswith("#SBATCH")}
