@@ -9,8 +9,8 @@ from owed_loaders import lenient_json
 from owed_runner.models.outcome import Payload
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import Message, Request
-from owed_runner.plugins.api import CallFailed
-from owed_runner.plugins.model_client import Question, Response, ToolCall
+from owed_runner.plugins.api import CallFailed, ToolCall
+from owed_runner.plugins.model_client import Question, Response
 from owed_runner.processes.clock import running_time
 
 _IN_TRANSIT = 0.1

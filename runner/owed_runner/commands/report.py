@@ -57,7 +57,8 @@ def exported_trials(target: Target, options: Options, wanted: Filter, output: Pa
             check_is_no_input(output, results.resolved)
         states = results.selected(options)
         graders = (check.name for state in states for check in state.cell.benchmark.checks)
-        return trial_table(selected_rows(states, results.run.checkpoint, wanted), graders)
+        has_tools = any(state.cell.solver.offers_tools for state in states)
+        return trial_table(selected_rows(states, results.run.checkpoint, wanted), graders, has_tools)
 
 
 def exported_cells(target: Target, options: Options, output: Path | None = None) -> Table[CellRow]:

@@ -18,7 +18,7 @@ from owed_runner.grading.graders.base import Ask, Case, Step
 from owed_runner.grading.verdict import NO_VOTE, GradePayload, Verdict
 from owed_runner.models.outcome import Payload, Trace, read_payload
 from owed_runner.models.reply import Reply
-from owed_runner.plugins.api import Grade, Trial, TrialFolder
+from owed_runner.plugins.api import Grade, ToolCall, Trial, TrialFolder
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
 from owed_runner.records import digests
@@ -166,6 +166,8 @@ def _build_case(item: GradeInput, answer: Payload, rendered: Rendered, extractio
         reply.truncated,
         other_targets=rendered.other_targets,
     )
+    if reply.tool_calls:
+        trial.tool_calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls)
     if answer.trace or item.files:
         trial = _with_files(trial, rendered, answer.trace, item.files)
     return Case(trial, item.replies[extraction.used_fallback :], reply, item.row, rendered)

@@ -25,6 +25,13 @@ from owed_runner.sweep.scale import SHARE, Scale
 from owed_runner.sweep.section import within
 from owed_runner.sweep.templates import Template
 
+SEES_TOOL_CALLS = "sees_tool_calls"
+"""A mark in the identity of a grader that can see tool calls, in a benchmark whose `sampling` may offer tools.
+
+Earlier releases stored such answers with digests that leave the calls out, and showed no grader the calls. The mark
+keeps those grades from being found, and has the planner take each answer's digest from its payload.
+"""
+
 
 @dataclass(frozen=True, eq=False)
 class Check:
@@ -47,6 +54,8 @@ class Check:
     """The identities that its extractor and grader once had, to find the grades of that time. It must not grade."""
     fallback: Fallback | None = None
     """The model that reads the replies in which the extractor finds nothing."""
+    sees_sampled_tools: bool = False
+    """Whether its identity has the mark `SEES_TOOL_CALLS`."""
 
     @cached_property
     def asks(self) -> Mapping[str, int]:
@@ -77,6 +86,8 @@ class Check:
         if self.recorded:
             return self.recorded[1]
         identity = self.grader.identity | self.scale.differences_from(SHARE)
+        if self.sees_sampled_tools:
+            identity[SEES_TOOL_CALLS] = True
         is_default = self.threshold == _default_threshold(self.grader, self.scale)
         return identity if is_default else identity | {"threshold": self.threshold}
 
@@ -140,8 +151,20 @@ def build_checks(
         check = Check(
             name, here, extractor, bool(table.extract), grader, threshold, timeout, infra, table.required, scale
         )
+        sees_tool_calls = grader.code or grader.needs_model or extractor.identity["kind"] == "tool_calls"
+        if sees_tool_calls and _has_tools_in_sampling(section, models or {}):
+            check = dataclasses.replace(check, sees_sampled_tools=True)
         checks[name] = check if table.extract else dataclasses.replace(check, fallback=fallback)
     return list(checks.values())
+
+
+def _has_tools_in_sampling(section: BenchmarkSection, models: Mapping[str, Model]) -> bool:
+    """An agent's answer is its own text, and so holds no tool call."""
+    return any(
+        "tools" in section.sampling or "tools" in model.section.sampling
+        for model in models.values()
+        if not model.agent and (not section.models or any(map(model.matches_name, section.models)))
+    )
 
 
 def _scale_of(table: GraderSection, grader: Grader) -> Scale:

@@ -10,7 +10,7 @@ from owed_runner.records.record import Kind, Record, Status
 
 
 class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What an agent did, besides its answer."""
+    """What an agent did, besides its answer. A conversation of several turns has only the transcript."""
 
     transcript: list[dict[str, Any]] = []
     files: dict[str, bytes] = {}
@@ -33,9 +33,19 @@ class Payload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     errors: tuple[str, ...] = ()
     """One for each try that failed, in order."""
     seconds: float = 0.0
-    """Of an agent's trial, or of one of its calls."""
+    """Of a trial that makes its calls turn by turn, or of one of those calls."""
     trace: Trace | None = None
     teardown_error: str | None = None
+
+    def digest(self) -> bytes:
+        """The digest of all that a grader can see of an answer that has a reply."""
+        reply = self.reply
+        assert reply is not None
+        seen: list[Any] = [reply.text, reply.reasoning, reply.truncated]
+        if reply.tool_calls:
+            seen.append([[call.id, call.name, call.arguments] for call in reply.tool_calls])
+        digest = digests.quick_digest(seen)
+        return digests.combined(digest, msgspec.json.encode(self.trace)) if self.trace else digest
 
 
 class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -72,13 +82,12 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
                 completion_tokens=completion,
                 limit=self.limit,
             )
-        digest = digests.quick_digest([reply.text, reply.reasoning, reply.truncated])
         return Record(
             self.key,
             kind,
             self.status,
             payload,
-            digests.combined(digest, msgspec.json.encode(trace)) if trace else digest,
+            self.payload.digest(),
             truncated=reply.truncated,
             prompt_tokens=reply.prompt_tokens,
             completion_tokens=reply.completion_tokens,
@@ -109,7 +118,7 @@ class Waste(msgspec.Struct, gc=False):
 
 
 def tokens_of(transcript: list[dict[str, Any]]) -> tuple[int, int]:
-    """The prompt tokens and the completion tokens of all the calls in an agent's transcript."""
+    """The prompt tokens and the completion tokens of all the calls in a transcript."""
     prompt = sum(each.get("prompt_tokens", 0) for each in transcript)
     return prompt, sum(each.get("completion_tokens", 0) for each in transcript)
 

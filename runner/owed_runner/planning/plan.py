@@ -8,10 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from owed_runner.checkpoint.checkpoint import Index
+from owed_runner.checkpoint.checkpoint import Checkpoint, Index
 from owed_runner.checkpoint.partial_replies import PartialReplies
 from owed_runner.checkpoint.run import Run
-from owed_runner.grading.checks import Check
+from owed_runner.grading.checks import SEES_TOOL_CALLS, Check
+from owed_runner.models.outcome import read_payload
 from owed_runner.planning.answers import find_answers, valid_records
 from owed_runner.planning.cells import Cell
 from owed_runner.planning.continuing import Starts, Waiting, starts_of, waiting_of
@@ -20,6 +21,8 @@ from owed_runner.planning.relatives import ReplyGroup
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
 from owed_runner.records.record import Status
+
+_PAYLOADS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class CellState:
     """The position of a record that would be the answer, but is flawed or holds for another context length, or -1."""
     choices: Mapping[ReplyGroup, Choice] = field(default_factory=dict)
     """For the groups of trials that may have records under other token limits. These cover the whole cell."""
+    checkpoint: Checkpoint | None = None
+    """The one that `answer_digests` was given when the grades were looked up."""
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -54,7 +59,7 @@ class CellState:
         if (end := tasks * self.cell.repeats) >= len(self):
             return self
         columns = self.answer_keys[:end], self.answers[:end], self.grades[:, :end], self.set_aside[:end]
-        return CellState(self.cell, self.index, *columns, self.choices)
+        return CellState(self.cell, self.index, *columns, self.choices, self.checkpoint)
 
     @cached_property
     def sources(self) -> Positions:
@@ -144,14 +149,14 @@ def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list
 
     Without the index's `run`, only each trial's own key is looked up.
     """
-    answers = find_answers(cells, index, run)
+    answers, checkpoint = find_answers(cells, index, run), run.checkpoint if run else None
     replied = [index.has(Status.OK, each.records).nonzero()[0] for each in answers]
     # A grade's key holds its answer's digest, so only an answer that is stored can have one.
     grade_keys = [
         keys.grade_keys(
             check.digest,
             found.keys[trials],
-            index.digest[found.records[trials]],
+            answer_digests(check, found.records[trials], index, checkpoint),
             cell.benchmark.tasks.grading_digests[trials // cell.repeats],
         )
         for cell, found, trials in zip(cells, answers, replied, strict=True)
@@ -165,8 +170,20 @@ def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list
             valid, timeout = valid_records(cell, index, of_check, records), cell.benchmark.checks[row].timeout
             has_more_time = index.has(Status.TIMEOUT, valid) & (index.limit[valid] < timeout)
             grades[row, trials] = np.where(has_more_time, -1, valid)
-        states.append(CellState(cell, index, found.keys, found.records, grades, found.set_aside, found.choices))
+        columns = found.keys, found.records, grades, found.set_aside
+        states.append(CellState(cell, index, *columns, found.choices, checkpoint))
     return states
+
+
+def answer_digests(check: Check, records: Positions, index: Index, checkpoint: Checkpoint | None) -> Keys:
+    """The digests of these answers, as the keys of this check's grades hold them. See `SEES_TOOL_CALLS`."""
+    digests: Keys = index.digest[records]
+    if checkpoint and check.sees_sampled_tools and SEES_TOOL_CALLS in check.grader_identity:
+        for chunk in np.array_split(np.argsort(index.segment[records]), len(records) // _PAYLOADS_AT_ONCE + 1):
+            for at, payload in zip(chunk.tolist(), checkpoint.payloads_at(records[chunk]), strict=True):
+                if payload:
+                    digests[at] = read_payload(payload).digest()
+    return digests
 
 
 @dataclass(frozen=True, eq=False)

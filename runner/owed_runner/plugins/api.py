@@ -1,6 +1,7 @@
 """The types that plug-ins are given, return and raise."""
 
 import contextlib
+import json
 import os
 import shutil
 import weakref
@@ -61,6 +62,22 @@ class Grade:
     reason: str | None = None
 
 
+@dataclass(frozen=True)
+class ToolCall:
+    """The model's request to call one tool."""
+
+    id: str
+    name: str
+    raw_arguments: str
+    extra_content: Any = field(default=None, repr=False, hash=False)
+    """What the provider needs back with this call, such as Gemini's thought signature."""
+
+    @property
+    def arguments(self) -> Any:
+        """The arguments, parsed. Raises ValueError if the model did not write JSON."""
+        return json.loads(self.raw_arguments)
+
+
 @dataclass(slots=True)  # Freezing it would cost more than most grades do, so each grader gets its own copy.
 class Trial:
     """One task, one model, one repeat.
@@ -82,12 +99,14 @@ class Trial:
     grades: Mapping[str, Grade] = field(default_factory=dict)
     other_targets: tuple[str, ...] = ()
     transcript: Sequence[Mapping[str, Any]] = ()
-    """An agent's messages with its model, in order."""
+    """The whole conversation of a benchmark with `turns`, or an agent's messages with its model, in order."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The files that an agent wrote or changed."""
     hidden: Mapping[str, bytes] = field(default_factory=dict)
     """The task's files that only graders see."""
     folder: TrialFolder = field(default_factory=TrialFolder, repr=False, compare=False)
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Those of the reply whose text is `output`. Earlier replies' calls, and an agent's, are in `transcript`."""
 
     @property
     def workdir(self) -> Path:

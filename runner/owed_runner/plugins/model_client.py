@@ -14,21 +14,7 @@ from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import Any, Self, cast
 
-
-@dataclass(frozen=True)
-class ToolCall:
-    """The model's request to call one tool."""
-
-    id: str
-    name: str
-    raw_arguments: str
-    extra_content: Any = field(default=None, repr=False, hash=False)
-    """What the provider needs back with this call, such as Gemini's thought signature."""
-
-    @property
-    def arguments(self) -> Any:
-        """The arguments, parsed. Raises ValueError if the model did not write JSON."""
-        return json.loads(self.raw_arguments)
+from owed_runner.plugins.api import ToolCall
 
 
 @dataclass(frozen=True)

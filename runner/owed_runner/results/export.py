@@ -6,7 +6,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, TypeAlias, TypeVar
@@ -29,7 +29,7 @@ _PREFIXES = {"graders": "score_", "metrics": "metric_", "pass_at": "pass_at_", "
 
 No field's name begins so. A user's name can therefore neither collide with one, nor start a spreadsheet's formula.
 """
-_NESTED = {"task", "grades", "errors", "targets", "transcript", "files"}
+_NESTED = {"task", "grades", "errors", "targets", "transcript", "files", "tool_calls"}
 _TYPES: dict[object, pa.DataType] = {
     annotation: arrow_type
     for plain, arrow_type in ((bool, pa.bool_()), (int, pa.int64()), (float, pa.float64()))
@@ -58,20 +58,21 @@ class Table(Generic[AnyRow]):
     rows: Iterator[AnyRow]
     keys: Mapping[str, Sequence[str]]
     """For each field that becomes several columns, the keys that any row may have in it."""
+    left_out: Collection[str] = ()
+    """The fields that get no column."""
 
     @property
     def types(self) -> dict[str, pa.DataType]:
         """Each column's type in Parquet, in order."""
         types = {
             field.name: _OWN_TYPES.get(field.name, _TYPES.get(field.type, pa.large_string()))
-            for field in dataclasses.fields(self.row_type)
-            if field.name not in self.keys
+            for field in self._plain_fields()
         }
         return types | {column: pa.float64() for column, _, _ in self._keyed_columns()}
 
     def flat_rows(self) -> Iterator[FlatRow]:
         """The rows as JSON Lines has them. Each has every column."""
-        plain = [field.name for field in dataclasses.fields(self.row_type) if field.name not in self.keys]
+        plain = [field.name for field in self._plain_fields()]
         keyed = self._keyed_columns()
         for row in self.rows:
             values = {column: getattr(row, column) for column in plain}
@@ -79,13 +80,16 @@ class Table(Generic[AnyRow]):
                 values[column] = getattr(row, field).get(key)
             yield values
 
+    def _plain_fields(self) -> list[dataclasses.Field[Any]]:
+        return [each for each in dataclasses.fields(self.row_type) if each.name not in (*self.keys, *self.left_out)]
+
     def _keyed_columns(self) -> list[tuple[str, str, str]]:
         return [(_PREFIXES[field] + key, field, key) for field, keys in self.keys.items() for key in keys]
 
 
-def trial_table(rows: Iterator[TrialRow], graders: Iterable[str]) -> Table[TrialRow]:
-    """`graders` are those of all the rows' benchmarks."""
-    return Table(TrialRow, rows, {"graders": list(dict.fromkeys(graders))})
+def trial_table(rows: Iterator[TrialRow], graders: Iterable[str], has_tools: bool) -> Table[TrialRow]:
+    """`graders` are those of all the rows' benchmarks, and `has_tools` says whether any of those offers tools."""
+    return Table(TrialRow, rows, {"graders": list(dict.fromkeys(graders))}, () if has_tools else ("tool_calls",))
 
 
 def cell_table(rows: Sequence[CellRow]) -> Table[CellRow]:

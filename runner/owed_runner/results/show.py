@@ -79,7 +79,9 @@ def task_by_task(
 
 def context_of(state: CellState, task: int) -> list[tuple[str, str]]:
     """The role and text of each message that is sent for a task, except a final user message, which is the prompt."""
-    messages = [(each.role, each.text) for each in read_rendered(state.cell.benchmark.tasks.rendered[task]).messages]
+    rendered = read_rendered(state.cell.benchmark.tasks.rendered[task])
+    messages = [(each.role, each.text) for each in rendered.messages]
+    messages += [("user", text) for text in rendered.later_turns]
     return messages[:-1] if messages and messages[-1][0] == "user" else messages
 
 
@@ -105,13 +107,16 @@ def message_text(message: Mapping[str, Any]) -> str:
         _as_string(part.get("text", f"[{part.get('type')}]") if isinstance(part, dict) else part) for part in parts
     ]
     calls = message.get("tool_calls") or []
-    for call in calls if isinstance(calls, list) else [calls]:
-        function = call.get("function", call) if isinstance(call, dict) else call
-        named = isinstance(function, dict) and "name" in function
-        lines.append(
-            f"→ {function['name']}({_as_string(function.get('arguments', ''))})" if named else f"→ {_as_string(call)}"
-        )
+    lines += [f"→ {call_text(call)}" for call in (calls if isinstance(calls, list) else [calls])]
     return "\n".join(lines)
+
+
+def call_text(call: object) -> str:
+    """A tool call as `name(arguments)`. An agent's own messages may hold anything in its place."""
+    function = call.get("function", call) if isinstance(call, dict) else call
+    if isinstance(function, dict) and "name" in function:
+        return f"{function['name']}({_as_string(function.get('arguments', ''))})"
+    return _as_string(call)
 
 
 def clipped(text: str, longest: int) -> str:
@@ -157,6 +162,7 @@ def _fields(row: ShownTrial, full: bool) -> Iterator[tuple[str, str | None]]:
         yield "transcript", "\n".join(f"[{each.get('role')}] {message_text(each)}" for each in row.transcript)
     yield "reasoning", row.reasoning
     yield "reply", row.output
+    yield from (("tool call", call_text(call)) for call in row.tool_calls)
     if row.grades and row.extracted != row.output:
         yield "extracted", "(nothing)" if row.extracted is None else row.extracted
     yield from (("target", target) for target in row.targets)

@@ -106,6 +106,8 @@ class TrialRow:
     group: str | None = None
     graders: dict[str, float | None] = field(default_factory=dict)
     """Each grader's score as the report counts it, so the worst if the trial failed. A file has a column for each."""
+    tool_calls: Sequence[dict[str, str]] = ()
+    """The `id`, `name` and `arguments` of each call in the reply. The arguments are text, as the model wrote them."""
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,10 @@ def _row(
             check.name: score if scored else None
             for check, score in zip(benchmark.checks, figures.graders, strict=True)
         },
+        tool_calls=[
+            {"id": call.id, "name": call.name, "arguments": call.arguments}
+            for call in (reply.tool_calls if reply else ())
+        ],
     )
 
 
@@ -358,4 +364,5 @@ def _masks_by_status(state: CellState) -> dict[str, Mask]:
 def _searchable_texts(row: TrialRow) -> Iterator[str]:
     yield from filter(None, (str(row.id), row.prompt, row.output, *row.targets, row.reasoning, *row.errors))
     yield from (str(value) for message in row.transcript for key, value in message.items() if value and key != "role")
+    yield from (call[part] for call in row.tool_calls for part in ("name", "arguments"))
     yield from filter(None, (grade.reason or grade.error for grade in row.grades.values()))

@@ -11,7 +11,7 @@ from owed_runner.grading.verdict import read_grade_payload
 from owed_runner.models.outcome import Outcome, read_payload
 from owed_runner.models.reply import Reply
 from owed_runner.planning.continuing import WaitingPart
-from owed_runner.planning.plan import CellWork
+from owed_runner.planning.plan import CellWork, answer_digests
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
 from owed_runner.running.call_cache import CallCache
@@ -69,7 +69,7 @@ class CellRun:
         for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
             if ungraded.any():
                 queue = GradeQueue(work.state, check, context, calls, slots_for(check), self._on_graded)
-                queue.add(self._stored_answers(np.flatnonzero(ungraded & ~work.unanswered)))
+                queue.add(self._stored_answers(check, np.flatnonzero(ungraded & ~work.unanswered)))
                 self.grade_queues.append(queue)
 
     def may_borrow_from(self, other: "CellRun") -> bool:
@@ -161,12 +161,13 @@ class CellRun:
                     for key, trial in zip(keys, trials, strict=True)
                 ]
 
-    def _stored_answers(self, trials: Positions) -> Iterator[CommittedAnswer]:
+    def _stored_answers(self, check: Check, trials: Positions) -> Iterator[CommittedAnswer]:
         """These trials' answers in the order in which they are stored, so that each segment is read once."""
         state, index = self.work.state, self.work.state.index
         trials = trials[np.argsort(index.segment[state.answers[trials]], kind="stable")]
         found = state.answers[trials]
-        return map(CommittedAnswer, trials.tolist(), index.digest[found].tolist(), self._context.checkpoint.refs(found))
+        digests = answer_digests(check, found, index, state.checkpoint)
+        return map(CommittedAnswer, trials.tolist(), digests.tolist(), self._context.checkpoint.refs(found))
 
     def _take_in_flight(self, key: bytes) -> Sequence[int]:
         return (self._in_flight.pop(key),) if key in self._in_flight else ()

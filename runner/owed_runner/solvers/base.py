@@ -187,6 +187,11 @@ class Solver(ABC):
         """Whether a trial may make several calls, each of which is stored."""
         return CallPattern.TURN_BY_TURN in self.calls.values()
 
+    @property
+    def offers_tools(self) -> bool:
+        """Whether its replies may hold tool calls."""
+        return "tools" in self.identity.sampling
+
     def plugins(self) -> Sequence[Plugin]:
         """The users' functions that it runs. Each must load before anything is bought."""
         return ()

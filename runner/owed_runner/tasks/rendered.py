@@ -43,6 +43,10 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     lm_eval: LmEvalDocument | None = None
     options: tuple[str, ...] = ()
     """If the model answers with an option's letter: the text of each, in the order of the letters."""
+    tools: str = ""
+    """The tools that the model may call, in OpenAI's form. It is JSON text, since their order shapes the prompt."""
+    later_turns: tuple[str, ...] = ()
+    """The user's turns that follow the reply to `messages`. Each gets a reply too."""
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -55,6 +59,8 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     @property
     def prompt(self) -> str:
         """The text of the last user message."""
+        if self.later_turns:
+            return self.later_turns[-1]
         for message in reversed(self.messages):
             if message.role == "user":
                 return message.text
@@ -62,12 +68,14 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
 
     def _request_content(self, messages: Any) -> dict[str, Json]:
         content: dict[str, Json] = {"messages": messages}
-        if self.continuations or self.files or self.for_setup:
+        if self.continuations or self.files or self.for_setup or self.tools or self.later_turns:
             optional: dict[str, Json] = {
                 "continuations": self.continuations,
                 "contexts": msgspec.to_builtins(self.contexts),
                 "files": self.files,
                 "setup": self.for_setup,
+                "tools": self.tools,
+                "later_turns": self.later_turns,
             }
             content |= {key: value for key, value in optional.items() if value}
         return content

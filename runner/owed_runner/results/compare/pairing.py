@@ -17,7 +17,7 @@ import numpy as np
 
 from owed_runner.planning.cells import Benchmark
 from owed_runner.planning.plan import CellState
-from owed_runner.plugins.api import Grade
+from owed_runner.plugins.api import Grade, ToolCall
 from owed_runner.records import keys
 from owed_runner.results.statistics import Values
 from owed_runner.results.trial_scores import grader_scores
@@ -59,6 +59,7 @@ class TrialResult(msgspec.Struct, frozen=True, omit_defaults=True):
     truncated: bool = False
     transcript: tuple[dict[str, Any], ...] = ()
     files: dict[str, bytes] = {}
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 class Question(msgspec.Struct, frozen=True):

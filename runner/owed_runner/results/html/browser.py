@@ -11,7 +11,15 @@ import numpy as np
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
-from owed_runner.results.show import clipped, context_of, message_text, outcome_text, task_by_task, verdict_text
+from owed_runner.results.show import (
+    call_text,
+    clipped,
+    context_of,
+    message_text,
+    outcome_text,
+    task_by_task,
+    verdict_text,
+)
 from owed_runner.results.suites import suites_of
 from owed_runner.results.trials import OWED, TrialRow, by_benchmark, disagreement
 
@@ -132,7 +140,8 @@ class Browser:
     def _trial(self, row: TrialRow) -> _Trial:
         grades = row.grades.values()
         unparsed = any(grade.status == "ok" and grade.extracted is None for grade in grades)
-        notes = [("Reasoning", row.reasoning), *(("Error", error) for error in row.errors)]
+        notes: list[tuple[str, str | None]] = [("Tool call", call_text(call)) for call in row.tool_calls]
+        notes += [("Reasoning", row.reasoning), *(("Error", error) for error in row.errors)]
         notes += [("Teardown", row.teardown_error), *((f"File: {name}", text) for name, text in row.files.items())]
         outcome = outcome_text(row)
         is_never_run = row.model in self.retired and row.output is None and outcome == OWED

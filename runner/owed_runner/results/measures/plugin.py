@@ -11,7 +11,7 @@ import numpy as np
 
 from owed_loaders.errors import listing
 from owed_runner.planning.scores import PluginMetric
-from owed_runner.plugins.api import Grade, Trial
+from owed_runner.plugins.api import Grade, ToolCall, Trial
 from owed_runner.plugins.isolation import PluginProcess
 from owed_runner.plugins.resampling import Resampling
 from owed_runner.plugins.worker import Figures, PluginFailure
@@ -221,6 +221,7 @@ def _result(row: TrialRow) -> TrialResult:
         truncated=row.truncated,
         transcript=tuple(row.transcript),
         files={name: bytes_of(text) for name, text in row.files.items()},
+        tool_calls=tuple(ToolCall(call["id"], call["name"], call["arguments"]) for call in row.tool_calls),
     )
 
 
