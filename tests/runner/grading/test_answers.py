@@ -23,13 +23,3 @@ def test_each_reply_gets_its_verdict(project, endpoint, extract, grader):
     found = zip(cases, map(verdict_of, trials), strict=True)
     assert [(case["reply"], case["target"], verdict) for case, verdict in found if verdict != case["verdict"]] == []
     assert cell.counts.unparsed == sum(case["verdict"] == "unparsed" for case in cases)
-
-
-def test_formula_that_an_old_parser_would_misread_gets_no_verdict(monkeypatch):
-    from owed_runner.grading.math import equivalence, grammar
-
-    monkeypatch.setattr(grammar, "_KEEPS_THE_OLD_GRAMMAR", True)
-
-    assert equivalence.matches_any(("y+2", ["2+y"], False))
-    with pytest.raises(RuntimeError, match=r'misreads a formula that has "%"\. Install version 4\.11'):
-        equivalence.matches_any((r"43\%", ["43"], False))

@@ -1,6 +1,9 @@
 """The `math` grader, which tests whether two formulas are equivalent.
 
-grader.py settles the easy cases by comparing text and numbers. It sends the rest to equivalence.py, which uses
-math-verify and SymPy. That file is only ever imported in a separate process, since it is slow to load and can hang.
-grammar.py, which it imports, keeps the verdicts the same whichever version of the parser's runtime is installed.
+prose.py finds the formula in a whole reply, and notation.py rewrites it in one notation. structure.py takes it apart
+into lists, relations and quantities, whose units quantity.py splits off and whose expressions expression.py parses.
+normal_form.py multiplies those out, which is enough for grader.py to group votes and to settle most grades.
+
+The rest go to equivalence.py, which uses SymPy (values.py, regions.py) and pint (units.py). Those four files are only
+ever imported in a separate process, since they are slow to load and can hang.
 """

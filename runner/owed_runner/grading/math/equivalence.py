@@ -1,172 +1,229 @@
-"""Decides whether two formulas are equivalent, with math-verify.
+"""Decides whether an answer says what a target says, part by part. docs/math.md gives the rules.
 
-The library can take forever, so this module runs in a process that can be killed. The code around the library's calls
-handles what it would get wrong: words, clock times, units, number bases and very small numbers.
+SymPy can take forever, so this module runs in a process that can be killed.
 """
 
-import logging
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache
-from string import ascii_lowercase
-from typing import Any
 
-from math_verify import ExprExtractionConfig, LatexExtractionConfig, parse, verify  # type: ignore[import-untyped]
+import sympy  # type: ignore[import-untyped]
 
-from owed_runner.grading.math.grammar import check_readable, use_newest_grammar
-
-_TEXT = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox)\s*\{([^{}]*)\}")
-_WORDS = re.compile(r"[A-Za-z]{2,}(?: [A-Za-z]+)*")
-_SHORT_WORDS = {"no", "on", "yes", "odd", "up", "in", "of", "or", "to", "is", "it"}
-_CLOCK = re.compile(r"0?(\d{1,2}):(\d\d)")
-_PROSE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}(?::|,? +[A-Za-z]{2,})|\$.*\$")
-_SIGNS = str.maketrans({"\u2212": "-", "×": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi ", "∞": r"\infty "})
-_ROOT = re.compile(r"√\s*(?:\(([^()]*)\)|\{([^{}]*)\}|(\d+|\w))")
-_RAISED = re.compile("[⁰¹²³⁴-⁹⁻]+")
-_LOWERED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
-_ROUNDING = 1e-4
-# The library's idea of a unit takes in variables, as in 5t, and any text, as in "5 million".
-_KEEPING_UNITS = replace(LatexExtractionConfig().normalization_config, units=False)
-_IN_A_BOX = [LatexExtractionConfig(boxed_match_priority=0, normalization_config=_KEEPING_UNITS)]
-_IN_PROSE = [LatexExtractionConfig(normalization_config=_KEEPING_UNITS), ExprExtractionConfig()]
-
-# What can follow a value without being part of it: its unit, or the base that it is written in.
-_UNIT_SPELLINGS = (
-    "mm millimeter millimetre|cm centimeter centimetre|m meter metre|km kilometer kilometre|in inch inche|ft foot feet"
-    "|yd yard|mi mile|mg milligram|g gram|kg kilogram|lb pound|oz ounce|ml milliliter millilitre|l liter litre"
-    "|s sec second|min minute|h hr hour|day|week|month|yr year|deg degree|rad radian|dollar usd|cent|euro|unit|mph"
-    "|sq square|cu cubic|am|pm"
+from owed_runner.grading.math.quantity import Quantity
+from owed_runner.grading.math.regions import are_same_region
+from owed_runner.grading.math.structure import (
+    Answer,
+    Clock,
+    Group,
+    Numeral,
+    Option,
+    Relation,
+    Words,
+    has_conditions,
+    names_several,
+    read,
+    untagged,
 )
-_UNITS = {name: names.split()[0] for names in _UNIT_SPELLINGS.split("|") for name in names.split()}
-_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_CHANGES_THE_VALUE = re.compile(
-    r"\b(?:or|not|more|less|fewer|least|most|than|plus|minus|half|halves|(?:thir|four|fif|six|ten|hundred)[dt]?hs?"
-    r"|thirds?|\w+illions?|squared|cubed|factorial|percent|pi)\b|^[ei]$"
-)
-_POWER = r"(?:\^\{?-?\d\}?)?"
-_IN_TEXT = re.compile(rf"\\(?:text|textrm|mathrm|mbox) ?\{{([A-Za-z ./~-]*){_POWER}\}}{_POWER}$")
-_BARE = re.compile(rf"(?:(?<=[\d}}]) ?|(?<= ))(?<![\\A-Za-z])([A-Za-z][A-Za-z.]*(?: [A-Za-z]+){{0,3}}){_POWER}$")
-_GAP = re.compile(r"(?:\\[ ,;:!]|[ ~/]){1,9}$")
-_ALL_IN_TEXT = re.compile(r"^\\text\{ ?(-?[\d.,/]+) ([A-Za-z ./]+)\}$")
-_ONE_LETTER = re.compile(r"^(-?[\d.,/]+) ([mgshL](?:/[sh])?)(?=(?:\^\d)?$)")
-_ORDINAL = re.compile(r"(?<=\d)\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?")
-_PERCENT = re.compile(r" ?(?:\\text\{ ?percent\}|percent)$")
-_CONSECUTIVE_LETTERS = "|".join(
-    ascii_lowercase[start : start + length] for length in (2, 3) for start in range(27 - length)
-)
-_RUNS_OF_LETTERS = re.compile(f"(?:{_CONSECUTIVE_LETTERS})+")
-_BASE = re.compile(r"(?<=\d)[)}]?_\{?(?:\\text\{)? ?(\w+)")
+from owed_runner.grading.math.units import UNCHANGED, Conversion, conversion
+from owed_runner.grading.math.values import Value, are_close, are_equal, constant_ratio, value_of
 
-logging.getLogger("math_verify").setLevel(logging.ERROR)
-use_newest_grammar()
+_DECIMAL = re.compile(r"-?\d*\.(\d+)")
+_NAME = re.compile(r"(?:[^\W\d]|\\(?!sqrt|sin|cos|tan|ln|log|pi)[A-Za-z]+|_\w|_\{[^{}]*\}|[ '{}|/])+(?:\([^()]*\))?")
+_FLOAT_ERROR = 1e-13
+_HALF_A_DAY = 12 * 3600
 
 
-def matches_any(comparison: tuple[str, Sequence[str], bool]) -> bool:
-    """Whether the answer equals any target. The argument is what `_comparison` in grader.py returns."""
-    answer, targets, is_reply = comparison
-    # The library's own time limits are off, since it would count a hang as a wrong answer.
-    if is_reply and _PROSE.search(answer):
-        found = parse(answer, _IN_PROSE, parsing_timeout=None)
-        if not found:
-            return False
-        answer = str(found[-1])
-    return any(_matches(answer, target) for target in targets)
+def matches_any(comparison: tuple[str, Sequence[str]]) -> bool:
+    """Whether the formula of an answer equals that of any target."""
+    answer, targets = comparison
+    return any(_matches(read(answer), read(target)) for target in targets)
 
 
-def _matches(answer: str, target: str) -> bool:
-    said, meant = (_TEXT.sub(r"\1", text).strip().removesuffix(".") for text in (answer, target))
-    if _WORDS.fullmatch(meant) and _WORDS.fullmatch(said) and (_is_a_word(said) or _is_a_word(meant)):
-        return said.casefold() == meant.casefold()  # As a product of letters, "east" would equal "seat".
-    if _bases(answer) not in ([], _bases(target)):
+def _matches(answer: Answer | None, target: Answer | None) -> bool:
+    if answer is None or target is None:
         return False
-    (said, unit), (meant, wanted_unit) = (_split_unit(" ".join(text.split()).rstrip(".")) for text in (answer, target))
-    if unit and wanted_unit and unit != wanted_unit:
-        return False
-    if (time := _CLOCK.fullmatch(said)) and (wanted_time := _CLOCK.fullmatch(meant)) and (unit or time[2] < "10"):
-        return time.groups() == wanted_time.groups()  # As ratios, 2:02 would equal 4:04.
-    got, wanted = _parsed(said), _parsed(meant)
-    if not verify(wanted, got, timeout_seconds=None):
-        return False
-    return "%" in answer + target or "percent" in answer + target or not _values_differ(wanted[0], got[0])
-
-
-def _is_a_word(letters: str) -> bool:
-    """Whether the letters are a word, and not a product of variables such as xy or bca."""
-    letters = letters.lower()
-    may_be = len(letters) > 2 and re.search("[aeiou]", letters) and "".join(sorted(letters)) not in ascii_lowercase
-    return letters in _SHORT_WORDS or len(letters) > 3 or bool(may_be)
-
-
-@lru_cache(maxsize=4096)
-def _parsed(formula: str) -> list[Any]:
-    latex = _ROOT.sub(r"\\sqrt{\1\2\3}", " ".join(formula.split()).translate(_SIGNS)).replace("°", r"^\circ")
-    latex = _RAISED.sub(lambda power: f"^{{{power[0].translate(_LOWERED)}}}", latex).removesuffix(".")
-    check_readable(latex)
-    # Boxed, or the library would settle for any part of it that it can read.
-    found: list[Any] = parse(
-        f"\\boxed{{{latex}}}",
-        _IN_A_BOX,
-        extraction_mode="first_match",
-        parsing_timeout=None,
+    match answer, target:
+        case Quantity(), Quantity():
+            return _same_quantity(answer, target)
+        case Clock(), Clock():
+            earlier, later = sorted((answer, target), key=lambda clock: clock.seconds)
+            return later.seconds - earlier.seconds in (0, 0 if earlier.is_certain else _HALF_A_DAY)
+        case Option(), Option():
+            return answer.letter == target.letter and (
+                None in (answer.value, target.value) or _matches(answer.value, target.value)
+            )
+        case Relation(), Relation():
+            return _same_relation(answer, target) or are_same_region(answer, target)
+        case Group(kind="matrix"), Group(kind="matrix"):
+            return _same_group(answer, target)
+        case Group(), Group() if _same_group(answer, target):
+            return True
+        case Group(kind="list", joined_by="or"), Quantity():  # As in "1/2 or 0.5".
+            return all(_matches(item, target) for item in answer.items)
+        case Quantity(value=digits), Numeral():
+            return untagged(digits) == target.digits
+        case (Quantity(), Words()) | (Words(), Quantity()):
+            return _letters(answer) == _letters(target)
+    return (
+        answer == target
+        or any(_matches(reading, target) for reading in _other_readings(answer, is_target=False))
+        or any(_matches(answer, reading) for reading in _other_readings(target, is_target=True))
+        or (_may_be_regions(answer, target) and are_same_region(answer, target))
     )
-    return found
 
 
-def _values_differ(wanted: Any, got: Any) -> bool:
-    """Compare two numbers more closely than the library does. It rounds to six places, so all small ones are equal."""
-    if not (getattr(wanted, "is_number", False) and getattr(got, "is_number", False)):
+def _letters(answer: Answer) -> str:
+    """The text of words, or of letters that didn't look like a word, such as ABC or spy."""
+    text = answer.text if isinstance(answer, Words) else answer.written if isinstance(answer, Quantity) else ""
+    return text.casefold() if len(text) > 2 else text
+
+
+def _may_be_regions(*both: Answer) -> bool:
+    """Two plain lists, or two pairs, that differ item by item are not the same set in disguise."""
+    groups = [each for each in both if isinstance(each, Group)]
+    return any(isinstance(each, Relation) for each in both) or any(
+        group.kind.startswith(("\\", "such")) or group.joined_by == "or" or has_conditions(group) for group in groups
+    )
+
+
+def _other_readings(answer: Answer, is_target: bool) -> list[Answer | None]:
+    """Return what it also stands for, when the other side is another kind of thing."""
+    match answer:
+        case Clock():
+            return [answer.otherwise]
+        case Option(letter, value):
+            return [Quantity(letter, "", letter), value]
+        case Group("ratio", (Quantity(unit="") as first, Quantity(unit="") as second)):
+            return [Quantity(f"({first.value})/({second.value})")]
+        case Group("matrix", rows):
+            cells = [row.items for row in rows if isinstance(row, Group)]
+            is_vector = len(cells) == 1 or all(len(row) == 1 for row in cells)
+            return [Group("()", tuple(cell for row in cells for cell in row))] if is_vector else []
+        case Relation(sides, signs) if set(signs) <= {"=", "≈", r"\in"}:
+            return list(_stated_values(sides, signs, is_target))
+    return []
+
+
+def _stated_values(sides: tuple[Answer, ...], signs: tuple[str, ...], is_target: bool) -> list[Answer]:
+    """Return the 5 of `x = 5`. An equation such as `x + y - 4 = 0` is the answer itself, and states no value."""
+    first, last = _value(sides[0]), _value(sides[-1])
+    if first is not None and last is not None and first.is_number and not last.is_number:
+        return [sides[-2]] if _is_name(sides[-1]) else []
+    if not _is_name(sides[0]):
+        unknowns = set() if first is None else first.free_symbols
+        if unknowns and (is_target or last is None or last == 0 or last.free_symbols):
+            return []
+    elif first is not None and last is not None and first.is_Symbol and last.has(first):
+        return []
+    exact = sides[-2] if len(sides) > 2 or not _is_name(sides[0]) else None
+    if exact is None or (value := _value(exact)) is None or not value.is_number:
+        return [sides[-1]]
+    # In 1/3 ≈ 0.33 either side is the answer, as long as the two are near each other.
+    if last is not None and are_close(value, last, abs(value) / 20):
+        return [exact, sides[-1]]
+    return [exact if signs[-1] == "≈" else sides[-1]]
+
+
+def _is_name(side: Answer) -> bool:
+    if isinstance(side, Group):
+        return all(map(_is_name, side.items))
+    return isinstance(side, Words | Option) or (isinstance(side, Quantity) and bool(_NAME.fullmatch(side.written)))
+
+
+def _value(side: Answer) -> Value | None:
+    return value_of(side.value) if isinstance(side, Quantity) else None
+
+
+def _same_relation(answer: Relation, target: Relation) -> bool:
+    if answer.signs == target.signs and _in_order(answer.sides, target.sides):
+        return True
+    both = (answer, target)
+    if all(set(each.signs) <= {"=", "≈", r"\in"} and _is_name(each.sides[0]) for each in both):
+        ours, theirs = (_stated_values(each.sides, each.signs, is_target=False) for each in both)
+        if _matches(answer.sides[0], target.sides[0]) and ours and theirs:
+            return any(_matches(our, their) for our in ours for their in theirs)
+    sides = [side for each in both for side in each.sides]
+    values = [value for side in sides if (value := _value(side)) is not None]
+    units = {side.unit for side in sides if isinstance(side, Quantity)} - {""}
+    if answer.signs != target.signs or len(sides) != 4 or len(values) != 4 or len(units) > 1:
         return False
-    first, second = wanted.doit().evalf(30), got.doit().evalf(30)
-    if not (first.is_finite and second.is_finite and first.is_comparable and second.is_comparable):
+    ratio = constant_ratio(values[0] - values[1], values[2] - values[3])
+    return ratio is not None and (answer.signs[0] in "=≠" or bool(ratio.is_positive))
+
+
+def _same_group(answer: Group, target: Group) -> bool:
+    kinds = {answer.kind, target.kind}
+    if len(answer.items) != len(target.items):
         return False
-    return bool(abs(first - second) > _ROUNDING * max(abs(first), abs(second)))
+    if kinds == {"ratio"}:
+        return _in_order(answer.items, target.items) or _in_proportion(answer.items, target.items)
+    if kinds == {"list"} and names_several(answer) != names_several(target):
+        return _in_order(answer.items, target.items)
+    if kinds in ({"list"}, {r"\cup"}, {r"\cap"}):
+        are_opposed = has_conditions(answer) and ("or" in answer.joined_by) != ("or" in target.joined_by)
+        return not are_opposed and _in_any_order(answer.items, target.items)
+    # Three values can't be an interval, so their brackets don't count.
+    are_tuples = len(answer.items) > 2 and kinds == {"()", "[]"}
+    is_point = kinds == {"list", "()"} and (names_several(answer) or names_several(target))
+    return (len(kinds) == 1 or are_tuples or is_point) and _in_order(answer.items, target.items)
 
 
-def _split_unit(formula: str) -> tuple[str, set[str]]:
-    """Return the value, and the words of its unit. A lone letter is a variable, unless it is set as text or apart."""
-    words: list[str] = []
-    formula = _ORDINAL.sub("", _ALL_IN_TEXT.sub(r"\1\\text{\2}", formula))
-    formula = _PERCENT.sub(r"\\%", _ONE_LETTER.sub(r"\1\\text{\2}", formula))
-    while found := _IN_TEXT.search(formula) or _bare_words(formula):
-        value, text = _GAP.sub("", formula[: found.start()]), found[1].lower().replace(".", "").strip()
-        named = [word if word in _UNITS else word.removesuffix("s") for word in re.findall("[a-z]+", text)]
-        is_unit = found.re is _IN_TEXT or any(len(word) > 1 and word in _UNITS | _SCALES for word in named)
-        is_noun = found[0].startswith(" ") and len(text.partition(" ")[0]) > 3
-        if not (is_unit or is_noun) or not re.search(r"\d|\\pi", value) or value.endswith(("_", "^", "=", ",")):
-            break
-        if _CHANGES_THE_VALUE.search(" ".join(word for word in text.split() if word not in _SCALES)):
-            break
-        repeated = found[0] if found.re is _IN_TEXT else ""  # As in a list of lengths.
-        formula, words = value.replace(f"{repeated},", ","), named + words
-    for word in words:
-        formula = f"({formula})\\times {_SCALES[word]}" if word in _SCALES else formula
-    return formula, {_UNITS[word] for word in words if word in _UNITS} - {"sq", "cu", "unit"}
+def _in_order(answers: Sequence[Answer], targets: Sequence[Answer]) -> bool:
+    return all(map(_matches, answers, targets))
 
 
-def _bare_words(formula: str) -> re.Match[str] | None:
-    """Match the plain words at the end, without any variables before them: the cm of "2 abcd cm"."""
-    found = _BARE.search(formula)
-    while found and _is_a_product(first := found[1].partition(" ")[0]):
-        found = _BARE.search(formula, found.start(1) + len(first))
-    return found
+def _in_any_order(answers: Sequence[Answer], targets: Sequence[Answer]) -> bool:
+    left = list(targets)
+    for answer in answers:
+        if (found := next((target for target in left if _matches(answer, target)), None)) is None:
+            return False
+        left.remove(found)
+    return True
 
 
-def _is_a_product(letters: str) -> bool:
-    """Whether the letters are variables, which unlike most words are neighbours in the alphabet: abcd, dcba, abxy."""
-    letters = letters.lower()
-    if len(letters) <= 3:
-        return set(letters) <= set("xyz")
-    ordered = "".join(sorted(letters))
-    if ordered in ascii_lowercase:
-        return letters not in ("rust", "ruts")
-    return letters == ordered and _RUNS_OF_LETTERS.fullmatch(letters) is not None
+def _in_proportion(answers: Sequence[Answer], targets: Sequence[Answer]) -> bool:
+    terms = [*answers, *targets]
+    values = [value for term in terms if isinstance(term, Quantity) and not term.unit and (value := _value(term))]
+    ours, theirs = values[: len(answers)], values[len(answers) :]
+    return len(values) == len(terms) and all(
+        are_equal(our * theirs[0], their * ours[0]) for our, their in zip(ours, theirs, strict=True)
+    )
 
 
-def _bases(formula: str) -> list[str]:
-    """Return the number bases that are written as subscripts, such as the 2 of 101_2."""
-    return _BASE.findall(formula)
+def _same_quantity(answer: Quantity, target: Quantity) -> bool:
+    if answer.unit and target.unit:
+        found = conversion(answer.unit, target.unit)
+        return found is not None and _same_value(answer.value, target.value, found)
+    if _same_value(answer.value, target.value):
+        return True
+    # The unit may count after all: 50% is 0.5, and the m of "5 m" may be that of 5m.
+    with_unit, bare = (answer, target) if answer.unit else (target, answer)
+    if with_unit.unit == "%":
+        return _same_value(f"({with_unit.value})/100", bare.value)
+    return bool(with_unit.unit) and _same_value(untagged(with_unit.written), bare.value)
 
 
-# The parser's first use is slow. Doing it on import keeps that out of any answer's time limit.
-matches_any(("x+1", ["1+x"], False))
+def _same_value(answer: str, target: str, converted: Conversion = UNCHANGED) -> bool:
+    ours, theirs = value_of(answer), value_of(target)
+    if ours is None or theirs is None:
+        is_readable = ours is not None or theirs is not None
+        return converted == UNCHANGED and not is_readable and _squeezed(answer) == _squeezed(target)
+    if converted != UNCHANGED:
+        size = abs(theirs) + abs(converted.offset)
+        return size.is_number and are_close(ours * converted.factor + converted.offset, theirs, size * _FLOAT_ERROR)
+    if are_equal(ours, theirs):
+        return True
+    decimals = [found for text in (answer, target) if (found := _DECIMAL.fullmatch(text))]
+    if len(decimals) != 1 or len(decimals[0][1]) < 6 or len(decimals[0][0].replace(".", "").strip("-0")) < 5:
+        return False
+    # A long decimal stands for what rounds to it, as 0.333333 does for 1/3.
+    rounding = sympy.Rational(1, 2 * 10 ** len(decimals[0][1]))
+    return are_close(ours, theirs, max(rounding, abs(float(decimals[0][0])) * 1e-15))
+
+
+def _squeezed(formula: str) -> str:
+    """The text without the spaces and braces that can't change its meaning."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"\{(\w)\}", r" \1 ", untagged(formula)))
+
+
+# SymPy loads much on first use. Doing that on import keeps it out of any answer's time limit.
+matches_any((r"\sin^2 x", [r"1-\cos^2 x"]))

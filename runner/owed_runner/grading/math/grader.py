@@ -1,6 +1,5 @@
 """The `math` grader. What a plain comparison can't settle goes to equivalence.py, in a separate process."""
 
-import re
 from collections.abc import Sequence
 from typing import cast
 
@@ -8,14 +7,16 @@ from owed_loaders.rows import Json
 from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, NoOptions, Step
-from owed_runner.grading.numbers import value_of
+from owed_runner.grading.math.prose import answer_in, is_sentence
+from owed_runner.grading.math.structure import fingerprint, read
+from owed_runner.grading.patterns import lazy_pattern
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
 
-_SPACING = re.compile(r"\\(?:left|right|displaystyle|q?quad)(?![a-z])|(?<!\\)\\[ ,;:!]|(?<![\d\s])\s++|\s++(?!\d)|~")
-_DECIMAL = re.compile(r"-?\d+(?:\.\d+)?")
-_WORDED = re.compile(r"\\(?:text|mathrm)\s*\{[^{}A-Za-z]*[A-Za-z]")
+_RATIONAL = lazy_pattern(r"-?\d+(?:/\d+)?")
+_LONG_DECIMAL = lazy_pattern(r"\.\d{6}")
 _LONGEST = 5000
+_LONGEST_VOTE = 1000
 
 
 class Math(Grader):
@@ -32,7 +33,7 @@ class Math(Grader):
         return {"kind": "math", "version": 3}
 
     def target_warning(self, target: str) -> str | None:
-        return None if _formula(target) else "empty"
+        return None if _unboxed(target) else "empty"
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
         steps = map_with_timeout(self._quick_grade, (case.trial for case in cases), timeout)
@@ -43,39 +44,49 @@ class Math(Grader):
         return [step or cast("Step", next(results)) for step in steps]
 
     def canonical(self, answer: str) -> str:
-        formula = _formula(answer)
-        # (1,200) is a pair, and 50% need not be 50.
-        value = None if "(" in formula or "%" in formula else value_of(formula)
-        return re.sub(r"\\[dt]frac", r"\\frac", _SPACING.sub("", formula)) if value is None else str(value)
+        formula = _formula(answer, is_reply=is_sentence(answer[-_LONGEST:]))
+        return _fingerprint(formula) if formula else answer
 
     def _quick_grade(self, trial: Trial) -> Grade | None:
-        """Grade without math-verify, or return None if that is needed."""
-        answer, targets, is_reply = _comparison(trial)
+        """Grade without SymPy, or return None if that is needed."""
+        answer, targets = _comparison(trial)
+        if (trial.extracted or "").strip() in targets or answer in targets:
+            return PASSED
         if not answer or not targets:
             return FAILED
-        # Whether words after a number are a unit, and the right one, is left to math-verify.
-        if answer in targets or (not _WORDED.search(answer) and self.canonical(answer) in map(self.canonical, targets)):
-            return PASSED
-        if all(map(_DECIMAL.fullmatch, [answer, *targets])):
-            return FAILED
-        if not is_reply and len(answer) > _LONGEST + max(map(len, targets)):
+        if len(answer) > _LONGEST + max(map(len, targets)):
             return Grade(0.0, reason="the answer is too long to be a formula")
-        return None
+        ours, theirs = _fingerprint(answer), list(map(_fingerprint, targets))
+        if ours in theirs:
+            return PASSED
+        may_be_rounded = any(map(_LONG_DECIMAL.search, [answer, *targets]))
+        return FAILED if all(map(_RATIONAL.fullmatch, [ours, *theirs])) and not may_be_rounded else None
 
 
-def _comparison(trial: Trial) -> tuple[str, list[str], bool]:
-    """Return the answer, the targets, and whether the answer is a whole reply that has still to be searched."""
-    text = trial.extracted or ""
-    is_reply = text == trial.output and "\\boxed" not in text
-    answer = _formula(text)
-    return answer[-_LONGEST:] if is_reply else answer, list(filter(None, map(_formula, trial.targets))), is_reply
+def _comparison(trial: Trial) -> tuple[str, list[str]]:
+    """Return the formulas of the answer and of the targets."""
+    answer = _formula(trial.extracted or "", is_reply=trial.extracted == trial.output)
+    return answer, list(filter(None, map(_unboxed, trial.targets)))
 
 
-def _formula(text: str) -> str:
-    """Take the formula out of its box, its dollar signs or its LaTeX brackets."""
-    text = (boxed(text) or "" if "\\boxed" in text else text).strip()
-    for opening, closing in (("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]")):
-        inside = text.removesuffix(".")[len(opening) : -len(closing)]
-        if text.removesuffix(".") == opening + inside + closing and opening not in inside.replace("\\$", ""):
-            return inside.strip()
-    return text
+def _formula(text: str, is_reply: bool) -> str:
+    """Only a whole reply is searched. What an extractor took is the answer, all of it."""
+    if is_reply and not _has_box(text):
+        tail = text[-_LONGEST:]
+        # A cut in the middle of a line could pair the wrong dollar signs.
+        return answer_in(tail if tail == text else tail.partition("\n")[2].strip() or tail).strip()
+    return _unboxed(text)
+
+
+def _has_box(text: str) -> bool:
+    return "\\boxed" in text or "\\fbox" in text
+
+
+def _unboxed(text: str) -> str:
+    return (boxed(text) or "" if _has_box(text) else text).strip()
+
+
+def _fingerprint(formula: str) -> str:
+    if formula.isascii() and formula.isdecimal():
+        return formula.lstrip("0") or "0"
+    return fingerprint(read(formula)) if len(formula) <= _LONGEST_VOTE else f"?{formula}"
