@@ -1,6 +1,7 @@
 """Following a job after its submission: its status, waiting for its end, `owed logs` and `owed cancel`.
 
-Each starts from the run's job.json, and combines what the cluster reports with what the store shows.
+Each starts from the run's job.json, and combines what the cluster reports with what the store shows. `output.py`
+chooses the text to show.
 """
 
 import dataclasses
@@ -17,7 +18,8 @@ from owed_loaders.store import Store
 from owed_runner.checkpoint import job_file
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.job_file import JobFile
-from owed_runner.jobs.backend import JobBackend, JobStatus, OpenBackend
+from owed_runner.jobs.backend import JobBackend, JobInfo, JobStatus, OpenBackend
+from owed_runner.jobs.output import JobOutput, Tail, stored_log, without_summary
 from owed_runner.lifecycle import run_log
 from owed_runner.lifecycle.errors import Unfinished
 from owed_runner.lifecycle.opening import Target, run_or_tuning
@@ -51,22 +53,24 @@ class Cancellation:
 
 def job_of(submitted: JobFile, store: Store, open_backend: OpenBackend) -> JobStatus:
     """The job's status. If its cluster can't be asked, that is `unknown` and not an error, as the store still helps."""
-    try:
-        return _current_status(submitted, store, open_backend(submitted.place))
-    except InputError as error:
-        return dataclasses.replace(_recorded_status(submitted), state="unknown", why=str(error))
+    return _info_or_unknown(submitted, store, open_backend).status
 
 
 def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
-    """Follow the job to its end, and log what it does."""
-    last_logged, tail = "", _Tail(lambda text: log.info("%s", text.removesuffix("\n")))
-    if backend.logs(_recorded_status(submitted)) is None:
-        tail.shown = _stored_log(store)  # Skip what earlier attempts wrote.
+    """Follow the job to its end, or until it is clear that it can't leave its queue, and log what it does."""
+
+    def show(text: str) -> None:
+        # The caller gives the summary itself.
+        if text := without_summary(text, store.location).removesuffix("\n"):
+            log.info("%s", text)
+
+    last_logged, output = "", JobOutput(submitted, store, backend, show)
+    output.skip_stored_log()
     last_reached, was_reached = time.monotonic(), True
     while True:
         try:
-            job = _current_status(submitted, store, backend)
-            tail.take(_output_or_stored_log(job, store, backend))
+            info = _current_info(submitted, store, backend)
+            output.take(info)
         except (InputError, StoreError) as error:
             if time.monotonic() - last_reached > _UNREACHABLE_SECONDS:
                 raise Unfinished(f"{error} The job goes on, and `owed status` shows it.") from error
@@ -74,10 +78,10 @@ def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus
                 log.warning("%s Trying again for up to %.0f s.", error, _UNREACHABLE_SECONDS)
             was_reached = False
         else:
-            if not job.is_active:
-                return job
-            if str(job) != last_logged:
-                log.info("%s", last_logged := str(job))
+            if not _will_go_on(info):
+                return info.status
+            if str(info.status) != last_logged:
+                log.info("%s", last_logged := str(info.status))
             last_reached, was_reached = time.monotonic(), True
         time.sleep(_POLL_SECONDS)
 
@@ -88,19 +92,20 @@ def logs_of(target: Target, open_backend: OpenBackend, model: str | None, follow
     `follow` is called with each new piece of text, until the job has ended.
     """
     run = run_or_tuning(target)
-    submitted, tail = job_file.read(run.store), _Tail(follow or (lambda _: None))
+    submitted, tail = job_file.read(run.store), Tail(follow)
     backend = open_backend(submitted.place) if submitted else None
+    output = JobOutput(submitted, run.store, backend, follow) if submitted and backend else None
     while True:
-        job = job_of(submitted, run.store, lambda *_: backend) if submitted and backend else None
-        keep_following = bool(follow and job and job.is_active)
+        info = _info_or_unknown(submitted, run.store, lambda *_: backend) if submitted and backend else None
+        keep_following = bool(follow and info and _will_go_on(info))
         if model:
-            tail.take(_engine_logs(run.store, model, may_come=keep_following))
-        elif job and backend and job.state not in ("gone", "unknown") and not _is_superseded(submitted, run.store):
-            tail.take(_output_or_stored_log(job, run.store, backend))
+            text = tail.take(_engine_logs(run.store, model, may_come=keep_following))
+        elif output and info:
+            text = output.take(info, stored_only=_is_superseded(output.submitted, run.store))
         else:
-            tail.take(_stored_log(run.store))
+            text = tail.take(stored_log(run.store))
         if not keep_following:
-            return Logs(run.location, tail.shown, job)
+            return Logs(run.location, text, info.status if info else None)
         time.sleep(_POLL_SECONDS)
 
 
@@ -115,7 +120,7 @@ def cancel_job(target: Target, open_backend: OpenBackend) -> Cancellation:
 
 def cancel(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
     """Cancel the job if it is active, and note that in job.json, since a cluster may forget a cancelled job."""
-    job = _current_status(submitted, store, backend)
+    job = _current_info(submitted, store, backend).status
     if not job.is_active:
         return job
     backend.cancel(job)
@@ -124,24 +129,36 @@ def cancel(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
     return _recorded_status(replace(submitted, cancelled=True))
 
 
-def _current_status(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
+def _will_go_on(info: JobInfo) -> bool:
+    return info.status.is_active and not (info.stuck and info.status.state == "queued")
+
+
+def _info_or_unknown(submitted: JobFile, store: Store, open_backend: OpenBackend) -> JobInfo:
+    try:
+        return _current_info(submitted, store, open_backend(submitted.place))
+    except InputError as error:
+        return JobInfo(dataclasses.replace(_recorded_status(submitted), state="unknown", why=str(error)))
+
+
+def _current_info(submitted: JobFile, store: Store, backend: JobBackend) -> JobInfo:
     """Ask the cluster about this very job. Another that has taken its name doesn't count."""
     if submitted.cancelled:
-        return _recorded_status(submitted)
+        return JobInfo(_recorded_status(submitted))
     info = backend.state(submitted.name)
     if info is None or info.status.uid != submitted.uid:
         latest = job_file.read(store)
-        return _recorded_status(latest if latest and latest.uid == submitted.uid else submitted)
-    if info.status.state == "queued" and submitted.bundle in _bundles_since(submitted, store):
+        return JobInfo(_recorded_status(latest if latest and latest.uid == submitted.uid else submitted))
+    if info.status.state == "queued" and not info.stuck and submitted.bundle in _bundles_since(submitted, store):
         # A cluster may keep no trace of a preemption, but the store shows that the job has run.
-        return dataclasses.replace(info.status, state="preempted")
-    return info.status
+        return dataclasses.replace(info, status=dataclasses.replace(info.status, state="preempted"))
+    return info
 
 
 def _recorded_status(submitted: JobFile) -> JobStatus:
     """The status of a job that its cluster no longer has, from job.json alone."""
     job = JobStatus(submitted.name, str(submitted.place), "cancelled", bundle=submitted.bundle, uid=submitted.uid)
-    return job if submitted.cancelled else dataclasses.replace(job, state="gone", why="it was deleted or replaced")
+    why = "it was cleaned up after its end, or else deleted or replaced"
+    return job if submitted.cancelled else dataclasses.replace(job, state="gone", why=why)
 
 
 def _bundles_since(submitted: JobFile, store: Store) -> list[str]:
@@ -151,18 +168,9 @@ def _bundles_since(submitted: JobFile, store: Store) -> list[str]:
     return [entry.bundle for entry in attempts.entries if entry.number > submitted.after]
 
 
-def _is_superseded(submitted: JobFile | None, store: Store) -> bool:
+def _is_superseded(submitted: JobFile, store: Store) -> bool:
     """Whether the latest attempt since the submission ran another bundle, so that the job's output is out of date."""
-    return submitted is None or _bundles_since(submitted, store)[:1] not in ([], [submitted.bundle])
-
-
-def _output_or_stored_log(job: JobStatus, store: Store, backend: JobBackend) -> str:
-    printed = backend.logs(job)
-    return _stored_log(store) if printed is None else printed
-
-
-def _stored_log(store: Store) -> str:
-    return (store.get(run_log.NAME) or b"").decode(errors="replace")
+    return _bundles_since(submitted, store)[:1] not in ([], [submitted.bundle])
 
 
 def _engine_logs(store: Store, model: str, may_come: bool) -> str:
@@ -192,16 +200,3 @@ def _log_stems(model: str, store: Store) -> set[str]:
     selected = [name for name in names if f"{name}/".startswith(f"{model}/")]
     shared = [name.rpartition("/")[0] for name in selected if "=" in name.rpartition("/")[2]]
     return {run_log.stem_of(name) for name in (model, *selected, *shared)}
-
-
-@dataclass
-class _Tail:
-    """Passes on what a text has gained since it was last seen."""
-
-    show: Callable[[str], None]
-    shown: str = ""
-
-    def take(self, text: str) -> None:
-        if new := text.removeprefix(self.shown):
-            self.show(new)
-        self.shown = text

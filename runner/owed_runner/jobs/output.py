@@ -1,0 +1,104 @@
+"""The text that `owed logs` and `--wait` show of a job, each part of it once.
+
+That is what the job printed, if its cluster keeps that. Otherwise it is the run's stored log, with lines of progress
+that are made from the attempt's entry.
+"""
+
+import itertools
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from owed_loaders.store import Store
+from owed_runner.checkpoint.attempts import Attempts
+from owed_runner.checkpoint.job_file import JobFile
+from owed_runner.jobs.backend import JobBackend, JobInfo
+from owed_runner.lifecycle import run_log
+
+Show: TypeAlias = Callable[[str], None]
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PROGRESS_SECONDS = 5.0
+"""How often an attempt's entry is read. The driver stores it less often than that."""
+
+
+@dataclass
+class Tail:
+    """Passes on what a text has gained since it was last seen, without its colour codes."""
+
+    show: Show | None
+    seen: str = ""
+
+    def take(self, text: str) -> str:
+        """Show what is new, and return the whole text. If it was rewritten, the lines that it kept are not new."""
+        text = _COLOUR.sub("", text)
+        if not self.seen.startswith(text):
+            start = len(self.seen)
+            if not text.startswith(self.seen):
+                pairs = zip(self.seen.splitlines(keepends=True), text.splitlines(keepends=True), strict=False)
+                start = sum(len(line) for line, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+            self.seen = text
+            if self.show:
+                self.show(text[start:])
+        return text
+
+
+class JobOutput:
+    """Follows one job's output."""
+
+    def __init__(self, submitted: JobFile, store: Store, backend: JobBackend, show: Show | None) -> None:
+        self.submitted, self._store, self._backend, self._show = submitted, store, backend, show
+        self._printed, self._stored, self._last_lines = Tail(show), Tail(show), Tail(show)
+        self._progress, self._progress_due = "", 0.0
+
+    def skip_stored_log(self) -> None:
+        """Leave out what earlier attempts wrote."""
+        self._stored.seen = Tail(None).take(stored_log(self._store))
+
+    def take(self, info: JobInfo, stored_only: bool = False) -> str:
+        """Show what is new, and return all that there is."""
+        has_output = not stored_only and info.status.state not in ("gone", "unknown")
+        if has_output and (printed := self._backend.logs(info.status)) is not None:
+            return self._printed.take(printed)
+        if self._printed.seen:  # The output is lost with a preempted job's pods, and the stored log would repeat it.
+            return self._printed.seen
+        text = self._stored.take(stored_log(self._store))
+        if self._show and info.status.state == "running":
+            self._show_progress(self._show)
+        # A job that is refused, or that crashes, has no chance to store why.
+        if has_output and info.last_lines.strip():
+            text += self._last_lines.take(f"The job's last lines:\n{info.last_lines.rstrip()}\n")
+        return text
+
+    def _show_progress(self, show: Show) -> None:
+        if time.monotonic() < self._progress_due:
+            return
+        attempts = Attempts(self._store)
+        attempts.refresh()
+        self._progress_due = time.monotonic() + _PROGRESS_SECONDS
+        if (entry := attempts.latest) is None or entry.number <= self.submitted.after or entry.ended:
+            return
+        to_infer, to_grade = sum(cell.to_infer for cell in entry.cells), sum(cell.to_grade for cell in entry.cells)
+        parts = [f"{entry.inferred:,}/{to_infer:,} inferred"] * bool(to_infer)
+        parts += [
+            f"{entry.graded:,}/{to_grade:,} graded",
+            *(f"{name}: {state}" for name, state in entry.states.items()),
+        ]
+        if (line := f"{', '.join(parts)}\n") != self._progress:
+            self._progress = line
+            show(line)
+
+
+def stored_log(store: Store) -> str:
+    return (store.get(run_log.NAME) or b"").decode(errors="replace")
+
+
+def without_summary(text: str, run: str) -> str:
+    """Take out the summary that `owed run` prints at its end: from its tables to the line with the run's state.
+
+    A failed job's last lines may hold only the end of it.
+    """
+    grid = r"(?: +\S.*\n(?:\S.*  .*\n)+\n)?"
+    start = rf"(?:{grid}model +benchmark +score\b|(?<=last lines:\n))"
+    return re.sub(rf"(?m)^{start}(?s:.*?)^{re.escape(run)}: .*\n?", "", text)
