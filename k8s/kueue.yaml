@@ -25,7 +25,7 @@ spec:
   preemption:
     withinClusterQueue: LowerPriority
   resourceGroups:
-    - coveredResources: [cpu, memory]
+    - coveredResources: [cpu, memory, ephemeral-storage]
       flavors:
         - name: owed-cpu
           resources:
@@ -33,6 +33,9 @@ spec:
               nominalQuota: "64"
             - name: memory
               nominalQuota: 384Gi
+            # Pods that download weights request disk, and Kueue admits no request for what a queue doesn't list.
+            - name: ephemeral-storage
+              nominalQuota: 2Ti
     - coveredResources: [nvidia.com/gpu]
       flavors:
         - name: owed-gpu

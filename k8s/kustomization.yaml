@@ -6,7 +6,9 @@ resources:
   - namespace.yaml
   - rbac.yaml
   - kueue.yaml
+  - network-policy.yaml
   - secret.yaml
+  - cleanup.yaml
   - nightly.yaml
 configMapGenerator:
   - name: nightly-sweep

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from owed.api.comparing import compare, gate, promote_baseline, save_baseline
     from owed.api.history import attempts, discard
-    from owed.api.jobs import cancel, logs, status, submit
+    from owed.api.jobs import cancel, jobs, logs, status, submit
     from owed.api.results import checkout, export, report, show
     from owed.api.sweeps import plan, run, tune, validate
     from owed.api.task_rows import save_tasks, tasks
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from owed_runner.gate.result import Gate, GatedSummary
     from owed_runner.jobs.backend import JobStatus
     from owed_runner.jobs.follow import Cancellation, Logs
+    from owed_runner.jobs.listing import JobList
     from owed_runner.jobs.submit import Submission
     from owed_runner.lifecycle.errors import Interrupted, Refused, Unfinished
     from owed_runner.lm_eval.loading import LmEvalTask, lm_eval_tasks
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "owed.api.comparing": ("compare", "gate", "promote_baseline", "save_baseline"),
     "owed.api.history": ("attempts", "discard"),
-    "owed.api.jobs": ("cancel", "logs", "status", "submit"),
+    "owed.api.jobs": ("cancel", "jobs", "logs", "status", "submit"),
     "owed.api.results": ("checkout", "export", "report", "show"),
     "owed.api.sweeps": ("plan", "run", "tune", "validate"),
     "owed.api.task_rows": ("save_tasks", "tasks"),
@@ -59,6 +60,7 @@ _HOMES = {
     "owed_runner.gate.result": ("Gate", "GatedSummary"),
     "owed_runner.jobs.backend": ("JobStatus",),
     "owed_runner.jobs.follow": ("Cancellation", "Logs"),
+    "owed_runner.jobs.listing": ("JobList",),
     "owed_runner.jobs.submit": ("Submission",),
     "owed_runner.lifecycle.errors": ("Interrupted", "Refused", "Unfinished"),
     "owed_runner.planning.document": ("Plan",),
@@ -93,6 +95,7 @@ __all__ = [
     "InputError",
     "Interrupted",
     "Job",
+    "JobList",
     "JobStatus",
     "LmEvalTask",
     "Logs",
@@ -124,6 +127,7 @@ __all__ = [
     "export",
     "gate",
     "init",
+    "jobs",
     "lm_eval_tasks",
     "logs",
     "plan",

@@ -1,8 +1,11 @@
-"""The functions that submit a run's job to a cluster and look after it: `submit`, `status`, `logs` and `cancel`."""
+"""The functions that submit jobs to a cluster and look after them: `submit`, `status`, `logs`, `cancel`, `jobs`."""
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Unpack
+
+import msgspec
 
 from owed.api.arguments import Flags, Location, target_and_options, target_of
 from owed_cluster.submit import open_backend
@@ -10,8 +13,10 @@ from owed_loaders.errors import InputError
 from owed_runner.checkpoint.job_file import ClusterRef
 from owed_runner.commands.status import RunStatus, status_of
 from owed_runner.jobs.follow import Cancellation, Logs, cancel_job, logs_of
+from owed_runner.jobs.listing import JobList, list_jobs
 from owed_runner.jobs.submit import Submission, SubmitOptions, submit_sweep
 from owed_runner.lifecycle.opening import tuning_store
+from owed_runner.sweep.file import read_sweep
 
 
 def submit(
@@ -36,6 +41,26 @@ def submit(
     target, options = target_and_options(sweep, flags)
     options = dataclasses.replace(options, fail_fast=fail_fast, max_cost=max_cost, max_gpu_hours=max_gpu_hours)
     return submit_sweep(target, options, SubmitOptions(cluster, print, replace, wait), open_backend)
+
+
+def jobs(
+    sweep: Location | None = None,
+    *,
+    namespace: str | None = None,
+    context: str | None = None,
+    ray: str | None = None,
+    slurm: bool = False,
+    kubernetes: bool = False,
+    owner: str | None = None,
+    prune: bool = False,
+) -> JobList:
+    """List a cluster's jobs: where the arguments say, or where `sweep` would go, or in the kubeconfig's namespace.
+
+    With `prune`, it first deletes the finished jobs that have been kept for as long as they asked.
+    """
+    cluster = _cluster_of(ray, slurm, kubernetes or bool(namespace or context))
+    cluster = msgspec.structs.replace(cluster, namespace=namespace, context=context)
+    return list_jobs(open_backend(cluster, read_sweep(Path(sweep)) if sweep else None), owner, prune)
 
 
 def _cluster_of(ray: str | None, slurm: bool, kubernetes: bool) -> ClusterRef:

@@ -28,6 +28,7 @@ COMMANDS = (
     "status",
     "logs",
     "cancel",
+    "jobs",
     "report",
     "show",
     "export",

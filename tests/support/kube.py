@@ -8,6 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import owed
 from support.servers import ROOT, free_port, require, server, shared_data, wait_until
 
 _ADMIN = "admin-token"
@@ -24,6 +25,17 @@ WORKLOADS = {
     },
 }
 """A stand-in for Kueue's definition, which takes any fields."""
+FAILED = "Job entrypoint command failed with exit code {}, last available logs (truncated to 20,000 chars):\n{}\n"
+"""Ray's message about a driver's end, which KubeRay copies into the RayJob's status."""
+
+
+def submitted(project, **flags):
+    return owed.submit(project.save(), **flags)
+
+
+def job_state(project):
+    job = owed.status(project.save()).job
+    return job.state, job.why
 
 
 def program(name):
@@ -81,6 +93,13 @@ class Kube:
     def set_status(self, name, kind="rayjob", **status):
         """Write an object's status, as its controller would."""
         self.kubectl("patch", kind, name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
+
+    def set_workload(self, job, conditions, **spec):
+        """Write the Workload that Kueue would keep for a job. A condition is a type, status, reason and message."""
+        metadata = {"name": job.name, "labels": {"kueue.x-k8s.io/job-uid": job.uid}}
+        listed = [dict(zip(("type", "status", "reason", "message"), each, strict=True)) for each in conditions]
+        workload = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "metadata": metadata, "spec": spec}
+        self.kubectl("replace", "--force", "-f", "-", given=workload | {"status": {"conditions": listed}})
 
     def token(self, account):
         return self.kubectl("create", "token", account).stdout.strip()

@@ -1,7 +1,6 @@
 """Reading a RayJob as its cluster would."""
 
 import base64
-import re
 import subprocess
 
 FULL = {
@@ -40,9 +39,9 @@ def groups(job):
 
 
 def templates(job):
-    """The pod templates of a job: the head's first, then the workers', and the submitter's last."""
+    """The pod templates of a job: the head's first, and then the workers'."""
     head = job["spec"]["rayClusterSpec"]["headGroupSpec"]
-    return [*(each["template"] for each in (head, *groups(job))), job["spec"]["submitterPodTemplate"]]
+    return [each["template"] for each in (head, *groups(job))]
 
 
 def container(template):
@@ -66,7 +65,7 @@ def variables(template, secrets=None):
 
 
 def arguments(job):
-    """The arguments of the job's driver: its entry point, as Kubernetes expands it and bash then splits it."""
-    expanded = re.sub(r"\$\$|\$\(\w+\)", lambda match: "$" if match[0] == "$$" else "", job["spec"]["entrypoint"])
-    split = subprocess.run(["bash", "-c", f"printf '%s\\0' {expanded} ;"], capture_output=True, check=True)
+    """The arguments of the job's driver: its entry point, as the shell that Ray starts splits it."""
+    line = job["spec"]["entrypoint"]
+    split = subprocess.run(["sh", "-c", f"printf '%s\\0' {line} ;"], capture_output=True, check=True)
     return split.stdout.decode().split("\0")[:-1]

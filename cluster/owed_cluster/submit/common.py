@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 from owed_loaders.errors import InputError
+from owed_runner.checkpoint.lease import user_name
 from owed_runner.jobs.backend import BackendSettings, JobInfo, JobSpec, JobStatus
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.sweep import environment
@@ -66,7 +67,7 @@ def check_entry_point(spec: JobSpec) -> str:
 
 
 def _quote(word: str) -> str:
-    """Quote a word for bash and for Kubernetes, which first expands `$(NAME)` and `$$` whatever the quotes."""
+    """Quote a word for bash and for Kubernetes, which expands `$(NAME)` and `$$` if a patch brings a submitter pod."""
     return re.sub(r"\$(?=[$(])", "$''", shlex.quote(word))
 
 
@@ -78,6 +79,7 @@ def job_metadata(spec: JobSpec) -> dict[str, str]:
         "owed/bundle": spec.bundle,
         "owed/settings": spec.settings_digest,
         "owed/after": str(after_attempt),
+        "owed/owner": user_name(),
     }
 
 
@@ -118,7 +120,7 @@ def backend_settings(section: KubernetesSection, resolved: ResolvedSweep) -> Bac
         retries=section.retries,
         requirements=requirements,
         requirements_key="kubernetes.requirements",
-        digest_input=section.model_dump(),
+        digest_input=section.digest_input,
         warnings=warnings,
     )
 

@@ -5,11 +5,14 @@ import itertools
 import json
 import os
 import sys
+import time
 
 import psutil
 
 STOP_SECONDS = 20
 """How long a driver gets to save its results after SIGTERM."""
+_NOTICE_SECONDS = 6
+"""Two of KubeRay's intervals between looks at a job."""
 
 
 def enter_job_environment() -> None:
@@ -28,12 +31,15 @@ def stop(terms: str) -> None:
     """Send SIGTERM to the driver that was started with `--job TERMS`, and wait for it to end.
 
     The head pod's preStop hook calls this, because KubeRay deletes a preempted job's pods without telling the driver.
+    It then keeps the head up until KubeRay has seen the job fail, which is what restarts one whose head is evicted.
     """
     drivers = [each for each in psutil.process_iter(["cmdline"]) if ("--job", terms) in _argument_pairs(each)]
     for driver in drivers:
         with contextlib.suppress(psutil.Error):
             driver.terminate()
     psutil.wait_procs(drivers, STOP_SECONDS)
+    if drivers:
+        time.sleep(_NOTICE_SECONDS)
 
 
 def _argument_pairs(process: psutil.Process) -> list[tuple[str, str]]:

@@ -268,15 +268,19 @@ def _parsed(data: bytes | None) -> Holder | None:
         return None
 
 
-def _this_process() -> Holder:
+def user_name() -> str:
+    """The login name of whoever runs this. A container's user may have none."""
     try:
-        user = getpass.getuser()
+        return getpass.getuser()
     except (KeyError, OSError):
-        user = f"uid {os.getuid()}"
+        return f"uid {os.getuid()}"
+
+
+def _this_process() -> Holder:
     since = datetime.now(UTC).isoformat(timespec="seconds")
     age = _age(psutil.Process())
     return Holder(
-        os.urandom(8).hex(), user, socket.gethostname(), os.getpid(), _pid_space(), age, since, 0, time.time()
+        os.urandom(8).hex(), user_name(), socket.gethostname(), os.getpid(), _pid_space(), age, since, 0, time.time()
     )
 
 

@@ -12,6 +12,7 @@ from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
 from owed_runner.checkpoint.committed_usage import caught_up
 from owed_runner.checkpoint.run import Run
 from owed_runner.jobs.packages import check_installed
+from owed_runner.lifecycle.errors import Unfinished
 from owed_runner.lifecycle.recording import own_version
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import JobTerms, Options
@@ -64,7 +65,7 @@ def check_keys(terms: JobTerms | None, resolved: ResolvedSweep) -> None:
 
 
 def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSweep, run: Run) -> Options:
-    """A job's limits, less what its earlier starts have used."""
+    """A job's limits, less what its earlier starts have used. If `--fail-fast` ended one, this raises."""
     if options.job is None:
         return options
     # Read anew, since a predecessor may have been at work when the run was opened.
@@ -77,6 +78,9 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
     ]
     if not earlier:
         return options
+    # A cluster that restarts a job after a lost node may restart it after any other failure too.
+    if options.fail_fast and (why := earlier[0].stopped or "").startswith("--fail-fast"):
+        raise Unfinished(f"this job has already stopped: {why.splitlines()[0].rstrip('.')}. Submit again to go on.")
     states = [each.limited(options.limit) for each in states_in(run, options.select(resolved))]
     bought, price = _answers_of(earlier, states)
     used = usage.total(each for entry in earlier for each in caught_up(entry, run.checkpoint).usage.values())

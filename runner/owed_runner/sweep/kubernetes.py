@@ -13,11 +13,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainVal
 from owed_runner.sweep.environment import SECRET_NAME
 from owed_runner.sweep.section import Count, Section, Text
 
+NO_DISK = "0"
+KEEP_SECONDS = 7 * 86400
+"""How long a finished job is kept by default."""
 _DNS_LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SECRET_IN_URL = re.compile(r"://[^/@:\s]*:(?!\$\{)[^/@\s]+@")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_ADDED_KEYS = {"owner", "gpu_type_label", "disk", "disk_per_gpu", "start_timeout", "keep"}
+"""Those that the first release did not have."""
 
 
 def _matching(pattern: str, what: str) -> AfterValidator:
@@ -72,6 +77,13 @@ Cores = Annotated[
     str, BeforeValidator(_number_as_text), _matching(r"(?=.*[1-9])\d+(\.\d+|m)?", 'a number of cores, like 4 or "500m"')
 ]
 Memory = Annotated[str, _matching(r"(?=.*[1-9])\d+(\.\d+)?[MGT]i?", 'an amount with its unit, like "16Gi"')]
+Disk = Annotated[
+    str,
+    BeforeValidator(_number_as_text),
+    _matching(rf"{NO_DISK}|\d+(\.\d+)?[MGT]i?", 'an amount with its unit, like "100Gi", or 0'),
+]
+LabelKey = Annotated[str, _matching(rf"({_DNS_NAME}/)?[\w.-]{{1,63}}", 'a node label, like "nvidia.com/gpu.product"')]
+Duration = Annotated[int, BeforeValidator(_parse_duration), Field(ge=1, lt=2**30)]
 Mount = Annotated[str, _matching(r"/+[^/:][^:]*", 'an absolute path, like "/data"'), AfterValidator(posixpath.normpath)]
 
 
@@ -120,10 +132,7 @@ class Volume(Section):
 
 
 class KubernetesSection(Section):
-    """Where `owed submit` sends a job, and what its pods are like.
-
-    The fields, in this order and with these defaults, are part of the settings digest that a submitted job carries.
-    """
+    """Where `owed submit` sends a job, and what its pods are like. The order of the fields is in `digest_input`."""
 
     context: Text | None = None
     namespace: Namespace | None = None
@@ -132,6 +141,7 @@ class KubernetesSection(Section):
     pod_priority_class: Name | None = None
     service_account: Name | None = None
     run_as_user: Count = 1000
+    owner: Text | None = None
 
     image: Image | None = None
     gpu_image: Image | None = None
@@ -142,12 +152,16 @@ class KubernetesSection(Section):
 
     max_gpus: Annotated[int, Field(ge=0)] | None = None
     gpu_resource: Annotated[str, _matching(rf"{_DNS_NAME}/[\w.-]+", 'like "nvidia.com/gpu"')] = "nvidia.com/gpu"
+    gpu_type_label: LabelKey = "nvidia.com/gpu.product"
     elastic: bool = False
     cpu: Cores = "4"
     memory: Memory = "16Gi"
     cpu_workers: Annotated[int, Field(ge=0)] = 0
     cpu_per_gpu: Cores = "4"
     memory_per_gpu: Memory = "32Gi"
+    disk: Disk = NO_DISK
+    disk_per_gpu: Disk = NO_DISK
+    """Where these two are not given, the manifest requests room on the pods that download weights."""
 
     node_selector: dict[str, str] = {}
     tolerations: list[Toleration] = []
@@ -158,9 +172,21 @@ class KubernetesSection(Section):
 
     deadline: Annotated[int, BeforeValidator(_parse_duration), Field(ge=1, lt=2**31)] | None = None
     retries: Annotated[int, Field(ge=0)] = 2
-    restarts: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    restarts: Annotated[int, Field(ge=0, lt=2**31)] = 3
+    start_timeout: Duration = 20 * 60
+    keep: Duration = KEEP_SECONDS
     patch: dict[str, JsonValue] = {}
     pod_patch: dict[str, JsonValue] = {}
+
+    @property
+    def digest_input(self) -> dict[str, JsonValue]:
+        """The values for a job's settings digest.
+
+        For an unchanged table they are those of the first release, or `--replace` would cancel that release's jobs.
+        There, `restarts` was 0 by default.
+        """
+        restarts = (self.restarts or "never") if "restarts" in self.model_fields_set else 0
+        return self.model_dump(exclude=_ADDED_KEYS - self.model_fields_set) | {"restarts": restarts}
 
     @model_validator(mode="after")
     def _check_consistent(self) -> Self:

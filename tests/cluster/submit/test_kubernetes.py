@@ -10,28 +10,21 @@ import pytest
 import owed
 from owed_cluster.submit.printing import as_yaml
 from support import pod
-from support.kube import serve_kube
+from support.kube import FAILED, job_state, serve_kube, submitted
 from support.local import run_here
 from support.project import finish, sums
 from support.servers import ROOT, free_port, wait_until
 
 pytestmark = pytest.mark.slow
-FAILED = "Job entrypoint command failed with exit code {}, last available logs (truncated to 20,000 chars):\n{}\n"
-
-
-def submitted(project, **flags):
-    return owed.submit(project.save(), **flags)
-
-
-def job_state(project):
-    job = owed.status(project.save()).job
-    return job.state, job.why
+NFS = {"server": "nfs.example.com", "path": "/a"}
+UNCONFINED = {"spec": {"securityContext": {"seccompProfile": {"type": "Unconfined"}}}}
 
 
 def test_all_of_k8s_is_accepted_with_no_warning(kube):
     kinds = {line.partition("/")[0].partition(".")[0] for line in kube.applied.stdout.splitlines()}
 
     assert {"namespace", "role", "clusterqueue", "localqueue", "resourceflavor", "secret", "cronjob"} <= kinds
+    assert {"clusterrole", "networkpolicy"} <= kinds
     assert kube.applied.stderr == ""
 
 
@@ -74,6 +67,14 @@ def test_each_manifest_is_valid_and_so_is_each_of_its_pods(project, kube, kind):
         ({"pull_secrets": ["other"]}, "has no secret other"),
         ({"env": {"A": {"secret": "hub", "key": "other"}}}, "has no key other"),
         ({"namespace": "default"}, "no permission to create a RayJob in the namespace default"),
+        ({"priority_class": "owed-nighly"}, "kubernetes.priority_class: there is no WorkloadPriorityClass owed-nighly"),
+        ({"pod_priority_class": "other"}, "there is no PriorityClass other"),
+        ({"service_account": "other"}, "there is no service account other"),
+        ({"cpu": 65}, "requests 65 of cpu.*its whole quota is 64"),
+        ({"pod_patch": UNCONFINED}, 'enforces the baseline security policy.*"Unconfined"'),
+        ({"pod_patch": {"spec": {"volumes": [{"name": "a", "hostPath": {"path": "/a"}}]}}}, "baseline.*hostPath"),
+        ({"pod_patch": {"spec": {"hostNetwork": True}}}, "baseline.*hostNetwork"),
+        ({"node_selector": {"pool": "two words"}}, "would reject the pods of the group head.*two words"),
         ({"context": "tset"}, 'Did you mean "test"'),
         ({"patch": {"spec": {"deadline": 3}}}, 'unknown field "spec.deadline"'),
     ],
@@ -89,16 +90,17 @@ def test_a_job_that_could_not_start_is_refused_with_nothing_created(project, kub
 
 def test_what_may_yet_come_only_draws_a_warning(project, kube, caplog):
     project.models["m"]["api_key_env"] = "KEY"
-    project.sweep["kubernetes"] |= {"service_account": "later", "model_cache": "models"}
+    project.sweep["kubernetes"] |= {"model_cache": "models"}
+    project.sweep["kubernetes"]["pod_patch"] = {"spec": {"volumes": [{"name": "a", "nfs": NFS}]}}
 
     assert submitted(project).created
 
-    for warning in ("api_key_env needs KEY", "no service account later", "no volume claim models"):
+    for warning in ("api_key_env needs KEY", "no volume claim models", "break the restricted security policy"):
         assert warning in caplog.text
     assert "Export it" not in caplog.text
 
 
-def test_a_cluster_without_kuberay_or_kueue_is_named(project, stored, tmp_path, monkeypatch):
+def test_a_cluster_without_kuberay_or_kueue_or_with_an_old_kuberay_is_named(project, stored, tmp_path, monkeypatch):
     with serve_kube(tmp_path) as bare:
         monkeypatch.setenv("KUBECONFIG", bare.config(tmp_path / "kubeconfig"))
         assert "has no KubeRay" in project.owed("submit", "eval.toml", code=2).stderr
@@ -108,8 +110,19 @@ def test_a_cluster_without_kuberay_or_kueue_is_named(project, stored, tmp_path, 
         bare.kubectl("create", "namespace", "evals")
         with pytest.raises(owed.InputError, match="has no Kueue"):
             submitted(project)
-
         assert (bare.jobs(), stored()) == ([], {})
+
+        # KubeRay 1.5 has no limit on start-up.
+        field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/preRunningDeadlineSeconds"
+        bare.kubectl(
+            "patch", "crd", "rayjobs.ray.io", "--type=json", "-p", json.dumps([{"op": "remove", "path": field}])
+        )
+        del project.sweep["kubernetes"]["queue"], project.sweep["kubernetes"]["secrets"]
+        manifest = submitted(project, print=True).manifest
+        dry_run = ("create", "--validate=strict", "--dry-run=server", "-f", "-")
+        wait_until(lambda: bare.kubectl(*dry_run, given=manifest, check=False).returncode, "the field is gone")
+        assert "kubernetes.start_timeout has no effect" in project.owed("submit", "eval.toml").stderr
+        assert len(bare.jobs()) == 1
 
 
 @pytest.mark.parametrize(
@@ -163,6 +176,7 @@ def test_the_nightly_job_submits_with_its_pods_credentials(project, kube, tmp_pa
 
     assert (first.created, second.created, second.job.uid) == (True, False, first.job.uid)
     assert list(map(pod.shapes, kube.jobs())) == [[(1, 1)]]
+    assert kube.jobs()[0]["metadata"]["labels"]["owed/owner"] == "nightly"
 
 
 def test_a_run_has_one_job_until_it_is_replaced(project, kube):
@@ -221,7 +235,7 @@ def test_status_says_what_the_job_does_and_why(project, kube, tmp_path):
     assert job_state(project) == ("queued", f"it waits in the queue research. {pending['message']}")
 
     metadata = {"name": job.name, "labels": {"ray.io/cluster": job.name}}
-    kube.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, **pod.templates(kube.jobs()[0])[-1]})
+    kube.create({"apiVersion": "v1", "kind": "Pod", **pod.templates(kube.jobs()[0])[0], "metadata": metadata})
     stuck = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes are available"}
     kube.set_status(job.name, "pod", conditions=[stuck])
     kube.set_status(job.name, jobDeploymentStatus="Initializing", rayClusterName=job.name)

@@ -57,6 +57,45 @@ def test_gpu_workers_are_those_that_the_owed_calls_can_use(project, models, max_
     assert pod.shapes(printed(project)) == expected
 
 
+@pytest.mark.parametrize(
+    ("max_gpus", "expected"),
+    [
+        (None, {"gpu-4-h100": 2, "gpu-2": 2, "gpu-1-a100": 2}),
+        (8, {"gpu-4-h100": 1, "gpu-2": 1, "gpu-1-a100": 2}),
+        (5, {"gpu-4-h100": 1, "gpu-1-a100": 1}),
+        (4, None),
+    ],
+)
+def test_each_gpu_type_gets_a_worker_before_any_gets_two(project, max_gpus, expected):
+    for name, keys in {"h": {"gpus": 4, "gpu_type": "H100"}, "a": {"gpus": 1, "gpu_type": "A100"}, "any": {}}.items():
+        project.launched(name, replicas=2, concurrency=1, **{"gpus": 2} | keys)
+    project.sweep["kubernetes"] |= {} if max_gpus is None else {"max_gpus": max_gpus}
+
+    if expected is None:
+        with pytest.raises(owed.InputError, match="a worker for each gpu_type, the job needs 5 GPUs"):
+            printed(project)
+    else:
+        assert {each["groupName"]: each["replicas"] for each in pod.groups(printed(project))} == expected
+
+
+@pytest.mark.parametrize(
+    ("gpus", "table", "expected"),
+    [
+        (2, {}, [None, "100Gi"]),
+        (0, {}, ["50Gi"]),
+        (2, {"model_cache": "models"}, [None, None]),
+        (2, {"disk_per_gpu": 0}, [None, None]),
+        (2, {"disk": "5Gi", "disk_per_gpu": "1.5Ti", "model_cache": "models"}, ["5Gi", "3.0Ti"]),
+    ],
+)
+def test_the_pods_that_download_weights_request_disk(project, gpus, table, expected):
+    project.launched("big", gpus=gpus).sweep["kubernetes"] |= table
+
+    requests = [pod.container(each)["resources"]["requests"] for each in pod.templates(printed(project))]
+
+    assert [each.get("ephemeral-storage") for each in requests] == expected
+
+
 def test_a_changed_grader_takes_no_gpu_and_an_unchanged_sweep_no_job(project, tmp_path):
     project.launched("big", gpus=2).sweep["kubernetes"] |= {"elastic": True, "gpu_image": "gpu-image"}
     group = {"groupName": "gpu-2", "idleTimeoutSeconds": 9}
@@ -83,13 +122,14 @@ def test_a_judge_that_is_owed_calls_gets_gpus(project):
 
 @pytest.mark.usefixtures("on_s3")
 def test_the_table_shapes_every_pod(project):
-    project.launched("big", gpus=2).sweep["kubernetes"] |= pod.FULL
+    project.launched("big", gpus=2).sweep["kubernetes"] |= pod.FULL | {"owner": "ada"}
 
     job = printed(project)
 
-    head, gpu, cpu, submitter = pod.templates(job)
+    head, gpu, cpu = pod.templates(job)
+    shared = {"app.kubernetes.io/managed-by": "owed", "owed/owner": "ada"}
     assert job["metadata"]["labels"] == {
-        "app.kubernetes.io/managed-by": "owed",
+        **shared,
         "kueue.x-k8s.io/queue-name": "research",
         "kueue.x-k8s.io/priority-class": "owed-nightly",
         "team": "evals",
@@ -98,15 +138,16 @@ def test_the_table_shapes_every_pod(project):
     assert limits.items() <= job["spec"].items()
     assert yaml.safe_load(job["spec"]["runtimeEnvYAML"]) == {"pip": ["sympy>=1.14"]}
     assert pod.container(gpu)["resources"]["requests"] == {"cpu": "3000m", "memory": "40Gi", "nvidia.com/gpu": "2"}
-    assert ["gpu" in pod.container(each)["image"] for each in pod.templates(job)] == [False, True, False, False]
+    assert ["gpu" in pod.container(each)["image"] for each in pod.templates(job)] == [False, True, False]
     assert [each["key"] for each in gpu["spec"]["tolerations"]] == ["team", "spot", "nvidia.com/gpu"]
     assert (gpu["spec"]["nodeSelector"], len(head["spec"]["tolerations"])) == ({"pool": "research", "gpu": "h100"}, 1)
-    for each in (head, gpu, cpu, submitter):
-        assert (each["spec"]["serviceAccountName"], each["metadata"]["labels"]) == ("store-role", {"cost": "evals"})
-        assert (each["spec"]["imagePullSecrets"], len(each["spec"]["containers"])) == ([{"name": "registry"}], 1)
     for each in (head, gpu, cpu):
+        assert each["spec"]["serviceAccountName"] == "store-role"
+        assert each["metadata"]["labels"] == shared | {"cost": "evals"}
+        assert (each["spec"]["imagePullSecrets"], len(each["spec"]["containers"])) == ([{"name": "registry"}], 1)
         assert {"HF_HOME": "/model-cache", "LEVEL": "3", "HF_TOKEN": None}.items() <= pod.variables(each).items()
-        assert [mount["mountPath"] for mount in pod.container(each)["volumeMounts"]] == ["/data", "/b", "/model-cache"]
+        mounted = [mount["mountPath"] for mount in pod.container(each)["volumeMounts"]]
+        assert mounted[:4] == ["/data", "/b", "/model-cache", pod.variables(each)["HOME"]]
         assert pod.container(each)["envFrom"] == [{"secretRef": {"name": "s3-credentials"}}]
         assert pod.container(each)["tty"]
 
@@ -121,7 +162,7 @@ def test_only_an_elastic_job_lets_its_gpu_workers_go(project, elastic):
     assert [each["labels"] for each in pod.groups(job)] == [{"owed-elastic": str(elastic).lower()}]
     assert job["spec"]["rayClusterSpec"].get("enableInTreeAutoscaling", False) == elastic
     assert ("kueue.x-k8s.io/elastic-job" in job["metadata"]["annotations"]) == elastic
-    assert (job["spec"]["shutdownAfterJobFinishes"], job["spec"]["backoffLimit"]) == (True, 0)
+    assert job["spec"]["shutdownAfterJobFinishes"]
 
 
 ODD_NAMES = [
@@ -170,6 +211,8 @@ def test_the_entry_point_has_the_flags_that_were_given(project):
         ({"namespace": "My Evals"}, "kubernetes.namespace.*small letters"),
         ({"memory": "16"}, "kubernetes.memory.*with its unit"),
         ({"deadline": "soon"}, "kubernetes.deadline"),
+        ({"start_timeout": 0}, "kubernetes.start_timeout"),
+        ({"disk_per_gpu": 100}, "kubernetes.disk_per_gpu.*with its unit"),
         ({"run_as_user": 0}, "kubernetes.run_as_user"),
         ({"secret": ["a"]}, 'Did you mean "secrets"'),
         ({"env": {"HF_TOKEN": "a-secret-value"}}, "gives HF_TOKEN a secret value"),
@@ -269,3 +312,13 @@ def test_the_settings_digest_is_that_of_earlier_releases(project):
     job = printed(project, ray=f"127.0.0.1:{free_port()}", limit=5)
 
     assert job["metadata"]["owed/settings"] == "22c42f4b38d2a6d7"
+
+
+def test_each_newer_setting_is_in_the_settings_digest(project):
+    plain, digests = project.sweep["kubernetes"], set()
+    tables = [{}, {"restarts": 0}, {"restarts": 5}, {"start_timeout": "1h"}, {"disk_per_gpu": 0}, {"keep": "1d"}]
+    for table in tables:
+        project.sweep["kubernetes"] = plain | table
+        digests.add(printed(project)["metadata"]["annotations"]["owed/settings"])
+
+    assert len(digests) == len(tables)

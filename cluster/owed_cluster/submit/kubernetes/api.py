@@ -3,11 +3,13 @@
 import json
 import os
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import urllib3
-from kubernetes import client
+from kubernetes import client, utils
 from kubernetes.config import incluster_config, kube_config
 
 from owed_cluster.submit.common import JsonObject
@@ -27,6 +29,8 @@ class Response:
 
     status: int
     text: str
+    warning: str = ""
+    """What an admission controller had to say of a request that it let through."""
 
     @property
     def ok(self) -> bool:
@@ -38,6 +42,21 @@ class Response:
             return dict(json.loads(self.text))
         except (ValueError, TypeError):
             return {}
+
+    @property
+    def items(self) -> list[JsonObject]:
+        """The objects of a list, oldest first."""
+        return sorted(self.body.get("items") or [], key=lambda each: each["metadata"].get("creationTimestamp", ""))
+
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether the user lacks a permission. An admission controller's refusal is a 403 too."""
+        return self.status == 403 and " cannot " in self.message
+
+    @property
+    def is_missing_object(self) -> bool:
+        """A 404 that names no object means instead that the cluster doesn't serve this API."""
+        return self.status == 404 and bool(self.body.get("details", {}).get("name"))
 
     @property
     def message(self) -> str:
@@ -65,7 +84,8 @@ class KubeApi:
                 method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
             )
             raw: Any = self._client.call_api(*request, _request_timeout=_TIMEOUT)
-            response = Response(raw.status, raw.read().decode(errors="replace"))
+            warning = raw.headers.get("Warning", "").replace('\\"', '"')
+            response = Response(raw.status, raw.read().decode(errors="replace"), warning)
         except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
             cause = " ".join(str(getattr(error, "reason", None) or error).split())[:300]
             raise InputError(
@@ -78,25 +98,49 @@ class KubeApi:
     def path(self, group: str, plural: str, name: str = "") -> str:
         """The path of a resource in the namespace, or of one object of it. `group` is like "ray.io/v1", or "v1"."""
         root = "apis" if "/" in group else "api"
-        return f"/{root}/{group}/namespaces/{self.namespace}/{plural}/{name}".rstrip("/")
+        return f"/{root}/{group}/namespaces/{quote(self.namespace, safe='')}/{plural}/{quote(name, safe='')}".rstrip(
+            "/"
+        )
 
-    def list_objects(self, group: str, plural: str, selector: str) -> list[JsonObject]:
-        """The objects that match a label selector, oldest first.
+    def cluster_path(self, group: str, plural: str, name: str) -> str:
+        """The path of an object that belongs to no namespace."""
+        return f"/{'apis' if '/' in group else 'api'}/{group}/{plural}/{quote(name, safe='')}"
 
-        Callers use them only to add detail, so a list that the server refuses is empty and not an error.
+    def list_objects(self, group: str, plural: str, selector: str = "") -> list[JsonObject] | None:
+        """The objects that match a label selector, oldest first, or None if the server won't list them.
+
+        The list is empty if the cluster doesn't serve this API.
         """
         response = self.request("GET", self.path(group, plural), labelSelector=selector)
-        found = (response.body.get("items") or []) if response.ok else []
-        return sorted(found, key=lambda each: each["metadata"].get("creationTimestamp", ""))
+        return response.items if response.ok or response.status == 404 else None
+
+    def read_priority_class(self, name: str) -> Response:
+        """Ask for a WorkloadPriorityClass, in the newest version of Kueue's API that the cluster serves."""
+        for version in KUEUE_APIS:
+            response = self.request("GET", self.cluster_path(version, "workloadpriorityclasses", name))
+            if response.status != 404 or response.is_missing_object:
+                break
+        return response
+
+    def unchecked(self, action: str, what: str, response: Response) -> str:
+        """The warning for a check that the server refused. `action` is like "read the secret hub"."""
+        if response.is_forbidden:
+            return f"you may not {action} (forbidden), so {what} was not checked. Ask for the roles in k8s/rbac.yaml."
+        return f"the cluster would not {action} ({response.message}), so {what} was not checked."
 
     def error_for(self, action: str, response: Response) -> InputError:
         """The error to raise for a request that failed. `action` is like "create a RayJob"."""
-        if response.status == 403 and " cannot " in response.message:
+        if response.is_forbidden:
             return InputError(
                 f"you have no permission to {action} in the namespace {self.namespace}: {response.message}. "
                 "Ask for the role in k8s/rbac.yaml."
             )
         return InputError(f"the cluster at {self.server} would not {action}: {response.message}.")
+
+
+def parse_quantity(amount: str | int) -> Decimal:
+    """The number that a Kubernetes quantity, like "500m" or "32Gi", stands for."""
+    return Decimal(utils.parse_quantity(amount))  # type: ignore[no-untyped-call]
 
 
 def _kubeconfig_path() -> str:

@@ -1,15 +1,17 @@
 """The `JobBackend` for Kubernetes: creating, reading and deleting a run's RayJob."""
 
+import contextlib
 import dataclasses
 import time
 from functools import cached_property
 
 from owed_cluster.submit import common
 from owed_cluster.submit.common import JsonObject
-from owed_cluster.submit.kubernetes import preflight
+from owed_cluster.submit.kubernetes import preflight, quota
 from owed_cluster.submit.kubernetes.api import RAY_API, KubeApi
-from owed_cluster.submit.kubernetes.manifest import render_ray_job
-from owed_cluster.submit.kubernetes.state import describe_job
+from owed_cluster.submit.kubernetes.manifest import MANAGED_BY_OWED, ClusterFacts, render_ray_job
+from owed_cluster.submit.kubernetes.pods import DISK
+from owed_cluster.submit.kubernetes.state import describe_job, is_expired
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.job_file import ClusterRef
 from owed_runner.jobs import packages
@@ -25,8 +27,12 @@ class KubernetesBackend:
 
     def __init__(self, cluster: ClusterRef, sweep: Sweep | None = None) -> None:
         self._section = section = common.kubernetes_section(sweep)
-        # A new job goes where its sweep says. The kubeconfig fills in whatever this leaves open.
-        self._requested = ClusterRef(namespace=section.namespace, context=section.context) if sweep else cluster
+        # The sweep fills in what job.json or the flags leave open, and the kubeconfig fills in the rest.
+        self._requested = ClusterRef(
+            namespace=cluster.namespace or section.namespace,
+            context=cluster.context or section.context,
+            server=cluster.server,
+        )
 
     @cached_property
     def _api(self) -> KubeApi:
@@ -41,21 +47,31 @@ class KubernetesBackend:
         return common.backend_settings(self._section, resolved)
 
     def render(self, spec: JobSpec) -> RenderedJob:
-        return render_ray_job(spec, self._section, self._requested.namespace)
+        return render_ray_job(spec, self._section, ClusterFacts(self._requested.namespace))
 
     def validate(self, spec: JobSpec) -> RenderedJob:
-        job, api, section = self.render(spec), self._api, self._section
-        preflight.check_accepted(api, job.manifest)
-        if section.queue:
-            preflight.check_queue(api, section.queue)
+        manifest, api, section = self.render(spec).manifest, self._api, self._section
+        limits_start = preflight.check_accepted(api, manifest)
+        queue = quota.read_quota(api, section.queue) if section.queue else None
         secrets = preflight.read_secret_keys(api, section)
         # `submit` will delete a job that has ended, so check now that this is allowed.
         if (earlier := self.find(spec.run)) and not earlier.status.is_active:
-            self._delete(earlier.status, dry_run=True)
-        # Render again without the variables that a Secret sets, since one in the manifest would overrule it.
-        set_by_secrets = {key for name in section.secrets for key in secrets[name] or ()}
-        job = render_ray_job(spec, section, api.namespace, set_by_secrets)
-        return dataclasses.replace(job, warnings=[*job.warnings, *preflight.warnings(api, spec, section, secrets)])
+            self._delete(earlier.status.name, earlier.status.uid, dry_run=True)
+        facts = ClusterFacts(
+            api.namespace,
+            set_by_secrets={key for name in section.secrets for key in secrets[name] or ()},
+            limits_start=limits_start,
+            admits_disk=not (queue and queue.lacks(DISK)),
+        )
+        job = render_ray_job(spec, section, facts)
+        warnings = [
+            *job.warnings,
+            *preflight.check_names(api, job.manifest),
+            *preflight.check_pods(api, job.manifest),
+            *(quota.check_fits(queue, job.manifest) if queue else ()),
+            *preflight.warnings(api, spec, section, secrets),
+        ]
+        return dataclasses.replace(job, warnings=warnings)
 
     def check_packages(self, spec: JobSpec) -> list[str]:
         """Only a pod could look into the image, and owed may create none outside the job's queue."""
@@ -76,6 +92,8 @@ class KubernetesBackend:
             return None
         if not response.ok:
             raise self._api.error_for("create a RayJob", response)
+        with contextlib.suppress(InputError):  # The job exists by now, and its caller must get to record it.
+            self._delete_expired()
         return describe_job(self._api, response.body)
 
     def state(self, name: str) -> JobInfo | None:
@@ -91,12 +109,19 @@ class KubernetesBackend:
         return self.state(common.job_name(run))
 
     def list_jobs(self) -> list[JobInfo]:
-        jobs = self._api.list_objects(RAY_API, "rayjobs", "app.kubernetes.io/managed-by=owed")
-        return [describe_job(self._api, job) for job in jobs]
+        response = self._api.request("GET", self._api.path(RAY_API, "rayjobs"), labelSelector=MANAGED_BY_OWED)
+        if response.status == 404:
+            raise InputError(f"the cluster at {self._api.server} has no KubeRay, and so no jobs. Check the context.")
+        if not response.ok:
+            raise self._api.error_for("list RayJobs", response)
+        return [describe_job(self._api, job) for job in response.items]
 
     def logs(self, job: JobStatus) -> str | None:
-        """Read the log of the submitter pod, which relays what the driver prints and outlasts the Ray cluster."""
-        for pod in self._api.list_objects("v1", "pods", f"job-name={job.name}")[-1:]:
+        """Only a submitter pod keeps what the driver prints, and only the jobs of earlier releases have one."""
+        current = self._get(job.name)
+        if current is None or current["spec"].get("submissionMode") != "K8sJobMode":
+            return None
+        for pod in (self._api.list_objects("v1", "pods", f"job-name={job.name}") or [])[-1:]:
             path = f"{self._api.path('v1', 'pods', pod['metadata']['name'])}/log"
             if (response := self._api.request("GET", path, container=pod["spec"]["containers"][0]["name"])).ok:
                 return response.text or None
@@ -104,7 +129,7 @@ class KubernetesBackend:
 
     def cancel(self, job: JobStatus) -> None:
         """Delete the RayJob, and wait until it is gone. KubeRay stops the driver before it lets that happen."""
-        self._delete(job)
+        self._delete(job.name, job.uid)
         deadline = time.monotonic() + _DELETION_SECONDS
         while (current := self._get(job.name)) and current["metadata"]["uid"] == job.uid:
             if time.monotonic() > deadline:
@@ -117,9 +142,14 @@ class KubernetesBackend:
             raise self._api.error_for("read a RayJob", response)
         return response.body if response.ok else None
 
-    def _delete(self, job: JobStatus, dry_run: bool = False) -> None:
+    def _delete_expired(self) -> None:
+        """KubeRay deletes a finished job's cluster, but by default it keeps the RayJob for ever."""
+        for job in filter(is_expired, self._api.list_objects(RAY_API, "rayjobs", MANAGED_BY_OWED) or ()):
+            self._delete(job["metadata"]["name"], job["metadata"]["uid"])
+
+    def _delete(self, name: str, uid: str, dry_run: bool = False) -> None:
         """Delete this very job, by its uid, since another may have taken its name."""
-        options = {"preconditions": {"uid": job.uid}, "propagationPolicy": "Background", "dryRun": ["All"] * dry_run}
-        response = self._api.request("DELETE", self._api.path(RAY_API, "rayjobs", job.name), options)
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background", "dryRun": ["All"] * dry_run}
+        response = self._api.request("DELETE", self._api.path(RAY_API, "rayjobs", name), options)
         if not response.ok and response.status not in (404, 409):
             raise self._api.error_for("delete a RayJob", response)

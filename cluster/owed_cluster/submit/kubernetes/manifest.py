@@ -3,25 +3,46 @@
 import dataclasses
 import importlib.metadata
 import json
-from collections import Counter
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from owed_cluster.labels import ELASTIC_WORKER
+from owed_cluster.labels import ELASTIC_WORKER, GPU_TYPE, RESERVED_WORKER
 from owed_cluster.submit import common
 from owed_cluster.submit.common import JsonObject
 from owed_cluster.submit.kubernetes import pods
+from owed_cluster.submit.kubernetes.workers import WorkerShape, gpu_workers
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
-from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.jobs.backend import JobSpec, RenderedJob, Workers
 from owed_runner.sweep.kubernetes import KubernetesSection
 from owed_runner.sweep.section import within
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_IDLE_SECONDS = 120
-"""How long an elastic worker may idle. One that left before the driver started its engine would have to queue again."""
+PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+KEEP_ANNOTATION = "owed/keep-seconds"
+MANAGED_BY_OWED = "app.kubernetes.io/managed-by=owed"
+START_LIMIT_FIELD = "preRunningDeadlineSeconds"
+_DRIVER_START_SECONDS = 600
+"""How long a driver may need, once all pods are up, to install requirements, plan, take the lease and ask for GPUs."""
+_SHUTDOWN_SECONDS = 10
+"""How long a finished job keeps its cluster. It is short, because Kueue has by then given the quota to the next job.
+It is not zero, because an operator that is set to delete the RayJob instead must leave `--wait` time to read it."""
+_WEIGHTS_DISK = "50Gi"
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterFacts:
+    """What has been found out about the cluster that a job is for. `--print` asks no cluster, and uses the defaults."""
+
+    namespace: str | None
+    set_by_secrets: Collection[str] = ()
+    """The variables that the job's Secrets set. The manifest leaves them out, or it would overrule the Secrets."""
+    limits_start: bool = True
+    """Whether its KubeRay has `START_LIMIT_FIELD`, which came with 1.6."""
+    admits_disk: bool = True
+    """False if the queue has no quota for ephemeral storage, so that Kueue would never admit a request for it."""
 
 
 class _Mount(NamedTuple):
@@ -29,118 +50,123 @@ class _Mount(NamedTuple):
     writable: bool
 
 
-def render_ray_job(
-    spec: JobSpec, section: KubernetesSection, namespace: str | None, set_by_secrets: Collection[str] = ()
-) -> RenderedJob:
-    """Build the RayJob, and lay the user's `patch` over it.
-
-    `set_by_secrets` holds the variables that the job's Secrets are known to set, which the manifest leaves to them.
-    """
+def render_ray_job(spec: JobSpec, section: KubernetesSection, facts: ClusterFacts) -> RenderedJob:
+    """Build the RayJob, and lay the user's `patch` over it."""
     with within(spec.label):
         if section.image is None:
             raise InputError("kubernetes.image is missing. Name an image that holds owed; k8s/Dockerfile builds one.")
-        workers = _gpu_workers(spec.engines, section.max_gpus)
+        workers = gpu_workers(spec, section.max_gpus)
         assert spec.options.job is not None
-        terms = dataclasses.replace(spec.options.job, gpus=max((each.gpus for each in workers), default=0))
+        terms = dataclasses.replace(spec.options.job, gpus=max((shape.gpus for shape in workers), default=0))
         spec = dataclasses.replace(spec, options=dataclasses.replace(spec.options, job=terms))
+        disks = _default_disks(spec, section)
+        # A job with no GPU worker has nothing to give back, so it is never elastic.
+        section = section.model_copy(
+            update={"elastic": section.elastic and bool(workers), **(disks if facts.admits_disk else {})}
+        )
         store_variables = common.store_variables(spec, section)
-        store_env = {name: value for name, value in store_variables.items() if name not in set_by_secrets}
+        store_env = {name: value for name, value in store_variables.items() if name not in facts.set_by_secrets}
+        annotations = common.job_metadata(spec) | ({"owed/owner": section.owner} if section.owner else {})
+        builder = pods.PodBuilder(section, store_env, _shared_labels(annotations["owed/owner"]))
         job = {
             "apiVersion": "ray.io/v1",
             "kind": "RayJob",
-            "metadata": _metadata(spec, section, namespace, elastic=section.elastic and bool(workers)),
-            "spec": _ray_job_spec(spec, section, workers, store_env),
+            "metadata": _metadata(spec, builder, annotations, facts),
+            "spec": _ray_job_spec(spec, builder, workers, facts),
         }
         manifest = pods.apply_patch(job, _without_absent_groups(section.patch, job))
         warnings = _check_mounts(spec, manifest) + common.loopback_warnings(spec, {**store_env, **section.env})
     if section.queue is None:
         warnings.append("kubernetes.queue is not set, so the job waits in no Kueue queue.")
-    return RenderedJob(manifest, workers, warnings)
+    if disks and not facts.admits_disk:
+        warnings.append(
+            f"the queue {section.queue} has no quota for {pods.DISK}, so the job requests none for its weights, and "
+            f'may be evicted from a full disk. Add it as in k8s/kueue.yaml, or set kubernetes.{min(disks)} = "0".'
+        )
+    if not facts.limits_start:
+        warnings.append(
+            "the cluster's KubeRay is older than 1.6, so kubernetes.start_timeout has no effect. Only "
+            "kubernetes.deadline ends a job whose pods never start, or whose head's node dies. Set it, or upgrade."
+        )
+    return RenderedJob(manifest, [Workers(number, shape.gpus) for shape, number in workers.items()], warnings)
 
 
-def _gpu_workers(engines: Sequence[EngineLaunch], max_gpus: int | None) -> list[Workers]:
-    """One worker for each replica, largest first, up to `max_gpus`. The other replicas take turns on those workers."""
-    wanted: Counter[int] = Counter()
-    for each in engines:
-        if max_gpus is not None and each.gpus > max_gpus:
-            raise InputError(
-                f"the model {each.model} needs {each.gpus} GPU{'s' * (each.gpus != 1)} a replica, and "
-                f"kubernetes.max_gpus is {max_gpus}. Raise that, lower its gpus, or leave it out with --model."
-            )
-        if each.gpus:
-            wanted[each.gpus] += each.replicas
-    left = sum(gpus * count for gpus, count in wanted.items()) if max_gpus is None else max_gpus
-    workers = []
-    for gpus in sorted(wanted, reverse=True):
-        if count := min(wanted[gpus], left // gpus):
-            workers.append(Workers(count, gpus))
-            left -= count * gpus
-    return workers
+def _default_disks(spec: JobSpec, section: KubernetesSection) -> dict[str, str]:
+    """Room for weights on the pods that run engines, unless the table gives its own amount or a `model_cache`."""
+    keys = {"disk_per_gpu" if engine.gpus else "disk" for engine in spec.engines} - section.model_fields_set
+    return {} if section.model_cache else dict.fromkeys(keys, _WEIGHTS_DISK)
 
 
-def _metadata(spec: JobSpec, section: KubernetesSection, namespace: str | None, elastic: bool) -> JsonObject:
-    labels = {
-        "app.kubernetes.io/managed-by": "owed",
-        QUEUE_LABEL: section.queue,
-        "kueue.x-k8s.io/priority-class": section.priority_class,
-    }
+def _shared_labels(owner: str) -> dict[str, str]:
+    """The labels of the job and of each of its pods. k8s/network-policy.yaml selects pods by the first."""
+    key, _, value = MANAGED_BY_OWED.partition("=")
+    return {key: value, "owed/owner": re.sub(r"[^A-Za-z0-9_.-]", "-", owner)[:63].strip("_.-") or "unknown"}
+
+
+def _metadata(spec: JobSpec, builder: pods.PodBuilder, annotations: dict[str, str], facts: ClusterFacts) -> JsonObject:
+    section = builder.section
+    labels = {**builder.labels, QUEUE_LABEL: section.queue, PRIORITY_LABEL: section.priority_class}
+    own = {KEEP_ANNOTATION: str(section.keep), "kueue.x-k8s.io/elastic-job": "true" if section.elastic else None}
     return pods.without_blanks(
         {
             "name": common.job_name(spec.run),
-            "namespace": namespace,
+            "namespace": facts.namespace,
             "labels": pods.without_blanks(labels),
-            "annotations": common.job_metadata(spec) | ({"kueue.x-k8s.io/elastic-job": "true"} if elastic else {}),
+            "annotations": pods.without_blanks(annotations | own),
         }
     )
 
 
 def _ray_job_spec(
-    spec: JobSpec, section: KubernetesSection, workers: Sequence[Workers], store_env: Mapping[str, str]
+    spec: JobSpec, builder: pods.PodBuilder, workers: Mapping[WorkerShape, int], facts: ClusterFacts
 ) -> JsonObject:
-    # A job with no GPU worker has nothing to give back, so it is never elastic.
-    section = section.model_copy(update={"elastic": section.elastic and bool(workers)})
+    section = builder.section
     cluster: JsonObject = {
         "rayVersion": importlib.metadata.version("ray"),
         "authOptions": {"mode": "token"},
         "headGroupSpec": {
             # Ray may see its node's GPUs from a pod that was given none.
             "rayStartParams": {"num-gpus": "0"} if workers else {},
-            "template": pods.head_pod(section, store_env, str(spec.options.job)),
+            "template": builder.head(str(spec.options.job)),
         },
-        "workerGroupSpecs": _worker_groups(section, workers, store_env),
+        "workerGroupSpecs": _worker_groups(builder, workers),
     }
     if section.elastic:
-        autoscaler = {"idleTimeoutSeconds": _IDLE_SECONDS, "securityContext": pods.SECURITY_CONTEXT}
-        cluster |= {"enableInTreeAutoscaling": True, "autoscalerOptions": autoscaler}
+        # A worker counts as idle from its own start, while the driver starts only once the last pod is up. One that
+        # left before it was used would have to queue again.
+        idle = {"idleTimeoutSeconds": section.start_timeout + _DRIVER_START_SECONDS}
+        cluster |= {"enableInTreeAutoscaling": True, "autoscalerOptions": idle | pods.AUTOSCALER_CONTAINER}
     fields = {
+        # The default mode has a pod that relays the log, and KubeRay deletes a healthy cluster if that is evicted.
+        "submissionMode": "HTTPMode",
         "entrypoint": common.entry_point(spec),
         "runtimeEnvYAML": json.dumps({"pip": list(spec.requirements)}) if spec.requirements else None,
         "shutdownAfterJobFinishes": True,
-        # This is `restarts` and not `retries`: KubeRay would repeat a refusal too, so the driver does the retrying.
+        "ttlSecondsAfterFinished": _SHUTDOWN_SECONDS,
+        # KubeRay can't tell a lost head from a refusal, so this also bounds how often a refusal is repeated.
         "backoffLimit": section.restarts,
         "activeDeadlineSeconds": section.deadline,
+        START_LIMIT_FIELD: section.start_timeout if facts.limits_start else None,
         "rayClusterSpec": pods.without_blanks(cluster),
-        "submitterPodTemplate": pods.submitter_pod(section),
     }
     return pods.without_blanks(fields)
 
 
-def _worker_groups(
-    section: KubernetesSection, workers: Sequence[Workers], store_env: Mapping[str, str]
-) -> list[JsonObject]:
-    def group(name: str, replicas: int, gpus: int, template: JsonObject) -> JsonObject:
-        sizes = {"replicas": replicas, "minReplicas": replicas, "maxReplicas": replicas}
-        scale_down = {"minReplicas": 0} if gpus and section.elastic else {}
-        labels = {"labels": {ELASTIC_WORKER: "true" if section.elastic else "false"}} if gpus else {}
-        start = {"num-gpus": str(gpus)} if workers else {}
-        return {"groupName": name, **sizes, **scale_down, **labels, "rayStartParams": start, "template": template}
+def _worker_groups(builder: pods.PodBuilder, workers: Mapping[WorkerShape, int]) -> list[JsonObject]:
+    section = builder.section
 
-    groups = [
-        group(f"gpu-{each.gpus}", each.replicas, each.gpus, pods.gpu_pod(section, store_env, each.gpus))
-        for each in workers
-    ]
+    def group(name: str, replicas: int, gpus: int, template: JsonObject) -> JsonObject:
+        sizes = {"replicas": replicas, "minReplicas": 0 if gpus and section.elastic else replicas}
+        start = {"num-gpus": str(gpus)} if workers else {}
+        return {"groupName": name, **sizes, "maxReplicas": replicas, "rayStartParams": start, "template": template}
+
+    groups = []
+    for shape, number in workers.items():
+        labels = {ELASTIC_WORKER: "true" if section.elastic else "false"}
+        labels |= {GPU_TYPE: shape.gpu_type, RESERVED_WORKER: "true"} if shape.gpu_type else {}
+        groups.append(group(shape.group_name, number, shape.gpus, builder.gpu_worker(shape)) | {"labels": labels})
     if section.cpu_workers:
-        groups.append(group("cpu", section.cpu_workers, 0, pods.cpu_pod(section, store_env)))
+        groups.append(group("cpu", section.cpu_workers, 0, builder.cpu_worker()))
     return groups
 
 
@@ -163,11 +189,7 @@ def _without_absent_groups(patch: JsonObject, job: JsonObject) -> JsonObject:
 def _check_mounts(spec: JobSpec, manifest: JsonObject) -> list[str]:
     """Refuse a folder store that the head can't write, and return a warning for local weights that no pod mounts."""
     try:
-        cluster = manifest["spec"]["rayClusterSpec"]
-        head, *workers = (
-            _persistent_mounts(group["template"]["spec"])
-            for group in (cluster["headGroupSpec"], *cluster.get("workerGroupSpecs", []))
-        )
+        head, *workers = (_persistent_mounts(group["template"]["spec"]) for group in pods.groups_of(manifest))
     except (LookupError, TypeError, AttributeError):
         raise InputError("kubernetes.patch or pod_patch leaves no valid pods. Lay it out as --print shows.") from None
     store_mount = _mount_of(spec.run, head)
@@ -185,7 +207,7 @@ def _check_mounts(spec: JobSpec, manifest: JsonObject) -> list[str]:
 
 def _persistent_mounts(pod: JsonObject) -> list[_Mount]:
     """The mounts of the pod's first container whose contents outlast the pod."""
-    temporary = {"emptyDir", "ephemeral", "configMap", "secret", "projected"}
+    temporary = {"emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"}
     persistent = {volume["name"] for volume in pod.get("volumes", []) if temporary.isdisjoint(volume)}
     return [
         _Mount(PurePosixPath(mount["mountPath"]), writable=not mount.get("readOnly"))

@@ -1,66 +1,169 @@
-"""The pod templates of a RayJob: its head, its workers, and the submitter, which hands Ray the entry point.
+"""The pod templates of a RayJob: its head and its workers.
 
-Each is built from `[kubernetes]`, and then the user's `pod_patch` is laid over it. `store_env` is the environment
-variables that lead a pod to the run's store.
+Each is built from `[kubernetes]`, and then the user's `pod_patch` is laid over it.
 """
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from owed_cluster.submit.common import JsonObject
 from owed_cluster.submit.driver import STOP_SECONDS
-from owed_runner.sweep.kubernetes import KubernetesSection, SecretKey, Toleration, Volume
+from owed_cluster.submit.kubernetes.workers import WorkerShape
+from owed_runner.sweep.kubernetes import NO_DISK, KubernetesSection, SecretKey, Toleration, Volume
 
-SECURITY_CONTEXT = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-"""The security context of every container."""
+DISK = "ephemeral-storage"
+_SECURITY_CONTEXT = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _CONTAINER_NAME = "ray"
+_HOME = "/home/job"
 _MODEL_CACHE_PATH = "/model-cache"
 _MERGE_KEYS = ("groupName", "mountPath", "name")
 """The keys that identify an item of a list, when a patch is merged into it."""
+_DO_NOT_EVICT = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction": "true",
+}
+# Where this file is missing from the home folder, Ray's head asks cloud metadata addresses which cloud it is on. Its
+# contents come from an annotation, so that the job needs no ConfigMap.
+_BOOTSTRAP_FILE, _BOOTSTRAP_ANNOTATION = "ray_bootstrap_config.yaml", "owed/ray-bootstrap-config"
+_BOOTSTRAP_VOLUME = {
+    "name": "ray-bootstrap",
+    "downwardAPI": {
+        "items": [
+            {"path": _BOOTSTRAP_FILE, "fieldRef": {"fieldPath": f"metadata.annotations['{_BOOTSTRAP_ANNOTATION}']"}}
+        ]
+    },
+}
+_TOKEN_VOLUME = {
+    "name": "autoscaler-token",
+    "projected": {
+        "sources": [
+            {"serviceAccountToken": {"path": "token"}},
+            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        ]
+    },
+}
+AUTOSCALER_CONTAINER: JsonObject = {
+    "securityContext": _SECURITY_CONTEXT,
+    # With the head's home folder, it would run whatever a plug-in had put there.
+    "env": [{"name": "HOME", "value": "/tmp"}],
+    "volumeMounts": [
+        {"name": _TOKEN_VOLUME["name"], "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": True}
+    ],
+}
+"""The options of the container that KubeRay adds to an elastic job's head.
+
+KubeRay lets the head's service account patch any pod of the namespace, so this container alone mounts its token.
+"""
 
 
-def head_pod(section: KubernetesSection, store_env: Mapping[str, str], terms: str) -> JsonObject:
-    """The pod that runs the driver. `terms` is the value of the driver's `--job`, by which `stop-driver` finds it."""
-    container = _container(section, store_env, section.image, {"cpu": section.cpu, "memory": section.memory})
-    container["lifecycle"] = {"preStop": {"exec": {"command": ["owed", "stop-driver", terms]}}}
-    # The autoscaler runs beside the head, and asks the API server for workers.
-    return _ray_pod(section, container, {"automountServiceAccountToken": True} if section.elastic else {})
+@dataclass(frozen=True)
+class PodBuilder:
+    """Builds the pod templates of one job."""
+
+    section: KubernetesSection
+    store_env: Mapping[str, str]
+    """The environment variables that lead a pod to the run's store."""
+    labels: Mapping[str, str]
+
+    def head(self, terms: str) -> JsonObject:
+        """The pod of the driver. `terms` is the value of the driver's `--job`, by which `stop-driver` finds it."""
+        # Ray reads this variable when KubeRay stops the job, and by default kills the driver after 3 s.
+        container = self._cpu_container({"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)})
+        container["lifecycle"] = {"preStop": {"exec": {"command": ["owed", "stop-driver", terms]}}}
+        container["volumeMounts"].append(
+            {"name": _BOOTSTRAP_VOLUME["name"], "mountPath": f"{_HOME}/{_BOOTSTRAP_FILE}", "subPath": _BOOTSTRAP_FILE}
+        )
+        own = {
+            "metadata": {"annotations": _DO_NOT_EVICT | {_BOOTSTRAP_ANNOTATION: "{}"}},
+            "spec": {"volumes": [_BOOTSTRAP_VOLUME, *[_TOKEN_VOLUME] * self.section.elastic]},
+        }
+        return self._pod(container, own)
+
+    def cpu_worker(self) -> JsonObject:
+        return self._pod(self._cpu_container({}), {})
+
+    def gpu_worker(self, shape: WorkerShape) -> JsonObject:
+        section, gpus = self.section, shape.gpus
+        size = {"cpu": _multiply(section.cpu_per_gpu, gpus), "memory": _multiply(section.memory_per_gpu, gpus)}
+        size[section.gpu_resource] = str(gpus)
+        container = self._container(section.gpu_image or section.image, size, _multiply(section.disk_per_gpu, gpus), {})
+        of_type = {section.gpu_type_label: shape.gpu_type} if shape.gpu_type else {}
+        gpu_toleration = Toleration(key=section.gpu_resource, operator="Exists", effect="NoSchedule")
+        placement = {
+            "nodeSelector": section.gpu_node_selector | of_type,
+            "tolerations": _tolerations([*section.tolerations, *section.gpu_tolerations, gpu_toleration]),
+        }
+        return self._pod(container, {"spec": without_blanks(placement)})
+
+    def _pod(self, container: JsonObject, own: JsonObject) -> JsonObject:
+        """The template of a pod that is a Ray node. `own` is a patch with what differs from the other pods."""
+        section = self.section
+        user = {"runAsNonRoot": True, "runAsUser": section.run_as_user, "seccompProfile": {"type": "RuntimeDefault"}}
+        if not all(volume.read_only for volume in _volumes(section)):
+            # A new volume belongs to root, so the pod's user could not write to it.
+            user |= {"fsGroup": section.run_as_user, "fsGroupChangePolicy": "OnRootMismatch"}
+        claims = [
+            {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+            for claim, name in _volume_names(section).items()
+        ]
+        spec = {
+            "serviceAccountName": section.service_account,
+            "automountServiceAccountToken": False,
+            # A Service named vllm would otherwise set VLLM_PORT to a URL, on which vLLM fails.
+            "enableServiceLinks": False,
+            "priorityClassName": section.pod_priority_class,
+            "securityContext": user,
+            "imagePullSecrets": [{"name": name} for name in dict.fromkeys(section.pull_secrets)],
+            "nodeSelector": section.node_selector,
+            "tolerations": _tolerations(section.tolerations),
+            "terminationGracePeriodSeconds": STOP_SECONDS + 10,
+            "containers": [container],
+            "volumes": [*claims, {"name": "home", "emptyDir": {}}],
+        }
+        template = {"metadata": {"labels": dict(self.labels)}, "spec": without_blanks(spec)}
+        return dict(apply_patch(apply_patch(template, own), section.pod_patch))
+
+    def _cpu_container(self, own_env: Mapping[str, str]) -> JsonObject:
+        section = self.section
+        return self._container(section.image, {"cpu": section.cpu, "memory": section.memory}, section.disk, own_env)
+
+    def _container(
+        self, image: str | None, size: Mapping[str, str], disk: str, own_env: Mapping[str, str]
+    ) -> JsonObject:
+        section, names = self.section, _volume_names(self.section)
+        # The image may know no user with the pod's id, and PyTorch asks for the user's name.
+        variables = {"RAY_USAGE_STATS_ENABLED": "0", "HOME": _HOME, "USER": "owed", **own_env}
+        variables |= {"HF_HOME": _MODEL_CACHE_PATH} if section.model_cache else {}
+        mounts = [
+            {
+                "name": names[each.claim],
+                "mountPath": each.path,
+                "subPath": each.sub_path,
+                "readOnly": each.read_only or None,
+            }
+            for each in _volumes(section)
+        ]
+        container = {
+            "name": _CONTAINER_NAME,
+            "image": image,
+            "env": [_env_entry(name, value) for name, value in {**variables, **self.store_env, **section.env}.items()],
+            "envFrom": [{"secretRef": {"name": name}} for name in section.secrets],
+            # The disk has no limit, since a pod that passed it would be evicted even from a node with room.
+            "resources": {"requests": {**size, **({} if disk == NO_DISK else {DISK: disk})}, "limits": size},
+            "volumeMounts": [*map(without_blanks, mounts), {"name": "home", "mountPath": _HOME}],
+            "securityContext": _SECURITY_CONTEXT,
+        }
+        return without_blanks(container)
 
 
-def cpu_pod(section: KubernetesSection, store_env: Mapping[str, str]) -> JsonObject:
-    size = {"cpu": section.cpu, "memory": section.memory}
-    return _ray_pod(section, _container(section, store_env, section.image, size), {})
-
-
-def gpu_pod(section: KubernetesSection, store_env: Mapping[str, str], gpus: int) -> JsonObject:
-    size = {"cpu": _multiply(section.cpu_per_gpu, gpus), "memory": _multiply(section.memory_per_gpu, gpus)}
-    container = _container(section, store_env, section.gpu_image or section.image, size | {section.gpu_resource: gpus})
-    gpu_toleration = Toleration(key=section.gpu_resource, operator="Exists", effect="NoSchedule")
-    placement = {
-        "nodeSelector": section.node_selector | section.gpu_node_selector,
-        "tolerations": _tolerations([*section.tolerations, *section.gpu_tolerations, gpu_toleration]),
-    }
-    return _ray_pod(section, container, placement)
-
-
-def submitter_pod(section: KubernetesSection) -> JsonObject:
-    """The pod that submits the entry point. It needs no secret and no volume.
-
-    KubeRay's default for it would run as root, without pull secrets or tolerations.
-    """
-    container = {
-        "name": "submitter",
-        "image": section.image,
-        "resources": {"requests": {"cpu": "500m", "memory": "512Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
-        "securityContext": SECURITY_CONTEXT,
-    }
-    pod = {"spec": without_blanks(_common_spec(section) | {"restartPolicy": "Never", "containers": [container]})}
-    patch: JsonObject = dict(section.pod_patch)
-    if isinstance(spec := patch.get("spec"), dict):
-        patch["spec"] = {key: spec[key] for key in spec if key not in ("containers", "initContainers", "volumes")}
-    return dict(apply_patch(pod, patch))
+def groups_of(manifest: JsonObject) -> list[JsonObject]:
+    """A RayJob's groups of pods, the head's first."""
+    cluster = manifest["spec"]["rayClusterSpec"]
+    return [cluster["headGroupSpec"], *cluster.get("workerGroupSpecs", [])]
 
 
 def apply_patch(base: Any, patch: Any) -> Any:
@@ -78,63 +181,6 @@ def apply_patch(base: Any, patch: Any) -> Any:
 
 def without_blanks(table: Mapping[str, object]) -> JsonObject:
     return {key: value for key, value in table.items() if value not in (None, [], {})}
-
-
-def _common_spec(section: KubernetesSection) -> JsonObject:
-    """The fields that every pod's spec has."""
-    user = {"runAsNonRoot": True, "runAsUser": section.run_as_user, "seccompProfile": {"type": "RuntimeDefault"}}
-    return {
-        "serviceAccountName": section.service_account,
-        "automountServiceAccountToken": False,
-        "priorityClassName": section.pod_priority_class,
-        "securityContext": user,
-        "imagePullSecrets": [{"name": name} for name in dict.fromkeys(section.pull_secrets)],
-        "nodeSelector": section.node_selector,
-        "tolerations": _tolerations(section.tolerations),
-    }
-
-
-def _ray_pod(section: KubernetesSection, container: JsonObject, overrides: JsonObject) -> JsonObject:
-    """The template of a pod that is a Ray node. `overrides` holds the fields that differ from the common ones."""
-    spec: JsonObject = (
-        _common_spec(section)
-        | overrides
-        | {"terminationGracePeriodSeconds": STOP_SECONDS + 10, "containers": [container]}
-    )
-    spec["volumes"] = [
-        {"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in _volume_names(section).items()
-    ]
-    if not all(volume.read_only for volume in _volumes(section)):
-        # A new volume belongs to root, so the pod's user could not write to it.
-        spec["securityContext"] |= {"fsGroup": section.run_as_user, "fsGroupChangePolicy": "OnRootMismatch"}
-    return dict(apply_patch({"spec": without_blanks(spec)}, section.pod_patch))
-
-
-def _container(
-    section: KubernetesSection, store_env: Mapping[str, str], image: str | None, size: Mapping[str, object]
-) -> JsonObject:
-    cache = {"HF_HOME": _MODEL_CACHE_PATH} if section.model_cache else {}
-    variables = {"RAY_USAGE_STATS_ENABLED": "0", **cache, **store_env, **section.env}
-    names, amounts = _volume_names(section), {resource: str(amount) for resource, amount in size.items()}
-    mounts = [
-        {
-            "name": names[each.claim],
-            "mountPath": each.path,
-            "subPath": each.sub_path,
-            "readOnly": each.read_only or None,
-        }
-        for each in _volumes(section)
-    ]
-    container = {
-        "name": _CONTAINER_NAME,
-        "image": image,
-        "env": [_env_entry(name, value) for name, value in variables.items()],
-        "envFrom": [{"secretRef": {"name": name}} for name in section.secrets],
-        "resources": {"requests": amounts, "limits": amounts},
-        "volumeMounts": list(map(without_blanks, mounts)),
-        "securityContext": SECURITY_CONTEXT,
-    }
-    return without_blanks(container)
 
 
 def _env_entry(name: str, value: str | SecretKey) -> JsonObject:

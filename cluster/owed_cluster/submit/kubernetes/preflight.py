@@ -1,28 +1,45 @@
-"""Asking a cluster, before anything is created, whether it has what a job names."""
+"""Asking a cluster, before anything is created, whether it has what a job names and would take its pods.
 
+What would get the pods rejected is refused, since the job would hold its quota meanwhile. A check that the user may not
+make draws a warning that says so.
+"""
+
+import re
 from collections.abc import Iterator
 from typing import TypeAlias
-from urllib.parse import quote
 
 from owed_cluster.submit.common import JsonObject
-from owed_cluster.submit.kubernetes.api import KUEUE_APIS, RAY_API, KubeApi
+from owed_cluster.submit.kubernetes.api import RAY_API, KubeApi
+from owed_cluster.submit.kubernetes.manifest import PRIORITY_LABEL, START_LIMIT_FIELD
+from owed_cluster.submit.kubernetes.pods import groups_of
 from owed_loaders.errors import InputError
 from owed_runner.jobs.backend import JobSpec
 from owed_runner.sweep.kubernetes import KubernetesSection, SecretKey
+
+_VIOLATION = re.compile(r'would violate PodSecurity "(\w+):[^"]*": (.*?)"(?:, 299 |$)')
+_BEYOND_BASELINE = re.compile(
+    r'host namespaces|hostPort|hostProcess|"hostPath"|privileged \(|"Unconfined"|procMount|forbidden |seLinuxOptions'
+    r'|must not include [^;)]*"(SYS_ADMIN|SYS_PTRACE|NET_ADMIN|IPC_LOCK)"'
+)
+"""The words in a violation of the `restricted` policy which show that `baseline` forbids the pod too."""
 
 SecretKeys: TypeAlias = dict[str, set[str] | None]
 """The keys in each Secret, by its name. They are None for a Secret that the user may not read."""
 
 
-def check_accepted(api: KubeApi, manifest: JsonObject) -> None:
-    """Refuse a RayJob that the cluster rejects in a dry run.
+def check_accepted(api: KubeApi, manifest: JsonObject) -> bool:
+    """Refuse a RayJob that the cluster rejects in a dry run, and say whether its KubeRay can limit a job's start-up.
 
     A name that is taken (409) counts as accepted: the server finds that out only after permissions, validation and
     webhooks have passed.
     """
     response = api.request("POST", api.path(RAY_API, "rayjobs"), manifest, dryRun="All", fieldValidation="Strict")
     if response.ok or response.status == 409:
-        return
+        return True
+    if f'unknown field "spec.{START_LIMIT_FIELD}"' in response.message:
+        rest = {key: value for key, value in manifest["spec"].items() if key != START_LIMIT_FIELD}
+        check_accepted(api, manifest | {"spec": rest})
+        return False
     if response.status == 404 and response.body.get("details", {}).get("kind") == "namespaces":
         raise InputError(f"the cluster has no namespace {api.namespace}. Correct kubernetes.namespace, or apply k8s/.")
     if response.status == 404:
@@ -34,22 +51,67 @@ def check_accepted(api: KubeApi, manifest: JsonObject) -> None:
     raise api.error_for("create a RayJob", response)
 
 
-def check_queue(api: KubeApi, queue: str) -> None:
-    """Refuse a Kueue LocalQueue that the namespace doesn't have."""
-    for version in KUEUE_APIS:
-        response = api.request("GET", api.path(version, "localqueues", queue))
-        if response.ok:
+def check_names(api: KubeApi, manifest: JsonObject) -> Iterator[str]:
+    """Refuse a priority class or a service account that doesn't exist, and yield warnings about those not checked."""
+    reads = {}
+    if name := manifest["metadata"]["labels"].get(PRIORITY_LABEL):
+        reads["priority_class", f"WorkloadPriorityClass {name}"] = api.read_priority_class(name)
+    pods = [group["template"]["spec"] for group in groups_of(manifest)]
+    for name in {pod.get("priorityClassName") for pod in pods} - {None, ""}:
+        path = api.cluster_path("scheduling.k8s.io/v1", "priorityclasses", name)
+        reads["pod_priority_class", f"PriorityClass {name}"] = api.request("GET", path)
+    for name in {pod.get("serviceAccountName") for pod in pods} - {None, ""}:
+        path = api.path("v1", "serviceaccounts", name)
+        reads["service_account", f"service account {name}"] = api.request("GET", path)
+    for (key, what), response in reads.items():
+        if response.status == 404:
+            raise InputError(
+                f"kubernetes.{key}: there is no {what}, so the job could never start in the namespace "
+                f"{api.namespace}. Create it, or correct its name."
+            )
+        if not response.ok:
+            yield api.unchecked(f"read the {what}", f"kubernetes.{key}", response)
+
+
+def check_pods(api: KubeApi, manifest: JsonObject) -> Iterator[str]:
+    """Refuse pods that are invalid, or that the namespace's security policy forbids, and yield warnings.
+
+    Each is tried as a PodTemplate, which the server validates as it does a pod. A PodTemplate starts nothing, so the
+    right to create one lets nobody past the queue.
+    """
+    violations = {}
+    for group in groups_of(manifest):
+        body = {"metadata": {"generateName": "owed-"}, "template": group["template"]}
+        response = api.request("POST", api.path("v1", "podtemplates"), body, dryRun="All")
+        if response.status in (400, 422):
+            raise InputError(
+                f"the cluster would reject the pods of the group {group.get('groupName', 'head')}: "
+                f"{response.message.partition(' is invalid: ')[2] or response.message}. "
+                "Mend [kubernetes]; --print shows the job."
+            )
+        if not response.ok:
+            yield api.unchecked("create PodTemplates in a dry run", "whether it accepts the job's pods", response)
             return
-        if response.status != 404:
-            raise api.error_for(f"read the queue {queue}", response)
-        # A 404 that names no object means that the cluster doesn't serve this version of the API.
-        if response.body.get("details", {}).get("name"):
-            known = ", ".join(each["metadata"]["name"] for each in api.list_objects(version, "localqueues", ""))
-            advice = f"Choose from: {known}." if known else "Create a LocalQueue, as k8s/kueue.yaml does."
-            raise InputError(f"kubernetes.queue: the namespace {api.namespace} has no queue {queue}. {advice}")
-    raise InputError(
-        f"kubernetes.queue: the cluster has no Kueue, and so no queue {queue}. Install it, or drop the key."
-    )
+        if match := _VIOLATION.search(response.warning):
+            violations[match[2]] = match[1]
+    for violation, level in violations.items():
+        yield _check_policy(api, level, violation)
+
+
+def _check_policy(api: KubeApi, level: str, violation: str) -> str:
+    """Refuse pods that break the enforced policy. The server judges a template by the one that it only warns of."""
+    response = api.request("GET", api.cluster_path("v1", "namespaces", api.namespace))
+    warning = f"the job's pods break the {level} security policy: {violation}."
+    if not response.ok:
+        return f"{warning} Since {api.unchecked('read the namespace', 'whether it rejects them', response)}"
+    enforced = (response.body["metadata"].get("labels") or {}).get("pod-security.kubernetes.io/enforce")
+    if enforced in (level, "restricted") or (enforced == "baseline" and _BEYOND_BASELINE.search(violation)):
+        raise InputError(
+            f"the namespace {api.namespace} enforces the {enforced} security policy, and would reject the job's pods: "
+            f"{violation}. Take that out of kubernetes.pod_patch or patch. "
+            "To run the code grader there, see docs/kubernetes.md."
+        )
+    return warning
 
 
 def read_secret_keys(api: KubeApi, section: KubernetesSection) -> SecretKeys:
@@ -84,12 +146,9 @@ def warnings(api: KubeApi, spec: JobSpec, section: KubernetesSection, secrets: S
             yield f"{spec.variables[name]} needs {name}, which neither kubernetes.secrets nor kubernetes.env sets."
         if spec.run.startswith("s3://") and "AWS_ACCESS_KEY_ID" not in provided and not section.service_account:
             yield "no secret gives the job AWS_ACCESS_KEY_ID, so it reaches the store only if its nodes have a role."
-    claims = dict.fromkeys(filter(None, [section.model_cache, *(volume.claim for volume in section.volumes)]))
-    paths = {f"volume claim {name}": api.path("v1", "persistentvolumeclaims", name) for name in claims}
-    if account := section.service_account:
-        paths[f"service account {account}"] = api.path("v1", "serviceaccounts", account)
-    if priority := section.priority_class:
-        paths[f"WorkloadPriorityClass {priority}"] = f"/apis/{KUEUE_APIS[0]}/workloadpriorityclasses/{quote(priority)}"
-    for what, path in paths.items():
-        if api.request("GET", path).body.get("reason") == "NotFound":
-            yield f"there is no {what}, and the job won't start until there is."
+    for name in dict.fromkeys(filter(None, [section.model_cache, *(volume.claim for volume in section.volumes)])):
+        response = api.request("GET", api.path("v1", "persistentvolumeclaims", name))
+        if response.status == 404:
+            yield f"there is no volume claim {name}. Unless it comes within kubernetes.start_timeout, the job fails."
+        elif not response.ok:
+            yield api.unchecked(f"read the volume claim {name}", "it", response)
