@@ -61,7 +61,7 @@ def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus
 
     def show(text: str) -> None:
         # The caller gives the summary itself.
-        if text := without_summary(text, store.location).removesuffix("\n"):
+        if text := without_summary(text).removesuffix("\n"):
             log.info("%s", text)
 
     last_logged, output = "", JobOutput(submitted, store, backend, show)

@@ -19,6 +19,16 @@ from owed_runner.lifecycle import run_log
 
 Show: TypeAlias = Callable[[str], None]
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_SUMMARY = re.compile(
+    r"""
+    ^(?: (?:\ +\S.*\n (?:\S.*\ \ .*\n)+ \n)?  # The table of models by benchmarks, if there is one,
+         model\ +benchmark\ +score\b         # and the headings of the main table.
+       | (?<=last\ lines:\n) )
+    (?s:.*?)
+    ^.+:\ (?:what\ was\ selected\ is\ )?(?:not\ )?complete[.,].*\n?  # The run's state.
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
 _PROGRESS_SECONDS = 5.0
 """How often an attempt's entry is read. The driver stores it less often than that."""
 
@@ -94,11 +104,6 @@ def stored_log(store: Store) -> str:
     return (store.get(run_log.NAME) or b"").decode(errors="replace")
 
 
-def without_summary(text: str, run: str) -> str:
-    """Take out the summary that `owed run` prints at its end: from its tables to the line with the run's state.
-
-    A failed job's last lines may hold only the end of it.
-    """
-    grid = r"(?: +\S.*\n(?:\S.*  .*\n)+\n)?"
-    start = rf"(?:{grid}model +benchmark +score\b|(?<=last lines:\n))"
-    return re.sub(rf"(?m)^{start}(?s:.*?)^{re.escape(run)}: .*\n?", "", text)
+def without_summary(text: str) -> str:
+    """Take out the summary that `owed run` prints at its end. A failed job's last lines may hold only part of it."""
+    return _SUMMARY.sub("", text)

@@ -188,7 +188,7 @@ def test_a_sweep_runs_through_a_ray_jobs_server(project, endpoint, url, stored, 
     document = json.loads(done.stdout)
     assert (document["replaced"], document["job"]["state"]) == (first.name, "succeeded")
     assert [(cell["scored"], cell["passed"]) for cell in document["summary"]["cells"]] == [(30, 27), (30, 27)]
-    assert f"{run}: complete." in done.stderr
+    assert (done.stderr.count(" to infer") > 1, f"{run}: complete." in done.stderr) == (True, False)
     assert f"{run}: complete." in owed.logs(run).text
     assert "the stand-in engine is up" in owed.logs(run, model="big").text
     assert os.environ["RAY_AUTH_TOKEN"].encode() not in b"".join(stored().values())
