@@ -211,6 +211,11 @@ class Index:
             found |= self.is_reused[answers] & discards.biased(trials)
         return found
 
+    def restarted_at(self, trial: bytes) -> str | None:
+        """When a discard last made this trial start again, in this run or in one that it reuses."""
+        discards = (self.discards, *self._reused_discards)
+        return max((found.time for each in discards if (found := each.latest_of(trial))), default=None)
+
     def has(self, status: Status, positions: Positions) -> Mask:
         """Return which of these records have this status."""
         matches: Mask = self.status[positions] == status.code
@@ -252,10 +257,6 @@ class Checkpoint:
         """Leave out the records that these discards set aside, in place of any earlier ones."""
         self._discards[0], self._indexed = discards, []
         self._reindex()
-
-    def restarted_at(self, trial: bytes) -> str | None:
-        """When a discard last made this trial start again, in this run or in one that it reuses."""
-        return max((found.time for each in self._discards if (found := each.latest_of(trial))), default=None)
 
     def times(self, positions: Positions) -> NDArray[np.float64]:
         """When each record was stored, in Unix seconds, or NaN. For one without a time, its attempt's start."""

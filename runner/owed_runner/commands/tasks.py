@@ -1,6 +1,7 @@
 """`owed tasks`: a source's rows as they are loaded, or a sweep's tasks as they will be sent and graded."""
 
 import itertools
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,16 @@ class Task:
     """The messages before each continuation, if they differ."""
 
 
+@dataclass(frozen=True, slots=True)
+class ChatTask(Task):
+    """A task of a benchmark with `tools` or `turns`."""
+
+    tools: Json = ()
+    """Those that the model is offered, as they are sent."""
+    later_turns: Sequence[str] = ()
+    """The user's turns that follow the reply to `messages`."""
+
+
 def source_rows(source: Source, limit: int | None) -> Iterator[Row]:
     """The first rows of a source, exactly as they are loaded."""
     findings, mirror = Findings(), hub_mirror_from_environment() if source.is_on_hub else None
@@ -68,7 +79,11 @@ def sweep_tasks(path: Path, benchmarks: Sequence[str], settings: Sequence[str], 
             shown = (rendered.system, rendered.prompt, rendered.target, row, rendered.targets)
             messages = msgspec.to_builtins(list(rendered.messages))
             contexts = [msgspec.to_builtins(list(each)) for each in rendered.contexts]
-            yield Task(name, tasks.id_of(position, row), *shown, messages, rendered.continuations, contexts)
+            fields = (name, tasks.id_of(position, row), *shown, messages, rendered.continuations, contexts)
+            if known[name].tools or known[name].turns:
+                yield ChatTask(*fields, json.loads(rendered.tools or "[]"), rendered.later_turns)
+            else:
+                yield Task(*fields)
 
 
 def _log_notices(notices: Sequence[str], source: str, commit: str | None) -> None:

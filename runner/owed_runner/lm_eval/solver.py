@@ -26,6 +26,7 @@ from owed_runner.solvers.base import (
     OwedTrials,
     SolverContext,
     SolverIdentity,
+    TrialsToBuy,
 )
 from owed_runner.solvers.likelihood import check_likelihoods, likelihood_tokens
 from owed_runner.tasks.table import Tasks
@@ -101,7 +102,8 @@ class LmEvalSolver(ModelSolver):
         parts = () if self._is_one_call[task] else self._parts(task, repeat)
         return [keys.call_key(self.model.identity, request.content(), scope) for request, scope in parts]
 
-    def count_calls(self, tasks: keys.Positions, repeats: keys.Positions, index: Index) -> int:
+    def count_calls(self, to_buy: TrialsToBuy, index: Index) -> int:
+        tasks, repeats = to_buy.positions, to_buy.repeats
         several = ~self._is_one_call[tasks]
         trials = list(zip(tasks[several].tolist(), repeats[several].tolist(), strict=True))
         if not several.any() or not index.is_call.any():

@@ -21,6 +21,7 @@ from owed_runner.planning.relatives import ReplyGroup
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
 from owed_runner.records.record import Status
+from owed_runner.solvers.base import TrialsToBuy
 
 _PAYLOADS_AT_ONCE = 4096
 
@@ -230,7 +231,10 @@ class CellWork:
     @cached_property
     def calls(self) -> int | None:
         """The calls that its answers will take, or None if that is unknown. Most take one each."""
-        return self.cell.solver.count_calls(*np.divmod(np.flatnonzero(self.buy), self.cell.repeats), self.state.index)
+        cell, trials = self.cell, np.flatnonzero(self.buy)
+        tasks, repeats = np.divmod(trials, cell.repeats)
+        to_buy = TrialsToBuy(cell.benchmark.tasks, tasks, repeats, self.state.answer_keys[trials])
+        return cell.solver.count_calls(to_buy, self.state.index)
 
     @cached_property
     def to_grade(self) -> int:

@@ -49,14 +49,15 @@ class CallCache:
         await self._pools[server].buy(calls, count, note_and_deliver)
 
     async def ask_in_trial(
-        self, server: str, request: AnyRequest, scope: Sequence[Json], timeout: float | None
+        self, server: str, request: AnyRequest, scope: Sequence[Json] | bytes, timeout: float | None
     ) -> CallResult | None:
         """The call's seconds count against its trial, and the trial decides what a failure means."""
-        call = Call(self._key(server, request, scope), request, timeout, timed=True, recoverable=True)
+        key = scope if isinstance(scope, bytes) else self._key(server, request, scope)
+        call = Call(key, request, timeout, timed=True, recoverable=True)
         return await self._find_or_buy(server, call, lambda _: None)
 
     def restarted_at(self, trial: bytes) -> str | None:
-        return self._context.checkpoint.restarted_at(trial)
+        return self._context.checkpoint.index.restarted_at(trial)
 
     async def ask_judge(
         self, server: str, request: Request, scope: Sequence[Json], timeout: float

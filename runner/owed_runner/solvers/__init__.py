@@ -2,9 +2,10 @@
 
 A cell is a `Solver` on a benchmark. `base.py` defines the seam: a solver has an identity, which is in its answers'
 keys, it names the models that it calls, and it turns trials into answers. The planner and the driver know nothing more
-about it. There are four kinds:
+about it. There are five kinds:
 
 - `generation.py` asks a model for one reply.
+- `conversation.py` asks it for a reply to each of several turns. These two share `tool_use.py`.
 - `likelihood.py` asks a model how likely each option, a continuation or a whole text is.
 - `agent.py` runs a user's code, which may call a model any number of times.
 - `given_answer.py` calls no model, and hands in an answer that is already known. Validation uses it.
@@ -16,6 +17,7 @@ cell, so a new kind is a file here and a line there.
 from owed_runner.models.model import Model
 from owed_runner.solvers.agent import AgentSolver
 from owed_runner.solvers.base import Solver
+from owed_runner.solvers.conversation import ConversationSolver
 from owed_runner.solvers.generation import GenerationSolver
 from owed_runner.solvers.likelihood import LikelihoodSolver
 from owed_runner.tasks.source import TaskSource
@@ -27,4 +29,6 @@ def solver_for(model: Model, source: TaskSource) -> Solver:
         return LikelihoodSolver(model, source)
     if model.agent:
         return AgentSolver(model, source)
+    if source.section.turns:
+        return ConversationSolver(model, source)
     return GenerationSolver(model, source)

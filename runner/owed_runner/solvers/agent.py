@@ -77,6 +77,15 @@ class AgentSolver(ModelSolver, InWorkerSolver):
     def calls(self) -> Mapping[str, CallPattern]:
         return {self.server: CallPattern.TURN_BY_TURN} if self.model.is_served else {}
 
+    def check(self) -> None:
+        super().check()
+        for key in ("tools", "turns"):
+            if getattr(self.source.section, key):
+                raise InputError(
+                    f"the benchmark has {key}, but an agent makes its own requests, and would not get them. "
+                    "Leave it out with the benchmark's models."
+                )
+
     def plugins(self) -> Sequence[Plugin]:
         assert self.model.agent is not None
         return [Plugin(self.model.field("agent"), self.model.agent, "trial"), *super().plugins()]

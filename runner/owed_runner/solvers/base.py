@@ -1,5 +1,7 @@
 """What a solver is, and what an attempt gives it to work with."""
 
+import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +25,8 @@ from owed_runner.tasks.table import Tasks
 
 if TYPE_CHECKING:  # A plan makes solvers too, and needs none of what runs their trials.
     from owed_runner.agents.scheduler import AgentScheduler
+
+_TEMPLATE = re.compile(r"\{\{-? *[A-Za-z_][^{}]{0,80}\}\}|\{%-? *[a-z]+ [^{}]{0,80}%\}")
 
 
 class CallPattern(Enum):
@@ -83,6 +87,16 @@ class OwedTrial(NamedTuple):
     """As `Call.start`."""
 
 
+class TrialsToBuy(NamedTuple):
+    """The trials of one cell that a plan would buy, as columns."""
+
+    tasks: Tasks
+    positions: keys.Positions
+    """Of each trial's task."""
+    repeats: keys.Positions
+    answer_keys: keys.Keys
+
+
 @dataclass(frozen=True)
 class OwedTrials:
     """The trials of one cell that need answers, and the way to hand those in."""
@@ -120,9 +134,12 @@ class ModelCalls(Protocol):
         """Buy calls whose outcomes are themselves answers. It returns when all have ended, or the model has stopped."""
 
     async def ask_in_trial(
-        self, server: str, request: AnyRequest, scope: Sequence[Json], timeout: float | None
+        self, server: str, request: AnyRequest, scope: Sequence[Json] | bytes, timeout: float | None
     ) -> CallResult | None:
-        """Find or buy one of a trial's several calls. `scope` tells equal requests apart. None if it was never made."""
+        """Find or buy one of a trial's several calls. None if it was never made.
+
+        `scope` tells equal requests apart. If it is bytes, it is the call's whole key, and must settle the request.
+        """
 
     def restarted_at(self, trial: bytes) -> str | None:
         """When a discard last made this trial start again. In a scope, it keeps the earlier calls from being found."""
@@ -212,9 +229,9 @@ class Solver(ABC):
         """The keys of a trial's stored calls, if it makes several and they are known before it runs."""
         return ()
 
-    def count_calls(self, tasks: keys.Positions, repeats: keys.Positions, index: Index) -> int | None:
+    def count_calls(self, to_buy: TrialsToBuy, index: Index) -> int | None:
         """How many calls these trials will buy, or None if that depends on the replies."""
-        return None if self.calls_turn_by_turn else len(tasks)
+        return None if self.calls_turn_by_turn else len(to_buy.positions)
 
     def failed_call(self, outcome: Outcome) -> str | None:
         """The error of a call, if one is why this outcome counts against the model. It is asked on delivery."""
@@ -270,6 +287,13 @@ class ModelSolver(Solver):
         unset += ["max_tokens"] * self.sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
         if unset and self.model.is_served:
             yield f"{self.model.origin} leaves {' and '.join(unset)} to the engine, whose default may change."
+        for key, value in self.sampling.items():
+            if found := _TEMPLATE.search(json.dumps(value, ensure_ascii=False)):
+                advice = 'To give each task its own tools, set tools = "{{ tools }}" on the benchmark itself.'
+                yield (
+                    f"sampling.{key} holds {found[0]}, which is sent as it is: sampling takes no templates. "
+                    + (advice if "tool" in key or "function" in key else "If that is not meant, write the value out.")
+                )
 
     def _options(self) -> dict[str, Json]:
         """The optional parts of its identity. A solver with settings of its own adds them here."""

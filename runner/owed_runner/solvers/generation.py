@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from owed_runner.models.reasoning.open_blocks import UndecidedReplies
 from owed_runner.models.request import Call, Request, for_repeat
-from owed_runner.solvers.base import KeyedTasks, ModelSolver, OwedTrials, SolverContext
-from owed_runner.tasks.rendered import read_raw_rendered
+from owed_runner.solvers.base import KeyedTasks, OwedTrials, SolverContext
+from owed_runner.solvers.tool_use import ToolOfferingSolver
+from owed_runner.tasks.rendered import read_raw_rendered, read_rendered
 
 
-class GenerationSolver(ModelSolver):
+class GenerationSolver(ToolOfferingSolver):
     """Sends each task's messages to the model, once for each repeat."""
 
     kind = None
@@ -36,9 +37,13 @@ class GenerationSolver(ModelSolver):
 
     def _calls(self, trials: OwedTrials) -> Iterator[list[Call]]:
         rendered, sampling, raw = trials.tasks.rendered, self.sampling, self.raw
+        has_tools = bool(self.source.section.tools)
         for batch in trials.batches:
             calls = []
             for key, task, repeat, timeout, start in batch:
                 messages = bytes(read_raw_rendered(rendered[task]).messages)
-                calls.append(Call(key, Request(messages, for_repeat(sampling, repeat), raw), timeout, start=start))
+                fields = for_repeat(sampling, repeat)
+                if has_tools:
+                    fields = self._with_tools(fields, read_rendered(rendered[task]).tools)
+                calls.append(Call(key, Request(messages, fields, raw), timeout, start=start))
             yield calls

@@ -1,16 +1,22 @@
 """The solver that calls no model: a trial's answer is known beforehand, and only the benchmark's own code runs."""
 
 import dataclasses
+import json
 from collections.abc import Callable
 from functools import cached_property
 
-from owed_runner.agents.protocol import TrialInput, TrialLimits, TrialSpec
-from owed_runner.solvers.base import OwedTrial, SolverIdentity
+from msgspec.structs import replace
+
+from owed_runner.agents.protocol import TrialEnd, TrialInput, TrialLimits, TrialSpec
+from owed_runner.models.outcome import Outcome
+from owed_runner.models.reply import ToolCall
+from owed_runner.solvers.base import OwedTrial, SolverContext, SolverIdentity
 from owed_runner.solvers.in_worker import InWorkerSolver
 from owed_runner.tasks.hooks import Hook
 from owed_runner.tasks.rendered import Rendered, read_rendered
 from owed_runner.tasks.source import TaskSource
 from owed_runner.tasks.table import Tasks
+from owed_runner.tasks.tools import calls_in
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,6 +52,15 @@ class GivenAnswerSolver(InWorkerSolver):
     @cached_property
     def limits(self) -> TrialLimits:
         return TrialLimits(self.name, self.concurrency, max_infra_retries=0)
+
+    def _outcome(self, key: bytes, end: TrialEnd, earlier_errors: list[str], context: SolverContext) -> Outcome:
+        """Where tool calls are graded, an answer that spells some stands for a reply that makes them."""
+        outcome = super()._outcome(key, end, earlier_errors, context)
+        if not (reply := outcome.payload.reply) or not self.source.section.grades_tool_calls:
+            return outcome
+        calls = enumerate(calls_in(reply.text) or ())
+        made = tuple(ToolCall(f"call_{at}", call.name, json.dumps(call.arguments)) for at, call in calls)
+        return replace(outcome, payload=replace(outcome.payload, reply=replace(reply, tool_calls=made)))
 
     def _input(self, trial: OwedTrial, tasks: Tasks) -> TrialInput:
         rendered, row = tasks.rendered[trial.task], tasks.rows[trial.task] if self.validate else b""

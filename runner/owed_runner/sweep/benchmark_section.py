@@ -1,9 +1,10 @@
 """The keys of a `[benchmarks.…]` table, and of the tables inside it. docs/sweep.md says what each key means."""
 
+import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from owed_runner.sweep.grading_sections import Extract, MetricSection, NamedGrader
 from owed_runner.sweep.lm_eval_keys import LmEvalKeys, with_lm_eval_keys_checked
@@ -77,6 +78,22 @@ def _switch(on: object) -> BeforeValidator:
     return BeforeValidator(lambda value: on if value is True else None if value is False else value)
 
 
+def _in_toml_order(tools: list[object]) -> list[object]:
+    """The order of a tool's keys is in its answers' keys, so it must be one that a run's copy of the sweep keeps."""
+    import tomli_w
+
+    return list(tomllib.loads(tomli_w.dumps({"tools": tools}))["tools"])
+
+
+_Tools = Annotated[
+    list[JsonValue],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    AfterValidator(_in_toml_order),
+]
+"""Each entry is one tool, or a template that gives any number."""
+
+
 class BenchmarkSection(SourceOptions, LmEvalKeys):
     """A `[benchmarks.…]` table, with its preset and defaults already applied."""
 
@@ -93,6 +110,8 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
     messages: Annotated[
         list[TurnSection], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
     ] = []
+    turns: Templates | None = None
+    tools: _Tools | None = None
     fewshot: FewShotSection | None = None
     api: Api | None = None
     choices: Templates | None = None
@@ -128,11 +147,14 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
     def _fills_in_grading(cls, table: object) -> object:
         if not isinstance(table, dict):
             return table
-        return _with_default_grading(with_lm_eval_keys_checked(table, cls.known_keys()))
+        table = _with_default_grading(with_lm_eval_keys_checked(table, cls.known_keys()))
+        if isinstance(graders := table.get("graders"), list):
+            table["graders"] = list(map(_with_tool_calls_extracted, graders))
+        return table
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.prompt is None and not self.messages and not self.lm_eval:
+        if self.prompt is None and not (self.messages or self.turns or self.lm_eval):
             raise ValueError('has no prompt. Add one, like prompt = "{{ question }}", or messages, or a preset')
         for key in ("shuffle", "target_as"):
             if getattr(self, key) is not None and self.choices is None:
@@ -146,6 +168,17 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
             raise ValueError("has hidden, which picks among its files, and no files. Add them")
         if self.graders and not any(grader.required for grader in self.graders):
             raise ValueError("has no required grader, so nothing says whether a trial passes. Require one")
+        return self
+
+    @model_validator(mode="after")
+    def _can_converse(self) -> Self:
+        for key in ("turns", "tools"):
+            if getattr(self, key) and self.likelihood:
+                raise ValueError(f"has {key}, but with likelihood the model writes no reply. Remove one of them")
+        if self.turns and self.prompt is None and self.fewshot and self.fewshot.n:
+            raise ValueError(
+                "has turns and fewshot, but no prompt to ask the examples with. Make the first turn the prompt"
+            )
         return self
 
     @model_validator(mode="after")
@@ -168,13 +201,17 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
         return self
 
     @property
+    def grades_tool_calls(self) -> bool:
+        return any(grader.kind == "tool_call" for grader in self.graders or ())
+
+    @property
     def alternative_target_types(self) -> tuple[type, ...]:
         """A target that is a list of only these types is several acceptable targets.
 
-        Any other list is one target, such as [1, 2, 3] for a task of sorting, or any list for the `json` grader.
+        Any other list is one target, such as [1, 2, 3] for a task of sorting, or any list for `json` or `tool_call`.
         """
         kinds = {grader.kind for grader in self.graders or ()}
-        if "json" in kinds:
+        if kinds & {"json", "tool_call"}:
             return ()
         return (str, int, float) if "numeric" in kinds or self.choices else (str,)
 
@@ -198,6 +235,13 @@ def _with_default_grading(table: Mapping[str, object]) -> dict[str, object]:
     expanded = list(map(_expand_accuracy, graders)) if isinstance(graders, list) else graders
     extract = table.get("extract", "choice")
     return {**table, "extract": "likeliest" if extract == "choice" else extract, "graders": expanded}
+
+
+def _with_tool_calls_extracted(grader: object) -> object:
+    """`tool_call` grades a reply's calls, and not its text, unless it has an `extract` of its own."""
+    table = {"kind": grader} if isinstance(grader, str) else grader
+    is_tool_call = isinstance(table, dict) and table.get("kind") == "tool_call"
+    return {"extract": "tool_calls", **table} if is_tool_call and isinstance(table, dict) else grader
 
 
 def _expand_accuracy(grader: object) -> object:

@@ -80,6 +80,10 @@ class Template:
         except Exception as error:
             raise self._error(error, task) from None
 
+    def is_null_on(self, task: Located) -> bool:
+        """Whether the template is one `{{ column }}`, which this row holds as null. Rendering it would fail."""
+        return self._lone_name is not None and task.row.get(self._lone_name, "") is None
+
     def check_columns(self, columns: Iterable[str], source: str) -> None:
         """Catch a misspelt name that rendering would let pass, as in `{% if hnit %}`."""
         known = list(columns)

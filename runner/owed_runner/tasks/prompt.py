@@ -10,12 +10,14 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
 from owed_runner.models.request import Message
 from owed_runner.sweep.benchmark_section import BenchmarkSection
+from owed_runner.sweep.cell_lists import list_in
 from owed_runner.sweep.templates import Template, list_from
 from owed_runner.tasks import choices
 from owed_runner.tasks.choices import Choices, TaskOptions
 from owed_runner.tasks.fewshot import Example, Examples
 from owed_runner.tasks.files import TaskFiles
 from owed_runner.tasks.rendered import Rendered
+from owed_runner.tasks.tools import render_tools
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _SYSTEM_ROLES = ("system", "developer")
@@ -26,6 +28,8 @@ class Conversation(msgspec.Struct, frozen=True):
 
     turns: Sequence[tuple[str | None, Template]]
     """Each turn's role and template. A template with no role gives a list of messages from the row."""
+    is_followed: bool = False
+    """Whether the benchmark's `turns` come after it."""
 
     @property
     def templates(self) -> list[Template]:
@@ -35,7 +39,7 @@ class Conversation(msgspec.Struct, frozen=True):
         messages: list[Message] = []
         for role, template in self.turns:
             messages += [Message(role, template.render_task(task))] if role else _messages_from_row(template, task)
-        if role is None and messages[-1].role == "assistant":
+        if not self.is_followed and role is None and messages[-1].role == "assistant":
             raise InputError(
                 f"{template.field} ends in the assistant's turn on {task.place}, which would hand the model its "
                 'answer. Leave it out, like messages = "{{ messages[:-1] }}".'
@@ -54,6 +58,24 @@ def _messages_from_row(template: Template, task: Located) -> list[Message]:
     return messages
 
 
+def _user_turns(templates: Sequence[Template], task: Located) -> list[str]:
+    """Each template gives one turn, or a list of them. If there is only one, text that spells such a list counts."""
+    turns: list[Json] = []
+    for template in templates:
+        value = template.value_of(task)
+        if len(templates) == 1 and isinstance(value, str) and (spelt := list_in(value, task.place)) is not None:
+            value = value if spelt and not any(isinstance(each, str | dict) for each in spelt) else spelt
+        turns += value if isinstance(value, list) else [value]
+    texts = [turn.get("content") if isinstance(turn, dict) and turn.get("role") == "user" else turn for turn in turns]
+    if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+        field = templates[0].field.removesuffix(".0")
+        raise InputError(
+            f"{field} must give the text of each of the user's turns, but on {task.place} it gives {turns!r:.80}. "
+            "Mend that row, or leave it out with where."
+        )
+    return list(map(str, texts))
+
+
 class PromptRenderer:
     """Holds one benchmark's templates, and renders its tasks and few-shot examples with them."""
 
@@ -69,10 +91,17 @@ class PromptRenderer:
             (turn.role, self._templates(f"messages.{number}", turn.content)[0])
             for number, turn in enumerate(section.messages)
         ]
-        self._conversation = Conversation([*turns, *(("user", each) for each in self._templates(key, self._prompt))])
+        turns += [("user", each) for each in self._templates(key, self._prompt)]
+        self._conversation = Conversation(turns, is_followed=bool(section.turns))
+        self._turns = self._templates("turns", section.turns)
+        self._tools: list[Template | Json] = [
+            self._templates("tools", each)[0] if isinstance(each, str) else each for each in section.tools or ()
+        ]
+        self._null_is_no_call = section.grades_tool_calls
         options = self._templates("choices", section.choices)
         self._continuation = self._templates("continuation", section.continuation)
-        question = sorted(_columns(self._conversation.templates) - _columns(options) - set(choices.VARIABLES))
+        asking = self._conversation.templates or self._turns
+        question = sorted(_columns(asking) - _columns(options) - set(choices.VARIABLES))
         settings = section.shuffle, section.target_as, place, section.likelihood != "text"
         self._choices = Choices(options, question, *settings) if options else None
         self._alternative_types = section.alternative_target_types
@@ -90,7 +119,8 @@ class PromptRenderer:
     def request_templates(self) -> list[Template]:
         """The templates that shape a request."""
         options = self._choices.templates if self._choices else ()
-        return [*self._per_option_templates, *options, *self._files.templates]
+        tools = [each for each in self._tools if isinstance(each, Template)]
+        return [*self._per_option_templates, *self._turns, *tools, *options, *self._files.templates]
 
     @property
     def extra_variables(self) -> Sequence[str]:
@@ -105,7 +135,8 @@ class PromptRenderer:
     @property
     def example_columns(self) -> set[str]:
         """The columns that rendering a few-shot example needs."""
-        return _columns([*self.request_templates, *self.targets, *self._example_answer])
+        shown = [each for each in self.request_templates if each not in (*self._turns, *self._tools)]
+        return _columns([*shown, *self.targets, *self._example_answer])
 
     @property
     def identity(self) -> dict[str, Json]:
@@ -113,7 +144,7 @@ class PromptRenderer:
 
         Keys hash the rendered text instead, so a template that is reworded to the same effect costs nothing.
         """
-        written = self._section.pick({"system", "choices", "shuffle", "likelihood", "continuation"})
+        written = self._section.pick({"system", "choices", "shuffle", "likelihood", "continuation", "turns", "tools"})
         written["messages"] = [turn.pick({"role", "content"}) for turn in self._section.messages]
         written["task_files"] = self._section.files
         parts = written | {"prompt": self._prompt, "fewshot": self.examples.identity if self.examples else None}
@@ -128,6 +159,8 @@ class PromptRenderer:
         if not self._continuation:
             continuations = tuple(self._continuations(options)) if options else ()
             rendered = Rendered(self._messages(extended, group), first, tuple(targets[1:]), continuations, *files)
+            if self._turns or self._tools:
+                rendered = self._with_turns_and_tools(rendered, extended)
             if options and not self._section.likelihood:
                 return msgspec.structs.replace(rendered, options=tuple(options.shown))
             return rendered
@@ -139,6 +172,14 @@ class PromptRenderer:
         rendered = Rendered(contexts[0], first, tuple(targets[1:]), continuations, *files)
         differ = any(each != contexts[0] for each in contexts)
         return msgspec.structs.replace(rendered, contexts=contexts) if differ else rendered
+
+    def _with_turns_and_tools(self, rendered: Rendered, task: Located) -> Rendered:
+        """The first request ends in the first of `turns`, unless its messages already call for a reply."""
+        messages, turns = rendered.messages, _user_turns(self._turns, task) if self._turns else []
+        if turns and not (messages and messages[-1].role in ("user", "tool")):
+            messages += (Message("user", turns.pop(0)),)
+        tools = render_tools(self._tools, task, f"{self._place}.tools")
+        return msgspec.structs.replace(rendered, messages=messages, tools=tools, later_turns=tuple(turns))
 
     def _messages(self, task: Located, group: str, question_of_examples: Located | None = None) -> tuple[Message, ...]:
         """All that is sent for a task. Its examples are drawn for `question_of_examples`, if that is given."""
@@ -162,6 +203,8 @@ class PromptRenderer:
         """A reference reply that ought to pass: the `gold` template, or else the target written as a reply."""
         if self._gold:
             return self._gold[0].render_task(task._replace(row={"target": target} | task.row))
+        if self._null_is_no_call and target is not None and not target.strip():
+            return "[]"
         return None if target is None else self._section.target_as_reply(target)
 
     def example(self, task: Located, group: str) -> Example:
@@ -193,13 +236,13 @@ class PromptRenderer:
 
     @property
     def _shows_options(self) -> bool:
-        return bool({"choices", "lettered"} & _columns([*self._system, *self._conversation.templates]))
+        return bool({"choices", "lettered"} & _columns([*self._system, *self._conversation.templates, *self._turns]))
 
     def _targets(self, task: Located, options: TaskOptions | None) -> list[str]:
         """Every acceptable target of a task, without repeats. With choices, they are letters."""
         texts: list[str] = []
         for template in self.targets:
-            value = template.value_of(task)
+            value = [] if self._null_is_no_call and template.is_null_on(task) else template.value_of(task)
             if isinstance(value, str):
                 texts.append(value)
             elif isinstance(value, list) and value and all(type(each) in self._alternative_types for each in value):

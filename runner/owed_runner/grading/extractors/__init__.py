@@ -18,6 +18,7 @@ from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.extractors.choice import choice
 from owed_runner.grading.extractors.code_block import code_block
 from owed_runner.grading.extractors.likeliest import likeliest, likeliest_per_character
+from owed_runner.grading.extractors.tool_calls import tool_calls
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import ExtractSection
 
@@ -31,6 +32,7 @@ NAMED: dict[str, Extractor] = {
         TextExtractor("code_block", 2, code_block),
         ReplyExtractor("likeliest", 1, likeliest),
         ReplyExtractor("likeliest_per_character", 1, likeliest_per_character),
+        ReplyExtractor("tool_calls", 1, tool_calls),
     )
 }
 

@@ -37,25 +37,26 @@ class SameJson(Comparison):
 
 def _canonical_answer(text: str) -> str | None:
     """Read the whole text as JSON, or else its last fenced block of JSON."""
-    if whole := _canonical(text):
+    if whole := canonical_json(text):
         return whole
     found = list(blocks(text))
     found = [block for block in found if block.language == "json"] or found
-    return _canonical(found[-1].text) if found else None
+    return canonical_json(found[-1].text) if found else None
 
 
 def _canonical_target(text: str) -> str | None:
     """Read the text as JSON, or else as a Python literal, which is how a template prints a dict or a list."""
-    if whole := _canonical(text):
+    if whole := canonical_json(text):
         return whole
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _canonical(json.dumps(ast.literal_eval(text.strip())))
+            return canonical_json(json.dumps(ast.literal_eval(text.strip())))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
 
 
-def _canonical(text: str) -> str | None:
+def canonical_json(text: str) -> str | None:
+    """A text that is equal for equal JSON values, or None if this is not JSON."""
     try:
         return json.dumps(_DECODER.decode(text.strip().removeprefix("\ufeff")), sort_keys=True)
     except (ValueError, ArithmeticError, RecursionError):

@@ -79,6 +79,8 @@ class Engine(msgspec.Struct, frozen=True):
     """Finds the `infra_args` that may change answers. It is apart from `check`, so that an older run still opens."""
     check_sampling: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
     """Raises InputError if it would not honour this sampling."""
+    check_tools: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
+    """Raises InputError if, as the section starts it and with this sampling, its replies could hold no tool calls."""
     finish: Callable[[Reply, Mapping[str, Json]], Reply] = lambda reply, _: reply
     """Corrects a reply for the engine's quirks, given the sampling as the sweep wrote it."""
     prepare: Callable[[list[str], PinSection | None], list[str]] = lambda command, _: command

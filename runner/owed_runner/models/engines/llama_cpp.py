@@ -133,6 +133,11 @@ def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None
         )
 
 
+def _check_tools(section: ModelSection, _sampling: Mapping[str, Json]) -> None:
+    if flags.values(section, "--no-jinja") is not None:
+        raise InputError('llama.cpp refuses tools with "--no-jinja". Remove that flag.')
+
+
 def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
     fields = sampling_rules.normalise(sampling)
     if "repetition_penalty" in fields:
@@ -162,6 +167,7 @@ ENGINE = Engine(
     check=_check,
     doubts=_FLAGS.doubts,
     check_sampling=_check_sampling,
+    check_tools=_check_tools,
     prepare=_prepare,
     lock_variables=("LLAMA_API_KEY", "LLAMA_ARG_API_KEY", "LLAMA_ARG_API_KEY_FILE"),
     install="Install llama.cpp, as from conda-forge or Homebrew, or set executable to the path of llama-server",

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 
+from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.models.engines import flags, sampling_rules
 from owed_runner.models.engines.base import (
@@ -149,6 +150,14 @@ def _sampling(sampling: Mapping[str, Json]) -> Mapping[str, Json]:
     return fields
 
 
+def _check_tools(section: ModelSection, _sampling: Mapping[str, Json]) -> None:
+    if flags.values(section, "--tool-call-parser --config") is None:
+        raise InputError(
+            "sglang leaves tool calls in a reply's text unless it has a parser for them. Add "
+            '"--tool-call-parser" and the parser of this model, such as "qwen25", to engine_args.'
+        )
+
+
 ENGINE = Engine(
     invocation=_invocation,
     gpus=_DEFAULT_GPUS,
@@ -159,6 +168,7 @@ ENGINE = Engine(
     check=_check,
     doubts=_FLAGS.doubts,
     check_sampling=_check_sampling,
+    check_tools=_check_tools,
     prepare=_prepare,
     environment=NO_TELEMETRY,
     has_long_steps=True,

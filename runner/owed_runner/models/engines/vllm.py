@@ -173,6 +173,17 @@ def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None
     sampling_rules.check(section, sampling, _HONOURED)
 
 
+def _check_tools(section: ModelSection, sampling: Mapping[str, Json]) -> None:
+    """A file of settings may hold the flags, and a `tool_choice` that forces a call may not need them."""
+    if flags.values(section, "--config") is not None or sampling.get("tool_choice", "auto") != "auto":
+        return
+    if any(flags.values(section, flag) is None for flag in ("--enable-auto-tool-choice", "--tool-call-parser")):
+        raise InputError(
+            'vllm refuses tools unless it has a parser for them. Add "--enable-auto-tool-choice", '
+            '"--tool-call-parser" and the parser of this model, such as "hermes", to engine_args.'
+        )
+
+
 ENGINE = Engine(
     invocation=_invocation,
     weight_files=base.MISTRAL_FILES + base.TRANSFORMERS_FILES,
@@ -186,6 +197,7 @@ ENGINE = Engine(
     doubts=_FLAGS.doubts,
     prepare=_prepare,
     check_sampling=_check_sampling,
+    check_tools=_check_tools,
     # A replica is on one node, so its workers too can meet on loopback.
     environment=(*NO_TELEMETRY, ("VLLM_NO_USAGE_STATS", "1"), ("VLLM_HOST_IP", "127.0.0.1")),
     lock_variables=("VLLM_API_KEY",),
