@@ -16,7 +16,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.grading.code import harness
 from owed_runner.grading.deadline import map_with_timeout
-from owed_runner.grading.extractors.code_block import compiles, parsed
+from owed_runner.grading.extractors.code_spans import compiles, parsed
 from owed_runner.grading.graders.base import PASSED, Case, Grader, GraderContext, Step, TrialTemplate
 from owed_runner.grading.sweep_sandbox import build_sandbox
 from owed_runner.plugins.api import Grade, Trial

@@ -1,11 +1,11 @@
-"""The `code_block` extractor: the fenced block that holds a reply's solution, or the reply itself if that is code."""
+"""The `code_block` extractor: the block that holds a reply's solution, or the reply itself if that is code."""
 
 import ast
 import re
-import warnings
 from collections.abc import Sequence
 
-from owed_runner.grading.fences import Block, blocks, trimmed
+from owed_runner.grading.extractors.code_spans import bare_code, compiles, is_python, marked_blocks, parsed
+from owed_runner.grading.fences import Block, trimmed
 from owed_runner.grading.patterns import lazy_pattern
 
 _NOT_CODE = {"text", "txt", "plain", "plaintext", "output", "console", "pycon", "log", "markdown", "md", "math"}
@@ -25,55 +25,98 @@ _NO_WORK = lazy_pattern(
     re.M,
 )
 _NAME = lazy_pattern(r"\w+")
-
-_OPENS_A_FILE = r"(?:async )?def \w++ ?\(|class \w++ ?[:(]|import [\w.]++(?:$|[,;]| as )|from [\w.]++ import |@\w"
-_FILE = lazy_pattern(rf"^(?:{_OPENS_A_FILE})", re.M)
-_STATEMENT = lazy_pattern(
-    rf"{_OPENS_A_FILE}|(?:return|raise|assert|yield)\b|pass$|try:|(?:if|for|while|with)\b[^:]*+:|\"\"\"|'''"
-    r"|[\w.]++[(\[]|\w[\w.]*+(?:, ?\w++)*+(?:: [\w\[\], ]++)? ?[-+*/|]?="
-)
-_FIRST_LINE = lazy_pattern(r"^[ \t]*+(?!#)\S.*", re.M)
-_PROSE_OR_QUOTES = lazy_pattern(
-    r"\"\"\"|'''|\n\n(?=(?:\*\*|#{2,4} )?[A-Z][a-z]*+(?:[ ,']++[A-Za-z`]|:\s*+$|:?\*\*))|\n```", re.M
-)
+_RETURNS_A_RESULT = lazy_pattern(r"(?:^|:)[ \t]*+return\b *+(?!(?:0|1|True|None)? *+$)", re.M)
+_LAMBDA = lazy_pattern(r"^(\w++) ?= ?lambda\b", re.M)
+_PYTHON_LABEL = lazy_pattern(r"i?py(?:thon)?[\d.]*+|py3k|pypy3?")
+_NOT_PYTHONS = lazy_pattern(r"^(?:end|\};?|.*\) ?\{|.*;)[ \t]*+$|^def .*\): ?\w[^=\n]*+=", re.M)
 
 
 def code_block(text: str) -> str | None:
     """Return the solution's code, or None if the reply has no code or is cut off inside its solution."""
-    found = [block for block in blocks(text) if block.text]
+    text = text.replace("\r\n", "\n")
+    found = _in_one_language(marked_blocks(text))
     if not found:
-        return _unfenced(text.replace("\r\n", "\n"))
-    if not found[-1].closed and not _only_lacks_its_fence(found[-1]):
+        return bare_code(text)
+    if not any(_is_code(block) and _is_a_solution(block) for block in found) and (bare := _bare_solution(text)):
+        return bare
+    if not found[-1].closed and not _only_lacks_its_fence(found[-1], is_alone=len(found) == 1):
         # A reply that is cut off in its solution has none. One that is cut off in an example has.
         if len(found) == 1:
-            return _unfenced(text.partition("```")[0]) if not found[0].language and "```" in text else None
+            return bare_code(text.partition("```")[0]) if not found[0].language and "```" in text else None
         if _is_a_solution(last := found.pop()) or (_is_a_stub(last) and not any(map(_is_a_solution, found))):
             return None
-    best = max(reversed(range(len(found))), key=lambda position: _rank(found[position]))
+    defined = {name for block in found for name in _defined_names(block)}
+    best = max(reversed(range(len(found))), key=lambda position: _rank(found[position], defined))
     return _with_dependencies(found[best], found[:best]) if _is_a_solution(found[best]) else found[best].text
 
 
-def _only_lacks_its_fence(block: Block) -> bool:
+def _in_one_language(found: list[Block]) -> list[Block]:
+    """Leave out the blocks in other languages, if the reply gives its solution in Python or starts with Python."""
+    python = [block for block in found if not _is_in_another_language(block)]
+    if any(_is_code(block) and _is_a_solution(block) for block in python):
+        return python
+    first = next(filter(_is_code, found), None)
+    if first and _PYTHON_LABEL.fullmatch(first.language) and not _is_a_stub(first):
+        return python
+    return found
+
+
+def _is_in_another_language(block: Block) -> bool:
+    if block.language:
+        return _is_code(block) and not _PYTHON_LABEL.fullmatch(block.language)
+    return _NOT_PYTHONS.search(block.text) is not None and not is_python(block.text)
+
+
+def _bare_solution(text: str) -> str | None:
+    """A solution that stands unmarked before the first fence, for when the blocks hold only examples and output."""
+    code = bare_code(text.partition("```")[0])
+    return code if code and _is_a_solution(Block("", code)) and is_python(code) else None
+
+
+def _only_lacks_its_fence(block: Block, is_alone: bool) -> bool:
     """Whether an unclosed block is complete all the same, as when the fence is a stop sequence."""
-    return _is_a_solution(block) and compiles(f"def f():\n{block.text}" if block.text[0].isspace() else block.text)
+    return bool(_is_a_solution(block) or (is_alone and _defined_names(block))) and is_python(block.text)
 
 
-def _rank(block: Block) -> tuple[bool, ...]:
-    """A sort key, under which a solution beats an example of its use, and that beats output and shell commands."""
-    is_code = block.language not in _NOT_CODE and not block.text.startswith((">>>", "$ "))
-    solves = _is_a_solution(block)
-    is_whole = solves and _DEFINED.search(block.text) is not None
-    return is_code, block.language not in _BESIDE_CODE, solves, is_whole, solves or bool(block.language)
+def _is_code(block: Block) -> bool:
+    return not _is_output(block) and block.language not in _BESIDE_CODE
+
+
+def _is_output(block: Block) -> bool:
+    return block.language in _NOT_CODE or block.text.startswith((">>>", "$ "))
+
+
+def _rank(block: Block, defined: set[str]) -> tuple[bool, ...]:
+    """A sort key, under which a solution beats an example of its use, and that beats output and shell commands.
+
+    `defined` holds the names that any block defines. Where no block is plainly a solution, as when it is a `main` that
+    only prints, the one that defines a name and needs none of the others' is taken.
+    """
+    kind = not _is_output(block), _is_code(block)
+    own = _defined_names(block)
+    if _is_a_solution(block):
+        return *kind, True, bool(own)
+    stands_alone = bool(own) and (defined - own).isdisjoint(_NAME.findall(block.text))
+    return *kind, False, stands_alone, bool(block.language)
+
+
+def _defined_names(block: Block) -> set[str]:
+    """The functions and classes that the block defines at its top level. A stub defines none."""
+    return set() if _is_a_stub(block) else {*_DEFINED.findall(block.text), *_LAMBDA.findall(block.text)}
 
 
 def _is_a_solution(block: Block) -> bool:
-    """Whether the block defines more than tests, demos and stubs, or is a function's body that returns."""
-    if names := _DEFINED.findall(block.text):
-        tests = set(_TEST_CLASS.findall(block.text))
-        return not _is_a_stub(block) and not all(
-            name in tests or _TEST_OR_DEMO_NAME.fullmatch(name[:100]) for name in names
-        )
-    return _RETURNS.search(block.text) is not None
+    """Whether the block defines more than tests, demos and stubs, or is a function's body that returns.
+
+    A solution may be named like a test, as `check` is. But it returns a result, and a test does not.
+    """
+    if not (names := _DEFINED.findall(block.text)):
+        return _RETURNS.search(block.text) is not None
+    others = set(names) - set(_TEST_CLASS.findall(block.text))
+    if not others or _is_a_stub(block):
+        return False
+    is_named_as_tests = all(_TEST_OR_DEMO_NAME.fullmatch(name[:100]) for name in others)
+    return not is_named_as_tests or _RETURNS_A_RESULT.search(block.text) is not None
 
 
 def _is_a_stub(block: Block) -> bool:
@@ -90,7 +133,7 @@ def _with_dependencies(solution: Block, earlier: Sequence[Block]) -> str:
         new = gives - has
         is_part = not new.isdisjoint(uses) or (_is_a_solution(block) and new and not has.isdisjoint(needs - gives))
         is_draft = not has.isdisjoint(_DEFINED.findall(block.text)) and new.isdisjoint(uses)
-        if not all(_rank(block)[:2]) or (_is_a_stub(block) and not _BOUND.search(block.text)):
+        if not _is_code(block) or (_is_a_stub(block) and not _BOUND.search(block.text)):
             continue
         if is_part and not is_draft:
             parts.append(block.text)
@@ -124,36 +167,3 @@ def _names(code: str) -> tuple[set[str], set[str]]:
     """Return the names that the code binds at its top level, and all the names that it mentions."""
     bound = {name for names in _BOUND.findall(code) for name in _NAME.findall(" ".join(names))} - {"as"}
     return bound | set(_DEFINED.findall(code)), set(_NAME.findall(code))
-
-
-def _unfenced(text: str) -> str | None:
-    """Find Python that has no fence: a function's body or a whole file, up to any prose after it."""
-    if not (first := _FIRST_LINE.search(text)):
-        return None
-    if not (first[0].startswith(("    ", "\t")) or _STATEMENT.match(first[0].strip())):
-        if not (start := _FILE.search(text)):
-            return None
-        text = text[start.start() :]
-    quoted = None
-    for mark in _PROSE_OR_QUOTES.finditer(text):
-        if mark[0][0] != "\n":
-            quoted = None if quoted == mark[0] else quoted or mark[0]
-        elif not quoted:
-            return trimmed(text[: mark.start()]) or None
-    return trimmed(text)
-
-
-def parsed(text: str) -> ast.Module:
-    """Parse Python, without printing warnings about it."""
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(text)
-
-
-def compiles(text: str) -> bool:
-    """Whether the text is valid Python."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compile(text, "program", "exec", dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
