@@ -84,6 +84,13 @@ class Template:
         """Whether the template is one `{{ column }}`, which this row holds as null. Rendering it would fail."""
         return self._lone_name is not None and task.row.get(self._lone_name, "") is None
 
+    def has_only_empty_cells(self, row: Mapping[str, Json]) -> bool:
+        """Whether each column that it names is null in the row, or is absent and left for `check_columns` to find."""
+        checked = self._needed - self._optional
+        return bool(self.columns) and all(
+            row[name] is None if name in row else name in checked for name in self.columns
+        )
+
     def check_columns(self, columns: Iterable[str], source: str) -> None:
         """Catch a misspelt name that rendering would let pass, as in `{% if hnit %}`."""
         known = list(columns)

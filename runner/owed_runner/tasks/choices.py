@@ -103,15 +103,17 @@ class Choices(msgspec.Struct, frozen=True):
         if matches:
             raise InputError(f"{start}, which could be an option's {' or its '.join(matches)}. Say which in target_as.")
         ways = self.target_as or "letter, index from 0, or text"
-        raise InputError(f"{start}, which is not the {ways} of any of its {len(options.written)} options.")
+        count = len(options.written)
+        empty = f" {self.templates[count].field} is empty or missing there." if count < len(self.templates) else ""
+        raise InputError(f"{start}, which is not the {ways} of any of its {count} options.{empty}")
 
 
 def _last_option(template: Template, task: Located) -> str:
-    """Render an option that no other follows. A null is an empty cell here, but a missing column is an error."""
+    """Render an option that no other follows. Only here may its cell be null, or be missing from a short row."""
     try:
         return template.render_task(task)
     except InputError:
-        if template.columns and all(task.row.get(name, "") is None for name in template.columns):
+        if template.has_only_empty_cells(task.row):
             return ""
         raise
 

@@ -71,6 +71,14 @@ def test_the_likelihood_presets_score_their_rows_whole_text(project):
         assert sentence.replace(" ", "") == row["sentence"].replace("_", row[f"option{row['answer']}"]).replace(" ", "")
 
 
+def test_mmlus_subject_with_a_repeated_example_still_has_five(project):
+    tasks = tasks_of(project, "mmlu", fewshot=5, subset="college_physics")
+
+    (examples,) = {tuple(each["content"] for each in task.messages[:-1:2]) for task in tasks}
+    assert (len(tasks), len(examples), len(set(examples))) == (102, 5, 4)
+    assert any("repeat a question" in each for each in owed.plan(project.save()).warnings)
+
+
 def test_mmlus_subjects_give_the_prompts_of_its_joined_subset(project):
     joined, apart = (tasks_of(project, "mmlu", fewshot=2, **keys) for keys in ({}, {"subset": "*"}))
 

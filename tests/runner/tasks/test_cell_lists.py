@@ -104,6 +104,7 @@ def test_each_form_serves_as_choices(project, form):
     [
         (COLUMNS, ["Yes", "No", "", " "], "A. Yes\nB. No"),
         (COLUMNS, ["Yes", 0, None, None], "A. Yes\nB. 0"),
+        (COLUMNS, ["Yes", "No"], "A. Yes\nB. No"),
         (COLUMNS, ["Yes", "", "No", ""], "A. Yes\nB. \nC. No"),
         ("{{ [A, B, C, D] }}", ["Yes", "No", "", ""], "A. Yes\nB. No"),
         (["{{ A }}", "{{ B | default('Neither') }}"], ["Yes", None, "", ""], "A. Yes\nB. Neither"),
@@ -111,10 +112,12 @@ def test_each_form_serves_as_choices(project, form):
     ],
 )
 def test_empty_cells_at_the_end_are_not_options(project, choices, cells, prompt):
-    project.rows = [{"uid": 0, "answer": "A", **dict(zip("ABCD", cells, strict=True))}]
+    project.rows = [{"uid": 0, "answer": "A", **dict(zip("ABCD", cells, strict=False))}]
+    if len(cells) < 4:
+        project.rows.append({"uid": 1, "answer": "A", **dict(zip("ABCD", "wxyz", strict=True))})
     project.benchmark.update(prompt="{{ lettered }}", choices=choices)
 
-    assert [task.prompt for task in owed.tasks(project.save())] == [prompt]
+    assert next(iter(owed.tasks(project.save()))).prompt == prompt
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,7 @@ def test_empty_cells_at_the_end_are_not_options(project, choices, cells, prompt)
         ({"A": "x", "B": "y", "C": "", "D": "", "answer": "C"}, "any of its 2 options"),
         ({"A": "", "B": "", "C": "", "D": "", "answer": "A"}, "all empty"),
         ({"A": "x", "B": "y", "C": "z", "E": "w", "answer": "A"}, 'uses "D"'),
+        ({"A": "x", "B": "y", "C": "z", "E": "w", "answer": "D"}, r"choices\.3 is empty or missing"),
     ],
 )
 def test_an_empty_right_option_or_a_missing_column_is_refused(project, row, why):
