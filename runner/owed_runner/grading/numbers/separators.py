@@ -13,7 +13,7 @@ _ENGLISH_DIGITS = lazy_pattern(WITH_POINT)
 _EITHER_WAY = lazy_pattern(r"[1-9]\d{0,2}[.,]\d{3}")
 _SHOWS_DECIMAL_COMMA = lazy_pattern(r"(?<![\d.,(\[{])\d++(?:\.\d{3})*+(?:,|\{,\})\d\d?(?![\d)\]}]|[.,]\d)")
 _SHOWS_DECIMAL_POINT = lazy_pattern(r"(?<![\d.,])\d++(?:,\d{3})*+\.\d\d?(?!\d|[.,]\d)")
-_ENGLISH = lazy_pattern(r"\b(?:the|is|are|was|were|and|or|of|it|on|answers?)\b", re.I)
+_ENGLISH = lazy_pattern(r"\b(?:the|are|were|and|or|it|answers?)\b", re.I)
 _DECIMAL_COMMA_LANGUAGE = lazy_pattern(
     r"\b(?:ist|sind|und|beträgt|kostet|Antwort|Ergebnis|est|sont|donc|coûte|[Rr]éponse|es|[Ee]l|cuesta|[Rr]espuesta"
     r"|são|é|[Rr]esposta|è|sono|[Hh]et|zijn|jest|är|adalah|[\u0410-\u044f]{3,})\b"
@@ -47,12 +47,17 @@ def _groups_thousands(number: re.Match[str], reply: str) -> bool | None:
     if number["exponent"]:
         return False
     is_euros = not has_comma and (number["currency"] in ("€", "R$", "Rp") or _EUROS.match(number.string, number.end()))
-    if not (is_euros or _DECIMAL_COMMA_LANGUAGE.search(reply)):
+    if not (is_euros or _is_in_a_decimal_comma_language(reply)):
         return has_comma
     if (writes_comma := bool(_SHOWS_DECIMAL_COMMA.search(reply))) != bool(_SHOWS_DECIMAL_POINT.search(reply)):
         return has_comma != writes_comma or digits.endswith("000")
     # Models write both ways in these languages. But a decimal is seldom padded to three places.
     return digits.endswith("0") or None
+
+
+def _is_in_a_decimal_comma_language(reply: str) -> bool:
+    """English may have one of those words too, as in "El Paso"."""
+    return _DECIMAL_COMMA_LANGUAGE.search(reply) is not None and "the" not in reply.lower().split()
 
 
 def _may_be_a_pair(number: re.Match[str], reply: str) -> bool:
@@ -64,6 +69,6 @@ def _may_be_a_pair(number: re.Match[str], reply: str) -> bool:
     if before.endswith("boxed{") and "{,}" in reply:  # In LaTeX, only a decimal comma is written so.
         return False
     if before.endswith(("(", "[", "{")) and text.startswith((")", "]", "}", "\\}"), end):
-        return not (before.endswith("boxed{") and _DECIMAL_COMMA_LANGUAGE.search(reply))
+        return not (before.endswith("boxed{") and _is_in_a_decimal_comma_language(reply))
     is_one = number["digits"].startswith("0") or number["digits"].endswith(",00") or _ONE_VALUE_BEFORE.search(before)
     return not (is_one or _UNIT_AFTER.match(text, end)) and _ENGLISH.search(reply) is not None
