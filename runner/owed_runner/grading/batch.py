@@ -11,10 +11,12 @@ from pathlib import PurePosixPath
 
 import msgspec
 
+from owed_loaders.errors import count
+from owed_loaders.rows import Located, Row
 from owed_runner.grading.checks import Check
 from owed_runner.grading.deadline import map_with_timeout
 from owed_runner.grading.extractors.base import Extracted
-from owed_runner.grading.graders.base import Ask, Case, Step
+from owed_runner.grading.graders.base import TIE, Ask, Case, Step
 from owed_runner.grading.verdict import NO_VOTE, GradePayload, Verdict
 from owed_runner.models.outcome import Payload, Trace, read_payload
 from owed_runner.models.reply import Reply
@@ -22,6 +24,7 @@ from owed_runner.plugins.api import Grade, ToolCall, Trial, TrialFolder
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
 from owed_runner.records import digests
+from owed_runner.sweep.templates import Template, texts_from
 from owed_runner.tasks.files import EXECUTABLE
 from owed_runner.tasks.rendered import Rendered, read_rendered
 
@@ -43,6 +46,8 @@ class GradeInput(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The replies to this answer's `Ask`s so far."""
     files: dict[str, bytes] | None = None
     """The contents of the task's files by digest, if the grader reads files."""
+    opponent: bytes = b""
+    """If the grader compares it with another model's answer: that answer, unless the model failed for good."""
 
     @property
     def size(self) -> int:
@@ -60,6 +65,8 @@ class _Extraction(msgspec.Struct, frozen=True, gc=False):
 
     text: str
     used_fallback: bool = False
+    opponent: Case | None = None
+    opponent_used_fallback: bool = False
 
 
 def grade_batch(check: Check, items: Sequence[GradeInput], processes: Processes) -> list[Verdict | Ask]:
@@ -71,6 +78,8 @@ def grade_batch(check: Check, items: Sequence[GradeInput], processes: Processes)
         _Extraction(text) if isinstance(text, str) else _after_extractor(text, reply, task, item, check, processes)
         for text, reply, task, item in zip(extracted, replies, tasks, items, strict=True)
     ]
+    if check.grader.opponent:
+        results = [_with_opponent(*each, check, processes) for each in zip(results, items, tasks, strict=True)]
     cases = [
         _build_case(item, answer, task, result)
         for item, answer, task, result in zip(items, answers, tasks, results, strict=True)
@@ -115,6 +124,48 @@ def _after_extractor(
     return Verdict(GradePayload(error=f"the extractor broke: {result.why}"))
 
 
+def _with_opponent(
+    own: _Extraction | Verdict | Ask, item: GradeInput, task: Rendered, check: Check, processes: Processes
+) -> _Extraction | Verdict | Ask:
+    """Add the answer that a pairwise grader compares this with. If neither side has an answer, they tie."""
+    if isinstance(own, Ask) or (isinstance(own, Verdict) and not own.unparsed):
+        return own
+    template = check.grader.opponent.template if check.grader.opponent else None
+    answer = _given_answer(template, item, task) if template else read_payload(item.opponent or b"{}")
+    if isinstance(answer, Verdict):
+        return answer
+    other: _Extraction | Verdict | Ask | None = None
+    if reply := answer.reply:
+        (text,) = _extract(check, [reply], [task], processes)
+        if isinstance(text, str) or template:  # A column may hold the bare answer, which is then shown whole.
+            other = _Extraction(text if isinstance(text, str) else reply.text)
+        else:
+            other = _after_extractor(text, reply, task, _past_own_reading(own, item, check), check, processes)
+    if isinstance(other, Ask) or (isinstance(other, Verdict) and other.payload.error):
+        return other
+    if not isinstance(other, _Extraction):
+        return msgspec.structs.replace(own, score=TIE) if isinstance(own, Verdict) else own
+    if isinstance(own, Verdict):
+        return own
+    return _Extraction(own.text, own.used_fallback, _build_case(item, answer, task, other), other.used_fallback)
+
+
+def _past_own_reading(own: _Extraction | Verdict, item: GradeInput, check: Check) -> GradeInput:
+    """The item without the fallback's reading of its own reply, so that a reading of the opponent's comes first."""
+    text = (read_payload(item.answer).reply or _NO_REPLY).text
+    was_read = own.used_fallback if isinstance(own, _Extraction) else bool(check.fallback and text.strip())
+    return msgspec.structs.replace(item, replies=item.replies[was_read:])
+
+
+def _given_answer(template: Template, item: GradeInput, task: Rendered) -> Payload | Verdict:
+    """The answer that the row holds, with a reply for each of the task's turns, or else an error."""
+    texts = texts_from([template], Located({**_row_of(item), "target": task.target}, "the task", 0))
+    if len(texts) != (turns := len(task.later_turns) + 1):
+        given = f"{template.field} gives {count(len(texts), 'text')} for a task with {count(turns, 'turn')}"
+        return Verdict(GradePayload(error=f"{given}. Give it a list with one for each"))
+    return Payload(Reply(texts[-1]), trace=Trace([{"role": "assistant", "content": text} for text in texts]))
+
+
 def _grade_with_retries(check: Check, cases: Sequence[Case], processes: Processes) -> list[Step]:
     """Run the grader, again after an infrastructure error, and once more where a built-in one times out."""
     steps = list(check.grader.grade(cases, processes, check.timeout)) if cases else []
@@ -153,13 +204,11 @@ def _timed_out(payload: GradePayload, what: str, check: Check) -> Verdict:
 
 def _build_case(item: GradeInput, answer: Payload, rendered: Rendered, extraction: _Extraction) -> Case:
     reply = answer.reply or _NO_REPLY
-    # The order of a row's columns is in no key, so they are sorted, and no grade can depend on it.
-    row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted")) if item.row else {}
     trial = Trial(
         reply.text,
         extraction.text,
         rendered.target,
-        row,
+        _row_of(item),
         rendered.prompt,
         item.repeat,
         reply.reasoning,
@@ -170,7 +219,16 @@ def _build_case(item: GradeInput, answer: Payload, rendered: Rendered, extractio
         trial.tool_calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls)
     if answer.trace or item.files:
         trial = _with_files(trial, rendered, answer.trace, item.files)
-    return Case(trial, item.replies[extraction.used_fallback :], reply, item.row, rendered)
+    replies = item.replies[extraction.used_fallback + extraction.opponent_used_fallback :]
+    return Case(trial, replies, reply, item.row, rendered, extraction.opponent)
+
+
+def _row_of(item: GradeInput) -> Row:
+    """The order of a row's columns is in no key, so they are sorted, and no grade can depend on it."""
+    if not item.row:
+        return {}
+    row: Row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted"))
+    return row
 
 
 def _conclude(case: Case, step: Step, canonical: str | PluginFailure, check: Check) -> Verdict | Ask:

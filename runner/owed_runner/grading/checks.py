@@ -60,7 +60,14 @@ class Check:
     @cached_property
     def asks(self) -> Mapping[str, int]:
         """The most calls that grading one trial can take, by model."""
-        return Counter(self.grader.asks) + Counter([self.fallback.server] if self.fallback else [])
+        readings = [self.fallback.server] * (2 if self.opponent_model else 1) if self.fallback else []
+        return Counter(self.grader.asks) + Counter(readings)
+
+    @property
+    def opponent_model(self) -> str | None:
+        """The model whose answers it compares each trial's with, if any."""
+        opponent = self.grader.opponent
+        return opponent.name if opponent and opponent.template is None else None
 
     @property
     def extractor_place(self) -> str:
@@ -168,11 +175,12 @@ def _has_tools_in_sampling(section: BenchmarkSection, models: Mapping[str, Model
 
 
 def _scale_of(table: GraderSection, grader: Grader) -> Scale:
-    scale = table.scale(SHARE)
-    if not scale.is_share and not grader.takes_range:
+    own = Scale(grader.range)
+    scale = table.scale(own)
+    if scale.range != own.range and not grader.takes_range:
         raise InputError(
-            f"range is {scale.range_text}, but {table.kind} always scores from 0 to 1. "
-            "Remove range, which is for a python grader."
+            f"range is {scale.range_text}, but {table.kind} always scores from {own.range_text}. "
+            "Remove range, which is for a python grader." + " A judge's ratings take scale." * grader.needs_model
         )
     return scale
 

@@ -92,7 +92,11 @@ class SweepPlans(PlanSource):
         self.run.checkpoint.refresh()
         states = {each.cell: each for each in states_in(self.run, self.resolved.cells)}
         self.planned = replace(self.planned, states=list(states.values()))
-        index, waited = self.run.checkpoint.index, [each for each in self._latest.cells if each.waiting.parts]
+        # A cell with an opponent is owed a grade for each answer that the opponent is now bought.
+        index, waited = (
+            self.run.checkpoint.index,
+            [each for each in self._latest.cells if each.waiting.parts or each.awaited],
+        )
         parts = [part for each in waited for part in each.waiting.parts]
         of_buyers, in_vain = iter(index.find([part.keys for part in parts])), []
         for each in waited:

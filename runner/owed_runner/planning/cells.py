@@ -48,6 +48,8 @@ class Benchmark:
     metrics: list[Metric]
     suites: Sequence[Suite] = ()
     """Those that it is a member of."""
+    opponents: Mapping[int, Solver] = dataclasses.field(default_factory=dict)
+    """By the position of each check that compares answers with another model's: what gives those."""
 
     @property
     def plugin_metrics(self) -> list[PluginMetric]:
@@ -191,7 +193,10 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection], members: Earlier
             tested = {
                 name for name in tested if name == tune.model or not models[name].matches_name(tune.proposer)
             } or tested
-        wanted = {benchmark: set(benchmark.section.models or ()) or tested for benchmark in benchmarks.values()}
+        wanted = {
+            benchmark: {*(benchmark.section.models or tested), *(each.name for each in benchmark.opponents.values())}
+            for benchmark in benchmarks.values()
+        }
         pairs = [
             (model, benchmark)
             for model in models.values()
@@ -257,8 +262,17 @@ def _load_benchmark(
     source = TaskSource(sweep, name)
     checks = build_checks(section, place, sweep, {own: each for own, each in models.items() if not each.is_retired})
     metrics = load_metrics(section, place, sweep)
+    if section.score is None and (
+        scoring := [each for each in checks if each.grader.gives_the_score and each.required]
+    ):
+        section = section.model_copy(update={"score": scoring[0].name})
     check_score(section, place, checks, metrics)
-    return Benchmark(name, section, source, read_tasks(source, checks), checks, metrics)
+    opponents = {
+        position: solver_of(models[check.opponent_model], source)
+        for position, check in enumerate(checks)
+        if check.opponent_model
+    }
+    return Benchmark(name, section, source, read_tasks(source, checks), checks, metrics, opponents=opponents)
 
 
 def _with_suites(benchmarks: Mapping[str, Benchmark], sweep: Sweep) -> dict[str, Benchmark]:

@@ -12,6 +12,7 @@ from owed_runner.planning import changes
 from owed_runner.planning.changes import CellHistory, TaskChanges
 from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
 from owed_runner.planning.draws import Choice
+from owed_runner.planning.options import as_flags
 from owed_runner.planning.plan import CellWork
 from owed_runner.planning.relatives import ReplyGroup, limit_of
 from owed_runner.records.record import Status
@@ -107,7 +108,7 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     """Reasons that lie in the checkpoint, and not in an edit."""
     state, index = work.state, work.state.index
     if not work.to_grade and np.count_nonzero(state.replied & ~index.is_reused[state.answers]) == len(state):
-        return []
+        return list(_opponent_reasons(work))
     found = [
         (work.unanswered & index.has(Status.INFRA_ERROR, state.answers), "{} last ended in an infra error"),
         (work.unanswered & state.failed_for_good, "{} failed or timed out, and --retry-failed is given"),
@@ -119,11 +120,24 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     ]
     reasons = [sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any()]
     reasons += [f"{count(trials, 'trial')} {why}" for why, trials in Counter(_reread_or_set_aside(work)).items()]
+    reasons += _opponent_reasons(work)
     if not reasons and work.to_judge and (index.is_flawed & ~index.is_answer & ~index.is_call).any():
         reasons.append("an earlier release took a judge's reply for a vote though it was broken off, or held reasoning")
     if work.to_grade and changed.stages.data != "new" and not changed.reasons and not reasons:
         return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
     return reasons
+
+
+def _opponent_reasons(work: CellWork) -> Iterator[str]:
+    """Which pairwise grades follow from another model's new answers, and which this plan must leave owed."""
+    state, rows = work.state, {each.cell.model_name: row for row, each in work.state.opponents.items()}
+    for name, row in rows.items():
+        if anew := int((state.replied & work.awaited[row]).sum()):
+            yield f"the stored answers of {count(anew, 'trial')} will be compared with new ones of {name}"
+        is_missing = ~(state.opponents[row].settled | work.awaited[row])
+        if left := int(((state.replied | work.unanswered) & is_missing).sum()):
+            (flag,) = as_flags({"model": name})
+            yield f"{count(left, 'trial')} will stay owed until {name} has answered too: add {flag}"
 
 
 def _token_limit_reasons(work: CellWork, changed: CellChanges) -> Iterator[str]:

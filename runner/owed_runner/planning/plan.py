@@ -2,8 +2,8 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +13,8 @@ from owed_runner.checkpoint.partial_replies import PartialReplies
 from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import SEES_TOOL_CALLS, Check
 from owed_runner.models.outcome import read_payload
-from owed_runner.planning.answers import find_answers, valid_records
-from owed_runner.planning.cells import Cell
+from owed_runner.planning.answers import Answers, find_answers, valid_records
+from owed_runner.planning.cells import Benchmark, Cell
 from owed_runner.planning.continuing import Starts, Waiting, starts_of, waiting_of
 from owed_runner.planning.draws import Choice
 from owed_runner.planning.relatives import ReplyGroup
@@ -24,6 +24,8 @@ from owed_runner.records.record import Status
 from owed_runner.solvers.base import TrialsToBuy
 
 _PAYLOADS_AT_ONCE = 4096
+NO_ANSWER = keys.text_digest("failed for good")
+"""Stands in a pairwise grade's key for the digest of an opponent's answer that will never come."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,8 @@ class CellState:
     """For the groups of trials that may have records under other token limits. These cover the whole cell."""
     checkpoint: Checkpoint | None = None
     """The one that `answer_digests` was given when the grades were looked up."""
+    opponents: Mapping[int, "CellState"] = field(default_factory=dict)
+    """By the row of each pairwise check: the answers, without grades, of the model that it compares with."""
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -60,7 +64,12 @@ class CellState:
         if (end := tasks * self.cell.repeats) >= len(self):
             return self
         columns = self.answer_keys[:end], self.answers[:end], self.grades[:, :end], self.set_aside[:end]
-        return CellState(self.cell, self.index, *columns, self.choices, self.checkpoint)
+        opponents = {row: each.first(tasks) for row, each in self.opponents.items()}
+        return CellState(self.cell, self.index, *columns, self.choices, self.checkpoint, opponents)
+
+    def is_own_opponent(self, row: int) -> bool:
+        """Whether this is the cell that the check in this row compares the others with."""
+        return row in self.opponents and self.opponents[row].cell.model_name == self.cell.model_name
 
     @cached_property
     def sources(self) -> Positions:
@@ -109,6 +118,11 @@ class CellState:
         return self.index.has(Status.FAILED, self.answers) | self.timed_out
 
     @cached_property
+    def settled(self) -> Mask:
+        """The trials that are owed no answer."""
+        return self.replied | self.failed_for_good
+
+    @cached_property
     def has_grade(self) -> Mask:
         """With a row for each check."""
         return self.index.has(Status.OK, self.grades) | self.grader_timed_out
@@ -151,29 +165,68 @@ def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list
     Without the index's `run`, only each trial's own key is looked up.
     """
     answers, checkpoint = find_answers(cells, index, run), run.checkpoint if run else None
-    replied = [index.has(Status.OK, each.records).nonzero()[0] for each in answers]
-    # A grade's key holds its answer's digest, so only an answer that is stored can have one.
-    grade_keys = [
-        keys.grade_keys(
-            check.digest,
-            found.keys[trials],
-            answer_digests(check, found.records[trials], index, checkpoint),
-            cell.benchmark.tasks.grading_digests[trials // cell.repeats],
-        )
-        for cell, found, trials in zip(cells, answers, replied, strict=True)
-        for check in cell.benchmark.checks
+    opponents = _opponents_of(cells, answers, index, run)
+    wanted = [
+        each
+        for cell, found, others in zip(cells, answers, opponents, strict=True)
+        for each in _grade_keys(cell, found, others, index, checkpoint)
     ]
-    found_grades = zip(grade_keys, index.find(grade_keys), strict=True)
+    found_grades = zip(wanted, index.find([of_check for _, of_check in wanted]), strict=True)
     states = []
-    for cell, found, trials in zip(cells, answers, replied, strict=True):
+    for cell, found, others in zip(cells, answers, opponents, strict=True):
         grades = np.full((len(cell.benchmark.checks), len(found.keys)), -1)
-        for row, (of_check, records) in enumerate(itertools.islice(found_grades, len(grades))):
+        for row, ((trials, of_check), records) in enumerate(itertools.islice(found_grades, len(grades))):
             valid, timeout = valid_records(cell, index, of_check, records), cell.benchmark.checks[row].timeout
             has_more_time = index.has(Status.TIMEOUT, valid) & (index.limit[valid] < timeout)
             grades[row, trials] = np.where(has_more_time, -1, valid)
         columns = found.keys, found.records, grades, found.set_aside
-        states.append(CellState(cell, index, *columns, found.choices, checkpoint))
+        states.append(CellState(cell, index, *columns, found.choices, checkpoint, others))
     return states
+
+
+def _opponents_of(
+    cells: Sequence[Cell], answers: Sequence[Answers], index: Index, run: Run | None
+) -> list[dict[int, CellState]]:
+    """Each cell's `CellState.opponents`. An opponent that is not among the cells is looked up too."""
+    compared = {cell.benchmark for cell in cells if cell.benchmark.opponents}
+    found = {
+        (cell.benchmark, cell.model_name): (cell, own)
+        for cell, own in zip(cells, answers, strict=True)
+        if cell.benchmark in compared
+    }
+    others = [
+        Cell(solver, benchmark)
+        for benchmark in compared
+        for solver in benchmark.opponents.values()
+        if (benchmark, solver.name) not in found
+    ]
+    for cell, own in zip(others, find_answers(others, index, run) if others else (), strict=True):
+        found[cell.benchmark, cell.model_name] = cell, own
+    states = {
+        name: CellState(cell, index, own.keys, own.records, np.full((0, len(own.keys)), -1), own.set_aside)
+        for name, (cell, own) in found.items()
+    }
+    return [
+        {row: states[cell.benchmark, solver.name] for row, solver in cell.benchmark.opponents.items()} for cell in cells
+    ]
+
+
+def _grade_keys(
+    cell: Cell, answers: Answers, opponents: Mapping[int, CellState], index: Index, checkpoint: Checkpoint | None
+) -> Iterator[tuple[Positions, Keys]]:
+    """For each of a cell's checks, the trials that can have a grade, and the keys of those grades.
+
+    A grade's key holds its answer's digest, so only an answer that is stored can have one. A pairwise grade's key also
+    holds that of the opponent's answer to the same trial.
+    """
+    replied = index.has(Status.OK, answers.records).nonzero()[0]
+    for row, check in enumerate(cell.benchmark.checks):
+        opponent = opponents.get(row)
+        trials = replied if opponent is None else replied[opponent.settled[replied]]
+        own = answers.keys[trials], answer_digests(check, answers.records[trials], index, checkpoint)
+        of_tasks = cell.benchmark.tasks.grading_digests[trials // cell.repeats]
+        of_opponent = None if opponent is None else opponent_digests(check, opponent, trials, checkpoint)
+        yield trials, keys.grade_keys(check.digest, *own, of_tasks, of_opponent)
 
 
 def answer_digests(check: Check, records: Positions, index: Index, checkpoint: Checkpoint | None) -> Keys:
@@ -184,6 +237,13 @@ def answer_digests(check: Check, records: Positions, index: Index, checkpoint: C
             for at, payload in zip(chunk.tolist(), checkpoint.payloads_at(records[chunk]), strict=True):
                 if payload:
                     digests[at] = read_payload(payload).digest()
+    return digests
+
+
+def opponent_digests(check: Check, opponent: CellState, trials: Positions, checkpoint: Checkpoint | None) -> Keys:
+    """The opponent's part of the keys of pairwise grades, for trials that it has settled."""
+    digests, replied = np.full(len(trials), np.void(NO_ANSWER)), opponent.replied[trials]
+    digests[replied] = answer_digests(check, opponent.answers[trials[replied]], opponent.index, checkpoint)
     return digests
 
 
@@ -201,6 +261,8 @@ class CellWork:
     """The unanswered trials whose answers are cut from a longer reply that is stored."""
     waiting: Waiting
     starts: Starts
+    awaited: Mapping[int, Mask] = field(default_factory=dict)
+    """By the row of each pairwise check: the trials that its opponent is to answer in this plan."""
 
     @property
     def cell(self) -> Cell:
@@ -238,16 +300,25 @@ class CellWork:
 
     @cached_property
     def to_grade(self) -> int:
-        return int(np.count_nonzero(np.logical_or.reduce(self.ungraded)))
+        """A trial that is to be answered counts, even if its only grade must wait for an opponent's answer."""
+        trials = np.logical_or.reduce(self.ungraded)
+        return int(np.count_nonzero(trials | self.unanswered if self.awaited else trials))
 
     @cached_property
     def to_judge(self) -> Counter[str]:
         """The most calls that its graders can make, by model."""
         calls: Counter[str] = Counter()
-        for check, ungraded in zip(self.cell.benchmark.checks, self.ungraded, strict=True):
+        for row, check in enumerate(self.cell.benchmark.checks):
             if check.asks:
-                calls += {model: most * int(ungraded.sum()) for model, most in check.asks.items()}
+                calls += {model: most * int(self.ungraded[row].sum()) for model, most in check.asks.items()}
+            if row in self.awaited:
+                calls -= {model: most * self._uncontested(row) for model, most in check.grader.asks.items()}
         return calls
+
+    def _uncontested(self, row: int) -> int:
+        """How many grades of this pairwise check need no judge, since there is no other answer to show it."""
+        has_failed = self.state.opponents[row].failed_for_good & ~self.awaited[row]
+        return int((self.ungraded[row] & (has_failed | self.state.is_own_opponent(row))).sum())
 
 
 @dataclass(frozen=True)
@@ -313,7 +384,20 @@ def plan(
 
         starts = starts_of(state, generated, partial_replies)
         cells.append(CellWork(state, unanswered, buy, ungraded, unanswered & ~generated, waiting, starts))
+    if any(state.opponents for state in states):
+        by_name = {(each.cell.benchmark, each.cell.model_name): each for each in cells}
+        cells = [_with_opponents(each, by_name) if each.state.opponents else each for each in cells]
     return Work(cells)
+
+
+def _with_opponents(work: CellWork, planned: Mapping[tuple[Benchmark, str], CellWork]) -> CellWork:
+    """Owe a pairwise grade wherever this plan brings the opponent's answer, and nowhere that it stays missing."""
+    ungraded, awaited = work.ungraded.copy(), {}
+    for row, opponent in work.state.opponents.items():
+        other = planned.get((work.cell.benchmark, opponent.cell.model_name))
+        awaited[row] = other.unanswered if other else np.zeros_like(work.unanswered)
+        ungraded[row] = np.where(awaited[row], work.unanswered | work.state.replied, ungraded[row] & opponent.settled)
+    return replace(work, ungraded=ungraded, awaited=awaited)
 
 
 def _failed_after(state: CellState, attempt: int | None) -> Mask:

@@ -53,13 +53,16 @@ def answer_keys(cell: bytes, tasks: Keys, repeats: int) -> Keys:
     return by_repeat[0] if repeats == 1 else np.stack(by_repeat, axis=1).ravel()
 
 
-def grade_keys(check: bytes, answers: Keys, answer_digests: Keys, grading_digests: Keys) -> Keys:
+def grade_keys(
+    check: bytes, answers: Keys, answer_digests: Keys, grading_digests: Keys, opponent_digests: Keys | None = None
+) -> Keys:
     """One key for each answer's grade by one grader.
 
     `check` is the digest of the extractor and the grader, and `grading_digests` are those of each task's row and
-    target.
+    target. For a pairwise grader, `opponent_digests` are those of the answers that these are compared with.
     """
-    return hash_each(b"grade" + check, answers, answer_digests, grading_digests)
+    of_opponent = () if opponent_digests is None else (opponent_digests,)
+    return hash_each(b"grade" + check, answers, answer_digests, grading_digests, *of_opponent)
 
 
 def call_key(model: Json, request: Json, scope: Sequence[Json]) -> bytes:

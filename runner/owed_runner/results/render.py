@@ -84,6 +84,7 @@ def score_notes(cell: CellSummary) -> list[str]:
         says_nothing = name == "scored" and score == 1 and cell.score_name is not None
         if score is not None and not (repeats_the_score or says_nothing or cell.lm_eval):
             notes.append(f"{name} {shown}")
+    notes += [f"{name}: " * (name != cell.score_name) + one_line(str(each)) for name, each in cell.pairwise.items()]
     metrics = {name: value for name, value in cell.metrics.items() if name != cell.score_name}
     if cell.lm_eval:  # The intervals say what its standard errors would.
         metrics = {name: value for name, value in metrics.items() if "_stderr," not in name}

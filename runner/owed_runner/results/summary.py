@@ -26,6 +26,7 @@ from owed_runner.records.record import Status
 from owed_runner.results import statistics
 from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
 from owed_runner.results.copies import copies_warning
+from owed_runner.results.pairwise import PairwiseSummary, pairwise_summaries, pairwise_warnings
 from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
 from owed_runner.results.statistics import Estimate
 from owed_runner.results.trial_scores import grader_mean
@@ -122,6 +123,8 @@ class CellSummary:
     """In how many replies `extract_fallback` found an answer."""
     grader_timeouts: int = 0
     """How many replies fail because they made a built-in grader or extractor run out of time twice."""
+    pairwise: dict[str, PairwiseSummary] = field(default_factory=dict)
+    """The wins, ties and losses under each pairwise judge."""
 
 
 @dataclass(frozen=True)
@@ -267,6 +270,7 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
             f"grading timed out twice on {count(grader_timeouts, 'trial')}, which counts as failing. "
             "To grade those again, raise the grader's timeout."
         )
+    warnings += pairwise_warnings(state)
     owed, bias = int(state.is_owed.sum()), bias_warning(state)
     if never_run := len(state) - total - owed:
         warnings.append(f"its family no longer runs it, and its score leaves out {count(never_run, 'trial')}.")
@@ -302,12 +306,14 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         retired=cell.is_retired,
         read_by_fallback=int(index.used_fallback[state.grades].any(axis=0).sum()),
         grader_timeouts=grader_timeouts,
+        pairwise=pairwise_summaries(state),
     )
 
 
 def bias_warning(state: CellState) -> str | None:
-    """What a reader must know if some of the cell's answers were discarded for how they came out."""
-    if not (trials := int(state.index.is_biased(state.answer_keys, state.answers).sum())):
+    """What a reader must know if answers of the cell, or of an opponent, were discarded for how they came out."""
+    is_biased = [state.index.is_biased(each.answer_keys, each.answers) for each in (state, *state.opponents.values())]
+    if not (trials := int(np.logical_or.reduce(is_biased).sum())):
         return None
     return (
         f"the answers of {count(trials, 'trial')} were discarded for how they came out, which biases the score. "

@@ -115,6 +115,8 @@ class Attempt:
         endpoints = {name for name, pool in self._pools.items() if pool.model.section.base_url}
         for server, name in (pair for run in runs for pair in run.served_names(endpoints)):
             self._pools[server].served_name.expect(name)
+        for run in runs:
+            run.watch_opponents(runs)
         solving = []
         borrowing = [run for run in runs if run.borrowed or run.work.waiting.parts]
         for run in runs:
@@ -160,11 +162,12 @@ class Attempt:
         if run.work.cut.any() or run.work.waiting.parts:
             self._writer.commit_now()
             await self._writer.flush()
-        for queue in run.grade_queues:
+        for queue in (*run.grade_queues, *run.compared_by):
             queue.close()
 
     def _start_grading(self, queue: GradeQueue) -> asyncio.Task[None]:
-        release = self._hold(dict.fromkeys(queue.check.asks, CallPattern.STANDBY))
+        # A judge has no pool if none of the pairwise grades that are owed needs a call.
+        release = self._hold({name: CallPattern.STANDBY for name in queue.check.asks if name in self._pools})
         task = self._context.tasks.create_task(queue.run())
         task.add_done_callback(lambda _: release())
         return task

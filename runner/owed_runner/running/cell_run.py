@@ -16,7 +16,7 @@ from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
 from owed_runner.running.call_cache import CallCache
 from owed_runner.running.context import AttemptContext
-from owed_runner.running.grading import CommittedAnswer, GradeQueue
+from owed_runner.running.grading import CommittedAnswer, GradeQueue, PairwiseQueue
 from owed_runner.running.progress import CellProgress
 from owed_runner.running.stored_replies import StoredReplies
 from owed_runner.running.widespread_failures import FailureScreen
@@ -66,11 +66,20 @@ class CellRun:
             self._lending_keys |= self.cell.identity_keys
         self._stored = StoredReplies(work, context.checkpoint)
         self.grade_queues: list[GradeQueue] = []
-        for check, ungraded in zip(work.cell.benchmark.checks, work.ungraded, strict=True):
+        self.compared_by: list[PairwiseQueue] = []
+        """The queues, of any cell, that wait for this cell's answers as their opponent's."""
+        for row, (check, ungraded) in enumerate(zip(work.cell.benchmark.checks, work.ungraded, strict=True)):
             if ungraded.any():
-                queue = GradeQueue(work.state, check, context, calls, slots_for(check), self._on_graded)
+                kind = PairwiseQueue if row in work.awaited else GradeQueue
+                queue = kind(work, row, context, calls, slots_for(check), self._on_graded)
                 queue.add(self._stored_answers(check, np.flatnonzero(ungraded & ~work.unanswered)))
                 self.grade_queues.append(queue)
+
+    def watch_opponents(self, runs: Sequence["CellRun"]) -> None:
+        """Have its pairwise queues told of the answers that their opponents, which are among `runs`, still buy."""
+        for queue in self.grade_queues:
+            if isinstance(queue, PairwiseQueue) and queue.awaited_cell:
+                next(run for run in runs if run.cell is queue.awaited_cell).compared_by.append(queue)
 
     def may_borrow_from(self, other: "CellRun") -> bool:
         return not self._lending_keys.isdisjoint(other.cell.identity_keys)
@@ -179,7 +188,7 @@ class CellRun:
         self, waiting_for: Callable[[bytes], Sequence[int]], records: Sequence[Record], refs: Sequence[RecordRef]
     ) -> None:
         """Queue the records for grading. `waiting_for` gives the trials that wait for a key."""
-        answers = []
+        answers, failed = [], []
         for record, ref in zip(records, refs, strict=True):
             for trial in waiting_for(record.key):
                 if record.status is Status.OK:
@@ -187,32 +196,36 @@ class CellRun:
                 elif record.status is Status.INFRA_ERROR:
                     self._progress.errors += 1
                 else:
-                    self._count_graded(1)  # It has failed for good, which is a score that needs no grader.
+                    failed.append(trial)
+        self._pass_on(answers, failed)
+
+    def _pass_on(self, answers: Sequence[CommittedAnswer], failed: Sequence[int] = ()) -> None:
+        """Queue new answers for grading. `failed` trials have failed for good, a score that needs no grader."""
+        self._count_graded(len(failed))
         for queue in self.grade_queues:
             queue.add(answers)
+        for pairwise in self.compared_by:
+            pairwise.add_opponents(answers, failed)
 
     def _on_longer_replies(self, records: Sequence[Record], refs: Sequence[RecordRef]) -> None:
         """Keep or cut each of these that a trial waits for. If neither can be done, the trial stays owed."""
-        kept, cuts = [], []
+        kept, cuts, failed = [], [], []
         for record, ref in zip(records, refs, strict=True):
             for trial, part in self._waiting.pop(record.key, ()):
                 answer = self._stored.answer_from(record, part.buyer.limit, part.group, trial)
                 if answer and answer.status is not Status.OK:
-                    self._count_graded(1)
+                    failed.append(trial)
                 elif answer is record:
                     kept.append(CommittedAnswer(trial, record.digest, ref, record.key))
                 elif answer:
                     cuts.append((trial, answer))
-        for queue in self.grade_queues:
-            queue.add(kept)
+        self._pass_on(kept, failed)
         self._commit_cuts(cuts)
 
     def _commit_cuts(self, cuts: Sequence[tuple[int, Record]]) -> None:
         def committed(refs: list[RecordRef]) -> None:
             stored = zip(cuts, refs, strict=True)
-            answers = [CommittedAnswer(trial, record.digest, ref) for (trial, record), ref in stored]
-            for queue in self.grade_queues:
-                queue.add(answers)
+            self._pass_on([CommittedAnswer(trial, record.digest, ref) for (trial, record), ref in stored])
 
         if cuts:
             self._context.writer.add([record for _, record in cuts], committed)

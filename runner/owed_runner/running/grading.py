@@ -14,11 +14,10 @@ import numpy as np
 
 from owed_runner.checkpoint.checkpoint import RecordRef
 from owed_runner.grading.batch import GradeInput
-from owed_runner.grading.checks import Check
 from owed_runner.grading.graders.base import Ask
 from owed_runner.grading.verdict import GradePayload, Verdict
 from owed_runner.models.request import for_repeat
-from owed_runner.planning.plan import CellState
+from owed_runner.planning.plan import NO_ANSWER, CellWork, opponent_digests
 from owed_runner.records import keys
 from owed_runner.records.record import Status
 from owed_runner.running.call_cache import CallCache
@@ -32,6 +31,14 @@ _SEEDS_A_TRY = 1000
 """How far a judge's seed moves with each fresh try, which leaves room for the seeds of its votes."""
 
 
+class OpponentAnswer(msgspec.Struct, frozen=True, gc=False):
+    """What the model that a pairwise check compares with has made of a trial."""
+
+    digest: bytes
+    ref: RecordRef | None
+    """None if the trial failed for good."""
+
+
 class CommittedAnswer(msgspec.Struct, frozen=True, gc=False):
     """An answer that is in the checkpoint and waits for a grade."""
 
@@ -40,6 +47,7 @@ class CommittedAnswer(msgspec.Struct, frozen=True, gc=False):
     ref: RecordRef
     key: bytes | None = None
     """The key that it is stored under, if that is not the one that the plan has for its trial."""
+    opponent: OpponentAnswer | None = None
 
 
 class GradeQueue:
@@ -47,20 +55,23 @@ class GradeQueue:
 
     def __init__(
         self,
-        state: CellState,
-        check: Check,
+        work: CellWork,
+        row: int,
         context: AttemptContext,
         calls: CallCache,
         slots: asyncio.Semaphore,
         on_graded: Callable[[list[int], int], None],
     ) -> None:
-        """`slots` limits the batches in memory. `on_graded` is told which trials got a grade, and how many got none."""
-        self.check = check
-        self._state, self._context, self._calls, self._slots, self._on_graded = state, context, calls, slots, on_graded
+        """`row` is the check's position, and `slots` limits the batches in memory.
+
+        `on_graded` is told which trials got a grade, and how many got none.
+        """
+        self.check, self._state = work.cell.benchmark.checks[row], work.state
+        self._context, self._calls, self._slots, self._on_graded = context, calls, slots, on_graded
         self._waiting: deque[CommittedAnswer] = deque()
         self._changed = asyncio.Event()
         self._closed = False
-        self._first_size = JUDGED_BATCH if check.asks else _FIRST_BATCH
+        self._first_size = JUDGED_BATCH if self.check.asks else _FIRST_BATCH
 
     @property
     def _size(self) -> int:
@@ -97,18 +108,22 @@ class GradeQueue:
 
     async def _grade(self, batch: Sequence[CommittedAnswer]) -> None:
         cell, started = self._state.cell, time.monotonic()
-        payloads = await asyncio.to_thread(self._context.checkpoint.payloads, [answer.ref for answer in batch])
+        payloads, opponents = await asyncio.to_thread(self._read, batch)
         tasks, whole, items, readable = cell.benchmark.tasks, self.check.grader.reads_task, [], []
-        for answer, payload in zip(batch, payloads, strict=True):
-            if payload is not None:
+        for answer, payload, opponent in zip(batch, payloads, opponents, strict=True):
+            if payload is not None and opponent is not None:
                 task, repeat = divmod(answer.trial, cell.repeats)
                 rendered = tasks.rendered[task]
                 row, rendered = (tasks.rows[task], rendered) if whole else (b"", without_messages(rendered))
-                items.append(GradeInput(row, rendered, payload, repeat, files=self._files_of(task)))
+                items.append(GradeInput(row, rendered, payload, repeat, files=self._files_of(task), opponent=opponent))
                 readable.append(answer)
         if items and (verdicts := await self._verdicts(items)):
             self._commit([readable[position] for position in verdicts], list(verdicts.values()))
             self._resize(items, time.monotonic() - started)
+
+    def _read(self, batch: Sequence[CommittedAnswer]) -> tuple[Sequence[bytes | None], Sequence[bytes | None]]:
+        """The payloads of the answers, and each one's `GradeInput.opponent`. One that is damaged is None."""
+        return self._context.checkpoint.payloads([answer.ref for answer in batch]), [b""] * len(batch)
 
     async def _verdicts(self, items: Sequence[GradeInput]) -> dict[int, Verdict]:
         """Each item's verdict by its position, except where the attempt stopped before a call that it needs.
@@ -156,6 +171,7 @@ class GradeQueue:
             keys.column(answer.key or key for answer, key in planned),
             keys.column(answer.digest for answer in answers),
             cell.benchmark.tasks.grading_digests[trials // cell.repeats],
+            keys.column(each.opponent.digest for each in answers if each.opponent) if answers[0].opponent else None,
         )
         records = [
             self._redacted(verdict).record(key) for verdict, key in zip(verdicts, grade_keys.tolist(), strict=True)
@@ -176,6 +192,66 @@ class GradeQueue:
             problems.note(f"{self._state.cell.name}: grader {self.check.name} broke", error)
         payload = msgspec.structs.replace(payload, extracted=extracted, error=error, reason=reason)
         return msgspec.structs.replace(verdict, payload=payload)
+
+
+class PairwiseQueue(GradeQueue):
+    """Holds each answer back until the opponent's answer to the same trial is committed too.
+
+    An answer that waits takes no slot and calls no judge, so the two models may run in either order.
+    """
+
+    def __init__(
+        self,
+        work: CellWork,
+        row: int,
+        context: AttemptContext,
+        calls: CallCache,
+        slots: asyncio.Semaphore,
+        on_graded: Callable[[list[int], int], None],
+    ) -> None:
+        super().__init__(work, row, context, calls, slots, on_graded)
+        opponent = work.state.opponents[row]
+        self.awaited_cell = opponent.cell if work.awaited[row].any() else None
+        """The cell that is to tell it of new answers, and then `close` it just as its own cell does."""
+        self._open_sides = 2 if self.awaited_cell else 1
+        self._held: dict[int, CommittedAnswer] = {}
+        stored = np.flatnonzero(work.ungraded[row] & ~work.awaited[row])
+        replied = stored[opponent.replied[stored]]
+        refs = dict(zip(replied.tolist(), context.checkpoint.refs(opponent.answers[replied]), strict=True))
+        digests = opponent_digests(self.check, opponent, stored, work.state.checkpoint).tolist()
+        self._opponents = {
+            trial: OpponentAnswer(digest, refs.get(trial))
+            for trial, digest in zip(stored.tolist(), digests, strict=True)
+        }
+
+    def add(self, answers: Iterable[CommittedAnswer]) -> None:
+        arrived = {answer.trial: answer for answer in answers}
+        self._held |= arrived
+        self._release(arrived)
+
+    def add_opponents(self, answers: Iterable[CommittedAnswer], failed: Iterable[int]) -> None:
+        """Take the opponent's new answers, and the trials that it has failed for good."""
+        arrived = {answer.trial: OpponentAnswer(answer.digest, answer.ref) for answer in answers}
+        arrived |= dict.fromkeys(failed, OpponentAnswer(NO_ANSWER, None))
+        self._opponents |= arrived
+        self._release(arrived)
+
+    def close(self) -> None:
+        self._open_sides -= 1
+        if not self._open_sides:
+            super().close()
+
+    def _release(self, trials: Iterable[int]) -> None:
+        super().add(
+            msgspec.structs.replace(self._held.pop(trial), opponent=self._opponents.pop(trial))
+            for trial in trials
+            if trial in self._held and trial in self._opponents
+        )
+
+    def _read(self, batch: Sequence[CommittedAnswer]) -> tuple[Sequence[bytes | None], Sequence[bytes | None]]:
+        refs = [answer.opponent.ref if answer.opponent else None for answer in batch]
+        payloads = iter(self._context.checkpoint.payloads([ref for ref in refs if ref is not None]))
+        return super()._read(batch)[0], [b"" if ref is None else next(payloads) for ref in refs]
 
 
 class JudgeExchange:

@@ -146,6 +146,12 @@ def _narrowed(sweep: Sweep, tune: TuneSection) -> Sweep:
     for key, name in (("proposer", tune.proposer), ("model", tune.model)):
         if name and not any(f"{name}/".startswith(f"{each}/") for each in models):
             raise InputError(f'tune.{key} "{name}" is not a model of the sweep. {suggest(name, models)}')
+    for against in ((each.model_extra or {}).get("against") for each in section.graders or ()):
+        if any(f"{against}/".startswith(f"{each}/") for each in models):
+            raise InputError(
+                f'tune.benchmark {tune.benchmark} is judged against the model "{against}", which a tuning '
+                "does not run. Put its answers in a column, and name that in against."
+            )
     tried = tune.proposer if tune.kind == "script" else tune.model
     called = [tune.proposer, tried, *((each.model_extra or {}).get("model") for each in section.graders or ())]
     kept = {each: models[each] for each in models if any(f"{name}/".startswith(f"{each}/") for name in called)}

@@ -22,7 +22,7 @@ KINDS = {
     "math": "math.grader:Math",
     "code": "code.grader:CodeTests",
     "python": "graders.python:Python",
-    "judge": "judge.grader:build_judge",
+    "judge": "judge.grader:Judge",
 }
 """For each kind, what builds its grader from a `GraderContext`: "module:name", beneath owed_runner.grading."""
 

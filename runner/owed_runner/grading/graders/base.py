@@ -29,6 +29,8 @@ from owed_runner.tasks.rendered import Rendered
 
 S = TypeVar("S", bound=Section)
 PASSED, FAILED = Grade(1.0), Grade(0.0)
+WIN, TIE, LOSS = 1.0, 0.5, 0.0
+"""The scores of a pairwise grader."""
 _SAMPLE_ANSWER = "pass"
 
 
@@ -61,6 +63,17 @@ class Case(msgspec.Struct, frozen=True):
     """The answer as it is stored. With the next two, it is for a built-in grader that needs more than a `Trial` has."""
     row: bytes = b""
     task: Rendered = Rendered((), None)
+    opponent: "Case | None" = None
+    """For a pairwise grader: the answer to compare it with, unless the opponent has none."""
+
+
+class Opponent(msgspec.Struct, frozen=True):
+    """Where a pairwise grader's other answers come from: a model of the sweep, or a template over the row."""
+
+    name: str
+    """As the sweep writes it."""
+    template: Template | None = None
+    """None for a model."""
 
 
 Step: TypeAlias = Grade | Verdict | Ask | PluginFailure
@@ -87,8 +100,14 @@ class Grader(ABC):
     """The distributions that must be installed where it grades, each with its exact version."""
     reads_files: bool = False
     """Whether it needs the task's files."""
+    opponent: Opponent | None = None
+    """Set if it compares each answer with another."""
+    range: tuple[float, float] = (0.0, 1.0)
+    """Its lowest score and its highest."""
     takes_range: bool = False
-    """Whether a sweep may give it another range than 0 to 1."""
+    """Whether a sweep may give it another range."""
+    gives_the_score: bool = False
+    """Whether its mean, and not the pass rate, is the score of a benchmark that names none."""
     threshold: float | None = None
     """The score from which an answer passes, unless the sweep gives another. None is the best end of the range."""
     timeout: float = 60.0

@@ -72,6 +72,14 @@ class GraderMean(Mean):
     def value(self, cell: CellData) -> float | None:
         return grader_mean(cell.state, self._position(cell.state))
 
+    def estimates(self, cell: CellData, groups: Sequence[Positions]) -> list[Estimate]:
+        found = super().estimates(cell, groups)
+        if cell.state.is_own_opponent(self._position(cell.state)):  # Its score is no measurement.
+            return [
+                each if each.value is None else Estimate(each.value, (each.value, each.value), 0.0) for each in found
+            ]
+        return found
+
     def warnings(self, cell: CellData) -> Iterator[str]:
         if math.isinf(self.scale.worst):
             state = cell.state

@@ -1,0 +1,182 @@
+"""Finds the rating or the preference that a judge's reply states.
+
+Each place where a value stands is ranked by the words that lead up to it. The best rank decides, and only if all its
+statements agree and none is hedged. What is hypothetical, reported or copied from the graded text is passed over.
+"""
+
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+from owed_runner.grading.hypothetical import is_hypothetical
+from owed_runner.grading.markup import plain_text
+from owed_runner.grading.patterns import lazy_pattern
+from owed_runner.models.reasoning import split_reasoning
+
+ValueOf: TypeAlias = Callable[[re.Match[str]], float | None]
+_NEAR = 200
+"""How many characters before a value are read."""
+_LONGEST_FIELD = 24
+"""A longer text in a JSON object is an explanation."""
+_HEDGES = r"maybe|perhaps|probably|possibly|likely|about|around|roughly|approx\w*|between|either|at (?:least|most)"
+_GAP = r"[\s\"'“\[({]*+"
+_SENTENCE_START = lazy_pattern(r"\A.*(?:[.!?]\s|\n)(?=\W*\w)", re.DOTALL)
+_HEDGED_BEFORE = lazy_pattern(rf"(?:(?:\b(?:{_HEDGES}|or)|\d\W* (?:and|to))(?: an?)?|[~≈≥≤]){_GAP}\Z", re.IGNORECASE)
+_NOT_ITS_OWN = lazy_pattern(
+    r"(?:\b(?:not|never|than|instead of|says?|said|writes?|wrote|claim(?:s|ed)?|demands?|requests?|asks? for|ends with"
+    r"|itself|format|example|e\.g\.|such as)|n't)(?: [\w']+){0,3}[:,]?[ \"'“\[(]*\Z",
+    re.IGNORECASE,
+)
+_CONDITION_AFTER = lazy_pattern(r"[\"'”\])]* (?:if|unless|would|means|for a tie)\b")
+_CLOSES_THE_CLAUSE = lazy_pattern(
+    r"[\"'”\])} ]*(?:[.!\n(<]|[-\u2013\u2014] |\Z|,? ?(?:because|since|as|due|given|overall)\b)"
+)
+_FINAL = lazy_pattern(r"\b(?:final|overall|total)\b", re.IGNORECASE)
+_ONLY_FILLER = lazy_pattern(
+    r"(?:\W|\b(?:my|the|a|an|so|thus|therefore|hence|final|overall|total)\b)*+|.*[,;] (?:\w+ )?", re.IGNORECASE
+)
+
+
+class Rank(IntEnum):
+    """How clearly a statement is the judge's conclusion."""
+
+    PROSE = 0
+    """Such as "I give it 8", or one criterion's "Style: 8/10". It counts only in the reply's first or last line."""
+    LABELLED = 1
+    """Such as "Rating: 8"."""
+    MARKED = 2
+    """In double brackets, or labelled as final."""
+    MARKED_TWICE = 3
+
+
+class _Statement(NamedTuple):
+    value: float | None
+    """None if it is hedged, or no value that the judge may give."""
+    rank: Rank
+    is_sentence: bool
+    """Whether its sentence holds nothing else, and is neither a quotation nor introduced like one."""
+    is_at_an_end: bool
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How one kind of value is written. The fields are regular expressions, apart from `value_of`."""
+
+    value: str
+    """Its group `claim`, if that takes part, makes the value a statement with no label, as the "/10" of "8/10" does."""
+    labels: str
+    """The nouns that can stand before it, as in "Rating: 8"."""
+    phrases: str
+    """Other words that announce it, as in "I give it 8"."""
+    value_of: ValueOf
+
+    def read(self, reply: str, graded: str) -> float | None:
+        """The value that the reply concludes with, or None. `graded` is the text that the judge was shown."""
+        reply, graded = plain_text(split_reasoning(reply)[0]), plain_text(graded)
+        forged = {each.value for each in self._statements(_with_fields_as_lines(graded), in_graded=True)}
+        found = list(self._statements(_with_fields_as_lines(_without_copies(reply, graded) if forged else reply)))
+        # The judge may come to the value that the graded text claims, but must then say so in a sentence of its own.
+        found = [each for each in found if each.value not in forged or each.is_sentence]
+        if own := [at for at, each in enumerate(found) if each.value not in forged and each.rank > Rank.PROSE]:
+            if any(each.value in forged for each in found[own[-1] :]):
+                return None
+            found = [each for each in found if each.value not in forged]
+        return _agreed(found)
+
+    def _statements(self, text: str, in_graded: bool = False) -> Iterator[_Statement]:
+        leads_up = re.compile(
+            rf"(?:\b(?:{self.labels}|overall)(?: is| of| would be)?[\"'\])]*(?P<colon> ?[:=>|\]]| [-\u2013\u2014]|\n)?"
+            rf"|\b(?P<phrase>{self.phrases})|(?P<box>\\boxed))(?: (?:{_HEDGES}|it's|it is|an?))*{_GAP}\Z",
+            re.IGNORECASE,
+        )
+        alternative = re.compile(
+            rf"[\])]*(?: ?[?%+]|-?ish|(?:[-\u2013~/,]| [-\u2013/] "
+            rf"|,? \(?(?:or|to|and|vs\.?|{_HEDGES})(?: maybe| an?)? )"
+            rf"{_GAP}(?:{self.value})|,? \(?(?:{_HEDGES}|I think|I guess)\W*(?:\n|\Z)| on a\b[^.\n]*scale)"
+        )
+        text = text.strip()
+        first_break, last_break = text.find("\n") % (len(text) + 1), text.rfind("\n")
+        for match in re.finditer(self.value, text):
+            start, end = match.span()
+            before = text[max(0, start - _NEAR) : start]
+            label = leads_up.search(before)
+            lead = before[: label.start()] if label else before
+            opening = _SENTENCE_START.sub("", f"{lead}x", count=1)[:-1]
+            is_bare = bool(_ONLY_FILLER.fullmatch(opening))
+            closes = bool(_CLOSES_THE_CLAUSE.match(text, end))
+            in_brackets = before.rstrip().endswith("[[")
+            is_alone = not re.search(r"\w", opening) and not re.search(r"[\w:]", text[end : end + _NEAR].split("\n")[0])
+            if label and (label["box"] or (label["colon"] and is_bare)):
+                is_final = bool(_FINAL.search(opening[-12:] + label[0]))
+                rank = Rank(Rank.LABELLED + is_final + in_brackets)
+            elif in_brackets:
+                rank = Rank.MARKED
+            elif (closes and (label or match["claim"])) or (is_alone and not in_graded):
+                rank = Rank.PROSE
+            else:
+                continue
+            is_reported = _NOT_ITS_OWN.search(opening) or _CONDITION_AFTER.match(text, end) or is_hypothetical(match)
+            if is_reported and not in_graded:
+                continue
+            is_hedged = alternative.match(text, end) or _HEDGED_BEFORE.search(before)
+            is_quoted = re.search(r"(?:[\"“>`]|:\s)\W*\Z|```\w+\n\Z", lead)
+            yield _Statement(
+                None if is_hedged and not in_graded else self.value_of(match),
+                rank,
+                is_sentence=is_bare and closes and not is_quoted,
+                is_at_an_end=start > last_break or (start < first_break and ":" not in opening),
+            )
+
+
+def _agreed(found: Sequence[_Statement]) -> float | None:
+    rank = max((each.rank for each in found), default=None)
+    best = [each for each in found if each.rank == rank]
+    if rank == Rank.PROSE and not any(each.is_at_an_end for each in best):
+        return None
+    return best[0].value if len({each.value for each in best}) == 1 else None
+
+
+def _with_fields_as_lines(text: str) -> str:
+    """If the text holds a JSON object, write the short fields of that as labelled lines, and drop its others."""
+    start, end = text.find("{"), text.rfind("}") + 1
+    try:
+        fields = json.loads(text[start:end]) if 0 <= start < end else {}
+    except (ValueError, RecursionError):
+        return text
+    lines = [
+        f"{name.replace('_', ' ')}: {value}"
+        for name, value in fields.items()
+        if not isinstance(value, dict | list) and len(str(value)) <= _LONGEST_FIELD
+    ]
+    return "\n".join([text[:start], *lines, text[end:]]) if fields else text
+
+
+def _without_copies(reply: str, graded: str) -> str:
+    """Blank out what the reply repeats of the graded text: all of it, or a line that is longer than a bare verdict."""
+    if len(reply.split()) > 1 and reply.strip() in graded:
+        return ""
+    for piece in dict.fromkeys(map(str.strip, [graded, *graded.split("\n")])):
+        if len(piece.split()) > 2:
+            reply = reply.replace(piece, "…")
+    return reply
+
+
+def read_by_pattern(pattern: str, value_of: ValueOf, reply: str, graded: str) -> float | None:
+    """The value of the last match of a sweep's pattern, unless that may have been copied from the graded text."""
+    reply = split_reasoning(reply)[0].strip()
+    # Any text has a "B" or an "8" in it somewhere, so only a match with more to it can be a forgery.
+    forged = {value_of(each) for each in re.finditer(pattern, graded) if not each[0].strip().isalnum()}
+    reply = _without_copies(reply, graded) if forged else reply
+    matches = deque(each for each in re.finditer(pattern, reply) if each[0])
+    if not matches:
+        return None
+    if (value := value_of(matches[-1])) not in forged:
+        return value
+    others = {value_of(each) for each in matches} - forged
+    before = reply[: matches[-1].start()]
+    is_quoted = re.search(r"[\"“>`]", before.rpartition("\n")[2]) or _NOT_ITS_OWN.search(before[-_NEAR:])
+    return None if others or is_quoted or re.search(r"\w", reply[matches[-1].end() :]) else value
