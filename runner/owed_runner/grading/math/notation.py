@@ -90,7 +90,7 @@ _ALIGNED = lazy_pattern(r"\\begin\{(align(?:ed)?|gather(?:ed)?|equation|eqnarray
 _MERIDIEM = lazy_pattern(r"(?<![A-Za-z\\])([AaPp])\. ?([Mm])\b\.?")
 # Before a bracket or a number, "min" and "sec" are functions. Elsewhere they are minutes and seconds.
 _ALSO_WORDS = {"min", "max", "sec", "floor", "abs"}
-_NAMED = {name: rf"\{name} " for name in (*FUNCTIONS, "sqrt", "pi", "infty", "theta", "alpha", "beta", "gamma")}
+_NAMED = {name: rf"\{name} " for name in (*FUNCTIONS, *GREEK, "sqrt", "infty") if name not in ("mu", "nu", "xi", "psi")}
 _NAMED |= {"Pi": r"\pi ", "infinity": r"\infty ", "inf": r"\infty ", "cbrt": r"\sqrt[3]", "percent": "%"}
 _NAMED |= {"pct": "%", "percentage": "%"}
 _NAMED |= {"or": r"\or ", "and": r"\and "}

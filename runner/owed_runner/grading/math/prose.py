@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from owed_runner.grading.markup import plain_characters, without_html, without_markdown
-from owed_runner.grading.math.notation import FUNCTIONS
+from owed_runner.grading.math.notation import FUNCTIONS, GREEK
 from owed_runner.grading.math.quantity import CHANGES_THE_VALUE, SHORT_WORDS, is_word, quantity
 from owed_runner.grading.patterns import lazy_pattern
 
@@ -38,18 +38,7 @@ _MAY_BE_A_PRODUCT = lazy_pattern(
     r"(?!(?i:pm)$|[A-Z]+s$)(?:[a-z]{4,6}|[a-d]{2,3}|a?[w-z]{2,3}|a[xz]|(?i:[b-df-hj-np-tv-xz]{2,4}))"
 )
 _SENTENCE_END = lazy_pattern(r"(?<!\.\.)[.?:]$|(?<![\d)])!$")
-_ENDS_A_UNIT = SHORT_WORDS - {"per"} | {
-    "and",
-    "but",
-    "for",
-    "from",
-    "with",
-    "when",
-    "which",
-    "that",
-    "because",
-    "since",
-}
+_ENDS_A_UNIT = (SHORT_WORDS - {"per"}) | {"but", "for", "from", "with", "when", "which", "that", "because", "since"}
 _ENDS_A_UNIT |= {"after", "before", "than", "was", "were", "will", "has", "have", "each", "then", "over", "while", "a"}
 _OPENS_A_CLAUSE = {"when", "if", "since", "because", "for", "at", "with", "as", "given", "after", "in"}
 _SIGN_WORDS = {"minus": "-", "negative": "-", "plus": "+", "times": "*", "over": "/", "equals": "="}
@@ -114,7 +103,8 @@ def _tokens(text: str) -> list[_Token]:
         if not word:
             tokens[-1:] = [token._replace(stop=stop) for token in tokens[-1:]]
             continue
-        kind = "letter" if re.fullmatch(r"\(?-?[A-Za-z]\)?", word) or word in FUNCTIONS or _is_product(word) else "word"
+        is_letter = re.fullmatch(r"\(?-?[A-Za-z]\)?", word) or word in (*FUNCTIONS, *GREEK) or _is_product(word)
+        kind = "letter" if is_letter else "word"
         if _OPERATOR.fullmatch(word):
             kind = "operator"
         elif found["delimited"] or _MATHEMATICAL.search(word):
@@ -151,7 +141,8 @@ def _spans(tokens: list[_Token]) -> list[tuple[int, int]]:
                 end += step
         kinds = {token.kind for token in tokens[start:end]}
         if "formula" in kinds or {"letter", "operator"} <= kinds:
-            end -= end - start > 1 and tokens[end - 1].text in "-–" and end < len(tokens)  # It is a dash.
+            if start + 1 < end < len(tokens) and tokens[end - 1].text in "-–":  # A word follows, so it is a dash.
+                end -= 1
             if re.search(r"\d|pi|[π¼-¾⅐-⅞]", "".join(token.text for token in tokens[start:end])):
                 end = _end_of_unit(tokens, end)
             spans.append((start, end))
@@ -176,9 +167,8 @@ def _continuation(tokens: list[_Token], position: int) -> int:
     if last.stop == "." or not ahead:
         return 0
     if ahead[0].kind == "word":
-        joins = ahead[0].text in ("or", "and", "to", *_SIGN_WORDS) or (
-            last.kind == "operator" and last.text not in "%°"
-        )
+        is_unfinished = last.kind == "operator" and last.text not in "%°"
+        joins = is_unfinished or ahead[0].text in ("or", "and", "to", *_SIGN_WORDS)
         goes_on = not ahead[0].stop and any(token.kind != "word" and token.text != "a" for token in ahead[1:2])
         return 2 if joins and goes_on else 0
     is_first = position == 1 or tokens[position - 2].kind == "word" or tokens[position - 2].stop == "."
@@ -211,7 +201,7 @@ def _formula(tokens: list[_Token], start: int, end: int) -> str:
     before = [token.text.lower() for token in tokens[max(0, start - 2) : start] if not tokens[start - 1].stop]
     if before[-1:] not in (["of"], ["by"]):
         before = before[-1:]
-    changers = before if CHANGES_THE_VALUE.search(" ".join(before)) or before == ["divided", "by"] else []
+    changers = before if CHANGES_THE_VALUE.search(" ".join(before)) else []
     words = [*changers, *(_inside(token.text) + token.stop.strip(".") for token in tokens[start:end])]
     text = " ".join(_SIGN_WORDS.get(word, word) for word in words).rstrip(",*")
     text = re.sub(r"^(-?\d+),(\d\d?)(?= ?(?:[€%]|[A-Za-z]{2}))", r"\1.\2", text)  # With a unit, 12,50 is no list.

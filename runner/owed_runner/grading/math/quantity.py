@@ -14,7 +14,7 @@ SHORT_WORDS |= {"odd", "the", "are", "all", "and", "any", "one", "two", "she", "
 CHANGES_THE_VALUE = lazy_pattern(
     r"(?i)\b(?:not|no|never|except|least|most|than|plus|minus|negative|above|below|over|under|between|twice|root"
     r"|half|halves|quarters?(?= of)|thirds?|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths?|factorial|mod\w*o"
-    r"|mod|power(?= of|$)|wrong|incorrect|mil"
+    r"|mod|power(?= of|$)|wrong|incorrect|divided|multiplied|raised|choose|mil"
     r"|\w+illi?[oó]n\w*|milliard\w*|hundreds|thousands|dozens|tens)\b|以上|以下|不|半|分之"
 )
 
