@@ -15,6 +15,5 @@ def tool_calls(reply: Reply) -> str | None:
     if not reply.tool_calls and (reply.truncated or not reply.text.strip()):
         return None
     calls = [{"name": call.name, "arguments": arguments_in(call.arguments)} for call in reply.tool_calls]
-    return (
-        json.dumps(calls, ensure_ascii=False).encode(errors="backslashreplace").decode()
-    )  # Half a pair stays escaped.
+    # Half a surrogate pair can't be stored, so it stays escaped.
+    return json.dumps(calls, ensure_ascii=False).encode(errors="backslashreplace").decode()

@@ -17,6 +17,7 @@ KINDS = {
     "numeric": "graders.comparisons:Numeric",
     "f1": "graders.f1:TokenF1",
     "json": "graders.json:SameJson",
+    "tool_call": "graders.tool_call:SameToolCalls",
     "greedy": "graders.greedy:Greedy",
     "scored": "graders.greedy:Scored",
     "math": "math.grader:Math",
