@@ -190,8 +190,8 @@ def _may_have_replayed(states: Sequence[CellState], is_chosen: Mask) -> Iterator
             later.update(attempts[attempts > of_calls.min()].tolist())
     if later:
         yield (
-            "an agent's trial that was interrupted replays its stored calls, so the answers of a later attempt may be "
-            f"made of these. If so, discard them too, with --attempt {min(later)}."
+            "an agent's trial or a conversation that was interrupted replays its stored calls, so the answers of a "
+            f"later attempt may be made of these. If so, discard them too, with --attempt {min(later)}."
         )
 
 

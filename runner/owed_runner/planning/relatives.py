@@ -62,6 +62,8 @@ class ReplyGroup:
     """The keys of all the cell's tasks."""
     tasks: Positions | slice
     repeats: int
+    has_tools: bool = False
+    """Whether the requests offer tools, which their tasks may bring."""
 
     @cached_property
     def trials(self) -> Positions:
@@ -88,11 +90,16 @@ class ReplyGroup:
 
     @cached_property
     def why_no_tokens(self) -> str | None:
-        return continuation.why_no_tokens(self.model, self.identity.sampling)
+        return continuation.why_no_tokens(self.model, self._fields)
 
     @cached_property
     def why_not_continued(self) -> str | None:
-        return continuation.why_not_continued(self.model, self.identity.sampling)
+        return continuation.why_not_continued(self.model, self._fields)
+
+    @property
+    def _fields(self) -> Mapping[str, Json]:
+        """Those of its requests, as far as they decide whether replies have tokens."""
+        return {"tools": True, **self.identity.sampling} if self.has_tools else self.identity.sampling
 
     @property
     def has_no_default_limit(self) -> bool:
@@ -115,7 +122,7 @@ class ReplyGroup:
 def reply_groups(solver: Solver, tasks: Keys, repeats: int) -> list[ReplyGroup]:
     """The groups of a cell's trials that can share replies with relatives."""
     return [
-        ReplyGroup(solver.model, each.identity, limit, tasks, each.tasks, repeats)
+        ReplyGroup(solver.model, each.identity, limit, tasks, each.tasks, repeats, solver.offers_tools)
         for each in solver.keyed_tasks
         if each.is_one_reply and solver.model and (limit := limit_of(each.identity))
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
+from owed_runner.models.engines.base import GGUF_FILES
 from owed_runner.models.model import Model
 from owed_runner.models.request import Message, Request
 from owed_runner.solvers.base import ModelSolver
@@ -61,8 +62,11 @@ class ToolOfferingSolver(ModelSolver):
 
 def _template_ignores_tools(model: Model) -> bool:
     """False if the template can't be read on this machine, as before the weights are downloaded."""
-    if not (model.engine and model.engine.loads_weights):
+    engine, weights = model.engine, model.weights
+    if not (engine and weights):
         return False
+    if not weights.folder and (engine.weight_files == GGUF_FILES or weights.model.endswith(".gguf")):
+        return False  # The template is inside the weights, which a plan must not download.
     from owed_runner.models.reasoning import chat_template  # It imports Jinja.
 
     launch = model.serving().launch

@@ -139,6 +139,8 @@ def _narrowed(sweep: Sweep, tune: TuneSection) -> Sweep:
         raise InputError(f'tune.model is missing. A {tune.kind} is tried on a model: name one, like model = "small".')
     if section.lm_eval:
         raise InputError(f"tune.benchmark {tune.benchmark} has lm_eval, whose prompts are fixed. Name another.")
+    if section.turns:
+        raise InputError(f"tune.benchmark {tune.benchmark} has turns, and tuning needs one reply a task. Name another.")
     if section.likelihood:
         raise InputError(
             f"tune.benchmark {tune.benchmark} scores likelihoods, and tuning needs replies. Turn that off."

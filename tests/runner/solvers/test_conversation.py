@@ -8,7 +8,7 @@ import pytest
 import owed
 from owed_loaders.errors import InputError
 from support.endpoint import prompt_of, refused, said
-from support.local import run_here
+from support.local import run_here, tune_here
 from support.tool_calls import WEATHER, WRAPPED, call, calling
 
 WHOLE_CONVERSATION = """
@@ -184,3 +184,10 @@ def test_keys_that_cannot_go_with_turns_are_refused(project, keys):
 
     with pytest.raises(InputError, match="has turns"):
         owed.plan(project.save())
+
+
+def test_a_tuning_is_refused(project):
+    project.sweep["tune"] = {"benchmark": "sums", "kind": "skill", "proposer": "m", "model": "m", "description": "x"}
+
+    with pytest.raises(InputError, match="has turns"):
+        tune_here(project)

@@ -9,6 +9,7 @@ from owed_loaders.errors import InputError
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.outcome import Payload
 from owed_runner.records import digests
+from owed_runner.results.show import shown_text
 from owed_runner.sweep.model_section import ModelSection
 from support.endpoint import prompt_of, said
 from support.local import run_here
@@ -87,8 +88,10 @@ def test_graders_metrics_and_readers_see_the_calls(project, tmp_path):
     owed.export(project.save(), output=tmp_path / "rows.jsonl")
     row = json.loads((tmp_path / "rows.jsonl").read_text().splitlines()[0])
     assert row["tool_calls"] == [{"id": "c0", "name": "weather", "arguments": '{"zone": "Oslo"}'}]
-    assert 'tool call │ weather({"zone": "Oslo"})' in project.owed("show", "eval.toml", "--search", "zone").stdout
-    project.owed("report", "eval.toml", "--html", tmp_path / "page.html")
+    assert 'tool call │ weather({"zone": "Oslo"})' in shown_text(
+        owed.show(project.save(), search='"zone": "Oslo"}'), False, None
+    )
+    owed.report(project.save(), html=tmp_path / "page.html")
     assert json.dumps('weather({"zone": "Oslo"})') in (tmp_path / "page.html").read_text()
 
 
@@ -189,6 +192,20 @@ def test_a_chat_template_that_drops_tools_is_warned_of(project, template, is_war
     project.models["m"]["engine_args"] = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
 
     assert any("leaves tools out" in each for each in owed.plan(project.save()).warnings) == is_warned_of
+
+
+def test_a_plan_downloads_no_gguf_file_to_read_its_template(project, monkeypatch):
+    project.models["m"] = {"model": "org/name:Q4_K_M", "engine": "llama.cpp"}
+    project.sweep["pins"] = [{"model": "org/name:Q4_K_M", "commit": "a" * 40}]
+    monkeypatch.setattr("owed_runner.models.engines.gguf._download", lambda _: pytest.fail("it downloads"))
+
+    assert owed.plan(project.save()).to_infer == 2
+
+
+def test_a_plan_does_not_count_on_cutting_a_reply_that_was_offered_tools(project):
+    project.models["m"] |= {"served_by": "vllm", "matrix": {"max_tokens": [8, 16]}, "sampling": {"temperature": 0}}
+
+    assert [cell.to_infer for cell in owed.plan(project.save()).cells] == [2, 2]
 
 
 def test_graders_that_cannot_see_the_calls_are_warned_of(project):
