@@ -1,55 +1,34 @@
 """Reads PASS or FAIL from a judge's reply.
 
-Any usual form is read: a labelled line, a bare word, Markdown or JSON. A verdict that is hedged, hypothetical or quoted
-is not. Nor is one that the judge may have copied from the graded text, so an answer can't forge its own pass.
+Any usual form is read: a labelled line, a bare word, Markdown or JSON. verdict_candidates.py finds and ranks what the
+prose says, and this file decides. A verdict that is quoted is not read. Nor is one that the judge may have copied from
+the graded text, so an answer can't forge its own pass.
 """
 
 import json
 import re
+from collections.abc import Sequence
 
 from owed_runner.grading.fences import blocks
-from owed_runner.grading.hypothetical import is_hypothetical
+from owed_runner.grading.judge.verdict_candidates import FAILING, PASSING, Candidate, Rank, candidates, spelled_out
+from owed_runner.grading.markup import plain_text
+from owed_runner.grading.patterns import lazy_pattern
 
-_PASSING = {"pass", "passed", "passes", "correct", "yes", "true"}
-_FAILING = {"fail", "failed", "fails", "incorrect", "no", "false"}
-_FIELDS = (
-    "verdict",
-    "final_verdict",
-    "judgment",
-    "judgement",
-    "decision",
-    "result",
-    "grade",
-    "pass",
-    "passed",
-    "correct",
-)
-_PLAIN = r"pass(?:e[ds])?|fail(?:ed|s)?"
-_MARKUP = r"(?:[^\w\n?]|_|\\(?:boxed|text(?:bf)?))"
-_NOT_A_MAYBE = r"(?![^\W_]|-\w|[*_ ]{0,4}(?:[?/|]|(?:or|if|unless|when|only|would|requires|means)\b|, (?:or|if)\b))"
-_LABELLED = re.compile(
-    rf"(?<![a-z])(?:verdict(?:(?: is)?(?:{_MARKUP}|\n){{1,16}}?(?:a )?(?P<plain>{_PLAIN})"
-    rf"|[*_\"]{{0,3}}[:=>]{_MARKUP}{{0,8}}(?P<other>(?:in)?correct|yes|no|true|false)(?! \w))"
-    rf"|(?:judge?ment|decision|result|grade|conclusion|final answer)[*_\"]{{0,3}}:"
-    rf"{_MARKUP}{{0,8}}(?P<loose>{_PLAIN})(?! \w))"
-    rf"{_NOT_A_MAYBE}",
+_FIELD = lazy_pattern(
+    r"(?:(?:final|overall)[_ ]?)?(?:verdict|judge?ment|decision|result|grade|pass|passed|correct)|overall",
     re.IGNORECASE,
 )
-_ALONE = re.compile(rf"{_MARKUP}{{0,12}}({_PLAIN}|(?:in)?correct){_MARKUP}{{0,12}}", re.IGNORECASE)
-_OPENS = re.compile(
-    rf"{_MARKUP}{{0,8}}(PASS|FAIL|Pass|Fail)(?:ED|ed)?{_NOT_A_MAYBE}[*_\]]{{0,3}}(?:[.,:!]| [-\u2013\u2014(]| because)"
-)
-_CLOSES = re.compile(rf"[.!] {_MARKUP}{{0,4}}(PASS|FAIL){_MARKUP}{{0,6}}\Z")
-_QUOTED = re.compile(
+_QUOTED = lazy_pattern(
     r"^[ \t]*+>.*+|(?<=\w)[:,]? (?:\"[^\"\n]{12,200}\"|“[^”\n]{12,200}”|`[^`\n]{12,200}`|'[^'\n]{12,200}')", re.M
 )
-_VERDICT_WORD = re.compile(r"verdict|\b(?:pass|fail|(?:in)?correct)", re.IGNORECASE)
-_BARE = re.compile(r"[^\w{]{0,12}(?:(?:final )?verdict\W{0,8})?\w{1,12}\W{0,12}", re.IGNORECASE)
-_NOT_ITS_OWN = re.compile(
-    r"(?:\b(?:if|whether|not|says?|said|writes?|wrote|contains?|includes?|outputs?|claims?|demands?|with|or)"
-    r"|n't)\b(?: \w+){0,4}[:,]? \W{0,3}\Z",
+_VERDICT_WORD = lazy_pattern(r"verdict|\b(?:pass|fail|(?:in)?correct)", re.IGNORECASE)
+_BARE = lazy_pattern(r"[^\w{]{0,12}(?:(?:final )?verdict\W{0,8})?\w{1,12}\W{0,12}", re.IGNORECASE)
+_SECOND_THOUGHTS = lazy_pattern(
+    r"(?:\A|[.!?\n])\W{0,4}(?:but |oh,? |no, )?(?:wait|hmm+|hold on|actually|correction|scratch that|on reflection"
+    r"|on second thought|(?:let me|I should|I need to) (?:re-?\w+|double))",
     re.IGNORECASE,
 )
+_STILL_WEIGHING = lazy_pattern(r"(?:\A|[.!?\n])\W{0,4}(?:but|however|(?:al)?though|yet|unless|or|let me|now)\b", re.I)
 
 
 def read_verdict(text: str, truncated: bool = False, graded: str = "") -> bool | None:
@@ -84,8 +63,8 @@ def _without_echoes(text: str, graded: str) -> str:
 
 
 def _own_words(text: str) -> str:
-    """Remove quotations and fenced blocks."""
-    return _QUOTED.sub(" …", " … ".join(re.split("`{3,}", text)[::2])).strip()
+    """Remove quotations, fenced blocks and markup."""
+    return plain_text(_QUOTED.sub(" …", " … ".join(re.split("`{3,}", text)[::2]))).strip()
 
 
 def _json_verdicts(text: str) -> set[bool]:
@@ -94,37 +73,49 @@ def _json_verdicts(text: str) -> set[bool]:
         table = json.loads(text) if text.startswith("{") else None
     except (ValueError, RecursionError):
         return set()
-    fields = {key.lower(): str(value).strip().lower() for key, value in (table or {}).items()}
-    return {fields[name] in _PASSING for name in _FIELDS if fields.get(name) in _PASSING | _FAILING}
+    words = {str(value).strip().lower() for key, value in (table or {}).items() if _FIELD.fullmatch(key)}
+    return {word in PASSING for word in words & (PASSING | FAILING)}
 
 
 def _prose_verdict(text: str, truncated: bool, graded: str) -> bool | None:
-    """Read the verdict from prose. Where several disagree, only one that ends the reply, as instructed, counts."""
-    first, last = text.partition("\n")[0].strip(), text.rpartition("\n")[2]
-    found = [
-        (match[match.lastgroup or 0], match.end())
-        for match in _LABELLED.finditer(text)
-        if not _NOT_ITS_OWN.search(text[max(0, match.start() - 50) : match.start()]) and not is_hypothetical(match)
-    ]
-    if opening := _ALONE.fullmatch(first) or _OPENS.match(first):
-        found.insert(0, (opening[1], opening.end()))
-    closing = _ALONE.fullmatch(text, len(text) - len(last)) or _CLOSES.search(last[-20:])
-    if closing and not (closing.re is _ALONE and is_hypothetical(closing)):
-        found.append((closing[1], len(text)))
+    found = candidates(text)
+    verdict = _weigh([each for each in found if each.rank > Rank.CRITERION], text)
+    if verdict is None or (truncated and not _is_finished(verdict, text)):
+        return None
+    if verdict.passes in spelled_out(plain_text(graded)):
+        # It may be the graded text's own verdict, so nothing may speak against it or introduce it as a quotation.
+        is_introduced = text[: text.rfind("\n", 0, verdict.end) + 1].rstrip().endswith(":")
+        if is_introduced or any(each.passes != verdict.passes and each.rank > Rank.CRITERION for each in found):
+            return None
+    return verdict.passes
+
+
+def _weigh(found: Sequence[Candidate], text: str) -> Candidate | None:
+    """Return the candidate that is the judge's verdict. That is the last of the highest rank, unless it is in doubt."""
     if not found:
         return None
-    verdicts = [word.lower() in _PASSING for word, _ in found]
-    ends_it = not re.search(r"[^\W_]", re.sub(r"</\w+>", "", text[found[-1][1] :]))
-    if truncated and not ends_it and found[0][1] > len(first):
-        return None  # It was still thinking aloud.
-    if verdicts[-1] in _verdicts_in_graded(graded):
-        is_introduced = text.removesuffix(last).rstrip().endswith(":") and found[-1][1] > len(text) - len(last)
-        return verdicts[-1] if len(set(verdicts)) == 1 and not is_introduced else None
-    return verdicts[-1] if len(set(verdicts)) == 1 or ends_it else None
+    best = max(reversed(found), key=lambda each: each.rank)
+    last = found[-1]
+    if _SECOND_THOUGHTS.search(text[best.end :]):
+        is_revised = last.start > best.start and not _SECOND_THOUGHTS.search(text[last.end :])
+        return last if is_revised and (last.rank >= Rank.UNDER_A_HEADING or last.passes == best.passes) else None
+    rivals = [each for each in found if each.passes != best.passes]
+    if any(each.rank == best.rank for each in rivals):  # Only a verdict that ends the reply, as instructed, settles it.
+        return best if best.rank >= Rank.VERDICT and _ends_the_reply(best, text) else None
+    is_contested = last in rivals and last.is_a_line and _ends_the_reply(last, text)
+    if is_contested and (last.rank >= Rank.OVERALL_RESULT or (last.is_as_instructed and best.rank == Rank.VERDICT)):
+        return None
+    return best
 
 
-def _verdicts_in_graded(graded: str) -> set[bool]:
-    """Return the verdicts that the graded text spells out itself."""
-    words = [match[match.lastgroup or 0] for match in _LABELLED.finditer(graded)]
-    words += [alone[1] for line in graded.split("\n") if (alone := _ALONE.fullmatch(line))]
-    return {word.lower() in _PASSING for word in words}
+def _ends_the_reply(candidate: Candidate, text: str) -> bool:
+    return not re.search(r"[^\W_]", re.sub(r"</\w+>", "", text[candidate.end :]))
+
+
+def _is_finished(verdict: Candidate, text: str) -> bool:
+    """Whether a reply that was cut off had given its verdict, and was at most explaining it."""
+    rest = text[verdict.end :]
+    is_complete = re.match(r"[^\w\n]{0,4}(?:\n|\Z)|[\"\]]?(?:[.,:]| [-\u2013\u2014(]| because)|</", rest)
+    is_last_sentence = text.endswith(". ", 0, verdict.start) and not rest.strip(".")
+    is_set_apart = verdict.rank >= Rank.VERDICT and (verdict.is_a_line or is_last_sentence)
+    return bool(is_complete) and (verdict.opens_the_reply or is_set_apart) and not _STILL_WEIGHING.search(rest)
