@@ -124,8 +124,10 @@ def released_graders(monkeypatch):
     A stored run then owes no grade, which shows that nothing else in a grade's key has moved.
     """
     from owed_runner.grading.checks import Check
+    from owed_runner.grading.extractors.choice import READS_OPTIONS
 
     def as_released(identity):
+        identity = {key: value for key, value in identity.items() if key != READS_OPTIONS}
         return identity | {"version": 2 if identity["kind"] == "math" else 1} if "version" in identity else identity
 
     extractor, grader = Check.extractor_identity.fget, Check.grader_identity.fget

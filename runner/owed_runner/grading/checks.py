@@ -137,7 +137,7 @@ def build_checks(
     if section.graders is None and section.target is None:
         raise InputError(f"{place} has no graders and no target. Add graders, or a target to match exactly.")
     with within(f"{place}.extract"):
-        common = build_extractor(section.extract, sweep)
+        common = build_extractor(section.extract, sweep, section)
     fallback = None
     if section.extract_fallback and section.extract and models is not None:
         with within(f"{place}.extract_fallback"):
@@ -150,7 +150,7 @@ def build_checks(
                 raise InputError(f'"{table.kind}" is not a known kind. {suggest(table.kind, KINDS)}')
             context = GraderContext(table, here, sweep, models, section)
             grader = build_grader(context)
-            extractor = build_extractor(table.extract, sweep) if table.extract else common
+            extractor = build_extractor(table.extract, sweep, section) if table.extract else common
             name = unique_name(table.name, grader.code.function if grader.code else table.kind, checks)
             scale = _scale_of(table, grader)
             threshold = _threshold_of(table, grader, scale)

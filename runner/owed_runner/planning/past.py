@@ -12,6 +12,7 @@ from owed_loaders.errors import count, listing
 from owed_runner.checkpoint.attempts import CheckEntry, Description
 from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import SEES_TOOL_CALLS, Check
+from owed_runner.grading.extractors.choice import READS_OPTIONS
 from owed_runner.models.family import EarlierMembers
 from owed_runner.planning.cells import Benchmark, Cell, ResolvedSweep
 from owed_runner.planning.changes import same
@@ -122,7 +123,7 @@ def _check_as(entry: CheckEntry | None, check: Check, is_this_sweep: bool) -> Ch
 
 
 def _unversioned(identity: Description) -> Description:
-    return {name: value for name, value in identity.items() if name not in ("version", SEES_TOOL_CALLS)}
+    return {name: value for name, value in identity.items() if name not in ("version", SEES_TOOL_CALLS, READS_OPTIONS)}
 
 
 def discarded_at_their_source(run: Run) -> Iterator[str]:

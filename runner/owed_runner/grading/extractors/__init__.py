@@ -1,8 +1,9 @@
 """Extractors take from a reply the part that is graded.
 
-base.py has the `Extractor` protocol and its implementations. A built-in extractor is a plain function (boxed.py,
-choice.py, code_block.py, likeliest.py, and `last_number` in ../numbers.py), which `NAMED` gives a name and a version. A
-sweep can also supply a regular expression or a Python function of its own. fallback.py lets a model read what is left.
+base.py has the `Extractor` protocol and its implementations. Most built-in extractors are a plain function (boxed.py,
+code_block.py, likeliest.py, and `last_number` in ../numbers.py), which `NAMED` gives a name and a version. choice/ also
+reads the task's options. A sweep can supply a regular expression or a Python function of its own. fallback.py lets a
+model read what is left.
 """
 
 from owed_loaders.errors import InputError, suggest
@@ -15,10 +16,11 @@ from owed_runner.grading.extractors.base import (
     TextExtractor,
 )
 from owed_runner.grading.extractors.boxed import boxed
-from owed_runner.grading.extractors.choice import choice
+from owed_runner.grading.extractors.choice import ChoiceExtractor
 from owed_runner.grading.extractors.code_block import code_block
 from owed_runner.grading.extractors.likeliest import likeliest, likeliest_per_character
 from owed_runner.grading.extractors.tool_calls import tool_calls
+from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.grading_sections import ExtractSection
 
@@ -28,7 +30,7 @@ NAMED: dict[str, Extractor] = {
         TextExtractor("whole", 1, str),
         TextExtractor("last_number", 2, numbers.last_number),
         TextExtractor("boxed", 2, boxed),
-        TextExtractor("choice", 2, choice),
+        ChoiceExtractor(),
         TextExtractor("code_block", 2, code_block),
         ReplyExtractor("likeliest", 1, likeliest),
         ReplyExtractor("likeliest_per_character", 1, likeliest_per_character),
@@ -37,7 +39,7 @@ NAMED: dict[str, Extractor] = {
 }
 
 
-def build_extractor(section: ExtractSection | None, sweep: Sweep) -> Extractor:
+def build_extractor(section: ExtractSection | None, sweep: Sweep, benchmark: BenchmarkSection) -> Extractor:
     """Build the extractor that an `extract` key describes. With none, the whole reply is graded."""
     if section is None:
         return NAMED["whole"]
@@ -48,4 +50,6 @@ def build_extractor(section: ExtractSection | None, sweep: Sweep) -> Extractor:
     kind = section.kind or ""
     if kind not in NAMED:
         raise InputError(f'"{kind}" is not a known extractor. {suggest(kind, NAMED)}')
+    if kind == "choice" and benchmark.choices:
+        return ChoiceExtractor(benchmark.pick({"choices", "shuffle"}))
     return NAMED[kind]
