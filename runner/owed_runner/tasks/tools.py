@@ -43,8 +43,8 @@ def render_tools(entries: "Sequence[Template | Json]", task: Located, place: str
         raise InputError(f'{place} gives two tools the name "{repeated[0]}" on {task.place}. Give each its own.')
     wrapped = [{"type": "function", "function": _without_filling(tool)} for tool in tools]
     try:
-        return json.dumps(wrapped, ensure_ascii=False, allow_nan=False) if tools else ""
-    except (ValueError, TypeError) as error:
+        return json.dumps(wrapped, ensure_ascii=False, allow_nan=False).encode().decode() if tools else ""
+    except ValueError as error:  # It holds NaN, or half a surrogate pair.
         raise InputError(f"{place} gives a tool that is not JSON on {task.place}: {error}. Mend it.") from None
 
 
@@ -105,9 +105,9 @@ def _function_of(given: Json) -> dict[str, Json] | None:
 
 
 def _items(given: Json) -> list[Json]:
-    """A list's items. A null is no item, and any other value is one."""
+    """A list's items. A null or an empty table is no item, and any other value is one."""
     value = _parsed(given)
-    return value if isinstance(value, list) else [] if value is None else [value]
+    return value if isinstance(value, list) else [] if value in (None, {}) else [value]
 
 
 def _parsed(given: Json) -> Json:

@@ -24,7 +24,7 @@ RIGHT = [
     (calling(ROME, OSLO), [OSLO, ROME]),
     (calling(ROME, OSLO), [json.dumps(OSLO), json.dumps(ROME)]),
     (written(""), {"name": "weather"}),
-    *((said("No tool fits."), target) for target in ([], "[]", "", None, "null")),
+    *((said("No tool fits."), target) for target in ([], "[]", "", None, "null", {})),
 ]
 WRONG = [
     (calling(call("climate", zone="Oslo", days=2)), OSLO),

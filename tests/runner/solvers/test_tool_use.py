@@ -150,6 +150,7 @@ class TestARunWhoseDigestsLeaveTheCallsOut:
         ({"tools": "{{ question }}"}, "tools must give a list of functions .* tasks.jsonl:1"),
         ({"tools": "{{ tols }}"}, 'uses "tols"'),
         ({"tools": [{"type": "web_search"}]}, "must give a list of functions"),
+        ({"tools": '[{"name": "\\ud83d"}]'}, "a tool that is not JSON"),
         ({"tools": [WEATHER, "{{ tools }}"]}, 'two tools the name "weather"'),
         ({"tools": [{"name": "f", "parameters": ["a"]}]}, "Make them a JSON Schema"),
     ],
