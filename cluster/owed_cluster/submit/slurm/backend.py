@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -139,7 +138,7 @@ class SlurmBackend:
         return [info for job in commands.jobs(*filters) if (info := describe_job(job, where, folder))]
 
     def _render(self, spec: JobSpec, partitions: Mapping[str, Partition] | None) -> RenderedJob:
-        section, stamp = self._section, f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+        section, stamp = self._section, script.new_stamp()
         with within(spec.label):
             size = sizing.size_job(spec.engines, spec.gpu_types, section, partitions)
             manifest: JsonObject = {

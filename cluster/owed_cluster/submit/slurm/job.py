@@ -6,7 +6,8 @@ Three things cut a start short, and the driver is told to save in each case:
 - SIGTERM, which Slurm sends to every process of a job that is cancelled, requeued or preempted.
 - The loss of another node's Ray. A preemption with a grace time begins that way.
 
-The job then goes back to the queue, unless it was cancelled, or it had its turn and stored nothing.
+The job then goes back to the queue, unless it was cancelled, or it had its turn and stored nothing. The same goes for a
+start whose driver is killed.
 """
 
 import argparse
@@ -73,7 +74,8 @@ class Progress:
 class Start:
     """Runs the driver on the job's Ray, and notes what cuts that short."""
 
-    def __init__(self) -> None:
+    def __init__(self, job_id: str) -> None:
+        self._job_id = job_id
         self._signals: set[int] = set()
         self._is_node_lost = False
         for number in (signal.SIGUSR1, signal.SIGTERM):
@@ -91,11 +93,11 @@ class Start:
                 raise
             return _STILL_OWED  # The signal has ended a Ray that was still starting.
 
-    def cause(self, code: int, job_id: str) -> Cause | None:
+    def cause(self, code: int) -> Cause | None:
         """Why the start was cut short, or None if the driver ended by itself."""
         if code == 0 or not (self._signals or self._is_node_lost or code < 0):
             return None
-        (job,) = commands.jobs(f"--jobs={job_id}")
+        job = self._job()
         if job.is_preempted:
             return Cause.PREEMPTED
         if job.state != "RUNNING":
@@ -118,10 +120,21 @@ class Start:
             while not self._must_stop(cluster) and driver.poll() is None:
                 time.sleep(_POLL_SECONDS)
             driver.terminate()
+            if signal.SIGTERM in self._signals:
+                self._requeue_if_evicted()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 driver.wait(STOP_SECONDS)
             driver.kill()
         return driver.returncode
+
+    def _requeue_if_evicted(self) -> None:
+        """A preempted job that Slurm is already ending may be killed before its driver has finished, so it asks now."""
+        with contextlib.suppress(OwedError):  # It is tried again once the driver has ended.
+            if (job := self._job()).is_preempted and job.state == "COMPLETING":
+                _requeue(self._job_id)
+
+    def _job(self) -> commands.QueuedJob:
+        return commands.jobs(f"--jobs={self._job_id}")[0]
 
     def _must_stop(self, cluster: "JobCluster") -> bool:
         self._is_node_lost |= cluster.broken.is_set()
@@ -140,13 +153,14 @@ def ending_of(code: int, cause: Cause | None, progress: Progress, bundle: str) -
 
 
 def main() -> int:
-    start, arguments, job_id = Start(), _arguments(), os.environ["SLURM_JOB_ID"]
+    job_id = os.environ["SLURM_JOB_ID"]
+    start, arguments = Start(job_id), _arguments()
     its_files = JobFiles(arguments.folder, files.uid_of(job_id, arguments.stamp))
     its_files.clear_ending()
     try:
         progress = Progress(open_store(arguments.resume))
         code = start.run(arguments.command, arguments.gpus, arguments.gpu_type)
-        cause = start.cause(code, job_id)
+        cause = start.cause(code)
         its_files.write_ending(ending := ending_of(code, cause, progress, arguments.bundle))
         if ending.state == "preempted" and cause is not Cause.STOPPED:
             _say(f"The job goes back to the queue, since {ending.why}.")

@@ -6,6 +6,7 @@ the head. Ray's token reaches it through the environment.
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import socket
@@ -21,6 +22,7 @@ from owed_cluster.submit.slurm import commands
 
 _JOINED = "This node has joined the job's Ray."
 _LEAVE_SECONDS = 15
+logging.getLogger("ray").setLevel(logging.ERROR)  # What this process prints is the job's output.
 
 
 @dataclass

@@ -1,9 +1,9 @@
 """Writing the batch script for a `JobSpec`: the #SBATCH lines, the user's `setup`, and the hand-over to `job.py`."""
 
 import os
-import re
 import shlex
 import sys
+from datetime import UTC, datetime
 from urllib.parse import parse_qsl, urlencode
 
 from owed_cluster.submit import common
@@ -13,11 +13,16 @@ from owed_loaders.errors import InputError
 from owed_runner.jobs.backend import JobSpec
 from owed_runner.sweep.slurm import SlurmSection, split_flag
 
-STAMP = "owed/stamp"
-"""The key, in a job's metadata, of the time of its submission. Slurm resets its own record of that at a requeue."""
+STAMP, SUBMITTED = "owed/stamp", "owed/submitted"
+"""The time of submission in a job's metadata, for its uid and to be shown. Slurm resets its own at a requeue."""
+_STAMP_FORMAT = "%Y%m%dT%H%M%S.%fZ"
 _WARNING_SECONDS = 90
 """How long before its time limit a job is told to save. Slurm may tell it up to a minute sooner."""
 _CPU_FLAGS = {"-c", "--cpus-per-task", "--cpus-per-gpu"}
+
+
+def new_stamp() -> str:
+    return datetime.now(UTC).strftime(_STAMP_FORMAT)
 
 
 def sbatch_flags(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -> list[str]:
@@ -52,7 +57,11 @@ def sbatch_flags(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -
 def metadata_in(comment: str) -> dict[str, str] | None:
     """What `sbatch_flags` put in a job's comment, or None if the job is not one of owed's."""
     metadata = dict(parse_qsl(comment, errors="surrogateescape"))
-    return metadata if "owed/run" in metadata and re.fullmatch(r"[\dTZ.]+", metadata.get(STAMP, "")) else None
+    try:
+        submitted = datetime.strptime(metadata.get(STAMP, ""), _STAMP_FORMAT)
+    except ValueError:
+        return None
+    return metadata | {SUBMITTED: f"{submitted:%Y-%m-%dT%H:%M:%SZ}"} if "owed/run" in metadata else None
 
 
 def batch_script(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -> str:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from datetime import datetime
 from pathlib import Path
 from typing import TypeAlias
 
@@ -10,7 +9,7 @@ from owed_cluster.submit import common
 from owed_cluster.submit.slurm import files
 from owed_cluster.submit.slurm.commands import QueuedJob
 from owed_cluster.submit.slurm.files import Ending, JobFiles
-from owed_cluster.submit.slurm.script import STAMP, metadata_in
+from owed_cluster.submit.slurm.script import STAMP, SUBMITTED, metadata_in
 from owed_runner.jobs.backend import JobInfo, JobState, JobStatus
 
 _Outcome: TypeAlias = tuple[JobState, str | None, int | None]
@@ -49,8 +48,7 @@ def describe_job(job: QueuedJob, where: str, folder: Path | None = None) -> JobI
     its_files = JobFiles(folder or files.folder_for(metadata["owed/run"]), files.uid_of(job.id, metadata[STAMP]))
     state, why, code = _outcome(job, its_files)
     status = JobStatus(str(job.id), where, state, why, code, metadata.get("owed/bundle"), its_files.uid)
-    submitted = f"{datetime.fromisoformat(metadata[STAMP]):%Y-%m-%dT%H:%M:%SZ}"
-    info = common.job_info(status, metadata | {"owed/owner": job.user}, submitted)
+    info = common.job_info(status, metadata | {"owed/owner": job.user}, metadata[SUBMITTED])
     return dataclasses.replace(info, stuck=job.state in _WAITING and bool(_STUCK.search(job.reason)))
 
 
@@ -99,7 +97,7 @@ def _as_it_ended(ending: Ending, its_files: JobFiles) -> _Outcome:
 
 def _failure(code: int, its_files: JobFiles) -> str:
     if its_files.output() is None:
-        return f"it left no output in {its_files.folder}. Check that its nodes can write to that folder"
+        return f"exit code {code}. No output of it is found in {its_files.folder}, a folder that its nodes must share"
     return common.parse_failure("\n".join([f"exit code {code}", *_last_lines(its_files)]))[0]
 
 

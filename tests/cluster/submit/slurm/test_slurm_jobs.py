@@ -156,6 +156,29 @@ def test_a_preempted_job_requeues_itself_where_slurm_would_cancel_it_and_a_cance
     wait_until(project.engines_are_gone, "the engine has stopped", 30)
 
 
+def test_a_job_that_loses_a_node_is_requeued_and_one_whose_driver_is_killed_in_vain_is_not(project, slurm):
+    hold_after(project, "m", 4).update(gpus=2, replicas=2)
+    job = owed.submit(project.save()).job.name
+    await_halt(project, 4, engines=2)
+
+    kill(slurm, lambda words: words[1:4] == ["-P", "-m", "owed_cluster.submit.slurm.nodes"])
+
+    wait_until(lambda: job_of(project).state == "preempted", "the job waits again")
+    assert job_of(project).why.startswith("Ray ended on one of its nodes")
+    start_again_now(slurm, job)
+
+    kill(slurm, lambda words: words[1:5] == ["-P", "-m", "owed", "run"])
+
+    assert "its driver was killed, perhaps for lack of memory, and it made no progress" in ended(project).why
+
+
+def kill(slurm, is_wanted):
+    def find():
+        return next((each for each in slurm.processes_of_jobs() if is_wanted(each.info["cmdline"] or [])), None)
+
+    wait_until(find, "the process has started", 150).kill()
+
+
 def test_a_jobs_ray_contacts_only_the_jobs_nodes(project, slurm, tmp_path):
     require(shutil.which("strace"), "strace is not installed")
     traced = tmp_path / "python"

@@ -7,9 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import owed
-from owed_cluster.submit import open_backend
 from owed_cluster.submit.slurm.backend import SlurmBackend
-from owed_runner.checkpoint.job_file import ClusterRef
 from support.servers import wait_until
 
 pytestmark = pytest.mark.slow
@@ -60,10 +58,13 @@ def test_a_run_has_one_job_until_it_is_replaced_or_cancelled(project, slurm, mon
 
     monkeypatch.delenv("SQUEUE_PARTITION")
     assert (second.replaced, slurm.active_jobs()) == (first.job.name, [second.job.name])
-    listed = [each for each in open_backend(ClusterRef(scheduler="slurm")).list_jobs() if each.status.is_active]
-    assert [(each.run, each.owner) for each in listed] == [(str(project.run_folder), "root")]
+    strangers = slurm.run("sbatch", "--parsable", "--hold", "--comment=owed/run=x&owed/stamp=1\n\t", "--wrap=true")
+    listed = [each for each in owed.jobs(slurm=True).jobs if each.state == "queued"]
+    assert [(each.name, each.run, each.owner) for each in listed] == [
+        (second.job.name, str(project.run_folder), "root")
+    ]
     assert owed.cancel(project.run_folder).cancelled
-    assert (slurm.active_jobs(), job_of(project).state) == ([], "cancelled")
+    assert (slurm.active_jobs(), job_of(project).state) == ([strangers], "cancelled")
 
 
 def test_submissions_that_race_leave_one_job(project, slurm, monkeypatch):
