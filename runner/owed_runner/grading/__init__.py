@@ -6,6 +6,6 @@ math/ and code/. A grading worker calls batch.py with a check and some stored an
 (verdict.py), or an `Ask` for a judge's reply, since nothing in this package calls a model itself.
 
 The other files are shared. deadline.py limits the time that built-in code may take, and sweep_sandbox.py builds the
-sandbox that a sweep chooses. numbers/, fences.py and hypothetical.py read what models write, with the lazily compiled
-regular expressions of patterns.py. packages.py checks that what a grader needs is installed.
+sandbox that a sweep chooses. markup.py, numbers/, fences.py and hypothetical.py read what models write, with the lazily
+compiled regular expressions of patterns.py. packages.py checks that what a grader needs is installed.
 """

@@ -54,7 +54,7 @@ _TAG_TEXTS = {
 def without_html(text: str) -> str:
     """Remove HTML's tags and decode its entities. Other tags, such as `<answer>`, stay.
 
-    So does a tag that is never closed, which may be the option in `<B>` or the comparison in `a<b>c`.
+    So does a tag that is never closed and begins no word: the option in `<B>`, or the comparison in `a<b>c`.
     """
     closed = {tag["name"].lower() for tag in _TAG.finditer(text) if tag["slash"]} & _TAG_TEXTS.keys()
 
@@ -62,6 +62,9 @@ def without_html(text: str) -> str:
         name = tag["name"].lower()
         if name in closed:
             return _TAG_TEXTS[name][bool(tag["slash"])]
+        before, after = text[tag.start() - 1 : tag.start()], text[tag.end() : tag.end() + 1]
+        if tag["name"] in _INLINE_TAGS and after.isalnum() and not before.isalnum():
+            return ""
         return "\n" if name in ("br", "hr") else tag[0]
 
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), _TAG.sub(replace, text))

@@ -9,6 +9,7 @@ from owed_runner.grading.markup import plain_text
     [
         ("Answer: <b>D</b>", "Answer: D"),
         ('<p>It is <span style="color: red">4</span>&nbsp;m &lt; 5</p>', "\nIt is 4 m < 5\n"),
+        ("Answer: <b>D", "Answer: D"),
         ("a<br>b<br />c", "a\nb\nc"),
         ("10<sup>2</sup> CO<sub>2</sub>", "10^{2} CO_{2}"),
         ("**Answer:** *B* and __C__ and _D_ and `E`", "Answer: B and C and D and E"),

@@ -13,7 +13,7 @@ _NAME = r"[A-Za-z][\w:|▁ /-]{1,40}\w"
 _SHAPES = {
     "<": re.compile(
         rf"<(?![^/|\uff5cA-Za-z])(?:\|(?:open|close)\|>\w+<\|sep\||[|\uff5c]/?{_NAME}[|\uff5c]|\|turn|turn\||/s"
-        r"|SPECIAL_\d+|(?:\w{1,20}:)?(?:(?:start|begin|end)_of_\w+|im_(?:start|end)|[be]os|eo[td]|pad))>"
+        r"|SPECIAL_\d+|[BE]OS_TOKEN|(?:\w{1,20}:)?(?:(?:start|begin|end)_of_\w+|im_(?:start|end)|[be]os|eo[td]|pad))>"
     ),
     "[": re.compile(rf"\[(?:(?:\|{_NAME}\||EOS|END FINAL RESPONSE)\]|e~\[)"),
 }

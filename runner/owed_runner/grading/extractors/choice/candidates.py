@@ -43,7 +43,7 @@ _SOMEONE_ELSE_SAYS = lazy_pattern(
     r"\b(?:students?|people|learners|beginners|readers|(?:text)?books?|sources?|others|some(?:one)?|many|they|you|user"
     r"|key|prompt|instructions?|(?:one|I|we) (?:might|may|could)|tempt(?:ed|ing)|easy to|mistake|misconception)\b"
     r"(?: [\w']+){0,4}? (?:claim|say|said|think|thought|believe|assume|argue|suggest|guess|conclude|expect|insist"
-    r"|state|list|give|put|ask|want|told|tell)|\b(?:doubt|whether)\b",
+    r"|state|list|give|put|ask|want|told|tell)|\b(?:doubt|whether|no way)\b",
     re.IGNORECASE,
 )
 _AN_EXAMPLE = lazy_pattern(
@@ -56,10 +56,12 @@ _ANOTHER_OPTION = lazy_pattern(
     rf"(?:{any_word('answer', 'option')}|one|guess) ?\Z",
     re.IGNORECASE,
 )
+# An option's own text may be "Wrong" or "Not enough information", so it takes a verb to call the option wrong.
 _TAKEN_BACK = lazy_pattern(
-    rf"{CLOSING}{{0,3}}(?: ?[-:(\u2013\u2014]? ?(?:(?:would )?{any_word('is_')} ?(?:\w+ly |also )?)?(?!not "
-    r"|neither |nor |n')"
-    rf"{any_word('wrong')}| (?:is|was|does|can) ?(?:not|n't)\b| (?:is|seems|looks) (?:a |the )?(?:tempting|trap|distr)"
+    rf"{CLOSING}{{0,3}}(?: ?(?:would )?{any_word('is_')} ?(?:\w+ly |also )?(?:(?!not ){any_word('wrong')}|false\b)"
+    rf"|(?<![)\]]){any_word('wrong')}| - wrong(?:\n|\Z)"
+    r"| (?:is|was|does|can) ?(?:not|n't) (?:correct|right|it|the|be|fit)\b"
+    r"| (?:is|seems|looks) (?:a |the )?(?:tempting|trap|distractor)"
     r"|,? (?:which|but (?:that|this|it)) (?:is|was|would be) (?:wrong|incorrect|false|outdated|a mistake))"
 )
 _TENTATIVE = lazy_pattern(
@@ -82,17 +84,18 @@ def weighed(cue: re.Match[str], mention: Mention, rank: Rank) -> Candidate | Non
     is_label = rank == Rank.LABELLED
     if _is_disowned(before, cue[0], is_label) or _TAKEN_BACK.match(text, mention.end):
         return None
-    if after.endswith("?") and not is_label:
+    if after.endswith("?") and not is_label and (rank < Rank.QUALIFIED or " " not in after):
         return None
     if _is_quoted(before):  # It counts only as the reply's last word, as in 'So I write "Answer: C".'
         is_last_word = not (text[end : end + 9].strip("\"'.") or WRONG.search(before))
         return Candidate(mention.letter, Rank.SUPPOSED, start, end) if is_last_word else None
+    is_an_aside = mention.follows_a_value and not mention.is_marked  # "The answer is in coulombs (C)."
     words = before + text[start:end]
     if "would have" in text[start:end] or (is_hypothetical(cue) and _UNREAL.search(words)):
         rank = Rank.SUPPOSED
     elif not is_label and (is_hypothetical(cue) or _TENTATIVE.search(last_clause(before)) or _TENTATIVE.match(before)):
         rank = min(rank, Rank.IMPLIED)
-    elif _UNREAL.search(text, start, mention.start):
+    elif _UNREAL.search(text, start, mention.start) or (is_an_aside and not is_label):
         rank = min(rank, Rank.QUALIFIED)
     elif not is_label and _RESTRICTED.match(after):
         rank = Rank.QUALIFIED if rank >= Rank.QUALIFIED else Rank.SUPPOSED

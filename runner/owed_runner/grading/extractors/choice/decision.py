@@ -42,7 +42,7 @@ def _with_marks_as_words(reply: str) -> str:
     """Spell out the ticks and crosses that judge an option, since plain text has no emoji."""
     if reply.isascii():
         return reply
-    return _CROSS.sub(" wrong ", _TICK_AT_THE_END.sub(" - correct", _TICK_AT_THE_START.sub(r"\1 - correct", reply)))
+    return _CROSS.sub(" - wrong ", _TICK_AT_THE_END.sub(" - correct", _TICK_AT_THE_START.sub(r"\1 - correct", reply)))
 
 
 def _decide(text: str, options: Options, truncated: bool) -> Candidate | None:

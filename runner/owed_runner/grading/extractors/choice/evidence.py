@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from owed_runner.grading.extractors.choice.candidates import Candidate, Rank, weighed
-from owed_runner.grading.extractors.choice.lines import opens_a_list
+from owed_runner.grading.extractors.choice.lines import SURVEY, opens_a_list
 from owed_runner.grading.extractors.choice.mentions import (
     ANOTHER_TOPIC,
     LETTER,
@@ -66,6 +66,7 @@ _GOES_ON_ABOUT_IT = lazy_pattern(r" (?:is|are|was|has|does|would|\w+s (?:that|th
 _GIVES_A_REASON = lazy_pattern(r",| \(| because| since| exactly| [^ -~]")
 _CALLED_RIGHT = lazy_pattern(rf" (?:the )?(?:{_RIGHT}|answer)")
 _A_SHORT_TEXT = lazy_pattern(r"\.(?: [^\s.]+){1,6}\.?(?:\n|\Z)")
+_INLINE_LABEL = lazy_pattern(r"(?<![^\s(])\(?(?P<letter>[A-J])(?:\) |\. (?=[a-z]))")
 _LAST_WORDS = lazy_pattern(rf"(?:(?<=[,.\u2192\u21d2]) ?{_OPTION} ?\(?| \((?:{_OPTION} )?)[A-J]\)?{FULL_STOP}?\Z")
 
 
@@ -84,6 +85,7 @@ def hints(text: str, options: Options) -> Iterator[Candidate | None]:
     yield from (_picked(verb, options) for verb in cues_in(text, _CHOOSES))
     yield from (_arrived_at(cue, options) for cue in cues_in(text, _LEADS_TO))
     yield _named_last(text, options)
+    yield _only_one_named(text, options)
 
 
 def _stated_after(noun: re.Match[str], options: Options) -> Candidate | None:
@@ -103,6 +105,7 @@ def _stated_after(noun: re.Match[str], options: Options) -> Candidate | None:
         if mention:
             return None if opens_a_list(text, noun.end(), mention) else weighed(noun, mention, rank)
         if rank >= Rank.STATED and (refusal := _NO_ANSWER.match(text, link.end())):
+            rank = rank if rank == Rank.LABELLED else Rank.QUALIFIED
             candidate = weighed(noun, Mention(NO_SINGLE_OPTION, link.end(), refusal.end()), rank)
             return candidate and candidate._replace(is_refusal=refusal[1].lower() not in ("either", "both"))
     is_a_noun = is_firm(opening) or opening.endswith(" the ") or not opening.isascii()
@@ -125,7 +128,8 @@ def _stated_without_a_verb(noun: re.Match[str], options: Options) -> Candidate |
         return None
     if ends_a_sentence(text, mention.end):
         return weighed(noun, mention, Rank.QUALIFIED)
-    return weighed(noun, mention, Rank.IMPLIED) if _GIVES_A_REASON.match(text, mention.end) else None
+    is_denied = WRONG.search(text, mention.end, sentence_end(text, mention.end))
+    return weighed(noun, mention, Rank.IMPLIED) if _GIVES_A_REASON.match(text, mention.end) and not is_denied else None
 
 
 def _called_right(predicate: re.Match[str], options: Options) -> Candidate | None:
@@ -194,7 +198,9 @@ def _is_the_outcome(cue: re.Match[str], mention: Mention) -> bool:
         return bool(is_last and cue["firmly"])
     # "The vitamin is C" may not be about a letter, but "the closest is C" and "the capital is C. Lima" are.
     is_about_it = _ABOUT_THE_CHOICE.search(last_clause(sentence_before(text, cue.start())))
-    return bool((is_complete and is_about_it) or _A_SHORT_TEXT.match(text, mention.end))
+    return bool(
+        (is_about_it and (is_complete or text.startswith(":", mention.end))) or _A_SHORT_TEXT.match(text, mention.end)
+    )
 
 
 def _named_last(text: str, options: Options) -> Candidate | None:
@@ -206,3 +212,17 @@ def _named_last(text: str, options: Options) -> Candidate | None:
     before = sentence_before(text, cue.start())
     is_alone = not (_A_LETTER.search(re.sub(r"\d \w\b", "", before)) or ANOTHER_TOPIC.search(before))
     return weighed(cue, mention, Rank.IMPLIED) if is_alone else None
+
+
+def _only_one_named(text: str, options: Options) -> Candidate | None:
+    """Read "The patient has (B) asthma.", where the sentence ends in the only option that the reply labels."""
+    labels = cues_in(text, _INLINE_LABEL)
+    if len({label["letter"] for label in labels}) != 1:
+        return None
+    label = labels[-1]
+    mention, before = option_named(text, label.start(), options), sentence_before(text, label.start())
+    if not mention or not before.strip() or SURVEY.search(before) or ANOTHER_TOPIC.search(last_clause(before)):
+        return None
+    end = sentence_end(text, mention.end + 1)
+    is_discussed = re.search(r"\b(?:is|are|was|were|has|does|would|which|but)\b", text[mention.end : end])
+    return None if is_discussed or not text.startswith(".", end) else weighed(label, mention, Rank.IMPLIED)

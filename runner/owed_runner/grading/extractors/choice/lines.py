@@ -33,9 +33,10 @@ _IS_THE_ONE = lazy_pattern(r" is the [^.?!\n]{1,80}\.?\Z")
 _JUDGEMENT = rf"(?:\A|[:.(\u2192]|{_DASH}) ?(?:(?:this|that) is (?:the )?)?"
 _TICKED = lazy_pattern(rf"{_JUDGEMENT}(?:correct|right)(?: answer)?(?:[.!),:]|\Z| {_DASH})", re.IGNORECASE)
 _CROSSED = lazy_pattern(
-    rf"(?:{_JUDGEMENT}| is | (?=wrong\Z))(?:wrong|incorrect|no(?:[.,]|\Z)|not (?:correct|right))", re.I
+    rf"\w\)? ?(?:[:(\u2192]|{_DASH} |is ) ?(?:this is )?(?:wrong|incorrect|no\.?\Z|not (?:correct|right))",
+    re.IGNORECASE,
 )
-_SURVEY = lazy_pattern(
+SURVEY = lazy_pattern(
     r"\b(?:options|choices|answers|alternatives|statements|candidates|possibilities|each|every|one by one|in turn"
     r"|step by step|let's|let us|let me|analy[sz]\w+|evaluat\w+|consider\w*|first|start\w*|begin\w*)\b",
     re.IGNORECASE,
@@ -122,4 +123,4 @@ def _continues_a_list(line_before: str, letter: str, listed: set[str]) -> bool:
         return letter not in line_before or line_before.endswith(":")
     if re.search(r"\b(?:is|be|so|therefore|thus|hence):\Z", line_before, re.IGNORECASE):
         return False
-    return letter == "A" and bool(line_before.endswith(":") or _SURVEY.search(re.split(r"[.!?] ", line_before)[-1]))
+    return letter == "A" and bool(line_before.endswith(":") or SURVEY.search(re.split(r"[.!?] ", line_before)[-1]))

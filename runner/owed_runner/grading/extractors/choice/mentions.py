@@ -18,7 +18,8 @@ NO_SINGLE_OPTION = ""
 """Stands for the letter where a phrase names several options, or one that the task doesn't have."""
 LETTER = (
     rf"(?<![{IN_A_WORD}\d\\])(?:[A-Z]|[a-z](?!\()|(?<![\u0e00-\u0e7f])[{''.join(OTHER_ALPHABETS)}](?![\u0e00-\u0e7f]))"
-    rf"(?![{IN_A_WORD}\d^+#\u00b2\u00b3\u2080-\u2089]|['_-][A-Za-z\d{{]|(?<![A-J])\.\w|\.[A-Za-z]\b| ?=)"
+    rf"(?![{IN_A_WORD}\d^+#\u00b2\u00b3\u2080-\u2089]|['_-][A-Za-z\d{{]|(?<![A-J])\.\w|\.[A-Za-z]\b"
+    r"|\u2013[A-Z]| ?[=\u2227-\u222a\u2260-\u228b])"
 )
 """A letter that is no part of a word, of "I'm", "e.g." or "X-ray", and no variable as in "C = 5" or "f(x)"."""
 _LAST_USUAL_LETTER = "J"
@@ -29,13 +30,15 @@ _OPTION, _OR = any_word("option"), any_word("or_")
 _FINAL_VERB = rf"(?![ -~]){any_word('is_')}"
 _LETTER = lazy_pattern(rf"({LETTER})(?: ?{CLOSING}){{0,4}}")
 _LEAD_IN = lazy_pattern(
-    r"[\s:=(\[{<>\"'*$|,\u2022\u2026\u2192\u21d2\u2013\u2014\u300c\u300e\u3010\u3001]|-(?=[ >A-Z])|\.\.\."
-    rf"|\\(?:boxed|fbox|[Rr]ightarrow|to)\b|(?P<noun>{_OPTION}|options\b|answer(?= [A-J]\b))|(?P<article>a(?= "
-    rf"(?:[A-J]\b|{_OPTION})))"
-    r"|not \(?[A-J]\)?,? but\b|actually\b|(?!I\b"
-    rf"(?! [a-z])){any_word('filler', 'therefore', 'right', 'answer', 'choose', 'is_')}"
+    # Punctuation, arrows and bullets, but no sign of a number.
+    r"[\s:=(\[{<>\"'*$|~,\u2013\u2014\u2022\u2026\u2190-\u21ff\u25a0-\u25ff\u27f0-\u27ff\u3001\u3008-\u3011]"
+    r"|[-+](?=[ >A-Z])|\.\.\.|(?<=\n)1\. |(?<=:)[a-z_]{4,30}:|\\(?:boxed|fbox|left|mathbb|[Rr]ightarrow|to)\b"
+    # "Option B", Portuguese "a letra B", and "not A but B".
+    rf"|(?P<noun>{_OPTION}|options\b|answer(?= [A-J]\b))|(?P<article>a(?= (?:[A-J]\b|{_OPTION})))"
+    r"|not \(?[A-J]\)?,? but\b|actually\b"
+    rf"|(?!I\b(?! [a-z])){any_word('filler', 'therefore', 'right', 'answer', 'choose', 'is_')}"
 )
-_LABEL_END = lazy_pattern(r"(?:(?<!\))\.|:)? ?[-\u2013\u2014(]? ?")
+_LABEL_END = lazy_pattern(r"(?:(?<!\))\.|:)? ?(?:[-\u2013\u2014] |\()?")
 _PHRASE_END = lazy_pattern(
     rf"{CLOSING}{{0,4}} ?(?:\Z|[\n\u3002\u0964(<\u2013\u2014]|[.;:!?](?!\d)|,(?! ?\d)|- "
     rf"|{_OR}|(?:because|since|which|as|is)\b|{_FINAL_VERB})"
@@ -49,30 +52,36 @@ _CAN_FOLLOW_A_LETTER = lazy_pattern(
     rf"|{any_word('because', 'or_', 'is_', 'wrong', 'therefore', 'right', 'matches', 'wait', 'filler')})"
 )
 _CAN_FOLLOW_A_OR_I = lazy_pattern(
-    r" (?:(?:because|since|as|is|for|which|based|due|with|or|and|comes|given th\w+|the (?:correct|right|best"
-    r"|answer))\b"
-    rf"|{any_word('because', 'is_', 'or_', english=False)})"
+    r" (?:because|since|as|is|for|which|based|due|with|or|and|comes|given th\w+|the (?:correct|right|best|answer))\b"
+    rf"| {any_word('because', 'is_', 'or_', english=False)}"
 )
 
+# A second option is offered at once, as in "A or B", or after the first one's text, as in "A. Paris or B. Rome".
 _JOINED = lazy_pattern(
-    rf"{CLOSING}{{0,3}}(?:(?P<word>,? ?\(?{_OR}(?: (?:maybe|perhaps|possibly|else|also))?|,? (?:maybe|perhaps"
-    r"|possibly)\b"
-    r"|,? (?:but|though|although) (?:it )?(?:could|might|may) (?:also )?be\b)| ?[,/&;])"
+    rf"{CLOSING}{{0,3}}(?:(?P<word>,? ?\(?{_OR}(?: (?:maybe|perhaps|possibly|else|also))?"
+    r"|,? (?:maybe|perhaps|possibly)\b|,? (?:but|though|although) (?:it )?(?:could|might|may) (?:also )?be\b)"
+    r"| ?[,/&;])"
+)
+_LATER_ALTERNATIVE = lazy_pattern(
+    r" (?:and|or(?: \S+){0,3}?) (?:(?:option )?\(?(?P<letter>[A-J])(?:\)|\.(?= \w))|option [A-J]\b)"
+    r"(?! \w* ?(?:is|are)\b)"
 )
 _BEGINS_A_CLAUSE = lazy_pattern(rf" (?!{_OR}|because\b|are\b)[a-z]|{_FINAL_VERB}\w| ?{any_word('wrong')}")
-_LATER_ALTERNATIVE = lazy_pattern(
-    r" (?:and|or(?: \S+){0,3}?) (?:(?:option )?\(?(?P<letter>[A-J])(?:\)|\.(?= \w))|option [A-J]\b)(?! \w* ?(?:is"
-    r"|are)\b)"
-)
+
 _APPOSITION = lazy_pattern(
-    r"(?:"
-    rf"(?:[(\[,:=\u2192\u2013\u2014]|- |{any_word('matches', 'therefore')})[ ,]{{0,2}}(?:{any_word('filler')} ?){{0,2}}"
-    rf"(?P<noun>{any_word('option', 'answer')}) ?\(?|(?<![A-Za-z\d)])[(\[](?=.[)\]])"
-    rf"|(?:,? (?:which is|i\.e\.,?|that is,?|namely)| [-\u2013\u2014\u2192]) )(?P<letter>(?![a-z]){LETTER})"
-    rf"{CLOSING}{{0,3}}(?= ?(?:\Z|[,;]|{FULL_STOP}|{_OR}|because\b|{_FINAL_VERB}))"
+    # ", so option C", "(C)" or ", which is C", and then the end of the clause.
+    rf"(?:(?:[(\[,:=\u2192\u2013\u2014]|- |{any_word('matches', 'therefore')})[ ,]{{0,2}}"
+    rf"(?:{any_word('filler')} ?){{0,2}}(?P<noun>{any_word('option', 'answer')}) ?\(?"
+    r"|(?<![A-Za-z\d)])[(\[](?=.[)\]])"
+    r"|(?:,? (?:which is|i\.e\.,?|that is,?|namely)| [-\u2013\u2014\u2192]) )"
+    rf"(?P<letter>(?![a-z]){LETTER}){CLOSING}{{0,3}}(?= ?(?:\Z|[,;]|{FULL_STOP}|{_OR}|because\b|{_FINAL_VERB}))"
 )
 ANOTHER_TOPIC = lazy_pattern(
     rf"{any_word('wrong')}|;|\b(?:unlike|except|than|instead|but|while|whereas|because|since|versus|vs|unclear|between)\b"
+)
+_CONTRAST = lazy_pattern(
+    rf"(?:\A|[,;] |\b(?:and|but|\w+ly) ){any_word('wrong')}"
+    r"|\b(?:unlike|except|rather than|instead|anything but|between)\b"
 )
 
 
@@ -103,32 +112,34 @@ class Options:
     def __init__(self, texts: Sequence[str]) -> None:
         self.letters = ascii_uppercase[: len(texts)] or ascii_uppercase.removesuffix(_PLACEHOLDERS)
         self._last_usual = max(_LAST_USUAL_LETTER, self.letters[-1] if texts else "")
-        self._letter_of: dict[str, str] = {}
-        plain = [normalised(text).replace("\n", " ").rstrip(".\u3002") for text in texts]
-        for forms in (plain, [re.sub(r"\A(?:[Tt]he|[Aa]n|a) ", "", text) for text in plain]):
-            for letter, text in zip(self.letters, forms, strict=False):
-                self._letter_of.setdefault(text, letter)
-        self._letter_of.pop("", None)
+        self._written = dict(zip(self.letters, texts, strict=False))
+        self._forms: list[tuple[str, str]] = []
+        for letter, text in self._written.items():
+            plain = normalised(text).replace("\n", " ").rstrip(".\u3002")
+            self._forms += [(letter, form) for form in {plain, re.sub(r"\A(?:[Tt]he|[Aa]n|a) ", "", plain)} if form]
 
     def is_unusual(self, letter: str) -> bool:
         """Whether a letter lies so far down the alphabet that it is likelier a symbol or an initial."""
         return letter > self._last_usual
 
-    def by_text_at(self, text: str, start: int) -> Mention | None:
+    def by_text_at(self, text: str, start: int, label: str = "") -> Mention | None:
         """The option whose text is the whole phrase at `start`. Its article may be left out.
 
-        The longest wins. Case decides only between options that differ in nothing else, as genotypes do.
+        The longest wins. Case decides only between options that differ in nothing else, as genotypes do. Of
+        options with the same text, the one with the `label` before that text is meant.
         """
         found = [
             (len(option), text.startswith(option, start), letter)
-            for option, letter in self._letter_of.items()
+            for letter, option in self._forms
             if text[start : start + len(option)].lower() == option.lower()
             and _PHRASE_END.match(text, start + len(option))
         ]
         if not found:
             return None
-        best, *others = sorted(found, reverse=True)
-        letter = NO_SINGLE_OPTION if others and others[0][:2] == best[:2] else best[2]
+        best = max(found)[:2]
+        letters = [letter for length, is_exact, letter in found if (length, is_exact) == best]
+        are_copies = len({self._written[letter] for letter in letters}) == 1
+        letter = label if label in letters else letters[0] if are_copies else NO_SINGLE_OPTION
         return Mention(letter, start, start + best[0], has_text=True)
 
 
@@ -136,11 +147,11 @@ def option_named(text: str, start: int, options: Options) -> Mention | None:
     """Read the phrase that begins at `start`, up to the end of its sentence."""
     mention: Mention | None
     if first := option_at(text, start, options):
-        after = _apposition(text, first.end, options)
+        after = _apposition(text, first.end, options, ANOTHER_TOPIC)
         mention = _reconciled(text, first, after, options) if after else first
     else:
         phrase = text[start : start + NEAR]
-        mention = _apposition(text, start + len(phrase) - len(phrase.lstrip(":\n ")), options)
+        mention = _apposition(text, start + len(phrase) - len(phrase.lstrip(":\n ")), options, _CONTRAST)
     if mention and (end := _second_option(text, mention, options) or (first and _second_option(text, first, options))):
         return mention._replace(letter=NO_SINGLE_OPTION, end=end)
     return mention
@@ -183,7 +194,7 @@ def _by_letter_at(text: str, start: int, follows_noun: bool, options: Options) -
     letter = OTHER_ALPHABETS.get(found[1], found[1].upper())
     is_marked = (follows_noun and not found[1].islower()) or found[0][1:2] in (")", "]")
     gap = _LABEL_END.match(text, found.end())
-    by_text = options.by_text_at(text, gap.end()) if gap and gap[0] else None
+    by_text = options.by_text_at(text, gap.end(), letter) if gap and gap[0] else None
     if by_text and by_text.letter == letter:
         return Mention(letter, start, by_text.end, is_marked=True, has_text=True)
     is_placeholder = letter in _PLACEHOLDERS and letter not in options.letters
@@ -206,10 +217,16 @@ def _is_a_word(letter: re.Match[str], is_unusual: bool) -> bool:
     return not (_CAN_FOLLOW_A_OR_I if may_be_a_word else _CAN_FOLLOW_A_LETTER).match(text, end)
 
 
-def _apposition(text: str, start: int, options: Options) -> Mention | None:
-    """The letter that the sentence puts after a value, as in "Paris (C)" or "3/8, which is option A"."""
+def _apposition(text: str, start: int, options: Options, barrier: re.Pattern[str]) -> Mention | None:
+    """The letter that the sentence puts after a value, as in "Paris (C)" or "3/8, which is option A".
+
+    A value may have any words in it if "(option A)" follows. Otherwise it can't turn to another topic on the way.
+    """
     found = _APPOSITION.search(text, start, sentence_end(text, start) + 1)
-    if not found or ANOTHER_TOPIC.search(text, start, found.start()):
+    if not found:
+        return None
+    barrier = barrier if found["noun"] and found[0].startswith("(") else ANOTHER_TOPIC
+    if barrier.search(text[start : found.start()]):
         return None
     letter = OTHER_ALPHABETS.get(found["letter"], found["letter"])
     if letter in options.letters and not options.is_unusual(letter):
@@ -222,12 +239,13 @@ def _reconciled(text: str, first: Mention, after: Mention, options: Options) -> 
     between = text[first.end : after.start].split()
     if first.letter == after.letter:
         return first if between else first._replace(end=after.end)
-    as_text = options.by_text_at(text, first.start)
+    as_text = options.by_text_at(text, first.start, after.letter)
     if as_text and as_text.letter == after.letter:
         return after
     is_bare = not (first.is_marked or first.has_text)
-    if is_bare and after.is_marked and len(between) <= _MOST_WORDS_IN_A_NAME:
-        return after if between or options.is_unusual(text[first.start]) else after._replace(letter=NO_SINGLE_OPTION)
+    is_a_symbol = not first.has_text and options.is_unusual(text[first.start])  # Every small letter may be one.
+    if after.is_marked and (is_a_symbol or (is_bare and 0 < len(between) <= _MOST_WORDS_IN_A_NAME)):
+        return after
     if is_abbreviation(text, after) or len(between) > _MOST_WORDS_IN_A_NAME:
         return first
     if is_bare and re.fullmatch(r"\. [a-z]+", " ".join(between)):  # "C. diphtheriae (B)"

@@ -8,7 +8,7 @@ from owed_runner.grading.patterns import lazy_pattern
 NEAR = 160
 """How many characters around a statement are read, so that a long reply takes linear time."""
 _FIRST_CUES, _LAST_CUES = 20, 100
-CLOSING = r"[)\]}>\"'\u300d\u300f\u3011$]"
+CLOSING = r"[)\]}>\"'\u300b\u300d\u300f\u3011$]"
 FULL_STOP = r"[\n.!\u3002\u0964]"
 WRONG = lazy_pattern(any_word("wrong"))
 CLAUSE_START = lazy_pattern(
@@ -17,11 +17,12 @@ CLAUSE_START = lazy_pattern(
 
 _SENTENCE_START = lazy_pattern(r"(?<!\be\.g)(?<!\bi\.e)[.!?][\"')]? |[\n\u3002\u0964]")
 _SENTENCE_END = lazy_pattern(
-    r"(?<!\b[A-Za-z])\.(?!\S)|(?<=\b[A-Z])\.(?= [A-Z]\w+,? \w)|[!?](?!\"? [a-z])|[\n\u3002\u0964]|\Z"
+    r"(?<!\b[A-Za-z])\.(?!\S| \(\w+ [A-J]\)\.?(?:\n|\Z))|(?<=\b[A-Z])\.(?= [A-Z]\w+,? \w)"
+    r"|[!?](?!\"? [a-z])|[\n\u3002\u0964]|\.?\Z"
 )
 _CONCLUSION = lazy_pattern(any_word("therefore"))
 _FIRM = lazy_pattern(
-    rf"(?:{any_word('filler', 'therefore', 'right', 'is_', 'option', 'answer', 'choose', 'wait')}|\b[Aa]\b|[\W\d_])*+"
+    rf"(?:{any_word('filler', 'therefore', 'right', 'is_', 'option', 'answer', 'choose', 'wait')}|\b[Aa] \Z|[\W\d_])*+"
 )
 _ENDS_A_SENTENCE = lazy_pattern(rf"{CLOSING}{{0,3}}(?: ?{any_word('is_', 'filler')}){{0,2}} ?(?:\Z|{FULL_STOP})")
 

@@ -41,10 +41,10 @@ _LANGUAGES = {
         is_="is, was, be, been, 's, remains, becomes, seems, appears",
         right="correct, right, best, final, true, valid, closest, nearest, likeliest, likely, appropriate, accurate, "
         "suitable, fitting, plausible, reasonable, probable, chosen, selected, corrected, revised, actual",
-        wrong="not, n't, cannot, never, neither, nor, wrong, incorrect, false, invalid, mistaken, erroneous, outdated, "
+        wrong="not, n't, cannot, never, neither, nor, wrong, incorrect, mistaken, erroneous, outdated, "
         "eliminate, eliminated, eliminates, exclude, excluded, rule out, rules out, ruled out, reject",
         choose="choose, chose, pick, select, go with, going with, go for, opt for, settle on, say, vote for, "
-        "change my answer to, stick with, lean towards, lean toward",
+        "vote goes to, change my answer to, stick with, lean towards, lean toward",
         therefore="so, therefore, thus, hence, consequently, accordingly, finally, overall, ultimately, in conclusion, "
         "in summary, in short, to sum up, as a result, this means, that means, which means, conclusion",
         because="because, since, as, for, which, given, based, due, with, if, when, unless, only, but, though, "
