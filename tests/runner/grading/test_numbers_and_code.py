@@ -56,3 +56,17 @@ def test_a_functions_body_keeps_its_indentation(reply):
     body = "    import math\n    return math.floor(n)"
 
     assert code_block(reply.format(body)) == body
+
+
+def test_the_tests_own_main_may_exit_and_the_answers_may_not(project, endpoint):
+    suite = "import unittest\nclass T(unittest.TestCase):\n    def test(self): assert f() == 1\n"
+    answer = "def f():\n    return 1\ndef main():\n    pass"
+    pairs = [
+        (answer, f"{suite}unittest.main()"),
+        (answer, f"{suite}from unittest import main\nmain()"),
+        ("import sys\nmain = sys.exit", "assert main() == 7"),
+    ]
+
+    trials, _ = graded(project, endpoint, pairs, GRADERS["code"], "code_block")
+
+    assert list(map(verdict_of, trials)) == ["pass", "pass", "fail"]

@@ -31,6 +31,8 @@ _KEPT_OF_STDERR = 1500
 _FUTURE = re.compile(r"^from __future__ import [\w, ]+$\n?", re.M)
 _LINE_END = re.compile(r"\r\n?|\n")
 _EXITS = re.compile(r"\b(?:exit|quit|SystemExit|main)\b")
+_BARE_MAIN = re.compile(r"(?<![\w.])main\b")
+_IMPORTS_MAIN = re.compile(r"\bimport .*\bmain\b")
 _DEFINITION = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LONGEST_REPAIRED = 100_000
 
@@ -51,6 +53,8 @@ class _Program(msgspec.Struct, frozen=True):
     text: str
     tests_from: int
     """The number of the first line after the answer, where the template's tests start."""
+    answer_names_main: bool
+    """If so, a `main` that the tests call without importing it is the answer's, and not `unittest`'s."""
 
     def is_exit_of_tests(self, running: Sequence[int]) -> bool:
         """Whether an exit came from the tests themselves, as that of `unittest.main()` does.
@@ -59,7 +63,12 @@ class _Program(msgspec.Struct, frozen=True):
         """
         lines = _LINE_END.split(self.text)
         in_tests = bool(running) and all(self.tests_from <= number <= len(lines) for number in running)
-        return in_tests and _EXITS.search(lines[running[-1] - 1]) is not None
+        if not in_tests:
+            return False
+        line = lines[running[-1] - 1]
+        if self.answer_names_main and not any(map(_IMPORTS_MAIN.search, lines[self.tests_from - 1 :])):
+            line = _BARE_MAIN.sub("", line)
+        return _EXITS.search(line) is not None
 
 
 class CodeTests(Grader):
@@ -85,7 +94,7 @@ class CodeTests(Grader):
     def identity(self) -> dict[str, Json]:
         """It includes the limits, because a program that exceeds one has failed for good."""
         limits: dict[str, Json] = dataclasses.asdict(self._limits)
-        return {"kind": "code", "version": 1, "program": self._template.text, **limits, **self._sandbox.identity}
+        return {"kind": "code", "version": 2, "program": self._template.text, **limits, **self._sandbox.identity}
 
     def preflight(self) -> str | None:
         return self._sandbox.preflight()
@@ -123,7 +132,7 @@ def _assemble(template: TrialTemplate, trial: Trial) -> _Program:
     shared = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
     if "__main__" in answer and compiles(text):
         text = _without_main_block(text, answer, len(lines) - shared)
-    return _Program(text, len(lines) - shared + 1)
+    return _Program(text, len(lines) - shared + 1, _BARE_MAIN.search(answer) is not None)
 
 
 def _repairs(template: TrialTemplate, trial: Trial, answer: str) -> Iterator[str]:
