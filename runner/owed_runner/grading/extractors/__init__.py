@@ -1,7 +1,7 @@
 """Extractors take from a reply the part that is graded.
 
 base.py has the `Extractor` protocol and its implementations. Most built-in extractors are a plain function (boxed.py,
-code_block.py, likeliest.py, and `last_number` in ../numbers.py), which `NAMED` gives a name and a version. choice/ also
+code_block.py, likeliest.py, and `last_number` in ../numbers/), which `NAMED` gives a name and a version. choice/ also
 reads the task's options. A sweep can supply a regular expression or a Python function of its own. fallback.py lets a
 model read what is left.
 """
