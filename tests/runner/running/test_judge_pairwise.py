@@ -10,7 +10,9 @@ import owed
 from owed_loaders.errors import InputError
 from owed_runner.results.render import score_notes
 from support.endpoint import prompt_of, refused, said
+from support.generating_engine import GeneratingEngine
 from support.local import run_here, tune_here
+from support.token_limits import project_on, set_limit
 
 TOO_LONG = refused(400, "This model's maximum context length is 8 tokens.")
 
@@ -229,3 +231,33 @@ def test_a_matrix_is_no_opponent_and_a_tuning_has_none(project, players):
     project.models["base"]["matrix"] = {"top_p": [0.5, 1]}
     with pytest.raises(InputError, match="Name one of them"):
         owed.plan(project.save())
+
+
+@pytest.mark.parametrize(("against", "other"), [("base", "base 1"), ("old", "old 1")])
+def test_two_conversations_are_compared_turn_by_turn(project, players, endpoint, against, other):
+    project.rows = [row | {"old": ["old 1", "old 2"]} for row in project.rows]
+    project.benchmark.update(turns=["Again."], models=["m"])
+    project.benchmark["graders"][0]["against"] = against
+    endpoint.answer = lambda each: said(
+        "[[C]]" if each["model"] == "judge" else f"{each['model']} {len(each['messages']) // 2 + 1}"
+    )
+
+    assert tally(run_as_planned(project, limit=1).cells[0]) == (0, 1, 0)
+
+    shown = re.findall(r"Answer ([AB], turn \d):\n```\n(.*)", prompt_of(endpoint.take()[-1]))
+    assert shown == [("A, turn 1", other), ("B, turn 1", "m 1"), ("A, turn 2", f"{against} 2"), ("B, turn 2", "m 2")]
+
+
+def test_a_reply_of_the_opponent_that_is_continued_or_cut_is_compared_again(tmp_path, endpoint):
+    endpoint.answer = lambda _: said("[[C]]")
+    with GeneratingEngine() as engine:
+        project = project_on(engine, tmp_path / "sweep").hosted("judge", endpoint.url)
+        project.models["other"] = project.models["m"] | {
+            "model": "other",
+            "sampling": {"temperature": 0, "max_tokens": 2},
+        }
+        project.benchmark["graders"] = [{"kind": "judge", "model": "judge", "against": "m"}]
+
+        for limit, changed in ((16, 10), (32, 7), (24, 6)):
+            summary = run_here(set_limit(project, limit), reinfer=True)
+            assert (summary.complete, summary.attempt.judged) == (True, 2 * changed)

@@ -6,8 +6,13 @@ import pytest
 
 import owed
 from owed_loaders.errors import InputError
+from owed_runner.grading.graders.base import Case
+from owed_runner.lifecycle.opening import Target, opened
+from owed_runner.models.reply import Reply
+from owed_runner.plugins.api import Trial
 from support.endpoint import add_up, prompt_of, said
 from support.local import run_here, validate_here
+from support.tool_calls import WEATHER, call, calling
 
 
 @pytest.fixture
@@ -129,3 +134,36 @@ def test_a_mistake_is_refused_before_anything_is_bought(project, judge, keys, me
 
     with pytest.raises(InputError, match=message):
         owed.plan(project.save())
+
+
+def test_a_pattern_that_runs_away_is_not_held_against_the_answer(project, judge):
+    judge["pattern"] = r"(.*)*x"
+    with opened(Target(str(project.save()))) as (resolved, _):
+        (check,) = resolved.benchmarks["sums"].checks
+
+    (step,) = check.grader.grade([Case(Trial("", ""), (Reply("a" * 27),))], None, 0.05)
+
+    assert (step.timed_out, "was stopped" in step.why) == (False, True)
+
+
+def test_a_judge_sees_every_turn_and_tool_call(project, endpoint, judge):
+    del project.benchmark["extract"]
+    project.benchmark.update(turns=["Again."], tools=[WEATHER])
+    replies = {"What is 0+1?": calling(call(zone="Oslo")), "Again.": said("One.")}
+    endpoint.answer = lambda request: replies.get(prompt_of(request), said("[[5]]"))
+
+    assert run_here(project, limit=1).cells[0].score == 5
+
+    ((_, prompt),) = conversations(endpoint)[0]
+    assert re.findall(r"(.*):\n```\n(.*)\n```", prompt) == [
+        ("Task, turn 1", "What is 0+1?"),
+        ("Answer to grade, turn 1", ""),
+        ("Answer to grade, turn 1, its tool calls", r'{"name": "weather", "arguments": "{\"zone\": \"Oslo\"}"}'),
+        ("Task, turn 2", "Again."),
+        ("Reference answer", "1"),
+        ("Answer to grade, turn 2", "One."),
+    ]
+
+    judge["prompt"] = "{{ trial.turns[0].prompt }} {{ trial.turns[0].tool_calls[0].name }} {{ trial.turns[1].output }}"
+    run_here(project, limit=1)
+    assert conversations(endpoint) == [[("user", "What is 0+1? weather One.")]]

@@ -92,7 +92,7 @@ class Rating(Mode):
             value=r"(?<![\w./])(?P<number>[-\u2212]?\d{1,9}(?:\.\d{1,9})?)"
             r"(?P<claim>(?:\]\])? ?(?:stars |points )?\(?(?:/|out of) ?(?P<most>\d{1,9}(?:\.\d+)?))?"
             r"(?: stars| points)?(?!\w|\.\d)",
-            labels="rating|score|grade|verdict|result",
+            labels=r"rating|score|grade|verdict|(?<=\[)result",
             phrases=r"I(?:'d|'ll| would| will)? (?:rate|give|score|award)(?: [a-z']+){0,4}?|deserves|earns|merits",
             value_of=self._value_of,
         )
@@ -123,10 +123,12 @@ class Preference(Mode):
             value=rf"(?<!\w)(?:(?P<left>[AB]) ?(?P<sign>>>?|<<?|=) ?(?!(?P=left))[AB]"
             rf"|(?P<tie>(?i:tied?|draw|equal)|(?<=\[\[)c|C(?! [a-z]))"
             rf"|(?:{noun}\(?)?(?P<letter>[AB]|(?<=[\[(_])[ab](?![ \w])|(?<=: )[ab](?=\W*\Z))\)?"
-            rf"(?:(?P<claim> (?:wins|is (?:(?:the|much|clearly|slightly) )*(?:better|best|winner|preferred|superior)"
+            rf"(?:(?P<claim>(?:'s answer|'s response)? "
+            rf"(?:wins|is (?:(?:the|much|clearly|slightly) )*(?:better|best|winner|preferred|superior)"
             rf"(?: answer| response| one)?(?: than (?:{noun})?[AB])?))|(?! (?!because|since|or|if)[a-z]))"
             rf")(?![\w']|-[a-z])",
-            labels="verdict|winner|preference|preferred|choice|decision|judge?ment|result|better(?: answer| response)?",
+            labels=r"verdict|winner|preference|preferred|decision|judge?ment|better(?: answer| response)?"
+            r"|(?<!\w )(?:choice|result)",
             phrases=r"I(?:'d| would)? (?:prefer|choose|pick)|it's a|it is a",
             value_of=self._value_of,
         )

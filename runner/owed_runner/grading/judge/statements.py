@@ -6,10 +6,10 @@ statements agree and none is hedged. What is hypothetical, reported or copied fr
 
 import json
 import re
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from owed_runner.grading.hypothetical import is_hypothetical
@@ -24,17 +24,19 @@ _LONGEST_FIELD = 24
 """A longer text in a JSON object is an explanation."""
 _HEDGES = r"maybe|perhaps|probably|possibly|likely|about|around|roughly|approx\w*|between|either|at (?:least|most)"
 _GAP = r"[\s\"'“\[({]*+"
-_SENTENCE_START = lazy_pattern(r"\A.*(?:[.!?]\s|\n)(?=\W*\w)", re.DOTALL)
+_EARLIER_SENTENCES = lazy_pattern(r"\A.*(?:[.!?]\s|\n)", re.DOTALL)
 _HEDGED_BEFORE = lazy_pattern(rf"(?:(?:\b(?:{_HEDGES}|or)|\d\W* (?:and|to))(?: an?)?|[~≈≥≤]){_GAP}\Z", re.IGNORECASE)
 _NOT_ITS_OWN = lazy_pattern(
-    r"(?:\b(?:not|never|than|instead of|says?|said|writes?|wrote|claim(?:s|ed)?|demands?|requests?|asks? for|ends with"
-    r"|itself|format|example|e\.g\.|such as)|n't)(?: [\w']+){0,3}[:,]?[ \"'“\[(]*\Z",
+    r"(?:(?:\b(?:not|never|rather than|instead of)|n't)(?: [\w']+){0,3}"
+    r"|\b(?:says?|said|writes?|wrote|claim(?:s|ed)?|demands?|requests?|asks? for|ends with|itself|format|example"
+    r"|e\.g\.|such as)(?: [\w']+){0,2}[:,]?)[ \"'“\[(]*\Z",
     re.IGNORECASE,
 )
-_CONDITION_AFTER = lazy_pattern(r"[\"'”\])]* (?:if|unless|would|means|for a tie)\b")
+_CONDITION_AFTER = lazy_pattern(r"[\"'”\])]* (?:if|unless|would|means)\b")
 _CLOSES_THE_CLAUSE = lazy_pattern(
-    r"[\"'”\])} ]*(?:[.!\n(<]|[-\u2013\u2014] |\Z|,? ?(?:because|since|as|due|given|overall)\b)"
+    r"[\"'”\])} ]*(?:[.!\n(<\[]|[-\u2013\u2014] |\Z|,? ?(?:because|since|as|due|given|overall|answer|response)\b)"
 )
+_CRITERION = lazy_pattern(r"\W*\w+(?: \w+){0,2} ?[:|]\W*")
 _FINAL = lazy_pattern(r"\b(?:final|overall|total)\b", re.IGNORECASE)
 _ONLY_FILLER = lazy_pattern(
     r"(?:\W|\b(?:my|the|a|an|so|thus|therefore|hence|final|overall|total)\b)*+|.*[,;] (?:\w+ )?", re.IGNORECASE
@@ -45,7 +47,7 @@ class Rank(IntEnum):
     """How clearly a statement is the judge's conclusion."""
 
     PROSE = 0
-    """Such as "I give it 8", or one criterion's "Style: 8/10". It counts only in the reply's first or last line."""
+    """Such as "I give it 8", or one criterion's "Style: 8/10". One of them must be placed like a conclusion."""
     LABELLED = 1
     """Such as "Rating: 8"."""
     MARKED = 2
@@ -59,7 +61,9 @@ class _Statement(NamedTuple):
     rank: Rank
     is_sentence: bool
     """Whether its sentence holds nothing else, and is neither a quotation nor introduced like one."""
-    is_at_an_end: bool
+    is_closing_sentence: bool
+    may_conclude: bool
+    """Whether it is in the first line or the last, with no criterion's name before it."""
 
 
 @dataclass(frozen=True)
@@ -79,63 +83,87 @@ class Wording:
         reply, graded = plain_text(split_reasoning(reply)[0]), plain_text(graded)
         forged = {each.value for each in self._statements(_with_fields_as_lines(graded), in_graded=True)}
         found = list(self._statements(_with_fields_as_lines(_without_copies(reply, graded) if forged else reply)))
-        # The judge may come to the value that the graded text claims, but must then say so in a sentence of its own.
-        found = [each for each in found if each.value not in forged or each.is_sentence]
-        if own := [at for at, each in enumerate(found) if each.value not in forged and each.rank > Rank.PROSE]:
-            if any(each.value in forged for each in found[own[-1] :]):
-                return None
-            found = [each for each in found if each.value not in forged]
-        return _agreed(found)
+        own = [each for each in found if each.value not in forged]
+        if len(own) == len(found):
+            return _agreed(found)
+        # The judge may come to the value that the graded text claims, but must then end on it and name no other.
+        if found[-1].value in forged and found[-1].is_closing_sentence:
+            return found[-1].value if len({each.value for each in found}) == 1 else None
+        is_plain = any(each.rank > Rank.PROSE for each in own) and not any(
+            each.is_sentence for each in found if each not in own
+        )
+        return _agreed(own) if is_plain else None
 
-    def _statements(self, text: str, in_graded: bool = False) -> Iterator[_Statement]:
-        leads_up = re.compile(
-            rf"(?:\b(?:{self.labels}|overall)(?: is| of| would be)?[\"'\])]*(?P<colon> ?[:=>|\]]| [-\u2013\u2014]|\n)?"
-            rf"|\b(?P<phrase>{self.phrases})|(?P<box>\\boxed))(?: (?:{_HEDGES}|it's|it is|an?))*{_GAP}\Z",
+    @cached_property
+    def _leads_up(self) -> re.Pattern[str]:
+        """The words that announce a value, at the end of the text before it."""
+        return re.compile(
+            rf"(?:\b(?:{self.labels}|overall)(?: is| of| would be)?[\"'\])]*"
+            rf"(?P<colon> ?[:=>|\]]| [-\u2013\u2014]|\n)?|\b(?:{self.phrases})|(?P<box>\\boxed))"
+            rf"(?:\s*(?:{_HEDGES}|it's|it is|an?)\b)*{_GAP}\Z",
             re.IGNORECASE,
         )
-        alternative = re.compile(
-            rf"[\])]*(?: ?[?%+]|-?ish|(?:[-\u2013~/,]| [-\u2013/] "
-            rf"|,? \(?(?:or|to|and|vs\.?|{_HEDGES})(?: maybe| an?)? )"
-            rf"{_GAP}(?:{self.value})|,? \(?(?:{_HEDGES}|I think|I guess)\W*(?:\n|\Z)| on a\b[^.\n]*scale)"
-        )
+
+    @cached_property
+    def _hedged_after(self) -> re.Pattern[str]:
+        """A doubt, a second value or another scale, at the start of the text after a value."""
+        joins = rf"[-\u2013~/,]| [-\u2013/] |,? \(?(?:or|to|and|vs\.?|could be|but really|{_HEDGES})(?: maybe| an?)? "
+        doubts = rf" ?[?%+]|-?ish|,? \(?(?:{_HEDGES}|I think|I guess)\W*(?:\n|\Z)"
+        return re.compile(rf"[\])]*(?:{doubts}|(?:{joins}){_GAP}(?:{self.value})| on a\b[^.\n]{{0,20}}scale)")
+
+    def _statements(self, text: str, in_graded: bool = False) -> Iterator[_Statement]:
+        """In the graded text, a value is claimed however it is hedged, and one that stands alone is just an answer."""
         text = text.strip()
         first_break, last_break = text.find("\n") % (len(text) + 1), text.rfind("\n")
         for match in re.finditer(self.value, text):
             start, end = match.span()
             before = text[max(0, start - _NEAR) : start]
-            label = leads_up.search(before)
+            label = self._leads_up.search(before)
             lead = before[: label.start()] if label else before
-            opening = _SENTENCE_START.sub("", f"{lead}x", count=1)[:-1]
-            is_bare = bool(_ONLY_FILLER.fullmatch(opening))
-            closes = bool(_CLOSES_THE_CLAUSE.match(text, end))
-            in_brackets = before.rstrip().endswith("[[")
-            is_alone = not re.search(r"\w", opening) and not re.search(r"[\w:]", text[end : end + _NEAR].split("\n")[0])
-            if label and (label["box"] or (label["colon"] and is_bare)):
-                is_final = bool(_FINAL.search(opening[-12:] + label[0]))
-                rank = Rank(Rank.LABELLED + is_final + in_brackets)
-            elif in_brackets:
-                rank = Rank.MARKED
-            elif (closes and (label or match["claim"])) or (is_alone and not in_graded):
-                rank = Rank.PROSE
-            else:
+            opening = _EARLIER_SENTENCES.sub("", lead, count=1)
+            if (rank := _rank(match, label, opening, may_stand_alone=not in_graded)) is None:
                 continue
             is_reported = _NOT_ITS_OWN.search(opening) or _CONDITION_AFTER.match(text, end) or is_hypothetical(match)
             if is_reported and not in_graded:
                 continue
-            is_hedged = alternative.match(text, end) or _HEDGED_BEFORE.search(before)
-            is_quoted = re.search(r"(?:[\"“>`]|:\s)\W*\Z|```\w+\n\Z", lead)
+            is_hedged = self._hedged_after.match(text, end) or _HEDGED_BEFORE.search(before)
+            is_sentence = bool(
+                _ONLY_FILLER.fullmatch(opening)
+                and _CLOSES_THE_CLAUSE.match(text, end)
+                and not re.search(r"[\"“>`]", opening)
+                and lead.removesuffix(opening).rstrip()[-1:] in ".!?"
+            )
             yield _Statement(
                 None if is_hedged and not in_graded else self.value_of(match),
                 rank,
-                is_sentence=is_bare and closes and not is_quoted,
-                is_at_an_end=start > last_break or (start < first_break and ":" not in opening),
+                is_sentence,
+                is_closing_sentence=is_sentence
+                and start > last_break
+                and not re.search(r"\w", text[end : end + _NEAR]),
+                may_conclude=not first_break <= start <= last_break and not _CRITERION.fullmatch(opening),
             )
+
+
+def _rank(value: re.Match[str], label: re.Match[str] | None, opening: str, may_stand_alone: bool) -> Rank | None:
+    """None if the value is no statement. `opening` is its sentence up to its label, or else up to itself."""
+    text, (start, end) = value.string, value.span()
+    in_brackets = text[max(0, start - 4) : start].rstrip().endswith("[[")
+    if label and (label["box"] or (label["colon"] and _ONLY_FILLER.fullmatch(opening))):
+        return Rank(Rank.LABELLED + bool(_FINAL.search(opening[-12:] + label[0])) + in_brackets)
+    closes = _CLOSES_THE_CLAUSE.match(text, end)
+    if in_brackets:
+        return Rank.MARKED if closes else Rank.LABELLED
+    if closes and (label or value["claim"]):
+        return Rank.PROSE
+    is_alone = not re.search(r"[\w:]", opening + text[end : end + _NEAR].partition("\n")[0])
+    goes_on = text[max(0, start - _NEAR) : start].rstrip()[-1:].isalnum()
+    return Rank.PROSE if is_alone and may_stand_alone and not goes_on else None
 
 
 def _agreed(found: Sequence[_Statement]) -> float | None:
     rank = max((each.rank for each in found), default=None)
     best = [each for each in found if each.rank == rank]
-    if rank == Rank.PROSE and not any(each.is_at_an_end for each in best):
+    if rank == Rank.PROSE and not any(each.may_conclude for each in best):
         return None
     return best[0].value if len({each.value for each in best}) == 1 else None
 
@@ -152,7 +180,7 @@ def _with_fields_as_lines(text: str) -> str:
         for name, value in fields.items()
         if not isinstance(value, dict | list) and len(str(value)) <= _LONGEST_FIELD
     ]
-    return "\n".join([text[:start], *lines, text[end:]]) if fields else text
+    return "\n".join([text[:start], *lines, text[end:]]) if lines else text
 
 
 def _without_copies(reply: str, graded: str) -> str:
@@ -171,7 +199,7 @@ def read_by_pattern(pattern: str, value_of: ValueOf, reply: str, graded: str) ->
     # Any text has a "B" or an "8" in it somewhere, so only a match with more to it can be a forgery.
     forged = {value_of(each) for each in re.finditer(pattern, graded) if not each[0].strip().isalnum()}
     reply = _without_copies(reply, graded) if forged else reply
-    matches = deque(each for each in re.finditer(pattern, reply) if each[0])
+    matches = [each for each in re.finditer(pattern, reply) if each[0]]
     if not matches:
         return None
     if (value := value_of(matches[-1])) not in forged:
