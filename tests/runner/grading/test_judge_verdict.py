@@ -48,6 +48,10 @@ FORMS = [
     "Taking everything into account the verdict is {}.",
     "Verdict for this answer: {}",
     "Overall: {}",
+    "Judge's verdict: {}",
+    "The answer probably meant Paris, VERDICT: {}",
+    "The sum is what decides:\n{}",
+    "VERDICT: {}\nActually, this was easy to grade.",
     '{{"evaluation": {{"verdict": "{}"}}}}',
 ]
 
@@ -151,6 +155,8 @@ def test_a_judge_may_change_its_mind(form):
         "### Facts\nVerdict: {0}\n### Tone\nVerdict: {1}",
         "Criterion 1\nVERDICT: {0}\nCriterion 2\nVERDICT: {1}",
         "VERDICT: {0}\n\nFinal result: {1}",
+        "VERDICT: {0}\n\nThe tone was checked. Verdict: {1}",
+        "VERDICT: {0}. Actually, that is wrong.",
         "VERDICT: {0}. Hmm, wait. The sum is not what I thought.",
         "VERDICT: {0}\nWait, I misread.\n{1}",
         '{{"criteria": [{{"name": "tone", "result": "{0}"}}]}}',
@@ -170,6 +176,8 @@ def test_criteria_alone_or_a_verdict_in_doubt_give_none(form):
         "My first thought is VERDICT: {0}. The sum",
         "VERDICT: {0} is what I would say, were",
         "VERDICT: {0}, although",
+        "VERDICT: {0}, assuming the",
+        "VERDICT: {0}\n\nOn the other hand, the",
         "VERDICT: {0}\nHowever, the second",
         "It adds up.\nVERDICT: {0}\nWait, let me",
         "It adds up.\nVERDICT: {0}\n\nLet me check the",

@@ -24,11 +24,14 @@ _QUOTED = lazy_pattern(
 _VERDICT_WORD = lazy_pattern(r"verdict|\b(?:pass|fail|(?:in)?correct)", re.IGNORECASE)
 _BARE = lazy_pattern(r"[^\w{]{0,12}(?:(?:final )?verdict\W{0,8})?\w{1,12}\W{0,12}", re.IGNORECASE)
 _SECOND_THOUGHTS = lazy_pattern(
-    r"(?:\A|[.!?\n])\W{0,4}(?:but |oh,? |no, )?(?:wait|hmm+|hold on|actually|correction|scratch that|on reflection"
+    r"(?:\A|[.!?\n])\W{0,4}(?:but |oh,? |no, )?(?:wait|hmm+|hold on|correction|scratch that|on reflection"
+    r"|actually,? (?:no\b|[\w' ]{1,20} (?:wrong|incorrect|not)\b)"
     r"|on second thought|(?:let me|I should|I need to) (?:re-?\w+|double))",
     re.IGNORECASE,
 )
-_STILL_WEIGHING = lazy_pattern(r"(?:\A|[.!?\n])\W{0,4}(?:but|however|(?:al)?though|yet|unless|or|let me|now)\b", re.I)
+_STILL_WEIGHING = lazy_pattern(
+    r"(?:\A|[.!?\n])\W{0,4}(?:but|however|(?:al)?though|yet|unless|or|let me|now|on the other)\b", re.I
+)
 
 
 def read_verdict(text: str, truncated: bool = False, graded: str = "") -> bool | None:
@@ -100,8 +103,10 @@ def _weigh(found: Sequence[Candidate], text: str) -> Candidate | None:
         is_revised = last.start > best.start and not _SECOND_THOUGHTS.search(text[last.end :])
         return last if is_revised and (last.rank >= Rank.UNDER_A_HEADING or last.passes == best.passes) else None
     rivals = [each for each in found if each.passes != best.passes]
-    if any(each.rank == best.rank for each in rivals):  # Only a verdict that ends the reply, as instructed, settles it.
-        return best if best.rank >= Rank.VERDICT and _ends_the_reply(best, text) else None
+    if equals := [each for each in rivals if each.rank == best.rank]:
+        # Only a verdict that ends the reply, as instructed, settles it.
+        is_less_formal = not (best.is_a_line or best.is_as_instructed) and any(each.is_a_line for each in equals)
+        return best if best.rank >= Rank.VERDICT and _ends_the_reply(best, text) and not is_less_formal else None
     is_contested = last in rivals and last.is_a_line and _ends_the_reply(last, text)
     if is_contested and (last.rank >= Rank.OVERALL_RESULT or (last.is_as_instructed and best.rank == Rank.VERDICT)):
         return None
@@ -115,7 +120,7 @@ def _ends_the_reply(candidate: Candidate, text: str) -> bool:
 def _is_finished(verdict: Candidate, text: str) -> bool:
     """Whether a reply that was cut off had given its verdict, and was at most explaining it."""
     rest = text[verdict.end :]
-    is_complete = re.match(r"[^\w\n]{0,4}(?:\n|\Z)|[\"\]]?(?:[.,:]| [-\u2013\u2014(]| because)|</", rest)
+    is_complete = re.match(r"[^\w\n]{0,4}(?:\n|\Z)|\",|[\"\]]?(?:[.:]| [-\u2013\u2014(]| because)|</", rest)
     is_last_sentence = text.endswith(". ", 0, verdict.start) and not rest.strip(".")
     is_set_apart = verdict.rank >= Rank.VERDICT and (verdict.is_a_line or is_last_sentence)
     return bool(is_complete) and (verdict.opens_the_reply or is_set_apart) and not _STILL_WEIGHING.search(rest)

@@ -47,9 +47,9 @@ class Candidate(NamedTuple):
 _WORD = r"pass(?:e[ds])?|fail(?:ed|s)?"
 _MARK = r"(?:[^\w\n?]|_|\\boxed)"
 _NOT_A_MAYBE = (
-    r"(?![^\W_]|-\w| {0,4}(?:[?/]|\| ?(?:pass|fail)|(?:or|if|unless|when|only|would|requires|means|seems|might|may"
-    r"|so far)\b"
-    r"|, (?:or|if|maybe|perhaps)\b))"
+    r"(?![^\W_]|-\w| {0,4}(?:[?/]|\| ?(?:pass|fail)|"
+    r"(?:or|if|unless|when|only|would|requires|means|seems|might|may|so far)\b"
+    r"|, (?:or|if|maybe|perhaps|assuming|provided)\b))"
 )
 _LABELLED = lazy_pattern(
     rf"(?<![a-z])(?:(?P<verdict>verdict)(?P<scope> (?:for|on) [^:\n]{{1,40}}?| \([^()\n]{{1,40}}\))?"
@@ -81,13 +81,14 @@ _OVERALL = lazy_pattern(r"\b(?:overall|final)\b", re.IGNORECASE)
 _ABOUT_THE_WHOLE = lazy_pattern(
     r"(?:\b(?:overall|final(?:ly)?|the|my|our|a|an|this|is|here|so|therefore|thus|hence|then|in|end|conclusion|summary"
     r"|verdict|result|judge?ment|decision|grade|grading|reason(?:ing)?|rationale|analysis|explanation|review|evaluation"
-    r"|assessment|answer|response|revised|corrected|updated|I|give|of|on|for|whole|all)\b|[\W_])*+",
+    r"|assessment|answer|response|revised|corrected|updated|I|give|of|on|for|whole|all"
+    r"|reference|grader|judge|s|rubric)\b|[\W_])*+",
     re.IGNORECASE,
 )
 _ITEM = lazy_pattern(
     r"\W{0,4}(?:criteri|requirement|check|point|step)\w{0,4} ?#?\d|\s{0,8}(?:[-*\u2022|]|\d{1,2}[.)]) ", re.I
 )
-_HEADING = lazy_pattern(r"[^\w\n]{0,4}((?:[\w'/()-]+ ?){1,5}+)(?::|\Z)")
+_HEADING = lazy_pattern(r"[^\w\n]{0,4}((?:(?!(?:is|are|was)\b)[\w'/()-]++ ?){1,5}+)(?::|\Z)")
 _RESTRICTED = lazy_pattern(r"(?:\A|[.!?] )(?:For|On|Regarding|As for|As to) (?![^.]*(?:reason|balance|whole))[^.]*+\Z")
 _IN_A_JSON_LIST = lazy_pattern(r"(?:\[|\},)\s{0,20}\{[^{}]*+\Z")
 _LINES_UNDER_A_HEADING = 4
@@ -136,13 +137,10 @@ def _rank(match: re.Match[str], before: str, is_as_instructed: bool) -> Rank:
     parts = match.groupdict()
     sentence = re.split(r"[.!?] |\n", before)[-1]
     clause = re.split(r"[,;:\u2013\u2014\u2192]| - |\b(?:so|therefore|thus|hence)\b", sentence, flags=re.IGNORECASE)[-1]
+    is_tentative = _TENTATIVE.search(clause) or _TENTATIVE.match(sentence)
     # A word just before the label says whose it is: "the verdict", but "tone verdict" and "verdict for tone".
     is_qualified = not _is_about_the_whole(" ".join(re.split(r"\b(?:[Tt]he|[Mm]y) ", clause)[-1].split()[-2:]))
-    if (
-        _TENTATIVE.search(sentence)
-        or not _is_about_the_whole(parts.get("scope") or "")
-        or _IN_A_JSON_LIST.search(before)
-    ):
+    if is_tentative or not _is_about_the_whole(parts.get("scope") or "") or _IN_A_JSON_LIST.search(before):
         return Rank.CRITERION
     if is_qualified:
         return Rank.UNDER_A_HEADING if is_as_instructed and len(clause.split()) > 2 else Rank.CRITERION

@@ -19,8 +19,7 @@ _NEXT_QUESTION = lazy_pattern(r"\n(?:Question|Q)(?: ?\d{1,3})?[:.] ")
 _SECOND_THOUGHTS = lazy_pattern(rf"{any_word('wait')}|[.!?\n] ?No[,.!]")
 _RETRACTION = lazy_pattern(
     rf"\W{{0,4}}(?:(?:{any_word('wait')}|no)\W{{1,3}}){{1,3}}"
-    r"(?:that|this|it)(?:'s| is| was| can't be| cannot be) (?:wrong|incorrect|not right|not correct"
-    r"|right(?<=be right))",
+    r"(?:that|this|it)(?:(?:'s| is| was) (?:wrong|incorrect|not right|not correct)| can(?:'t|not) be right)",
     re.IGNORECASE,
 )
 

@@ -39,6 +39,7 @@ from owed_runner.grading.patterns import lazy_pattern
 _ANSWER, _OPTION, _RIGHT, _IS = any_word("answer"), any_word("option"), any_word("right"), any_word("is_")
 _A_LETTER = lazy_pattern(rf"(?![a-zI]){LETTER}")
 
+# Statements: a box, or a word for the answer that a verb or a colon links to an option.
 _BOX = lazy_pattern(r"\\(?:boxed|fbox) ?\{|<(?:final_)?answer>|\[answer\]|^#### ", re.IGNORECASE | re.MULTILINE)
 _THE_ANSWER = lazy_pattern(
     rf"{_ANSWER}|(?:{_RIGHT}|\b[Mm]y)\u7684? ?(?:{_OPTION}|(?:one|statement|response)\b)|{_OPTION} ?{_RIGHT}"
@@ -46,6 +47,8 @@ _THE_ANSWER = lazy_pattern(
 _LINK = lazy_pattern(rf"(?P<verb>{any_word('is_', 'choose')})|[:=>|\u2192\u2013\u2014\n]| - |(?<=\u0983)")
 _MOST_LINKS = 4
 _NO_ANSWER = lazy_pattern(r"[\s:]{0,4}(cannot|can't|unknown|undetermined|unclear|none|neither|either|both)\b", re.I)
+
+# Hints: "B is correct", "I pick B", "that matches option B".
 _IS_RIGHT = lazy_pattern(
     rf"(?:{_IS}|(?![ -~]))(?: ?(?:{any_word('filler', 'therefore')}|actually)){{0,3}} ?(?:{_RIGHT}|{_ANSWER})"
     rf"(?: ?(?:{any_word('answer', 'option', 'filler', 'is_')}|(?:statement|fit|match)\b)){{0,3}}"
@@ -56,8 +59,8 @@ _IS_RIGHT = lazy_pattern(
 _LABELLED_SUBJECT = lazy_pattern(r"(?:\A|(?<=\n)|(?<=[.,] ))[A-J]\. [^\n.]{1,60}\Z")
 _CHOOSES = lazy_pattern(rf"{any_word('choose')}|{_OPTION}\"? ?:")
 _LEADS_TO = lazy_pattern(
-    rf"(?P<verb>{_IS})|(?P<firmly>{any_word('therefore')}|\bcorrespond\w* to\b)|{any_word('matches')}|(?<=\w )\("
-    rf"(?={_OPTION})"
+    rf"(?P<verb>{_IS})|(?P<firmly>{any_word('therefore')}|\bcorrespond\w* to\b)|{any_word('matches')}"
+    rf"|(?<=\w )\((?={_OPTION})"
 )
 _ABOUT_THE_CHOICE = lazy_pattern(
     rf"{_RIGHT}|{_OPTION}|\b(?:[Ii]t|[Tt]hat|[Tt]his)(?: (?:{any_word('filler')}|actually)){{0,3}} ?\Z"
