@@ -47,7 +47,7 @@ def ended(project):
 
 
 def start_again_now(slurm, job):
-    """Slurm would wait for ten seconds or more."""
+    """Slurm would wait for two minutes."""
     wait_until(lambda: slurm.job(job)["JobState"] == "PENDING", "the job is back in the queue")
     slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")
 
