@@ -65,8 +65,8 @@ def start_pod(job, kube, cluster, folder):
         each["metadata"]["name"]: each.get("data")
         for each in json.loads(kube.kubectl("get", "secrets", "-o", "json").stdout)["items"]
     }
-    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "RAY_ADDRESS": cluster.address}
-    environment |= cluster.environment | pod.variables(pod.templates(job)[0], data)
+    environment = {"PATH": os.environ["PATH"], "RAY_ADDRESS": cluster.address}
+    environment |= cluster.environment | pod.variables(pod.templates(job)[0], data) | {"HOME": str(folder)}
     folder.mkdir()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     line = shlex.join(pod.arguments(job))

@@ -17,7 +17,7 @@ from owed_runner.sweep.kubernetes import NO_DISK, KubernetesSection, SecretKey, 
 DISK = "ephemeral-storage"
 _SECURITY_CONTEXT = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _CONTAINER_NAME = "ray"
-_HOME = "/home/job"
+_HOME, _HOME_VOLUME = "/home/job", "job-home"
 _MODEL_CACHE_PATH = "/model-cache"
 _MERGE_KEYS = ("groupName", "mountPath", "name")
 """The keys that identify an item of a list, when a patch is merged into it."""
@@ -122,7 +122,7 @@ class PodBuilder:
             "tolerations": _tolerations(section.tolerations),
             "terminationGracePeriodSeconds": STOP_SECONDS + 10,
             "containers": [container],
-            "volumes": [*claims, {"name": "home", "emptyDir": {}}],
+            "volumes": [*claims, {"name": _HOME_VOLUME, "emptyDir": {}}],
         }
         template = {"metadata": {"labels": dict(self.labels)}, "spec": without_blanks(spec)}
         return dict(apply_patch(apply_patch(template, own), section.pod_patch))
@@ -154,7 +154,7 @@ class PodBuilder:
             "envFrom": [{"secretRef": {"name": name}} for name in section.secrets],
             # The disk has no limit, since a pod that passed it would be evicted even from a node with room.
             "resources": {"requests": {**size, **({} if disk == NO_DISK else {DISK: disk})}, "limits": size},
-            "volumeMounts": [*map(without_blanks, mounts), {"name": "home", "mountPath": _HOME}],
+            "volumeMounts": [*map(without_blanks, mounts), {"name": _HOME_VOLUME, "mountPath": _HOME}],
             "securityContext": _SECURITY_CONTEXT,
         }
         return without_blanks(container)
