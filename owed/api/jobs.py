@@ -58,6 +58,8 @@ def jobs(
 
     With `prune`, it first deletes the finished jobs that have been kept for as long as they asked.
     """
+    if (namespace or context) and (ray is not None or slurm):
+        raise InputError("--namespace and --context are for Kubernetes, so they don't go with --ray or --slurm.")
     cluster = _cluster_of(ray, slurm, kubernetes or bool(namespace or context))
     cluster = msgspec.structs.replace(cluster, namespace=namespace, context=context)
     return list_jobs(open_backend(cluster, read_sweep(Path(sweep)) if sweep else None), owner, prune)

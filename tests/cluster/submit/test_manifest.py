@@ -322,3 +322,12 @@ def test_each_newer_setting_is_in_the_settings_digest(project):
         digests.add(printed(project)["metadata"]["annotations"]["owed/settings"])
 
     assert len(digests) == len(tables)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [({"namespace": "a/b"}, "is no namespace"), ({"namespace": "a", "slurm": True}, "are for Kubernetes")],
+)
+def test_jobs_refuses_flags_that_name_no_cluster(flags, message):
+    with pytest.raises(owed.InputError, match=message):
+        owed.jobs(**flags)

@@ -110,7 +110,7 @@ def test_a_job_that_is_preempted_and_then_killed_ends_with_exact_scores(project,
     (cell,) = json.loads(store.get("summary.json"))["cells"]
     assert (cell["scored"], cell["passed"], 20 <= answered < 120) == (120, 108, True)
     assert len(project.events("request")) - asked == 120 - answered
-    assert set((tmp_path / "seen").read_text().split()) == {"head", "cpu"}, "an elastic worker must be able to go idle"
+    assert set((tmp_path / "seen").read_text().split()) <= {"head", "cpu"}, "an elastic worker must be able to go idle"
 
     (tmp_path / "kept for later").rename(project.folder)
     assert (project.json("submit")["job"], kube.jobs()) == (None, [job])

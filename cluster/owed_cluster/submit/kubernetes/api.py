@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -67,6 +68,8 @@ class KubeApi:
     """Sends requests to one API server, about one namespace. Making one reads the credentials and sends nothing."""
 
     def __init__(self, cluster: ClusterRef) -> None:
+        if cluster.namespace and not re.fullmatch("[a-z0-9-]+", cluster.namespace):
+            raise InputError(f'"{cluster.namespace}" is no namespace. A name has small letters, digits and dashes.')
         # Without a host, the client would try localhost.
         config = client.Configuration(host=_UNSET, retries=urllib3.Retry(2, redirect=False, backoff_factor=0.3))
         default_namespace = _load_in_pod(config) if _in_pod_without_kubeconfig() else _load_kubeconfig(cluster, config)
@@ -98,9 +101,7 @@ class KubeApi:
     def path(self, group: str, plural: str, name: str = "") -> str:
         """The path of a resource in the namespace, or of one object of it. `group` is like "ray.io/v1", or "v1"."""
         root = "apis" if "/" in group else "api"
-        return f"/{root}/{group}/namespaces/{quote(self.namespace, safe='')}/{plural}/{quote(name, safe='')}".rstrip(
-            "/"
-        )
+        return f"/{root}/{group}/namespaces/{self.namespace}/{plural}/{quote(name, safe='')}".rstrip("/")
 
     def cluster_path(self, group: str, plural: str, name: str) -> str:
         """The path of an object that belongs to no namespace."""
