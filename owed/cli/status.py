@@ -21,7 +21,8 @@ def _status_table(status: "owed.RunStatus") -> str:
     rows = [["model", "benchmark", "answered", "scored", "pass rate"]]
     for cell in status.cells:
         rate = f"{cell.passed / cell.scored:.1%}" if cell.scored else "-"
-        rows.append([cell.model, cell.benchmark, f"{cell.answered:,}/{cell.trials:,}", f"{cell.scored:,}", rate])
+        scored = f"{cell.scored:,}" + " (stopped early)" * bool(cell.stopped_early)
+        rows.append([cell.model, cell.benchmark, f"{cell.answered:,}/{cell.trials:,}", scored, rate])
     state = f"running, by {status.holder}" if status.holder else status.state
     left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
     waiting = [f"{model}: {what}." for model, what in status.models.items()]

@@ -87,7 +87,7 @@ def update_baselines(target: Target, options: Options, update: Update) -> Baseli
 
 
 def _check_finished(states: Sequence[CellState], max_owed: float, path: Path) -> None:
-    whys = {each.cell.name: too_much_owed(int(each.scored.sum()), len(each), max_owed) for each in states}
+    whys = {each.cell.name: too_much_owed(int(each.scored.sum()), int(each.used.sum()), max_owed) for each in states}
     if unfinished := [f"{name} ({why})" for name, why in whys.items() if why]:
         raise Unfinished(
             f"{path} was not written, since these can't be baselines yet: {listing(unfinished, 5)}. "

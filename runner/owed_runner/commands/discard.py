@@ -113,7 +113,7 @@ def _decide(results: RunResults, request: Request) -> tuple[Discard, Discarded]:
     run, selection, stored = results.run, request.selection, results.run.checkpoint.discards
     if request.undo:
         run.checkpoint.set_discards(Discards())
-    before = states_in(run, results.resolved.cells)
+    before = [state.whole for state in states_in(run, results.resolved.cells)]
     named = dataclasses.replace(results, states=before).selected(selection.cells)
     chosen = Chooser(selection, run, named).choose(also_hidden=request.undo)
     if request.undo:

@@ -14,6 +14,7 @@ from owed_runner.jobs.follow import job_of
 from owed_runner.lifecycle.opening import Target, existing_run, latest_bundle, unpacked
 from owed_runner.planning.plan import CellState, states_in
 from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
+from owed_runner.results.samples import why_stopped
 from owed_runner.results.spending import spending_of
 from owed_runner.sweep.schema import DOLLARS
 from owed_runner.tuning.folder import TuningFolder
@@ -32,6 +33,7 @@ class CellStatus:
     answered: int
     scored: int
     passed: int
+    stopped_early: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,9 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
     holder = lease.live_holder(run.store)
     queued = submitted if job and job.is_active and holder is None else None
     with unpacked(run, queued.bundle if queued else latest_bundle(run)) as resolved:
-        states = states_in(run, resolved.current_cells)
+        states = [each for each in states_in(run, resolved.cells) if not each.cell.is_retired]
     cells, currency = list(map(_cell_status, states)), resolved.sweep.section.currency
-    complete = all(cell.scored == cell.trials for cell in cells)
+    complete = all(state.is_finished for state in states)
     attempt = summarise_attempt(entry, states)
     if holder is None:
         if killed := bool(entry and not entry.ended):
@@ -92,7 +94,9 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
 
 def _cell_status(state: CellState) -> CellStatus:
     counts = (int(mask.sum()) for mask in (state.replied | state.failed_for_good, state.scored, state.passed))
-    return CellStatus(state.cell.model_name, state.cell.benchmark.name, len(state), *counts)
+    answered, scored, passed = counts
+    names = state.cell.model_name, state.cell.benchmark.name
+    return CellStatus(*names, len(state), answered, scored, passed, why_stopped(state))
 
 
 def _seconds_left(entry: AttemptEntry, attempt: AttemptSummary) -> float | None:

@@ -1,8 +1,8 @@
 """Baselines: their file, and the rules for when one may replace another.
 
 The file is versioned JSON, sorted and with one line for each task, so that a diff shows which tasks changed. Version 2
-adds scores other than the pass rate, and graders on other scales. A file with neither is written as version 1, which
-earlier releases read.
+adds scores other than the pass rate, and graders on other scales, and version 3 samples that `stop_when` chose. A file
+is written in the earliest version that can hold it, so that earlier releases read it if they can.
 """
 
 import json
@@ -23,7 +23,7 @@ from owed_runner.results.measures.headline import headline_of
 from owed_runner.results.output import whole_file
 from owed_runner.sweep.scale import ROUNDING, SHARE, Scale
 
-VERSION = 2
+VERSION = 3
 FEWEST_SAMPLES, LEAST_GAIN = 10, 0.05
 """What promoting a capability baseline takes: scored trials on the shared tasks, and a gain relative to the old score.
 """
@@ -46,6 +46,8 @@ class Baseline(msgspec.Struct, frozen=True):
     score_name: str | None = None
     """The grader or metric that `score` is of. None for the pass rate."""
     scale: Scale = SHARE
+    sampled: bool = False
+    """Whether `stop_when` chose its tasks, so that a test against it must be sequential."""
 
     @property
     def cell(self) -> tuple[str, str]:
@@ -55,7 +57,7 @@ class Baseline(msgspec.Struct, frozen=True):
     def version(self) -> int:
         """The earliest version of the file that can hold it."""
         is_plain = self.score_name is None and all(scale == SHARE for scale in self.identity.grader_scales.values())
-        return 1 if is_plain else 2
+        return 3 if self.sampled else 1 if is_plain else 2
 
     def holds(self, measure: Measure) -> bool:
         """Whether its tasks have what it takes to compute this score."""
@@ -137,7 +139,9 @@ def candidate_of(data: CellData, attempts: Sequence[AttemptEntry], kind: Kind) -
         (cell.model_name, cell.benchmark.name),
         (identity_of(cell), infrastructure_of(data.state, attempts)),
     )
-    return Candidate(Baseline(*names, kind, score, *produced_by, stored, measure.name, measure.scale), measure, tasks)
+    is_sampled = data.state.sample is not None and not data.state.scored.all()
+    baseline = Baseline(*names, kind, score, *produced_by, stored, measure.name, measure.scale, is_sampled)
+    return Candidate(baseline, measure, tasks)
 
 
 def read_baselines(path: Path) -> Baselines:
@@ -189,7 +193,7 @@ def write_baselines(baselines: Baselines, path: Path) -> None:
 
 def _entry_json(baseline: Baseline) -> str:
     """A baseline as indented JSON, except that each task takes a single line."""
-    left_out = ("tasks",) if baseline.score_name else ("tasks", "score_name", "scale")
+    left_out = ["tasks", *["score_name", "scale"] * (not baseline.score_name), *["sampled"] * (not baseline.sampled)]
     head = {name: getattr(baseline, name) for name in Baseline.__struct_fields__ if name not in left_out}
     plain = {name: msgspec.to_builtins(value, order="deterministic") for name, value in head.items()}
     tasks = (json.dumps(msgspec.to_builtins(task, order="deterministic")) for task in baseline.tasks)

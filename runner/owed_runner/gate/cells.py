@@ -1,7 +1,8 @@
 """Decides whether one cell blocks, given its results, its baseline and the rules."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from owed_loaders.errors import count
@@ -16,6 +17,7 @@ from owed_runner.results.compare.pairing import Pairing, TaskResult, pair_tasks
 from owed_runner.results.measures.base import CellData, Measure, NoScore
 from owed_runner.results.measures.headline import headline_of
 from owed_runner.results.measures.means import PASS_RATE, GraderMean
+from owed_runner.results.samples import sample_text
 from owed_runner.sweep.scale import ROUNDING
 
 
@@ -32,11 +34,14 @@ class CellResults:
     infra_errors: int = 0
     grader_errors: int = 0
     narrowed: bool = False
-    """Whether `--limit` left tasks out. The baseline's other tasks then don't count as gone."""
+    """Whether `--limit` or `stop_when` left tasks out. The baseline's other tasks then don't count as gone."""
     measure: Measure = PASS_RATE
     score: float | None = None
     why_no_score: str | None = None
     """Set if it has scored trials and yet no score, as when its metric breaks."""
+    is_sampled: bool = False
+    """Whether `stop_when` chose its tasks, so that its tests must be sequential."""
+    sample_text: str | None = None
 
     @property
     def trials(self) -> int:
@@ -58,16 +63,18 @@ def cell_results_of(data: CellData, attempts: Sequence[AttemptEntry]) -> CellRes
     return CellResults(
         cell.model_name,
         cell.benchmark.name,
-        measure.task_results(data),
+        list(itertools.compress(measure.task_results(data), state.used[:: cell.repeats])),
         identity.identity_of(cell),
         identity.infrastructure_of(state, attempts),
         cell.benchmark.section.min_score,
         int(index.has(Status.INFRA_ERROR, state.answers).sum()),
         int(index.has(Status.GRADER_ERROR, state.grades).any(axis=0).sum()),
-        len(state) < len(cell.benchmark.tasks) * cell.repeats,
+        int(state.used.sum()) < len(cell.benchmark.tasks) * cell.repeats,
         measure,
         score,
         why_no_score,
+        state.sample is not None and not state.scored.all(),
+        sample_text(state),
     )
 
 
@@ -97,7 +104,10 @@ class CellCase:
 
     @cached_property
     def pairing(self) -> Pairing:
-        return pair_tasks(self.baseline.tasks, self.current.tasks) if self.baseline else Pairing([], [], [], 0, 0, 0)
+        if self.baseline is None:
+            return Pairing([], [], [], 0, 0, 0)
+        is_sequential = self.baseline.sampled or self.current.is_sampled
+        return replace(pair_tasks(self.baseline.tasks, self.current.tasks), is_sequential=is_sequential)
 
     @property
     def evidence(self) -> dict[str | None, Evidence]:
@@ -189,7 +199,7 @@ class CellCase:
             checks=checks,
             regressed=list(dict.fromkeys([*failed_canaries, *regressed])),
             reasons=blocking + incomplete,
-            notes=list(self._notes(checks)) if checks else [],
+            notes=[*self._sample_notes(), *(self._notes(checks) if checks else ())],
             recipe_differences=identity.identity_differences(baseline.identity, current.identity) if baseline else [],
             infrastructure_differences=self.infrastructure_changes,
             score_name=current.measure.name,
@@ -227,6 +237,12 @@ class CellCase:
             yield self.unfinished
         elif unscored_canaries := sum(not after.scored for _, after in self.canaries):
             yield f"no result yet for {count(unscored_canaries, 'task')} that passed in the canary baseline"
+
+    def _sample_notes(self) -> Iterator[str]:
+        if self.current.sample_text:
+            yield f"it is {self.current.sample_text}"
+        if self.baseline and self.baseline.sampled:
+            yield f"its baseline is a sample of {count(len(self.baseline.tasks), 'task')}"
 
     def _notes(self, checks: Sequence[GateCheck]) -> Iterator[str]:
         """What the reader should know about the cell, apart from why it is blocked or incomplete."""

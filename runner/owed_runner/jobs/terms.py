@@ -81,7 +81,7 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
     # A cluster that restarts a job after a lost node may restart it after any other failure too.
     if options.fail_fast and (why := earlier[0].stopped or "").startswith("--fail-fast"):
         raise Unfinished(f"this job has already stopped: {why.splitlines()[0].rstrip('.')}. Submit again to go on.")
-    states = [each.limited(options.limit) for each in states_in(run, options.select(resolved))]
+    states = [each.whole.limited(options.limit) for each in states_in(run, options.select(resolved))]
     bought, price = _answers_of(earlier, states)
     used = usage.total(each for entry in earlier for each in caught_up(entry, run.checkpoint).usage.values())
     # A killed attempt's usage can still lag behind its records, as when an earlier release made it.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from owed_runner.checkpoint.run import SHARED_ACROSS_LIMITS, SUPERSEDING, Run, r
 from owed_runner.lifecycle.errors import Refused
 from owed_runner.lifecycle.seams import PlanSource
 from owed_runner.models.command_files import changed_in_place
-from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.planning.cells import Cell, ResolvedSweep
 from owed_runner.planning.describe import describe, preflight
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
@@ -44,7 +44,7 @@ class Planned(msgspec.Struct, frozen=True):
 class SweepPlans(PlanSource):
     """The source of plans for `owed run` and `owed validate`. The first plan holds all that is owed.
 
-    Another follows only where a cell waited in vain for the replies of a higher token limit.
+    Another follows only where a cell waited in vain: for the replies of a higher token limit, or under `stop_when`.
     """
 
     planned: Planned
@@ -86,12 +86,32 @@ class SweepPlans(PlanSource):
         return self.planned.work
 
     def next_plan(self) -> Work | None:
+        if not any(each.waiting.parts or each.state.sample for each in self._latest.cells):
+            return None
+        self.run.checkpoint.refresh()
+        self.planned = replace(self.planned, states=states_in(self.run, self.resolved.cells))
+        states, last = {each.cell: each.limited(self.options.limit) for each in self.planned.states}, self._latest
+        return self._after_waiting(states) or self._after_stopping(states, last)
+
+    def _after_stopping(self, states: Mapping[Cell, CellState], last: Work) -> Work | None:
+        """Buy what is now sure to be needed, and the last plan left untried.
+
+        A cell may have counted on the answers of one that then stopped early, or got the grades for its next look only
+        after it had given up on them. None of this goes beyond the first plan.
+        """
+        first = self.planned.work.cells
+        has_progressed = any((states[each.cell].whole.scored & ~each.state.whole.scored).any() for each in last.cells)
+        if not has_progressed or not any(each.state.sample for each in first):
+            return None
+        wanted = [states[each.cell] for each in first]
+        untried = [each.unanswered & ~state.was_tried for each, state in zip(first, wanted, strict=True)]
+        self._latest = plan(wanted, partial_replies=self.run.checkpoint.partial_replies, only=untried)
+        return self._latest if any(each.is_certain for each in self._latest.cells) else None
+
+    def _after_waiting(self, states: Mapping[Cell, CellState]) -> Work | None:
         """Buy the waiting trials whose longer replies failed, or came without the tokens that it takes to cut them."""
         if not any(each.waiting.parts for each in self._latest.cells):
             return None
-        self.run.checkpoint.refresh()
-        states = {each.cell: each for each in states_in(self.run, self.resolved.cells)}
-        self.planned = replace(self.planned, states=list(states.values()))
         # A cell with an opponent is owed a grade for each answer that the opponent is now bought.
         index, waited = (
             self.run.checkpoint.index,
@@ -103,7 +123,7 @@ class SweepPlans(PlanSource):
             in_vain.append(np.zeros(len(each.state), np.bool_))
             for part in each.waiting.parts:  # If the longer reply is itself still owed, the trial goes on waiting.
                 in_vain[-1][part.trials] = index.status[next(of_buyers)] <= Status.TIMEOUT.code
-        wanted = [states[each.cell].limited(self.options.limit) for each in waited]
+        wanted = [states[each.cell] for each in waited]
         self._latest = plan(wanted, partial_replies=self.run.checkpoint.partial_replies, only=in_vain)
         to_infer, most = sum(each.to_infer for each in self._latest.cells), self.options.max_infer
         self._to_infer += to_infer
@@ -181,7 +201,7 @@ def plugins_of(work: Work) -> Iterator[Plugin]:
 
 def copy_reused(run: Run, planned: Planned) -> int:
     """Copy in the records that the sweep takes from `reuse_from`, and count them."""
-    found = [each.ravel() for state in planned.states for each in (state.answers, state.grades)]
+    found = [each.ravel() for state in planned.states for each in (state.whole.answers, state.whole.grades)]
     index, sharing = run.checkpoint.index, []
     for state in planned.states:
         # With only the replies that it keeps, the run would draw those that were cut off again.

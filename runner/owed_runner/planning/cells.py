@@ -21,6 +21,7 @@ from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
 from owed_runner.planning.relatives import ReplyGroup, distinct_limits, reply_groups
 from owed_runner.planning.scores import Metric, PluginMetric, check_score, load_metrics, score_scales
+from owed_runner.planning.stopping.rule import StopRule, load_rule
 from owed_runner.planning.suites import MemberScore, Suite, load_suite
 from owed_runner.plugins.code import Code
 from owed_runner.records import keys
@@ -50,6 +51,7 @@ class Benchmark:
     """Those that it is a member of."""
     opponents: Mapping[int, Solver] = dataclasses.field(default_factory=dict)
     """By the position of each check that compares answers with another model's: what gives those."""
+    stop_rule: StopRule | None = None
 
     @property
     def plugin_metrics(self) -> list[PluginMetric]:
@@ -193,10 +195,8 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection], members: Earlier
             tested = {
                 name for name in tested if name == tune.model or not models[name].matches_name(tune.proposer)
             } or tested
-        wanted = {
-            benchmark: {*(benchmark.section.models or tested), *(each.name for each in benchmark.opponents.values())}
-            for benchmark in benchmarks.values()
-        }
+        benchmarks = {name: _with_stop_rule(each, models, tested) for name, each in benchmarks.items()}
+        wanted = {benchmark: _names_tested_on(benchmark, tested) for benchmark in benchmarks.values()}
         pairs = [
             (model, benchmark)
             for model in models.values()
@@ -212,6 +212,20 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection], members: Earlier
                 if not sweep.bundle:  # What a run already holds must stay readable.
                     _check_matrix(cell, sweep)
     return ResolvedSweep(sweep, models, benchmarks, cells)
+
+
+def _names_tested_on(benchmark: Benchmark, by_default: set[str]) -> set[str]:
+    return {*(benchmark.section.models or by_default), *(each.name for each in benchmark.opponents.values())}
+
+
+def _with_stop_rule(benchmark: Benchmark, models: Mapping[str, Model], tested: set[str]) -> Benchmark:
+    if benchmark.section.stop_when is None:
+        return benchmark
+    names = _names_tested_on(benchmark, tested)
+    own = {name: model for name, model in models.items() if not names.isdisjoint(model.names)}
+    graded_by = benchmark.checks, benchmark.metrics
+    rule = load_rule(benchmark.section, benchmark.source.place, benchmark.tasks, graded_by, own)
+    return dataclasses.replace(benchmark, stop_rule=rule)
 
 
 def _check_size(of_cells: Sequence[Benchmark]) -> None:

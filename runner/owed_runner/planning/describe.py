@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from owed_loaders.errors import InputError
+from owed_loaders.errors import InputError, listing
 from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.checkpoint.run import Run
 from owed_runner.grading.packages import package_fault
@@ -58,6 +58,8 @@ def describe(work: Work, resolved: ResolvedSweep, run: Run, options: Options) ->
             )
         ),
         kept_tokens=sum(cell.kept_tokens for cell in cells),
+        least_to_infer=sum(cell.least_to_infer for cell in cells),
+        estimated_to_infer=sum(cell.estimated_to_infer for cell in cells),
     )
 
 
@@ -72,6 +74,23 @@ def cell_plans(work: Work, resolved: ResolvedSweep, run: Run, options: Options) 
     return cells
 
 
+def _stopping_warnings(work: Work) -> Iterator[str]:
+    selected = {(each.cell.benchmark, each.cell.model_name) for each in work.cells}
+    for each in work.cells:
+        benchmark, sample = each.cell.benchmark, each.state.sample
+        if benchmark.stop_rule and sample is None:
+            yield f"{benchmark.name}: stop_when doesn't apply under --limit, whose tasks are no random sample."
+        if sample and each.to_infer:
+            decisions = sample.decisions
+            still_open = (name for name in decisions.asking(sample.model) if not decisions.of[name].outcome)
+            needed = {other for name in still_open for other in sample.rule.needed_by(name)} - decisions.reach.keys()
+            if left_out := sorted(name for name in needed if (benchmark, name) not in selected):
+                yield (
+                    f"{each.cell.name} is compared with {listing(left_out, 5)}, which this run leaves out, so it can "
+                    "go only as far as their stored answers do."
+                )
+
+
 def _warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:
     for each in work.cells:
         solver, benchmark = each.cell.solver, each.cell.benchmark
@@ -84,6 +103,7 @@ def _warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:
         if model := solver.model:
             for path in model.untracked_files:
                 yield f"{model.origin} would not notice a change in {path}. If it reads it, list it in depends_on."
+    yield from _stopping_warnings(work)
     yield from preflight(work)
     for name in work.calls:
         try:

@@ -25,7 +25,7 @@ class Stages:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """How many of a cell's trials meet each fate. Without `dropped`, they add up to its number of trials."""
+    """How many of a cell's trials meet each fate. Without `dropped`, they add up to the trials that it may use."""
 
     kept: int
     new: int
@@ -58,11 +58,18 @@ class CellPlan:
     refused: str | None = None
     kept_tokens: int = 0
     """The stored tokens that the replies to infer go on from."""
+    least_to_infer: int = 0
+    """Under `stop_when`, `to_infer` is the most that it buys, and this the least. Otherwise the two are equal."""
+    estimated_to_infer: int = 0
 
     def __str__(self) -> str:
         counts = ", ".join(f"{number:,} {outcome}" for outcome, number in vars(self.outcomes).items() if number)
         parts = [f"{self.start} ({counts})", *([f"from {self.rerun_from}"] if self.rerun_from else [])]
-        parts += [f"{self.to_infer:,} to infer", f"{self.to_grade:,} to grade"]
+        if self.least_to_infer < self.to_infer:
+            likely = f"at least {self.least_to_infer:,}, likely about {self.estimated_to_infer:,}"
+            parts += [f"at most {self.to_infer:,} to infer ({likely})", f"at most {self.to_grade:,} to grade"]
+        else:
+            parts += [f"{self.to_infer:,} to infer", f"{self.to_grade:,} to grade"]
         parts += [f"{count(self.kept_tokens, 'token')} kept"] if self.kept_tokens else []
         return ", ".join([*parts, *([f"up to {self.to_judge:,} to judge"] if self.to_judge else [])])
 
@@ -83,6 +90,8 @@ class Plan:
     """The first cell's refusal, if any is refused."""
     warnings: list[str]
     kept_tokens: int = 0
+    least_to_infer: int = 0
+    estimated_to_infer: int = 0
 
     def __str__(self) -> str:
         names = [f"{cell.model} × {cell.benchmark}" for cell in self.cells]
@@ -95,7 +104,7 @@ class Plan:
         if self.kept_tokens:
             lines.append(f"Kept: {count(self.kept_tokens, 'token')} of unfinished replies, to be continued.")
         if self.cost.models:
-            lines.append(f"Cost: {self.cost}.")
+            lines.append(f"{'Cost at most' if self.least_to_infer < self.to_infer else 'Cost'}: {self.cost}.")
         for each in self.launch:
             replicas = f"{each.replicas} replica{'s' * (each.replicas != 1)}"
             gpus = f"{each.gpus} GPU{'s' * (each.gpus != 1)} a replica" if each.gpus else "no GPU"

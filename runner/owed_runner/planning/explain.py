@@ -63,6 +63,8 @@ def explain(work: CellWork, history: CellHistory, changed: CellChanges, refused:
         reasons=[*changed.reasons, *_checkpoint_reasons(work, changed), *_token_limit_reasons(work, changed), *moved],
         refused=refused,
         kept_tokens=work.kept_tokens,
+        least_to_infer=work.to_infer_range[0],
+        estimated_to_infer=work.to_infer_range[1],
     )
 
 
@@ -124,6 +126,8 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     if not reasons and work.to_judge and (index.is_flawed & ~index.is_answer & ~index.is_call).any():
         reasons.append("an earlier release took a judge's reply for a vote though it was broken off, or held reasoning")
     if work.to_grade and changed.stages.data != "new" and not changed.reasons and not reasons:
+        if state.sample:
+            return ["the stored grades don't yet answer the question of stop_when"]
         return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
     return reasons
 

@@ -38,7 +38,7 @@ def with_stored_checkpoints(resolved: ResolvedSweep, run: Run) -> ResolvedSweep:
         return resolved
     empty = {
         each.cell
-        for each in states_in(run, retired)
+        for each in (state.whole for state in states_in(run, retired))
         if not (each.replied | each.failed_for_good | each.index.discards.touched(each.answer_keys)).any()
     }
     cells = [cell for cell in resolved.cells if cell not in empty]

@@ -18,6 +18,8 @@ from owed_runner.planning.cells import Benchmark, Cell
 from owed_runner.planning.continuing import Starts, Waiting, starts_of, waiting_of
 from owed_runner.planning.draws import Choice
 from owed_runner.planning.relatives import ReplyGroup
+from owed_runner.planning.stopping.samples import Sample
+from owed_runner.planning.stopping.states import with_samples
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
 from owed_runner.records.record import Status
@@ -51,6 +53,27 @@ class CellState:
     """The one that `answer_digests` was given when the grades were looked up."""
     opponents: Mapping[int, "CellState"] = field(default_factory=dict)
     """By the row of each pairwise check: the answers, without grades, of the model that it compares with."""
+    sample: Sample | None = None
+    """Under `stop_when`: the tasks that it uses. The columns above then leave out the records of all the others."""
+    before_sampling: "CellState | None" = None
+
+    @property
+    def whole(self) -> "CellState":
+        """The state with every stored record, as it would be without `stop_when`."""
+        return self if self.before_sampling is None else self.before_sampling
+
+    @cached_property
+    def used(self) -> Mask:
+        """The trials that count towards its score, or may yet."""
+        return self.sample.first(self.sample.most) if self.sample else np.ones(len(self), np.bool_)
+
+    @property
+    def has_stopped_early(self) -> bool:
+        return bool(self.sample and self.sample.has_stopped_early)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.has_stopped_early or bool(self.scored.all())
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -60,9 +83,11 @@ class CellState:
         return self if limit is None else self.first(self.cell.benchmark.tasks.count_within(limit))
 
     def first(self, tasks: int) -> "CellState":
-        """The state of only its first tasks."""
+        """The state of only its first tasks. Those are no random sample, so `stop_when` doesn't apply to them."""
         if (end := tasks * self.cell.repeats) >= len(self):
             return self
+        if self.before_sampling is not None:
+            return self.before_sampling.first(tasks)
         columns = self.answer_keys[:end], self.answers[:end], self.grades[:, :end], self.set_aside[:end]
         opponents = {row: each.first(tasks) for row, each in self.opponents.items()}
         return CellState(self.cell, self.index, *columns, self.choices, self.checkpoint, opponents)
@@ -145,7 +170,7 @@ class CellState:
     @cached_property
     def is_owed(self) -> Mask:
         """The trials without a score that a run of the sweep would give one."""
-        return ~self.scored & self.replied if self.cell.is_retired else ~self.scored
+        return ~self.scored & self.replied if self.cell.is_retired else ~self.scored & self.used
 
     @cached_property
     def passed(self) -> Mask:
@@ -155,8 +180,11 @@ class CellState:
 
 
 def states_in(run: Run, cells: Sequence[Cell]) -> list[CellState]:
-    """The state of a sweep's cells in its run, where replies that were bought under other token limits count too."""
-    return look_up(cells, run.checkpoint.index, None if run.keeps_first_rules else run)
+    """The state of a sweep's cells in its run, where replies that were bought under other token limits count too.
+
+    `stop_when` may compare a cell with another, so for just some of a benchmark's cells, use only each `whole` state.
+    """
+    return with_samples(look_up(cells, run.checkpoint.index, None if run.keeps_first_rules else run))
 
 
 def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list[CellState]:
@@ -290,6 +318,20 @@ class CellWork:
     def to_infer(self) -> int:
         return int(np.count_nonzero(self.buy))
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether any of it will be done, whatever `stop_when` decides."""
+        trials, sample = self.unanswered | np.logical_or.reduce(self.ungraded), self.state.sample
+        return bool((trials & sample.first(sample.least) if sample else trials).any())
+
+    @cached_property
+    def to_infer_range(self) -> tuple[int, int]:
+        """The least that it buys, and an estimate. Under `stop_when`, `to_infer` is only the most."""
+        if (sample := self.state.sample) is None or not self.to_infer:
+            return self.to_infer, self.to_infer
+        least, likely = (int((self.buy & sample.first(tasks)).sum()) for tasks in (sample.least, sample.estimate))
+        return least, likely
+
     @cached_property
     def calls(self) -> int | None:
         """The calls that its answers will take, or None if that is unknown. Most take one each."""
@@ -361,17 +403,18 @@ def plan(
 
     With `retry_failed`, trials that failed for good are owed too. A job may be started many times, so `job_after`
     exempts those that failed in an attempt with a higher number, which have had their retry. `only` narrows the
-    plan to these trials of each cell, as far as they have no answer.
+    plan to the answers of these trials of each cell, and to the grades that have not been tried.
     """
     failed = [_failed_after(state, job_after) if retry_failed else state.failed_for_good for state in states]
     owed = [~(state.replied | each | state.cell.is_retired) for state, each in zip(states, failed, strict=True)]
+    owed = [each & state.used if state.sample else each for each, state in zip(owed, states, strict=True)]
     owed = [each & trials for each, trials in zip(owed, only, strict=True)] if only else owed
     to_generate = [each & ~state.can_be_cut for each, state in zip(owed, states, strict=True)]
     cells: list[CellWork] = []
     claimed: dict[bytes, list[keys.Keys]] = {}
     waits = waiting_of(states, to_generate)
     for state, unanswered, generated, waiting in zip(states, owed, to_generate, waits, strict=True):
-        ungraded = unanswered | (state.replied & ~state.has_grade & (only is None))
+        ungraded = unanswered | (state.replied & (~state.has_grade if only is None else state.grades < 0))
 
         # Two trials that need the same answer buy it once.
         buy = generated & ~waiting.trials

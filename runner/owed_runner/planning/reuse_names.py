@@ -104,7 +104,7 @@ class _NameSearch:
         if not tried:
             return
         every = list(dict.fromkeys(cell for *_, cells, renamed in tried for cell in (*cells, *renamed)))
-        states = dict(zip(every, states_in(self._run, every), strict=True))
+        states = {cell: state.whole for cell, state in zip(every, states_in(self._run, every), strict=True)}
         selected = set(self._options.select(self._resolved))
         for model, other, cells, renamed in tried:
             before, after = ([states[cell] for cell in each] for each in (cells, renamed))
@@ -217,7 +217,7 @@ def _may_be_named(resolved: ResolvedSweep, chosen: Mapping[str, str], model: Mod
 
 def _refused_servers(resolved: ResolvedSweep, run: Run, options: Options) -> set[str]:
     """The models and judges of the cells that the edited sweep would need `--reinfer` for."""
-    states = [each.limited(options.limit) for each in states_in(run, options.select(resolved))]
+    states = [each.whole.limited(options.limit) for each in states_in(run, options.select(resolved))]
     work = plan(states, options.retry_failed)
     plans = cell_plans(work, resolved, run, Options(reinfer=options.reinfer))
     cells = [each.cell for each, own in zip(work.cells, plans, strict=True) if own.refused]

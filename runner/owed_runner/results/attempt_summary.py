@@ -61,7 +61,7 @@ def _counted_from_records(number: int, states: Sequence[CellState]) -> tuple[int
     An attempt that has not ended has no final counts in its entry.
     """
     index, inferred, graded = states[0].index, [], 0
-    for state in states:
+    for state in (each.whole for each in states):
         own_answer = index.attempt[state.answers] == number
         ended = state.replied | state.failed_for_good
         own_grade = (index.attempt[state.grades] == number).any(axis=0)

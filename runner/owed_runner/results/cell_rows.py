@@ -38,6 +38,7 @@ class CellRow:
     discarded: int
     biased: bool
     retired: bool
+    stopped_early: str | None
     prompt_tokens: int
     completion_tokens: int
     majority: float | None
@@ -65,7 +66,7 @@ def cell_row(cell: CellSummary, model: Model | None) -> CellRow:
         standard_error=cell.standard_error,
         headline=cell.score_name,
         higher_is_better=cell.scale.higher_is_better,
-        complete=cell.scored == cell.trials,
+        complete=cell.is_finished,
         tasks=cell.tasks,
         trials=cell.trials,
         scored=cell.scored,
@@ -75,6 +76,7 @@ def cell_row(cell: CellSummary, model: Model | None) -> CellRow:
         discarded=cell.discarded,
         biased=cell.biased,
         retired=cell.retired,
+        stopped_early=cell.stopped_early,
         prompt_tokens=cell.tokens.prompt,
         completion_tokens=cell.tokens.completion,
         majority=cell.majority,

@@ -70,6 +70,9 @@ def _finished(
         source, model = whole.cell.benchmark.source, whole.cell.solver.model
         if not isinstance(source, LmEvalSource) or model is None:
             continue
+        if whole.has_stopped_early:
+            log.warning("%s has stopped early, which --lm-eval can't mark, so it is left out.", whole.cell.name)
+            continue
         state, limit = (whole, source.section.limit) if whole.scored.all() else (whole.limited(last_limit), last_limit)
         if not state.scored.all():
             log.warning("%s is unfinished, so --lm-eval leaves it out.", state.cell.name)

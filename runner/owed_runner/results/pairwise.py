@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from owed_loaders.errors import count
 from owed_runner.grading.graders.base import LOSS, TIE, WIN
 from owed_runner.planning.plan import CellState
-from owed_runner.results.trial_scores import grader_scores
+from owed_runner.planning.trial_scores import grader_scores
 
 
 @dataclass(frozen=True)

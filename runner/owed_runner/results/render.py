@@ -66,7 +66,11 @@ def amount(value: float) -> str:
 def warning_notes(cell: CellSummary) -> list[str]:
     """What a reader must know before trusting the cell's score: trials that are still owed, or that had a problem."""
     owed = [f"unfinished: {cell.owed:,} still owed"] if cell.owed else []
-    owed += ["partly run"] * (cell.scored + cell.owed < cell.trials) + ["biased by discards"] * cell.biased
+    if cell.stopping and cell.stopped_early:
+        owed.append(f"a sample of {cell.stopping.tasks:,} of {count(cell.tasks, 'task')}: {cell.stopped_early}")
+    owed += ["partly run"] * (cell.retired and not cell.is_finished and cell.scored + cell.owed < cell.trials) + [
+        "biased by discards"
+    ] * cell.biased
     counts = vars(cell.counts) | {"timed out in grading": cell.grader_timeouts}
     counts["read by extract_fallback"] = cell.read_by_fallback
     return owed + [f"{number:,} {name}" for name, number in counts.items() if number]
@@ -96,6 +100,7 @@ def suite_notes(suite: SuiteSummary) -> list[str]:
     """Why a suite is not complete."""
     notes = [f"incomplete: no score on {listing(suite.missing, 5)}"] * bool(suite.missing)
     notes += [f"unfinished: trials of {listing(suite.unfinished, 5)} are still owed"] * bool(suite.unfinished)
+    notes += [f"from samples of {listing(suite.sampled, 5)}"] * bool(suite.sampled)
     return notes + [f"biased by discards in {listing(suite.biased, 5)}"] * bool(suite.biased)
 
 
@@ -126,13 +131,15 @@ def _score_grid(summary: Summary) -> Table | None:
     shown = {(cell.model, cell.benchmark): score_text(cell) + _grid_mark(cell) for cell in cells}
     for each in summary.suites:
         mark = " (incomplete)" if each.missing else " (unfinished)" * bool(each.unfinished)
-        shown[each.model, each.suite] = score_text(each) + mark + " (biased)" * bool(each.biased)
+        shown[each.model, each.suite] = (
+            score_text(each) + mark + " (sample)" * bool(each.sampled) + " (biased)" * bool(each.biased)
+        )
     columns += dict.fromkeys(each.suite for each in summary.suites)
     return Table([["", *columns], *([m, *(shown.get((m, name), "") for name in columns)] for m in models)], columns)
 
 
 def _grid_mark(cell: CellSummary) -> str:
-    return " (unfinished)" * (cell.scored < cell.trials) + " (biased)" * cell.biased
+    return " (unfinished)" * (not cell.is_finished) + " (sample)" * bool(cell.stopped_early) + " (biased)" * cell.biased
 
 
 def _row(cell: CellSummary) -> list[str]:

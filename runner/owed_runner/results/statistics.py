@@ -6,19 +6,17 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from owed_runner.planning.stopping.sequential import Z95 as Z95
+from owed_runner.planning.stopping.sequential import Values as Values
 from owed_runner.results.distributions import t95
 from owed_runner.sweep.scale import ROUNDING, Scale
 
-Z95 = 1.959963984540054
-"""The half-width of the normal distribution's two-sided 95% interval, in standard deviations."""
 Counts = NDArray[np.int64]
 """One count for each task."""
-Values: TypeAlias = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from owed_runner.planning.cells import Benchmark
 from owed_runner.planning.suites import Suite
-from owed_runner.results.compare.difference import FEW_DIFFERING, Difference
+from owed_runner.results.compare.difference import FEW_DIFFERING, Difference, as_sequential
 from owed_runner.results.distributions import t95
 from owed_runner.results.statistics import Estimate
 
@@ -63,7 +63,8 @@ def suite_difference(suite: Suite, members: Mapping[str, Difference]) -> Differe
     only_a, only_b = sum(each.only_a for each in own), sum(each.only_b for each in own)
     if tasks < 2:
         return Difference(tasks, a, b, only_a, only_b, 0.0, None, None, suite.scale, differing, degrees)
-    return Difference(tasks, a, b, only_a, only_b, error, ci95, "stratified_t", suite.scale, differing, degrees)
+    found = Difference(tasks, a, b, only_a, only_b, error, ci95, "stratified_t", suite.scale, differing, degrees)
+    return as_sequential(found) if any(each.test == "sequential" for each in own) else found
 
 
 def _pooled(factors: Sequence[float], errors: Sequence[float], tasks: Sequence[int]) -> tuple[float, float]:

@@ -19,6 +19,7 @@ from owed_runner.planning.cells import Cell
 from owed_runner.planning.past import upgrade_warnings
 from owed_runner.planning.plan import CellState
 from owed_runner.planning.suites import Suite
+from owed_runner.planning.trial_scores import grader_mean
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records import keys
 from owed_runner.records.keys import Positions
@@ -27,9 +28,9 @@ from owed_runner.results import statistics
 from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
 from owed_runner.results.copies import copies_warning
 from owed_runner.results.pairwise import PairwiseSummary, pairwise_summaries, pairwise_warnings
+from owed_runner.results.samples import Stopping, estimate_at_stop, stopping_of, why_stopped
 from owed_runner.results.spending import Savings, Spending, savings_of, spending_of
 from owed_runner.results.statistics import Estimate
-from owed_runner.results.trial_scores import grader_mean
 from owed_runner.sweep.scale import SHARE, Scale
 from owed_runner.sweep.schema import DOLLARS
 from owed_runner.tasks.table import Groups
@@ -119,12 +120,21 @@ class CellSummary:
     """Whether answers were discarded for how they came out."""
     retired: bool = False
     """Whether its model is a family's checkpoint that is gone, or past `latest`, so that no more answers are owed."""
+    stopped_early: str | None = None
+    """Why `stop_when` has stopped it, if it has. Its scores are then those of a sample of its `tasks`."""
+    stopping: Stopping | None = None
+    """Set under `stop_when`, whether or not it has stopped."""
     read_by_fallback: int = 0
     """In how many replies `extract_fallback` found an answer."""
     grader_timeouts: int = 0
     """How many replies fail because they made a built-in grader or extractor run out of time twice."""
     pairwise: dict[str, PairwiseSummary] = field(default_factory=dict)
     """The wins, ties and losses under each pairwise judge."""
+
+    @property
+    def is_finished(self) -> bool:
+        """A retired checkpoint owes nothing even if it has trials without a score, so `owed` doesn't tell."""
+        return self.scored == self.trials or bool(self.stopped_early)
 
 
 @dataclass(frozen=True)
@@ -147,6 +157,8 @@ class SuiteSummary:
     """The members that have a score, and still owe trials."""
     biased: list[str] = field(default_factory=list)
     """The members in which answers were discarded for how they came out."""
+    sampled: list[str] = field(default_factory=list)
+    """The members that have stopped early."""
 
 
 @dataclass(frozen=True)
@@ -249,6 +261,7 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
     except NoScore as error:
         whole, of_groups = Estimate(), [Estimate()] * len(tasks_of)
         warnings.append(f"{error}.")
+    whole = estimate_at_stop(state, whole)
     warnings += dict.fromkeys(warning for each in (measure, *other_measures(data)) for warning in each.warnings(data))
     groups = {
         name: GroupSummary(len(tasks), int(scored[tasks].sum()), int(passed[tasks].sum()), found.value, found.ci95)
@@ -272,7 +285,7 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         )
     warnings += pairwise_warnings(state)
     owed, bias = int(state.is_owed.sum()), bias_warning(state)
-    if never_run := len(state) - total - owed:
+    if cell.is_retired and not state.has_stopped_early and (never_run := len(state) - total - owed):
         warnings.append(f"its family no longer runs it, and its score leaves out {count(never_run, 'trial')}.")
     return CellSummary(
         model=cell.model_name,
@@ -304,6 +317,8 @@ def summarise_cell(state: CellState, checkpoint: Checkpoint, processes: Processe
         discarded=int(index.discards.touched(state.answer_keys).sum()),
         biased=bool(bias),
         retired=cell.is_retired,
+        stopped_early=why_stopped(state),
+        stopping=stopping_of(state),
         read_by_fallback=int(index.used_fallback[state.grades].any(axis=0).sum()),
         grader_timeouts=grader_timeouts,
         pairwise=pairwise_summaries(state),
@@ -340,7 +355,7 @@ def _suite_summary(model: str, suite: Suite, members: dict[str, CellSummary]) ->
     estimates = {name: Estimate(cell.score, cell.ci95, cell.standard_error) for name, cell in members.items()}
     found = suite_estimate(suite, estimates, {name: min(cell.tasks, cell.scored) for name, cell in members.items()})
     missing = [name for name in suite.terms if name not in members or members[name].score is None]
-    unfinished = [name for name, cell in members.items() if cell.scored < cell.trials and name not in missing]
+    unfinished = [name for name, cell in members.items() if not cell.is_finished and name not in missing]
     return SuiteSummary(
         model=model,
         suite=suite.name,
@@ -353,6 +368,7 @@ def _suite_summary(model: str, suite: Suite, members: dict[str, CellSummary]) ->
         missing=missing,
         unfinished=unfinished,
         biased=[name for name, cell in members.items() if cell.biased],
+        sampled=[name for name, cell in members.items() if cell.stopped_early],
     )
 
 

@@ -16,10 +16,10 @@ from owed_runner.models.model import Model
 from owed_runner.models.request import Request
 from owed_runner.planning.plan import CellState
 from owed_runner.planning.scores import score_sources
+from owed_runner.planning.trial_scores import grader_scores
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.keys import Positions
 from owed_runner.results.statistics import Values
-from owed_runner.results.trial_scores import grader_scores
 
 _CHUNK = 4096
 

@@ -331,7 +331,7 @@ def _matching_tasks(state: CellState, wanted: Filter) -> Mask:
 
 
 def _matching_trials(state: CellState, wanted: Filter) -> Mask:
-    mask = np.ones(len(state), bool)
+    mask = state.used.copy()
     for is_set, meets in (
         (wanted.passed, state.passed),
         (wanted.wrong, state.scored & ~state.passed),

@@ -22,6 +22,7 @@ from owed_runner.running.executor import Executor
 from owed_runner.running.grading import JUDGED_BATCH, GradeQueue
 from owed_runner.running.inference.pool import ReplicaPool
 from owed_runner.running.progress import AttemptTotals, Progress
+from owed_runner.running.sampling import samplers_of
 from owed_runner.running.stop import Stop
 from owed_runner.solvers.base import CallPattern, SolverContext
 from owed_runner.sweep.environment import exported_secrets
@@ -111,7 +112,12 @@ class Attempt:
     async def _carry_out_plan(self, work: Work) -> None:
         """Returns once all that came of this plan is committed."""
         self._open_pools(work)
-        runs = [CellRun(each, self._context, self._calls, self._slots_for) for each in work.cells if each.to_grade]
+        samplers = samplers_of(work, self._context)
+        runs = [
+            CellRun(each, self._context, self._calls, self._slots_for, samplers.get(each.cell))
+            for each in work.cells
+            if each.to_grade
+        ]
         endpoints = {name for name, pool in self._pools.items() if pool.model.section.base_url}
         for server, name in (pair for run in runs for pair in run.served_names(endpoints)):
             self._pools[server].served_name.expect(name)
@@ -122,7 +128,9 @@ class Attempt:
         for run in runs:
             lenders = list(filter(run.may_borrow_from, runs)) if run.borrowed or run.work.waiting.parts else []
             borrowers = [other for other in borrowing if other.may_borrow_from(run)]
-            release = self._hold(run.cell.solver.calls if run.work.to_infer else {})
+            calls = run.cell.solver.calls if run.work.to_infer else {}
+            # A cell that stops early waits for grades between its calls, perhaps for those of a model without GPUs.
+            release = self._hold(calls, dict.fromkeys(calls if run.cell in samplers else (), CallPattern.STANDBY))
             solving.append(self._context.tasks.create_task(self._solve(run, release, lenders, borrowers)))
             self._grading += map(self._start_grading, run.grade_queues)
         if runs:
@@ -172,13 +180,14 @@ class Attempt:
         task.add_done_callback(lambda _: release())
         return task
 
-    def _hold(self, models: Mapping[str, CallPattern]) -> Callable[[], None]:
+    def _hold(self, *models: Mapping[str, CallPattern]) -> Callable[[], None]:
         """Take a hold on these models' pools, and give the function that releases it."""
-        for name, pattern in models.items():
+        holds = [pair for each in models for pair in each.items()]
+        for name, pattern in holds:
             self._pools[name].hold(pattern)
 
         def release() -> None:
-            for name, pattern in models.items():
+            for name, pattern in holds:
                 self._pools[name].release(pattern)
 
         return release

@@ -18,6 +18,7 @@ from owed_runner.running.call_cache import CallCache
 from owed_runner.running.context import AttemptContext
 from owed_runner.running.grading import CommittedAnswer, GradeQueue, PairwiseQueue
 from owed_runner.running.progress import CellProgress
+from owed_runner.running.sampling import Sampler
 from owed_runner.running.stored_replies import StoredReplies
 from owed_runner.running.widespread_failures import FailureScreen
 from owed_runner.solvers.base import OwedTrial, OwedTrials, SolverContext
@@ -41,9 +42,15 @@ class CellRun:
     """
 
     def __init__(
-        self, work: CellWork, context: AttemptContext, calls: CallCache, slots_for: Callable[[Check], asyncio.Semaphore]
+        self,
+        work: CellWork,
+        context: AttemptContext,
+        calls: CallCache,
+        slots_for: Callable[[Check], asyncio.Semaphore],
+        sampler: Sampler | None = None,
     ) -> None:
-        self.work, self.cell, self._context = work, work.cell, context
+        """With a `sampler`, the trials are graded and bought as that releases them. Otherwise all are, at once."""
+        self.work, self.cell, self._context, self._sampler = work, work.cell, context, sampler
         self.answered = asyncio.Event()
         """Set once every answer that this cell buys is committed, or never will be."""
         self._progress = CellProgress(work.cell.name, work.cell.solver.server, work.to_infer, work.to_grade)
@@ -72,8 +79,12 @@ class CellRun:
             if ungraded.any():
                 kind = PairwiseQueue if row in work.awaited else GradeQueue
                 queue = kind(work, row, context, calls, slots_for(check), self._on_graded)
-                queue.add(self._stored_answers(check, np.flatnonzero(ungraded & ~work.unanswered)))
+                queue.on_verdicts = sampler.on_verdicts if sampler else None
                 self.grade_queues.append(queue)
+        if sampler:
+            sampler.queues = self.grade_queues
+        else:
+            self._grade_stored(np.arange(len(work.state)))
 
     def watch_opponents(self, runs: Sequence["CellRun"]) -> None:
         """Have its pairwise queues told of the answers that their opponents, which are among `runs`, still buy."""
@@ -114,16 +125,20 @@ class CellRun:
                 if other._waiting:
                     other._on_longer_replies(records, refs)
 
+        async def buy(trials: Positions, is_wanted: Callable[[], bool] = lambda: True) -> None:
+            if len(trials := trials[to_buy[trials]]):
+                batches, tasks = self._batches(trials, borrowers, is_wanted), self.cell.benchmark.tasks
+                owed = OwedTrials(self.cell.name, tasks, len(trials), batches, deliver, self._whole_reply)
+                await self.cell.solver.solve(owed, context)
+
         await self._stored.load_starts()
         for origin in self._stored.partial_origins():
             self._context.writer.partial.note_origin(*origin)
-        if count := int((self.work.buy & ~self._stored.unreadable).sum()):
-            batches = self._batches(borrowers)
-            trials = OwedTrials(self.cell.name, self.cell.benchmark.tasks, count, batches, deliver, self._whole_reply)
-            try:
-                await self.cell.solver.solve(trials, context)
-            finally:
-                commit(self.failures.finish(context.problems.has_stopped(self.cell.solver.server)))
+        to_buy = self.work.buy & ~self._stored.unreadable
+        try:
+            await (self._sampler.run(self._grade_stored, buy) if self._sampler else buy(np.flatnonzero(to_buy)))
+        finally:
+            commit(self.failures.finish(context.problems.has_stopped(self.cell.solver.server)))
 
     def served_names(self, endpoints: Set[str]) -> Iterator[tuple[str, str]]:
         """Each of these that the cell will call, with the name that it gave for the cell's latest answer or grade."""
@@ -149,13 +164,15 @@ class CellRun:
         latest = records[np.lexsort((index.sequence[records], index.attempt[records]))[-1:]]
         return next(iter(self._context.checkpoint.payloads_at(latest)), None)
 
-    def _batches(self, borrowers: Sequence["CellRun"]) -> Iterator[list[OwedTrial]]:
+    def _batches(
+        self, to_buy: Positions, borrowers: Sequence["CellRun"], is_wanted: Callable[[], bool]
+    ) -> Iterator[list[OwedTrial]]:
         state, benchmark, repeats = self.work.state, self.cell.benchmark, self.cell.repeats
-        timeout, buy = benchmark.section.timeout, self.work.buy & ~self._stored.unreadable
+        timeout, was_tried = benchmark.section.timeout, state.was_tried[to_buy]
         # Trials that failed last time go last, so that they can't stop the model before the rest have had their turn.
-        for part in (buy & ~state.was_tried, buy & state.was_tried):
-            for trials in prefix_batches(np.flatnonzero(part), repeats, benchmark.tasks.rendered):
-                if self.failures.has_seen_enough:
+        for part in (to_buy[~was_tried], to_buy[was_tried]):
+            for trials in prefix_batches(part, repeats, benchmark.tasks.rendered):
+                if self.failures.has_seen_enough or not is_wanted():
                     return
                 keys = state.answer_keys[trials].tolist()
                 self._in_flight.update(zip(keys, trials, strict=True))
@@ -169,6 +186,12 @@ class CellRun:
                     )
                     for key, trial in zip(keys, trials, strict=True)
                 ]
+
+    def _grade_stored(self, trials: Positions) -> None:
+        """Queue the stored answers of these trials for the checks that they lack."""
+        trials = trials[~self.work.unanswered[trials]]
+        for queue in self.grade_queues:
+            queue.add(self._stored_answers(queue.check, trials[self.work.ungraded[queue.row, trials]]))
 
     def _stored_answers(self, check: Check, trials: Positions) -> Iterator[CommittedAnswer]:
         """These trials' answers in the order in which they are stored, so that each segment is read once."""
@@ -202,6 +225,8 @@ class CellRun:
     def _pass_on(self, answers: Sequence[CommittedAnswer], failed: Sequence[int] = ()) -> None:
         """Queue new answers for grading. `failed` trials have failed for good, a score that needs no grader."""
         self._count_graded(len(failed))
+        if self._sampler and failed:
+            self._sampler.on_failed(failed)
         for queue in self.grade_queues:
             queue.add(answers)
         for pairwise in self.compared_by:

@@ -70,12 +70,18 @@ class GradeQueue:
         self._context, self._calls, self._slots, self._on_graded = context, calls, slots, on_graded
         self._waiting: deque[CommittedAnswer] = deque()
         self._changed = asyncio.Event()
-        self._closed = False
+        self._closed, self.row, self._batches = False, row, 0
+        self.on_verdicts: Callable[[int, Sequence[int], Sequence[Verdict]], None] | None = None
+        """If set, it is given the row, the trials and their verdicts as soon as those are known."""
         self._first_size = JUDGED_BATCH if self.check.asks else _FIRST_BATCH
 
     @property
     def _size(self) -> int:
         return self._context.grade_batch_sizes.get(self.check.digest, self._first_size)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting or self._batches)
 
     def add(self, answers: Iterable[CommittedAnswer]) -> None:
         self._waiting.extend(answers)
@@ -94,7 +100,15 @@ class GradeQueue:
                     await self._changed.wait()
                     continue
                 await self._slots.acquire()
-                batches.create_task(self._grade(self._next_batch())).add_done_callback(lambda _: self._slots.release())
+                self._batches += 1
+                task = batches.create_task(self._grade_and_count(self._next_batch()))
+                task.add_done_callback(lambda _: self._slots.release())
+
+    async def _grade_and_count(self, batch: Sequence[CommittedAnswer]) -> None:
+        try:
+            await self._grade(batch)
+        finally:
+            self._batches -= 1
 
     def _next_batch(self) -> list[CommittedAnswer]:
         """The size of a batch follows the last one, so it is also cut short where long tasks come after short ones."""
@@ -180,6 +194,8 @@ class GradeQueue:
             answer.trial for answer, verdict in zip(answers, verdicts, strict=True) if verdict.payload.error is None
         ]
         self._context.writer.add(records, lambda _: self._on_graded(good, len(records) - len(good)))
+        if self.on_verdicts:
+            self.on_verdicts(self.row, trials.tolist(), verdicts)
 
     def _redacted(self, verdict: Verdict) -> Verdict:
         """The verdict without secrets, since a grader's words can quote its environment. An error is also reported."""

@@ -20,6 +20,7 @@ from owed_runner.sweep.section import (
     Text,
 )
 from owed_runner.sweep.source_sections import Filter, SampleSection, SourceOptions
+from owed_runner.sweep.stop_section import StopSection
 
 _ROLLING_METRICS = ("word_perplexity", "byte_perplexity", "bits_per_byte")
 _ACCURACY_EXTRACTORS = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
@@ -140,6 +141,7 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
     metrics: list[MetricSection] = []
     score: Text | None = None
     min_score: float | None = None
+    stop_when: StopSection | None = None
     models: Annotated[list[Text], Field(min_length=1)] | None = None
 
     @model_validator(mode="before")

@@ -10,7 +10,8 @@ from owed_runner.sweep.section import Section, Text
 
 DEFAULT_SEEDS = [0, 1234, 1234, 1234]
 """lm-eval's seeds for Python, NumPy, torch and the few-shot examples."""
-_COMMON_KEYS = {"apply_chat_template", "fewshot", "sampling", "repeats", "timeout", "score", "min_score", "models"}
+_COMMON_KEYS = {"apply_chat_template", "fewshot", "sampling", "repeats", "timeout", "models"}
+_COMMON_KEYS |= {"score", "min_score", "stop_when"}
 _INSTEAD = {
     "system": "Use system_instruction",
     "sample": "Use limit or samples",

@@ -157,6 +157,7 @@ def test_the_summary_has_a_flat_row_for_each_cell(project):
         "scored": 20,
         "owed": 2,
         "passed": 18,
+        "stopped_early": None,
         "read_by_fallback": 0,
         "grader_timeouts": 0,
         **dict.fromkeys(["failed", "timeout", "truncated", "unparsed", "infra_error", "grader_error", "discarded"], 0),

@@ -23,6 +23,7 @@ from owed_runner.results.measures.means import (
     gives_partial_scores,
     required_graders,
 )
+from owed_runner.results.samples import needs_sequential_test, sample_text
 from owed_runner.results.suites import suite_difference, suites_of
 from owed_runner.results.summary import bias_warning
 from owed_runner.sweep.scale import SHARE, Scale
@@ -177,7 +178,9 @@ class _Case:
 
     @cached_property
     def pairing(self) -> Pairing:
-        return pair_tasks(self.measure.task_results(self.a.data), self.measure.task_results(self.b.data))
+        pairing = pair_tasks(self.measure.task_results(self.a.data), self.measure.task_results(self.b.data))
+        is_sequential = any(needs_sequential_test(side.data.state) for side in (self.a, self.b))
+        return dataclasses.replace(pairing, is_sequential=is_sequential)
 
     @cached_property
     def paired(self) -> Paired | None:
@@ -232,6 +235,7 @@ class _Case:
             yield f"{name}: the two sides don't have the same score, so both are compared on {used}."
         else:
             yield from filter(None, (unset_score_warning(side.data.state) for side in sides))
+        yield from (f"{side.cell.name} is {text}." for side in sides if (text := sample_text(side.data.state)))
         yield from (f"{side.cell.name}: {bias}" for side in sides if (bias := bias_warning(side.data.state)))
 
     def _partial_score(self) -> PartialScore | None:
@@ -270,7 +274,7 @@ def _suite_pair(suite: Suite, models: tuple[str, str], members: dict[str, tuple[
     unfinished = [
         name
         for name, (case, _) in members.items()
-        if name in differences and not all(side.data.state.scored.all() for side in (case.a, case.b))
+        if name in differences and not all(side.data.state.is_finished for side in (case.a, case.b))
     ]
     found = suite_difference(suite, differences)
     return SuitePair(

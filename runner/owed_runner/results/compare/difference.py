@@ -13,14 +13,17 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from owed_runner.planning.stopping import sequential
 from owed_runner.results import distributions
 from owed_runner.results.statistics import Z95, Values
 from owed_runner.sweep.scale import ROUNDING, SHARE, Scale
 
-Test: TypeAlias = Literal["mcnemar", "paired_t", "bootstrap", "stratified_t"]
+Test: TypeAlias = Literal["mcnemar", "paired_t", "bootstrap", "stratified_t", "sequential"]
 FEW_DIFFERING = 10
 """With fewer differing tasks than this, their spread says too little for Student's interval."""
 _POWER = 0.8
+_MIXTURE_TASKS = 25
+"""The normal mixture's prior is as narrow as the standard error of this many tasks."""
 _LOG_HALF = math.log(0.5)
 
 
@@ -44,6 +47,8 @@ class Difference:
     """On how many tasks the sides differ, also where neither can be called better."""
     degrees: float
     """The standard error's degrees of freedom."""
+    sequential_log_ps: tuple[float, float] = (0.0, 0.0)
+    """If the test is sequential: its one-sided log p-values for b being worse, and for b being better."""
 
     @property
     def value(self) -> float:
@@ -82,7 +87,8 @@ class Difference:
     def detectable(self, level: float) -> float:
         """The smallest true difference that a one-sided test at this level finds four times in five."""
         normal, fewest = NormalDist(), math.ceil(math.log2(1 / level))
-        smallest = (normal.inv_cdf(1 - level) + normal.inv_cdf(_POWER)) * self.error
+        needed = _sequential_z(level, self.tasks) if self.test == "sequential" else normal.inv_cdf(1 - level)
+        smallest = (needed + normal.inv_cdf(_POWER)) * self.error
         width = self.scale.high - self.scale.low
         if self.scale.is_bounded and self.test != "bootstrap":  # A mean can't show a change in fewer tasks than that.
             smallest = max(smallest, width * fewest / self.tasks)
@@ -93,6 +99,8 @@ class Difference:
         return ROUNDING * self.scale.unit(max(abs(self.a), abs(self.b)))
 
     def _log_one_sided(self, direction: int) -> float:
+        if self.test == "sequential":
+            return self.sequential_log_ps[direction > 0]
         if self.test == "mcnemar":
             return distributions.log_binomial_tail(self.only_a if direction > 0 else self.only_b, self.differing)
         # A t-test needs some spread in the differences. Without any, only their common sign is evidence.
@@ -143,6 +151,40 @@ def bootstrap_difference(
         low, high = np.quantile(resampled, [tail, 1 - tail]).tolist()
     ci95 = min(low, b - a), max(high, b - a)
     return Difference(tasks, a, b, 0, 0, error * few_tasks, ci95, "bootstrap", scale, differing, tasks - 1)
+
+
+def as_sequential(found: Difference, values: Values | None = None) -> Difference:
+    """The same difference, with a test and an interval that hold for a sample which was stopped for how it looked.
+
+    `values` has a row for each side, if the score is their mean. Where they are bounded, this is the confidence
+    sequence of `stop_when`. Any other score gets Robbins's normal mixture, which holds for large samples.
+    """
+    scale = found.scale
+    if found.test is None:
+        return found
+    if values is not None and values.size and scale.is_bounded:
+        width = scale.high - scale.low
+        shifted = (1 + _deltas(values[0], values[1], scale) / width) / 2
+        low, high = (width * (2 * end - 1) for end in sequential.confidence_sequence(shifted))
+        lower, higher = sequential.log_p_above(1 - shifted, 0.5), sequential.log_p_above(shifted, 0.5)
+    else:
+        # The fixed-sample interval allows for skew and for few differing tasks, so it is that which is widened.
+        below, above = (abs(end - found.value) / Z95 for end in found.ci95 or (found.value, found.value))
+        reach, spread = _sequential_z(0.025, found.tasks), found.tasks / _MIXTURE_TASKS
+        low, high = found.value - reach * below, found.value + reach * above
+        error = below if found.value > 0 else above
+        z = found.value / error if error else 0.0
+        log_p = _LOG_HALF + (math.log1p(spread) - z**2 * spread / (1 + spread)) / 2
+        log_p = min(0.0, max(log_p, found.log_smallest_p))
+        lower, higher = (log_p if sign * found.value > 0 else 0.0 for sign in (-1, 1))
+    log_ps = (lower, higher) if scale.higher_is_better else (higher, lower)
+    return dataclasses.replace(found, test="sequential", ci95=(low, high), sequential_log_ps=log_ps)
+
+
+def _sequential_z(level: float, tasks: int) -> float:
+    """How many standard errors the normal mixture needs for a one-sided p-value of `level`."""
+    spread = tasks / _MIXTURE_TASKS
+    return math.sqrt((1 + 1 / spread) * max(0.0, math.log1p(spread) - 2 * math.log(2 * level)))
 
 
 def _deltas(a: Values, b: Values, scale: Scale) -> Values:

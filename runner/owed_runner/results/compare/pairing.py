@@ -17,10 +17,10 @@ import numpy as np
 
 from owed_runner.planning.cells import Benchmark
 from owed_runner.planning.plan import CellState
+from owed_runner.planning.trial_scores import grader_scores
 from owed_runner.plugins.api import Grade, ToolCall
 from owed_runner.records import keys
 from owed_runner.results.statistics import Values
-from owed_runner.results.trial_scores import grader_scores
 from owed_runner.tasks.rendered import read_rendered
 
 _DIGEST_BYTES = 6
@@ -166,6 +166,8 @@ class Pairing:
     """How many ids both sides have, but with different questions."""
     only_in_a: int
     only_in_b: int
+    is_sequential: bool = False
+    """Whether `stop_when` has had a say in which tasks there are, so that a fixed-sample test would mislead."""
 
     @property
     def left_out(self) -> int:

@@ -12,6 +12,7 @@ _TESTS = {
     "paired_t": "paired t-test on task means",
     "bootstrap": "paired bootstrap over tasks",
     "stratified_t": "paired t-test, stratified by benchmark",
+    "sequential": "sequential test, which allows for stopping early",
 }
 _HEADINGS = ["benchmark", "a", "b", "tasks", "score a", "score b", "b − a", "95% interval", "p", "Holm's p", "measure"]
 

@@ -114,7 +114,8 @@ class Browser:
         problems = [(each.answers >= 0) & (~each.passed | each.index.truncated[each.answers]) for each in cells]
         has_problem = np.logical_or.reduce(problems).reshape(-1, repeats).any(axis=1)
         with_problems, others = (_tasks(cells, mask, checkpoint) for mask in (has_problem, ~has_problem))
-        missing, disagree = np.ones(len(has_problem), bool), disagreement(cells)
+        used = sum(each.used.reshape(-1, repeats).sum(axis=1) for each in cells)
+        missing, disagree = np.greater(used, 0), disagreement(cells)
         for tasks, limit in (
             (with_problems, self.size + (size_limit - self.size) * _SHARE_FOR_PROBLEMS),
             (others, size_limit),
@@ -125,7 +126,7 @@ class Browser:
                 self._add_task(position, cells[0], *found, bool(disagree[found[0]]))
         if missing.any():
             self.incomplete.append(benchmark.name)
-        self.left_out += int(missing.sum()) * repeats * len(cells)
+        self.left_out += int(np.sum(used * missing))
         self.wrong_left_out += int(np.sum(wrong * missing))
 
     def _add_task(self, benchmark: int, state: CellState, task: int, rows: Sequence[TrialRow], disagree: bool) -> None:
@@ -196,7 +197,7 @@ def browser_of(states: Sequence[CellState], checkpoint: Checkpoint) -> Browser:
 
 
 def _tasks(cells: Sequence[CellState], tasks: Mask, checkpoint: Checkpoint) -> Iterator[tuple[int, list[TrialRow]]]:
-    rows = task_by_task(cells, [np.repeat(tasks, each.cell.repeats) for each in cells], checkpoint)
+    rows = task_by_task(cells, [np.repeat(tasks, each.cell.repeats) & each.used for each in cells], checkpoint)
     for task, own in itertools.groupby(rows, key=lambda pair: pair[0]):
         yield task, [row for _, row in own]
 

@@ -30,7 +30,7 @@ class Mark:
     @property
     def is_unfinished(self) -> bool:
         scores = self.scores
-        return scores.scored < scores.trials if isinstance(scores, CellSummary) else not scores.complete
+        return not scores.is_finished if isinstance(scores, CellSummary) else not scores.complete
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.planning.plan import CellState
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.keys import Positions
-from owed_runner.results.compare.difference import Difference
+from owed_runner.results.compare.difference import Difference, as_sequential
 from owed_runner.results.compare.pairing import Pairing, TaskResult, task_results
 from owed_runner.results.statistics import Estimate, Values
 from owed_runner.sweep.scale import Scale
@@ -39,6 +39,13 @@ class Paired:
     ids: Sequence[str] = ()
     values: Values = field(default_factory=lambda: np.zeros((2, 0)))
     """A row for each side and a column for each id. Both are empty if the measure gives one task no value."""
+
+    def tested_as(self, pairing: Pairing) -> "Paired":
+        """Itself, or if the pairing needs that, a copy with a sequential test."""
+        if not pairing.is_sequential:
+            return self
+        is_mean = self.difference.test != "bootstrap"
+        return replace(self, difference=as_sequential(self.difference, self.values if is_mean else None))
 
     @property
     def worse(self) -> list[str]:
@@ -89,7 +96,7 @@ class Measure(ABC):
     def compare(self, pairing: Pairing) -> Paired | None:
         """The paired test of side b against side a, or None if no pair has a value on both sides."""
         pairs = [(a, b) for a, b in zip(pairing.a, pairing.b, strict=True) if self.has_value(a) and self.has_value(b)]
-        return self._compare([a for a, _ in pairs], [b for _, b in pairs]) if pairs else None
+        return self._compare([a for a, _ in pairs], [b for _, b in pairs]).tested_as(pairing) if pairs else None
 
     def fits(self, grader_scales: dict[str, Scale]) -> bool:
         """Whether it means the same for another cell, or for a baseline, which has these graders."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from owed_loaders.errors import count
 from owed_runner.planning.plan import CellState
+from owed_runner.planning.trial_scores import grader_mean, grader_scores
 from owed_runner.records.keys import Positions
 from owed_runner.results.compare.difference import difference
 from owed_runner.results.compare.pairing import Pairing, TaskResult, values_of
 from owed_runner.results.measures.base import CellData, Measure, Paired
 from owed_runner.results.statistics import Estimate, Values, mean_estimate
-from owed_runner.results.trial_scores import grader_mean, grader_scores
 from owed_runner.sweep.scale import SHARE, Scale
 
 
@@ -122,7 +122,7 @@ class PartialScore:
         if not len(kept := np.flatnonzero(~np.isnan(values).any(axis=0))):
             return None
         found = difference(values[0, kept], values[1, kept], self.graders_b[0].scale)
-        return Paired(found, [pairing.b[at].id for at in kept], values[:, kept])
+        return Paired(found, [pairing.b[at].id for at in kept], values[:, kept]).tested_as(pairing)
 
 
 def required_graders(state: CellState) -> list[GraderMean]:

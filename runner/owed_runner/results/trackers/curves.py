@@ -82,8 +82,7 @@ def allowed_name(name: str, forbidden: re.Pattern[str]) -> str:
 
 
 def _is_final(cell: CellSummary) -> bool:
-    """A retired checkpoint owes nothing even if it has trials without a score, so `owed` doesn't tell."""
-    return cell.scored == cell.trials and cell.score is not None
+    return cell.is_finished and cell.score is not None
 
 
 def _places(resolved: ResolvedSweep, run: Run, variant: str) -> dict[str, tuple[Subject, int]]:

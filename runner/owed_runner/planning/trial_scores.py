@@ -1,15 +1,18 @@
 """One grader's score for each of a cell's trials, from the checkpoint's index."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from owed_runner.grading.graders.base import TIE
-from owed_runner.planning.plan import CellState
-from owed_runner.results.statistics import Values
+from owed_runner.planning.stopping.sequential import Values
+
+if TYPE_CHECKING:
+    from owed_runner.planning.plan import CellState
 
 
-def grader_scores(state: CellState, position: int) -> Values:
+def grader_scores(state: "CellState", position: int) -> Values:
     """The scores of the check at this position. A trial that failed for good has the worst.
 
     Under a pairwise check it has a tie, if the opponent failed it too.
@@ -21,7 +24,7 @@ def grader_scores(state: CellState, position: int) -> Values:
     return np.where(state.graded, state.index.score[state.grades[position]], no_answer)
 
 
-def grader_mean(state: CellState, position: int) -> float | None:
+def grader_mean(state: "CellState", position: int) -> float | None:
     """The mean of those scores, or None if there is none."""
     if position in state.opponents:
         return float(grader_scores(state, position)[state.scored].mean()) if state.scored.any() else None
