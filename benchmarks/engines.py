@@ -31,6 +31,20 @@ def start(rig: Rig) -> None:
     )
 
 
+def stopping(rig: Rig) -> None:
+    """Two models that agree on every task are compared, so each look waits for the grades of both."""
+    for stop_when, models in (({"margin": 0.002}, 1), ({"differs_from": "m0", "margin": 0.002}, 2)):
+        with meter("--slots", 64 * models, "--latency-ms", 500) as endpoint:
+            rig.sweep(
+                [{"base_url": endpoint.url, "concurrency": 80}] * models, [rig.tasks(14_042)], stop_when=stop_when
+            )
+            rig.fresh_run()
+            counters = endpoint.take()
+        busy = counters["busy_slot_s"] / (64 * models) / counters["active_s"]
+        work = f"64 slots × 500 ms a model, `stop_when` with {', '.join(stop_when)}"
+        rig.row(work, f"busy {busy:.1%} over {counters['requests']:,.0f} requests", "at least 90%", busy >= 0.9)
+
+
 def slots(rig: Rig) -> None:
     each = rig.count(1000)
     with meter("--slots", 256, "--latency-ms", 200) as endpoint:

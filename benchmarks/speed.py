@@ -25,6 +25,7 @@ BENCHMARKS = {
         against_peers.short,
         against_peers.real_length,
         engines.slots,
+        engines.stopping,
         streaming.streaming,
         engines.fleet,
         scale.million,

@@ -105,8 +105,8 @@ def test_a_stored_file_of_version_1_still_gates(project, endpoint):
     [
         (
             '"version": 1,\n  "baselines"',
-            '"version": 3,\n  "cells"',
-            "has version 3, and this owed reads up to version 2",
+            '"version": 4,\n  "cells"',
+            "has version 4, and this owed reads up to version 3",
         ),
         ('"kind": "canary"', '"kind": "other"', "is corrupt"),
         ('"passed": 1', '"passed": 2', "impossible results"),
