@@ -131,6 +131,8 @@ class Attempt:
             calls = run.cell.solver.calls if run.work.to_infer else {}
             # A cell that stops early waits for grades between its calls, perhaps for those of a model without GPUs.
             release = self._hold(calls, dict.fromkeys(calls if run.cell in samplers else (), CallPattern.STANDBY))
+            if run.cell in samplers:
+                samplers[run.cell].release_model = release
             solving.append(self._context.tasks.create_task(self._solve(run, release, lenders, borrowers)))
             self._grading += map(self._start_grading, run.grade_queues)
         if runs:
@@ -181,13 +183,14 @@ class Attempt:
         return task
 
     def _hold(self, *models: Mapping[str, CallPattern]) -> Callable[[], None]:
-        """Take a hold on these models' pools, and give the function that releases it."""
+        """Take a hold on these models' pools, and give the function that releases it, once."""
         holds = [pair for each in models for pair in each.items()]
         for name, pattern in holds:
             self._pools[name].hold(pattern)
 
         def release() -> None:
-            for name, pattern in holds:
+            while holds:
+                name, pattern = holds.pop()
                 self._pools[name].release(pattern)
 
         return release

@@ -70,6 +70,8 @@ class Sampler:
     def __init__(self, work: CellWork, sample: Sample, group: _Group, context: AttemptContext) -> None:
         self._work, self._sample, self._group, self._context = work, sample, group, context
         self.queues: Sequence[GradeQueue] = ()
+        self.release_model: Callable[[], None] = lambda: None
+        """It is called as soon as the cell needs no more calls."""
         state, rule, model = work.state, sample.rule, work.cell.solver.model
         in_flight = model.concurrency * model.section.replicas if model else 0
         self._ahead = max(_TASKS_AHEAD, 2 * in_flight // sample.repeats)
@@ -98,7 +100,10 @@ class Sampler:
                         self._bought_to = min(horizon, max(least, start + _ROUND))
                         self._rounds += 1
                         rounds.create_task(self._round(start, self._bought_to, buy))
-                if (self._graded_to >= most and self._next_to_buy() >= most) or self._is_stuck():
+                if least == most and not np.isnan(self._group.decisions.values[self._sample.model][:most]).any():
+                    self.release_model()  # A replica that still waits for GPUs would start for calls that are dropped.
+                    break
+                if (not self._rounds and self._graded_to >= most and self._next_to_buy() >= most) or self._is_stuck():
                     break
                 await self._group.wait()
             self._has_ended = True
