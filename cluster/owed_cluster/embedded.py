@@ -29,6 +29,8 @@ TESTED_VERSIONS = ("2.58", "2.59", "2.60", "2.61")
 
 _START_API_SERVER = "ray._private.node.Node.start_api_server"
 """The API server asks cloud metadata addresses which cloud it is on, even without a dashboard or usage statistics."""
+_START_LOG_MONITOR = "ray._private.node.Node.start_log_monitor"
+"""It relays what workers print to the driver, which drops that. Its start takes a tenth of a short run's CPU time."""
 _START_MONITOR = "ray._private.node.Node.start_monitor"
 _MISSING_EXTRAS = "ray._private.utils.get_dashboard_dependency_error"
 """The autoscaler's monitor and the extras of the node's agent open servers for metrics, jobs and logs. None is used."""
@@ -44,6 +46,7 @@ _PRIVATE_NAMES = (
     _GET_NODE,
     _GCS_CLIENT,
     _START_API_SERVER,
+    _START_LOG_MONITOR,
     _START_MONITOR,
     _MISSING_EXTRAS,
     _LISTENS_ON_NETWORK,
@@ -81,7 +84,7 @@ def cluster_node(ip: str, gpus: int, cpus: int, head: str | None = None) -> Iter
         sizes = {"num_gpus": gpus, "num_cpus": cpus, "object_store_memory": _OBJECT_STORE_BYTES}
         places = {"node_ip_address": ip, "gcs_address": head, "temp_dir": os.path.join(scratch, "ray")}
         settings = pkgutil.resolve_name(_NODE_SETTINGS)(
-            **sizes, **places, dashboard_agent_listen_port=0, include_dashboard=False, include_log_monitor=False
+            **sizes, **places, dashboard_agent_listen_port=0, include_dashboard=False
         )
         with _minimal_processes(watch):
             node = pkgutil.resolve_name(_NODE)(settings, head=head is None, shutdown_at_exit=False)
@@ -167,6 +170,7 @@ def _minimal_processes(watch: Callable[[int], None]) -> Iterator[None]:
     with (
         mock.patch(_POPEN, popen_in_session),
         mock.patch(_START_API_SERVER),
+        mock.patch(_START_LOG_MONITOR),
         mock.patch(_START_MONITOR),
         mock.patch(_MISSING_EXTRAS, return_value=ImportError("owed starts a minimal Ray")),
     ):
