@@ -66,7 +66,7 @@ def check_installed(terms: JobTerms) -> None:
     if fault := package_fault(from_text(terms.packages)):
         raise InputError(
             f"the job's environment {fault}, which grading needs. Nothing was bought. "
-            "Install that in its image, or list it in kubernetes.requirements, and submit again."
+            "Install that there, or for Kubernetes list it in kubernetes.requirements, and submit again."
         )
     if fault := package_fault(from_text(terms.summary_packages)):
         log.warning(

@@ -1,6 +1,6 @@
 """`extract_fallback`: a model of the sweep reads the replies in which the extractor finds nothing.
 
-It is shown the reply, and the task's options if it has any. It never sees the target, nor the question, so it can
+It is shown the reply, and for `choice` the task's options. It never sees the target, nor the question, so it can
 report what the reply says and can't answer in its place.
 """
 
@@ -34,6 +34,7 @@ class Fallback:
         model = model_to_ask(name, models, "extract_fallback")
         self.server, self._model_identity, self._sampling = model.server, model.identity, model.section.sampling
         self._form = _FORMS.get(extractor_kind or "")
+        self._shows_options = extractor_kind == "choice"  # Only that extractor's identity covers the options.
 
     @property
     def identity(self) -> dict[str, Json]:
@@ -41,7 +42,7 @@ class Fallback:
 
     def ask(self, reply: Reply, task: Rendered) -> Ask:
         parts = [_INSTRUCTIONS]
-        if task.options:
+        if task.options and self._shows_options:
             lettered = "\n".join(f"{option_letter(index)}. {text}" for index, text in enumerate(task.options))
             parts.append(f"Options:\n{fenced(lettered)}")
         parts.append(f"{'Reply, which was cut off' if reply.truncated else 'Reply'}:\n{fenced(reply.text)}")
