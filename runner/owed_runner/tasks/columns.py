@@ -40,6 +40,8 @@ def label_of(task: Located, column: str, key: str) -> str:
     `key` is the sweep key that chose the column, for error messages.
     """
     value = task.row.get(column)
+    if value is None and "{{" in column:
+        raise InputError(f'{key} is "{column}". It takes the name of a column, and no template: {listing(task.row)}.')
     if value is None or value == "":
         raise InputError(
             f'{key} is "{column}", but {task.place} has no value for it. That row has the columns {listing(task.row)}.'

@@ -127,6 +127,7 @@ def test_ids_name_their_subset_only_where_they_repeat(project):
     assert [task.id for task in tasks(project)][5:7] == ["a/5", "b/0"]
     assert [task.id for task in tasks(project, id="answer")][5:7] == ["11", "201"]
     assert 'has the kind "0", and so has set/a/test.parquet, row 1' in refusal(project, id="kind")
+    assert "takes the name of a column, and no template" in refusal(project, id="{{ answer }}")
 
 
 def test_a_patch_names_its_subset_where_its_id_is_not_enough(project):
