@@ -68,6 +68,7 @@ class CellEntry(msgspec.Struct, frozen=True, gc=False):
     """What stands in place of `key` for the tasks that have a sampling of their own."""
     other_limits: list[Description] = []
     """The token limits in those samplings, each as in `{"max_tokens": 256}`."""
+    has_stop_when: bool = False
 
 
 class AttemptEntry(msgspec.Struct, frozen=True, dict=True):

@@ -80,6 +80,7 @@ class Benchmark:
             group_by=self.section.group_by,
             score=self.section.score,
             suites={suite.name: suite.identity for suite in self.suites},
+            has_stop_when=self.section.stop_when is not None,
         )
 
     @property

@@ -74,7 +74,10 @@ def _tasks_of(entry: CellEntry, cell: Cell, run: Run) -> TaskList | None:
 
 def _hold_answers(works: Sequence[CellWork], histories: Sequence[list[CellEntry]], run: Run) -> list[bool]:
     """Whether each cell has a final answer: under its keys of today, or under any that it had before."""
-    holds = [not work.to_grade or not work.unanswered.all() or bool(work.state.failed_for_good.any()) for work in works]
+    holds = [
+        not work.to_grade or not work.unanswered[work.state.used].all() or bool(work.state.failed_for_good.any())
+        for work in works
+    ]
     earlier = [
         (position, keys.answer_keys(bytes.fromhex(key), tasks.key, entry.repeats))
         for position, (work, entries) in enumerate(zip(works, histories, strict=True))

@@ -48,6 +48,7 @@ def explain(work: CellWork, history: CellHistory, changed: CellChanges, refused:
     stored = history.holds_answers or bool(work.state.was_tried.any())
     to_judge = work.to_judge.total()
     moved = changes.url_changes(history.last, work.cell.entry) if history.last else []
+    in_checkpoint = _checkpoint_reasons(work, history, changed)
     return CellPlan(
         model=work.cell.model_name,
         benchmark=work.cell.benchmark.name,
@@ -60,7 +61,7 @@ def explain(work: CellWork, history: CellHistory, changed: CellChanges, refused:
         to_grade=work.to_grade,
         to_judge=to_judge,
         needs_inference=bool(work.to_infer or to_judge),
-        reasons=[*changed.reasons, *_checkpoint_reasons(work, changed), *_token_limit_reasons(work, changed), *moved],
+        reasons=[*changed.reasons, *in_checkpoint, *_token_limit_reasons(work, changed), *moved],
         refused=refused,
         kept_tokens=work.kept_tokens,
         least_to_infer=work.to_infer_range[0],
@@ -106,7 +107,7 @@ def _earliest_stage(outcomes: Outcomes, stages: Stages) -> Stage | None:
     return "report" if stages.report == "changed" else None
 
 
-def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
+def _checkpoint_reasons(work: CellWork, history: CellHistory, changed: CellChanges) -> list[str]:
     """Reasons that lie in the checkpoint, and not in an edit."""
     state, index = work.state, work.state.index
     if not work.to_grade and np.count_nonzero(state.replied & ~index.is_reused[state.answers]) == len(state):
@@ -128,6 +129,8 @@ def _checkpoint_reasons(work: CellWork, changed: CellChanges) -> list[str]:
     if work.to_grade and changed.stages.data != "new" and not changed.reasons and not reasons:
         if state.sample:
             return ["the stored grades don't yet answer the question of stop_when"]
+        if history.last and history.last.has_stop_when and not work.cell.entry.has_stop_when:
+            return ["stop_when was removed, so every task is owed"]
         return [f"earlier attempts left {count(work.to_grade, 'trial')} unfinished"]
     return reasons
 

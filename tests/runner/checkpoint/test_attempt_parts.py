@@ -89,6 +89,7 @@ def test_entries_read_back_as_they_were_through_any_edits(store):
 def test_a_part_keeps_every_field_of_a_cell(folder):
     rare = cell(0, 0, source_commit="c", group_by="g", agent_file="a.py", score="s", suites={"all": {"weights": {}}})
     rare = replace(rare, other_keys=["k"], other_limits=[{"max_tokens": 1}], metrics={"f": {}}, to_grade=3)
+    rare = replace(rare, has_stop_when=True)
 
     written = opened(folder).begin(entry_of([rare, *grid(range(1, 20))]), after=0)
 

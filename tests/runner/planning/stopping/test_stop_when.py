@@ -56,6 +56,7 @@ def test_a_margin_stops_the_cell_and_the_plan_bounds_what_is_bought(sweep, endpo
     summary = run_here(sweep)
 
     (cell,), requests = summary.cells, bought(endpoint)["m"]
+    assert plan.cells[0].start == "fresh"
     assert (summary.complete, cell.owed, cell.tasks, cell.scored) == (True, 0, 600, cell.stopping.tasks)
     assert cell.stopped_early == "its 95% interval is within ±8.0 points"
     assert cell.score - 0.08 <= cell.ci95[0] < cell.ci95[1] <= cell.score + 0.08
@@ -128,8 +129,10 @@ def test_tightening_or_removing_it_buys_only_the_rest(sweep, endpoint):
     sweep.benchmark["stop_when"]["margin"] = 0.06
     assert first.scored < run_here(sweep).cells[0].scored < 600
     del sweep.benchmark["stop_when"]
+    plan = owed.plan(sweep.save()).cells[0]
     whole = run_here(sweep).cells[0]
 
+    assert (plan.start, plan.reasons) == ("resume", ["stop_when was removed, so every task is owed"])
     assert (whole.scored, whole.stopped_early, whole.stopping) == (600, None, None)
     assert sorted(map(number_in, endpoint.take())) == list(range(600))
     sweep.benchmark["stop_when"] = {"margin": 0.08}
