@@ -7,6 +7,8 @@ import re
 
 from owed_runner.grading.patterns import lazy_pattern
 
+NEGATION = r"\b(?:(?:can)?not|never|unable|refuse)\b|n't"
+"""A pattern for the words that deny the statement after them."""
 _NEAR = 300
 """How many characters on either side of a statement are read."""
 _SENTENCE_END = lazy_pattern(r"(?<!\be\.g)(?<!\bi\.e)[.!?][*_\"')]{0,3}\s|(?<![:,\n])\n")

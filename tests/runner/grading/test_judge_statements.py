@@ -93,6 +93,12 @@ RATINGS = {
     "The answer is 7.": None,
     "1. It is short.\n2. It is right.": None,
     "It was written on 3/10/2020.": None,
+    "Rating:\n1. Accuracy is great\n2. Tone is great": None,
+    "Score:\n1) It is short\n2) It is right\nRating: 7": 7,
+    "I cannot give it [[10]].": None,
+    "I am unable to award [[10]].\nRating: 6": 6,
+    "It deserves more than [[5]].": None,
+    "[[9]] is too high.": None,
     "": None,
 }
 PREFERENCES = {
@@ -141,6 +147,15 @@ PREFERENCES = {
     "The right answer is B.": None,
     "The correct choice is B.": None,
     "[[A]] [[B]]": None,
+    "[[A]] is better than [[B]]": None,
+    "[[A]] is worse than [[B]].": None,
+    "I prefer [[A]] over [[B]].": None,
+    "[[A]] beats [[B]]": None,
+    "Answer A is better than [[B]].": None,
+    "[[A]] is worse.": None,
+    "[[B]] is the better one.": B,
+    "[[A]] is better than [[B]].\nVerdict: [[A]]": A,
+    "Verdict:\nA. Is short\nB. Is right": None,
     "[[D]]": None,
 }
 

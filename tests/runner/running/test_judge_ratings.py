@@ -123,6 +123,7 @@ def test_a_validation_checks_a_rating_judge_and_calls_none(project, endpoint, ju
         ({"pattern": "("}, "pattern is not valid"),
         ({"scale": None, "against": "m", "prompt": "{{ answer_a }}"}, "both {{ answer_a }} and {{ answer_b }}"),
         ({"scale": None, "against": "m", "pattern": "(?P<a>m)|(?P<B>M)"}, 'a group named "B"'),
+        ({"scale": None, "against": "m", "pattern": "(?P<pass>m)"}, 'a group named "pass"'),
         ({"scale": None, "against": "m", "higher_is_better": False}, "Remove higher_is_better"),
         ({"scale": None, "against": "mm"}, r"neither a model of the sweep \(m, judge\) nor a column"),
         ({"scale": None, "against": "output"}, "against is empty on tasks.jsonl:1"),

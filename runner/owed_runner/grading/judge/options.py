@@ -78,7 +78,9 @@ class JudgeOptions(Section):
             names = re.compile(self.pattern or "").groupindex
         except (re.error, OverflowError, RecursionError) as error:
             raise InputError(f"pattern is not valid: {error}.") from None
-        if mode.groups and len(names) > 1 and (unknown := sorted(names.keys() - mode.groups.keys())):
+        # A lone group may have any name, except one that means something to another kind of judge.
+        meant = names.keys() if len(names) > 1 else names.keys() & {*PassOrFail.groups, *Preference.groups}
+        if mode.groups and (unknown := sorted(meant - mode.groups.keys())):
             raise InputError(f'pattern has a group named "{unknown[0]}". The names are {listing(mode.groups)}.')
 
     def build_opponent(self, models: Mapping[str, Model] | None, place: str) -> Opponent | None:

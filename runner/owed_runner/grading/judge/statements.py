@@ -12,7 +12,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from owed_runner.grading.hypothetical import is_hypothetical
+from owed_runner.grading.hypothetical import NEGATION, is_hypothetical
 from owed_runner.grading.markup import plain_text
 from owed_runner.grading.patterns import lazy_pattern
 from owed_runner.models.reasoning import split_reasoning
@@ -25,9 +25,16 @@ _LONGEST_FIELD = 24
 _HEDGES = r"maybe|perhaps|probably|possibly|likely|about|around|roughly|approx\w*|between|either|at (?:least|most)"
 _GAP = r"[\s\"'“\[({]*+"
 _EARLIER_SENTENCES = lazy_pattern(r"\A.*(?:[.!?]\s|\n)", re.DOTALL)
-_HEDGED_BEFORE = lazy_pattern(rf"(?:(?:\b(?:{_HEDGES}|or)|\d\W* (?:and|to))(?: an?)?|[~≈≥≤]){_GAP}\Z", re.IGNORECASE)
+_HEDGED_BEFORE = lazy_pattern(
+    rf"(?:(?:\b(?:{_HEDGES}|or|than|over|under|above|below)|\d\W* (?:and|to))(?: an?)?|[~≈≥≤]){_GAP}\Z", re.IGNORECASE
+)
+_DESCRIBED_AFTER = lazy_pattern(
+    r"\]\] (?:is|was|seems|loses)\b(?!(?: (?:the|my|much|clearly|slightly|final))* "
+    r"(?:better|best|winner|preferred|superior|rating|score|verdict))"
+)
+_OPENS_AN_ITEM = lazy_pattern(r"(?<![^\n])\w{1,2}[.)] \w")
 _NOT_ITS_OWN = lazy_pattern(
-    r"(?:(?:\b(?:not|never|rather than|instead of)|n't)(?: [\w']+){0,3}"
+    rf"(?:(?:{NEGATION}|\b(?:rather than|instead of))(?: [\w']+){{0,3}}"
     r"|\b(?:says?|said|writes?|wrote|claim(?:s|ed)?|demands?|requests?|asks? for|ends with|itself|format|example"
     r"|e\.g\.|such as)(?: [\w']+){0,2}[:,]?)[ \"'“\[(]*\Z",
     re.IGNORECASE,
@@ -126,7 +133,11 @@ class Wording:
             is_reported = _NOT_ITS_OWN.search(opening) or _CONDITION_AFTER.match(text, end) or is_hypothetical(match)
             if is_reported and not in_graded:
                 continue
-            is_hedged = self._hedged_after.match(text, end) or _HEDGED_BEFORE.search(before)
+            is_hedged = (
+                self._hedged_after.match(text, end)
+                or _HEDGED_BEFORE.search(before)
+                or _DESCRIBED_AFTER.match(text, end)
+            )
             is_sentence = bool(
                 _ONLY_FILLER.fullmatch(opening)
                 and _CLOSES_THE_CLAUSE.match(text, end)
@@ -147,12 +158,14 @@ class Wording:
 def _rank(value: re.Match[str], label: re.Match[str] | None, opening: str, may_stand_alone: bool) -> Rank | None:
     """None if the value is no statement. `opening` is its sentence up to its label, or else up to itself."""
     text, (start, end) = value.string, value.span()
+    if _OPENS_AN_ITEM.match(text, start):
+        return None
     in_brackets = text[max(0, start - 4) : start].rstrip().endswith("[[")
     if label and (label["box"] or (label["colon"] and _ONLY_FILLER.fullmatch(opening))):
         return Rank(Rank.LABELLED + bool(_FINAL.search(opening[-12:] + label[0])) + in_brackets)
     closes = _CLOSES_THE_CLAUSE.match(text, end)
-    if in_brackets:
-        return Rank.MARKED if closes else Rank.LABELLED
+    if in_brackets:  # The last of two in one sentence, as in "[[A]] beats [[B]]", must not outrank the first.
+        return Rank.MARKED if closes and not re.search(r"\]\],? \w", opening) else Rank.LABELLED
     if closes and (label or value["claim"]):
         return Rank.PROSE
     is_alone = not re.search(r"[\w:]", opening + text[end : end + _NEAR].partition("\n")[0])

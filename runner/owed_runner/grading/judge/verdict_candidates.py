@@ -8,7 +8,7 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from owed_runner.grading.hypothetical import is_hypothetical
+from owed_runner.grading.hypothetical import NEGATION, is_hypothetical
 from owed_runner.grading.patterns import lazy_pattern
 
 PASSING = {"pass", "passed", "passes", "correct", "yes", "true"}
@@ -68,8 +68,8 @@ _OPENS = lazy_pattern(
 _CLOSES = lazy_pattern(rf"(?<=[.!] ){_MARK}{{0,4}}(?P<word>PASS|FAIL){_MARK}{{0,6}}\Z")
 
 _NOT_ITS_OWN = lazy_pattern(
-    r"(?:\b(?:if|whether|not|says?|said|writes?|wrote|contains?|includes?|outputs?|claims?|demands?|with|or)"
-    r"|n't)\b(?: \w+){0,4}[:,]? \W{0,3}\Z",
+    r"(?:\b(?:if|whether|says?|said|writes?|wrote|contains?|includes?|outputs?|claims?|demands?|with|or)"
+    rf"|{NEGATION})\b(?: \w+){{0,4}}[:,]? \W{{0,3}}\Z",
     re.IGNORECASE,
 )
 _TENTATIVE = lazy_pattern(
@@ -89,6 +89,7 @@ _ITEM = lazy_pattern(
     r"\W{0,4}(?:criteri|requirement|check|point|step)\w{0,4} ?#?\d|\s{0,8}(?:[-*\u2022|]|\d{1,2}[.)]) ", re.I
 )
 _HEADING = lazy_pattern(r"[^\w\n]{0,4}((?:(?!(?:is|are|was)\b)[\w'/()-]++ ?){1,5}+)(?::|\Z)")
+_NAMES_THE_LINE = lazy_pattern(r"[^\w\n]{0,4}((?:[\w'/]++ ?){1,3}+)[-,|(=>\u2013\u2014\u2192]++ ?\Z")
 _RESTRICTED = lazy_pattern(r"(?:\A|[.!?] )(?:For|On|Regarding|As for|As to) (?![^.]*(?:reason|balance|whole))[^.]*+\Z")
 _IN_A_JSON_LIST = lazy_pattern(r"(?:\[|\},)\s{0,20}\{[^{}]*+\Z")
 _LINES_UNDER_A_HEADING = 4
@@ -155,7 +156,7 @@ def _rank(match: re.Match[str], before: str, is_as_instructed: bool) -> Rank:
 def _is_under_a_heading(before: str) -> bool:
     """Whether the nearest heading or list item above is about something less than the whole answer."""
     *above, line = before.split("\n")
-    if _RESTRICTED.search(line):
+    if _RESTRICTED.search(line) or ((name := _NAMES_THE_LINE.match(line)) and not _is_about_the_whole(name[1])):
         return True
     for each in [line, *[each for each in reversed(above) if each.strip(" .")][:_LINES_UNDER_A_HEADING]]:
         if _ITEM.match(each):  # A list ends at a blank line, and a section doesn't.
