@@ -91,6 +91,17 @@ def test_a_reading_that_fails_leaves_the_grade_owed(project, reader, fault):
         assert (cell.owed, cell.counts.grader_error, cell.read_by_fallback) == (1, 1, 1)
 
 
+@pytest.mark.parametrize(
+    ("reading", "verdict"), [("The answer is 72.", "pass"), ("It gives no answer, but mentions 72.", "unparsed")]
+)
+def test_a_number_in_a_reading_that_denies_an_answer_is_none(project, reader, reading, verdict):
+    project.rows, reader.answer = project.rows[1:2], lambda request: said(reading)
+
+    run_here(project)
+
+    assert verdicts(project) == [verdict]
+
+
 def test_a_judge_gets_what_it_read_and_only_the_judge_is_asked_afresh(project, reader):
     project.rows, judgments = project.rows[1:2], ["Hmm.", "Hmm.", "VERDICT: PASS"]
     project.benchmark["graders"] = [{"kind": "judge", "model": "reader", "rubric": "It must be right."}]
