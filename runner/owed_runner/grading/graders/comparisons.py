@@ -9,7 +9,7 @@ from pydantic import AliasChoices, Field
 
 from owed_loaders.rows import Json
 from owed_runner.grading.graders.base import FAILED, PASSED, CaseOptions, Comparison, GraderContext, TrialTemplate
-from owed_runner.grading.numbers import value_of
+from owed_runner.grading.numbers import value_of, with_minus
 from owed_runner.grading.patterns import lazy_pattern
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.sweep.section import Section, Text
@@ -64,9 +64,11 @@ class Normalized(Comparison):
 
     @property
     def identity(self) -> dict[str, Json]:
-        return {"kind": "normalized", "version": 1, **self._options.model_dump(exclude_defaults=True)}
+        return {"kind": "normalized", "version": 2, **self._options.model_dump(exclude_defaults=True)}
 
     def compare(self, answer: str, target: str) -> Grade:
+        if (signed := with_minus(target)) != target:  # Around an answer alone, brackets may be mere punctuation.
+            answer, target = with_minus(answer), signed
         return PASSED if self.canonical(answer) == self.canonical(target) else FAILED
 
     def canonical(self, answer: str) -> str:

@@ -9,6 +9,7 @@ from owed_runner.grading.extractors.boxed import boxed
 from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, NoOptions, Step
 from owed_runner.grading.math.prose import answer_in, is_sentence
 from owed_runner.grading.math.structure import fingerprint, read
+from owed_runner.grading.numbers import with_minus
 from owed_runner.grading.patterns import lazy_pattern
 from owed_runner.plugins.api import Grade, Trial
 from owed_runner.plugins.isolation import Processes
@@ -66,7 +67,11 @@ class Math(Grader):
 def _comparison(trial: Trial) -> tuple[str, list[str]]:
     """Return the formulas of the answer and of the targets."""
     answer = _formula(trial.extracted or "", is_reply=trial.extracted == trial.output)
-    return answer, list(filter(None, map(_unboxed, trial.targets)))
+    targets = list(filter(None, map(_unboxed, trial.targets)))
+    if (signed := list(map(with_minus, targets))) != targets:  # Around an answer alone, brackets may only group.
+        whole = (trial.extracted or "").strip()
+        return with_minus(whole if with_minus(whole) != whole else answer), signed
+    return answer, targets
 
 
 def _formula(text: str, is_reply: bool) -> str:

@@ -6,5 +6,6 @@ is a number of its own at all. reading.py puts these together. Where the text le
 """
 
 from owed_runner.grading.numbers.reading import last_number, value_of
+from owed_runner.grading.numbers.signs import with_minus
 
-__all__ = ["last_number", "value_of"]
+__all__ = ["last_number", "value_of", "with_minus"]

@@ -20,6 +20,11 @@ _SIGN_WORD = lazy_pattern(
 _BELOW_ZERO = lazy_pattern(r" ?(?:°[CF]?|degrees?(?: Celsius| Fahrenheit| [CF])?)? below zero\b")
 _OPENS = lazy_pattern(rf"(?P<currency>{CURRENCY} ?)?\( ?\Z")
 _CLOSES = lazy_pattern(rf" ?(?P<unit>%|{CURRENCY})? ?\)(?! ?[-+*/×^(\d])(?P<ends_line>\.? *+(?:\n|\Z))?")
+_IN_BRACKETS = lazy_pattern(
+    rf"(?P<before>\\?{CURRENCY} ?)?\((?P<inside> ?(?:\\?{CURRENCY} ?)?"
+    r"(?:\d{1,3}(?:,\d{3})++|\d++)(?:\.\d++)? ?%?)\)"
+)
+_LABEL_OR_PAIR = lazy_pattern(r"\(\d\)|\(\d++(?:,[1-9]\d\d)++\)")
 _LOOKS_LIKE_MONEY = lazy_pattern(r"[.,]\d\d")
 
 
@@ -34,6 +39,14 @@ def sign_of(number: re.Match[str], is_alone: bool) -> str | None:
     if (opening := _OPENS.search(before)) and (closing := _CLOSES.match(text, end)):
         return "-" if is_alone and not number["divisor"] else _sign_in_brackets(opening, number, closing)
     return "-" if _BELOW_ZERO.match(text, end) else ""
+
+
+def with_minus(text: str) -> str:
+    """Write an accountant's (250) as -250. Other text stays as it is, as do the label (2) and the pair (1,200)."""
+    found = _IN_BRACKETS.fullmatch(text.strip()) if ")" in text else None
+    if found is None or _LABEL_OR_PAIR.fullmatch(found[0]):
+        return text
+    return f"-{found['before'] or ''}{found['inside'].strip()}"
 
 
 def _sign_in_word(word: re.Match[str], before: str) -> str | None:
