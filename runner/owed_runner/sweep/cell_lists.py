@@ -44,6 +44,12 @@ def list_in(text: str, place: str = "a list") -> list[Json] | None:
     return list(value)
 
 
+def plain_items(items: list[Json]) -> list[str]:
+    """The items of a list of texts and numbers, as text and without its nulls. Any other list gives none."""
+    given = [each for each in items if each is not None]
+    return list(map(str, given)) if all(type(each) in (str, int, float) for each in given) else []
+
+
 def parse_list(cell: object) -> list[Json]:
     """The template filter of this name. A list stays as it is, so that one template suits every format."""
     if isinstance(cell, list):

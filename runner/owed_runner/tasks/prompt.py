@@ -1,6 +1,7 @@
 """Renders a task's row into the messages that the model gets, and the targets that its answer is compared with."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import Json, Located
 from owed_runner.models.request import Message
 from owed_runner.sweep.benchmark_section import BenchmarkSection
-from owed_runner.sweep.cell_lists import list_in
+from owed_runner.sweep.cell_lists import list_in, plain_items
 from owed_runner.sweep.templates import Template, list_from
 from owed_runner.tasks import choices
 from owed_runner.tasks.choices import Choices, TaskOptions
@@ -21,6 +22,8 @@ from owed_runner.tasks.tools import render_tools
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _SYSTEM_ROLES = ("system", "developer")
+_OPENS_A_LIST = re.compile(r"""\s*+\[\s*+\{?["']""")
+_ENDS_IN_PARSE_LIST = re.compile(r"\|\s*+parse_list\s*+\}\}\s*+\Z")
 
 
 class Conversation(msgspec.Struct, frozen=True):
@@ -63,8 +66,14 @@ def _user_turns(templates: Sequence[Template], task: Located) -> list[str]:
     turns: list[Json] = []
     for template in templates:
         value = template.value_of(task)
-        if len(templates) == 1 and isinstance(value, str) and (spelt := list_in(value, task.place)) is not None:
-            value = value if spelt and not any(isinstance(each, str | dict) for each in spelt) else spelt
+        if len(templates) == 1 and isinstance(value, str):
+            if (spelt := list_in(value, task.place)) is not None:
+                value = value if spelt and not any(isinstance(each, str | dict) for each in spelt) else spelt
+            elif _OPENS_A_LIST.match(value):
+                raise InputError(
+                    f"{template.field}: on {task.place}, {value!r:.80} begins like a list, but is none. "
+                    "Mend that row. If the text is one turn, put its column in a list, as in {{ [question] }}."
+                )
         turns += value if isinstance(value, list) else [value]
     texts = [turn.get("content") if isinstance(turn, dict) and turn.get("role") == "user" else turn for turn in turns]
     if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
@@ -247,11 +256,16 @@ class PromptRenderer:
                 texts.append(value)
             elif isinstance(value, list) and value and all(type(each) in self._alternative_types for each in value):
                 texts += map(str, value)
+            elif isinstance(value, list) and self._asks_for_any_item(template) and (items := plain_items(value)):
+                texts += items
             else:
                 texts.append(json.dumps(value, ensure_ascii=False, sort_keys=True))
         if self._choices and options:
             texts = [letter for text in texts for letter in self._choices.right_letters(text, options, task)]
         return list(dict.fromkeys(texts)) if len(texts) > 1 else texts
+
+    def _asks_for_any_item(self, target: Template) -> bool:
+        return bool(self._alternative_types and _ENDS_IN_PARSE_LIST.search(target.text))
 
     def _continuations(self, options: TaskOptions) -> list[str]:
         """The texts whose likelihoods are compared. There are none unless `likelihood` is set."""

@@ -21,7 +21,7 @@ from owed_runner.models.request import Message
 from owed_runner.records import keys
 from owed_runner.records.digests import PrefixHasher, row_digest
 from owed_runner.records.keys import Keys, Positions
-from owed_runner.sweep.cell_lists import list_in
+from owed_runner.sweep.cell_lists import list_in, plain_items
 from owed_runner.sweep.templates import Template
 from owed_runner.tasks.columns import label_of
 from owed_runner.tasks.lines import Lines
@@ -187,18 +187,23 @@ class _Reader:
         rendered_task = self._source.render(task)
         self._try_checks(task, rendered_task.targets)
         for target in rendered_task.targets:
-            if "[" in target and self._spells_several_targets(target):
+            if "[" in target and self._spells_several_targets(target, task):
                 self._list_targets += 1
                 break
         return rendered_task
 
-    def _spells_several_targets(self, target: str) -> bool:
-        """Whether the text would stand for several targets if it were read as a list. The interval [0, 1] would not."""
+    def _spells_several_targets(self, target: str, task: Located) -> bool:
+        """Whether the text is likely meant as several targets. For `math`, [0, 1] is an interval."""
         try:
             items = list_in(target)
         except InputError:  # It is nested too deeply for a list, which does no harm to a text.
             return False
-        return bool(items and all(type(each) in self._section.alternative_target_types for each in items))
+        if not items or not (types := self._section.alternative_target_types):
+            return False
+        if all(type(each) in types for each in items):
+            return True
+        is_math = any(grader.kind == "math" for grader in self._section.graders or ())
+        return not is_math and target in task.row.values() and bool(plain_items(items))
 
     def _try_checks(self, task: Located, targets: Sequence[str]) -> None:
         """Render the graders' templates for a task, and count it if a grader could accept none of its targets."""

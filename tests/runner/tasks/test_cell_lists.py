@@ -59,10 +59,11 @@ def test_other_text_is_no_list(cell):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_target_that_spells_a_list_is_warned_of_until_it_is_parsed(project, endpoint, form):
-    rows = [{"question": "Peru?", "aliases": FORMS[form](["Lima, Peru", "Lima"])}]
+@pytest.mark.parametrize("aliases", [["Lima, Peru", "Lima"], [5, 4], [None, "Lima"]])
+def test_a_target_that_spells_a_list_is_warned_of_until_it_is_parsed(project, endpoint, form, aliases):
+    rows = [{"question": "Peru?", "aliases": FORMS[form](aliases)}]
     use_csv(project, rows, target="{{ aliases }}", extract="whole", graders=["exact"])
-    endpoint.answer = lambda request: said("Lima")
+    endpoint.answer = lambda request: said(str(aliases[-1]))
     (warning,) = list_warnings(project)
     assert 'target = "{{ aliases | parse_list }}"' in warning
 
@@ -73,12 +74,26 @@ def test_a_target_that_spells_a_list_is_warned_of_until_it_is_parsed(project, en
 
 
 @pytest.mark.parametrize(
-    ("target", "grader"), [("[0, 1]", "exact"), ('["a"]', "json"), ("[" * 200 + "]" * 200, "exact")]
+    ("target", "grader"), [("[0, 1]", "math"), ('["a"]', "json"), ("[" * 200 + "]" * 200, "exact")]
 )
 def test_a_list_that_is_one_answer_gets_no_warning(project, target, grader):
     use_csv(project, [{"question": "Q", "answer": target}], graders=[grader])
 
     assert list_warnings(project) == []
+
+
+def test_a_real_list_of_numbers_stays_one_answer_with_no_warning(project):
+    project.rows, project.benchmark["graders"] = [{"uid": 0, "question": "Sort.", "answer": [1, 2]}], ["exact"]
+
+    assert ([task.target for task in owed.tasks(project.save())], list_warnings(project)) == (["[1, 2]"], [])
+
+
+@pytest.mark.parametrize("cell", ['["one", "two"', "['one' 'two' ... 'z']"])
+def test_a_broken_list_of_turns_is_refused(project, cell):
+    use_csv(project, [{"question": "Q", "answer": "1", "turns": cell}], turns="{{ turns }}")
+
+    with pytest.raises(owed.InputError, match=r"turns: on tasks\.csv:2, .* begins like a list"):
+        owed.plan(project.save())
 
 
 def test_a_cell_that_is_no_list_is_refused_at_its_row(project):
