@@ -21,7 +21,7 @@ from owed_cluster.connection import environment, init_ray  # isort: skip (it mus
 import ray
 
 from owed_loaders.errors import InputError
-from owed_runner.processes.child import SCRATCH
+from owed_runner.processes.child import SCRATCH, sigterm_blocked
 from owed_runner.processes.reaper import reaper
 
 TESTED_VERSIONS = ("2.58", "2.59", "2.60", "2.61")
@@ -79,6 +79,9 @@ def cluster_node(ip: str, gpus: int, cpus: int, head: str | None = None) -> Iter
 
     With `head`, it joins that cluster, whose token must be in the environment. Otherwise it is the head of a new one,
     and puts a new token there.
+
+    Slurm sends SIGTERM to all of a job's processes at once, and a driver can't save without its Ray. So the node's
+    processes have that signal blocked, and end with this block. Engines, plug-ins and graded programs still get it.
     """
     with _confined(os.environ["RAY_AUTH_TOKEN"] if head else None) as (scratch, watch):
         sizes = {"num_gpus": gpus, "num_cpus": cpus, "object_store_memory": _OBJECT_STORE_BYTES}
@@ -86,7 +89,7 @@ def cluster_node(ip: str, gpus: int, cpus: int, head: str | None = None) -> Iter
         settings = pkgutil.resolve_name(_NODE_SETTINGS)(
             **sizes, **places, dashboard_agent_listen_port=0, include_dashboard=False
         )
-        with _minimal_processes(watch):
+        with _minimal_processes(watch, block_sigterm=True):
             node = pkgutil.resolve_name(_NODE)(settings, head=head is None, shutdown_at_exit=False)
         yield node.gcs_address
 
@@ -153,7 +156,7 @@ def _reload_authentication() -> None:
 
 
 @contextlib.contextmanager
-def _minimal_processes(watch: Callable[[int], None]) -> Iterator[None]:
+def _minimal_processes(watch: Callable[[int], None], block_sigterm: bool = False) -> Iterator[None]:
     """Ray starts only the processes that are needed, each in a session of its own, which `watch` hands to the reaper.
 
     The reaper can then find all of their descendants, and a signal to the driver's process group spares them, so the
@@ -162,7 +165,8 @@ def _minimal_processes(watch: Callable[[int], None]) -> Iterator[None]:
     popen = pkgutil.resolve_name(_POPEN)
 
     def popen_in_session(command: list[str], **options: Any) -> object:
-        process = popen(command, start_new_session=True, **options)
+        with sigterm_blocked(block_sigterm):
+            process = popen(command, start_new_session=True, **options)
         watch(process.pid)
         process.terminate = process.kill  # They have nothing to save, and Ray would wait a second before killing them.
         return process

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import resource
+import signal
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -39,7 +40,7 @@ class ChildProcess:
         # If this process dies before it knows the command's id, the reaper still finds the command by its mark.
         reaper.watch(starting := ProcessTree(None, mark))
         try:
-            with open(log, "ab") as output:
+            with open(log, "ab") as output, sigterm_blocked(False):
                 self._process = subprocess.Popen(
                     [*_EXEC, *command],
                     cwd=folder,
@@ -98,6 +99,19 @@ class ChildProcess:
         self._stopped = True
         reaper.forget(self.tree)
         self._process.wait()
+
+
+@contextlib.contextmanager
+def sigterm_blocked(blocked: bool) -> Iterator[None]:
+    """Choose whether the processes that this thread starts meanwhile, and their own children, can receive SIGTERM.
+
+    Unlike ignoring the signal, blocking it holds even in a program that sets a handler of its own.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK if blocked else signal.SIG_UNBLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def describe_exit(code: int) -> str:

@@ -3,8 +3,8 @@
 Three things cut a start short, and the driver is told to save in each case:
 
 - SIGUSR1, which Slurm sends to this process alone some time before the time limit.
-- SIGTERM, which Slurm sends to every process of a job that is cancelled, requeued or preempted.
-- The loss of another node's Ray. A preemption with a grace time begins that way.
+- SIGTERM, which Slurm sends to every process of a job that is cancelled, requeued or preempted. Ray outlasts it.
+- The loss of another node's Ray, or a SIGTERM to that node alone, with which a preemption's grace time begins.
 
 The job then goes back to the queue, unless it was cancelled, or it had its turn and stored nothing. The same goes for a
 start whose driver is killed.

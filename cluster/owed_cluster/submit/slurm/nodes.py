@@ -1,7 +1,8 @@
 """Starting Ray on a job's nodes: the head in the batch script's own process, and the others through `srun`.
 
 Run as a module, this is one of those others. It stays in the cluster until its standard input ends, so it can't outlive
-the head. Ray's token reaches it through the environment.
+the head. At SIGTERM it only tells the head, whose driver needs it in order to save. Ray's token reaches it through the
+environment.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ from owed_cluster.labels import GPU_TYPE
 from owed_cluster.submit.slurm import commands
 
 _JOINED = "This node has joined the job's Ray."
+_SIGNALLED = "This node has been told to stop."
 _LEAVE_SECONDS = 15
 logging.getLogger("ray").setLevel(logging.ERROR)  # What this process prints is the job's output.
 
@@ -33,7 +35,7 @@ class JobCluster:
     whole: threading.Event = field(default_factory=threading.Event)
     """Every node has joined."""
     broken: threading.Event = field(default_factory=threading.Event)
-    """A node has left, or did not start."""
+    """A node has left, has been told to stop, or did not start."""
 
 
 @contextlib.contextmanager
@@ -65,6 +67,8 @@ def _other_nodes(cluster: JobCluster, count: int, own_name: str, gpus: int) -> I
     def watch() -> None:
         joined = 0
         for line in srun.stdout or ():
+            if _SIGNALLED.encode() in line:
+                cluster.broken.set()
             joined += _JOINED.encode() in line
             if joined == count:
                 cluster.whole.set()
@@ -96,6 +100,7 @@ def _join(head: str, gpus: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     with cluster_node(_own_address(head.rpartition(":")[0].strip("[]")), int(gpus), _cpus(), head):
         print(_JOINED, flush=True)
+        signal.signal(signal.SIGTERM, lambda *_: print(_SIGNALLED, flush=True))
         sys.stdin.read()
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 

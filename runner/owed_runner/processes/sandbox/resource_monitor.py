@@ -15,6 +15,7 @@ from typing import IO
 import psutil
 
 from owed_runner.processes import reaper
+from owed_runner.processes.child import sigterm_blocked
 from owed_runner.processes.clock import running_time
 from owed_runner.processes.sandbox.launcher import STARTED
 from owed_runner.processes.tree import ProcessTree
@@ -62,9 +63,18 @@ def run_monitored(
 ) -> ProgramResult:
     """Run a command that starts launcher.py, until it ends or exceeds a limit. Then kill all that it started."""
     pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
-    ) as process:
+    with sigterm_blocked(False):
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            bufsize=0,
+            start_new_session=True,
+        )
+    with process:
         tree = ProcessTree(process.pid)
         try:
             reaper.watch(tree)  # The launcher waits for its input, so the program has not started yet.

@@ -4,15 +4,18 @@ import json
 import os
 import re
 import shutil
+import signal
 import sys
+import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
 
 import owed
 from support.project import Project, finish
-from support.servers import ROOT, require, wait_until
+from support.servers import ROOT, is_alive, require, wait_until
 from support.slurm import NODES
 
 pytestmark = pytest.mark.slow
@@ -65,6 +68,7 @@ def test_a_sweep_survives_a_requeue_and_then_only_what_changes_is_queued(project
     assert_token_is_kept_private(slurm, job)
     ray_folders = {each["RAY_TMPDIR"] for each in raylets(slurm)}
     wait_until(lambda: sum(c.answered for c in owed.status(project.run_folder).cells) == 20, "the answers are stored")
+    assert not any(blocks_sigterm(start["pids"][0]) for start in project.events("start"))
 
     slurm.run("scontrol", "requeue", job)
     wait_until(project.engines_are_gone, "the engines have stopped")
@@ -95,6 +99,35 @@ def test_a_sweep_survives_a_requeue_and_then_only_what_changes_is_queued(project
 
     assert project.json("status")["job"] == second["job"]
     assert "Slurm started the job" in project.owed("logs", "eval.toml").stdout
+
+
+def blocks_sigterm(pid):
+    mask = re.search(r"SigBlk:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    return bool(int(mask, 16) >> (signal.SIGTERM - 1) & 1)
+
+
+def test_ray_outlasts_slurms_sigterm_on_every_node_until_the_driver_has_saved(project, slurm):
+    hold_after(project, "m", 4).update(gpus=2, replicas=2)
+    job = owed.submit(project.save()).job.name
+    await_halt(project, 4, engines=2)
+    wait_until(lambda: job_of(project).state == "running", "the job has a driver")
+    processes = slurm.processes_of_jobs()
+    (driver,) = [each for each in processes if each.info["cmdline"][1:5] == ["-P", "-m", "owed", "run"]]
+    rays = [each for each in processes if re.search("/raylet$|/gcs_server$|^ray::Replica", each.info["cmdline"][0])]
+    assert len(rays) == 5
+    for each in rays:  # The driver's signal may be the last to arrive.
+        each.terminate()
+    time.sleep(1)
+    assert all(map(is_alive, rays))
+
+    slurm.run("scancel", job)
+
+    wait_until(lambda: not is_alive(driver), "the driver has ended", 15)
+    wait_until(lambda: not slurm.active_jobs(), "Slurm has freed the nodes", 15)
+    output = project.owed("logs", "eval.toml").stdout
+    assert "Attempt 1: 8 inferred" in output
+    assert "What had arrived is saved" in output
+    assert "its actor was lost" not in output
 
 
 def raylets(slurm):
