@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from owed_runner.processes.child import ChildProcess, sigterm_blocked
 from owed_runner.processes.sandbox import Limits, Sandbox, SandboxError
 from support.servers import wait_until
 
@@ -46,6 +47,18 @@ def test_input_and_files_go_in_and_output_and_the_exit_come_out(sandbox):
     ran = sandbox.run(program, Limits(), b"x" * 1_000_000, {"a/b.txt": "é".encode()})
 
     assert (ran.exit, ran.stdout.decode(), ran.stderr, ran.exceeded) == (3, "1000000 é\n", b"hm", None)
+
+
+def test_programs_and_children_receive_sigterm_even_where_their_owner_has_it_blocked(sandbox, tmp_path):
+    program = "import signal\nprint(signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []))"
+
+    with sigterm_blocked(True):
+        ran = sandbox.run(program, Limits())
+        child = ChildProcess([sys.executable, "-c", program], tmp_path, os.environ, tmp_path / "log")
+
+    wait_until(child.exit_description, "the child has ended")
+    child.stop()
+    assert (ran.stdout, child.log_tail(100)) == (b"False\n", "False\n")
 
 
 def test_each_program_has_a_fresh_folder_and_no_secrets(sandbox, monkeypatch):

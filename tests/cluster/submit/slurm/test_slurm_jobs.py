@@ -4,11 +4,9 @@ import json
 import os
 import re
 import shutil
-import signal
 import sys
 import time
 from collections import Counter
-from pathlib import Path
 
 import psutil
 import pytest
@@ -68,7 +66,6 @@ def test_a_sweep_survives_a_requeue_and_then_only_what_changes_is_queued(project
     assert_token_is_kept_private(slurm, job)
     ray_folders = {each["RAY_TMPDIR"] for each in raylets(slurm)}
     wait_until(lambda: sum(c.answered for c in owed.status(project.run_folder).cells) == 20, "the answers are stored")
-    assert not any(blocks_sigterm(start["pids"][0]) for start in project.events("start"))
 
     slurm.run("scontrol", "requeue", job)
     wait_until(project.engines_are_gone, "the engines have stopped")
@@ -99,11 +96,6 @@ def test_a_sweep_survives_a_requeue_and_then_only_what_changes_is_queued(project
 
     assert project.json("status")["job"] == second["job"]
     assert "Slurm started the job" in project.owed("logs", "eval.toml").stdout
-
-
-def blocks_sigterm(pid):
-    mask = re.search(r"SigBlk:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
-    return bool(int(mask, 16) >> (signal.SIGTERM - 1) & 1)
 
 
 def test_ray_outlasts_slurms_sigterm_on_every_node_until_the_driver_has_saved(project, slurm):
