@@ -16,16 +16,22 @@ from owed_runner.jobs.backend import JobState
 
 START_MARK = "Slurm started the job"
 """Each start's output begins with this."""
+DRIVER_MARK = "The job's driver has started."
+"""A start's output has this once the run is being worked on."""
+STILL_OWED = 3
+"""As `owed run` exits."""
 
 
-class Ending(msgspec.Struct, frozen=True):
+class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a job's last start ended, in its own words. The state is `preempted` if it went back to the queue."""
 
     state: JobState
     bundle: str
     exit_code: int | None = None
     why: str | None = None
-    """None where the driver's own last lines say why."""
+    """None where the job's own last lines say why."""
+    advice: str | None = None
+    """What to mend, if the batch script failed before it handed over."""
 
 
 def folder_for(run: str) -> Path:

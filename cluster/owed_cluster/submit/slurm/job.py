@@ -16,6 +16,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from enum import Enum
@@ -24,20 +25,18 @@ from typing import TYPE_CHECKING
 
 from owed_cluster.submit.driver import STOP_SECONDS
 from owed_cluster.submit.slurm import commands, files
-from owed_cluster.submit.slurm.files import Ending, JobFiles
+from owed_cluster.submit.slurm.files import DRIVER_MARK, STILL_OWED, Ending, JobFiles
 from owed_loaders.errors import OwedError
 from owed_loaders.store import Store, open_store
-from owed_runner.checkpoint import partial_replies
+from owed_runner.checkpoint import lease, partial_replies
 from owed_runner.checkpoint.attempts import Attempts
 
 if TYPE_CHECKING:
     from owed_cluster.submit.slurm.nodes import JobCluster
 
-_STILL_OWED = 3
-"""As `owed run` exits."""
 _NODE_SECONDS = 600.0
 """How long the other nodes get to join."""
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _LEASE_POLL_SECONDS = 0.05, 0.5
 
 
 class Cause(Enum):
@@ -85,13 +84,17 @@ class Start:
         """The driver's exit code, which is negative if a signal killed it."""
         from owed_cluster.submit.slurm.nodes import job_cluster  # It is slow, so the signals are handled first.
 
+        with contextlib.suppress(OwedError):  # The script has signals ignored while this process loads.
+            if (job := self._job()).is_preempted or job.state in ("COMPLETING", "PENDING"):
+                self._signals.add(signal.SIGTERM)
+                return STILL_OWED
         try:
             with job_cluster(gpus, gpu_type) as cluster:
-                return self._drive(command, cluster) if self._await_nodes(cluster) else _STILL_OWED
+                return self._drive(command, cluster) if self._await_nodes(cluster) else STILL_OWED
         except Exception:
             if signal.SIGTERM not in self._signals:
                 raise
-            return _STILL_OWED  # The signal has ended a Ray that was still starting.
+            return STILL_OWED  # The signal has ended a Ray that was still starting.
 
     def cause(self, code: int) -> Cause | None:
         """Why the start was cut short, or None if the driver ended by itself."""
@@ -149,7 +152,7 @@ def ending_of(code: int, cause: Cause | None, progress: Progress, bundle: str) -
         return Ending("preempted", bundle, why=cause.value)
     advice = _ADVICE.get(cause, "See `owed logs`")
     why = f"{cause.value}, and it made no progress, so it was not requeued. {advice}, and submit again"
-    return Ending("failed", bundle, _STILL_OWED, why)
+    return Ending("failed", bundle, STILL_OWED, why)
 
 
 def main() -> int:
@@ -158,7 +161,8 @@ def main() -> int:
     its_files = JobFiles(arguments.folder, files.uid_of(job_id, arguments.stamp))
     its_files.clear_ending()
     try:
-        progress = Progress(open_store(arguments.resume))
+        progress = Progress(store := open_store(arguments.resume))
+        threading.Thread(target=_announce_driver, args=[store], name="owed-announce", daemon=True).start()
         code = start.run(arguments.command, arguments.gpus, arguments.gpu_type)
         cause = start.cause(code)
         its_files.write_ending(ending := ending_of(code, cause, progress, arguments.bundle))
@@ -166,10 +170,19 @@ def main() -> int:
             _say(f"The job goes back to the queue, since {ending.why}.")
             _requeue(job_id)
     except OwedError as error:
-        its_files.write_ending(ending := Ending("failed", arguments.bundle, _STILL_OWED, str(error)))
+        its_files.write_ending(ending := Ending("failed", arguments.bundle, STILL_OWED, str(error)))
     if ending.state == "failed" and ending.why:
         _say(f"error: {ending.why.rstrip('.')}.")
-    return _STILL_OWED if ending.exit_code is None else ending.exit_code
+    return STILL_OWED if ending.exit_code is None else ending.exit_code
+
+
+def _announce_driver(store: Store) -> None:
+    """A run counts as running once its lease is held, and from then on so does its job."""
+    while True:
+        with contextlib.suppress(OwedError):
+            if lease.live_holder(store):
+                return _say(DRIVER_MARK)
+        time.sleep(_LEASE_POLL_SECONDS)
 
 
 def _requeue(job_id: str) -> None:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qsl, urlencode
 
 from owed_cluster.submit import common
-from owed_cluster.submit.slurm import files
+from owed_cluster.submit.slurm import files, guard
 from owed_cluster.submit.slurm.sizing import Size
 from owed_loaders.errors import InputError
 from owed_runner.jobs.backend import JobSpec
@@ -67,16 +67,20 @@ def metadata_in(comment: str) -> dict[str, str] | None:
 def batch_script(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -> str:
     # sbatch reads these lines almost as a shell would, but takes a backslash for an escape even inside quotes.
     flags = [shlex.quote(flag).replace("\\", "\\\\") for flag in sbatch_flags(spec, section, size, stamp)]
-    hand_over = [section.python or sys.executable, "-P", "-m", f"{__package__}.job", "--gpus", str(size.gpus)]
+    python, folder = section.python or sys.executable, files.folder_for(spec.run)
+    hand_over = [python, "-P", "-m", f"{__package__}.job", "--gpus", str(size.gpus)]
     hand_over += ["--gpu-type", size.gpu_type] if size.gpu_type else []
-    hand_over += ["--folder", str(files.folder_for(spec.run)), "--stamp", stamp, "--"]
+    hand_over += ["--folder", str(folder), "--stamp", stamp, "--"]
     lines = [
         "#!/bin/bash",
         *(f"#SBATCH {flag}" for flag in flags),
         f'echo "{files.START_MARK} $SLURM_JOB_ID on $SLURM_JOB_NODELIST."',
+        guard.before_setup(folder, stamp, spec.bundle),
         "set -e",
+        "",
         *section.setup,
         "",
+        guard.after_setup(python, spec.bundle),
         f"exec {shlex.join(hand_over)} {common.entry_point(spec)}",
     ]
     return "\n".join(lines) + "\n"

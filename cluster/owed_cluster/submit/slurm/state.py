@@ -32,6 +32,8 @@ _REASONS = {
     "Resources": "it waits for nodes to come free",
     "BeginTime": "Slurm won't start it just yet",
     "Dependency": "it waits for another job to end",
+    "DependencyNeverSatisfied": "a job that it depends on did not end as required. Mend --dependency in slurm.sbatch, "
+    "and submit with --replace",
     "JobHeldUser": "it is held, until `scontrol release`",
     "JobHeldAdmin": "an administrator holds it",
     "PartitionTimeLimit": "slurm.time is more than its partition allows",
@@ -78,9 +80,13 @@ def _outcome(job: QueuedJob, its_files: JobFiles) -> _Outcome:
     if job.state in _ENDED_BY_SLURM:
         return "failed", f"{_ENDED_BY_SLURM[job.state]} ({job.state})", None
     if job.state == "FAILED":
-        return "failed", _failure(job.exit_code, its_files), job.exit_code or None
+        return "failed", _script_failure(job.exit_code, its_files), job.exit_code or None
+    if job.state == "RUNNING" and _has_no_driver_yet(its_files):
+        return "starting", "it runs slurm.setup and starts Ray", None
+    if job.state == "COMPLETED" and _has_no_driver_yet(its_files):
+        return "failed", "its script ended before owed had run. See slurm.setup and slurm.python", files.STILL_OWED
     others: dict[str, _Outcome] = {
-        "COMPLETED": ("succeeded", None, None),  # With no ending, the driver may never have run.
+        "COMPLETED": ("succeeded", None, None),
         "CANCELLED": ("cancelled", None, None),
         "CONFIGURING": ("starting", "its nodes are being prepared", None),
         "COMPLETING": ("running", "it is stopping", None),
@@ -90,15 +96,25 @@ def _outcome(job: QueuedJob, its_files: JobFiles) -> _Outcome:
 
 
 def _as_it_ended(ending: Ending, its_files: JobFiles) -> _Outcome:
-    if ending.state == "failed" and not ending.why:
-        return "failed", _failure(ending.exit_code or 0, its_files), ending.exit_code
-    return ending.state, ending.why, ending.exit_code
+    why, code = ending.why, ending.exit_code or 0
+    if ending.advice:
+        why = f"{_script_failure(code, its_files)}. {ending.advice}"
+    elif ending.state == "failed" and not why:
+        why = common.parse_failure("\n".join([f"exit code {code}", *_last_lines(its_files)]))[0]
+    return ending.state, why, ending.exit_code
 
 
-def _failure(code: int, its_files: JobFiles) -> str:
+def _script_failure(code: int, its_files: JobFiles) -> str:
+    """For a failure that is not the driver's, the last line of output is the best guess at the cause."""
     if its_files.output() is None:
         return f"exit code {code}. No output of it is found in {its_files.folder}, a folder that its nodes must share"
-    return common.parse_failure("\n".join([f"exit code {code}", *_last_lines(its_files)]))[0]
+    return ". ".join([f"exit code {code}", *(line.strip(" .")[:400] for line in _last_lines(its_files)[-1:])])
+
+
+def _has_no_driver_yet(its_files: JobFiles) -> bool:
+    """In its last start. It is False where the output can't be read, as with another user's job."""
+    output = its_files.output()
+    return output is not None and files.DRIVER_MARK not in output.rpartition(files.START_MARK)[2]
 
 
 def _last_lines(its_files: JobFiles) -> list[str]:

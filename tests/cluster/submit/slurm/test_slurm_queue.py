@@ -1,6 +1,7 @@
 """Submitting, replacing and following jobs on a real Slurm. None of these jobs gets as far as starting Ray."""
 
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from owed_cluster.submit.slurm.backend import SlurmBackend
 from support.servers import wait_until
 
 pytestmark = pytest.mark.slow
+URGENT = ["--partition=urgent", "--nodelist=n1", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true"]
 
 
 @pytest.fixture
@@ -108,13 +110,87 @@ def test_a_failed_setup_is_explained_even_once_slurm_has_forgotten_the_job(proje
 
     failed = project.json("submit", "--wait", code=7)["job"]
 
-    assert (failed["state"], failed["why"]) == ("failed", "exit code 7. no such module")
+    assert failed["state"] == "failed"
+    assert failed["why"] == "exit code 7. no such module. The job ended in slurm.setup: mend that, and submit again"
     slurm.cancel_all()
     slurm.forget_jobs()
-    assert job_of(project).state == "gone"
-    assert job_of(project).why.endswith("and ends: no such module")
+    assert job_of(project).why == failed["why"]
 
     project.sweep["slurm"] = {"sbatch": ["--hold"]}
     owed.submit(project.save())
 
     assert job_of(project).state == "queued"
+
+
+@pytest.mark.parametrize(
+    ("table", "code", "why"),
+    [
+        ({"setup": "no-module load"}, 127, "not found. The job ended in slurm.setup: mend that, and submit again"),
+        ({"setup": "exit 0"}, 3, "The job ended in slurm.setup: mend that, and submit again"),
+        ({"setup": "exec true"}, 3, "its script ended before owed had run. See slurm.setup and slurm.python"),
+        ({"python": "/no/python"}, 127, "directory. Set slurm.python to a Python of the nodes that has this owed"),
+        ({"python": "false"}, 1, "Set slurm.python to a Python of the nodes that has this owed"),
+    ],
+)
+def test_a_job_that_never_gets_to_owed_fails_and_names_the_setting_to_mend(project, slurm, table, code, why):
+    project.sweep["slurm"] = table
+    owed.submit(project.save())
+
+    wait_until(lambda: not slurm.active_jobs(), "the job has ended")
+
+    job = job_of(project)
+    assert (job.state, job.exit_code, job.why[-len(why) :]) == ("failed", code, why)
+
+
+def await_setup(project, slurm, job, starts):
+    if starts > 1:
+        wait_until(lambda: slurm.job(job)["JobState"] == "PENDING", "the job is back in the queue", 15)
+        slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    (log,) = wait_until(lambda: list(project.run_folder.glob("slurm/*.log")), "the job has started")
+    wait_until(lambda: log.read_text().count("setting up") == starts, "setup runs")
+
+
+def test_a_job_that_is_preempted_during_setup_is_requeued_and_a_cancelled_one_is_not(project, slurm):
+    setup = ["echo setting up", "sleep 600"]
+    project.sweep["slurm"] = {"partition": "spot", "sbatch": ["--nodelist=n1"], "setup": setup}
+    job = owed.submit(project.save()).job.name
+    await_setup(project, slurm, job, 1)
+    assert job_of(project).state == "starting"
+
+    slurm.run("sbatch", *URGENT)
+
+    wait_until(lambda: slurm.job(job)["JobState"] == "PENDING", "the job is back in the queue", 15)
+    assert job_of(project).why.startswith("it was preempted")
+    await_setup(project, slurm, job, 2)
+    slurm.run("scancel", "--batch", "--signal=USR1", job)
+    slurm.run("scancel", job)
+    wait_until(lambda: not slurm.active_jobs(), "the job has ended", 15)
+    assert job_of(project).state == "cancelled"
+
+
+def test_a_job_that_is_preempted_while_its_python_loads_is_requeued(project, slurm, tmp_path):
+    slow = '[ "$2" = -m ] && echo setting up && while squeue -h -j $SLURM_JOB_ID -t R | grep -q .; do sleep 0.1; done'
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\n{slow}\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    project.sweep["slurm"] = {"partition": "spot", "sbatch": ["--nodelist=n1"], "python": str(python)}
+    job = owed.submit(project.save()).job.name
+    await_setup(project, slurm, job, 1)
+
+    slurm.run("sbatch", *URGENT)
+
+    wait_until(lambda: slurm.job(job)["JobState"] == "PENDING", "the job is back in the queue", 25)
+    assert job_of(project).why.startswith("it was preempted")
+
+
+def test_a_job_whose_setup_runs_out_of_time_is_requeued_but_not_twice_in_a_row(project, slurm):
+    project.sweep["slurm"] = {"setup": ["echo setting up", "while true; do sleep 0.1; done"]}
+    job = owed.submit(project.save()).job.name
+
+    for starts in (1, 2):
+        await_setup(project, slurm, job, starts)
+        slurm.run("scancel", "--batch", "--signal=USR1", job)
+
+    wait_until(lambda: not slurm.active_jobs(), "the job has ended", 15)
+    failed = job_of(project)
+    assert (failed.state, failed.exit_code) == ("failed", 3)
+    assert "Raise slurm.time" in failed.why
