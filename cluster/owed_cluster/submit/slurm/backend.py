@@ -170,4 +170,6 @@ def _warnings(spec: JobSpec, section: SlurmSection) -> list[str]:
         for key, url in spec.endpoints.items()
         if common.is_loopback(url)
     ]
-    return unset + local
+    names = ", ".join(commands.ignored_variables())
+    ignored = [f"The job ignores {names}. A flag that it needs belongs in slurm.sbatch."] if names else []
+    return unset + local + ignored

@@ -14,6 +14,14 @@ _JOB_FIELDS = ("JobID", "State", "Reason", "exit_code", "RestartCnt", "PreemptTi
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
 """A user's defaults for these programs, which would hide jobs or change the output."""
 _CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
+_SBATCH_DEFAULTS = {
+    f"SBATCH_{name}"
+    for name in (
+        *("ACCOUNT", "QOS", "PARTITION", "RESERVATION", "WCKEY", "TIMELIMIT"),
+        *("CONSTRAINT", "EXCLUSIVE", "MEM_PER_NODE", "MEM_PER_CPU"),
+    )
+}
+"""The variables of sbatch's that are passed on. Any other might change the job's size, or how it starts and ends."""
 _OUT_OF_SERVICE = re.compile(r"down|drain|fail|future|inval|maint|unknown|\w+\*")
 
 
@@ -86,13 +94,19 @@ def run(program: str, *arguments: str, script: str = "") -> str:
     return os.fsdecode(done.stdout)
 
 
+def ignored_variables() -> list[str]:
+    """The variables of sbatch's that are set here, and that it is not given."""
+    return sorted(name for name in os.environ if name.startswith("SBATCH_") and name not in _SBATCH_DEFAULTS)
+
+
 def _environment() -> dict[str, str]:
     """This process's environment, which sbatch hands to the job. What describes a job that it runs in is left out."""
     dropped = _PREFERENCES + (("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ())
+    ignored = ignored_variables()
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(dropped) or name.startswith(_CLIENT_SETTINGS)
+        if name not in ignored and (not name.startswith(dropped) or name.startswith(_CLIENT_SETTINGS))
     }
 
 

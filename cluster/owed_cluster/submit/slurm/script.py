@@ -11,7 +11,7 @@ from owed_cluster.submit.slurm import files, guard
 from owed_cluster.submit.slurm.sizing import Size
 from owed_loaders.errors import InputError
 from owed_runner.jobs.backend import JobSpec
-from owed_runner.sweep.slurm import SlurmSection, split_flag
+from owed_runner.sweep.slurm import _RESERVED_FLAGS, SlurmSection, split_flag
 
 STAMP, SUBMITTED = "owed/stamp", "owed/submitted"
 """The time of submission in a job's metadata, for its uid and to be shown. Slurm resets its own at a requeue."""
@@ -19,6 +19,11 @@ _STAMP_FORMAT = "%Y%m%dT%H%M%S.%fZ"
 _WARNING_SECONDS = 90
 """How long before its time limit a job is told to save. Slurm may tell it up to a minute sooner."""
 _CPU_FLAGS = {"-c", "--cpus-per-task", "--cpus-per-gpu"}
+_DEPENDENCY_FLAGS = {"-d", "--dependency"}
+_KNOWN_FLAGS = sorted({*" ".join(_RESERVED_FLAGS).split(), *_CPU_FLAGS, *_DEPENDENCY_FLAGS, "--gres"})
+"""The flags that owed looks for among the user's, and so must find under their own names."""
+_SWITCHES = {"-H", "-O", "-s", "-v"}
+"""They take no value, so sbatch reads what follows one as more flags."""
 
 
 def new_stamp() -> str:
@@ -26,7 +31,9 @@ def new_stamp() -> str:
 
 
 def sbatch_flags(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -> list[str]:
-    """The job's flags. The user's come first, so that an abbreviation among them can't overrule one of owed's."""
+    """The job's flags. The user's come first, so that none can overrule one of owed's."""
+    for flag in (*section.sbatch, *section.gpu_sbatch):
+        _check_flag(*split_flag(flag))
     users = [split_flag(flag) for flag in (*section.sbatch, *(section.gpu_sbatch if size.gpus else ()))]
     gpus = f"{size.gpu_type}:{size.gpus}" if size.gpu_type else size.gpus
     warning = min(_WARNING_SECONDS, section.time * 60 // 4) if section.time else _WARNING_SECONDS
@@ -46,12 +53,27 @@ def sbatch_flags(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -
         "--comment": urlencode(common.job_metadata(spec) | {STAMP: stamp}, safe="/:", errors="surrogateescape"),
     }
     # With `singleton`, a job that has lost a race to be the run's can't start before it has been withdrawn.
+    dependencies = [value for name, value in users if name in _DEPENDENCY_FLAGS and value]
+    users = [(name, value) for name, value in users if name not in _DEPENDENCY_FLAGS]
     return [
-        "--dependency=singleton",
+        f"--dependency={','.join([*dependencies, 'singleton'])}",
         *(name if value is None else f"{name}{'=' * name.startswith('--')}{value}" for name, value in users),
         *(f"{name}={value}" for name, value in own.items() if value),
         "--requeue",
     ]
+
+
+def _check_flag(name: str, value: str | None) -> None:
+    """Refuse the spellings in which sbatch would see a flag that owed does not."""
+    if longer := [each for each in _KNOWN_FLAGS if each.startswith(name) and name not in _KNOWN_FLAGS]:
+        raise InputError(f"[slurm]: {name} may be short for {longer[0]}. Write the flag in full.")
+    if name in _SWITCHES and value:
+        raise InputError(f"[slurm]: {name}{value} is several flags. Write each in a string of its own.")
+    if name in _DEPENDENCY_FLAGS and "?" in (value or ""):
+        raise InputError(
+            f"""[slurm]: {name} can't hold "?", since the job must also wait for the run's earlier one. """
+            "List only jobs that it must wait for, with commas."
+        )
 
 
 def metadata_in(comment: str) -> dict[str, str] | None:

@@ -39,6 +39,9 @@ def size_job(
     engines = [each for each in engines if each.gpus]
     key = "cpu_partition" if section.cpu_partition and not engines else "partition"
     name: str | None = getattr(section, key)
+    for each_key in ("partition", "cpu_partition"):  # A later job of the sweep may need the other.
+        if partitions is not None and (names := getattr(section, each_key)):
+            _chosen(names, each_key, partitions)
     chosen = [] if partitions is None else _chosen(name, key, partitions)
     _check_time(section.time, chosen)
     nodes = [node for each in chosen for node in each.nodes]

@@ -194,3 +194,28 @@ def test_a_job_whose_setup_runs_out_of_time_is_requeued_but_not_twice_in_a_row(p
     failed = job_of(project)
     assert (failed.state, failed.exit_code) == ("failed", 3)
     assert "Raise slurm.time" in failed.why
+
+
+def test_only_variables_that_leave_the_jobs_shape_alone_reach_sbatch(project, slurm, monkeypatch, caplog):
+    project.models["m"]["gpus"] = 0
+    for name, value in {"GRES": "gpu:1", "ARRAY_INX": "1-2", "ACCOUNT": "research"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+
+    owed.submit(project.save())
+
+    shown = slurm.job(slurm.active_jobs()[0])
+    assert (shown.get("TresPerNode"), shown.get("ArrayJobId"), shown["Account"]) == (None, None, "research")
+    assert "The job ignores SBATCH_ARRAY_INX, SBATCH_GRES" in caplog.text
+
+
+def test_a_dependency_joins_the_jobs_own_and_one_that_can_never_be_met_gets_advice(project, slurm):
+    other = slurm.run("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true")
+    project.sweep["slurm"]["sbatch"] = [f"-d afterok:{other}"]
+    assert "#SBATCH --dependency=afterok:" in (script := owed.submit(project.save(), print=True).manifest["script"])
+    assert f":{other},singleton\n" in script
+    owed.submit(project.save())
+
+    slurm.run("scancel", other)
+
+    wait_until(lambda: "NeverSatisfied" in (job_of(project).why or ""), "Slurm has given up")
+    assert "Mend --dependency in slurm.sbatch, and submit with --replace" in job_of(project).why
