@@ -12,7 +12,7 @@ _FLAG = re.compile(r"(--[a-z][a-z-]*)(?:(?:=| +)(.*))?|(-[A-Za-z])[= ]*(.+)?")
 _LITERAL_ASSIGNMENT = re.compile(r"""(\w+)=["']?[^\s"'$`,;]""")
 _LITERAL_PASSWORD = re.compile(r"://[^/@:\s]*:[^$/@\s][^/@\s]*@")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_RESERVED_FLAGS = {
+RESERVED_FLAGS = {
     "-p --partition": "Set slurm.partition",
     "-A --account": "Set slurm.account",
     "-q --qos": "Set slurm.qos",
@@ -37,7 +37,7 @@ def _checked_flag(flag: str) -> str:
     name, value = split_flag(flag)
     if name == "--gres" and re.search(r"(^|,)(gres[:/])?gpu\b", value or ""):
         name = "--gpus"
-    for names, advice in _RESERVED_FLAGS.items():
+    for names, advice in RESERVED_FLAGS.items():
         if name in names.split():
             raise ValueError(f"can't be {split_flag(flag)[0]}. {advice}")
     return flag

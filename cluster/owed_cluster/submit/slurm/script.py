@@ -11,7 +11,7 @@ from owed_cluster.submit.slurm import files, guard
 from owed_cluster.submit.slurm.sizing import Size
 from owed_loaders.errors import InputError
 from owed_runner.jobs.backend import JobSpec
-from owed_runner.sweep.slurm import _RESERVED_FLAGS, SlurmSection, split_flag
+from owed_runner.sweep.slurm import RESERVED_FLAGS, SlurmSection, split_flag
 
 STAMP, SUBMITTED = "owed/stamp", "owed/submitted"
 """The time of submission in a job's metadata, for its uid and to be shown. Slurm resets its own at a requeue."""
@@ -20,7 +20,7 @@ _WARNING_SECONDS = 90
 """How long before its time limit a job is told to save. Slurm may tell it up to a minute sooner."""
 _CPU_FLAGS = {"-c", "--cpus-per-task", "--cpus-per-gpu"}
 _DEPENDENCY_FLAGS = {"-d", "--dependency"}
-_KNOWN_FLAGS = sorted({*" ".join(_RESERVED_FLAGS).split(), *_CPU_FLAGS, *_DEPENDENCY_FLAGS, "--gres"})
+_KNOWN_FLAGS = sorted({*" ".join(RESERVED_FLAGS).split(), *_CPU_FLAGS, *_DEPENDENCY_FLAGS, "--gres"})
 """The flags that owed looks for among the user's, and so must find under their own names."""
 _SWITCHES = {"-H", "-O", "-s", "-v"}
 """They take no value, so sbatch reads what follows one as more flags."""
