@@ -185,8 +185,9 @@ class TrialRun:
         """The end that a message other than a result means. `own_fault` is the reason if the code is to blame."""
         if isinstance(message, Abort):
             return message.end
-        if isinstance(message, Died):  # SIGKILL comes from outside, as when the machine runs out of memory.
-            return TrialEnd(EndReason.TRANSIENT if message.code in (None, -signal.SIGKILL) else own_fault, str(message))
+        if isinstance(message, Died):  # These signals come from outside: from a scheduler, or for lack of memory.
+            is_from_outside = message.code in (None, -signal.SIGKILL, -signal.SIGTERM)
+            return TrialEnd(EndReason.TRANSIENT if is_from_outside else own_fault, str(message))
         assert isinstance(message, Raised)
         if self._spec.infra_exceptions.intersection(message.classes):
             return TrialEnd(EndReason.TRANSIENT, message.why)

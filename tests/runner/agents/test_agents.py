@@ -91,17 +91,17 @@ def test_a_program_can_reach_the_model_by_its_url_and_key(lab, endpoint):
     assert (lab.take_notes(), [request["model"] for request in endpoint.requests]) == ([401] * 3, ["a"] * 3)
 
 
-@pytest.mark.parametrize("retries", [0, 1], ids=["in the next attempt", "in the same"])
-def test_an_agent_killed_at_turn_40_does_not_pay_for_those_turns_again(lab, endpoint, retries):
+@pytest.mark.parametrize(("retries", "signal_number"), [(0, 9), (2, 9), (2, 15)])
+def test_an_agent_killed_at_turn_40_does_not_pay_for_those_turns_again(lab, endpoint, retries, signal_number):
     lab.rows = sums(1)
     lab.agent(
-        """
+        f"""
         def solve(job):
             note("began")
             for turn in range(45):
                 if turn == 40 and seen("began") == 1:
-                    os.kill(os.getpid(), 9)
-                job.model.chat(f"In {job.workdir}: {turn // 2}+1")
+                    os.kill(os.getpid(), {signal_number})
+                job.model.chat(f"In {{job.workdir}}: {{turn // 2}}+1")
             return "1"
         """,
         endpoint.url,

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -59,6 +60,20 @@ def test_programs_and_children_receive_sigterm_even_where_their_owner_has_it_blo
     wait_until(child.exit_description, "the child has ended")
     child.stop()
     assert (ran.stdout, child.log_tail(100)) == (b"False\n", "False\n")
+
+
+def test_a_program_that_a_scheduler_terminates_is_run_again(sandbox):
+    mark = f"terminated-{uuid.uuid4().hex}"
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(sandbox.run, sleeper(mark) + "import time\ntime.sleep(2)", Limits())
+        wait_until(lambda: alive(mark), "the program runs")
+        alive(mark)[0].parent().terminate()
+
+    assert running.result().exit == 0
+
+
+def test_a_program_that_terminates_itself_has_failed(sandbox):
+    assert sandbox.run("import os\nos.kill(os.getpid(), 15)", Limits()).exit in (-15, 143)
 
 
 def test_each_program_has_a_fresh_folder_and_no_secrets(sandbox, monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import marshal
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ from owed_runner.processes.sandbox.resource_monitor import MB, Limits, ProgramRe
 
 _LAUNCHER = Path(launcher.__file__).read_text()
 _PROBE = "print('ready')"
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
+"""How a program that SIGTERM has ended exits, by itself and behind a wrapper."""
 # Numerical libraries would start a thread for each core, and each takes address space.
 _ENVIRONMENT = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_ARENA_MAX"], "1")
 _ENVIRONMENT |= {"LANG": "C.UTF-8", "PYTHONUTF8": "1", "PYTHONHASHSEED": "0", "USER": "sandbox"}
@@ -35,7 +38,10 @@ class Sandbox:
     ) -> ProgramResult:
         """Run the program as main.py, in a fresh folder with `files`. Raises SandboxError if it never starts."""
         all_files = {**(files or {}), launcher.MAIN: program.encode()}
-        return self._run(_bubblewrap() if self.wrapper is None else None, all_files, stdin, limits)
+        bwrap = _bubblewrap() if self.wrapper is None else None
+        result = self._run(bwrap, all_files, stdin, limits)
+        # A scheduler that stops a job sends SIGTERM to all its processes, once. That says nothing about the program.
+        return self._run(bwrap, all_files, stdin, limits) if result.exit in _TERMINATED else result
 
     def preflight(self) -> str | None:
         """Try a trivial program. If it can't run on this machine, return why, and what to do."""
