@@ -139,8 +139,7 @@ def candidate_of(data: CellData, attempts: Sequence[AttemptEntry], kind: Kind) -
         (cell.model_name, cell.benchmark.name),
         (identity_of(cell), infrastructure_of(data.state, attempts)),
     )
-    is_sampled = data.state.sample is not None and not data.state.scored.all()
-    baseline = Baseline(*names, kind, score, *produced_by, stored, measure.name, measure.scale, is_sampled)
+    baseline = Baseline(*names, kind, score, *produced_by, stored, measure.name, measure.scale, data.state.is_sampled)
     return Candidate(baseline, measure, tasks)
 
 

@@ -73,7 +73,7 @@ def cell_results_of(data: CellData, attempts: Sequence[AttemptEntry]) -> CellRes
         measure,
         score,
         why_no_score,
-        state.sample is not None and not state.scored.all(),
+        state.is_sampled,
         sample_text(state),
     )
 

@@ -113,10 +113,8 @@ class SweepPlans(PlanSource):
         if not any(each.waiting.parts for each in self._latest.cells):
             return None
         # A cell with an opponent is owed a grade for each answer that the opponent is now bought.
-        index, waited = (
-            self.run.checkpoint.index,
-            [each for each in self._latest.cells if each.waiting.parts or each.awaited],
-        )
+        waited = [each for each in self._latest.cells if each.waiting.parts or each.awaited]
+        index = self.run.checkpoint.index
         parts = [part for each in waited for part in each.waiting.parts]
         of_buyers, in_vain = iter(index.find([part.keys for part in parts])), []
         for each in waited:

@@ -72,6 +72,11 @@ class CellState:
         return bool(self.sample and self.sample.has_stopped_early)
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether `stop_when` has had a say in which of its trials are scored."""
+        return self.sample is not None and not self.scored.all()
+
+    @property
     def is_finished(self) -> bool:
         return self.has_stopped_early or bool(self.scored.all())
 

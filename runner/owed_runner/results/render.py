@@ -6,6 +6,7 @@ from owed_loaders.errors import count, listing
 from owed_runner.planning.cost import money as money  # The page's template uses it.
 from owed_runner.results.attempt_summary import AttemptSummary
 from owed_runner.results.document import Block, Heading, Table, one_line
+from owed_runner.results.samples import describe_sample
 from owed_runner.results.spending import Savings, Spending
 from owed_runner.results.summary import CellSummary, GroupSummary, SuiteSummary, Summary
 from owed_runner.sweep.scale import SHARE, Scale
@@ -65,15 +66,16 @@ def amount(value: float) -> str:
 
 def warning_notes(cell: CellSummary) -> list[str]:
     """What a reader must know before trusting the cell's score: trials that are still owed, or that had a problem."""
-    owed = [f"unfinished: {cell.owed:,} still owed"] if cell.owed else []
+    notes = [f"unfinished: {cell.owed:,} still owed"] if cell.owed else []
     if cell.stopping and cell.stopped_early:
-        owed.append(f"a sample of {cell.stopping.tasks:,} of {count(cell.tasks, 'task')}: {cell.stopped_early}")
-    owed += ["partly run"] * (cell.retired and not cell.is_finished and cell.scored + cell.owed < cell.trials) + [
-        "biased by discards"
-    ] * cell.biased
+        notes.append(describe_sample(cell.stopping.tasks, cell.tasks, cell.stopped_early))
+    if cell.retired and not cell.is_finished and cell.scored + cell.owed < cell.trials:
+        notes.append("partly run")
+    if cell.biased:
+        notes.append("biased by discards")
     counts = vars(cell.counts) | {"timed out in grading": cell.grader_timeouts}
     counts["read by extract_fallback"] = cell.read_by_fallback
-    return owed + [f"{number:,} {name}" for name, number in counts.items() if number]
+    return notes + [f"{number:,} {name}" for name, number in counts.items() if number]
 
 
 def score_notes(cell: CellSummary) -> list[str]:

@@ -61,15 +61,20 @@ def why_stopped(state: CellState) -> str | None:
 
 
 def sample_text(state: CellState) -> str | None:
-    """Such as "a sample of 175 of 1,319 tasks: it is better than base", if the cell has stopped early."""
+    """The cell's `describe_sample`, if it has stopped early."""
     if state.sample is None or (why := why_stopped(state)) is None:
         return None
-    return f"a sample of {state.sample.most:,} of {count(len(state.sample.rule.order), 'task')}: {why}"
+    return describe_sample(state.sample.most, len(state.sample.rule.order), why)
+
+
+def describe_sample(used: int, tasks: int, why: str) -> str:
+    """Such as "a sample of 175 of 1,319 tasks: it is better than base"."""
+    return f"a sample of {used:,} of {count(tasks, 'task')}: {why}"
 
 
 def needs_sequential_test(state: CellState) -> bool:
     """A comparison that has taken every task was still looked at on the way, which a fixed-sample test ignores."""
-    return state.sample is not None and bool(state.sample.rule.section.differs_from or not state.scored.all())
+    return state.is_sampled or (state.sample is not None and bool(state.sample.rule.section.differs_from))
 
 
 def estimate_at_stop(state: CellState, estimate: Estimate) -> Estimate:
