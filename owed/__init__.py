@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from owed.api.comparing import compare, gate, promote_baseline, save_baseline
+    from owed.api.evaluating import evaluate
     from owed.api.history import attempts, discard
     from owed.api.jobs import cancel, jobs, logs, status, submit
     from owed.api.results import checkout, export, report, show
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from owed_runner.commands.attempts import History
     from owed_runner.commands.checkout import Checkout
     from owed_runner.commands.discard import Discarded
+    from owed_runner.commands.schema import sweep_schema
     from owed_runner.commands.status import RunStatus
     from owed_runner.commands.tasks import Task
     from owed_runner.gate.baselines import BaselineUpdate
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "owed.api.comparing": ("compare", "gate", "promote_baseline", "save_baseline"),
+    "owed.api.evaluating": ("evaluate",),
     "owed.api.history": ("attempts", "discard"),
     "owed.api.jobs": ("cancel", "jobs", "logs", "status", "submit"),
     "owed.api.results": ("checkout", "export", "report", "show"),
@@ -54,6 +57,7 @@ _HOMES = {
     "owed_runner.commands.attempts": ("History",),
     "owed_runner.commands.checkout": ("Checkout",),
     "owed_runner.commands.discard": ("Discarded",),
+    "owed_runner.commands.schema": ("sweep_schema",),
     "owed_runner.commands.status": ("RunStatus",),
     "owed_runner.commands.tasks": ("Task",),
     "owed_runner.gate.baselines": ("BaselineUpdate",),
@@ -124,6 +128,7 @@ __all__ = [
     "checkout",
     "compare",
     "discard",
+    "evaluate",
     "export",
     "gate",
     "init",
@@ -140,6 +145,7 @@ __all__ = [
     "show",
     "status",
     "submit",
+    "sweep_schema",
     "tasks",
     "tune",
     "validate",

@@ -1,5 +1,7 @@
 import os
 import uuid
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -133,3 +135,16 @@ def released_graders(monkeypatch):
     extractor, grader = Check.extractor_identity.fget, Check.grader_identity.fget
     monkeypatch.setattr(Check, "extractor_identity", property(lambda check: as_released(extractor(check))))
     monkeypatch.setattr(Check, "grader_identity", property(lambda check: as_released(grader(check))))
+
+
+@pytest.fixture
+def real_model():
+    """The folder of the small model that `make demo` downloads."""
+    from huggingface_hub import try_to_load_from_cache
+
+    from support.servers import require
+
+    weights = try_to_load_from_cache("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    is_ready = isinstance(weights, str) and find_spec("transformers")
+    require(is_ready, "run `make demo` first: it installs the engine and the model")
+    return Path(weights).parent

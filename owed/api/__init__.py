@@ -1,9 +1,9 @@
 """The Python API. Each command has a function here, which returns as typed objects what `--json` prints.
 
-`sweeps.py` plans and carries out sweeps, and `jobs.py` sends them to a cluster. `results.py` reads a run,
-`comparing.py` holds it against other runs and baselines, `history.py` lists attempts and discards answers, and
-`task_rows.py` reads task sources. The functions only check their arguments, with the help of `arguments.py`, and call
-`owed_runner`. The `owed` package exports all of them.
+`sweeps.py` plans and carries out sweeps, `evaluating.py` does so with no sweep file, and `jobs.py` sends them to a
+cluster. `results.py` reads a run, `comparing.py` holds it against other runs and baselines, `history.py` lists attempts
+and discards answers, and `task_rows.py` reads task sources. The functions only check their arguments, with the help of
+`arguments.py`, and call `owed_runner`. The `owed` package exports all of them.
 
 The names below can also be imported from `owed.api`. They load on first use, so that importing one module of this
 package doesn't import the others.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from owed_runner.running.executor import Executor
 
 Location: TypeAlias = str | os.PathLike[str]
+SweepOrRun: TypeAlias = Location | Mapping[str, Any]
+"""A sweep file, a run's folder or URL, or a dict in the shape of a sweep file."""
 
 
 class Flags(TypedDict, total=False):
@@ -51,12 +54,12 @@ class GateFlags(TypedDict, total=False):
     step_summary: Location | None
 
 
-def target_and_options(sweep: Location | None, flags: Flags) -> tuple[Target, Options]:
+def target_and_options(sweep: SweepOrRun | None, flags: Flags) -> tuple[Target, Options]:
     """Split `flags` into which sweep or run to open, and the options that shape its plan."""
     check_keywords(flags, Flags)
     resume = flags.get("resume")
-    name = sweep or resume
-    if name is None or (sweep and resume):
+    name = sweep if isinstance(sweep, Mapping) else sweep or resume
+    if name is None or (resume and (sweep or name is sweep)):
         raise InputError("give either a sweep file or --resume RUN. Running a sweep file again also resumes it.")
     options = Options(
         models=several(flags.get("model", ())),
@@ -71,9 +74,17 @@ def target_and_options(sweep: Location | None, flags: Flags) -> tuple[Target, Op
     return dataclasses.replace(target, bundle=flags.get("bundle")), options
 
 
-def target_of(name: Location, resume: bool, output_dir: Location | None, settings: str | Sequence[str]) -> Target:
+def target_of(name: SweepOrRun, resume: bool, output_dir: Location | None, settings: str | Sequence[str]) -> Target:
     """The sweep or run that a command was pointed at, with its `--output-dir` and `--set` overrides."""
-    return Target(os.fspath(name), resume, os.fspath(output_dir) if output_dir else None, several(settings))
+    folder = os.fspath(output_dir) if output_dir else None
+    if isinstance(name, Mapping):
+        from owed_runner.sweep.from_python import from_python
+
+        unsaved = from_python(name)
+        return Target(unsaved.label, resume, folder, several(settings), unsaved=unsaved)
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"give a sweep file, a run's folder or URL, or a dict, and not a {type(name).__name__}.")
+    return Target(os.fspath(name), resume, folder, several(settings))
 
 
 def check_keywords(flags: Mapping[str, object], known: type) -> None:
@@ -96,6 +107,15 @@ def on_ray(address: str | None) -> attempt.OpenExecutor:
         return ray_executor(address)
 
     return open_executor
+
+
+def default_watch() -> attempt.Watch | None:
+    """A notebook is shown a run's progress, as the command line is. Any other program is not."""
+    if "ipykernel" not in sys.modules:
+        return None
+    from owed.cli.progress import watch
+
+    return watch
 
 
 def gatekeeper_of(baselines: Location | None, flags: Mapping[str, Any]) -> "Gatekeeper":

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from owed.api.arguments import GateFlags, Location, check_keywords, gatekeeper_of, several, target_of
+from owed.api.arguments import GateFlags, Location, SweepOrRun, check_keywords, gatekeeper_of, several, target_of
 from owed_loaders.errors import InputError
 from owed_runner.commands import baseline
 from owed_runner.commands.compare import compare_runs
@@ -29,8 +29,8 @@ class _GateAndCellFlags(GateFlags, CellFlags, total=False):
 
 
 def compare(
-    run: Location,
-    other: Location | None = None,
+    run: SweepOrRun,
+    other: SweepOrRun | None = None,
     *,
     models: Sequence[str] = (),
     benchmark: str | Sequence[str] = (),
@@ -47,7 +47,7 @@ def compare(
 
 
 def save_baseline(
-    run: Location,
+    run: SweepOrRun,
     baselines: Location,
     *,
     kind: Kind | None = None,
@@ -62,7 +62,7 @@ def save_baseline(
 
 
 def promote_baseline(
-    run: Location,
+    run: SweepOrRun,
     baselines: Location,
     *,
     force: bool = False,
@@ -75,13 +75,13 @@ def promote_baseline(
     return baseline.update_baselines(*_select_cells(run, flags), update)
 
 
-def gate(run: Location, baselines: Location, **flags: Unpack[_GateAndCellFlags]) -> Gate:
+def gate(run: SweepOrRun, baselines: Location, **flags: Unpack[_GateAndCellFlags]) -> Gate:
     """Check the run against its baselines. A failed gate is returned, with `passed` false, and not raised."""
     cells = _select_cells(run, {name: value for name, value in flags.items() if name not in GateFlags.__annotations__})
     return gatekeeper_of(baselines, flags).gate(*cells)
 
 
-def _select_cells(run: Location, flags: Mapping[str, Any]) -> tuple[Target, Options]:
+def _select_cells(run: SweepOrRun, flags: Mapping[str, Any]) -> tuple[Target, Options]:
     check_keywords(flags, CellFlags)
     options = Options(several(flags.get("model") or ()), several(flags.get("benchmark") or ()))
     return target_of(run, False, flags.get("output_dir"), flags.get("set") or ()), options

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Unpack
 
-from owed.api.arguments import Location, several, target_of
+from owed.api.arguments import Location, SweepOrRun, several, target_of
 from owed.api.results import TrialFlags, select_trials
 from owed_loaders.errors import InputError
 from owed_runner.commands import discard as discarding
@@ -14,13 +14,13 @@ from owed_runner.planning.options import as_flags
 from owed_runner.results.discarding import Selection
 
 
-def attempts(run: Location, *, output_dir: Location | None = None) -> History:
+def attempts(run: SweepOrRun, *, output_dir: Location | None = None) -> History:
     """List a run's attempts, with their flags and what each bought, and its discards."""
     return history_of(target_of(run, False, output_dir, ()))
 
 
 def discard(
-    run: Location,
+    run: SweepOrRun,
     *,
     attempt: int | Sequence[int] = (),
     since: str | datetime | None = None,

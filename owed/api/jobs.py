@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
 from typing import Unpack
 
 import msgspec
 
-from owed.api.arguments import Flags, Location, target_and_options, target_of
+from owed.api.arguments import Flags, Location, SweepOrRun, target_and_options, target_of
 from owed_cluster.submit import open_backend
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.job_file import ClusterRef
@@ -16,11 +15,10 @@ from owed_runner.jobs.follow import Cancellation, Logs, cancel_job, logs_of
 from owed_runner.jobs.listing import JobList, list_jobs
 from owed_runner.jobs.submit import Submission, SubmitOptions, submit_sweep
 from owed_runner.lifecycle.opening import tuning_store
-from owed_runner.sweep.file import read_sweep
 
 
 def submit(
-    sweep: Location | None = None,
+    sweep: SweepOrRun | None = None,
     *,
     ray: str | None = None,
     slurm: bool = False,
@@ -44,7 +42,7 @@ def submit(
 
 
 def jobs(
-    sweep: Location | None = None,
+    sweep: SweepOrRun | None = None,
     *,
     namespace: str | None = None,
     context: str | None = None,
@@ -62,7 +60,9 @@ def jobs(
         raise InputError("--namespace and --context are for Kubernetes, so they don't go with --ray or --slurm.")
     cluster = _cluster_of(ray, slurm, kubernetes or bool(namespace or context))
     cluster = msgspec.structs.replace(cluster, namespace=namespace, context=context)
-    return list_jobs(open_backend(cluster, read_sweep(Path(sweep)) if sweep else None), owner, prune)
+    return list_jobs(
+        open_backend(cluster, target_of(sweep, False, None, ()).read_sweep() if sweep else None), owner, prune
+    )
 
 
 def _cluster_of(ray: str | None, slurm: bool, kubernetes: bool) -> ClusterRef:
@@ -71,7 +71,7 @@ def _cluster_of(ray: str | None, slurm: bool, kubernetes: bool) -> ClusterRef:
     return ClusterRef(ray=ray, scheduler="slurm" if slurm else "kubernetes" if kubernetes else None)
 
 
-def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
+def status(run: SweepOrRun, *, output_dir: Location | None = None) -> RunStatus:
     """Read from a run's store how far it has got. If it was submitted, its cluster is asked about the job."""
     target = target_of(run, True, output_dir, ())
     if store := tuning_store(target):
@@ -82,7 +82,7 @@ def status(run: Location, *, output_dir: Location | None = None) -> RunStatus:
 
 
 def logs(
-    run: Location,
+    run: SweepOrRun,
     *,
     output_dir: Location | None = None,
     model: str | None = None,
@@ -95,6 +95,6 @@ def logs(
     return logs_of(target_of(run, True, output_dir, ()), open_backend, model, follow)
 
 
-def cancel(run: Location, *, output_dir: Location | None = None) -> Cancellation:
+def cancel(run: SweepOrRun, *, output_dir: Location | None = None) -> Cancellation:
     """End the run's job. The results that it has paid for are kept."""
     return cancel_job(target_of(run, True, output_dir, ()), open_backend)

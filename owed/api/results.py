@@ -1,11 +1,11 @@
 """The functions that read a run without changing it: `report`, `export`, `show` and `checkout`."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, overload
 
-from owed.api.arguments import Location, check_keywords, several, target_of
+from owed.api.arguments import Location, SweepOrRun, check_keywords, several, target_of
 from owed_loaders.errors import InputError
 from owed_runner.commands import report as reporting
 from owed_runner.commands.checkout import Checkout
@@ -43,7 +43,7 @@ class TrialFlags(TypedDict, total=False):
 
 
 def report(
-    run: Location,
+    run: SweepOrRun,
     *,
     html: Location | None = None,
     lm_eval: Location | None = None,
@@ -69,30 +69,30 @@ def report(
 
 @overload
 def export(
-    run: Location, *, limit: int | None = None, summary: Literal[False] = False, **flags: Unpack[TrialFlags]
-) -> Iterator[TrialRow]: ...
+    run: SweepOrRun, *, limit: int | None = None, summary: Literal[False] = False, **flags: Unpack[TrialFlags]
+) -> Table[TrialRow]: ...
 @overload
 def export(
-    run: Location, *, limit: int | None = None, summary: Literal[True], **flags: Unpack[TrialFlags]
-) -> Iterator[CellRow]: ...
+    run: SweepOrRun, *, limit: int | None = None, summary: Literal[True], **flags: Unpack[TrialFlags]
+) -> Table[CellRow]: ...
 @overload
 def export(
-    run: Location, output: Location, *, limit: int | None = None, summary: bool = False, **flags: Unpack[TrialFlags]
+    run: SweepOrRun, output: Location, *, limit: int | None = None, summary: bool = False, **flags: Unpack[TrialFlags]
 ) -> Exported: ...
 @overload
 def export(
-    run: Location, output: Location | None = None, *, limit: int | None = None, to: str, **flags: Unpack[TrialFlags]
+    run: SweepOrRun, output: Location | None = None, *, limit: int | None = None, to: str, **flags: Unpack[TrialFlags]
 ) -> Tracked: ...
 def export(
-    run: Location,
+    run: SweepOrRun,
     output: Location | None = None,
     *,
     limit: int | None = None,
     summary: bool = False,
     to: str | None = None,
     **flags: Unpack[TrialFlags],
-) -> Iterator[TrialRow] | Iterator[CellRow] | Exported | Tracked:
-    """Return one row for each trial, or write the rows to `output` (.jsonl, .csv or .parquet).
+) -> Table[TrialRow] | Table[CellRow] | Exported | Tracked:
+    """Iterate over one row for each trial, or write the rows to `output` (.jsonl, .csv or .parquet).
 
     With `summary` there is one row for each cell. With `to`, the scores are logged to "wandb" or "mlflow" instead.
     """
@@ -101,13 +101,13 @@ def export(
             raise InputError("--to and --output both say where the export goes. Drop one.")
         return reporting.track(*_select_cells(run, limit, flags, "--to"), to)
     if output is None:
-        return export_table(run, limit, summary, flags).rows
+        return export_table(run, limit, summary, flags)
     path = local_path(output, "--output")
     return writer_for(path)(export_table(run, limit, summary, flags, path))
 
 
 def export_table(
-    run: Location, limit: int | None, summary: bool, flags: TrialFlags, output: Path | None = None
+    run: SweepOrRun, limit: int | None, summary: bool, flags: TrialFlags, output: Path | None = None
 ) -> Table[TrialRow] | Table[CellRow]:
     """The rows of `export` with their columns, which the command line prints."""
     if summary:
@@ -115,7 +115,7 @@ def export_table(
     return reporting.exported_trials(*select_trials(run, limit, flags), output)
 
 
-def show(run: Location, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Shown:
+def show(run: SweepOrRun, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Shown:
     """The first `limit` trials that match, task by task, and how many match."""
     if limit < 1:
         raise InputError("--limit must be 1 or more.")
@@ -123,7 +123,7 @@ def show(run: Location, *, limit: int = 10, **flags: Unpack[TrialFlags]) -> Show
 
 
 def checkout(
-    run: Location,
+    run: SweepOrRun,
     folder: Location,
     *,
     attempt: int | None = None,
@@ -135,7 +135,7 @@ def checkout(
     return _checkout(target, local_path(folder, "FOLDER"), attempt)
 
 
-def select_trials(run: Location, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
+def select_trials(run: SweepOrRun, limit: int | None, flags: TrialFlags) -> tuple[Target, Options, Filter]:
     check_keywords(flags, TrialFlags)
     ids = flags.get("id", ())
     wanted = Filter(
@@ -153,7 +153,7 @@ def select_trials(run: Location, limit: int | None, flags: TrialFlags) -> tuple[
     return target_of(run, False, flags.get("output_dir"), flags.get("set", ())), options, wanted
 
 
-def _select_cells(run: Location, limit: int | None, flags: TrialFlags, flag: str) -> tuple[Target, Options]:
+def _select_cells(run: SweepOrRun, limit: int | None, flags: TrialFlags, flag: str) -> tuple[Target, Options]:
     """For a `flag` that works on whole cells. A score of only the trials that a filter keeps would mislead."""
     target, options, _ = select_trials(run, limit, flags)
     for name, value in flags.items():

@@ -7,7 +7,17 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Unpack, cast, overload
 
-from owed.api.arguments import Flags, GateFlags, Location, gatekeeper_of, given_gate_flags, on_ray, target_and_options
+from owed.api.arguments import (
+    Flags,
+    GateFlags,
+    Location,
+    SweepOrRun,
+    default_watch,
+    gatekeeper_of,
+    given_gate_flags,
+    on_ray,
+    target_and_options,
+)
 from owed_loaders.errors import InputError
 from owed_runner.commands.run import plan_sweep, run_sweep
 from owed_runner.jobs.terms import parse_terms
@@ -24,13 +34,13 @@ class _RunFlags(Flags, GateFlags, total=False):
     pass
 
 
-def plan(sweep: Location | None = None, **flags: Unpack[Flags]) -> Plan:
+def plan(sweep: SweepOrRun | None = None, **flags: Unpack[Flags]) -> Plan:
     """Say what `run` would do. It writes nothing, and a refusal is returned in `refused`."""
     return plan_sweep(*target_and_options(sweep, flags))
 
 
 def run(
-    sweep: Location | None = None,
+    sweep: SweepOrRun | None = None,
     *,
     address: str | None = None,
     fail_fast: bool = False,
@@ -45,8 +55,9 @@ def run(
 
     It runs on the Ray cluster at `address`; else on the one that this process has joined; else on one that it starts.
     With `baselines` it then gates the selected cells, and returns a GatedSummary.
-    `job` is for the entry point that `submit` writes.
+    `job` is for the entry point that `submit` writes. In a notebook it prints its progress, unless it has a `watch`.
     """
+    watch = watch or default_watch()
     terms = None if job is None else parse_terms(job)
     gatekeeper = gatekeeper_of(baselines, flags) if baselines is not None or given_gate_flags(flags) else None
     target, options = target_and_options(
@@ -61,7 +72,7 @@ def run(
 
 
 def validate(
-    sweep: Location | None = None,
+    sweep: SweepOrRun | None = None,
     *,
     resume: Location | None = None,
     output_dir: Location | None = None,
@@ -89,7 +100,7 @@ def validate(
 
 @overload
 def tune(
-    sweep: Location | None = None,
+    sweep: SweepOrRun | None = None,
     *,
     resume: Location | None = None,
     output_dir: Location | None = None,
@@ -101,7 +112,7 @@ def tune(
 
 @overload
 def tune(
-    sweep: Location | None = None,
+    sweep: SweepOrRun | None = None,
     *,
     resume: Location | None = None,
     output_dir: Location | None = None,
@@ -112,7 +123,7 @@ def tune(
 
 
 def tune(
-    sweep: Location | None = None,
+    sweep: SweepOrRun | None = None,
     *,
     resume: Location | None = None,
     output_dir: Location | None = None,

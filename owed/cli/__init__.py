@@ -21,6 +21,7 @@ from owed.cli import console
 from owed_loaders.errors import OwedError
 
 COMMANDS = (
+    "eval",
     "init",
     "plan",
     "run",
@@ -41,6 +42,7 @@ COMMANDS = (
     "validate",
     "tune",
     "presets",
+    "schema",
     "baseline",
     "stop-driver",
     "check-job",

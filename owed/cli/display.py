@@ -1,6 +1,9 @@
 """Prints the results that several commands share, as text, Markdown or JSON."""
 
-from collections.abc import Iterable
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import typer
@@ -9,7 +12,7 @@ import owed
 from owed.cli import console
 
 if TYPE_CHECKING:
-    from owed_runner.results.document import Block
+    from owed_runner.display.document import Block
 
 
 def show_plan(document: "owed.Plan", as_json: bool) -> None:
@@ -35,6 +38,41 @@ def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False,
         show_blocks(summary_blocks(summary, narrowed), markdown)
 
 
+@contextlib.contextmanager
+def handle_early_end(as_json: bool) -> Iterator[None]:
+    """Around a run: if it is refused, interrupted or left unfinished, say so and exit with the code for that."""
+    try:
+        yield
+    except owed.Refused as refused:
+        show_plan(refused.plan, as_json)
+        raise
+    except owed.Unfinished as error:
+        console.err(f"error: {error}")
+        raise typer.Exit(console.STILL_OWED) from None
+    except KeyboardInterrupt as interrupt:
+        if summary_so_far := getattr(interrupt, "summary", None):
+            show_summary(summary_so_far, as_json)
+        console.err(f"Interrupted. What had arrived is saved. To resume: {command_line()}")
+        raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
+
+
+def exit_unless_scored(summary: "owed.Summary") -> None:
+    """After a run: exit with the code for work that is still owed, or for a cell that has no score."""
+    if not summary.complete:
+        left = sum(cell.owed for cell in summary.cells)
+        what = f"{left:,} of the trials" if left else "some of the retries"
+        console.err(f"Still owed: {what}. To resume: {command_line()}")
+        raise typer.Exit(console.STILL_OWED)
+    if summary.without_score:
+        reasons = [each for cell in summary.cells if cell.score is None for each in cell.warnings]
+        console.err(" ".join([f"error: {summary.without_score[0]} has no score:", *reasons[:1]]))
+        raise typer.Exit(console.FAILED)
+
+
+def command_line() -> str:
+    return shlex.join(["owed", *sys.argv[1:]])
+
+
 def show_tuning(tuning: "owed.Tuning", as_json: bool, markdown: bool = False) -> None:
     from owed_runner.tuning.render import report_blocks
 
@@ -46,8 +84,8 @@ def show_tuning(tuning: "owed.Tuning", as_json: bool, markdown: bool = False) ->
 
 def show_gate(gate: "owed.Gate", as_json: bool, markdown: bool = False) -> None:
     """Print the gate's verdict in words. They go to standard error if standard output holds JSON."""
+    from owed_runner.display.document import as_text, one_line
     from owed_runner.gate.render import gate_blocks
-    from owed_runner.results.document import as_text, one_line
 
     for warning in gate.warnings:
         console.err(f"warning: {one_line(warning)}")
@@ -58,6 +96,6 @@ def show_gate(gate: "owed.Gate", as_json: bool, markdown: bool = False) -> None:
 
 
 def show_blocks(blocks: Iterable["Block"], markdown: bool = False) -> None:
-    from owed_runner.results.document import as_markdown, as_text
+    from owed_runner.display.document import as_markdown, as_text
 
     console.out(as_markdown(blocks) if markdown else as_text(blocks))

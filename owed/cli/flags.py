@@ -26,6 +26,7 @@ Reinfer = Annotated[bool, Option("--reinfer", help="Buy answers anew where a rec
 Strict = Annotated[bool, Option("--strict", help="Refuse any change since the last attempt.")]
 MaxInfer = Annotated[int | None, Option("--max-infer", metavar="N", help="Refuse a plan that owes more answers.")]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Owe failed and timed-out trials again.")]
+Address = Annotated[str | None, Option("--address", metavar="HOST:PORT", help="Use this Ray cluster.")]
 FailFast = Annotated[bool, Option("--fail-fast", help="Stop at the first call that fails.")]
 MaxCost = Annotated[float | None, Option("--max-cost", metavar="MONEY", help="Stop once this much is spent.")]
 MaxGpuHours = Annotated[float | None, Option("--max-gpu-hours", metavar="HOURS", help="Stop once this many are used.")]

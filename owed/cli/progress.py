@@ -95,8 +95,15 @@ def _check_counts(cells: list[CellProgress]) -> str:
 def _status_line(progress: Progress, rate: _RateEstimator, format_counts: _FormatCounts) -> str:
     cells = list(progress.cells)
     speed = rate.describe(progress.graded, sum(cell.to_grade for cell in cells))
-    states = [f"{model}: {state}" for model, state in dict(progress.states).items()]
-    return ", ".join(filter(None, [format_counts(cells), *speed, *states]))
+    return ", ".join(filter(None, [format_counts(cells), *speed, *_states(progress).values()]))
+
+
+def _states(progress: Progress) -> dict[str, str]:
+    """For each model that waits, a phrase that says for what."""
+    starting = dict(progress.starting)
+    return {
+        model: f"{model}: {state} {starting.get(model, '')}".rstrip() for model, state in dict(progress.states).items()
+    }
 
 
 @contextlib.contextmanager
@@ -132,7 +139,7 @@ def _live_bars(progress: Progress, format_counts: _FormatCounts) -> "Live":
 
     def render() -> RenderableType:
         cells = list(progress.cells)
-        shown = _most_active(cells, max(1, terminal.height - 4))
+        shown = _most_active(cells, max(1, terminal.height - 4 - len(progress.starting)))
         table = Table.grid(padding=(0, 1), expand=True)
         table.add_column(no_wrap=True, max_width=terminal.width * 3 // 8)
         table.add_column(ratio=1, min_width=8)
@@ -152,9 +159,10 @@ def _live_bars(progress: Progress, format_counts: _FormatCounts) -> "Live":
         if len(cells) > 1:
             add_row(f"all {len(cells):,} cells", cells, "")
         tested = {cell.model for cell in cells if cell.to_infer}
-        notes = [f"{model}: {state}" for model, state in dict(progress.states).items() if model not in tested]
+        notes = [note for model, note in _states(progress).items() if model not in tested or model in progress.starting]
         notes += [progress.phase] * (progress.phase != "running")
-        return Group(table, *(Text(console.escape_controls(note), "dim") for note in notes))
+        lines = (Text(console.escape_controls(note), "dim", no_wrap=True, overflow="ellipsis") for note in notes)
+        return Group(table, *lines)
 
     return Live(console=terminal, get_renderable=render, refresh_per_second=5, transient=True, redirect_stdout=False)
 

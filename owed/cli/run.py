@@ -1,7 +1,5 @@
 """`owed run`."""
 
-import shlex
-import sys
 from typing import Annotated
 
 import typer
@@ -24,7 +22,7 @@ def run(
     max_infer: flags.MaxInfer = None,
     retry_failed: flags.RetryFailed = False,
     set: flags.Settings = None,
-    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this Ray cluster.")] = None,
+    address: flags.Address = None,
     fail_fast: flags.FailFast = False,
     max_cost: flags.MaxCost = None,
     max_gpu_hours: flags.MaxGpuHours = None,
@@ -54,8 +52,7 @@ def run(
         from owed_cluster.submit.driver import enter_job_environment
 
         enter_job_environment()
-    command_line = shlex.join(["owed", *sys.argv[1:]])
-    try:
+    with display.handle_early_end(as_json):
         summary = owed.run(
             sweep,
             address=address,
@@ -68,29 +65,10 @@ def run(
             **flags.gate_flags(context),
             **flags.sweep_flags(context),
         )
-    except owed.Refused as refused:
-        display.show_plan(refused.plan, as_json)
-        raise
-    except owed.Unfinished as error:
-        console.err(f"error: {error}")
-        raise typer.Exit(console.STILL_OWED) from None
-    except KeyboardInterrupt as interrupt:
-        if summary_so_far := getattr(interrupt, "summary", None):
-            display.show_summary(summary_so_far, as_json)
-        console.err(f"Interrupted. What had arrived is saved. To resume: {command_line}")
-        raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
     display.show_summary(summary, as_json, narrowed=bool(model or benchmark or limit))
     if baselines is not None and isinstance(summary, owed.GatedSummary):
         _report_gate(summary, as_json)
-    if not summary.complete:
-        left = sum(cell.owed for cell in summary.cells)
-        what = f"{left:,} of the trials" if left else "some of the retries"
-        console.err(f"Still owed: {what}. To resume: {command_line}")
-        raise typer.Exit(console.STILL_OWED)
-    if summary.without_score:
-        reasons = [each for cell in summary.cells if cell.score is None for each in cell.warnings]
-        console.err(" ".join([f"error: {summary.without_score[0]} has no score:", *reasons[:1]]))
-        raise typer.Exit(console.FAILED)
+    display.exit_unless_scored(summary)
 
 
 def _check_gate_flags(context: typer.Context) -> None:

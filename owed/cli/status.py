@@ -14,8 +14,8 @@ def status(run: flags.Run, output_dir: flags.RunOfSweep = None, as_json: flags.A
 
 
 def _status_table(status: "owed.RunStatus") -> str:
+    from owed_runner.display.document import Table, as_text
     from owed_runner.planning.cost import duration
-    from owed_runner.results.document import Table, as_text
     from owed_runner.results.render import attempt_lines
 
     rows = [["model", "benchmark", "answered", "scored", "pass rate"]]
@@ -25,7 +25,10 @@ def _status_table(status: "owed.RunStatus") -> str:
         rows.append([cell.model, cell.benchmark, f"{cell.answered:,}/{cell.trials:,}", scored, rate])
     state = f"running, by {status.holder}" if status.holder else status.state
     left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
-    waiting = [f"{model}: {what}." for model, what in status.models.items()]
+    waiting = [
+        f"{model}: {what} {status.starting[model]}" if model in status.starting else f"{model}: {what}."
+        for model, what in status.models.items()
+    ]
     lines = [
         *attempt_lines(status.attempt, not status.complete, status.currency),
         *waiting,

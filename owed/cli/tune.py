@@ -1,7 +1,5 @@
 """`owed tune`."""
 
-import shlex
-import sys
 from typing import Annotated
 
 import typer
@@ -24,7 +22,7 @@ def tune(
     if dry_run:
         _show_plan(owed.tune(sweep, resume=resume, output_dir=output_dir, set=set or (), dry_run=True), as_json)
         return
-    command_line = shlex.join(["owed", *sys.argv[1:]])
+    command_line = display.command_line()
     try:
         tuning = owed.tune(sweep, resume=resume, output_dir=output_dir, set=set or (), address=address)
     except owed.Unfinished as error:

@@ -1,14 +1,12 @@
 """`owed validate`."""
 
-import shlex
-import sys
 from typing import Annotated
 
 import typer
 from typer import Option
 
 import owed
-from owed.cli import console, flags
+from owed.cli import console, display, flags
 
 _INVALID = 1
 
@@ -23,13 +21,13 @@ def validate(
     limit: flags.Limit = None,
     set: flags.Settings = None,
     concurrency: Annotated[int, Option(metavar="N", help="Tasks at once in each check.")] = 16,
-    address: Annotated[str | None, Option(metavar="HOST:PORT", help="Use this Ray cluster.")] = None,
+    address: flags.Address = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Check the tasks themselves, with no model."""
     from owed.cli.progress import watch_checks
 
-    command_line = shlex.join(["owed", *sys.argv[1:]])
+    command_line = display.command_line()
     try:
         result = owed.validate(
             sweep,

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -26,14 +25,6 @@ def gsm8k(tmp_path):
         source=str(shared_data("gsm8k/test.jsonl")), target="{{ answer.split('####')[-1] | trim }}"
     )
     return project
-
-
-@pytest.fixture
-def real_model():
-    from huggingface_hub import try_to_load_from_cache
-
-    cached = isinstance(try_to_load_from_cache(SMOL, "model.safetensors"), str)
-    require(cached and find_spec("transformers"), "run `make demo` first: it installs the engine and the model")
 
 
 @pytest.fixture

@@ -115,6 +115,18 @@ def _values(column: "pa.Array[Any]", name: str, convert: _Convert | None, file: 
         ) from None
 
 
+def scalar_as_json(value: Any, place: str) -> Json:
+    """A Python value, such as a date or pandas' mark of a missing one, as it would be read from a table."""
+    try:
+        column = pa.array([value], from_pandas=True)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        raise InputError(
+            f"{place}: a {type(value).__name__} has no JSON form. Convert the column to text, or remove it."
+        ) from None
+    converted: Json = _apply(_converter(column.type, place, depth=1), column.to_pylist()[0])
+    return converted
+
+
 def _apply(convert: _Convert | None, value: Any) -> Any:
     return value if convert is None or value is None else convert(value)
 

@@ -6,8 +6,11 @@ owed, so a damaged one loses no answer. The field names of the classes here are 
 field of `CellEntry` goes last. attempts.py reads and writes them.
 """
 
+import re
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -19,6 +22,8 @@ from owed_runner.sweep.schema import DOLLARS
 
 Description: TypeAlias = dict[str, Any]
 """A JSON object that is only ever hashed, compared and shown. msgspec can't decode into a recursive type."""
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_LONGEST_LINE = 200
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,24 @@ class EngineLaunch:
     replicas: int
     gpus: int
     """The number for each replica."""
+
+
+@dataclass(frozen=True)
+class EngineStart:
+    """An engine that is not ready yet."""
+
+    since: float
+    """When it was started, in seconds since 1970."""
+    last_line: str = ""
+
+    def after(self, printed: str) -> "EngineStart":
+        """The same start, once the engine has printed some more. Each redrawing of a progress bar is a line."""
+        lines = (" ".join(_TERMINAL_CODE.sub("", line).split()) for line in reversed(printed.splitlines()))
+        return EngineStart(self.since, next(filter(None, lines), self.last_line)[:_LONGEST_LINE])
+
+    def __str__(self) -> str:
+        elapsed = timedelta(seconds=max(0, round(time.time() - self.since)))
+        return f"({elapsed} so far)" + f": {self.last_line}" * bool(self.last_line)
 
 
 class CheckEntry(msgspec.Struct, frozen=True):
@@ -99,6 +122,8 @@ class AttemptEntry(msgspec.Struct, frozen=True, dict=True):
     observed: dict[str, dict[str, str]] = {}
     """By model: the GPU type and the engine's version, where they could be found out."""
     states: dict[str, str] = {}
+    starting: dict[str, EngineStart] = {}
+    """By model: its engine, while that is starting."""
     ended: str | None = None
     """None while the attempt runs, and if it was killed. The counts below then lag behind its records."""
     stopped: str | None = None

@@ -12,11 +12,11 @@ from owed_runner.checkpoint import lease
 from owed_runner.checkpoint.attempts import AttemptEntry, EngineLaunch
 from owed_runner.checkpoint.checkpoint import Index
 from owed_runner.checkpoint.discards import Discards
+from owed_runner.display.document import Block, BulletList, Table, as_text, one_line
 from owed_runner.lifecycle.opening import Target, run_or_tuning
 from owed_runner.planning.cost import duration, money
 from owed_runner.records.record import Status
 from owed_runner.results.attempt_summary import flags_of
-from owed_runner.results.document import Block, BulletList, Table, as_text, one_line
 from owed_runner.results.render import amount
 from owed_runner.results.spending import Spending, spending_of
 

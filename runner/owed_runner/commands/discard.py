@@ -12,6 +12,7 @@ from owed_loaders.errors import InputError, count, listing
 from owed_runner.checkpoint.discards import Discard, Discards, now
 from owed_runner.checkpoint.run import Run
 from owed_runner.commands.reading import RunResults, open_results
+from owed_runner.display.document import Block, Table, as_text, one_line
 from owed_runner.lifecycle.attempt import leased
 from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.lifecycle.recording import SUMMARY, as_json_file, put_file
@@ -20,7 +21,6 @@ from owed_runner.planning.plan import CellState, plan, states_in
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.keys import Mask
 from owed_runner.results.discarding import Chooser, Chosen, Selection
-from owed_runner.results.document import Block, Table, as_text, one_line
 from owed_runner.results.summary import summarise_cell, summary_of
 from owed_runner.running.stop import Stop
 

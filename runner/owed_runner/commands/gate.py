@@ -10,6 +10,7 @@ import msgspec
 
 from owed_loaders.errors import InputError, suggest
 from owed_runner.commands.reading import check_is_no_input, open_results
+from owed_runner.display.document import BulletList, as_markdown
 from owed_runner.gate.baselines import Baselines, read_baselines
 from owed_runner.gate.cells import cell_results_of
 from owed_runner.gate.decision import decide_gate
@@ -20,7 +21,6 @@ from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState
 from owed_runner.planning.suites import Suite
 from owed_runner.plugins.isolation import Processes
-from owed_runner.results.document import BulletList, as_markdown
 from owed_runner.results.measures.base import CellData
 from owed_runner.results.measures.headline import unset_score_warning
 from owed_runner.results.output import check_writable, whole_file, writing

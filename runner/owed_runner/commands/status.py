@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
 from owed_loaders.store import Store
 from owed_runner.checkpoint import job_file, lease
+from owed_runner.checkpoint.attempt_entry import EngineStart
 from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
 from owed_runner.jobs.backend import JobStatus, OpenBackend
 from owed_runner.jobs.follow import job_of
@@ -54,6 +55,8 @@ class RunStatus:
     job: JobStatus | None = None
     """The last job that was submitted for the run."""
     currency: str = DOLLARS
+    starting: dict[str, EngineStart] = field(default_factory=dict)
+    """While it runs: the engines that are starting, by model."""
 
 
 def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
@@ -88,8 +91,10 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
             currency,
         )
     attempt = dataclasses.replace(attempt, stopped=None)
-    models, left = (entry.states, _seconds_left(entry, attempt)) if entry else ({}, None)
-    return RunStatus(run.location, "running", complete, str(holder), attempt, models, left, cells, job, currency)
+    models, left, starting = (entry.states, _seconds_left(entry, attempt), entry.starting) if entry else ({}, None, {})
+    return RunStatus(
+        run.location, "running", complete, str(holder), attempt, models, left, cells, job, currency, starting
+    )
 
 
 def _cell_status(state: CellState) -> CellStatus:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from owed_loaders.errors import count
+from owed_runner.display.document import p_text
 from owed_runner.gate.result import GateCheck, Rules, Severity
-from owed_runner.results.document import p_text
 from owed_runner.sweep.scale import Scale
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from xml.etree import ElementTree as Xml
 
 from owed_loaders.errors import count, listing
+from owed_runner.display.document import Block, BulletList, Heading, Table, one_line, p_text
 from owed_runner.gate.baselines import BaselineUpdate
 from owed_runner.gate.result import Gate, GateCell, GateCheck, GateSuite
-from owed_runner.results.document import Block, BulletList, Heading, Table, one_line, p_text
 from owed_runner.results.render import measure_text
 
 _HEADINGS = ["model", "benchmark", "kind", "baseline", "now", "change", "p", "result", "measure"]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from owed_loaders.errors import count
+from owed_runner.display.document import Table, as_text, one_line
 from owed_runner.jobs.backend import JobBackend, JobInfo, JobState
-from owed_runner.results.document import Table, as_text, one_line
 
 
 @dataclass(frozen=True)

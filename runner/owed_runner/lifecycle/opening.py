@@ -15,7 +15,7 @@ from owed_runner.checkpoint import bundle, job_file
 from owed_runner.checkpoint.run import SWEEP, TUNING, VALIDATION, Run, is_run, kind_of
 from owed_runner.planning.cells import ResolvedSweep, resolve_sweep
 from owed_runner.planning.past import as_graded_then, earlier_members, with_stored_checkpoints
-from owed_runner.sweep.file import Sweep, read_sweep
+from owed_runner.sweep.file import Sweep, Unsaved, read_sweep
 from owed_runner.sweep.schema import PinSection
 
 _COMMANDS = {VALIDATION: "validate", TUNING: "tune"}
@@ -34,10 +34,16 @@ class Target:
     """With `resume`: the digest of the one to take, in place of the latest."""
     as_of: int | None = None
     """The N of `RUN@N`, once `with_attempt` has taken it out of the name."""
+    unsaved: Unsaved | None = None
+    """The sweep itself, if it is in no file. `name` is then its label."""
 
     @property
     def names_a_run(self) -> bool:
-        return is_url(self.name) or os.path.isdir(self.name)
+        return not self.unsaved and (is_url(self.name) or os.path.isdir(self.name))
+
+    def read_sweep(self) -> Sweep:
+        """The sweep that it names, with its settings applied."""
+        return read_sweep(self.unsaved or Path(self.name), self.settings)
 
     def with_attempt(self) -> "Target":
         """The same target with `RUN@N` understood. A run or a file that really has such a name is taken as it is."""
@@ -74,7 +80,7 @@ def open_sweep(target: Target, kind: str = SWEEP) -> Iterator[tuple[Sweep, Run]]
     if is_url(target.name):
         how = f"run, use --resume {target.name}" if kind == SWEEP else f"{kind}, use --resume"
         raise InputError(f"{target.name} is not a sweep file. To go on with a {how}.")
-    sweep = read_sweep(Path(target.name), target.settings)
+    sweep = target.read_sweep()
     yield sweep, _run_of(sweep, target.output_dir, kind)
 
 
@@ -166,10 +172,10 @@ def existing_run(target: Target) -> Run:
             f"{target.name} is a run as it once stood, which report, show, export, compare, gate, baseline and "
             f"checkout read. Here, give {earlier.name}."
         )
-    if not target.names_a_run and not os.path.exists(target.name):
+    if not (target.names_a_run or target.unsaved or os.path.exists(target.name)):
         raise InputError(f"{target.name} does not exist. Give a sweep file, or a run's folder or URL.")
     if not target.names_a_run:
-        run = _run_of(read_sweep(Path(target.name), target.settings), target.output_dir, as_of=target.as_of)
+        run = _run_of(target.read_sweep(), target.output_dir, as_of=target.as_of)
     elif target.output_dir:
         raise InputError(f"{target.name} is already the run, so --output-dir has nothing to say. Drop it.")
     else:
@@ -187,7 +193,7 @@ def tuning_store(target: Target) -> Store | None:
     location = target.name if target.names_a_run else target.output_dir
     with contextlib.suppress(InputError, StoreError):  # Whoever opens it as a sweep's run says what is wrong.
         if location is None:
-            sweep = read_sweep(Path(target.name), target.settings)
+            sweep = target.read_sweep()
             if sweep.section.tune is None or is_run(open_store(sweep.run_location())):
                 return None
             location = _location_of(sweep, TUNING)

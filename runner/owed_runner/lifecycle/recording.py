@@ -105,7 +105,7 @@ class Recording:
 
     def end(self, why_unfinished: str | None) -> None:
         """Store the entry as that of an attempt which has ended."""
-        self.entry = replace(self._current_entry(), ended=now(), states={}, stopped=why_unfinished)
+        self.entry = replace(self._current_entry(), ended=now(), states={}, starting={}, stopped=why_unfinished)
         with_retries(lambda: self._run.attempts.update(self.entry), _RETRY_SECONDS)
         log.debug(
             "Attempt %d ended: %d inferred, %d graded.", self.entry.number, self.entry.inferred, self.entry.graded
@@ -140,6 +140,7 @@ class Recording:
             usage={name: copy.copy(used) for name, used in dict(totals.usage).items()},
             observed={name: dict(seen) for name, seen in dict(totals.observed).items()},
             states=dict(self._progress.states),
+            starting=dict(self._progress.starting),
             inferred=totals.inferred,
             graded=totals.graded,
             judged=totals.judged,

@@ -29,6 +29,11 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         content = self.content or ""
         return content if isinstance(content, str) else "".join(str(part.get("text", "")) for part in content)
 
+    @property
+    def has_media(self) -> bool:
+        """Whether it has a part that `text` leaves out, such as an image."""
+        return isinstance(self.content, list) and any("text" not in part for part in self.content)
+
 
 _read_messages = msgspec.json.Decoder(tuple[Message, ...]).decode
 

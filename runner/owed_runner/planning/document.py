@@ -1,11 +1,16 @@
 """A plan as its user reads it: what `owed plan --json` prints and `owed.plan()` returns."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import EngineLaunch
+from owed_runner.display.notebook import Tabular
 from owed_runner.planning.cost import Cost
+
+if TYPE_CHECKING:
+    from owed_runner.display.document import Block
 
 Change: TypeAlias = Literal["new", "same", "changed"]
 Stage: TypeAlias = Literal["infer", "extract", "grade", "report"]
@@ -75,7 +80,7 @@ class CellPlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Tabular):
     """What a run would do."""
 
     run: str
@@ -101,6 +106,10 @@ class Plan:
             lines.append(f"{name:<{width}}{cell}")
             notes = [*cell.reasons, *([f"refused: {cell.refused}"] if cell.refused else [])]
             lines += [f"{'':<{width}}- {note}" for note in notes]
+        return "\n".join([*lines, *self._closing_lines()])
+
+    def _closing_lines(self) -> list[str]:
+        lines = []
         if self.kept_tokens:
             lines.append(f"Kept: {count(self.kept_tokens, 'token')} of unfinished replies, to be continued.")
         if self.cost.models:
@@ -109,4 +118,17 @@ class Plan:
             replicas = f"{each.replicas} replica{'s' * (each.replicas != 1)}"
             gpus = f"{each.gpus} GPU{'s' * (each.gpus != 1)} a replica" if each.gpus else "no GPU"
             lines.append(f"Engine for {each.model}: {each.engine}, {replicas}, {gpus}.")
-        return "\n".join(lines if self.launch else [*lines, "No engine is needed."])
+        return lines if self.launch else [*lines, "No engine is needed."]
+
+    def _rows(self) -> Iterable[object]:
+        return self.cells
+
+    def _blocks(self) -> Iterator["Block"]:
+        from owed_runner.display.document import Table
+
+        rows = [["model", "benchmark", "plan", "why", "refused"]]
+        rows += [
+            [each.model, each.benchmark, str(each), "; ".join(each.reasons), each.refused or ""] for each in self.cells
+        ]
+        yield Table(rows)
+        yield "\n".join([*self._closing_lines(), *(f"warning: {each}" for each in self.warnings)])

@@ -8,4 +8,6 @@ side and a side in the subprocess, where loading.py imports the function:
 - Graders, extractors and metrics: isolation.py sends batches of arguments to worker.py.
 - Agents and their setup, teardown and validation: forks.py asks fork_server.py for one fork for each call. An agent
   reaches its model through model_client.py, or over HTTP through model_proxy.py.
+
+A function that is given as an object, as from a notebook, is first written as a file by functions.py and pickling.py.
 """

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,21 +50,32 @@ class Code:
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def load_code(reference: str, depends_on: Sequence[str], folder: Path, python_path: Sequence[str]) -> Code:
-    """Read `file.py:function`, the local modules that it imports, and its `depends_on` files. Runs nothing."""
+def load_code(
+    reference: str,
+    depends_on: Sequence[str],
+    folder: Path,
+    python_path: Sequence[str],
+    generated: Mapping[str, bytes] = {},
+) -> Code:
+    """Read `file.py:function`, the local modules that it imports, and its `depends_on` files. Runs nothing.
+
+    `generated` has the files that are not on the disk, by name.
+    """
     name, _, function = reference.rpartition(":")
     if not name.endswith(".py") or not function.isidentifier():
         raise InputError(f'"{reference}" must name a file and a function in it, like "grader.py:grade".')
     path = Path(os.path.normpath(folder / os.path.expanduser(name)))
-    file = read_file(path, folder)
+    file = File(name, generated[name]) if name in generated else read_file(path, folder)
     try:
         imports.parse(file.data, name)
     except (SyntaxError, ValueError) as error:
         line = getattr(error, "lineno", None) or 1
         raise InputError(f"{name}:{line} is not valid Python: {getattr(error, 'msg', error)}.") from None
     listed = [each for each in matching(depends_on, folder) if each != path]
-    modules = imports.local_modules([path, *listed], [path.parent, folder, *(folder / each for each in python_path)])
-    named = {each for source in (path, *modules) for each in imports.paths_named_by(source, [source.parent, folder])}
+    roots = [path.parent, folder, *(folder / each for each in python_path)]
+    modules = imports.local_modules([path, *listed], roots, {path: file.data})
+    named = set(imports.paths_named_by(path, [path.parent, folder], file.data))
+    named.update(each for module in modules for each in imports.paths_named_by(module, [module.parent, folder]))
     covered = {each for source in (path, *modules, *listed) for each in (source, *source.parents)}
     return Code(
         function,

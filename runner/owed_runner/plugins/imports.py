@@ -5,10 +5,10 @@ import contextlib
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-_OWN_PACKAGES = ("owed", "owed_cluster", "owed_runner", "owed_loaders")
+OWN_PACKAGES = ("owed", "owed_cluster", "owed_runner", "owed_loaders")
 
 
 def parse(source: bytes, name: str) -> ast.Module:
@@ -21,13 +21,17 @@ def parse(source: bytes, name: str) -> ast.Module:
             raise SyntaxError("it is nested too deeply") from None
 
 
-def local_modules(starts: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
-    """Every file under `roots` that `starts` import, directly or not, in any branch or function."""
+def local_modules(starts: Iterable[Path], roots: Sequence[Path], sources: Mapping[Path, bytes] = {}) -> list[Path]:
+    """Every file under `roots` that `starts` import, directly or not, in any branch or function.
+
+    A file that is in `sources` is not read from the disk.
+    """
     waiting = [path for path in starts if path.suffix == ".py"]
     given = set(waiting)
     seen = set(waiting)
     while waiting:
-        for path in _imported_by(waiting.pop(), roots):
+        importer = waiting.pop()
+        for path in _imported_by(importer, roots, sources.get(importer)):
             module = Path(os.path.normpath(path))
             if module not in seen:
                 seen.add(module)
@@ -35,9 +39,9 @@ def local_modules(starts: Iterable[Path], roots: Sequence[Path]) -> list[Path]:
     return sorted(seen - given)
 
 
-def paths_named_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+def paths_named_by(path: Path, roots: Sequence[Path], source: bytes | None = None) -> Iterator[Path]:
     """The files and folders under `roots` that a Python file names in a string, or as the start of a path pattern."""
-    for node in _nodes(path):
+    for node in _nodes(path, source):
         if isinstance(node, ast.Constant) and isinstance(text := node.value, str) and not os.path.isabs(text):
             for root in roots:
                 name = text if os.path.exists(root / text) else os.path.dirname(re.split(r"[*?[{%]", text)[0])
@@ -66,15 +70,15 @@ def strings_used_by(function: str, source: bytes, modules: Iterable[bytes]) -> s
     return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
 
 
-def _nodes(path: Path) -> Iterable[ast.AST]:
+def _nodes(path: Path, source: bytes | None) -> Iterable[ast.AST]:
     try:
-        return ast.walk(parse(path.read_bytes(), path.name))
+        return ast.walk(parse(path.read_bytes() if source is None else source, path.name))
     except (SyntaxError, ValueError, OSError):
         return ()  # The file is still covered. Importing it says what is wrong with it.
 
 
-def _imported_by(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
-    for node in _nodes(path):
+def _imported_by(path: Path, roots: Sequence[Path], source: bytes | None) -> Iterator[Path]:
+    for node in _nodes(path, source):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from files_of(alias.name, roots)
@@ -112,7 +116,7 @@ def _imported_by_call(call: ast.Call) -> str | None:
 
 def files_of(dotted: str, roots: Sequence[Path]) -> Iterator[Path]:
     """The files of a module and of each package above it. owed itself is never local, even in its own checkout."""
-    for root in roots if dotted.partition(".")[0] not in _OWN_PACKAGES else ():
+    for root in roots if dotted.partition(".")[0] not in OWN_PACKAGES else ():
         for part in dotted.split("."):
             root = root / part
             yield from (file for file in (root / "__init__.py", root.parent / f"{part}.py") if file.is_file())

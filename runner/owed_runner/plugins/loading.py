@@ -94,7 +94,9 @@ def missing_file_advice(error: BaseException, root: Path) -> str | None:
 def class_names(error: BaseException) -> tuple[str, ...]:
     """The names of the error's class and its bases. A library's error also counts as the one that it wraps."""
     module = type(error).__module__
-    wraps = isinstance(error, BaseExceptionGroup) or not (module == "builtins" or module.startswith(PACKAGE))
+    wraps = isinstance(error, BaseExceptionGroup) or not (
+        module in ("builtins", "__main__") or module.startswith(PACKAGE)
+    )
     errors = [*_chain(error), getattr(error, "reason", None)] if wraps else [error]
     classes = [each for cause in errors if isinstance(cause, BaseException) for each in type(cause).__mro__]
     return tuple(name for each in classes for name in (each.__name__, f"{each.__module__}.{each.__name__}"))

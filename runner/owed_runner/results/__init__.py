@@ -6,5 +6,5 @@ Costs come from `spending.py`, an attempt's work from `attempt_summary.py`, and 
 selects trials and reads them in full, with their numbers from `trial_figures.py`, for `show.py` to print. `export.py`
 writes those, or the summary's `cell_rows.py`, to a file, and `trackers/` logs scores to MLflow or W&B. `html/` puts
 scores and trials on one page, and `compare/` tests whether two cells differ. Renderers yield the blocks of
-`document.py`, which become terminal text or Markdown, and `output.py` writes files atomically.
+`display/document.py`, and `output.py` writes files atomically.
 """

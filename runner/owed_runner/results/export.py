@@ -6,19 +6,23 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, Self, TypeAlias, TypeVar
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from owed_loaders.errors import InputError, listing
+from owed_runner.display.notebook import data_frame
 from owed_runner.results.cell_rows import CellRow
 from owed_runner.results.output import whole_file
 from owed_runner.results.trials import TrialRow
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 AnyRow = TypeVar("AnyRow", TrialRow, CellRow)
 FlatRow: TypeAlias = dict[str, Any]
@@ -52,7 +56,7 @@ class Exported:
 
 @dataclass(frozen=True)
 class Table(Generic[AnyRow]):
-    """The rows of an export, which can be read once. Its columns are known before any row is."""
+    """An iterator over the rows of an export, which can be read once. Its columns are known before any row is."""
 
     row_type: type[AnyRow]
     rows: Iterator[AnyRow]
@@ -60,6 +64,21 @@ class Table(Generic[AnyRow]):
     """For each field that becomes several columns, the keys that any row may have in it."""
     left_out: Collection[str] = ()
     """The fields that get no column."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> AnyRow:
+        return next(self.rows)
+
+    def close(self) -> None:
+        """Give up the rows that have not been read, as a generator does."""
+        if isinstance(self.rows, Generator):
+            self.rows.close()
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The rows that have not been read yet, with the columns that a file of them has."""
+        return data_frame(self.flat_rows(), self.types)
 
     @property
     def types(self) -> dict[str, pa.DataType]:
@@ -92,9 +111,9 @@ def trial_table(rows: Iterator[TrialRow], graders: Iterable[str], has_tools: boo
     return Table(TrialRow, rows, {"graders": list(dict.fromkeys(graders))}, () if has_tools else ("tool_calls",))
 
 
-def cell_table(rows: Sequence[CellRow]) -> Table[CellRow]:
+def cell_table(rows: Sequence[CellRow], left_out: Collection[str] = ()) -> Table[CellRow]:
     keys = {field: list(dict.fromkeys(key for row in rows for key in getattr(row, field))) for field in _PREFIXES}
-    return Table(CellRow, iter(rows), keys)
+    return Table(CellRow, iter(rows), keys, left_out)
 
 
 def write_jsonl(rows: Iterable[FlatRow], types: Mapping[str, pa.DataType], file: BinaryIO) -> None:

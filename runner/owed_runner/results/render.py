@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from owed_loaders.errors import count, listing
+from owed_runner.display.document import Block, Heading, Table, one_line
 from owed_runner.planning.cost import money as money  # The page's template uses it.
 from owed_runner.results.attempt_summary import AttemptSummary
-from owed_runner.results.document import Block, Heading, Table, one_line
 from owed_runner.results.samples import describe_sample
 from owed_runner.results.spending import Savings, Spending
 from owed_runner.results.summary import CellSummary, GroupSummary, SuiteSummary, Summary

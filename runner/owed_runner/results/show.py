@@ -8,7 +8,7 @@ import dataclasses
 import heapq
 import json
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,10 @@ import numpy as np
 
 from owed_loaders.errors import count
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.display.document import Block, Table, one_line, printable
+from owed_runner.display.notebook import Tabular
 from owed_runner.planning.plan import CellState
 from owed_runner.records.keys import Mask
-from owed_runner.results.document import one_line, printable
 from owed_runner.results.trials import (
     Filter,
     GradeRow,
@@ -30,7 +31,7 @@ from owed_runner.results.trials import (
 )
 from owed_runner.tasks.rendered import read_rendered
 
-_LONGEST_FIELD = 2000
+_LONGEST_FIELD, _LONGEST_IN_A_TABLE = 2000, 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +43,25 @@ class ShownTrial(TrialRow):
 
 
 @dataclass(frozen=True)
-class Shown:
+class Shown(Tabular):
     """What `owed show --json` prints."""
 
     run: str
     matched: int
     trials: list[ShownTrial]
+
+    def _rows(self) -> Iterable[object]:
+        return self.trials
+
+    def _blocks(self) -> Iterator[Block]:
+        rows = [["model", "benchmark", "task", "prompt", "reply", "extracted", "target", "outcome"]]
+        for row in self.trials:
+            texts = (
+                clipped(each or "", _LONGEST_IN_A_TABLE) for each in (row.prompt, row.output, row.extracted, row.target)
+            )
+            rows.append([row.model, row.benchmark, str(row.id), *texts, outcome_text(row)])
+        yield Table(rows)
+        yield f"Shown: {len(self.trials):,} of {count(self.matched, 'trial')}."
 
 
 def shown_trials(states: Sequence[CellState], checkpoint: Checkpoint, wanted: Filter, limit: int, run: str) -> Shown:

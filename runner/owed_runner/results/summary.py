@@ -4,8 +4,9 @@ It is counted from the checkpoint's index. Payloads are read only for metrics, a
 samples. A plan imports this file for its types, so the functions import the measures only when they are called.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from owed_loaders.errors import count
 from owed_runner.checkpoint.attempts import AttemptEntry
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.checkpoint.run import Run
+from owed_runner.display.notebook import Tabular
 from owed_runner.grading.checks import main_check
 from owed_runner.grading.verdict import NO_VOTE, UNKNOWN_VOTE
 from owed_runner.planning.cells import Cell
@@ -34,6 +36,9 @@ from owed_runner.results.statistics import Estimate
 from owed_runner.sweep.scale import SHARE, Scale
 from owed_runner.sweep.schema import DOLLARS
 from owed_runner.tasks.table import Groups
+
+if TYPE_CHECKING:
+    from owed_runner.display.document import Block
 
 
 @dataclass(frozen=True)
@@ -162,7 +167,7 @@ class SuiteSummary:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(Tabular):
     """A run's scores, its latest attempt, and what it has cost."""
 
     run: str
@@ -188,6 +193,18 @@ class Summary:
             for cell in self.cells
             if cell.score is None and not cell.owed and (cell.scored or not cell.retired)
         ]
+
+    def _rows(self) -> Iterable[object]:
+        """Those of `owed export --summary`, but for the two columns that only the sweep knows."""
+        from owed_runner.results.cell_rows import cell_row
+        from owed_runner.results.export import cell_table
+
+        return cell_table([cell_row(cell, None) for cell in self.cells], left_out=("family", "step")).flat_rows()
+
+    def _blocks(self) -> Iterable["Block"]:
+        from owed_runner.results.render import summary_blocks
+
+        return summary_blocks(self)
 
 
 def selection_summary(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from owed_runner.checkpoint.attempt_entry import EngineStart
 from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.records.usage import Usage
 
@@ -46,6 +47,8 @@ class Progress:
     usage: dict[str, Usage] = field(default_factory=dict)
     observed: dict[str, dict[str, str]] = field(default_factory=dict)
     judged: int = 0
+    starting: dict[str, EngineStart] = field(default_factory=dict)
+    """For each model that waits for its engine to start: since when, and what that last printed."""
 
     @property
     def inferred(self) -> int:

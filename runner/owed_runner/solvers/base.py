@@ -282,7 +282,16 @@ class ModelSolver(Solver):
             raise InputError('sampling sets "chat_template_kwargs", and completions use no chat template. Remove it.')
         self.model.check_sampling(self.sampling)
 
+    def warnings_of_lost_media(self) -> Iterator[str]:
+        fewshot = self.source.section.fewshot
+        if (place := self.source.renderer.first_with_media) and (self.raw or (fewshot and fewshot.inline)):
+            yield (
+                f"{self.source.place} is sent as plain text, so the model will not see the image in {place}, nor any "
+                "other. Images need the chat API, with no likelihood and no fewshot.inline."
+            )
+
     def warnings(self) -> Iterator[str]:
+        yield from self.warnings_of_lost_media()
         unset = ["temperature"] * ("temperature" not in self.sampling)
         unset += ["max_tokens"] * self.sampling.keys().isdisjoint({"max_tokens", "max_completion_tokens"})
         if unset and self.model.is_served:

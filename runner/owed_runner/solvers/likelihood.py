@@ -39,7 +39,7 @@ class LikelihoodSolver(ModelSolver):
         check_likelihoods(self.model)
 
     def warnings(self) -> Iterator[str]:
-        return iter(())
+        return self.warnings_of_lost_media()
 
     def prompt_tokens(self, tasks: Tasks, owed: Iterable[int]) -> int:
         return likelihood_tokens(self.model, (self._request(tasks, task) for task in owed))

@@ -12,18 +12,20 @@ from owed_runner.sweep.section import (
     Api,
     Count,
     FunctionSection,
+    OrWrittenAs,
     Sampling,
     SandboxChoice,
     Seconds,
     Section,
     Templates,
     Text,
+    one_or_a_list,
 )
 from owed_runner.sweep.source_sections import Filter, SampleSection, SourceOptions
 from owed_runner.sweep.stop_section import StopSection
 
 _ROLLING_METRICS = ("word_perplexity", "byte_perplexity", "bits_per_byte")
-_ACCURACY_EXTRACTORS = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
+ACCURACY_EXTRACTORS = {"acc": "likeliest", "acc_norm": "likeliest_per_character"}
 
 
 class HookSection(FunctionSection):
@@ -41,6 +43,8 @@ class SetupSection(HookSection):
 class TurnSection(Section):
     """One entry of `messages`: `{ role = "…", content = "…" }`, or a template that gives a row's own messages."""
 
+    short_form = str
+
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: str
 
@@ -52,6 +56,8 @@ class TurnSection(Section):
 
 class FewShotSection(SourceOptions):
     """`fewshot`: the number of examples, or a table."""
+
+    short_form = int
 
     n: Annotated[int, Field(ge=0)]
     source: Text | None = None
@@ -91,6 +97,7 @@ _Tools = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     AfterValidator(_in_toml_order),
+    OrWrittenAs(str | dict[str, object]),
 ]
 """Each entry is one tool, or a template that gives any number."""
 
@@ -108,16 +115,14 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
     group_by: Text | None = None
     system: str | None = None
     prompt: Text | None = None
-    messages: Annotated[
-        list[TurnSection], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-    ] = []
+    messages: Annotated[list[TurnSection], BeforeValidator(one_or_a_list), OrWrittenAs(str)] = []
     turns: Templates | None = None
     tools: _Tools | None = None
     fewshot: FewShotSection | None = None
     api: Api | None = None
     choices: Templates | None = None
-    shuffle: Annotated[int | None, _switch(0)] = None
-    likelihood: Annotated[Literal["text", "letter", "rolling"] | None, _switch("text")] = None
+    shuffle: Annotated[int | None, _switch(0), OrWrittenAs(bool)] = None
+    likelihood: Annotated[Literal["text", "letter", "rolling"] | None, _switch("text"), OrWrittenAs(bool)] = None
     likelihood_prompt: Text | None = None
     continuation: Text | None = None
     target_delimiter: str | None = None
@@ -249,10 +254,6 @@ def _with_tool_calls_extracted(grader: object) -> object:
 def _expand_accuracy(grader: object) -> object:
     """`acc` and `acc_norm` are short for an exact match of the letter that their extractor picks."""
     table = {"kind": grader} if isinstance(grader, str) else grader
-    if (
-        not isinstance(table, dict)
-        or not isinstance(kind := table.get("kind"), str)
-        or kind not in _ACCURACY_EXTRACTORS
-    ):
+    if not isinstance(table, dict) or not isinstance(kind := table.get("kind"), str) or kind not in ACCURACY_EXTRACTORS:
         return grader
-    return {"name": kind, "extract": _ACCURACY_EXTRACTORS[kind], **table, "kind": "exact"}
+    return {"name": kind, "extract": ACCURACY_EXTRACTORS[kind], **table, "kind": "exact"}

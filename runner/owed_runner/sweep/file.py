@@ -6,7 +6,7 @@ import re
 import sys
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,20 @@ _AGENT_KEYS = {"concurrency", "depends_on", "infra_exceptions", "max_infra_retri
 
 
 @dataclass(frozen=True)
+class Unsaved:
+    """A sweep that is in no file: one that a program gave as a dict, or that `owed eval` wrote."""
+
+    path: Path
+    """Where it counts as lying. Its paths start beside that, and its run is named after it."""
+    label: str
+    text: str
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """The Python files that stand for its functions, by the names that its text has for them."""
+    tables: Mapping[str, object] = field(default_factory=dict)
+    """Its tasks that are in memory, by the `source` that its text has for them."""
+
+
+@dataclass(frozen=True)
 class Sweep:
     """A validated sweep file, with the paths and locations that follow from where it is."""
 
@@ -63,6 +77,8 @@ class Sweep:
     """
     settings: Sequence[str] = ()
     """What was `--set`."""
+    unsaved: Unsaved | None = None
+    """What it was read from, if that was no file."""
 
     @property
     def folder(self) -> Path:
@@ -102,7 +118,8 @@ class Sweep:
 
     def load_code(self, reference: str, depends_on: Sequence[str]) -> Code:
         """Load the user's function that `file.py:function` names, with the files that it depends on."""
-        return load_code(reference, depends_on, self.folder, self.python_path)
+        generated = self.unsaved.files if self.unsaved else {}
+        return load_code(reference, depends_on, self.folder, self.python_path, generated)
 
     def run_location(self, name: str | None = None) -> str:
         """The folder or URL of this sweep's run, or of the run called `name` in the same store."""
@@ -131,14 +148,17 @@ def _mirror_folder(written: str, start: Path) -> Path:
     return Path(os.path.abspath(start / os.path.expanduser(written)))
 
 
-def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = None, bundle: str | None = None) -> Sweep:
-    """Read and validate the sweep at `path`. `settings` are the `KEY=VALUE` texts of `--set`.
+def read_sweep(
+    source: Path | Unsaved, settings: Sequence[str] = (), label: str | None = None, bundle: str | None = None
+) -> Sweep:
+    """Read and validate a sweep. `settings` are the `KEY=VALUE` texts of `--set`.
 
     `bundle` is the digest of the stored bundle that it is read from, if any.
     """
-    label, bundle = label or str(path), None if settings else bundle
+    path, unsaved = (source, None) if isinstance(source, Path) else (source.path, source)
+    label, bundle = label or (unsaved.label if unsaved else str(path)), None if settings else bundle
     with within(label):
-        text = _read_text(path)
+        text = unsaved.text if unsaved else _read_text(path)
         try:
             table = _parse(text)
         except tomllib.TOMLDecodeError as error:
@@ -156,7 +176,7 @@ def read_sweep(path: Path, settings: Sequence[str] = (), label: str | None = Non
         if not bundle:
             check_numbers(section)
     secret_names = frozenset(name for model in section.models.values() for name in model.secret_names)
-    return Sweep(path, label, text, section, secret_names, bundle, tuple(settings))
+    return Sweep(path, label, text, section, secret_names, bundle, tuple(settings), unsaved)
 
 
 def _parse(text: str) -> dict[str, Any]:

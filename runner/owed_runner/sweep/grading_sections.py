@@ -17,6 +17,8 @@ def _table_with(key: str) -> BeforeValidator:
 class ExtractSection(Section):
     """An extractor: `"name"`, `{ regex = "…" }` or `{ python = "file.py:function" }`."""
 
+    short_form = str
+
     kind: Text | None = None
     regex: Text | None = None
     match: Literal["first", "last"] | None = None
@@ -67,6 +69,7 @@ class GraderSection(ScaleKeys):
     """The keys that every grader takes. The others belong to its kind, which checks them."""
 
     model_config = ConfigDict(extra="allow")
+    short_form = str
 
     kind: Text
     name: Text | None = None

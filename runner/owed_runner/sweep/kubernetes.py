@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainValidator, model_validator
 
 from owed_runner.sweep.environment import SECRET_NAME
-from owed_runner.sweep.section import Count, Section, Text
+from owed_runner.sweep.section import Count, OrWrittenAs, Section, Text
 
 NO_DISK = "0"
 KEEP_SECONDS = 7 * 86400
@@ -74,16 +74,20 @@ Label = Annotated[str, _matching(rf"(?=.{{1,63}}$){_DNS_NAME}", f"a Kubernetes n
 Namespace = Annotated[str, _matching(rf"(?=.{{1,63}}$){_DNS_LABEL}", f"a namespace's name: up to 63 {_ALLOWED}")]
 Image = Annotated[str, _matching(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", 'an image, like "registry.example.com/owed:0.1"')]
 Cores = Annotated[
-    str, BeforeValidator(_number_as_text), _matching(r"(?=.*[1-9])\d+(\.\d+|m)?", 'a number of cores, like 4 or "500m"')
+    str,
+    BeforeValidator(_number_as_text),
+    _matching(r"(?=.*[1-9])\d+(\.\d+|m)?", 'a number of cores, like 4 or "500m"'),
+    OrWrittenAs(float),
 ]
 Memory = Annotated[str, _matching(r"(?=.*[1-9])\d+(\.\d+)?[MGT]i?", 'an amount with its unit, like "16Gi"')]
 Disk = Annotated[
     str,
     BeforeValidator(_number_as_text),
     _matching(rf"{NO_DISK}|\d+(\.\d+)?[MGT]i?", 'an amount with its unit, like "100Gi", or 0'),
+    OrWrittenAs(float),
 ]
 LabelKey = Annotated[str, _matching(rf"({_DNS_NAME}/)?[\w.-]{{1,63}}", 'a node label, like "nvidia.com/gpu.product"')]
-Duration = Annotated[int, BeforeValidator(_parse_duration), Field(ge=1, lt=2**30)]
+Duration = Annotated[int, BeforeValidator(_parse_duration), Field(ge=1, lt=2**30), OrWrittenAs(str)]
 Mount = Annotated[str, _matching(r"/+[^/:][^:]*", 'an absolute path, like "/data"'), AfterValidator(posixpath.normpath)]
 
 
@@ -146,9 +150,11 @@ class KubernetesSection(Section):
     image: Image | None = None
     gpu_image: Image | None = None
     pull_secrets: list[Name] = []
-    requirements: Annotated[list[str] | str, PlainValidator(_parse_requirements)] = []
+    requirements: Annotated[
+        list[str] | str, PlainValidator(_parse_requirements, json_schema_input_type=list[str] | str)
+    ] = []
     secrets: list[Name] = []
-    env: dict[str, Annotated[str | SecretKey, BeforeValidator(_parse_env_value)]] = {}
+    env: dict[str, Annotated[str | SecretKey, BeforeValidator(_parse_env_value), OrWrittenAs(float | bool)]] = {}
 
     max_gpus: Annotated[int, Field(ge=0)] | None = None
     gpu_resource: Annotated[str, _matching(rf"{_DNS_NAME}/[\w.-]+", 'like "nvidia.com/gpu"')] = "nvidia.com/gpu"
@@ -170,7 +176,7 @@ class KubernetesSection(Section):
     volumes: list[Volume] = []
     model_cache: Name | None = None
 
-    deadline: Annotated[int, BeforeValidator(_parse_duration), Field(ge=1, lt=2**31)] | None = None
+    deadline: Annotated[int, BeforeValidator(_parse_duration), Field(ge=1, lt=2**31), OrWrittenAs(str)] | None = None
     retries: Annotated[int, Field(ge=0)] = 2
     restarts: Annotated[int, Field(ge=0, lt=2**31)] = 3
     start_timeout: Duration = 20 * 60

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, JsonValue
 
 from owed_runner.sweep.grading_sections import ScoreRange
-from owed_runner.sweep.section import Section, Text
+from owed_runner.sweep.section import OrWrittenAs, Section, Text, one_or_a_list
 
 DEFAULT_SEEDS = [0, 1234, 1234, 1234]
 """lm-eval's seeds for Python, NumPy, torch and the few-shot examples."""
@@ -18,10 +18,6 @@ _INSTEAD = {
     "where": "Use limit or samples",
     "api": "Use apply_chat_template",
 }
-
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
 
 
 def _as_names(value: object) -> object:
@@ -52,10 +48,12 @@ def _checked_gen_kwargs(value: object) -> object:
 class LmEvalKeys(Section):
     """`lm_eval`, and the keys that only go with it. Most are lm-eval's own options, under their own names."""
 
-    lm_eval: Annotated[Annotated[list[Text], Field(min_length=1)] | None, BeforeValidator(_as_names)] = None
+    lm_eval: Annotated[
+        Annotated[list[Text], Field(min_length=1)] | None, BeforeValidator(_as_names), OrWrittenAs(str)
+    ] = None
     lm_eval_snapshot: Text | None = None
     """Set in a bundle: the file that holds the documents and their requests."""
-    include_path: Annotated[list[Text], BeforeValidator(_as_list)] = []
+    include_path: Annotated[list[Text], BeforeValidator(one_or_a_list), OrWrittenAs(str)] = []
     depends_on: list[Text] = []
     num_fewshot: Annotated[int, Field(ge=0)] | None = None
     fewshot_as_multiturn: bool | None = None
@@ -64,7 +62,7 @@ class LmEvalKeys(Section):
     think_end_token: Text | None = None
     limit: Annotated[int | float | None, BeforeValidator(_checked_limit)] = None
     samples: dict[str, Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)]] | None = None
-    seed: Annotated[list[int], BeforeValidator(_as_seeds)] = DEFAULT_SEEDS
+    seed: Annotated[list[int], BeforeValidator(_as_seeds), OrWrittenAs(int | str)] = DEFAULT_SEEDS
     metadata: dict[str, JsonValue] = {}
     bootstrap_iters: Annotated[int, Field(ge=0)] = 100_000
     range: ScoreRange = None

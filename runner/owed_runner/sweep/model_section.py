@@ -6,7 +6,17 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from owed_runner.sweep.environment import referenced
-from owed_runner.sweep.section import Api, Count, FunctionSection, Sampling, Seconds, Section, Text
+from owed_runner.sweep.section import (
+    Api,
+    Count,
+    FunctionSection,
+    OrWrittenAs,
+    Sampling,
+    Seconds,
+    Section,
+    Text,
+    one_or_a_list,
+)
 
 Price = Annotated[float, Field(ge=0)]
 
@@ -53,7 +63,11 @@ class ModelSection(Section):
     sampling: Sampling = {}
     api: Api = "chat"
 
-    matrix: Annotated[dict[str, Annotated[list[JsonValue], Field(min_length=1)]], BeforeValidator(_flatten_matrix)] = {}
+    matrix: Annotated[
+        dict[str, Annotated[list[JsonValue], Field(min_length=1)]],
+        BeforeValidator(_flatten_matrix),
+        OrWrittenAs(dict[str, list[object] | dict[str, list[object]]]),
+    ] = {}
     latest: Count | None = None
     ready_file: Text | None = None
 
@@ -67,7 +81,7 @@ class ModelSection(Section):
     infra_args: list[str] = []
     harmless_flags: list[Text] = []
     send_seed: bool = True
-    executable: Annotated[list[Text], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    executable: Annotated[list[Text], BeforeValidator(one_or_a_list), OrWrittenAs(str)] = []
     context_length: Count | None = None
     download_first: bool = True
     startup_timeout: Seconds = 1800

@@ -6,7 +6,7 @@ import re
 import typing
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,12 +14,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     JsonValue,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
 from pydantic.fields import FieldInfo
-from pydantic_core import ErrorDetails
+from pydantic_core import CoreSchema, ErrorDetails
 
 from owed_loaders.errors import InputError, suggest
 
@@ -30,6 +32,9 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, defer_build=True, allow_inf_nan=False, serialize_by_alias=True
     )
+
+    short_form: ClassVar[object] = None
+    """The type of value that may be written in place of the table, if any. It is for the JSON Schema."""
 
     def pick(self, keys: Iterable[str]) -> dict[str, Any]:
         """The values of some keys that hold no nested table.
@@ -42,6 +47,25 @@ class Section(BaseModel):
     def known_keys(cls) -> dict[str, FieldInfo]:
         """Its fields, by the names that a sweep file uses."""
         return {field.alias or name: field for name, field in cls.model_fields.items()}
+
+
+class OrWrittenAs:
+    """Tells the JSON Schema of another type that a key's validator accepts and converts."""
+
+    def __init__(self, other: object) -> None:
+        self._other = other
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [handler(schema), json_schema_of(self._other)]}
+
+
+def json_schema_of(plain_type: Any) -> dict[str, Any]:
+    return TypeAdapter(plain_type).json_schema()
+
+
+def one_or_a_list(value: object) -> object:
+    """Lets one text stand for a list that holds it."""
+    return [value] if isinstance(value, str) else value
 
 
 Text = Annotated[str, Field(min_length=1)]
@@ -70,7 +94,10 @@ def _checked_sandbox(choice: object) -> object:
 
 Sampling = Annotated[dict[str, JsonValue], AfterValidator(_checked_sampling)]
 Templates = Annotated[
-    list[str], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+    list[str],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    OrWrittenAs(str),
 ]
 Api = Literal["chat", "completions"]
 SandboxChoice = Annotated[str | list[str], BeforeValidator(_checked_sandbox)]
@@ -78,6 +105,8 @@ SandboxChoice = Annotated[str | list[str], BeforeValidator(_checked_sandbox)]
 
 class FunctionSection(Section):
     """A user's function: `"file.py:function"`, or a table that holds that."""
+
+    short_form = str
 
     function: Text
     depends_on: list[Text] = []

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from owed_runner.sweep.environment import SECRET_NAME
-from owed_runner.sweep.section import Count, Section, Text
+from owed_runner.sweep.section import Count, OrWrittenAs, Section, Text, one_or_a_list
 
 _FLAG = re.compile(r"(--[a-z][a-z-]*)(?:(?:=| +)(.*))?|(-[A-Za-z])[= ]*(.+)?")
 _LITERAL_ASSIGNMENT = re.compile(r"""(\w+)=["']?[^\s"'$`,;]""")
@@ -76,10 +76,6 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _as_list(value: JsonValue) -> JsonValue:
-    return [value] if isinstance(value, str) else value
-
-
 Name = Annotated[Text, AfterValidator(_checked_name)]
 ScriptText = Annotated[str, AfterValidator(_without_secret)]
 Flags = list[Annotated[ScriptText, AfterValidator(_checked_flag)]]
@@ -95,7 +91,7 @@ class SlurmSection(Section):
     cpu_partition: Name | None = None
     account: Name | None = None
     qos: Name | None = None
-    time: Annotated[int, BeforeValidator(_parse_time), Field(ge=1, lt=2**31)] | None = None
+    time: Annotated[int, BeforeValidator(_parse_time), Field(ge=1, lt=2**31), OrWrittenAs(str)] | None = None
     """In minutes, for each start."""
 
     gpus_per_node: Annotated[int, Field(ge=0, le=1024)] | None = None
@@ -103,7 +99,7 @@ class SlurmSection(Section):
     cpus: Count | None = None
     cpus_per_gpu: Count | None = None
 
-    setup: Annotated[list[ScriptText], BeforeValidator(_as_list)] = []
+    setup: Annotated[list[ScriptText], BeforeValidator(one_or_a_list), OrWrittenAs(str)] = []
     python: Name | None = None
     sbatch: Flags = []
     gpu_sbatch: Flags = []

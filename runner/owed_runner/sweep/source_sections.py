@@ -49,6 +49,8 @@ class SourceOptions(Section):
 class SampleSection(Section):
     """`sample`: a count like `100`, a fraction like `0.1`, or a table with `n` or `fraction` and a `seed`."""
 
+    short_form = float
+
     n: Count | None = None
     fraction: Annotated[float, Field(gt=0, le=1)] | None = None
     seed: int = 0

@@ -15,6 +15,8 @@ _Share = Annotated[float, Field(gt=0, lt=1)]
 class SplitSection(Section):
     """`split`: the shares of dev, validation and test tasks, as a table or as a list of three."""
 
+    short_form = list[float]
+
     dev: _Share = 0.6
     validation: _Share = 0.2
     test: _Share = 0.2

@@ -114,6 +114,9 @@ class PromptRenderer:
         settings = section.shuffle, section.target_as, place, section.likelihood != "text"
         self._choices = Choices(options, question, *settings) if options else None
         self._alternative_types = section.alternative_target_types
+        self._takes_row_messages = any(role is None for role, _ in turns)
+        self.first_with_media: str | None = None
+        """The place of the first task rendered so far whose own messages hold an image, or another part than text."""
         self.examples: Examples | None = None
         """Set by `TaskSource` afterwards, since the examples are themselves rendered by this object."""
         if section.shuffle is not None and section.likelihood != "text" and not self._shows_options:
@@ -193,6 +196,8 @@ class PromptRenderer:
     def _messages(self, task: Located, group: str, question_of_examples: Located | None = None) -> tuple[Message, ...]:
         """All that is sent for a task. Its examples are drawn for `question_of_examples`, if that is given."""
         messages = self._conversation.render(task)
+        if self._takes_row_messages and not self.first_with_media and any(each.has_media for each in messages):
+            self.first_with_media = task.place
         if self.examples:
             opening = sum(message.role in _SYSTEM_ROLES for message in messages[:1])
             drawn_for = self._conversation.render(question_of_examples)[opening:] if question_of_examples else None

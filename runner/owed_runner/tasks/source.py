@@ -180,7 +180,12 @@ class TaskSource:
         return group_name(subset_of(task, f"{self.place}.fewshot"), same) if self._examples_by_subset else same
 
     def _read(self, source: Source, findings: Findings) -> Iterator[Located]:
-        yield from read_rows(source, self.sweep.folder, findings, self._mirror(source))
+        if (unsaved := self.sweep.unsaved) and source.location in unsaved.tables:
+            from owed_loaders.locations import memory  # It needs pyarrow, which is slow to import.
+
+            yield from memory.read(unsaved.tables[source.location], source)
+        else:
+            yield from read_rows(source, self.sweep.folder, findings, self._mirror(source))
 
     def _mirror(self, source: Source) -> Path | None:
         return self.sweep.hub_mirror if source.is_on_hub else None

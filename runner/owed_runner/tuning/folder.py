@@ -12,9 +12,9 @@ import msgspec
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_loaders.store import Store, is_url
+from owed_runner.display.document import as_markdown
 from owed_runner.lifecycle.recording import SUMMARY, as_json_file, put_file
 from owed_runner.records import keys
-from owed_runner.results.document import as_markdown
 from owed_runner.tuning.cells import Cells
 from owed_runner.tuning.core.evaluator import Artifact, Prompt, ProposerReply
 from owed_runner.tuning.core.history import History

@@ -5,7 +5,7 @@ from importlib import resources
 
 import jinja2
 
-from owed_runner.results.document import Block, BulletList, Heading, Table, percent, points, printable
+from owed_runner.display.document import Block, BulletList, Heading, Table, percent, points, printable
 from owed_runner.tuning.core.history import Look, StopReason
 from owed_runner.tuning.report import Subject, Tuning, TuningPlan
 

@@ -1,13 +1,15 @@
 """A validation as its user reads it: what `owed validate --json` prints, and its summary.json."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, fields
 
 import numpy as np
 
 from owed_loaders.errors import count, listing
 from owed_runner.checkpoint.checkpoint import Checkpoint
+from owed_runner.display.document import Block, BulletList, Table
+from owed_runner.display.notebook import Tabular
 from owed_runner.planning.cells import Benchmark
 from owed_runner.planning.plan import CellState
 from owed_runner.records import keys
@@ -63,7 +65,7 @@ class BenchmarkValidation:
 
 
 @dataclass(frozen=True)
-class Validation:
+class Validation(Tabular):
     """The result of `owed validate`."""
 
     run: str
@@ -75,6 +77,17 @@ class Validation:
     warnings: list[str]
     problems: list[TaskResult]
     """The first few. results.jsonl has them all."""
+
+    def _rows(self) -> Iterable[object]:
+        return self.benchmarks
+
+    def _blocks(self) -> Iterator[Block]:
+        headings = [field.name for field in fields(BenchmarkValidation)]
+        yield Table([headings, *(list(map(str, astuple(each))) for each in self.benchmarks)], right=headings[1:])
+        if self.problems:
+            found = [f"{each.benchmark} {each.id}: {each.status}: {each.reason or ''}" for each in self.problems]
+            yield BulletList("The first problems:", found)
+        yield from (f"warning: {each}" for each in self.warnings)
 
 
 def validation_of(

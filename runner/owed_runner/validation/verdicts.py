@@ -104,7 +104,7 @@ def _of_grades(state: CellState, task: int, stored: Sequence[bytes | None]) -> t
             results.append(("timeout", f"{check.name}: {grade.reason}"))
         elif state.index.unparsed[record]:
             results.append(
-                ("invalid", f"{check.name}: the extractor finds nothing in the reference answer, which gold can word")
+                ("invalid", f"{check.name}: the extractor finds nothing in the reference answer. Reword that with gold")
             )
         elif not state.index.passed[record]:
             why = f"{check.name} fails the reference answer"

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 import owed
+from owed_runner.display.document import as_text
 from owed_runner.lifecycle.opening import Target, opened
-from owed_runner.results.document import as_text
 from owed_runner.results.render import summary_blocks
 from support.endpoint import add_up, prompt_of, refused
 from support.generating_engine import GeneratingEngine

@@ -7,8 +7,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import owed
+from owed_runner.display.document import BulletList, Table, as_markdown
 from owed_runner.planning.cost import money
-from owed_runner.results.document import BulletList, Table, as_markdown
 from support.endpoint import refused, said
 from support.results import command, document, number_of, wrong_on
 

@@ -1,13 +1,19 @@
 """`owed status`, read while a run goes on."""
 
+import contextlib
 import json
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import owed
+from owed.cli.progress import watch
+from owed_runner.commands.run import run_sweep
+from owed_runner.lifecycle.opening import Target
+from owed_runner.planning.options import Options
 from support.endpoint import add_up, prompt_of
-from support.local import run_here
+from support.local import LocalExecutor, run_here
 from support.servers import wait_until
 
 
@@ -47,3 +53,31 @@ def test_an_attempt_that_never_ended_and_has_no_driver_was_killed(project):
     lines = project.owed("status", "runs/eval").stdout.splitlines()
 
     assert lines[-2:] == ["It ended early: it was killed", "runs/eval: killed."]
+
+
+def test_a_starting_engine_shows_its_time_and_its_last_line(project, monkeypatch):
+    monkeypatch.setattr("owed_runner.lifecycle.recording._SAVE_EVERY", 0.2)
+    monkeypatch.setattr("owed.cli.progress._LINE_INTERVAL", 0.2)
+    project.models.clear()
+    project.launched("e")
+    script, go_on = project.folder / "serve.sh", project.folder.parent / "go-on"
+    loading = (
+        f"printf 'first\\n\\033[1mshards 1/4\\033[0m\\rshards 2/4\\n\\n'; until [ -e {go_on} ]; do sleep 0.1; done"
+    )
+    script.write_text(script.read_text().replace("exec", f"{loading}\nexec"))
+    printed, line = [], re.compile(r"e: starting command \(0:00:(?!00)\d\d so far\): shards 2/4$", re.MULTILINE)
+    monkeypatch.setattr("owed.cli.console.err", printed.append)
+
+    with ThreadPoolExecutor(1) as thread:
+        executor = contextlib.closing(LocalExecutor())
+        running = thread.submit(run_sweep, Target(str(project.save())), Options(), lambda: executor, watch)
+        try:
+            wait_until(lambda: any(map(line.search, printed)), "the progress shows the line")
+            wait_until(lambda: "shards" in str(owed.status(project.run_folder).starting), "the status has the line")
+            status = project.owed("status", project.run_folder, save=False).stdout
+        finally:
+            go_on.touch()
+        running.result()
+
+    assert re.search(r"e: starting command \(0:0\d:\d\d so far\): shards 2/4", status)
+    assert owed.status(project.run_folder).starting == {}

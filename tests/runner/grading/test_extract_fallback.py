@@ -5,7 +5,7 @@ import json
 import pytest
 
 import owed
-from owed_runner.results.document import as_text
+from owed_runner.display.document import as_text
 from owed_runner.results.render import summary_blocks
 from support.endpoint import prompt_of, refused, said
 from support.grading import verdict_of

@@ -7,9 +7,9 @@ import pytest
 
 from owed_loaders.store import open_store
 from owed_runner.checkpoint.job_file import ClusterRef, JobFile
+from owed_runner.display.document import as_text
 from owed_runner.jobs import follow
 from owed_runner.jobs.backend import JobInfo, JobStatus
-from owed_runner.results.document import as_text
 from owed_runner.results.render import summary_blocks
 from support.local import run_here
 

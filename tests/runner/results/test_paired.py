@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 from owed_runner.checkpoint.attempts import CheckEntry
+from owed_runner.display.document import p_text
 from owed_runner.gate.baselines import Baseline, Baselines
 from owed_runner.gate.cells import CellResults
 from owed_runner.gate.decision import decide_gate
@@ -17,7 +18,6 @@ from owed_runner.gate.significance import Evidence, HolmFamily
 from owed_runner.results.compare.difference import difference, holm, log10, probability
 from owed_runner.results.compare.identity import Identity
 from owed_runner.results.compare.pairing import TaskResult
-from owed_runner.results.document import p_text
 
 
 def flips(only_a, only_b, same=10):

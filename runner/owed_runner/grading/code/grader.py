@@ -74,11 +74,12 @@ class _Program(msgspec.Struct, frozen=True):
 class CodeTests(Grader):
     """Passes an answer whose program runs to its end, or whose tests exit with 0 themselves."""
 
+    options = _Options
     timeout = Limits.seconds
     reads_files = True
 
     def __init__(self, context: GraderContext) -> None:
-        options, sweep = context.options(_Options), context.sweep
+        options, sweep = context.options(self.options), context.sweep
         self._template = TrialTemplate(options.program, f"{context.place}.program", sees_answer=True)
         # A program may test an agent's files and ignore its answer. Without the models, an agent can't be ruled out.
         may_have_agent = context.models is None or any(model.section.agent for model in context.models.values())

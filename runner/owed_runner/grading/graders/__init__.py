@@ -6,6 +6,7 @@ That names it in a string, so that only a sweep which uses it imports it.
 """
 
 import pkgutil
+from collections.abc import Callable
 
 from owed_runner.grading.graders.base import Grader, GraderContext
 
@@ -25,9 +26,14 @@ KINDS = {
     "python": "graders.python:Python",
     "judge": "judge.grader:Judge",
 }
-"""For each kind, what builds its grader from a `GraderContext`: "module:name", beneath owed_runner.grading."""
+"""For each kind, its class, which is built from a `GraderContext`: "module:name", beneath owed_runner.grading."""
+
+
+def grader_class(kind: str) -> type[Grader]:
+    found: type[Grader] = pkgutil.resolve_name(f"owed_runner.grading.{KINDS[kind]}")
+    return found
 
 
 def build_grader(context: GraderContext) -> Grader:
-    grader: Grader = pkgutil.resolve_name(f"owed_runner.grading.{KINDS[context.section.kind]}")(context)
-    return grader
+    build: Callable[..., Grader] = grader_class(context.section.kind)
+    return build(context)

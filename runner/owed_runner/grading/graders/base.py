@@ -80,12 +80,18 @@ Step: TypeAlias = Grade | Verdict | Ask | PluginFailure
 """What a grader returns for a case: its grade or a whole verdict, the call that it needs first, or how it failed."""
 
 
+class NoOptions(Section):
+    """The options of a grader that takes none."""
+
+
 class Grader(ABC):
     """Scores trials.
 
     A grader keeps no state and never calls a model: it returns an `Ask`. So any worker can take any step of a grade.
     """
 
+    options: type[Section] = NoOptions
+    """The keys that this kind takes, besides those of every grader."""
     code: Code | None = None
     """The user's plug-in that it runs, if any."""
     asks: Mapping[str, int] = {}
@@ -195,10 +201,6 @@ class GraderContext(msgspec.Struct, frozen=True):
             raise InputError(
                 f'{self.section.kind} compares with a target. Give the benchmark one: target = "{{{{ … }}}}".'
             )
-
-
-class NoOptions(Section):
-    """The options of a grader that takes none."""
 
 
 class CaseOptions(Section):

@@ -34,8 +34,10 @@ _LONGEST_RUN = lazy_pattern(r"[^\x00-\x7f]{1,256}")
 class Exact(Comparison):
     """Passes an answer that is the target letter for letter, apart from white space at either end."""
 
+    options = CaseOptions
+
     def __init__(self, context: GraderContext) -> None:
-        self._ignore_case = context.options(CaseOptions).ignore_case
+        self._ignore_case = context.options(self.options).ignore_case
         context.require_target()
 
     @property
@@ -58,8 +60,10 @@ class _NormalizedOptions(CaseOptions):
 class Normalized(Comparison):
     """Passes an answer that is the target, apart from case, spacing, Unicode forms and meaningless punctuation."""
 
+    options = _NormalizedOptions
+
     def __init__(self, context: GraderContext) -> None:
-        self._options = context.options(_NormalizedOptions)
+        self._options = context.options(self.options)
         context.require_target()
 
     @property
@@ -102,8 +106,10 @@ class _ContainsOptions(CaseOptions):
 class Contains(Comparison):
     """Passes an answer that has the target, or the option `text`, somewhere in it."""
 
+    options = _ContainsOptions
+
     def __init__(self, context: GraderContext) -> None:
-        self._options = context.options(_ContainsOptions)
+        self._options = context.options(self.options)
         self._text = None if self._options.text is None else TrialTemplate(self._options.text, f"{context.place}.text")
         if self._text:
             self.templates = [self._text]
@@ -143,8 +149,10 @@ class _NumericOptions(Section):
 class Numeric(Comparison):
     """Passes an answer that is the same number as the target. Both are read as fractions, so no digit is lost."""
 
+    options = _NumericOptions
+
     def __init__(self, context: GraderContext) -> None:
-        options = context.options(_NumericOptions)
+        options = context.options(self.options)
         context.require_target()
         self._set_options = options.model_dump(exclude_defaults=True)
         self._absolute, self._relative = Fraction(str(options.abs_tol)), Fraction(str(options.rel_tol))

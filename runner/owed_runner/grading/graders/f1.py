@@ -23,8 +23,10 @@ class _Options(CaseOptions):
 class TokenF1(Grader):
     """The harmonic mean of precision and recall over words, as SQuAD defines it. The best target counts."""
 
+    options = _Options
+
     def __init__(self, context: GraderContext) -> None:
-        self._options = context.options(_Options)
+        self._options = context.options(self.options)
         context.require_target()
 
     @property

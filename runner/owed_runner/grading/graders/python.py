@@ -18,12 +18,13 @@ class _Options(Section):
 class Python(Grader):
     """Calls `grade(trial: owed.Trial) -> bool | float | owed.Grade` in a process of its own."""
 
+    options = _Options
     code: Code
     reads_files = True
     takes_range = True
 
     def __init__(self, context: GraderContext) -> None:
-        options = context.options(_Options)
+        options = context.options(self.options)
         self.code = context.sweep.load_code(options.function, options.depends_on)
 
     @property

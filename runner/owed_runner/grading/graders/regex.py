@@ -42,10 +42,11 @@ class Search(NamedTuple):
 class Regex(Grader):
     """Passes an answer in which the option `pattern`, or else any target taken as a pattern, is found."""
 
+    options = _Options
     timeout = 10.0
 
     def __init__(self, context: GraderContext) -> None:
-        self._options = context.options(_Options)
+        self._options = context.options(self.options)
         self._template = None
         if (pattern := self._options.pattern) is None:
             if not context.has_target:

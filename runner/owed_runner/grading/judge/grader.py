@@ -22,11 +22,12 @@ class Judge(Grader):
     If the sweep's models are not loaded, as in a validation, its keys and templates are checked, but it can't grade.
     """
 
+    options = JudgeOptions
     needs_model = True
     timeout = 600.0
 
     def __init__(self, context: GraderContext) -> None:
-        self._options = options = context.options(JudgeOptions)
+        self._options = options = context.options(self.options)
         self._mode = options.build_mode(context.section.higher_is_better)
         self._prompt = options.build_prompt(self._mode, context.place)
         options.check_pattern(self._mode)

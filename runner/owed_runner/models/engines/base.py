@@ -100,6 +100,8 @@ class Engine(msgspec.Struct, frozen=True):
     """Whether one step, such as a long prefill or a first kernel compile, may show no sign of life for minutes."""
     spins_when_idle: bool = False
     """Whether it uses the CPU even with nothing to do, so that this is no sign of life."""
+    is_installed: Callable[[], bool] = lambda: False
+    """Whether this machine has its program, and all that the program needs."""
     install: str = "Install it, or correct its path"
     """The advice to give if its program is missing."""
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import base, flags, gguf, sampling_rules
+from owed_runner.models.engines import base, console_script, flags, gguf, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, Engine, Invocation, Translator, option, plain_name, program
 from owed_runner.models.engines.token_rules import CONTINUED_EVERYWHERE, TokenRules
 from owed_runner.sweep.model_section import ModelSection
@@ -170,5 +170,6 @@ ENGINE = Engine(
     check_tools=_check_tools,
     prepare=_prepare,
     lock_variables=("LLAMA_API_KEY", "LLAMA_ARG_API_KEY", "LLAMA_ARG_API_KEY_FILE"),
+    is_installed=lambda: bool(console_script.find("llama-server")),
     install="Install llama.cpp, as from conda-forge or Homebrew, or set executable to the path of llama-server",
 )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import flags, sampling_rules
+from owed_runner.models.engines import console_script, flags, sampling_rules
 from owed_runner.models.engines.base import (
     LOOPBACK,
     NO_TELEMETRY,
@@ -174,5 +174,6 @@ ENGINE = Engine(
     has_long_steps=True,
     likelihood_tokens=lambda context, continuations, _: context + continuations,
     spins_when_idle=True,
+    is_installed=lambda: bool(console_script.find("sglang")),
     install="Install it with: pip install sglang, or set executable to the sglang of another environment",
 )

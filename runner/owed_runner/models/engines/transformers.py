@@ -5,6 +5,7 @@ transformers_server/, which adds those. A program that is not transformers' own,
 """
 
 import functools
+import importlib.util
 import json
 import os
 import shutil
@@ -112,6 +113,14 @@ def _is_wrapped(section: ModelSection) -> bool:
     if (path := console_script.find(name)) is None:
         return os.path.basename(name) == "transformers"
     return console_script.interpreter_of(path, _PROGRAM_MODULE) is not None
+
+
+def _is_installed() -> bool:
+    """Many packages bring transformers along without PyTorch or a server. Another environment's is taken on trust."""
+    if (path := console_script.find("transformers")) is None:
+        return False
+    is_here = os.path.dirname(path) == os.path.dirname(sys.executable)
+    return not is_here or all(map(importlib.util.find_spec, ("torch", "fastapi", "uvicorn")))
 
 
 def why_no_token_ids(section: ModelSection, sampling: Mapping[str, Json]) -> str | None:
@@ -222,5 +231,6 @@ ENGINE = Engine(
     finish=_cut_at_stop,
     tokens=_TOKEN_RULES,
     environment=NO_TELEMETRY,
+    is_installed=_is_installed,
     install="Install it with: pip install torch 'transformers[serving]'",
 )

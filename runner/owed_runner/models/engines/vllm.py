@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
-from owed_runner.models.engines import base, flags, sampling_rules
+from owed_runner.models.engines import base, console_script, flags, sampling_rules
 from owed_runner.models.engines.base import LOOPBACK, NO_TELEMETRY, Engine, Invocation, option, plain_name, program
 from owed_runner.models.engines.token_rules import CONTINUED_EVERYWHERE, TokenRules
 from owed_runner.sweep.model_section import ModelSection
@@ -204,5 +204,6 @@ ENGINE = Engine(
     has_long_steps=True,
     for_likelihoods=lambda command, _: [*command, "--enable-prompt-tokens-details", "--enable-tokenizer-info-endpoint"],
     likelihood_tokens=lambda context, continuations, whole: min(whole, context + TOKENS_A_STEP * (1 + continuations)),
+    is_installed=lambda: bool(console_script.find("vllm")),
     install="Install it with: pip install vllm, or set executable to the vllm of another environment",
 )

@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
 
 from owed_loaders.errors import InputError
 from owed_runner.checkpoint.attempts import AttemptEntry
+from owed_runner.display.document import Block
+from owed_runner.display.notebook import Tabular
 from owed_runner.planning.cells import Cell
 from owed_runner.planning.suites import Suite
 from owed_runner.results.compare import identity
@@ -121,7 +123,7 @@ class SuitePair(Figures):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Tabular):
     """What `owed compare --json` prints."""
 
     run_a: str
@@ -131,6 +133,14 @@ class Comparison:
     """Cells that have no counterpart."""
     suites: list[SuitePair] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def _rows(self) -> Iterable[object]:
+        return self.pairs
+
+    def _blocks(self) -> Iterable["Block"]:
+        from owed_runner.results.compare.render import comparison_blocks
+
+        return comparison_blocks(self)
 
 
 P = TypeVar("P", Pair, SuitePair)

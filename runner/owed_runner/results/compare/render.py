@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from owed_loaders.errors import count, listing
+from owed_runner.display.document import Block, BulletList, Heading, Table, one_line, p_text
 from owed_runner.results.compare.comparison import Comparison, Figures, Pair, SuitePair
-from owed_runner.results.document import Block, BulletList, Heading, Table, one_line, p_text
 from owed_runner.results.render import measure_text
 
 _TESTS = {

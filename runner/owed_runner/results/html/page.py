@@ -11,10 +11,10 @@ import jinja2
 
 from owed_loaders.errors import count, listing
 from owed_runner.checkpoint.run import Run
+from owed_runner.display.document import percent
 from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.plan import CellState
 from owed_runner.results import render
-from owed_runner.results.document import percent
 from owed_runner.results.html.attempts import attempt_row
 from owed_runner.results.html.browser import browser_of
 from owed_runner.results.html.charts import Scores, charts_of

@@ -140,6 +140,7 @@ class ReplicaPool:
     def show_state(self) -> None:
         """Say in the progress what the model is waiting for, if anything."""
         states, active, launch = self._context.progress.states, self._active, self._serving.launch
+        start = None
         if self._context.problems.has_stopped(self._name):
             states[self._name] = "stopped"
         elif any(each.downloading for each in active) and not any(each.placed for each in active):
@@ -148,8 +149,13 @@ class ReplicaPool:
             waiting = self._serving.reserves and not any(each.placed for each in active)
             needed = "GPUs" if launch.gpus else "a core"
             states[self._name] = f"waiting for {needed}" if waiting else f"starting {launch.engine}"
+            start = next((each.start for each in active if each.start), None)
         else:
             states.pop(self._name, None)
+        if start:
+            self._context.progress.starting[self._name] = start
+        else:
+            self._context.progress.starting.pop(self._name, None)
 
     @property
     def _active(self) -> list[ReplicaLoop]:

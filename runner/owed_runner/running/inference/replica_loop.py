@@ -6,6 +6,7 @@ import logging
 import time
 from typing import Protocol
 
+from owed_runner.checkpoint.attempt_entry import EngineStart
 from owed_runner.models.model import Model
 from owed_runner.models.serving import Serving
 from owed_runner.records.record import Status
@@ -64,6 +65,8 @@ class ReplicaLoop:
         self.downloading = False
         self.placed = False
         self.ready = False
+        self.start: EngineStart | None = None
+        """Set once it has been told to start its engine."""
         self.has_answered = False
         self.gave_up_waiting = False
         self.held_errors = HeldErrors()
@@ -144,8 +147,11 @@ class ReplicaLoop:
             self._context.waiting_for_gpus[self._name] -= 1
 
     async def _start(self, clock: ReplicaClock) -> ReplicaLost | ModelUnusable | None:
+        self.start = EngineStart(time.time())
         while True:
+            self._pool.show_state()
             update = self._handle(await self._replica.start())
+            self.start = self.start.after(update.printed)
             clock.spent_on("loading")
             if not update.pending:
                 return update.failure

@@ -9,8 +9,8 @@ from collections import Counter
 import pytest
 
 import owed
+from owed_runner.display.document import as_text
 from owed_runner.results.compare.render import comparison_blocks
-from owed_runner.results.document import as_text
 from owed_runner.results.render import summary_blocks
 from support.endpoint import prompt_of, refused, said
 from support.local import run_here

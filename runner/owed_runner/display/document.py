@@ -1,9 +1,10 @@
-"""The blocks that reports are made of (headings, tables, lists and lines), written as terminal text or as Markdown.
+"""The blocks that reports are made of (headings, tables, lists and lines), written as terminal text, Markdown or HTML.
 
 A block can hold text from a model or a task, so all text is escaped: it can't control a terminal or be read as markup.
 The number formats that the reports share are here too.
 """
 
+import html
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -58,6 +59,11 @@ def as_markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(map(_markdown_block, blocks))
 
 
+def as_html(blocks: Iterable[Block]) -> str:
+    """For a notebook. The classes keep it from reading the text between two prices as a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_html_block, blocks))}</div>'
+
+
 def printable(text: str) -> str:
     """Escape the characters that control a terminal, reverse the direction of text or are invalid in XML."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
@@ -100,6 +106,25 @@ def _padded(column: Sequence[str], right: bool) -> list[str]:
     width = max(map(cell_len, column))
     gaps = (" " * (width - cell_len(text)) for text in column)
     return [gap + text if right else text + gap for gap, text in zip(gaps, column, strict=True)]
+
+
+def _html_block(block: Block) -> str:
+    if isinstance(block, str):
+        return f"<p>{'<br>'.join(html.escape(printable(line)) for line in block.splitlines())}</p>"
+    if isinstance(block, Heading):
+        return _element("h4", block.text)
+    if isinstance(block, BulletList):
+        return f"{_element('p', block.title)}<ul>{''.join(_element('li', item) for item in block.items)}</ul>"
+    columns = []
+    for heading, *texts in block.columns:
+        style = f' style="text-align: {"right" if heading in block.right else "left"}; white-space: pre-wrap"'
+        columns.append([_element("th", heading, style), *(_element("td", text, style) for text in texts)])
+    head, *body = (f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
+    return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
+
+
+def _element(tag: str, text: str, attributes: str = "") -> str:
+    return f"<{tag}{attributes}>{html.escape(one_line(text))}</{tag}>"
 
 
 def _markdown_block(block: Block) -> str:
