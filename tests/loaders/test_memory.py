@@ -84,6 +84,7 @@ def _cyclic():
         (pd.DataFrame({"q": []}), "tasks has no rows"),
         ([{"q": 1}, "text"], "tasks, row 2 is a str"),
         ({"q": [1, 2]}, "tasks is no table"),
+        (pd.Series(["text"]), "tasks, row 1 is a str"),
         (5, "tasks is no table"),
         ([{"q": object()}], "tasks, row 1, column 'q': a object has no JSON form"),
         ([{"q": {1, 2}}], "a set has no fixed order"),

@@ -40,9 +40,8 @@ def _rows(table: Any, name: str) -> Iterator[Located]:
         # Its own table would ignore `select`, `filter` and `shuffle`, which only note the rows' positions.
         parts = table.with_format("arrow").iter(arrow.BATCH_ROWS)
         return arrow.read_batches(table.data.schema, (each for part in parts for each in part.to_batches()), name)
-    if hasattr(table, "__arrow_c_stream__"):
-        reader = pa.RecordBatchReader.from_stream(table)
-        return arrow.read_batches(reader.schema, reader, name)
+    if isinstance(table, pa.Table):
+        return arrow.read_batches(table.schema, table.to_batches(), name)
     if isinstance(table, Mapping) or not isinstance(table, Iterable):
         raise InputError(f"{name} is no table. Give a list with a dict for each task, a DataFrame or a Dataset.")
     return _from_dicts(table, name)

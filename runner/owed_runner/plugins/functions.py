@@ -10,9 +10,10 @@ import functools
 import hashlib
 import keyword
 import os
+import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from owed_loaders.errors import InputError, short_reason
@@ -21,6 +22,7 @@ from owed_runner.plugins.pickling import CannotPickle, FunctionPickler
 
 _LONGEST_NAME = 255
 """No longer string can be the name of a column, a file or a variable that matters here."""
+_READ_THE_ENVIRONMENT = ("environ", "getenv", "expandvars")
 _TEMPLATE = '''\
 """`{name}` was given to owed as an object. This is a pickle of it, with the values that it reads."""
 
@@ -37,7 +39,10 @@ def _uses():
 {uses}
 
 
-{name}, _ = _pickle.loads(_base64.b64decode({pickled})), _uses
+try:
+    {name}, _ = _pickle.loads(_base64.b64decode({pickled})), _uses
+except Exception as _error:
+    raise RuntimeError(f"it reads a value that can't be copied ({{_error}}). Create that inside the function")
 '''
 
 
@@ -61,8 +66,8 @@ def as_file(function: Callable[..., object], secrets: Mapping[str, str]) -> Func
         raise _refusal(getattr(function, "__name__", name), pickler.failed_in, error) from None
     strings = sorted(each for each in pickler.strings if len(each) <= _LONGEST_NAME and "\0" not in each)
     uses = sorted({line for code in pickler.code for line in _imports_in(code)})
-    if any({"environ", "getenv"} & {*code.co_names} for code in pickler.code):
-        uses.append(f"# The environment variables that it names: {_digest_of_variables(strings, secrets)}")
+    if any(name in pickler.texts for name in _READ_THE_ENVIRONMENT):
+        uses.append(f"# The environment variables that it names: {_digest_of_variables(pickler.texts, secrets)}")
     text = _TEMPLATE.format(
         name=name,
         version=tuple(sys.version_info[:2]),
@@ -100,8 +105,12 @@ def _imports_in(code: types.CodeType) -> Iterator[str]:
             yield f"from {module} import {instruction.argval}"
 
 
-def _digest_of_variables(names: list[str], secrets: Mapping[str, str]) -> str:
-    """A cell can set a variable of the environment. Keys are left out, since a new key changes no result."""
-    values = {name: os.environ[name] for name in names if name.isascii() and name in os.environ}
-    harmless = {name: value for name, value in values.items() if name not in secrets.values()}
-    return hashlib.sha256(ascii(harmless).encode()).hexdigest()[:32]
+def _digest_of_variables(texts: Iterable[str], secrets: Mapping[str, str]) -> str:
+    """A cell can set a variable of the environment. Keys are left out, since a new key changes no result.
+
+    A variable counts if a text names it, or its start, as in f"LIMIT_{kind}".
+    """
+    words = {word for text in texts if len(text) <= _LONGEST_NAME for word in re.findall(r"[A-Za-z]\w*", text)}
+    starts = tuple(word for word in words if word.endswith("_") and word.isupper())
+    named = sorted(name for name in os.environ.keys() - secrets.values() if name in words or name.startswith(starts))
+    return hashlib.sha256(ascii([(name, os.environ[name]) for name in named]).encode()).hexdigest()[:32]

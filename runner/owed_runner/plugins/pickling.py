@@ -16,7 +16,7 @@ import sys
 import sysconfig
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ _CLASS_ID = re.compile("[0-9a-f]{32}")
 """The random id that cloudpickle gives each class that it copies."""
 _CACHED_FUNCTION = type(functools.cache(len))
 _MODULE_PLACE = ("__file__", "__path__", "__cached__", "__spec__", "__loader__")
+_EVALUATORS = frozenset({"eval", "exec", "query"})
+"""pandas' `query` reads a variable as `@name`."""
 _SAME_LINE_NO_COLUMNS = 0x80 | 13 << 3
 """Starts an entry of a code object's line table. Its low three bits say for how many instructions it stands."""
 
@@ -63,6 +65,11 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
         self.failed_in: list[str] = []
         """After an error: the variables that hold the value, from the innermost."""
 
+    @property
+    def texts(self) -> Collection[str]:
+        """Every string in the pickle, however deep in a value it lies, and every name."""
+        return self._texts.keys()
+
     def dumps(self, value: object) -> bytes:
         self.dump(value)
         return self._output.getvalue()
@@ -91,8 +98,12 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
-        if kind in (set, frozenset):
-            return kind, (sorted(obj, key=self._sort_key),)
+        if issubclass(kind, set | frozenset) and kind.__reduce__ in (set.__reduce__, frozenset.__reduce__):
+            return kind, (sorted(obj, key=self._sort_key),), obj.__getstate__()
+        if kind is functools.cached_property:
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if kind in (types.MethodType, types.BuiltinMethodType) and (module := _library_that_exports(obj)):
+            return getattr, (module, obj.__name__)
         if kind is types.CodeType:
             return self._reduce_code(obj)
         if kind is _CACHED_FUNCTION and not is_installed(obj.__module__):
@@ -120,8 +131,9 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
         return ascii(item).encode() if type(item) in (str, int) else FunctionPickler(self._secrets).dumps(item)
 
     def _reduce_code(self, code: types.CodeType) -> Any:
-        if any(each.opname == "LOAD_GLOBAL" and each.argval == "globals" for each in dis.get_instructions(code)):
-            raise CannotPickle(f"{code.co_name} calls globals(), so nothing says which values it reads")
+        steps = {(each.opname, each.argval) for each in dis.get_instructions(code) if type(each.argval) is str}
+        if steps & {("LOAD_GLOBAL", "globals"), ("IMPORT_NAME", "__main__")}:
+            raise CannotPickle(f"{code.co_name} calls globals() or imports __main__, so nothing says what it reads")
         self.code.append(code)
         self.strings.update(_strings_in(code.co_consts))
         full, rest = divmod(len(code.co_code) // 2, 8)
@@ -147,7 +159,15 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
             for namespace in (each for each in reduced[1] if isinstance(each, dict)):
                 for key in _MODULE_PLACE:
                     namespace.pop(key, None)
-            self._note(_variables_read_by(function))
+            read = {
+                name: function.__globals__[name]
+                for name in _names_in(function.__code__)
+                if name in function.__globals__
+            }
+            reduced[2][1]["__globals__"].update(
+                read
+            )  # cloudpickle finds only those that the bytecode loads as globals.
+            self._note(read | _closure_and_defaults(function))
         return reduced
 
     def _reduce_class(self, cls: Any) -> Any:
@@ -208,11 +228,16 @@ def _copied_unless_installed(module_name: str | None) -> Iterator[None]:
         cloudpickle.unregister_pickle_by_value(module)
 
 
-def _variables_read_by(function: types.FunctionType) -> dict[str, object]:
-    """Its globals, the variables that it closes over, and the defaults of its parameters."""
+def _library_that_exports(method: Any) -> types.ModuleType | None:
+    """`random.choice` is a method of a hidden generator, whose state is none of the user's."""
+    name = type(method.__self__).__module__
+    module = sys.modules.get(name) if name != "builtins" and is_installed(name) else None
+    return module if getattr(module, getattr(method, "__name__", ""), None) is method else None
+
+
+def _closure_and_defaults(function: types.FunctionType) -> dict[str, object]:
     code, found = function.__code__, dict(function.__kwdefaults__ or {})
     found |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
-    found |= {name: function.__globals__[name] for name in _names_in(code) if name in function.__globals__}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             found[name] = cell.cell_contents
@@ -220,7 +245,11 @@ def _variables_read_by(function: types.FunctionType) -> dict[str, object]:
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    """The names that it may look up among its globals, also in a class's body and in text that it evaluates."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    if _EVALUATORS.intersection(code.co_names):
+        for text in _strings_in(code.co_consts):
+            yield from re.findall(r"@(\w+)" if "query" in code.co_names else r"\w+", text)
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             yield from _names_in(inner)

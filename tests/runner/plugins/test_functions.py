@@ -56,6 +56,13 @@ CELLS = {
     "a decorator": "import functools\ndef d(f):\n    return functools.wraps(f)(lambda x: f(x) + VALUE)\n"
     "@d\ndef grade(x): return 0",
     "a function's attribute": "def grade(x): return grade.t\ngrade.t = VALUE",
+    "a class's body": "T = VALUE\ndef grade(x):\n    class Z:\n        t = T\n    return Z.t",
+    "evaluated text": "T = VALUE\ngrade = lambda x: eval('T + 0')",
+    "a query": "import pandas as pd\nT = VALUE\ngrade = lambda x: len(pd.DataFrame({'a': range(9)}).query('a < @T'))",
+    "a set's subclass": "class S(set): pass\ns = S('abcdef')\ns.t = VALUE\ngrade = lambda x: s.t",
+    "a cached property": "import functools\nclass A:\n    @functools.cached_property\n    def t(self): return VALUE\n"
+    "grade = lambda x: A().t",
+    "a library's method": "from random import choice, random\ngrade = lambda x: choice([VALUE]) + int(random())",
     "a pattern": "import re\nP = re.compile('a{VALUE}')\ngrade = lambda x: P.match('a' * 9).end()",
     "the middle of an array": "import numpy as np\nA = np.zeros(5000)\nA[2500] = VALUE\ngrade = lambda x: A.sum()",
     "a DataFrame": "import pandas as pd\nF = pd.DataFrame({'k': ['a'], 't': [VALUE]})\ngrade = lambda x: F.t[0]",
@@ -126,11 +133,14 @@ def test_a_module_of_the_users_counts_as_it_is_in_memory(use, tmp_path, monkeypa
     assert function(None) == 2
 
 
-def test_a_variable_of_the_environment_counts_unless_it_is_a_key(monkeypatch):
-    grade = defined("import os\ngrade = lambda x: (os.environ['MODE'], os.getenv('MY_TOKEN'))")
+@pytest.mark.parametrize(
+    "read", ["os.environ['MY_MODE']", "os.getenv(NAMES[0])", "os.getenv(f'MY_{x}')", "os.path.expandvars('$MY_MODE')"]
+)
+def test_a_variable_of_the_environment_counts_unless_it_is_a_key(monkeypatch, read):
+    grade = defined(f"import os\nNAMES = ['MY_MODE']\ngrade = lambda x: ({read}, os.getenv('MY_TOKEN'))")
     digests = []
     for mode, token in (("a", "1"), ("a", "2"), ("b", "2")):
-        monkeypatch.setenv("MODE", mode)
+        monkeypatch.setenv("MY_MODE", mode)
         monkeypatch.setenv("MY_TOKEN", token)
         digests.append(as_file(grade, {token * 20: "MY_TOKEN"}).file.digest)
 
@@ -159,6 +169,11 @@ def test_a_value_that_cannot_be_hashed_is_refused_by_name(value, reason):
 def test_a_function_that_looks_values_up_by_name_is_refused():
     with pytest.raises(owed.InputError, match=r"calls globals\(\)"):
         identity("T = 1\ngrade = lambda x: globals().get('T', 0)")
+
+
+def test_a_value_that_cannot_be_rebuilt_says_so_when_the_function_loads():
+    with pytest.raises(RuntimeError, match="reads a value that can't be copied"):
+        loaded(defined("import jinja2\nT = jinja2.Template('a')\ngrade = lambda x: T.render()"))
 
 
 def test_another_python_refuses_the_file(monkeypatch):

@@ -104,6 +104,8 @@ def test_a_line_that_runs_nothing_leaves_nothing(project, endpoint, line, monkey
         ("Question;Answer\r\nHow many?;1,200\r\n", "I get 1200.", "How many?"),
         ("problem,solution,answer\nHow many?,Add them.,7\n", "So 7", "How many?"),
         ('question,answer\nHow many?,"3 and 4 make 7\n#### 7"\n', "It is 7.", "How many?"),
+        ("question,answer\nHow much?,1e-3\n", "It is 0.001.", "How much?"),
+        ("question,B,A,answer\nWhich?,y,x,B\n", "Answer: B", "Which?\n\nA. x\nB. y\n"),
         ("input,target\nCapital?,Paris\n", "paris.", "Capital?"),
         ("question,choices,answer\nWhich?,\"['x', 'y']\",y\n", "Answer: B", "Which?\n\nA. x\nB. y\n\nEnd with"),
     ],
@@ -135,6 +137,28 @@ def test_columns_that_leave_a_doubt_are_asked_about(project, line, columns, flag
 
     assert flag in command(project, *line, code=2).stderr
     assert document(project, *line, "--prompt", f"{{{{ {first} }}}}", "--target", f"{{{{ {last} }}}}")["complete"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        (["1", "2", "n/a"], "most targets are numbers, but tasks.jsonl:3 has 'n/a'"),
+        (["1", " "], "tasks.jsonl:2: the target is blank"),
+        ([{"text": ["NYC"]}], "the target is a table"),
+        (["A", "C"], "the targets are letters"),
+    ],
+)
+def test_targets_that_no_grader_surely_fits_are_asked_about(project, line, answers, message):
+    project.rows = [{"question": f"q{n}", "alternatives": "x, y", "answer": each} for n, each in enumerate(answers)]
+
+    assert message in command(project, *line, code=2).stderr
+
+
+def test_a_conversation_that_ends_in_its_answer_is_sent_without_it(project, endpoint, line):
+    project.rows = [{"messages": [{"role": "user", "content": "1+2"}, {"role": "assistant", "content": "3"}]}]
+
+    assert document(project, *line)["cells"][0]["score"] == 1
+    assert endpoint.requests[0]["messages"] == project.rows[0]["messages"][:1]
 
 
 def test_a_preset_wins_over_lm_eval_and_a_file(tmp_path, monkeypatch):
@@ -182,7 +206,12 @@ def installed(tmp_path, monkeypatch):
 def test_the_best_installed_engine_is_picked_and_named(installed, caplog, programs, model, engine, gpus):
     installed(*programs.split())
     with caplog.at_level("INFO", "owed"):
-        assert model_section(model, {}) == {"model": model, "engine": engine, "gpus": gpus}
+        section = model_section(model, {})
+
+    assert section.pop("engine_args", None) == (
+        ["--dtype", "float32"] if (engine, gpus) == ("transformers", 0) else None
+    )
+    assert section == {"model": model, "engine": engine, "gpus": gpus}
     assert f"Engine: {engine}" in caplog.text
 
 
