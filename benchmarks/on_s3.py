@@ -8,8 +8,10 @@ import select
 import socket
 import socketserver
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from unittest import mock
 
 from owed_loaders.store.s3 import connect
@@ -44,7 +46,7 @@ class _Pipe(socketserver.BaseRequestHandler):
 def counted_s3(rig: Rig) -> Iterator[_Counter]:
     sys.path.insert(0, str(HERE.parent / "tests"))
     with (
-        importlib.import_module("support.s3").serve_s3(rig.folder / "s3") as settings,
+        importlib.import_module("support.s3").serve_s3(Path(tempfile.mkdtemp(dir=rig.folder))) as settings,
         _Counter(("127.0.0.1", 0), _Pipe) as counter,
     ):
         counter.behind, counter.requests = int(settings["AWS_ENDPOINT_URL"].rpartition(":")[2]), []

@@ -1,4 +1,4 @@
-"""Everything that depends on Ray or Kubernetes.
+"""Everything that depends on Ray, Kubernetes or Slurm.
 
 `executor.py` implements the runner's `Executor` protocol with the Ray actors in `actors/`, which it places with
 `nodes.py` and `labels.py`. A replica's actor starts and watches its inference engine with `engine/`. `connection.py`

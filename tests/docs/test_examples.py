@@ -36,6 +36,7 @@ def test_reproduce_a_model_card(tmp_path, real_model, hub):
 def test_move_over_from_lm_eval(tmp_path, real_model, hub):
     follow("docs/guides/from-lm-eval.md", tmp_path)
 
+    assert list(tmp_path.glob("results/*/results_*.json"))
     assert (tmp_path / "samples.jsonl").read_text().count('"status":"ok"') >= 20
 
 

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import msgspec
 
 from owed_runner.agents.protocol import (
     Abort,
@@ -17,13 +20,13 @@ from owed_runner.agents.protocol import (
     Upload,
     WorkerMessage,
 )
-from owed_runner.agents.redaction import without_secrets
 from owed_runner.agents.trial import TrialRun, WorkerContext
+from owed_runner.models.outcome import Trace
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.fork_server import ForkRole
 from owed_runner.plugins.forks import ForkServer
 from owed_runner.processes.child import raise_open_file_limit, scratch_folder
-from owed_runner.sweep.environment import exported_secrets, redact
+from owed_runner.sweep.environment import exported_secrets, redact, redact_answer, redact_value
 
 _LONGEST_POLL = 0.5
 _CLOSE_SECONDS = 5
@@ -93,3 +96,13 @@ class AgentWorker:
     def _report(self, message: WorkerMessage) -> None:
         self._outbox.append(message)
         self._has_messages.set()
+
+
+def _without_secrets(end: TrialEnd, secrets: Mapping[str, str]) -> TrialEnd:
+    """The end of a trial as it may be stored and graded. Agents and hooks can read every key."""
+    return dataclasses.replace(
+        end,
+        text=(redact_answer if end.reason is EndReason.ANSWERED else redact)(end.text, secrets),
+        trace=end.trace and Trace(*(redact_value(field, secrets) for field in msgspec.structs.astuple(end.trace))),
+        teardown_error=end.teardown_error and redact(end.teardown_error, secrets),
+    )

@@ -13,4 +13,7 @@ attempt_parts.py what large entries share, task_lists.py the digests of the task
 that were set aside, bundle.py the copy of the sweep (blobs.py stores its files, and chunking.py cuts the large ones),
 lease.py the lock that keeps out a second driver, and job_file.py the last submitted job. guarded_store.py refuses the
 writes of a driver that has lost the lease, and retry.py repeats a request while the store is briefly down.
+
+token_limits.py lists the limits whose replies other limits may use. audit.py finds the records that an earlier release
+misjudged, and amendments.py lays its findings over them when they are read.
 """

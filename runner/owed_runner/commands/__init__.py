@@ -2,5 +2,6 @@
 
 `run.py` has `plan` and `run`, which go through `lifecycle/`. The other commands here never buy anything. Most start in
 `reading.py`, which looks the whole sweep up in the checkpoint, and then hand the cells to `results/` or `gate/`.
-`validate`, `tune` and `submit` are larger, and have packages of their own: `validation/`, `tuning/` and `jobs/`.
+Each file is named after its command. `eval`, `validate`, `tune` and `submit` are larger, and have packages of their
+own: `quick_eval/`, `validation/`, `tuning/` and `jobs/`.
 """

@@ -1,4 +1,4 @@
-"""Holding a job to what was submitted: the same owed, the same keys, and one allowance for all its starts."""
+"""Holds a job to what was submitted: the same version, the same result keys, and one budget across restarts."""
 
 import dataclasses
 import hashlib
@@ -18,6 +18,7 @@ from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.options import JobTerms, Options
 from owed_runner.planning.plan import CellState, states_in
 from owed_runner.records import usage
+from owed_runner.running.stop import FAIL_FAST
 
 
 def parse_terms(text: str) -> JobTerms:
@@ -79,7 +80,7 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
     if not earlier:
         return options
     # A cluster that restarts a job after a lost node may restart it after any other failure too.
-    if options.fail_fast and (why := earlier[0].stopped or "").startswith("--fail-fast"):
+    if options.fail_fast and (why := earlier[0].stopped or "").startswith(FAIL_FAST):
         raise Unfinished(f"this job has already stopped: {why.splitlines()[0].rstrip('.')}. Submit again to go on.")
     states = [each.whole.limited(options.limit) for each in states_in(run, options.select(resolved))]
     bought, price = _answers_of(earlier, states)

@@ -7,4 +7,9 @@ that it will read.
 
 A call is a request (`request.py`) with a key. `client/` buys it, and gives an `Outcome` (`outcome.py`) that holds
 either a `Reply` (`reply.py`) or a failure, whose kinds are in `failures.py`. None of these types knows a protocol.
+
+A model's identity is worked out by `weights.py`, `command_files.py` and, for a glob of checkpoints, `family.py`. Its
+`Serving` is in `serving.py`. A reply is read with `finish_reasons.py` (whether it ended properly), `reasoning/` (which
+part is the answer) and `context_length.py`. `reply_tokens.py` stores its tokens, so that `continuation.py` can cut or
+continue it.
 """

@@ -7,6 +7,10 @@ holds the whole idea: it looks each cell's keys up in the checkpoint, and what h
 chooses the stored reply to keep, cut or continue. `continuing.py` adds the partial replies, and lets the cells of one
 plan wait for the one with the highest limit.
 
+`past.py` adds what only the run's history knows, such as a deleted checkpoint. `stopping/` narrows a cell to the tasks
+that its `stop_when` needs, from the scores in `trial_scores.py`. `scores.py`, `suites.py` and `infra_args.py` check
+the keys that shape no answer.
+
 The rest puts that work into words, and changes none of it. `describe.py` builds the `Plan` (`document.py`) that a user
 reads. For that, `changes.py` compares each cell with its last attempt, which `renames.py` may find under another name.
 `explain.py` gives the reasons, `refuse.py` decides whether a change must be confirmed, and `cost.py` estimates the

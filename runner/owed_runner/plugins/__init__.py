@@ -5,7 +5,8 @@ api.py has the types that a plug-in is given and returns. code.py reads a functi
 in owed's own process, and runs among a copy of only those files. There are two ways to run one, each with an owner's
 side and a side in the subprocess, where loading.py imports the function:
 
-- Graders, extractors and metrics: isolation.py sends batches of arguments to worker.py.
+- Graders, extractors and metrics: isolation.py sends batches of arguments to worker.py. resampling.py bootstraps a
+  metric there, and returns.py reads from its source which figures it can return.
 - Agents and their setup, teardown and validation: forks.py asks fork_server.py for one fork for each call. An agent
   reaches its model through model_client.py, or over HTTP through model_proxy.py.
 

@@ -89,8 +89,9 @@ def _name_of(function: object) -> str:
 def _refusal(name: str, variables: list[str], error: Exception) -> InputError:
     reason = str(error) if isinstance(error, CannotPickle) else short_reason(error)
     path = ", which reads ".join(f'"{each}"' for each in reversed(variables) if each != name)
+    subject = f"{name} reads {path}, which" if path else name
     return InputError(
-        f"{name} {f'reads {path}, which ' * bool(path)}can't be hashed ({reason}), so a change to it would go unseen. "
+        f"{subject} can't be hashed ({reason}), so a change to it would go unseen. "
         'Create that value inside the function, or put the function in a file and give "file.py:function".'
     )
 
@@ -106,7 +107,7 @@ def _imports_in(code: types.CodeType) -> Iterator[str]:
 
 
 def _digest_of_variables(texts: Iterable[str], secrets: Mapping[str, str]) -> str:
-    """A cell can set a variable of the environment. Keys are left out, since a new key changes no result.
+    """A notebook can set an environment variable. API keys are left out, since a new one changes no result.
 
     A variable counts if a text names it, or its start, as in f"LIMIT_{kind}".
     """

@@ -36,8 +36,8 @@ _CACHED_FUNCTION = type(functools.cache(len))
 _MODULE_PLACE = ("__file__", "__path__", "__cached__", "__spec__", "__loader__")
 _EVALUATORS = frozenset({"eval", "exec", "query"})
 """pandas' `query` reads a variable as `@name`."""
-_SAME_LINE_NO_COLUMNS = 0x80 | 13 << 3
-"""Starts an entry of a code object's line table. Its low three bits say for how many instructions it stands."""
+_ON_THE_FIRST_LINE = bytes([0x80 | 13 << 3, 0])
+"""An entry of a code object's line table: one instruction, on the line of the one before it, with no columns."""
 
 
 class CannotPickle(Exception):
@@ -136,8 +136,7 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
             raise CannotPickle(f"{code.co_name} calls globals() or imports __main__, so nothing says what it reads")
         self.code.append(code)
         self.strings.update(_strings_in(code.co_consts))
-        full, rest = divmod(len(code.co_code) // 2, 8)
-        lines = bytes([_SAME_LINE_NO_COLUMNS | 7, 0] * full + [_SAME_LINE_NO_COLUMNS | rest - 1, 0][: 2 * bool(rest)])
+        lines = _ON_THE_FIRST_LINE * (len(code.co_code) // 2)
         nowhere = code.replace(co_filename=f"<{code.co_name}>", co_firstlineno=1, co_linetable=lines)
         return self.dispatch_table[types.CodeType](nowhere)
 

@@ -42,7 +42,7 @@ def _without_commas(names: Sequence[str]) -> Iterator[str]:
 def _section(name: str, options: EvalOptions) -> tuple[str, _Table]:
     if name.removesuffix("@1") in presets.names():
         keys = {"preset": name, **given(options, "fewshot")}
-        return name, _with_options(keys, options, is_scored=bool(presets.keys_of(name).get("likelihood")))
+        return name, _with_options(keys, options, uses_likelihood=bool(presets.keys_of(name).get("likelihood")))
     if name.startswith(_LM_EVAL) or name.endswith((".yaml", ".yml")):
         return _lm_eval_section(name.removeprefix(_LM_EVAL), options)
     if not _is_a_source(name):
@@ -50,25 +50,25 @@ def _section(name: str, options: EvalOptions) -> tuple[str, _Table]:
         if name in tasks:
             return _lm_eval_section(name, options)
         if not os.path.isdir(name):
-            missing = "" if tasks else " lm-eval's tasks need the extra: pip install 'owed[lm-eval]'."
+            missing = "" if tasks else " For lm-eval's tasks, install owed with its lm-eval extra."
             advice = suggest(name, [*presets.names(), *tasks])
             raise InputError(f'"{name}" is no preset, no task of lm-eval and no file. {advice}{missing}')
     if name.endswith(".toml"):
         raise InputError(f"{name} is a sweep file, which names its own models. Use: owed run {name}")
     stem = re.sub(r"(\.\w+)?(\.gz)?$", "", PurePosixPath(name.removeprefix("hf:")).name)
-    return stem or name, _with_options(keys_for_source(name, options), options, is_scored=False)
+    return stem or name, _with_options(keys_for_source(name, options), options, uses_likelihood=False)
 
 
 def _is_a_source(name: str) -> bool:
     return os.path.isfile(name) or bool(re.search("[/:]", name) or format_of(name))
 
 
-def _with_options(keys: _Table, options: EvalOptions, is_scored: bool) -> _Table:
-    """A benchmark that `is_scored` goes by log-likelihoods, so it samples nothing."""
+def _with_options(keys: _Table, options: EvalOptions, uses_likelihood: bool) -> _Table:
+    """A benchmark that goes by log-likelihoods samples nothing."""
     keys |= given(options, *_OF_OWN_BENCHMARKS)
     if grader := options.get("grader"):
         keys["graders"] = [{"kind": "python", "function": grader} if ".py:" in grader else grader]
-    if is_scored or "likelihood" in keys:
+    if uses_likelihood or "likelihood" in keys:
         return keys | given(options, "apply_chat_template")
     wants_samples = given(options, "top_p", "top_k") or (options.get("repeats") or 1) > 1
     sampling = ({} if wants_samples else {"temperature": 0}) | given(options, *SAMPLING)

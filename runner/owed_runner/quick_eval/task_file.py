@@ -35,7 +35,7 @@ def keys_for_source(location: str, options: EvalOptions) -> dict[str, object]:
     file = _TaskFile(Source(location, split=options.get("split"), subset=options.get("subset")))
     keys, grader = given(options, "prompt", "target", "extract"), options.get("grader")
     if "prompt" not in keys:
-        keys |= file.prompt_keys(is_scored=bool(options.get("likelihood")))
+        keys |= file.prompt_keys(uses_likelihood=bool(options.get("likelihood")))
     if choices := file.choices(keys.get("prompt")):
         keys["choices"] = choices
     if "target" not in keys and (target := file.target(is_needed=".py:" not in (grader or ""))):
@@ -61,7 +61,7 @@ class _TaskFile:
         self._chat = chat = next(iter(self._among(["messages"])), "")
         self._ends_in_its_answer = all(_ends_in_a_reply(task.row.get(chat)) for task in self._tasks())
 
-    def prompt_keys(self, is_scored: bool) -> dict[str, object]:
+    def prompt_keys(self, uses_likelihood: bool) -> dict[str, object]:
         if len(fitting := self._among(_PROMPTS)) != 1 or self._among(_CONTEXT):
             raise self._cannot_tell("the whole prompt", "--prompt")
         if self._chat:
@@ -71,7 +71,7 @@ class _TaskFile:
             return {"prompt": question}
         return {
             "prompt": f"{question}\n{options}\nAnswer:"
-            if is_scored
+            if uses_likelihood
             else f"{question}\n\n{options}\n\n{_ASK_FOR_A_LETTER}"
         }
 

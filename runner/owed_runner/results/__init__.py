@@ -7,4 +7,8 @@ selects trials and reads them in full, with their numbers from `trial_figures.py
 writes those, or the summary's `cell_rows.py`, to a file, and `trackers/` logs scores to MLflow or W&B. `html/` puts
 scores and trials on one page, and `compare/` tests whether two cells differ. Renderers yield the blocks of
 `display/document.py`, and `output.py` writes files atomically.
+
+`pairwise.py` and `samples.py` add what a summary says of pairwise judges and of early stopping, and `distributions.py`
+wraps SciPy. `lm_eval_json.py` writes lm-eval's results files. `discarding.py` uses the selection of `trials.py` to
+choose what `owed discard` sets aside.
 """

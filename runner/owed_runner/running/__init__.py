@@ -8,5 +8,9 @@ Solvers and judges get their replies from the `CallCache` (`call_cache.py`), whi
 buys it from the model's `ReplicaPool` (`inference/`). `budget.py` counts what that costs. `context.py` holds what all
 these parts share, and `progress.py` what they have done so far.
 
+A cell run has three helpers. `stored_replies.py` cuts or continues replies from another token limit,
+`early_stopping.py` releases trials as `stop_when` needs them, and `widespread_failures.py` holds failures back until
+they are known to be the model's. A signal or a budget ends the attempt through `stop.py`.
+
 Nothing here knows Ray. Replicas, agent workers and grading run behind the `Executor` protocol of `executor.py`.
 """

@@ -18,11 +18,11 @@ from owed_runner.running.budget import Budget
 from owed_runner.running.call_cache import CallCache
 from owed_runner.running.cell_run import CellRun
 from owed_runner.running.context import AttemptContext, Problems
+from owed_runner.running.early_stopping import samplers_of
 from owed_runner.running.executor import Executor
 from owed_runner.running.grading import JUDGED_BATCH, GradeQueue
 from owed_runner.running.inference.pool import ReplicaPool
 from owed_runner.running.progress import AttemptTotals, Progress
-from owed_runner.running.sampling import samplers_of
 from owed_runner.running.stop import Stop
 from owed_runner.solvers.base import CallPattern, SolverContext
 from owed_runner.sweep.environment import exported_secrets

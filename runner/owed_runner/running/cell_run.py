@@ -16,9 +16,9 @@ from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
 from owed_runner.running.call_cache import CallCache
 from owed_runner.running.context import AttemptContext
+from owed_runner.running.early_stopping import Sampler
 from owed_runner.running.grading import CommittedAnswer, GradeQueue, PairwiseQueue
 from owed_runner.running.progress import CellProgress
-from owed_runner.running.sampling import Sampler
 from owed_runner.running.stored_replies import StoredReplies
 from owed_runner.running.widespread_failures import FailureScreen
 from owed_runner.solvers.base import OwedTrial, OwedTrials, SolverContext

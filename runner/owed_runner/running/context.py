@@ -12,7 +12,7 @@ from owed_runner.checkpoint.writer import Writer
 from owed_runner.running.budget import Budget
 from owed_runner.running.executor import Executor
 from owed_runner.running.progress import AttemptTotals, Progress
-from owed_runner.running.stop import Stop
+from owed_runner.running.stop import FAIL_FAST, Stop
 from owed_runner.sweep.environment import redact, redact_answer
 
 _SHOWN, _LOGGED = 1, 20
@@ -43,7 +43,7 @@ class Problems:
 
     def fail_fast(self, when: str) -> None:
         if self.fails_fast:
-            self._stop.after_calls_in_flight(f"--fail-fast, {when}")
+            self._stop.after_calls_in_flight(f"{FAIL_FAST}, {when}")
 
     def stop_model(self, server: str, why: str) -> None:
         if server not in self._stopped:

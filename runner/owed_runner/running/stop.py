@@ -6,6 +6,9 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
+FAIL_FAST = "--fail-fast"
+"""Starts the reason of a stop for that flag. It is stored, and a restarted job reads it to stay stopped."""
+
 
 class Stop:
     """A request to end the attempt, which any thread may make."""

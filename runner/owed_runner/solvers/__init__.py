@@ -2,7 +2,7 @@
 
 A cell is a `Solver` on a benchmark. `base.py` defines the seam: a solver has an identity, which is in its answers'
 keys, it names the models that it calls, and it turns trials into answers. The planner and the driver know nothing more
-about it. There are five kinds:
+about it. This package has five kinds:
 
 - `generation.py` asks a model for one reply.
 - `conversation.py` asks it for a reply to each of several turns. These two share `tool_use.py`.
@@ -11,7 +11,8 @@ about it. There are five kinds:
 - `given_answer.py` calls no model, and hands in an answer that is already known. Validation uses it.
 
 The last two run code in an agent worker, and share `in_worker.py`. `solver_for`, below, picks the solver of a sweep's
-cell, so a new kind is a file here and a line there.
+cell, so a new kind is a file here and a line there. lm-eval's tasks have a sixth, in `lm_eval/`, which imports this
+package. `solver_of` in `planning/cells.py` picks that one before it asks `solver_for`.
 """
 
 from owed_runner.models.model import Model

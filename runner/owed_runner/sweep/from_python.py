@@ -29,6 +29,7 @@ _PLUG_IN = re.compile(
     rf"({_MODEL}/agent|{_BENCHMARK}/(setup|teardown|validate|metrics/\d+|graders/\d+|(graders/\d+/)?extract))"
     r"(/function|/python)?"
 )
+"""The places where a function may stand, as keys joined by slashes. A new key that takes a plug-in goes here too."""
 
 
 def from_python(sweep: Mapping[str, Any]) -> Unsaved:

@@ -6,4 +6,6 @@ choices.py (multiple choice), fewshot.py (examples) and files.py (the task's fil
 run around a trial. table.py is the entry point: `read_tasks` drives all of this once for a benchmark, hashes each task,
 warns of likely mistakes, and keeps the result in the compact storage of lines.py, which moves to disk what
 doesn't fit in memory.
+
+tools.py reads the tools that a task offers, and subsets.py has what differs in a benchmark of several subsets.
 """

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from owed_loaders.errors import InputError
 from owed_loaders.rows import Json
 from owed_runner.grading.graders.base import FAILED, PASSED, Case, Grader, GraderContext, NoOptions, Step
-from owed_runner.models.reply import Reply, likelihoods_of
-from owed_runner.plugins.api import Trial
+from owed_runner.models.reply import likelihoods_of
 from owed_runner.plugins.isolation import Processes
 from owed_runner.plugins.worker import PluginFailure
 
@@ -27,11 +26,11 @@ class Greedy(_OfLikelihoods):
     """Passes if greedy decoding would have written the continuation. With `choices`, that is the right option."""
 
     def grade(self, cases: Sequence[Case], processes: Processes, timeout: float) -> Sequence[Step]:
-        return [self._grade(case.trial) for case in cases]
+        return [self._grade(case) for case in cases]
 
-    def _grade(self, trial: Trial) -> Step:
-        options = likelihoods_of(Reply(trial.output))
-        right = [each.greedy for each in options if len(options) == 1 or each.letter in trial.targets]
+    def _grade(self, case: Case) -> Step:
+        options = likelihoods_of(case.reply)
+        right = [each.greedy for each in options if len(options) == 1 or each.letter in case.trial.targets]
         if not right or None in right:
             return PluginFailure(
                 "the answer doesn't say which tokens were the likeliest, since its server or an earlier release "

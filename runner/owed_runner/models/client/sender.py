@@ -23,7 +23,16 @@ from owed_runner.models.engines.base import Engine
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.outcome import Waste
 from owed_runner.models.reply import Reply
-from owed_runner.models.request import AnyRequest, Call, Request, before_stop, stop_strings, token_limit
+from owed_runner.models.request import (
+    AnyRequest,
+    Call,
+    LikelihoodRequest,
+    Request,
+    RollingRequest,
+    before_stop,
+    stop_strings,
+    token_limit,
+)
 from owed_runner.models.serving import Serving
 
 _IDLE_CUT_SECONDS = 1.0
@@ -114,7 +123,9 @@ class Sender:
     async def _exchange(
         self, request: AnyRequest, wire_format: WireFormat, stream: ReplyStream | None, on_token: Callable[[], None]
     ) -> Reply:
-        if not isinstance(request, Request) and (reply := await self._token_scorer.score(request)):
+        if isinstance(request, LikelihoodRequest | RollingRequest) and (
+            reply := await self._token_scorer.score(request)
+        ):
             return reply
         route, encoded = wire_format.route(request), wire_format.encode(request)
         http = self._routes.http if isinstance(wire_format, TokenFormat) and wire_format.is_at_root else self._http

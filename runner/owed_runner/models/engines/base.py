@@ -10,7 +10,7 @@ from typing import TypeAlias
 import msgspec
 
 from owed_loaders.rows import Json
-from owed_runner.models.engines.flags import Doubt
+from owed_runner.models.engines.flags import FlagWarning
 from owed_runner.models.engines.token_rules import TokenRules
 from owed_runner.models.reply import Reply
 from owed_runner.sweep.model_section import ModelSection
@@ -75,7 +75,7 @@ class Engine(msgspec.Struct, frozen=True):
     """Whether `prepare` gives this command a seed that is enough to draw independently, with none in the requests."""
     check: Callable[[ModelSection], None] = lambda _: None
     """Raises InputError if it can't be launched as the section says."""
-    doubts: Callable[[ModelSection], Iterable[Doubt]] = lambda _: ()
+    doubts: Callable[[ModelSection], Iterable[FlagWarning]] = lambda _: ()
     """Finds the `infra_args` that may change answers. It is apart from `check`, so that an older run still opens."""
     check_sampling: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
     """Raises InputError if it would not honour this sampling."""

@@ -30,7 +30,7 @@ class Use(NamedTuple):
     words: list[str]
 
 
-class Doubt(NamedTuple):
+class FlagWarning(NamedTuple):
     """Why a flag doesn't belong in `infra_args`."""
 
     message: str
@@ -85,15 +85,17 @@ class Flags(msgspec.Struct, frozen=True):
                     if _matches(use.flag, flags, self.abbreviates):
                         raise InputError(f"{field} sets {use.flag}, but {reason}.")
 
-    def doubts(self, section: ModelSection) -> Iterator[Doubt]:
+    def doubts(self, section: ModelSection) -> Iterator[FlagWarning]:
         """The flags in `infra_args` that neither owed nor the section knows to be harmless."""
         if joined := next(filter(_hides_a_flag, section.infra_args), None):
             advice = "Give each flag and each value a string of its own."
-            yield Doubt(f'infra_args has "{joined.split()[0]}" in one string with other text. {advice}', False)
+            yield FlagWarning(f'infra_args has "{joined.split()[0]}" in one string with other text. {advice}', False)
         elif section.infra_args and not _FLAG.fullmatch(first := section.infra_args[0]):
-            yield Doubt(f'infra_args starts with "{first}", which is no flag. Move it to engine_args.', False)
+            yield FlagWarning(f'infra_args starts with "{first}", which is no flag. Move it to engine_args.', False)
         if values_in(section.infra_args, _HUB_TOKEN):
-            yield Doubt("infra_args holds a token, which would be stored with the run. Export HF_TOKEN instead.", False)
+            yield FlagWarning(
+                "infra_args holds a token, which would be stored with the run. Export HF_TOKEN instead.", False
+            )
         vouched_for = {use.flag for use in _parse(section.harmless_flags)}
         for use in _parse(section.infra_args):
             test = next((test for flags, test in self.harmless_with.items() if use.flag in flags.split()), None)
@@ -101,13 +103,13 @@ class Flags(msgspec.Struct, frozen=True):
                 continue
             written = " ".join([".".join(filter(None, (use.flag, use.key))), *use.words]) if test else use.flag
             if self._affects_answers(use):
-                yield Doubt(f"infra_args sets {written}, which changes answers. Move it to engine_args.", True)
+                yield FlagWarning(f"infra_args sets {written}, which changes answers. Move it to engine_args.", True)
             elif use.flag not in vouched_for:
                 advice = (
                     "Move it to engine_args. Or, if it affects only speed, memory or logs, add "
                     f'harmless_flags = ["{use.flag}"], which keeps the stored answers.'
                 )
-                yield Doubt(f"infra_args sets {written}, which is not known to be harmless. {advice}", False)
+                yield FlagWarning(f"infra_args sets {written}, which is not known to be harmless. {advice}", False)
 
     def first_unknown(self, also: str, also_with: Mapping[str, ValueTest], arguments: Sequence[str]) -> str | None:
         """The first flag that is neither harmless nor allowed by `also`, or with its value by `also_with`."""

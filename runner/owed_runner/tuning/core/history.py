@@ -42,8 +42,8 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Duel:
-    """A paired comparison of two candidates on the same examples.
+class PairedComparison:
+    """Two candidates on the same examples.
 
     The counts are of examples that only that one passed.
     """
@@ -66,11 +66,11 @@ def score_of(results: Sequence[ExampleResult]) -> Score:
     )
 
 
-def duel(challenger: Sequence[ExampleResult], champion: Sequence[ExampleResult]) -> Duel:
+def duel(challenger: Sequence[ExampleResult], champion: Sequence[ExampleResult]) -> PairedComparison:
     """Compare two candidates' results by McNemar's exact test, two-sided."""
     pairs = [(new.passed, old.passed) for new, old in zip(challenger, champion, strict=True)]
     won, lost = pairs.count((True, False)), pairs.count((False, True))
-    return Duel(won, lost, min(1.0, 2 * math.exp(log_binomial_tail(min(won, lost), won + lost))))
+    return PairedComparison(won, lost, min(1.0, 2 * math.exp(log_binomial_tail(min(won, lost), won + lost))))
 
 
 def gap(between: tuple[str, str], first: Score, second: Score) -> Gap:
@@ -125,7 +125,7 @@ class Look:
     trigger: Trigger
     scored: list[str]
     challenger: str | None
-    duel: Duel | None
+    duel: PairedComparison | None
     """The challenger's comparison with the champion, if there were both."""
     gain: bool
     """Whether the look gave a new champion."""
