@@ -81,7 +81,7 @@ class AgentWorker:
             end = await trial.run()
         except Exception as error:  # Such as a full disk.
             end = TrialEnd(EndReason.TRANSIENT, f"its node could not run it: {type(error).__name__}: {error}")
-        end = await asyncio.to_thread(without_secrets, end, self._secrets) if self._secrets else end
+        end = await asyncio.to_thread(_without_secrets, end, self._secrets) if self._secrets else end
         del self._trials[number]
         self._report(Ended(number, end))
 
