@@ -8,6 +8,7 @@ else is copied, so the pickle is the whole of the user's part.
 import contextlib
 import dis
 import functools
+import importlib.machinery
 import io
 import os
 import pickle
@@ -163,9 +164,8 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
                 for name in _names_in(function.__code__)
                 if name in function.__globals__
             }
-            reduced[2][1]["__globals__"].update(
-                read
-            )  # cloudpickle finds only those that the bytecode loads as globals.
+            # cloudpickle finds only those that the bytecode loads as globals.
+            reduced[2][1]["__globals__"].update(read)
             self._note(read | _closure_and_defaults(function))
         return reduced
 
@@ -203,8 +203,8 @@ def is_installed(module_name: str | None) -> bool:
     place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
     if package in OWN_PACKAGES or place is None:
         return package in OWN_PACKAGES or package in sys.stdlib_module_names
-    is_compiled = not place.endswith(".py") and os.path.isfile(place)  # Its code can't be copied.
-    return is_compiled or _is_in_a_library(place)
+    is_machine_code = place.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES))  # That can't be copied.
+    return is_machine_code or _is_in_a_library(place)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import json
 import os
+import py_compile
 import subprocess
 import sys
 import textwrap
@@ -119,8 +120,12 @@ def test_values_that_are_equal_but_behave_differently_are_told_apart(one, other)
 
 
 @pytest.mark.parametrize("use", ["import helpers\ngrade = lambda x: helpers.f()", "from helpers import f as grade"])
-def test_a_module_of_the_users_counts_as_it_is_in_memory(use, tmp_path, monkeypatch):
-    (tmp_path / "helpers.py").write_text("T = 1\ndef f(x=None): return T")
+@pytest.mark.parametrize("has_source", [True, False])
+def test_a_module_of_the_users_counts_as_it_is_in_memory(use, has_source, tmp_path, monkeypatch):
+    (source := tmp_path / "helpers.py").write_text("T = 1\ndef f(x=None): return T")
+    if not has_source:
+        py_compile.compile(source, source.with_suffix(".pyc"))
+        source.unlink()
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "helpers", None)
     del sys.modules["helpers"]
