@@ -90,7 +90,9 @@ def test_the_same_cells_have_the_same_identities_in_another_process(tmp_path):
             exec(compile("\\n" * len(sys.argv[1]) + cell, sys.argv[1], "exec"), namespace)
             print(*{as_file(namespace["grade"], {}).file.digest for _ in range(2)})
     """
-    cells = json.dumps([cell.replace("VALUE", "3") for cell in CELLS.values()])
+    holds_its_line = {"a class's body", "a named tuple"} if sys.version_info >= (3, 13) else set()
+    names = [name for name in CELLS if name not in holds_its_line]
+    cells = json.dumps([CELLS[name].replace("VALUE", "3") for name in names])
     first, second = (
         subprocess.run(
             [sys.executable, "-c", textwrap.dedent(program), name],
@@ -103,7 +105,7 @@ def test_the_same_cells_have_the_same_identities_in_another_process(tmp_path):
         for seed, name in (("1", "a.py"), ("2", "other.py"))
     )
 
-    assert dict(zip(CELLS, first, strict=True)) == dict(zip(CELLS, second, strict=True))
+    assert dict(zip(names, first, strict=True)) == dict(zip(names, second, strict=True))
     assert {len(line.split()) for line in first} == {1}
 
 
