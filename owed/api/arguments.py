@@ -58,8 +58,9 @@ def target_and_options(sweep: SweepOrRun | None, flags: Flags) -> tuple[Target, 
     """Split `flags` into which sweep or run to open, and the options that shape its plan."""
     check_keywords(flags, Flags)
     resume = flags.get("resume")
-    name = sweep if isinstance(sweep, Mapping) else sweep or resume
-    if name is None or (resume and (sweep or name is sweep)):
+    has_sweep = isinstance(sweep, Mapping) or bool(sweep)  # An empty dict is a sweep, and is refused as one.
+    name = sweep if has_sweep else resume
+    if name is None or (has_sweep and resume):
         raise InputError("give either a sweep file or --resume RUN. Running a sweep file again also resumes it.")
     options = Options(
         models=several(flags.get("model", ())),

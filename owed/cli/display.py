@@ -39,16 +39,24 @@ def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False,
 
 
 @contextlib.contextmanager
-def handle_early_end(as_json: bool) -> Iterator[None]:
-    """Around a run: if it is refused, interrupted or left unfinished, say so and exit with the code for that."""
+def exit_if_unfinished() -> Iterator[None]:
+    """An attempt that fails under way has left work owed, so it doesn't exit as bad input does."""
     try:
         yield
-    except owed.Refused as refused:
-        show_plan(refused.plan, as_json)
-        raise
     except owed.Unfinished as error:
         console.err(f"error: {error}")
         raise typer.Exit(console.STILL_OWED) from None
+
+
+@contextlib.contextmanager
+def handle_early_end(as_json: bool) -> Iterator[None]:
+    """Around a run: if it is refused, interrupted or left unfinished, say so and exit with the code for that."""
+    try:
+        with exit_if_unfinished():
+            yield
+    except owed.Refused as refused:
+        show_plan(refused.plan, as_json)
+        raise
     except KeyboardInterrupt as interrupt:
         if summary_so_far := getattr(interrupt, "summary", None):
             show_summary(summary_so_far, as_json)

@@ -24,10 +24,8 @@ def tune(
         return
     command_line = display.command_line()
     try:
-        tuning = owed.tune(sweep, resume=resume, output_dir=output_dir, set=set or (), address=address)
-    except owed.Unfinished as error:
-        console.err(f"error: {error}")
-        raise typer.Exit(console.STILL_OWED) from None
+        with display.exit_if_unfinished():
+            tuning = owed.tune(sweep, resume=resume, output_dir=output_dir, set=set or (), address=address)
     except KeyboardInterrupt as interrupt:
         console.err(f"Interrupted. What had arrived is saved. To resume: {command_line}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None

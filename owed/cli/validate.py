@@ -29,22 +29,20 @@ def validate(
 
     command_line = display.command_line()
     try:
-        result = owed.validate(
-            sweep,
-            resume=resume,
-            output_dir=output_dir,
-            only_setup=only_setup,
-            only_gold=only_gold,
-            benchmark=benchmark or (),
-            limit=limit,
-            set=set or (),
-            concurrency=concurrency,
-            address=address,
-            watch=watch_checks,
-        )
-    except owed.Unfinished as error:
-        console.err(f"error: {error}")
-        raise typer.Exit(console.STILL_OWED) from None
+        with display.exit_if_unfinished():
+            result = owed.validate(
+                sweep,
+                resume=resume,
+                output_dir=output_dir,
+                only_setup=only_setup,
+                only_gold=only_gold,
+                benchmark=benchmark or (),
+                limit=limit,
+                set=set or (),
+                concurrency=concurrency,
+                address=address,
+                watch=watch_checks,
+            )
     except KeyboardInterrupt as interrupt:
         if so_far := getattr(interrupt, "validation", None):
             _show(so_far, as_json)

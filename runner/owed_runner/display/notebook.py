@@ -1,5 +1,6 @@
 """What a result needs to be used in a notebook: a DataFrame of it, and a table in place of its `repr`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -11,19 +12,20 @@ if TYPE_CHECKING:
     from owed_runner.display.document import Block
 
 
-class Tabular:
+class Tabular(ABC):
     """A result that has rows and a report. The imports wait, so that a command pays for none of this."""
 
     def to_pandas(self) -> "pd.DataFrame":
         """Its rows, with the names and the unrounded values of its JSON."""
         return data_frame(self._rows())
 
+    @abstractmethod
     def _rows(self) -> Iterable[object]:
-        """Each is a dataclass or a dict."""
-        raise NotImplementedError
+        """The rows of its DataFrame. Each is a dataclass or a dict."""
 
+    @abstractmethod
     def _blocks(self) -> Iterable["Block"]:
-        raise NotImplementedError
+        """The report that is shown for it."""
 
     def _repr_html_(self) -> str:
         from owed_runner.display.document import as_html

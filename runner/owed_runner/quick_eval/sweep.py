@@ -47,12 +47,11 @@ def sweep_of(
 
 def save(sweep: Unsaved) -> None:
     """Write its file, or a numbered one if that would overwrite something that the user wrote."""
-    body = sweep.text
     numbered = (sweep.path.with_stem(f"{sweep.path.stem}-{number}") for number in itertools.count(2))
     path = next(each for each in itertools.chain([sweep.path], numbered) if _may_replace(each))
     try:
         with whole_file(path) as file:
-            file.write((_header(body) + body).encode())
+            file.write((_header(sweep.text) + sweep.text).encode())
     except InputError as error:
         log.warning("The sweep is only in the run's config.toml, since %s", error)
     else:

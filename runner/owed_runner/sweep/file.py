@@ -166,7 +166,7 @@ def read_sweep(
         for setting in settings:
             _apply_setting(table, setting)
         if is_too_deep(table):
-            raise _too_deep()
+            raise nested_too_deep()
         if settings:
             text = tomli_w.dumps(table)
         presets.apply(table, path.parent)  # First, since a preset's keys outrank the defaults.
@@ -181,11 +181,11 @@ def read_sweep(
 
 def _parse(text: str) -> dict[str, Any]:
     if _LONG_KEY.search(text):
-        raise _too_deep()
+        raise nested_too_deep()
     try:
         return tomllib.loads(text)
     except RecursionError:
-        raise _too_deep() from None
+        raise nested_too_deep() from None
     except tomllib.TOMLDecodeError:
         raise
     except ValueError:
@@ -205,7 +205,7 @@ def _syntax_advice(text: str, error: str) -> str:
     return "Mend that line."
 
 
-def _too_deep() -> LimitError:
+def nested_too_deep() -> LimitError:
     return LimitError(f"its tables and lists are nested past the limit of {MAX_DEPTH} levels. Flatten them.")
 
 

@@ -16,7 +16,7 @@ from owed_loaders.errors import InputError
 from owed_loaders.rows import MAX_DEPTH
 from owed_runner.plugins.functions import as_file
 from owed_runner.sweep.environment import exported_secrets
-from owed_runner.sweep.file import Unsaved
+from owed_runner.sweep.file import Unsaved, nested_too_deep
 from owed_runner.sweep.section import dotted, within
 
 _Keys: TypeAlias = tuple[str | int, ...]
@@ -54,7 +54,7 @@ class _Converter:
 
     def _value(self, value: Any, keys: _Keys) -> object:
         if len(keys) > MAX_DEPTH:
-            raise InputError(f"its tables and lists are nested past the limit of {MAX_DEPTH} levels. Flatten them.")
+            raise nested_too_deep()
         path = "/".join(str(key).replace("/", "_") for key in keys)
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
