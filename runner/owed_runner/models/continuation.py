@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from owed_loaders.rows import Json
 from owed_runner.models import finish_reasons
 from owed_runner.models.engines import token_rules, token_support
-from owed_runner.models.engines.transformers import why_no_token_ids
 from owed_runner.models.model import Model
 from owed_runner.models.outcome import Payload
 from owed_runner.models.reasoning.from_tokens import rewritten
@@ -25,7 +24,7 @@ def is_greedy(model: Model, sampling: Mapping[str, Json]) -> bool:
 
 def why_no_tokens(model: Model, sampling: Mapping[str, Json]) -> str | None:
     """Why its replies will come without their tokens, so that they can't be cut. None if they will have them."""
-    if model.section.engine == "transformers" and (why := why_no_token_ids(model.located_section, sampling)):
+    if model.engine and (why := model.engine.why_no_token_ids(model.located_section, sampling)):
         return why
     return support.why_no_tokens(sampling) if (support := _support(model)) else _why_unsupported(model)
 

@@ -16,7 +16,7 @@ def check_infra_args(resolved: ResolvedSweep, run: Run, called: Collection[str])
     """
     warnings = []
     for name, model in resolved.servers.items():
-        for doubt in model.engine.doubts(model.section) if model.engine else ():
+        for doubt in model.engine.flag_warnings(model.section) if model.engine else ():
             message = f"{dotted(['models', model.origin])}: {doubt.message}"
             recorded = (cell.infrastructure.get("infra_args") for cell in run.attempts.cells)
             was_used = resolved.sweep.bundle or model.section.infra_args in recorded

@@ -31,8 +31,8 @@ def model_section(model: str, options: EvalOptions) -> dict[str, object]:
     if engine not in (launchable := [name for name, each in ENGINES.items() if each.loads_weights]):
         raise InputError(f'--engine: there is no engine "{engine}". {suggest(engine, launchable)}')
     place = count(gpus, "GPU") if gpus else "the CPU"
-    if engine == "transformers" and not gpus:  # Most CPUs are several times slower in the weights' own 16 bits.
-        keys["engine_args"], place = ["--dtype", "float32"], f"{place}, in float32"
+    if not gpus and (dtype := ENGINES[engine].cpu_dtype):
+        keys["engine_args"], place = ["--dtype", dtype], f"{place}, in {dtype}"
     log.info("Engine: %s, on %s.", engine, place)
     return {"model": model, "engine": engine, "gpus": gpus, **keys}
 

@@ -8,6 +8,7 @@ import msgspec
 
 from owed_runner.models.client.http import HttpClient, Response
 from owed_runner.models.client.wire_format import WireFormat
+from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.request import Message
 from owed_runner.models.serving import Serving
@@ -15,8 +16,7 @@ from owed_runner.models.serving import Serving
 T = TypeVar("T")
 
 CONTINUE_LAST_MESSAGE = {"continue_final_message": True, "add_generation_prompt": False}
-_NAMED_AS_OWNER = ("vllm", "sglang")
-"""These engines give their own name as their models' owner, which tells what is behind a URL."""
+_NAMED_AS_OWNER = {name for name, engine in ENGINES.items() if engine.names_itself_as_owner}
 
 
 class Tokens(msgspec.Struct):

@@ -10,7 +10,7 @@ import msgspec
 
 from owed_runner.models import finish_reasons
 from owed_runner.models.client.http import Disconnected, HttpClient, Response
-from owed_runner.models.client.likelihood import TokenScorer
+from owed_runner.models.client.likelihood.scorer import TokenScorer
 from owed_runner.models.client.openai import OpenAIFormat
 from owed_runner.models.client.routes import Routes
 from owed_runner.models.client.tokens.format import TokenFormat

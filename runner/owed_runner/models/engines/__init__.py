@@ -5,6 +5,10 @@ and transformers.py each fill one in, and `ENGINES` registers them. They share f
 arguments, and sampling_rules.py, which checks and normalises sampling. gguf.py finds and reads llama.cpp's model files.
 token_rules.py says when a reply can be cut or continued. `Engine.as_launched` gives requests the seeds that keep
 repeats independent. Nothing here starts a process: `owed_cluster.engine` does that.
+
+A new engine needs only its file and its line in `ENGINES`. Three optional features name it once more: token ids and
+log-likelihoods (`DIALECTS` in client/dialects.py), `served_by` (sweep/model_section.py), and being picked by
+`owed eval` without `--engine` (quick_eval/model.py).
 """
 
 from collections.abc import Sequence

@@ -75,8 +75,8 @@ class Engine(msgspec.Struct, frozen=True):
     """Whether `prepare` gives this command a seed that is enough to draw independently, with none in the requests."""
     check: Callable[[ModelSection], None] = lambda _: None
     """Raises InputError if it can't be launched as the section says."""
-    doubts: Callable[[ModelSection], Iterable[FlagWarning]] = lambda _: ()
-    """Finds the `infra_args` that may change answers. It is apart from `check`, so that an older run still opens."""
+    flag_warnings: Callable[[ModelSection], Iterable[FlagWarning]] = lambda _: ()
+    """Finds the `infra_args` that may change answers. Unlike `check` it never raises, so an older run still opens."""
     check_sampling: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
     """Raises InputError if it would not honour this sampling."""
     check_tools: Callable[[ModelSection, Mapping[str, Json]], None] = lambda _section, _sampling: None
@@ -89,7 +89,17 @@ class Engine(msgspec.Struct, frozen=True):
     Raises InputError if it can't.
     """
     tokens: TokenRules | None = None
-    """When its replies can be cut and continued, if it gives token ids at all."""
+    """When its replies can be cut and continued, if it gives token ids at all. It then needs a `Dialect` too."""
+    why_no_token_ids: Callable[[ModelSection, Mapping[str, Json]], str | None] = lambda _section, _sampling: None
+    """Gives any further reason why, as the section launches it and with this sampling, it gives no token ids."""
+    unbounded_in_chat: bool = False
+    """Whether a chat reply may run to the end of the context if its request sets no token limit."""
+    names_itself_as_owner: bool = False
+    """Whether its list of models gives the engine's name as `owned_by`, so that it can be recognised behind a URL."""
+    template_variables: tuple[tuple[str, Json], ...] = ()
+    """The variables that it passes to a chat template by default."""
+    cpu_dtype: str | None = None
+    """The `--dtype` that `owed eval` gives it on the CPU, if any."""
     version_at: tuple[str, str] | None = None
     """The HTTP route that reports its version, and the field of the JSON reply that holds it."""
     environment: tuple[tuple[str, str], ...] = ()

@@ -85,7 +85,7 @@ class Flags(msgspec.Struct, frozen=True):
                     if _matches(use.flag, flags, self.abbreviates):
                         raise InputError(f"{field} sets {use.flag}, but {reason}.")
 
-    def doubts(self, section: ModelSection) -> Iterator[FlagWarning]:
+    def warnings(self, section: ModelSection) -> Iterator[FlagWarning]:
         """The flags in `infra_args` that neither owed nor the section knows to be harmless."""
         if joined := next(filter(_hides_a_flag, section.infra_args), None):
             advice = "Give each flag and each value a string of its own."

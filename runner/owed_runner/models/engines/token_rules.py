@@ -37,8 +37,6 @@ class TokenRules(msgspec.Struct, frozen=True):
     """Finds a flag in `engine_args` that may make a reply depend on where its prompt ended, or change its text."""
     harmful_defaults: frozenset[str] = frozenset()
     """The model's own generation settings that the engine applies, and that count only the reply's tokens."""
-    why_no_ids: Callable[[Mapping[str, Json]], str | None] = lambda _: None
-    """Gives any further reason why the engine serves this sampling without token ids."""
 
 
 class TokenSupport(msgspec.Struct, frozen=True):
@@ -55,7 +53,7 @@ class TokenSupport(msgspec.Struct, frozen=True):
             return f"its engine_args have {flag}, which is not known to leave a cut or continued reply as it would be"
         if unknown := self._keys(sampling) - self.rules.continued - self.rules.only_cut:
             return f'its sampling sets "{min(unknown)}", with which a reply of {self.engine} can\'t be cut or continued'
-        return self.rules.why_no_ids(sampling)
+        return None
 
     def why_not_continued(self, sampling: Mapping[str, Json]) -> str | None:
         if why := self.why_no_tokens(sampling):

@@ -17,7 +17,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from owed_loaders.errors import InputError
-from owed_runner.models.engines import flags, gguf
+from owed_runner.models.engines import ENGINES, flags, gguf
+from owed_runner.models.engines.base import GGUF_FILES
 from owed_runner.models.request import Message, Request
 from owed_runner.models.serving import Launch
 
@@ -90,7 +91,7 @@ def _value(launch: Launch, names: str) -> str | None:
 
 
 def _variables(launch: Launch) -> dict[str, Any]:
-    variables: dict[str, Any] = {"enable_thinking": True} if launch.engine == "llama.cpp" else {}
+    variables: dict[str, Any] = dict(ENGINES[launch.engine].template_variables)
     variables |= json.loads(_value(launch, "--default-chat-template-kwargs --chat-template-kwargs") or "{}")
     if (switch := _value(launch, "--reasoning -rea")) in _SWITCHES:
         variables["enable_thinking"] = _SWITCHES[str(switch)]
@@ -105,7 +106,8 @@ def _source(launch: Launch) -> str | None:
         return given if "{" in given else _file_text(launch, given)
     if (weights := launch.weights) is None or "--no-jinja" in launch.command:
         return None
-    if not _value(launch, _TOKENIZER) and (launch.engine == "llama.cpp" or weights.model.endswith(".gguf")):
+    is_gguf = ENGINES[launch.engine].weight_files == GGUF_FILES or weights.model.endswith(".gguf")
+    if is_gguf and not _value(launch, _TOKENIZER):
         with open(gguf.locate(weights), "rb") as data:
             header = gguf.read_header(data)
         return header.chat_template if header else None

@@ -18,8 +18,8 @@ ADDRESS = "--host 127.0.0.1 --port {port}"
 def invoke(engine, pin=HUB, **keys):
     section = ModelSection(model=pin.model, engine=engine, **keys)
     ENGINES[engine].check(section)
-    for doubt in ENGINES[engine].doubts(section):
-        raise InputError(doubt.message)
+    for warning in ENGINES[engine].flag_warnings(section):
+        raise InputError(warning.message)
     return ENGINES[engine].invocation(section, pin, keys.get("gpus", ENGINES[engine].gpus))
 
 

@@ -27,7 +27,7 @@ class Score(msgspec.Struct, frozen=True):
         return Score(logprob, all(each.greedy for each in every), sum(each.computed for each in every))
 
 
-class EngineApi(ABC):
+class LikelihoodApi(ABC):
     """One engine's routes for tokenising and scoring."""
 
     context_length: int

@@ -6,19 +6,15 @@ from collections.abc import Sequence
 
 import msgspec
 
+from owed_runner.models.client.dialects import DIALECTS
 from owed_runner.models.client.likelihood import spans
-from owed_runner.models.client.likelihood.api import EngineApi, Score
-from owed_runner.models.client.likelihood.sglang import SglangApi
+from owed_runner.models.client.likelihood.api import LikelihoodApi, Score
 from owed_runner.models.client.likelihood.spans import Span
-from owed_runner.models.client.likelihood.transformers import TransformersApi
-from owed_runner.models.client.likelihood.vllm import VllmApi
 from owed_runner.models.client.routes import Routes, check_continues
 from owed_runner.models.failures import CallError, Fault
 from owed_runner.models.reply import Likelihood, Reply, likelihood_reply
 from owed_runner.models.request import LikelihoodRequest, Message, RollingRequest, as_text, option_letter
 from owed_runner.models.serving import Serving
-
-_APIS: dict[str, type[EngineApi]] = {"vllm": VllmApi, "sglang": SglangApi, "transformers": TransformersApi}
 
 
 class TokenScorer:
@@ -42,20 +38,21 @@ class TokenScorer:
         return await self._texts.score_pairs(request)
 
     async def _connect(self) -> "_TextScorer | None":
-        serving, name = self._serving, await self._routes.engine_name()
-        if name == "transformers" and not serving.launch:  # The routes that score are only on a server of owed's.
+        name = await self._routes.engine_name()
+        if name not in DIALECTS or (api_type := DIALECTS[name].likelihoods) is None:
             return None
-        if name not in _APIS or not await (api := _APIS[name](self._routes, serving)).connect():
+        api = api_type(self._routes, self._serving)
+        if not await api.connect():
             return None
         (bare,), (marked,) = await api.tokenize(["a"], special_tokens=False), await api.tokenize(["a"])
         before = next((at for at in range(len(marked)) if marked[at : at + len(bare)] == bare), 0)
-        return _TextScorer(api, serving, marked[:before], marked[before + len(bare) :])
+        return _TextScorer(api, self._serving, marked[:before], marked[before + len(bare) :])
 
 
 class _TextScorer:
     """Scores texts on an engine that is connected."""
 
-    def __init__(self, api: EngineApi, serving: Serving, opening: list[int], closing: list[int]) -> None:
+    def __init__(self, api: LikelihoodApi, serving: Serving, opening: list[int], closing: list[int]) -> None:
         """`opening` and `closing` are the tokens that the tokenizer puts around every text, if any."""
         self.api, self._opening, self._closing = api, opening, closing
         self._reserved = api.reserved_tokens if serving.launch else 0

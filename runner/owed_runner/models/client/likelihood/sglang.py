@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from owed_runner.models.client.likelihood.api import EngineApi, Score
+from owed_runner.models.client.likelihood.api import LikelihoodApi, Score
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.client.routes import Tokens
 from owed_runner.models.failures import CallError, Fault
@@ -25,7 +25,7 @@ class _Generated(msgspec.Struct):
     meta_info: _MetaInfo
 
 
-class SglangApi(EngineApi):
+class SglangLikelihoodApi(LikelihoodApi):
     """Written from SGLang's source. It has run only against a stand-in."""
 
     reserved_tokens = 8

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from owed_runner.models.client.likelihood.api import EngineApi, Score
+from owed_runner.models.client.likelihood.api import LikelihoodApi, Score
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE
 from owed_runner.models.request import LikelihoodRequest, Message
@@ -15,10 +15,12 @@ class _Model(msgspec.Struct):
     start_token: str | None
 
 
-class TransformersApi(EngineApi):
+class TransformersLikelihoodApi(LikelihoodApi):
     """The server finds shared prefixes by itself, also among different requests."""
 
     async def connect(self) -> bool:
+        if not self._serving.launch:  # Only a server that owed launched has the routes for scoring.
+            return False
         self._model = await self._routes.call("owed/model", None, _Model)
         self.context_length = self._model.context_length
         return True

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from owed_runner.models.client.likelihood.api import EngineApi, Score
+from owed_runner.models.client.likelihood.api import LikelihoodApi, Score
 from owed_runner.models.client.likelihood.spans import Span
 from owed_runner.models.client.routes import Tokens
 from owed_runner.models.engines.vllm import TOKENS_A_STEP
@@ -60,7 +60,7 @@ class _SpecialTokens(msgspec.Struct):
     eos_token: str | None = None
 
 
-class VllmApi(EngineApi):
+class VllmLikelihoodApi(LikelihoodApi):
     """Needs `logprob_token_ids`, which older versions of vLLM ignore."""
 
     reserved_tokens = 1

@@ -106,7 +106,7 @@ class TokenApi:
         return {"messages": request.conversation, **_picked(request, _TEMPLATE_KEYS), **prefill}
 
 
-class VllmApi(TokenApi):
+class VllmTokenApi(TokenApi):
     """Its /tokenize knows no `reasoning_effort`, which its chat route hands to the template."""
 
     def _chat_fields(self, request: Request) -> dict[str, Any]:
@@ -125,7 +125,7 @@ class _OwnLimits(msgspec.Struct):
     default_max_tokens: int
 
 
-class TransformersApi(TokenApi):
+class TransformersTokenApi(TokenApi):
     """The server that owed starts speaks vLLM's dialect. The plain `transformers serve` refuses those fields."""
 
     shows_unfinished = True
@@ -142,7 +142,7 @@ class TransformersApi(TokenApi):
         return server.default_max_tokens if server else None
 
 
-class SglangApi(TokenApi):
+class SglangTokenApi(TokenApi):
     """Written from SGLang's source. It has run only against a stand-in.
 
     A chat stays on the chat route, which alone applies the model's own sampling. That gives the ids only at the end.

@@ -145,7 +145,7 @@ class _Format(TokenFormat):
         return super()._streams(request) and token_limit(self.request.sampling) != 1
 
 
-class LlamaCppApi(TokenApi):
+class LlamaCppTokenApi(TokenApi):
     """It applies the chat template and tokenises in two steps."""
 
     cuts_prompts = False

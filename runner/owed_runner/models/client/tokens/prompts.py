@@ -4,19 +4,13 @@ import asyncio
 
 from msgspec.structs import replace
 
+from owed_runner.models.client.dialects import DIALECTS
 from owed_runner.models.client.routes import Routes, check_continues
-from owed_runner.models.client.tokens.api import SglangApi, TokenApi, TransformersApi, VllmApi
-from owed_runner.models.client.tokens.llama_cpp import LlamaCppApi
+from owed_runner.models.client.tokens.api import TokenApi
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import Message, Request, token_limit
 from owed_runner.models.serving import Serving
 
-APIS: dict[str, type[TokenApi]] = {
-    "llama.cpp": LlamaCppApi,
-    "sglang": SglangApi,
-    "transformers": TransformersApi,
-    "vllm": VllmApi,
-}
 _PREFILLED = (Message("user", "0+0"), Message("assistant", "The sum is"))
 
 
@@ -34,8 +28,8 @@ class Prompts:
         """As the server states it. Behind a URL, the sweep's `context_length` may lower it."""
         async with self._connecting:
             if not self._is_connected:
-                if name := await self._routes.engine_name():
-                    self._api = APIS[name](self._routes, self._serving)
+                if (name := await self._routes.engine_name()) in DIALECTS:
+                    self._api = DIALECTS[name].tokens(self._routes, self._serving)
                     self._context = await self._api.context_length()
                 if self._context and self._serving.base_url and self._serving.context_length > 0:
                     self._context = min(self._context, self._serving.context_length)

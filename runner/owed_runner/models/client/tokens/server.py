@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from owed_runner.models.client.dialects import DIALECTS
 from owed_runner.models.client.routes import Routes
 from owed_runner.models.client.tokens import special_tokens
 from owed_runner.models.client.tokens.format import TokenStream
-from owed_runner.models.client.tokens.prompts import APIS
 from owed_runner.models.client.tokens.vocabulary import Vocabulary
 from owed_runner.models.engines import flags
 from owed_runner.models.engines.token_rules import TokenSupport
@@ -39,7 +39,7 @@ class TokenServer:
 
     def __init__(self, serving: Serving, routes: Routes, support: TokenSupport) -> None:
         self._serving, self.support = serving, support
-        self.api = APIS[support.engine](routes, serving)
+        self.api = DIALECTS[support.engine].tokens(routes, serving)
         self._vocabulary = Vocabulary(self.api)
         self._asking, self._connecting = asyncio.Lock(), asyncio.Lock()
         self._may_ask: bool | None = None
