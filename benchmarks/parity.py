@@ -23,7 +23,7 @@ import tomli_w
 from owed_loaders.store import open_store
 from owed_runner.checkpoint.bundle import unpack
 from owed_runner.lm_eval.snapshot import Document, Snapshot, read_document
-from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE
+from owed_runner.models.client.openai import CONTINUE_LAST_MESSAGE
 from owed_runner.models.engines.transformers_server.prompts import apply_template
 from owed_runner.models.request import AnyRequest, LikelihoodRequest, Message, Request
 from timing import OWED, Cost, measure

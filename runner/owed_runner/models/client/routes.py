@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from owed_runner.models.client.http import HttpClient, Response
+from owed_runner.models.client.openai import model_list
 from owed_runner.models.client.wire_format import WireFormat
 from owed_runner.models.engines import ENGINES
 from owed_runner.models.failures import CallError, Fault
@@ -15,7 +16,6 @@ from owed_runner.models.serving import Serving
 
 T = TypeVar("T")
 
-CONTINUE_LAST_MESSAGE = {"continue_final_message": True, "add_generation_prompt": False}
 _NAMED_AS_OWNER = {name for name, engine in ENGINES.items() if engine.names_itself_as_owner}
 
 
@@ -38,25 +38,15 @@ class Text(msgspec.Struct):
         return self.prompt or self.text or self.content or ""
 
 
-class ListedModel(msgspec.Struct):
-    id: str = ""
-    owned_by: str | None = None
-    max_model_len: int | None = None
-
-
-class _ModelList(msgspec.Struct):
-    data: list[ListedModel]
-
-
 class Routes:
     """Calls the JSON routes of one server, by their paths from its root."""
 
     def __init__(self, serving: Serving, base_url: str, wire_format: WireFormat) -> None:
         url = urlsplit(base_url)
         path = url.path.rstrip("/")
-        self.has_root = path.endswith("/v1")
+        self.has_root = path.endswith(model_list.PREFIX)
         """Whether the base URL shows where the server's root is. If not, no route may be called."""
-        self._root = url._replace(path=path.removesuffix("/v1")).geturl()
+        self._root = url._replace(path=path.removesuffix(model_list.PREFIX)).geturl()
         self._serving, self._format = serving, wire_format
         self._http: HttpClient | None = None
 
@@ -72,7 +62,7 @@ class Routes:
             return None
         if self._serving.engine_name:
             return self._serving.engine_name
-        owners = [each.owned_by for each in await self.models() if each.id == self._serving.model]
+        owners = [each.owned_by for each in await self._models() if each.id == self._serving.model]
         return next((owner for owner in owners if owner in _NAMED_AS_OWNER), None)
 
     async def call(self, route: str, fields: Mapping[str, object] | None, reply: type[T]) -> T:
@@ -95,13 +85,17 @@ class Routes:
         except (msgspec.DecodeError, UnicodeError):
             return None
 
-    async def models(self) -> list[ListedModel]:
-        listed = await self.call_if_offered("v1/models", None, _ModelList)
-        return listed.data if listed else []
+    async def listed_context_length(self) -> int:
+        """The longest context length in the server's list of models, or 0 if the list gives none."""
+        return max((each.max_model_len or 0 for each in await self._models()), default=0)
 
     async def close(self) -> None:
         if self._http:
             await self._http.aclose()
+
+    async def _models(self) -> list[model_list.ListedModel]:
+        listed = await self.call_if_offered(model_list.ROUTE, None, model_list.ModelList)
+        return listed.data if listed else []
 
     async def _request(self, route: str, fields: Mapping[str, object] | None) -> Response:
         return await self.http.request(route, None if fields is None else msgspec.json.encode(fields))

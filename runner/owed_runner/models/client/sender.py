@@ -13,7 +13,6 @@ from owed_runner.models.client.http import Disconnected, HttpClient, Response
 from owed_runner.models.client.likelihood.scorer import TokenScorer
 from owed_runner.models.client.openai import OpenAIFormat
 from owed_runner.models.client.routes import Routes
-from owed_runner.models.client.tokens.format import TokenFormat
 from owed_runner.models.client.tokens.generation import Generation
 from owed_runner.models.client.tokens.prompts import Prompts, with_room_noted
 from owed_runner.models.client.tokens.server import TokenServer
@@ -128,7 +127,7 @@ class Sender:
         ):
             return reply
         route, encoded = wire_format.route(request), wire_format.encode(request)
-        http = self._routes.http if isinstance(wire_format, TokenFormat) and wire_format.is_at_root else self._http
+        http = self._routes.http if wire_format.is_at_root else self._http
         if stream is None:
             response = await http.request(route, encoded)
             return _read(wire_format, request, response, response.body)
@@ -180,7 +179,7 @@ class _Try:
     async def fitted(self, request: Request) -> Request:
         return await self.sender._prompts.fitted(request, self.room)
 
-    async def send(self, request: Request, wire_format: TokenFormat | None = None) -> Reply:
+    async def send(self, request: Request, wire_format: WireFormat | None = None) -> Reply:
         sender, sampling = self.sender, self.request.sampling
         reply = await sender._send(request, wire_format or sender._format, self.on_token)
         if sender._engine:

@@ -30,11 +30,14 @@ class ReplyStream(Protocol):
 class WireFormat(Protocol):
     """How one protocol writes requests, replies and errors. It does no I/O, and never retries."""
 
+    is_at_root: bool
+    """Whether its routes start at the server's root, and not at the base URL."""
+
     def headers(self) -> Mapping[str, str]:
         """The headers that the protocol needs on every request, its API key included."""
 
     def route(self, request: AnyRequest) -> str:
-        """The path under the base URL to which this request is posted."""
+        """The path to which this request is posted."""
 
     def encode(self, request: AnyRequest) -> bytes:
         """The request's body."""

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from owed_runner.models.client.likelihood.spans import Span
-from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE, Routes, Text, Tokens
+from owed_runner.models.client.openai import CONTINUE_LAST_MESSAGE
+from owed_runner.models.client.routes import Routes, Text, Tokens
 from owed_runner.models.request import LikelihoodRequest, Message
 from owed_runner.models.serving import Serving
 

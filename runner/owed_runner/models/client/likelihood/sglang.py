@@ -32,7 +32,7 @@ class SglangLikelihoodApi(LikelihoodApi):
     """It refuses a prompt that comes within seven tokens of its context, and a span's last token is sent too."""
 
     async def connect(self) -> bool:
-        self.context_length = max((each.max_model_len or 0 for each in await self._routes.models()), default=0)
+        self.context_length = await self._routes.listed_context_length()
         if not self.context_length:
             return False
         fields = {"model": self._serving.model, "prompt": "0"}

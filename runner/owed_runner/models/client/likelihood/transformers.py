@@ -6,7 +6,7 @@ import msgspec
 
 from owed_runner.models.client.likelihood.api import LikelihoodApi, Score
 from owed_runner.models.client.likelihood.spans import Span
-from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE
+from owed_runner.models.client.openai import CONTINUE_LAST_MESSAGE
 from owed_runner.models.request import LikelihoodRequest, Message
 
 

@@ -7,17 +7,20 @@ import msgspec
 
 from owed_runner.models.client.openai import completion, errors, likelihoods
 from owed_runner.models.client.openai.stream import CompletionStream
-from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE
 from owed_runner.models.failures import CallError
 from owed_runner.models.reply import Reply
 from owed_runner.models.request import AnyRequest, LikelihoodRequest, Request, as_text
 from owed_runner.models.serving import Serving
 
+CONTINUE_LAST_MESSAGE = {"continue_final_message": True, "add_generation_prompt": False}
+"""The fields that make an engine continue the assistant's last message, and not start a new one."""
 _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 class OpenAIFormat:
     """The `WireFormat` of every engine that owed launches, and of every `base_url`."""
+
+    is_at_root = False
 
     def __init__(self, serving: Serving) -> None:
         self._serving = serving

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from owed_loaders.rows import Json
-from owed_runner.models.client.routes import CONTINUE_LAST_MESSAGE, Routes, Text, Tokens
+from owed_runner.models.client.openai import CONTINUE_LAST_MESSAGE
+from owed_runner.models.client.routes import Routes, Text, Tokens
 from owed_runner.models.client.tokens.format import TokenFormat
 from owed_runner.models.request import Request, as_text
 from owed_runner.models.serving import Serving
@@ -158,7 +159,7 @@ class SglangTokenApi(TokenApi):
         self.carried = {"reasoning_content": True}
 
     async def context_length(self) -> int | None:
-        return max((each.max_model_len or 0 for each in await self._routes.models()), default=0) or None
+        return await self._routes.listed_context_length() or None
 
     def with_ids(self, request: Request, ids: list[int]) -> Request:
         return super().with_ids(request, ids) if request.raw else request.with_fields({"input_ids": ids})

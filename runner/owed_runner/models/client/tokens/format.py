@@ -87,9 +87,6 @@ class TokenStream(CompletionStream):
 class TokenFormat(OpenAIFormat):
     """OpenAI's format for one request, whose response leaves its token ids in `reader`."""
 
-    is_at_root = False
-    """Whether its route starts at the server's root, and not at the base URL."""
-
     def __init__(self, serving: Serving, request: Request, reader: TokenStream | None = None) -> None:
         super().__init__(serving)
         self.request = request
