@@ -1,4 +1,4 @@
-"""Models: who they are, how they are launched, and how they are asked.
+"""Models: their identities, how they are launched, and how they are called.
 
 `loading.py` turns the sweep's sections into `Model`s. A `Model` (`model.py`) has an identity, which is in its keys and
 covers its weights and the files of its command. It also gives a `Serving`, which is all that a replica needs to launch

@@ -24,7 +24,7 @@ Limits = TypeVar("Limits", float, "NDArray[np.float64]")
 
 
 def stated_in(context_length: int | None, infra_args: Sequence[str]) -> int:
-    """The context length that these two keys of a model give it. A flag in `engine_args` is part of its keys."""
+    """The context length that these two settings state. `engine_args` is not read, since it is already in the keys."""
     flags = _FLAG.findall(" ".join(infra_args))
     return context_length or (flags and int(float(flags[-1][0]) * _UNITS[flags[-1][1]])) or UNSTATED
 

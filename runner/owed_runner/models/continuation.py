@@ -1,7 +1,7 @@
 """Whether a model's replies can be continued from their tokens, and cutting a stored reply to fewer tokens.
 
-These answers come from the sweep alone. A server may still turn out to give no token ids, so `Reply.has_tokens` has the
-last word on a stored reply.
+These answers come from the sweep alone. A server may still turn out to give no token ids, so for a stored reply,
+`Reply.has_tokens` decides.
 """
 
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ def why_not_continued(model: Model, sampling: Mapping[str, Json]) -> str | None:
 
 
 def shortened(payload: Payload, tokens: int, model: Model, sampling: Mapping[str, Json]) -> Payload:
-    """A stored answer as it would have been with this `max_tokens`. Its reply `has_tokens`, and more than that many."""
+    """A stored answer as it would have been with this `max_tokens`. Its reply must store more tokens than that."""
     reply = payload.reply
     assert reply is not None
     assert reply.tokens is not None

@@ -20,7 +20,7 @@ class Fault(Enum):
     THROTTLED = auto()
     """The same, and the endpoint wants fewer requests at once."""
     UNREACHABLE = auto()
-    """No connection was made. It is retried, but once the tries are spent no other request would fare better."""
+    """No connection was made. It is retried. If the retries run out, the model stops, since no request would work."""
     UNKNOWN_ENDING = auto()
     """The reply ended for a reason that owed doesn't know. It is retried once, since each try is paid for in full."""
     PROMPT = auto()
@@ -30,7 +30,7 @@ class Fault(Enum):
     OUT_OF_TOKENS = auto()
     """The model used up `max_tokens` before it wrote any text. That is an answer, which is empty and truncated."""
     REJECTED = auto()
-    """The server won't take this request, and may take none. It is not retried, and stays owed."""
+    """The server rejects this request, and may reject all others. It is not retried, and stays owed."""
     SILENT = auto()
     """The server takes requests and answers none, so the model stops."""
     MODEL = auto()
@@ -73,7 +73,7 @@ class ContextOverflow(CallError):
 
 
 class CannotContinue(CallError):
-    """This server can't go on from the first tokens of a reply."""
+    """This server can't continue a reply from its first tokens."""
 
     def __init__(self, why: str) -> None:
         super().__init__(
@@ -93,7 +93,7 @@ def backoff(first: float, retries: int) -> float:
 
 
 def is_nearly_all(some: int, trials: int) -> bool:
-    """Whether so large a share of trials went one way that the cause can't lie in their prompts."""
+    """Whether `some` is so large a share of `trials` that their prompts can't be the cause of their outcome."""
     return 10 * some >= 9 * trials
 
 

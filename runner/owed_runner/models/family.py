@@ -23,14 +23,14 @@ class EarlierMembers(NamedTuple):
     """What a run's attempts recorded of its families."""
 
     pins: Sequence[PinSection] = ()
-    """The latest of each checkpoint."""
+    """The latest pin of each checkpoint."""
     model_names: Collection[str] = ()
     last_members: Mapping[str, Sequence[str]] = {}
     """By glob, the paths of the members in the last attempt that had it."""
 
 
 class TrainingStep(NamedTuple):
-    """Where a checkpoint stands on a curve."""
+    """A checkpoint's family and training step, which place it on a training curve."""
 
     family: str
     step: int
@@ -73,12 +73,13 @@ def retired_members(
 
     If the glob has been edited, this section's earlier members stay as long as they lie in the same folders.
     """
-    places = {_place_of(pin) for pin in earlier.pins if pin.family == section.model}  # A bundle has left its folder.
+    # A bundle runs in another folder than its sweep did, so the recorded locations count too.
+    places = {_absolute_fixed_parts(pin) for pin in earlier.pins if pin.family == section.model}
     places.add(_fixed_parts(os.path.normpath(folder / os.path.expanduser(section.model))))
     found = {}
     for pin in earlier.pins:
         pattern = pin.family or ""
-        if _fixed_parts(pattern) != _fixed_parts(section.model) and _place_of(pin) not in places:
+        if _fixed_parts(pattern) != _fixed_parts(section.model) and _absolute_fixed_parts(pin) not in places:
             continue
         label = _member_label(pattern, pin.model)
         server = f"{name}/{label}"
@@ -114,7 +115,7 @@ def _fixed_parts(pattern: str) -> tuple[str | None, ...]:
     return tuple(None if _WILDCARD.search(part) else part for part in PurePosixPath(os.path.expanduser(pattern)).parts)
 
 
-def _place_of(pin: PinSection) -> tuple[str | None, ...]:
+def _absolute_fixed_parts(pin: PinSection) -> tuple[str | None, ...]:
     """The `_fixed_parts` of its glob, as an absolute path."""
     parts, written = PurePosixPath(pin.folder or pin.model).parts, _fixed_parts(pin.family or "")
     wild = {position - len(written) for position, part in enumerate(written) if part is None}

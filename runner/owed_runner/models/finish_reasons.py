@@ -26,7 +26,7 @@ def is_cut(reason: str | None) -> bool:
 
 
 def may_be_replaced(reason: str | None) -> bool:
-    """Whether a stream's later finish reason outranks this one. A closing "stop" must not hide a fault before it."""
+    """Whether a later finish reason in a stream replaces this one. A closing "stop" must not hide a fault before it."""
     return reason is None or reason.lower() in _ENDED
 
 

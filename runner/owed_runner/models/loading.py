@@ -78,7 +78,7 @@ def check_renames(models: Sequence[Model]) -> None:
 def _models_of(
     name: str, sweep: Sweep, recorded: Sequence[PinSection], earlier: int, likelihoods: bool, members: EarlierMembers
 ) -> Iterator[Model]:
-    """The models of one section. `earlier` is the number that the sections before it made."""
+    """The models of one section. `earlier` is the number of models that the sections before it made."""
     section, folder = sweep.section.models[name], sweep.folder
     section = section.model_copy(
         update={"infra_exceptions": [*sweep.section.infra_exceptions, *section.infra_exceptions]}

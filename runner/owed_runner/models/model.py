@@ -112,7 +112,7 @@ class Model:
 
     @property
     def located_section(self) -> ModelSection:
-        """Its section, with an `executable` that holds in any folder."""
+        """Its section, with an `executable` that works from any folder."""
         return self.section.model_copy(update={"executable": self.executable})
 
     @property
@@ -121,7 +121,7 @@ class Model:
 
     @property
     def base_concurrency(self) -> int:
-        """The calls that make a replica worth starting, and the trials of an agent that run at once for each replica.
+        """How many calls make a replica worth starting, and how many of an agent's trials run at once per replica.
 
         An engine's hundreds of slots don't raise it: trials are processes, and a few hundred long replies still finish
         sooner on several replicas than on one.
@@ -178,7 +178,7 @@ class Model:
             self.engine.check_sampling(self.section, sampling)
 
     def check_prices(self) -> None:
-        """Refuse `--max-cost` unless what the model uses has a price, if only 0.
+        """Refuse `--max-cost` unless the model's GPUs or tokens have a price, which may be 0.
 
         An empty table means that all is free.
         """
@@ -292,7 +292,7 @@ class Model:
             # Reserving a core makes a family on the CPU take turns, and not load every checkpoint at once.
             cpus=int(self.engine.loads_weights and not self.gpus),
             download=download_for(resolved, self.engine, self.weights) if self.gpus else None,
-            send_seed=section.send_seed and not self.engine.draws_afresh(command),
+            send_seed=section.send_seed and not self.engine.seeds_at_launch(command),
             likelihoods=self.likelihoods,
             engine_args=tuple(section.engine_args),
             gpu_type=self.gpu_type,

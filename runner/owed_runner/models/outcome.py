@@ -14,15 +14,15 @@ class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
 
     transcript: list[dict[str, Any]] = []
     files: dict[str, bytes] = {}
-    """Those that it wrote or changed."""
+    """The files that the agent wrote or changed."""
     prepared: dict[str, bytes] = {}
-    """Those that setup wrote, and it left as they were."""
+    """The files that setup wrote, and the agent left unchanged."""
     executable: list[str] = []
     deleted: list[str] = []
     left_out: list[str] = []
-    """Those that it or setup wrote, and that are not kept: too large, or no plain files."""
+    """The files that the agent or setup wrote, and that are not kept, being too large or not plain files."""
     folders: list[str] = []
-    """The empty ones."""
+    """The empty folders."""
 
 
 class Payload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -33,7 +33,7 @@ class Payload(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     errors: tuple[str, ...] = ()
     """One for each try that failed, in order."""
     seconds: float = 0.0
-    """Of a trial that makes its calls turn by turn, or of one of those calls."""
+    """The duration of a trial that makes its calls turn by turn, or of one of those calls."""
     trace: Trace | None = None
     teardown_error: str | None = None
 
@@ -61,7 +61,7 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True, gc=False):
     kept_tokens: int = 0
     """How many of its reply's `completion_tokens` came from `Call.start`, and so were not generated for this call."""
     reported_tokens: int = 0
-    """How many more of them were given as `NewTokens` while it was in flight."""
+    """How many of the other completion tokens were reported as `NewTokens` while the call was in flight."""
 
     def as_infra_error(self, why: str) -> "Outcome":
         """The same outcome as one that stays owed. Its reply, if it has one, was paid for and is kept."""
@@ -114,7 +114,7 @@ class Waste(msgspec.Struct, gc=False):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     estimated_prompt_tokens: int = 0
-    """Of the requests that were dropped or timed out, for which the server gave no count."""
+    """An estimate for the requests that were dropped or timed out, for which the server gave no count."""
 
 
 def tokens_of(transcript: list[dict[str, Any]]) -> tuple[int, int]:

@@ -37,7 +37,7 @@ class Likelihood(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     windows: int = 1
     """In how many parts a whole text was scored, because it was longer than the context."""
     words: int | None = None
-    """Of a whole text, as is `bytes`."""
+    """The number of words. Like `bytes`, it is set only for a whole text."""
     bytes: int | None = None
 
 
@@ -73,7 +73,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     prompt_was_cut: bool = False
     """Whether its prompt lost its first tokens, to leave room for `max_tokens`."""
     tokens: ReplyTokens | None = None
-    """It leans on `text` and `reasoning`, so whoever changes those must drop it."""
+    """They are stored relative to `text` and `reasoning`, so code that changes either must set this to None."""
 
     @property
     def truncated(self) -> bool:
@@ -88,7 +88,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def token_ids(self) -> tuple[int, ...]:
         """The ids of its tokens, which are unpacked on each use.
 
-        llama.cpp doesn't tell the ids of a last character that is unfinished, so there may be a few fewer than
+        llama.cpp doesn't report the ids of a last character that is unfinished, so there may be a few fewer than
         `completion_tokens`.
         """
         if self.tokens is None:
@@ -96,7 +96,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return self.tokens.token_ids(self.tokens.pieces(self.reasoning or "", self.text))
 
     def with_tokens(self, pieces: Pieces, ids: Sequence[int], splitting: Splitting) -> "Reply":
-        """The reply with its tokens. One that ended by itself keeps their ids too, for whatever is cut from it."""
+        """The reply with its tokens. A finished reply keeps ids too, so that a copy cut from it can be continued."""
         tokens = ReplyTokens.pack(pieces, ids, splitting, self.reasoning or "", self.text)
         return msgspec.structs.replace(self, tokens=tokens, sent_ids=())
 
@@ -110,7 +110,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return estimate_tokens(self.text + (self.reasoning or ""))
 
     def without_secrets(self, secrets: Mapping[str, str]) -> "Reply":
-        """The reply with each key in any field replaced. If it had one, its tokens go too, since they spell it."""
+        """The reply with secrets redacted in every field. If it had any, its tokens are dropped, as they spell them."""
         if not secrets or redact_file(whole := msgspec.json.encode(self), secrets) == whole:
             return self
         return msgspec.convert(

@@ -18,7 +18,7 @@ class Pieces(NamedTuple):
 
     texts: list[str]
     unfinished: frozenset[int] = frozenset()
-    """The positions of the tokens after which a cut would end the reply in U+FFFD, for a part of a character."""
+    """The positions of the tokens that end inside a character, so that a reply cut there ends in U+FFFD."""
 
     def first(self, count: int) -> "Pieces":
         return Pieces(self.texts[:count], frozenset(at for at in self.unfinished if at < count))
@@ -49,14 +49,14 @@ class ReplyTokens(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     whole: str | None = None
     """All that the model wrote, if it can't be put together from those parts."""
     ids: tuple[int, ...] = ()
-    """Of each token whose text is empty or new, in order."""
+    """The id of each token whose text is empty or appears for the first time, in order."""
     other_ids: dict[int, int] = {}
-    """By position, of each token that has the text of an earlier one but not its id."""
+    """By position, the id of each token that has the same text as an earlier token, but another id."""
     splitting: Splitting = Splitting()
 
     @classmethod
     def pack(cls, pieces: Pieces, ids: Sequence[int], splitting: Splitting, reasoning: str, text: str) -> Self:
-        """`ids` may stop short of the pieces, or be empty."""
+        """There may be fewer `ids` than pieces, or none."""
         codes = [_FIRST_CODE + 2 * len(piece) for piece in pieces.texts]
         for position in pieces.unfinished:
             codes[position] += 1
@@ -94,7 +94,10 @@ class ReplyTokens(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def _around(whole: str, reasoning: str, text: str) -> tuple[str, str, str] | None:
-    """With no reasoning nothing stands between, so this still holds if the text later turns out to be reasoning."""
+    """The parts of `whole` before the reasoning, between it and the text, and after the text. None if either is absent.
+
+    With no reasoning the middle part is empty, so the result stays valid if the text later turns out to be reasoning.
+    """
     if (text_at := whole.rfind(text)) < 0:
         return None
     if (reasoning_at := whole.find(reasoning, 0, text_at) if reasoning else text_at) < 0:

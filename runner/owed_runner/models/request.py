@@ -77,7 +77,7 @@ class Request(_BaseRequest, frozen=True):
     raw: bool = False
     """The messages go as plain text to be completed, with no chat template."""
     prefill: bool = False
-    """The last message is the assistant's, and the reply goes on from its last character."""
+    """The last message is the assistant's, and the reply continues it."""
     verbatim: bool = False
     """The reply's text is all that the model wrote, with no reasoning taken out of it and no white space trimmed."""
     cut_to_fit: bool = False
@@ -106,11 +106,11 @@ class LikelihoodRequest(_BaseRequest, frozen=True):
     contexts: tuple[tuple[Message, ...], ...] = ()
     """One for each continuation, if they differ. Otherwise the messages are the context of all."""
     delimiters: tuple[str, ...] = ()
-    """What stands between each context and its continuation. It is scored, but is no part of the option's length."""
+    """The text between each context and its continuation. It is scored, but is no part of the option's length."""
     chat: bool = False
     """Whether a context goes through the model's chat template. Otherwise it is plain text."""
     prefill: bool = False
-    """With `chat`: each context ends in a message of the assistant's, which its continuation goes on from."""
+    """With `chat`: each context ends in an assistant's message, and the continuation is part of that message."""
     drop_system_if_rejected: bool = False
     """With `chat`: a template that fails is tried again without the system message, where the engine can."""
 
@@ -150,15 +150,15 @@ class Call(msgspec.Struct, frozen=True, array_like=True, gc=False):
     timed: bool = False
     """Whether the seconds that it took are stored with its reply."""
     recoverable: bool = False
-    """Whether its caller can go on if it fails, so that `--fail-fast` does not stop at it."""
+    """Whether its caller can handle its failure, so that `--fail-fast` does not stop at it."""
     start: tuple[int, ...] = ()
     """The ids of its reply's first tokens, which were bought earlier. Only the rest is generated."""
     may_redraw: bool = False
-    """Whether `start` was only interrupted, and not cut off, so that a server which can't continue may begin afresh."""
+    """Whether the reply may restart if the server can't continue it, as `start` was interrupted and not truncated."""
 
 
 def as_text(messages: Iterable[Message]) -> str:
-    """The messages as a base model reads them: an answer follows its question, and blank lines part the rest."""
+    """The messages as a base model reads them: an answer follows its question, and blank lines separate the rest."""
     text = ""
     for message in messages:
         if text and message.role == "assistant":
@@ -196,7 +196,7 @@ def stop_strings(sampling: Mapping[str, Any]) -> list[str]:
 
 
 def before_stop(text: str, stops: Iterable[str]) -> str:
-    """The text up to the first of these that it holds, or else all of it."""
+    """The text before its first stop string, or all of it if it has none."""
     return text[: min((at for stop in stops if (at := text.find(stop)) >= 0), default=len(text))]
 
 

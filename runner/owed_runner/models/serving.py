@@ -41,7 +41,7 @@ class Launch(msgspec.Struct, frozen=True):
     send_seed: bool = True
     """Whether a request that samples with no seed is given a fresh one."""
     likelihoods: bool = False
-    """Whether the sweep asks it for any."""
+    """Whether the sweep asks this engine for log-likelihoods."""
     engine_args: tuple[str, ...] = ()
     """The part of the command that the sweep says changes answers."""
     gpu_type: str | None = None
@@ -60,7 +60,7 @@ class Serving:
     base_url: str | None = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The sweep's own, which replace any of the same name that the wire format sets."""
+    """The sweep's own headers, which replace any of the same name that the wire format sets."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The values that must not be stored, each mapped to the name of its environment variable."""
     requests_per_minute: float = 0

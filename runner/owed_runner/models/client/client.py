@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from owed_runner.models import context_length
 from owed_runner.models.client.deadlines import Deadlines, Stalled
-from owed_runner.models.client.permit import Permit
+from owed_runner.models.client.permit import SendPermit
 from owed_runner.models.client.sender import Sender
 from owed_runner.models.client.throttle import AdaptiveLimit, TokenBucket
 from owed_runner.models.client.tokens.generation import Generation
@@ -42,7 +42,9 @@ _CONTROL_TOKENS = 16
 """Some providers take no smaller `max_tokens`."""
 _PATIENCE_WITH_ENGINES = 10
 """A launched engine may be silent for this many times `stall_timeout`, since its watchdog knows better if it hangs."""
-_HOW_TO_SETTLE = "If that is about this prompt and should count against the model, put words of it in final_errors"
+_FINAL_ERRORS_ADVICE = (
+    "If that is about this prompt and should count against the model, put words of it in final_errors"
+)
 _NEEDS_LIKELIHOODS = (
     "The benchmark needs log-probabilities, as vllm, sglang and transformers give them. If this server has none, "
     "leave its model out with the benchmark's models"
@@ -98,7 +100,7 @@ class Client:
         self._testing_support = asyncio.Lock()
         self.halted = False
         """Once this is set, no more requests are sent."""
-        self.permit = Permit()
+        self.permit = SendPermit()
         self.in_flight = 0
         self.replies = 0
 
@@ -115,7 +117,7 @@ class Client:
         return self._sender.take_waste()
 
     def take_new_tokens(self) -> list[NewTokens]:
-        """What has arrived since this was last called, for the calls in flight whose replies can be continued.
+        """The tokens that arrived since this was last called, for the calls in flight whose replies can be continued.
 
         That includes the calls that have since failed or been cancelled. These tokens never count as waste.
         """
@@ -127,9 +129,9 @@ class Client:
         return taken
 
     async def probe(self) -> bool:
-        """Whether the server deals with a trivial request that is like the last. Turning it down counts too.
+        """Whether the server responds to a trivial request of the same form as the last call. A rejection counts too.
 
-        A server may turn a request down without queueing it, so one that it has no reason to refuse is tried next.
+        A server may reject a request without queueing it, so after a rejection a larger token limit is tried.
         """
         last, fault = self._last_request, None
         limits = {name: 1 for name in TOKEN_LIMITS if isinstance(last, Request) and name in last.sampling}
@@ -153,7 +155,7 @@ class Client:
         """How the call ended, and the fault that ended it, if one did. Raises Halted."""
         self._last_request, kind = call.request, type(call.request)
         if kind.may_be_unsupported and kind not in self._supported:
-            # Only a reply tells whether the server supports this kind, so one call goes ahead of the rest.
+            # Only a reply tells whether the server supports this kind, so one call is sent before the rest.
             async with self._testing_support:
                 if kind not in self._supported:
                     outcome, fault = await self._buy(call)
@@ -198,7 +200,7 @@ class Client:
             return tries.without_reply(Status.TIMEOUT, call.timeout or 0), None
         except CallError as error:
             if error.fault is Fault.REJECTED and not isinstance(error, CannotContinue):
-                tries.errors[-1] = f"{tries.errors[-1].rstrip('.')}. {_HOW_TO_SETTLE}"
+                tries.errors[-1] = f"{tries.errors[-1].rstrip('.')}. {_FINAL_ERRORS_ADVICE}"
             status = Status.FAILED if error.fault.is_final else Status.INFRA_ERROR
             return tries.without_reply(status, context if error.fault is Fault.TOO_LONG else 0), error.fault
         limit = context if reply.was_cut_or_windowed else context_length.at_least(reply.context_needed)
@@ -257,7 +259,7 @@ class Client:
         def failures() -> int:
             return len(tries.errors) - tries.uncounted
 
-        def is_spent(_: tenacity.RetryCallState) -> bool:
+        def is_exhausted(_: tenacity.RetryCallState) -> bool:
             return (
                 not most or failures() > most or tries.uncounted >= _MOST_UNCOUNTED_TRIES or tries.unknown_endings > 1
             )
@@ -270,7 +272,7 @@ class Client:
 
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, CallError) and error.fault in _RETRIED),
-            stop=is_spent,
+            stop=is_exhausted,
             wait=wait,
             reraise=True,
         ):
@@ -297,7 +299,7 @@ class Client:
             if not error.fault.is_final and any(text in tries.errors[-1] for text in self._serving.final_errors):
                 raise CallError(Fault.PROMPT, str(error)) from None
             fault = error.fault
-            # While other calls get through, a 429 says that we sent too many, and nothing against the endpoint.
+            # While other calls get through, a 429 says that we sent too many, not that the endpoint is failing.
             tries.uncounted += fault is Fault.THROTTLED and self.replies > tries.replies_before
             tries.unknown_endings += fault is Fault.UNKNOWN_ENDING
             tries.replies_before = self.replies
@@ -306,28 +308,29 @@ class Client:
             self._slots.leave(ticket, reply is not None, fault is Fault.THROTTLED)
 
     async def _send(self, tries: _Tries) -> Reply:
-        """Send the request. One that stalls the server twice has timed out, if the server then comes back."""
+        """Send the request. If it stalls the server twice, and the server recovers both times, it has timed out."""
         timeout = tries.call.timeout
         while True:
             if self.permit.has_lapsed:
                 await self.permit.wait()
             if self.halted:
                 raise Halted
-            flight, reply = self._deadlines.start(self._streams_from_start and isinstance(tries.request, Request)), None
+            tracked = self._deadlines.start(self._streams_from_start and isinstance(tries.request, Request))
+            reply = None
             self.in_flight += 1
             try:
-                on_token = functools.partial(self._deadlines.on_token, flight)
+                on_token = functools.partial(self._deadlines.on_token, tracked)
                 sending = self._sender.send(tries.request, on_token, tries.generation)
-                reply = await (sending if timeout is None else self._deadlines.within(timeout, flight, sending))
+                reply = await (sending if timeout is None else self._deadlines.within(timeout, tracked, sending))
             except Stalled as stall:
                 tries.stalls += stall.was_first
             finally:
                 self.in_flight -= 1
-                tries.seconds = self._deadlines.end(flight, reply is not None)
+                tries.seconds = self._deadlines.end(tracked, reply is not None)
             if reply is not None:
                 self.replies += 1
                 return reply
-            await self._deadlines.wait_for_life(timeout or 0)
+            await self._deadlines.wait_until_responsive(timeout or 0)
             if tries.stalls > 1:
                 raise TimeoutError
             tries.errors.append(f"the server showed no life in {timeout:g} s")
@@ -335,10 +338,10 @@ class Client:
 
 
 def _with_likelihood_advice(outcome: Outcome) -> Outcome:
-    error = outcome.payload.errors[-1].removesuffix(_HOW_TO_SETTLE).rstrip(". ")
+    error = outcome.payload.errors[-1].removesuffix(_FINAL_ERRORS_ADVICE).rstrip(". ")
     return outcome.as_infra_error(f"{error}. {_NEEDS_LIKELIHOODS}")
 
 
 def _most_tokens_in(reply: Reply) -> int:
-    """The server's count, or else twice an estimate, which leaves room for its error."""
+    """The server's count of the reply's tokens, or else twice our estimate, since the estimate may be too low."""
     return reply.completion_tokens or 2 * reply.estimated_tokens()

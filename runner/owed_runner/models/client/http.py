@@ -81,7 +81,7 @@ class HttpClient:
     ) -> Response:
         """POST the body to a path under the base URL, or GET it if there is no body.
 
-        With `on_data`, that gets the response's body piece by piece as it arrives, and the `Response` has none.
+        If `on_data` is given, it gets the response's body piece by piece, and the body of the `Response` is empty.
         Raises CallError if no whole response comes. If it is cancelled, the server sees the connection close.
         """
         curl = self._idle.pop() if self._idle else self._new_handle()
@@ -145,7 +145,7 @@ async def try_get(base_url: str, route: str, seconds: float) -> Response | None:
 
 
 def _proxy_for(url: str) -> str | None:
-    """The proxy that HTTPS_PROXY and its kin name, except on loopback, where launched engines listen."""
+    """The proxy that HTTPS_PROXY and similar variables name, except on loopback, where launched engines listen."""
     parts = urlsplit(url)
     host = parts.hostname or ""
     try:

@@ -6,10 +6,11 @@ import time
 _SECONDS = 3.0
 
 
-class Permit:
-    """Leave to send requests, which lapses unless it is renewed. A driver renews it only under a confirmed lease.
+class SendPermit:
+    """Permission to send requests, which lapses a few seconds after the driver last renewed it.
 
-    It goes by the wall clock, since the monotonic one stands still while a machine sleeps.
+    A driver renews it only while its lease on the run is confirmed. The wall clock is used, since the monotonic clock
+    stands still while a machine sleeps.
     """
 
     def __init__(self) -> None:
@@ -22,7 +23,7 @@ class Permit:
         return self._until is not None and time.time() > self._until
 
     def renew(self) -> None:
-        """The first renewal after a lapse doesn't count, since it may have been on its way since before a pause."""
+        """The first renewal after a lapse is ignored, since the driver may have sent it before a pause."""
         self._was_refused = self.has_lapsed and not self._was_refused
         if not self._was_refused:
             self._until = time.time() + _SECONDS

@@ -76,7 +76,7 @@ class Routes:
             raise CallError(Fault.TRANSIENT, f"the reply of /{route} can't be read ({error})") from None
 
     async def call_if_offered(self, route: str, fields: Mapping[str, object] | None, reply: type[T]) -> T | None:
-        """The same for a route that the server may not have, or may understand differently. Then it gives None."""
+        """Like `call`, but gives None if the server lacks the route, rejects the fields or replies in another shape."""
         response = await self._request(route, fields)
         if response.status in (429, 502, 503, 504):
             raise self._format.classify(response.status, response.body, response.headers)

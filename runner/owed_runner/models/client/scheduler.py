@@ -15,11 +15,11 @@ from owed_runner.records.record import Status
 _ERRORS_BEFORE_TESTING = 4
 """After this many infra errors in a row, a trivial prompt shows whether the server or those prompts are at fault."""
 _REFUSALS_BEFORE_TESTING = 8
-"""The same for refusals by an endpoint, since a provider that blocks an account may word that like one of them."""
+"""The same for an endpoint's refusals, since a provider may word a blocked account like a refused prompt."""
 _MOST_ERRORS_IN_A_ROW = 20
-"""The model stops at this many even if it answers the trivial prompt, since each may have been paid for."""
+"""The model stops after this many errors even if it answers the trivial prompt, since each may have been paid for."""
 _MOST_REJECTIONS_AT_FIRST = 100
-"""A rejection costs nothing, so rejections stop a model that answers the trivial prompt only if it answers no other."""
+"""Rejections are free. If the trivial prompt works, this many in a row stop a model only if it has answered no call."""
 _STOP_AT_ONCE = (Fault.MODEL, Fault.SILENT)
 _LINGER_STEPS, _LINGER_STEP = 5, 0.01
 """How often, and for how many seconds each time, `collect` waits for a batch to grow."""
@@ -34,7 +34,10 @@ class RequestScheduler:
         self._workers: set[asyncio.Task[None]] = set()
         self._done: list[Outcome] = []
         self._stopping_errors: list[Outcome] = []
-        """They are recorded only if another call works. Their prompts may then be the cause, and go last next time."""
+        """The outcomes with `Fault.MODEL`, which are held back.
+
+        They are recorded only if another call works. Their prompts may then be the cause, and go last next time.
+        """
         self._changed = asyncio.Event()
         self._errors_in_a_row = self._rejections_in_a_row = 0
         self._test_at = _ERRORS_BEFORE_TESTING
@@ -45,7 +48,7 @@ class RequestScheduler:
 
     @property
     def stopped(self) -> str | None:
-        """Why this model can't go on. Calls in flight get their chance first, since one reply would clear it."""
+        """Why this model has stopped. None until the calls in flight end, since one reply may show that it works."""
         gave_up = self.last_fault in _STOP_AT_ONCE or self._is_down
         return self._last_error if gave_up and not self.busy else None
 
@@ -98,7 +101,7 @@ class RequestScheduler:
         """One slot: it buys this call, and then waiting ones for as long as there are any."""
         try:
             while True:
-                self._note(call, *await self._client.buy(call))
+                self._on_outcome(call, *await self._client.buy(call))
                 if self._errors_in_a_row >= self._test_at:
                     await self._test_server(call)
                 elif self._refusals_in_a_row >= _REFUSALS_BEFORE_TESTING:
@@ -109,13 +112,13 @@ class RequestScheduler:
         except Halted:
             pass
         except Exception as error:
-            self._note_error(Fault.MODEL, f"{type(error).__name__}: {error}")
+            self._on_error(Fault.MODEL, f"{type(error).__name__}: {error}")
         finally:
             self._workers.discard(asyncio.current_task())
             self._changed.set()
 
     async def _takes_another_prompt(self, failed: Call) -> bool | None:
-        """Hold back the waiting calls while this call is tried with a trivial prompt. None if that is not needed."""
+        """Hold back the waiting calls while this call is tried with a trivial prompt. None if no test is needed."""
         await self._client.permit.wait()
         if self._is_testing or self._is_down or self._client.halted:
             return None
@@ -129,7 +132,7 @@ class RequestScheduler:
         if (is_up := await self._takes_another_prompt(refused)) is None:
             return
         if not is_up and self._refusals_in_a_row >= _REFUSALS_BEFORE_TESTING:
-            self._note_error(Fault.MODEL, f"it refuses even a trivial prompt. {self._last_refusal}")
+            self._on_error(Fault.MODEL, f"it refuses even a trivial prompt. {self._last_refusal}")
         self._refusals_in_a_row = 0
         self._fill_slots()
 
@@ -142,7 +145,7 @@ class RequestScheduler:
             self._test_at = 2 * self._errors_in_a_row
         self._fill_slots()
 
-    def _note(self, call: Call, outcome: Outcome, fault: Fault | None) -> None:
+    def _on_outcome(self, call: Call, outcome: Outcome, fault: Fault | None) -> None:
         (self._stopping_errors if fault is Fault.MODEL else self._done).append(outcome)
         if self._stopping_errors and self._client.replies:
             self._done += self._stopping_errors
@@ -154,7 +157,7 @@ class RequestScheduler:
             self._last_refusal = outcome.payload.errors[-1]
             self._refusals_in_a_row += not any(text in self._last_refusal for text in self._serving.final_errors)
         if outcome.status is Status.INFRA_ERROR:
-            self._note_error(fault, outcome.payload.errors[-1])
+            self._on_error(fault, outcome.payload.errors[-1])
         elif self._errors_in_a_row:
             self._errors_in_a_row = self._rejections_in_a_row = 0
             self._test_at, self._is_down = _ERRORS_BEFORE_TESTING, False
@@ -162,7 +165,7 @@ class RequestScheduler:
         if self._serving.fail_fast and outcome.status is not Status.OK and not call.recoverable:
             self.halt()
 
-    def _note_error(self, fault: Fault | None, why: str) -> None:
+    def _on_error(self, fault: Fault | None, why: str) -> None:
         if self.last_fault not in _STOP_AT_ONCE:
             self.last_fault, self._last_error = fault, why
         self._errors_in_a_row += 1

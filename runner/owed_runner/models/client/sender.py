@@ -14,7 +14,7 @@ from owed_runner.models.client.likelihood.scorer import TokenScorer
 from owed_runner.models.client.openai import OpenAIFormat
 from owed_runner.models.client.routes import Routes
 from owed_runner.models.client.tokens.generation import Generation
-from owed_runner.models.client.tokens.prompts import Prompts, with_room_noted
+from owed_runner.models.client.tokens.prompts import Prompts, with_context_use
 from owed_runner.models.client.tokens.server import TokenServer
 from owed_runner.models.client.wire_format import ReplyStream, WireFormat
 from owed_runner.models.engines import token_support
@@ -62,7 +62,7 @@ class Sender:
         await self._routes.close()
 
     def begin(self, call: Call) -> Generation | None:
-        """What keeps a call's tokens from one try to the next, if the server may give any."""
+        """A `Generation` to keep the call's tokens between tries, or None if the server can't give token ids for it."""
         if self._token_server is None or not isinstance(call.request, Request):
             return None
         return Generation(call, self._serving, self._token_server, functools.partial(self.count_waste, 0))
@@ -74,12 +74,12 @@ class Sender:
         if not isinstance(request, Request):
             return await self._send(request, self._format, on_token)
         await self._prompts.check_prefill(request)
-        one_try = _Try(self, request, await self._prompts.room(request), on_token)
+        one_try = _Try(self, request, await self._prompts.max_prompt_tokens(request), on_token)
         if generation:
             reply = await generation.reply(request, one_try)
         else:
             reply = await one_try.send(await one_try.fitted(self._translated(request)))
-        return with_room_noted(reply, request, one_try.room)
+        return with_context_use(reply, request, one_try.max_prompt_tokens)
 
     async def _send(self, request: AnyRequest, wire_format: WireFormat, on_token: Callable[[], None]) -> Reply:
         stream, sent_at = wire_format.stream(request), time.monotonic()
@@ -115,7 +115,7 @@ class Sender:
         self._waste.completion_tokens += completion_tokens
 
     def take_waste(self) -> Waste:
-        """What requests that gave no answer have used since this was last called."""
+        """The usage of the requests that gave no answer, since this was last called."""
         waste, self._waste = self._waste, Waste()
         return waste
 
@@ -170,14 +170,14 @@ class _Try:
     sender: Sender
     request: Request
     """With its sampling as the sweep wrote it."""
-    room: int | None
+    max_prompt_tokens: int | None
     on_token: Callable[[], None]
 
     def translated(self, request: Request) -> Request:
         return self.sender._translated(request)
 
     async def fitted(self, request: Request) -> Request:
-        return await self.sender._prompts.fitted(request, self.room)
+        return await self.sender._prompts.fitted(request, self.max_prompt_tokens)
 
     async def send(self, request: Request, wire_format: WireFormat | None = None) -> Reply:
         sender, sampling = self.sender, self.request.sampling

@@ -26,7 +26,7 @@ class AdaptiveLimit:
         return self._round
 
     def leave(self, ticket: int, replied: bool, throttled: bool) -> None:
-        if throttled and ticket == self._round:  # Requests that left together are refused together, which counts once.
+        if throttled and ticket == self._round:  # The 429s of requests that were sent together count once.
             self._halve()
         elif replied and self.limit < self._most:
             self.limit = min(self._most, self.limit + max(1 / self.limit, _LEAST_RECOVERY))
@@ -51,14 +51,14 @@ class TokenBucket:
         self._turn = asyncio.Lock()
 
     async def take(self, amount: float) -> None:
-        """Wait until what was taken before is paid off, and then take this amount."""
+        """Wait until the credit is no longer negative, and then subtract this amount from it."""
         async with self._turn:
             while (credit := self._credit_now()) < 0:
                 await asyncio.sleep(min(0.1, -credit / self._rate))
             self._credit -= amount
 
     def correct(self, taken: float, used: float) -> None:
-        """Replace an estimate that was taken by what was really used."""
+        """Correct the credit, once the real usage is known of a request for which an estimate was `taken`."""
         self._credit += taken - used
 
     def _credit_now(self) -> float:

@@ -18,7 +18,7 @@ class ReplyStream(Protocol):
         """Whether the mark that ends a stream has come, so that nothing is lost if the connection now breaks."""
 
     def whole_body(self) -> bytes | None:
-        """All that was fed, if that was no stream after all, such as an error or a server's ordinary reply."""
+        """The whole body if the response was not a stream, such as an error or an ordinary reply. Otherwise None."""
 
     def reply(self) -> Reply:
         """The reply, once the response has ended. Raises CallError unless the stream came to a proper end."""

@@ -53,13 +53,14 @@ class Engine(msgspec.Struct, frozen=True):
     for_likelihoods: Callable[[list[str], Path], list[str]] = lambda command, _: command
     """Adapts the command further, if the sweep asks it for likelihoods."""
     check_likelihoods: Callable[[ModelSection], None] = lambda _: None
-    """Raises InputError if it can't be adapted like that."""
+    """Raises InputError if `for_likelihoods` can't adapt the section's command."""
     likelihood_concurrency: int = 0
-    """The least default concurrency that it should have then."""
+    """The least default concurrency for a model that is asked for likelihoods."""
     likelihood_tokens: Callable[[float, float, float], float] | None = None
     """If it caches prefixes, this estimates the tokens that it computes for the continuations of one context.
 
-    It gets the tokens of the context that no earlier request had, of the continuations, and of all the pairs in full.
+    It takes three counts of tokens: the part of the context that no earlier request had, the continuations, and all the
+    pairs of context and continuation in full.
     """
     concurrency: Callable[[ModelSection], int] | None = None
     """Gives its default concurrency, if the common default would not suit it."""
@@ -71,8 +72,8 @@ class Engine(msgspec.Struct, frozen=True):
     """Translates sampling, as the sweep wrote it, into the fields of this engine's requests."""
     sampling_for_command: Callable[[Sequence[str]], Translator] = lambda _: dict
     """Gives a second step of that translation, for fields that depend on the command that started the engine."""
-    draws_afresh: Callable[[Sequence[str]], bool] = lambda _: False
-    """Whether `prepare` gives this command a seed that is enough to draw independently, with none in the requests."""
+    seeds_at_launch: Callable[[Sequence[str]], bool] = lambda _: False
+    """Whether `prepare` gives this command a seed that keeps samples independent, so that requests need no seed."""
     check: Callable[[ModelSection], None] = lambda _: None
     """Raises InputError if it can't be launched as the section says."""
     flag_warnings: Callable[[ModelSection], Iterable[FlagWarning]] = lambda _: ()
@@ -84,7 +85,7 @@ class Engine(msgspec.Struct, frozen=True):
     finish: Callable[[Reply, Mapping[str, Json]], Reply] = lambda reply, _: reply
     """Corrects a reply for the engine's quirks, given the sampling as the sweep wrote it."""
     prepare: Callable[[list[str], PinSection | None], list[str]] = lambda command, _: command
-    """Completes the command at each launch, on the node that runs it, which may alone be able to see the weights.
+    """Completes the command at each launch, on the node that runs it, since other nodes may not see the weights.
 
     Raises InputError if it can't.
     """

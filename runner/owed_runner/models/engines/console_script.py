@@ -1,4 +1,4 @@
-"""Telling a program that an installer wrote for a Python package from a wrapper or a stand-in of the same name."""
+"""Finds an engine's program, and tells a Python package's console script from a wrapper or stand-in of that name."""
 
 import os
 import re

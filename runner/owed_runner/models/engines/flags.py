@@ -21,7 +21,7 @@ _FLAG = re.compile(r"(--?[A-Za-z][\w-]*)(?:\.([^=\s]*))?(?:=(.*))?", re.DOTALL)
 _HUB_TOKEN = "--hf-token -hft"
 
 
-class Use(NamedTuple):
+class FlagUse(NamedTuple):
     """One use of a flag. `--a_b.key=1` and `--a-b.key 1` both have the flag `--a-b`."""
 
     flag: str
@@ -38,7 +38,7 @@ class FlagWarning(NamedTuple):
     """Whether the flag is known to change answers, and not just unknown."""
 
 
-ValueTest: TypeAlias = Callable[[Use], bool]
+ValueTest: TypeAlias = Callable[[FlagUse], bool]
 
 
 def one_of(allowed: str) -> ValueTest:
@@ -49,7 +49,7 @@ def one_of(allowed: str) -> ValueTest:
 def only_keys(allowed: str) -> ValueTest:
     """Accepts a flag that takes a table, as JSON or by dotted keys, only if it sets no other keys than these."""
 
-    def test(use: Use) -> bool:
+    def test(use: FlagUse) -> bool:
         try:
             table = {use.key.replace("-", "_"): None} if use.key else json.loads(" ".join(use.words))
         except (ValueError, RecursionError):
@@ -67,7 +67,7 @@ class Flags(msgspec.Struct, frozen=True):
     harmless: str
     """Flags that change answers by no more than rounding does. `infra_args` is in no key, so it takes no others."""
     affect_answers: str
-    """Flags, or `flag=value` pairs, that surely change answers, so that a section can't vouch for them."""
+    """Flags, or `flag=value` pairs, that surely change answers, even if `harmless_flags` lists them."""
     harmless_with: Mapping[str, ValueTest] = {}
     """Flags that are harmless only with some values."""
     context: str = ""
@@ -87,7 +87,7 @@ class Flags(msgspec.Struct, frozen=True):
 
     def warnings(self, section: ModelSection) -> Iterator[FlagWarning]:
         """The flags in `infra_args` that neither owed nor the section knows to be harmless."""
-        if joined := next(filter(_hides_a_flag, section.infra_args), None):
+        if joined := next(filter(_joins_flag_and_value, section.infra_args), None):
             advice = "Give each flag and each value a string of its own."
             yield FlagWarning(f'infra_args has "{joined.split()[0]}" in one string with other text. {advice}', False)
         elif section.infra_args and not _FLAG.fullmatch(first := section.infra_args[0]):
@@ -120,7 +120,7 @@ class Flags(msgspec.Struct, frozen=True):
                 return use.flag
         return None
 
-    def _affects_answers(self, use: Use) -> bool:
+    def _affects_answers(self, use: FlagUse) -> bool:
         entries = (each.partition("=") for each in self.affect_answers.split())
         value = " ".join(use.words).lower()
         return any(_matches(use.flag, flag, self.abbreviates) and only in ("", value) for flag, _, only in entries)
@@ -180,14 +180,14 @@ def adapter(section: ModelSection, flag: str) -> str | None:
         raise InputError(f"{flag} gives its adapter no name. Write it as name=path.") from None
 
 
-def _parse(arguments: Sequence[str]) -> Iterator[Use]:
+def _parse(arguments: Sequence[str]) -> Iterator[FlagUse]:
     starts = [(index, match) for index, word in enumerate(arguments) if (match := _FLAG.fullmatch(word))]
     ends = [*(index for index, _ in starts[1:]), len(arguments)]
     for (index, match), end in zip(starts, ends, strict=False):
-        yield Use(match[1].replace("_", "-"), match[2], [*filter(None, [match[3]]), *arguments[index + 1 : end]])
+        yield FlagUse(match[1].replace("_", "-"), match[2], [*filter(None, [match[3]]), *arguments[index + 1 : end]])
 
 
-def _hides_a_flag(argument: str) -> bool:
+def _joins_flag_and_value(argument: str) -> bool:
     """Whether it is like "--dtype half", which would pass for the value of the flag before it."""
     words = argument.split()
     return bool(words and _FLAG.fullmatch(words[0]) and not _FLAG.fullmatch(argument))

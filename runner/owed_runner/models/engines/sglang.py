@@ -125,7 +125,7 @@ def _concurrency(section: ModelSection) -> int:
 
 
 def _prepare(command: list[str], _weights: PinSection | None) -> list[str]:
-    """Turn on the token counters that show it to be alive, and give the launch a fresh seed.
+    """Turn on the token counters that the watchdog reads, and give the launch a fresh seed.
 
     Both kinds of seed are needed. With deterministic inference, a request that has none gets a constant one. In some
     other modes a request's seed is ignored, so the launch's must override any that the sweep gives.

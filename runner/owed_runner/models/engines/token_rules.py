@@ -1,6 +1,6 @@
 """Under which settings an engine's replies can be cut after any token, and continued from their token ids.
 
-Only settings that are known to be harmless are listed, so one that is unknown costs tokens and never a wrong score.
+Only settings that are known to be harmless are listed, so an unknown setting wastes tokens, but changes no score.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ _NO_OP_VALUES: dict[str, Json] = {
     "logprobs": False,
     "response_format": {"type": "text"},
 }
-_RANDOM_WHEN_COLD = ("dynatemp_range", "xtc_probability", "generation_config")
+_RANDOM_AT_TEMPERATURE_ZERO = ("dynatemp_range", "xtc_probability", "generation_config")
 """Sampling that can draw at random even with a temperature of 0."""
 
 
@@ -36,7 +36,7 @@ class TokenRules(msgspec.Struct, frozen=True):
     unknown_flag: Callable[[Sequence[str]], str | None] = lambda _: None
     """Finds a flag in `engine_args` that may make a reply depend on where its prompt ended, or change its text."""
     harmful_defaults: frozenset[str] = frozenset()
-    """The model's own generation settings that the engine applies, and that count only the reply's tokens."""
+    """The model's own generation settings that the engine applies, and that would make a continued reply differ."""
 
 
 class TokenSupport(msgspec.Struct, frozen=True):
@@ -45,7 +45,7 @@ class TokenSupport(msgspec.Struct, frozen=True):
     engine: str
     rules: TokenRules
     is_launched: bool
-    """If not, sampling goes as it is written, and a synonym of owed's means nothing to the server."""
+    """Whether owed launches it. If not, sampling is sent as written, so owed's synonyms mean nothing to the server."""
     unknown_flag: str | None = None
 
     def why_no_tokens(self, sampling: Mapping[str, Json]) -> str | None:
@@ -76,7 +76,7 @@ class TokenSupport(msgspec.Struct, frozen=True):
 def is_greedy(sampling: Mapping[str, Json], is_translated: bool) -> bool:
     """`is_translated` says whether owed translates the sampling, as it does for a named engine that it launches."""
     fields = sampling_rules.normalise(sampling) if is_translated else sampling
-    return fields.get("temperature") == 0 and not any(fields.get(key) for key in _RANDOM_WHEN_COLD)
+    return fields.get("temperature") == 0 and not any(fields.get(key) for key in _RANDOM_AT_TEMPERATURE_ZERO)
 
 
 def _in_effect(fields: Mapping[str, Json]) -> set[str]:

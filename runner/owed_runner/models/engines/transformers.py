@@ -106,7 +106,7 @@ def _for_likelihoods(command: list[str], folder: Path) -> list[str]:
 
 
 def _is_wrapped(section: ModelSection) -> bool:
-    """Whether `_wrap` will apply. A program that is missing here may be on the nodes, and is taken for the real one."""
+    """Whether `_wrap` will apply. A `transformers` that is missing here may be on the nodes, and counts as real."""
     name, *others = section.executable or ["transformers"]
     if others:
         return False
@@ -116,7 +116,7 @@ def _is_wrapped(section: ModelSection) -> bool:
 
 
 def _is_installed() -> bool:
-    """Many packages bring transformers along without PyTorch or a server. Another environment's is taken on trust."""
+    """Many packages install transformers without PyTorch or a server. That is checked only in owed's environment."""
     if (path := console_script.find("transformers")) is None:
         return False
     is_here = os.path.dirname(path) == os.path.dirname(sys.executable)
@@ -138,7 +138,7 @@ def _concurrency(section: ModelSection) -> int:
 
 
 def _timed_concurrency(section: ModelSection) -> int:
-    """A reply in a batch takes several times as long as it would alone, and a timeout counts against the model."""
+    """It is low, since a batched reply takes several times as long, and a timeout counts against the model."""
     return 16 if _uses_batching(section) else 1
 
 

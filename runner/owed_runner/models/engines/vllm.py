@@ -12,7 +12,7 @@ from owed_runner.sweep.model_section import ModelSection
 from owed_runner.sweep.schema import PinSection
 
 TOKENS_A_STEP = 16
-"""What it costs to ask about one more next token. Its cache holds whole blocks, and the last is computed again."""
+"""The tokens that vLLM computes to score one more token. It caches only whole blocks, and recomputes the last block."""
 _DEFAULT_GPUS = 1
 _DEFAULT_CONCURRENCY = 1024
 """vLLM has 256 or 1,024 slots, by its GPU. Requests beyond its slots wait in its queue, which costs nothing."""
@@ -147,7 +147,7 @@ def _concurrency(section: ModelSection) -> int:
     return slots * (flags.count(flags.values(section, _DATA_PARALLEL)) or 1)
 
 
-def _draws_afresh(command: Sequence[str]) -> bool:
+def _seeds_at_launch(command: Sequence[str]) -> bool:
     """Whether a fresh seed at launch is enough. That is preferred, since a seed in each request slows the sampler.
 
     It is not if the sweep may have fixed the seed, or with data parallelism, whose engines all start from the same one.
@@ -157,8 +157,8 @@ def _draws_afresh(command: Sequence[str]) -> bool:
 
 
 def _prepare(command: list[str], _weights: PinSection | None) -> list[str]:
-    """vLLM would start every launch at seed 0."""
-    return [*command, "--seed", str(base.fresh_seed())] if _draws_afresh(command) else command
+    """Give the launch a fresh seed, since vLLM would otherwise start every launch at seed 0."""
+    return [*command, "--seed", str(base.fresh_seed())] if _seeds_at_launch(command) else command
 
 
 def _check(section: ModelSection) -> None:
@@ -174,7 +174,7 @@ def _check_sampling(section: ModelSection, sampling: Mapping[str, Json]) -> None
 
 
 def _check_tools(section: ModelSection, sampling: Mapping[str, Json]) -> None:
-    """A file of settings may hold the flags, and a `tool_choice` that forces a call may not need them."""
+    """Require the flags for tools, unless `--config` may hold them, or `tool_choice` is set and may not need them."""
     if flags.values(section, "--config") is not None or sampling.get("tool_choice", "auto") != "auto":
         return
     if any(flags.values(section, flag) is None for flag in ("--enable-auto-tool-choice", "--tool-call-parser")):
@@ -191,7 +191,7 @@ ENGINE = Engine(
     version_at=("/version", "version"),
     sampling=sampling_rules.normalise,
     concurrency=_concurrency,
-    draws_afresh=_draws_afresh,
+    seeds_at_launch=_seeds_at_launch,
     tokens=_TOKEN_RULES,
     unbounded_in_chat=True,
     names_itself_as_owner=True,

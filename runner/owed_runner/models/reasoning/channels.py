@@ -34,18 +34,18 @@ def split(text: str) -> tuple[str, list[str]] | None:
     if first := _FIRST_HEADER.match(text):
         return _messages(text, first, marks_in(text, "<", _HEADER))
     first = _FIRST_BARE_HEADER.match(text)
-    if not first and (headers := _used(text, marks_in(text, "<", _HEADER))):
+    if not first and (headers := _unmentioned(text, marks_in(text, "<", _HEADER))):
         return _messages(text, None, headers)
     start = text.find("assistant")
     headers = list(_BARE_HEADER.finditer(text, start)) if start >= 0 else []
     if first and _RUNS_INTO_SENTENCE.match(text, first.end()):
         return _messages(text, first, headers)
-    if headers := _used(text, headers):
+    if headers := _unmentioned(text, headers):
         return _messages(text, first, headers)
     return None
 
 
-def _used(text: str, headers: Sequence[re.Match[str]]) -> list[re.Match[str]]:
+def _unmentioned(text: str, headers: Sequence[re.Match[str]]) -> list[re.Match[str]]:
     if not headers:
         return []
     quoting = Quoting(text)

@@ -23,7 +23,7 @@ _ENDS_TURN = re.compile(
 )
 _STARTS_TURN = re.compile(r"(?i)im_start|start_(?:of_turn|header)|<\|(?:start\||system\||turn>)")
 _WRAPS = re.compile(r"(?i)(?:begin|start|end)_(?:of_)?(?:box|solution|answer|response)\W+$")
-"""Tokens around a part of the answer, which go wherever they are."""
+"""Tokens that wrap a part of the answer, which are removed wherever they appear."""
 _OTHER_ROLE = re.compile(r"\s*(?:<\|(?:user|system)\|>|(?:<[^<>]+>)+(?:user|system)\b)")
 _NEEDS_AN_OBJECT = re.compile(r"\b(?:is|are|with|by|as|to|and|or|the|like|uses?|emits?|token|marker|tag):? \Z")
 """The end of a sentence that is not whole without the token that follows."""
@@ -40,7 +40,7 @@ def ends_turn(token: str) -> bool:
 def strip_control_tokens(text: str) -> str:
     """The answer without the tokens around it, and without whatever the model wrote after it had ended its turn."""
     tokens = _tokens_in(text)
-    if not tokens or _OTHER_ROLE.match(text):  # An answer that starts with another's turn shows a chat format.
+    if not tokens or _OTHER_ROLE.match(text):  # It starts with another role's turn, so it is an example of a chat.
         return text
     quoting, start = Quoting(text), 0
     for token in tokens:
@@ -62,7 +62,7 @@ def strip_control_tokens(text: str) -> str:
 
 
 def _tokens_in(text: str) -> list[re.Match[str]]:
-    """Every token, in order. `</s>` is none in a text that also has `<s>`, since that is HTML."""
+    """Every token, in order. `</s>` doesn't count in a text that also has `<s>`, since that is HTML."""
     found = [token for bracket, shapes in _SHAPES.items() for token in marks_in(text, bracket, shapes)]
     if any(token[0] == "</s>" for token in found) and ("<s>" in text or "<s " in text):
         found = [token for token in found if token[0] != "</s>"]
@@ -77,13 +77,13 @@ def _until_end_of_turn(text: str, tokens: Sequence[re.Match[str]], quoting: Quot
         if quoting.is_quoted(start, end) or (quoting.follows_open_fence(start) and end < len(text)):
             continue
         if _STARTS_TURN.search(token[0]) and text[end:].strip() not in ("", "user", "assistant", "model"):
-            break  # The answer shows a chat format.
+            break  # The answer gives an example of a chat format.
         is_a_word = _NEEDS_AN_OBJECT.search(text, max(0, start - 10), start) or (
             quoting.sentence_goes_on(end) and quoting.is_in_sentence(start, end)
         )
         if _WRAPS.search(token[0]) or not is_a_word:
             used.append(token)
-            # Text about tokenizers has many a loose `<eos>`, so only one that touches the answer ends it.
+            # Text about tokenizers often has a bare `<eos>`, so that ends the answer only with no space before it.
             is_sure = "|" in token[0] or "_" in token[0] or not text[start - 1].isspace()
             if is_sure and (_ENDS_TURN.search(token[0]) or _STARTS_TURN.search(token[0])):
                 return used, end

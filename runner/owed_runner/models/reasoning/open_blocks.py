@@ -5,7 +5,7 @@ its prompt ended with is learned from the first of these that can tell: the mode
 own tokens, the template of an engine that owed launched, and the model's whole replies, which close a block that they
 never opened.
 
-`OpenBlocks` decides that in a replica. If no whole reply has come by then, `UndecidedReplies` goes on in the driver,
+`OpenBlocks` decides that in a replica. If no whole reply has come by then, `UndecidedReplies` waits in the driver,
 where waiting takes no slot, and where the cell's stored replies are known.
 """
 
@@ -33,7 +33,7 @@ _GRAMMARS = ("response_format", "structured_outputs", "json_schema", "grammar", 
 """Sampling that shapes a reply from its first token, which leaves no room for reasoning."""
 _LONGEST_WAIT, _POLL = 2.0, 0.01
 _MOST_HELD = 16
-"""A crash would lose the replies that are held, and with a tiny `max_tokens` no whole reply ever comes."""
+"""It is low, since a crash would lose the held replies, and with a tiny `max_tokens` no whole reply ever comes."""
 
 
 class OpenBlocks:
@@ -43,7 +43,7 @@ class OpenBlocks:
         self._serving, self._in_flight = serving, in_flight
         self._template: asyncio.Task[ChatTemplate | None] | None = None
         self._votes: Counter[str] = Counter()
-        """By `_mode`: the whole replies that began inside a block, less those that didn't."""
+        """By `_mode`: the number of whole replies that began inside a block, minus the number that didn't."""
         self._waits_until: dict[str, float] = {}
 
     async def correct(self, request: Request, reply: Reply) -> Reply | None:

@@ -22,7 +22,7 @@ def marks_in(text: str, first: str, pattern: re.Pattern[str]) -> list[re.Match[s
 
 
 class Quoting:
-    """Answers for the marks of one text. Its methods take the positions at which a mark starts and ends."""
+    """Tells which marks in one text are only mentioned. Its methods take a mark's start and end positions."""
 
     def __init__(self, text: str) -> None:
         self._text, self._since = text, 0
@@ -79,7 +79,7 @@ class Quoting:
 
     @cached_property
     def _fences(self) -> list[int]:
-        """Where each fence starts. One that neither starts nor ends its line is talk about fences."""
+        """Where each fence starts. Backticks that neither start nor end their line only mention a fence."""
         text = self._text
         return [
             fence.start()

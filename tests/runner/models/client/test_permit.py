@@ -9,7 +9,7 @@ def test_a_lapsed_permit_holds_requests_back_until_the_second_renewal(monkeypatc
     monkeypatch.setattr(permit, "time", SimpleNamespace(time=lambda: now[0]))
 
     async def goes_through():
-        held, seen = permit.Permit(), []
+        held, seen = permit.SendPermit(), []
         held.renew()
         now[0] = 35
         waiting = asyncio.create_task(held.wait())

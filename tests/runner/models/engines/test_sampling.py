@@ -122,7 +122,7 @@ def test_transformers_replies_end_before_the_stop_text(reply, stop, mended):
 
 def as_launched(engine, flags=""):
     command = ["serve", *flags.split()]
-    return ENGINES[engine].as_launched(command, not ENGINES[engine].draws_afresh(command)).sampling
+    return ENGINES[engine].as_launched(command, not ENGINES[engine].seeds_at_launch(command)).sampling
 
 
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 0.7}, {"temperature": 1, "seed": -1}])

@@ -34,7 +34,7 @@ class LikelihoodApi(ABC):
     context_length: int
     """As the server states it. `connect` sets it."""
     reserved_tokens = 0
-    """How much of that the model can't use to read a span."""
+    """How many tokens of the context are not available to a span."""
 
     def __init__(self, routes: Routes, serving: Serving) -> None:
         self._routes, self._serving = routes, serving
@@ -58,7 +58,7 @@ class LikelihoodApi(ABC):
         return [(await self._routes.call("tokenize", fields | {"prompt": text}, Tokens)).tokens for text in texts]
 
     async def chat_text(self, messages: Sequence[Message], request: LikelihoodRequest) -> str:
-        """The messages in the model's chat template, up to where its reply would begin, or would go on from."""
+        """The messages in the model's chat template, up to where the model's reply would begin or continue."""
         model = {"model": self._serving.model}
         fields = {**model, "messages": messages, **(CONTINUE_LAST_MESSAGE if request.prefill else {})}
         tokens = (await self._routes.call("tokenize", fields, Tokens)).tokens

@@ -56,7 +56,7 @@ class _TextScorer:
         """`opening` and `closing` are the tokens that the tokenizer puts around every text, if any."""
         self.api, self._opening, self._closing = api, opening, closing
         self._reserved = api.reserved_tokens if serving.launch else 0
-        """How much of the sweep's `context_length` is lost. Behind a URL, that is only a limit on the window."""
+        """The tokens of the sweep's `context_length` that spans can't use. Behind a URL it only caps the window."""
         self._window = api.context_length - api.reserved_tokens
         if serving.base_url and serving.context_length > 0:
             self._window = min(self._window, serving.context_length)

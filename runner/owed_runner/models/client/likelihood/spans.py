@@ -18,8 +18,8 @@ class Span(NamedTuple):
 def split_pair(context: list[int], whole: list[int]) -> Span:
     """The span of a continuation, from the tokens of its context alone and of the two together.
 
-    The continuation is what follows the context's number of tokens. If that is nothing, because it has merged into the
-    context's last token, that token is scored.
+    The continuation is the tokens of `whole` after the first `len(context)`. If there are none, because it has merged
+    into the context's last token, that token is scored.
     """
     if len(whole) > len(context):
         return Span(context + whole[len(context) :], len(context))

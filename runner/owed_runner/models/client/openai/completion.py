@@ -159,7 +159,7 @@ def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving, ve
 
 
 def _carried(message: RawMessage, reasoning: str | None) -> dict[str, Any] | None:
-    """Only fields that the provider itself sent go back to it, since others refuse those that they don't know."""
+    """The fields to send back on the next turn: only those that this provider sent, as providers reject others."""
     thought = message.reasoning_content
     if thought is None and not message.reasoning_details and not message.extra_content:
         return None

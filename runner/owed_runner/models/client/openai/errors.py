@@ -1,7 +1,7 @@
 """Whose fault an error is.
 
 An error counts against the model only if it is recognised here as being about that one prompt. Any other leaves its
-trial owed, so a wording that is missing costs a message and never a score.
+trial owed, so a wording that is missing here causes an error message, and never a wrong score.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from owed_runner.models.failures import LONGEST_MESSAGE, CallError, ContextOverf
 from owed_runner.models.serving import Serving
 from owed_runner.sweep.environment import redact
 
-_OWN_WORDS = ("error", "message", "detail", "msg", "type", "code", "innererror", "metadata", "raw")
+_DESCRIPTION_FIELDS = ("error", "message", "detail", "msg", "type", "code", "innererror", "metadata", "raw")
 """The fields in which a server describes an error. Others may quote the prompt, whose words must decide nothing."""
 _NO_QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credit|funds)|credit[_ ]balance|budget[_ ](has been )?exceeded|out of credits"
@@ -73,7 +73,7 @@ def classify(status: int, body: str, headers: Mapping[str, str], serving: Servin
 
 
 def inside_a_reply(error: object, serving: Serving) -> CallError:
-    """What an error means that came with status 200, as one does that happens after a gateway has sent its headers."""
+    """Classify an error that came with status 200, as happens once a gateway has already sent its headers."""
     body = error if isinstance(error, str) else msgspec.json.encode(error).decode()
     code = str(error.get("code")) if isinstance(error, dict) else ""
     has_status = re.fullmatch(r"[45]\d\d", code)
@@ -84,7 +84,7 @@ def inside_a_reply(error: object, serving: Serving) -> CallError:
 
 
 def unreadable(body: bytes, error: Exception, serving: Serving) -> CallError:
-    """What it means that a body with status 200 is no completion. Proxies send one when what is behind them breaks."""
+    """Classify a body with status 200 that is not a completion. Proxies send these when their upstream breaks."""
     text = body.decode(errors="replace")
     parsed = _parsed(text)
     first = parsed[0] if isinstance(parsed, list) and parsed else parsed
@@ -100,7 +100,7 @@ def _summary(status: int, body: str, serving: Serving) -> str:
 
 
 def _classify(status: int, body: str, message: str, retry_after: float, serving: Serving) -> CallError:
-    words = _own_words(_parsed(body)) or body
+    words = _description(_parsed(body)) or body
     says_no_quota = _NO_QUOTA.search(words) and not _REFUSED.search(words)  # A refusal may quote the prompt.
     if (status == 402 and not retry_after) or (400 <= status < 500 and status != 402 and says_no_quota):
         return CallError(Fault.MODEL, f"{message}. The account has no quota left")
@@ -150,11 +150,11 @@ def _parsed(body: str) -> object:
     return None
 
 
-def _own_words(value: object) -> str:
+def _description(value: object) -> str:
     if isinstance(value, dict):
-        value = [value.get(name) for name in _OWN_WORDS]
+        value = [value.get(name) for name in _DESCRIPTION_FIELDS]
     if isinstance(value, list):
-        return " ".join(filter(None, map(_own_words, value)))
+        return " ".join(filter(None, map(_description, value)))
     return value if isinstance(value, str) else ""
 
 

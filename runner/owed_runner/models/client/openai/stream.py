@@ -149,7 +149,7 @@ class CompletionStream:
             self._add_to_call(piece)
 
     def _add_to_call(self, piece: RawToolCall) -> None:
-        """A piece continues the last call with its index, unless it has an id of its own. Gemini gives no index."""
+        """A piece extends the last tool call that has its index, unless it has a new id. Gemini gives no index."""
         call = next((each for each in reversed(self._calls) if each.index == piece.index), None)
         if call is None or (piece.id and call.id and piece.id != call.id):
             self._calls.append(call := RawToolCall(index=piece.index))

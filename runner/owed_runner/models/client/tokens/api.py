@@ -26,20 +26,20 @@ _TEMPLATE_KEYS = (
 
 
 class TokenApi:
-    """vLLM's routes and fields. A method gives None if the server lacks its route."""
+    """An engine's routes and fields for token ids, by default vLLM's. A method gives None if its route is missing."""
 
     cuts_prompts = True
     """Whether it takes `truncate_prompt_tokens`."""
     needs_prompt_ids = False
-    """Whether it gives ids only for a prompt of ids, so that even a first request has its reasoning split by owed."""
+    """Whether it returns ids only if the prompt is sent as ids. owed must then split the reasoning off every reply."""
     shows_unfinished = False
     """Whether a reply that is cut inside a character ends in U+FFFD. Otherwise the last tokens add no text."""
-    untold_tokens = 0
-    """How many tokens of an unfinished last character it may not tell of. If any, it can't go on from them either."""
+    max_unreported_tokens = 0
+    """How many token ids of an unfinished last character it may omit. If any, it can't continue inside a character."""
     spare_tokens = 0
-    """How much of the context a request must leave unused."""
-    least_room = 1
-    """How much of the context a prompt must leave unused."""
+    """How much of the context the prompt and `max_tokens` together must leave unused."""
+    min_free_context = 1
+    """How much of the context the prompt alone must leave unused."""
     runs_past_context = False
     """Whether it checks only the prompt against the context, so that a reply may go on beyond it."""
     verbatim_fields: Mapping[str, Json] = MappingProxyType({})
@@ -51,7 +51,7 @@ class TokenApi:
         self._routes, self._serving, self._model = routes, serving, {"model": serving.model}
 
     async def may_ask_for_ids(self) -> bool:
-        """Whether a request that asks for ids can do no harm."""
+        """Whether it is safe to ask this server for token ids."""
         return True
 
     async def context_length(self) -> int | None:
@@ -59,7 +59,7 @@ class TokenApi:
         return (tokenized and tokenized.max_model_len) or None
 
     async def default_max_tokens(self) -> int | None:
-        """Where it ends a reply that has no `max_tokens`, if not at the end of the context."""
+        """The server's limit for a request with no `max_tokens`. None if such a reply may fill the context."""
         return None
 
     async def generation_defaults(self) -> Mapping[str, Any]:
@@ -134,7 +134,7 @@ class TransformersTokenApi(TokenApi):
     verbatim_fields = MappingProxyType({"verbatim": True})
 
     async def may_ask_for_ids(self) -> bool:
-        """With a version of transformers that it doesn't fit, owed's server may have only some of its routes."""
+        """Check two routes, since owed's server may have only some of them on an unsupported transformers version."""
         is_own = await self._routes.call_if_offered("owed/model", None, _OwnServer) is not None
         return is_own and await self.default_max_tokens() is not None
 
@@ -146,13 +146,14 @@ class TransformersTokenApi(TokenApi):
 class SglangTokenApi(TokenApi):
     """Written from SGLang's source. It has run only against a stand-in.
 
-    A chat stays on the chat route, which alone applies the model's own sampling. That gives the ids only at the end.
+    A chat request stays on the chat route, since no other route applies the model's default sampling. That route gives
+    the ids only when the reply ends.
     """
 
     cuts_prompts = False
     shows_unfinished = True
     spare_tokens = 1
-    least_room = 8
+    min_free_context = 8
 
     def __init__(self, routes: Routes, serving: Serving) -> None:
         super().__init__(routes, serving)

@@ -6,17 +6,17 @@ from owed_runner.models.client.tokens.format import TokenStream
 from owed_runner.models.outcome import NewTokens
 from owed_runner.sweep.environment import redact_file
 
-_TELLING_START = 6
+_SECRET_PREFIX = 6
 """Tokens are held back while the text ends in at least so many of a secret's first characters."""
 
 
 class ArrivedTokens:
-    """Its first tokens may come from `Call.start`, more from responses that are over, and the last from a stream."""
+    """One reply's tokens, in order: from `Call.start`, from responses that have ended, and from the current stream."""
 
     def __init__(self, key: bytes, start: Sequence[int], secrets: Mapping[str, str]) -> None:
         self._key, self._secrets = key, secrets
         self.ids = list(start)
-        """All but those of the response that is being read."""
+        """The reply's token ids, without those of the response that is still being read."""
         self.has_ended = False
         """Whether the last of `ids` ended the reply."""
         self._handed_out = len(start)
@@ -27,7 +27,7 @@ class ArrivedTokens:
         self._served_model: str | None = None
 
     def follow(self, reader: TokenStream, text_before: str) -> None:
-        """Take further tokens from this response. `text_before` is the text of those so far."""
+        """Take further tokens from this response. `text_before` is the text of the tokens so far."""
         self._reader, self._text_before, self._searched = reader, text_before, 0
 
     def keep_response(self) -> None:
@@ -45,14 +45,17 @@ class ArrivedTokens:
         self._handed_out = min(self._handed_out, len(self.ids))
 
     def clear(self) -> int:
-        """Begin afresh, and say how many tokens were never handed out."""
+        """Drop all the tokens, and return how many of them were never handed out."""
         lost = max(0, len(self.ids) - self._handed_out)
         self.ids, self.has_ended, self._handed_out, self._reader = [], False, 0, None
         self._text_before, self._searched, self._has_secret = "", 0, False
         return lost
 
     def take_new(self) -> NewTokens | None:
-        """A token that ends the reply is left out, since a later attempt might not know it for one."""
+        """The tokens that have not been handed out yet.
+
+        A token that ends the reply is left out, since a later attempt might not recognise it as an end token.
+        """
         new, has_ended = self.ids[self._handed_out :], self.has_ended
         if reader := self._reader:
             reader.catch_up()
@@ -73,7 +76,7 @@ class ArrivedTokens:
 
 
 def _ends_in_start_of(text: str, secret: str) -> bool:
-    position = text.find(secret[:_TELLING_START], max(0, len(text) - len(secret) + 1))
+    position = text.find(secret[:_SECRET_PREFIX], max(0, len(text) - len(secret) + 1))
     while position >= 0 and not secret.startswith(text[position:]):
-        position = text.find(secret[:_TELLING_START], position + 1)
+        position = text.find(secret[:_SECRET_PREFIX], position + 1)
     return position >= 0

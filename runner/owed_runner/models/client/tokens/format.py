@@ -23,7 +23,7 @@ class TokenStream(CompletionStream):
         """Whether later tokens came after one whose id is not known."""
         self.on_first_ids: Callable[[], None] = lambda: None
         self.is_kept = False
-        """Whether the reply goes on from these tokens if the stream breaks, so that they are no waste."""
+        """Whether the reply is continued from these tokens if the stream breaks, so that they don't count as waste."""
 
     @property
     def finish_reason(self) -> str | None:
@@ -35,7 +35,7 @@ class TokenStream(CompletionStream):
 
     @property
     def reasoning(self) -> str:
-        """What the server has sent in a field of its own."""
+        """The reasoning that the server has sent in a separate field."""
         return self._reasoning.getvalue()
 
     @property

@@ -1,4 +1,4 @@
-"""One call's reply across its tries: it begins with a request for ids, and goes on from the tokens that it has."""
+"""One call's reply across its tries: the first asks for token ids, and later ones continue from the ids so far."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -28,11 +28,11 @@ _REFUSALS = (Fault.REJECTED, Fault.MODEL, Fault.TOO_LONG)
 class Transport(Protocol):
     """What a generation needs in order to make one try."""
 
-    room: int | None
+    max_prompt_tokens: int | None
     """How many tokens of its prompt the request keeps, if it is cut to fit."""
 
     def translated(self, request: Request) -> Request:
-        """The request with its sampling in the keys of the engine, and with a fresh seed if that needs one."""
+        """The request with its sampling in the keys of the engine, and with a fresh seed if it needs one."""
 
     async def fitted(self, request: Request) -> Request:
         """The translated request with its prompt cut to fit."""
@@ -57,10 +57,10 @@ class Generation:
         self._check: asyncio.Task[CallError | None] | None = None
 
     def take_new_tokens(self) -> NewTokens | None:
-        """Tokens are handed out only once it is known that the server can go on from them."""
+        """Tokens are handed out only once it is known that the server can continue a reply from them."""
         check = self._check
         has_passed = check and check.done() and not check.cancelled() and check.result() is None
-        new = self._arrived.take_new() if has_passed and self._server.seems_understood else None
+        new = self._arrived.take_new() if has_passed and self._server.can_rebuild_replies else None
         self.reported += len(new.token_ids) if new else 0
         return new
 
@@ -69,7 +69,7 @@ class Generation:
         self.kept, self.reported, self._check = 0, 0, None
 
     async def reply(self, request: Request, transport: Transport) -> Reply:
-        """One try, which gives the whole reply. Raises CallError, and then keeps what has arrived for the next."""
+        """One try, which gives the whole reply. If it raises CallError, its tokens are kept for the next try."""
         if self._arrived.ids:
             try:
                 if reply := await self._continue(request, transport):
@@ -83,9 +83,10 @@ class Generation:
         return await self._begin(request, transport)
 
     async def _begin(self, request: Request, transport: Transport) -> Reply:
-        server, room, outgoing = self._server, transport.room, await transport.fitted(transport.translated(request))
+        server, max_prompt_tokens = self._server, transport.max_prompt_tokens
+        outgoing = await transport.fitted(transport.translated(request))
         is_cut = outgoing.messages is not request.messages or "input_ids" in outgoing.sampling
-        if is_cut or server.support.why_no_tokens(request.sampling) or _has_parts(request):
+        if is_cut or server.support.why_no_tokens(request.sampling) or _has_media(request):
             return await transport.send(outgoing)
         if not await server.may_ask_for_ids():
             return await transport.send(outgoing)
@@ -98,9 +99,10 @@ class Generation:
         reader = wire_format.reader
 
         def on_first_ids() -> None:
-            if room is not None and len(prompt_ids or reader.prompt_ids or range(room)) >= room:
+            known_ids = prompt_ids or reader.prompt_ids
+            if max_prompt_tokens is not None and (not known_ids or len(known_ids) >= max_prompt_tokens):
                 return  # Another max_tokens would cut this prompt elsewhere.
-            self._prompt_ids = prompt_ids or reader.prompt_ids
+            self._prompt_ids = known_ids
             if not (server.support.why_not_continued(request.sampling) or server.hides_reasoning_from(request)):
                 self._check = server.check(request, reader.prompt_ids)
                 self._follow(reader, "")
@@ -111,51 +113,51 @@ class Generation:
             splitting = await server.splitting(request, prompt_ids)
             written = before_stop(reader.content, stop_strings(request.sampling))
             reply = with_written(server.with_parser_fields(reply, splitting), written, splitting)
-        if room is None or 0 < reply.prompt_tokens < room:
+        if max_prompt_tokens is None or 0 < reply.prompt_tokens < max_prompt_tokens:
             reply = await server.with_tokens(reply, request, reader, prompt_ids)
         self._arrived.clear()
         return reply
 
     async def _continue(self, request: Request, transport: Transport) -> Reply | None:
-        """None if the prompt is no longer the one that these tokens followed, or if it fills the context."""
+        """Continue the reply from its tokens. None if the prompt would now be cut to fit, or fills the context."""
         server, api = self._server, self._server.api
         prompt = await self._checked_prompt(request)
         left = server.context_length - len(prompt) if server.context_length else _UNLIMITED
-        if len(prompt) >= (transport.room or _UNLIMITED) or left < api.least_room:
+        if len(prompt) >= (transport.max_prompt_tokens or _UNLIMITED) or left < api.min_free_context:
             return None
         left = _UNLIMITED if api.runs_past_context else left
         limit = token_limit(request.sampling) or server.default_max_tokens or _UNLIMITED
         if (most := min(limit, left - api.spare_tokens)) > _UNLIMITED / 2:
             raise CannotContinue("it has no max_tokens, and the server doesn't state its context length")
         splitting, stops = await server.splitting(request, prompt), stop_strings(request.sampling)
-        # Behind a URL there may be a parser that has not shown itself, and that needs special tokens.
+        # A server behind a URL may have a reasoning parser that we have not seen yet, which needs special tokens.
         shows_marks = splitting.parsed or not (self._serving.launch or request.raw or request.verbatim)
-        ids, pieces, reply = await self._so_far(request, most, shows_marks)
+        ids, pieces, reply = await self._reply_so_far(request, most, shows_marks)
         while not reply.finish_reason and tokens_until_stop(pieces, stops) is None:
-            if len(ids) >= most or left - len(ids) < api.least_room:
+            if len(ids) >= most or left - len(ids) < api.min_free_context:
                 break
-            if dropped := await server.unusable_end(ids):
+            if dropped := await server.unusable_last_tokens(ids):
                 self._arrived.drop_last(dropped)
                 ids, self.kept = ids[:-dropped], min(self.kept, len(ids) - dropped)
-            # The server looks for a stop string only in what it writes itself, so one that has begun goes by steps.
+            # The server looks for stop strings only in new text. So inside a possible one, ask for a token at a time.
             asked = 1 if not dropped and _may_be_inside_stop(pieces.texts, stops) else most - len(ids)
             reply, response = await self._ask_for(asked, request, [*prompt, *ids], pieces.written(), transport)
-            untold = max(0, reply.completion_tokens - len(response.ids))
-            if response.has_gap or untold > (api.untold_tokens if reply.truncated else 1):
+            unreported = max(0, reply.completion_tokens - len(response.ids))
+            if response.has_gap or unreported > (api.max_unreported_tokens if reply.truncated else 1):
                 written = before_stop(pieces.written() + response.content, stops)
                 reply = replace(reply, prompt_tokens=len(prompt), completion_tokens=len(ids) + reply.completion_tokens)
                 return with_written(server.with_parser_fields(reply, splitting), written, splitting)
             ids = [*ids, *response.ids]
             pieces = await server.pieces(ids, request, shows_marks, response)
-            pieces.texts.extend([""] * untold)
+            pieces.texts.extend([""] * unreported)
             if reply.truncated and len(response.ids) == asked:
                 reply = replace(reply, finish_reason=None)
         ending = reply.finish_reason or finish_reasons.LENGTH
         reply = replace(server.with_parser_fields(reply, splitting), finish_reason=ending, prompt_tokens=len(prompt))
         return rewritten(reply, pieces, ids, splitting, stops)
 
-    async def _so_far(self, request: Request, most: int, shows_marks: bool) -> tuple[list[int], Pieces, Reply]:
-        """The tokens that count, their text, and an empty reply, which has a finish reason if they have ended it."""
+    async def _reply_so_far(self, request: Request, most: int, shows_marks: bool) -> tuple[list[int], Pieces, Reply]:
+        """The first `most` tokens up to any end token, their text, and an empty reply that says whether they end it."""
         arrived, ids = self._arrived, self._arrived.ids[:most]
         count = await self._server.tokens_until_end(ids, request)
         pieces = await self._server.pieces(ids[:count], request, shows_marks)
@@ -166,11 +168,11 @@ class Generation:
         return ids[:count], pieces, Reply("", finish_reason="stop")
 
     async def _checked_prompt(self, request: Request) -> list[int]:
-        """The prompt's ids. Raises CannotContinue if something stands against going on from the reply's."""
+        """The prompt's token ids. Raises CannotContinue if the reply can't be continued from its ids."""
         server = self._server
         if why := server.support.why_not_continued(request.sampling):
             raise CannotContinue(why)
-        if _has_parts(request) or server.hides_reasoning_from(request) or not await server.may_ask_for_ids():
+        if _has_media(request) or server.hides_reasoning_from(request) or not await server.may_ask_for_ids():
             raise CannotContinue("the server gives no token ids for such a request")
         self._check = server.check(request, self._prompt_ids)
         if problem := await asyncio.shield(self._check):
@@ -182,7 +184,10 @@ class Generation:
     async def _ask_for(
         self, count: int, request: Request, prompt_ids: list[int], text_before: str, transport: Transport
     ) -> tuple[Reply, TokenStream]:
-        """Generate at most `count` more tokens. A server behind a URL may have started again from the same seed."""
+        """Generate at most `count` more tokens.
+
+        A sampled request to a URL gets a fresh seed, since that server may have restarted with the same seed as before.
+        """
         outgoing = transport.translated(request.with_token_limit(count))
         if not (self._serving.launch or is_greedy(request.sampling, is_translated=False)):
             outgoing = outgoing.with_fields({"seed": fresh_seed()})
@@ -214,7 +219,7 @@ class Generation:
             self._arrived.keep_response()
 
 
-def _has_parts(request: Request) -> bool:
+def _has_media(request: Request) -> bool:
     """Whether a message has more than text, such as an image, which token ids can't carry."""
     if isinstance(request.messages, bytes) and b'"type"' not in request.messages:
         return False

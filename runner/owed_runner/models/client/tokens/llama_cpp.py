@@ -1,8 +1,8 @@
 """Token ids from llama.cpp, which gives them only on its own /completion route.
 
 A stream has no event for a token that ends inside a character. The next event counts such tokens and holds their text,
-so their ids are found by tokenising that text. They are taken only if the count and the last id then agree. Nor
-can it go on from inside a character, so the tokens of one that a cut left unfinished are generated again.
+so their ids are found by tokenising that text. They are taken only if the count and the last id then agree.
+llama.cpp also can't continue from inside a character, so the tokens of an unfinished last character are regenerated.
 """
 
 import asyncio
@@ -114,7 +114,11 @@ class _Stream(TokenStream):
             self._waiting.popleft()
 
     async def _with_missing(self, event: _Event, missing: int) -> list[int]:
-        """The event's text may begin with that of earlier tokens, which was held back as the start of a stop string."""
+        """The event's ids, preceded by the `missing` ids before them. Empty if those can't be recovered.
+
+        Only the last ids of its text are used, since the text may begin with that of earlier tokens, which the server
+        held back as the possible start of a stop string.
+        """
         if missing < 0 or event.content.isascii():
             return []
         try:
@@ -141,7 +145,7 @@ class _Format(TokenFormat):
             raise errors.unreadable(body, error, self._serving) from None
 
     def _streams(self, request: AnyRequest) -> bool:
-        """A whole response has every id, so a single token is never lost for ending inside a character."""
+        """A request for one token is not streamed, since a stream omits a token that ends inside a character."""
         return super()._streams(request) and token_limit(self.request.sampling) != 1
 
 
@@ -150,7 +154,7 @@ class LlamaCppTokenApi(TokenApi):
 
     cuts_prompts = False
     needs_prompt_ids = True
-    untold_tokens = 8
+    max_unreported_tokens = 8
 
     def __init__(self, routes: Routes, serving: Serving) -> None:
         super().__init__(routes, serving)

@@ -15,7 +15,7 @@ _PREFILLED = (Message("user", "0+0"), Message("assistant", "The sum is"))
 
 
 class Prompts:
-    """Prepares the prompts of one server. What it needs to know of the server, it asks once."""
+    """Prepares the prompts of one server. It asks the server for its context length only once."""
 
     def __init__(self, serving: Serving, routes: Routes) -> None:
         self._serving, self._routes = serving, routes
@@ -45,30 +45,32 @@ class Prompts:
         check_continues(await self._api.detokenize(ids) if self._api and ids else None, _PREFILLED[-1])
         self._continues_messages = True
 
-    async def room(self, request: Request) -> int | None:
+    async def max_prompt_tokens(self, request: Request) -> int | None:
         """How many tokens of its prompt a request keeps. None if it keeps all, or if the server can't cut it."""
         limit = token_limit(request.sampling)
         if not (request.cut_to_fit and limit and (context := await self.context_length())):
             return None
-        room = context - limit - (self._api.spare_tokens if self._api else 0)
-        return room if room > 0 else None
+        left = context - limit - (self._api.spare_tokens if self._api else 0)
+        return left if left > 0 else None
 
-    async def fitted(self, request: Request, room: int | None) -> Request:
-        """The request with only the last `room` tokens of its prompt, and with the server's fields for `verbatim`."""
+    async def fitted(self, request: Request, max_prompt_tokens: int | None) -> Request:
+        """The request with the start of its prompt cut off to fit, and with the server's fields for `verbatim`."""
         if request.verbatim and await self.context_length() and self._api and self._api.verbatim_fields:
             request = request.with_fields(self._api.verbatim_fields)
-        if room is None or self._api is None:
+        if max_prompt_tokens is None or self._api is None:
             return request
         if self._api.cuts_prompts:
-            return request.with_fields({"truncate_prompt_tokens": room})
+            return request.with_fields({"truncate_prompt_tokens": max_prompt_tokens})
         ids = await self._api.prompt_ids(request)
-        return self._api.with_ids(request, ids[-room:]) if ids and len(ids) > room else request
+        if ids and len(ids) > max_prompt_tokens:
+            return self._api.with_ids(request, ids[-max_prompt_tokens:])
+        return request
 
 
-def with_room_noted(reply: Reply, request: Request, room: int | None) -> Reply:
-    """The reply with what it needs of the context. A prompt that fills its room exactly counts as cut."""
-    if room is None:
+def with_context_use(reply: Reply, request: Request, max_prompt_tokens: int | None) -> Reply:
+    """The reply with `prompt_was_cut` set if its prompt reached the maximum, and with `context_needed` otherwise."""
+    if max_prompt_tokens is None:
         return reply
-    if not reply.prompt_tokens or reply.prompt_tokens >= room:
+    if not reply.prompt_tokens or reply.prompt_tokens >= max_prompt_tokens:
         return replace(reply, prompt_was_cut=True)
     return replace(reply, context_needed=reply.prompt_tokens + (token_limit(request.sampling) or 0))

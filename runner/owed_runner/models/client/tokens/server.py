@@ -31,11 +31,14 @@ _PROMPT_END = 8
 _LONGEST_TOKEN = 32
 """A server may end a reply that is cut inside a character with the rest of that token's text, and U+FFFD."""
 _LOOK_UPS = 3
-"""How often the text of a finished reply's tokens is asked for, before the reply goes without them."""
+"""How many times to try looking up the text of a finished reply's tokens, before storing the reply without them."""
 
 
 class TokenServer:
-    """It calls the routes for tokenising only once a reply has shown ids, so a server without ids is left alone."""
+    """One server's support for token ids.
+
+    The routes for tokenising are called only after a reply has come with ids, so a server without ids is left alone.
+    """
 
     def __init__(self, serving: Serving, routes: Routes, support: TokenSupport) -> None:
         self._serving, self.support = serving, support
@@ -50,13 +53,13 @@ class TokenServer:
         launch = serving.launch
         self._has_parser = bool(launch and flags.values_in(launch.command, "--reasoning-parser"))
         self._agreement = 0
-        """The replies whose tokens gave the text that the server sent, less those whose tokens didn't."""
+        """The number of replies whose tokens matched the text that the server sent, minus the number that didn't."""
         self.context_length = 0
         """It is known once a check has passed, and so is `default_max_tokens`."""
         self.default_max_tokens: int | None = None
 
     @property
-    def seems_understood(self) -> bool:
+    def can_rebuild_replies(self) -> bool:
         """False for a server whose replies mostly can't be rebuilt from their tokens, as with an unknown parser."""
         return self._agreement >= 0
 
@@ -72,9 +75,9 @@ class TokenServer:
         return self._may_ask
 
     def check(self, request: Request, prompt_ids: list[int] | None) -> asyncio.Task[CallError | None]:
-        """Finds out, once for all requests like this, what stands against using their tokens. That may be nothing.
+        """Check, once for each set of request settings, that token ids can be used. The task gives the error, or None.
 
-        `prompt_ids` are those that the server says that it read, which /tokenize must give too.
+        `prompt_ids` are the ids that the server reported for the prompt. /tokenize must give the same.
         """
         sampling = {key: value for key, value in request.sampling.items() if key not in (*TOKEN_LIMITS, "seed")}
         kind = json.dumps([request.raw, request.prefill, request.verbatim, prompt_ids is None, sampling], default=str)
@@ -85,9 +88,9 @@ class TokenServer:
     async def with_tokens(
         self, reply: Reply, request: Request, reader: TokenStream, prompt_ids: list[int] | None
     ) -> Reply:
-        """An unbroken reply with its tokens, if they give back just what the server sent.
+        """Attach its tokens to a reply that came in one response, if they reproduce the text that the server sent.
 
-        `prompt_ids` are those that were sent as its prompt, if any were.
+        `prompt_ids` is given if the prompt was sent as ids.
         """
         self._has_parser |= bool(reader.reasoning)
         for _ in range(_LOOK_UPS if reader.ids and not reader.has_gap else 0):
@@ -107,7 +110,7 @@ class TokenServer:
         return Splitting(opened=opened, parsed=not request.raw and (self._has_parser or self.api.needs_prompt_ids))
 
     def hides_reasoning_from(self, request: Request) -> bool:
-        """Whether a verbatim reply would lack its reasoning, which one that is rebuilt from tokens would have."""
+        """Whether the server strips reasoning from this verbatim reply, though a reply rebuilt from tokens keeps it."""
         return request.verbatim and not request.raw and self._has_parser and not self.api.verbatim_fields
 
     def with_parser_fields(self, reply: Reply, splitting: Splitting) -> Reply:
@@ -116,7 +119,7 @@ class TokenServer:
     async def pieces(
         self, ids: Sequence[int], request: Request, shows_marks: bool, last: TokenStream | None = None
     ) -> Pieces:
-        """The text of each token. `last` is the whole response that the last of them came in, if there is one.
+        """The text of each token. `last` is the finished response that brought the last tokens, if there is one.
 
         With `shows_marks`, the marks of reasoning stay even if they are special tokens.
         """
@@ -136,7 +139,7 @@ class TokenServer:
         return pieces
 
     async def tokens_until_end(self, ids: Sequence[int], request: Request) -> int | None:
-        """How many of these tokens there are up to one that ends a reply, or None if none does."""
+        """The number of tokens up to and including the first that ends a reply, or None if none does."""
         ends, ignores_end = set(request.sampling.get("stop_token_ids") or ()), request.sampling.get("ignore_eos")
         if not ignores_end:
             stated = self._defaults.get("eos_token_id")
@@ -146,15 +149,18 @@ class TokenServer:
         *others, last = (await self._vocabulary.pieces(ids)).texts
         return len(ids) if not ignores_end and special_tokens.looks_like_end(last, others) else None
 
-    async def unusable_end(self, ids: Sequence[int]) -> int:
-        """How many of the last tokens the server can't go on from, since they end inside a character."""
-        if not self.api.untold_tokens:
+    async def unusable_last_tokens(self, ids: Sequence[int]) -> int:
+        """How many of the last tokens the server can't continue from, since they end inside a character."""
+        if not self.api.max_unreported_tokens:
             return 0
-        texts = (await self._vocabulary.pieces(ids)).texts[-self.api.untold_tokens :]
+        texts = (await self._vocabulary.pieces(ids)).texts[-self.api.max_unreported_tokens :]
         return sum(1 for _ in itertools.takewhile(operator.not_, reversed(texts)))
 
     def _shown_in(self, response: TokenStream, texts: Sequence[str], stops: Sequence[str]) -> dict[str, bool]:
-        """Whether the response has each token that may be special. One that is part of its ending shows nothing."""
+        """For each token that may be special, whether the response's text includes it.
+
+        The token that ended the reply is skipped, as is any inside a stop string, since a server drops those anyway.
+        """
         sent = response.reasoning + response.content
         found = special_tokens.candidates(texts[:-1] if response.finish_reason == "stop" else texts)
         return {each: each in sent for each in found if not any(each in stop for stop in stops)}
@@ -164,8 +170,8 @@ class TokenServer:
     ) -> Reply:
         prompt_ids = prompt_ids or await self.api.prompt_ids(request)
         count = reply.completion_tokens or len(reader.ids)
-        untold = self.api.untold_tokens if reply.truncated else 1
-        if not prompt_ids or not 0 <= count - len(reader.ids) <= untold or self.hides_reasoning_from(request):
+        unreported = self.api.max_unreported_tokens if reply.truncated else 1
+        if not prompt_ids or not 0 <= count - len(reader.ids) <= unreported or self.hides_reasoning_from(request):
             return reply
         splitting, stops = await self.splitting(request, prompt_ids), stop_strings(request.sampling)
         if reader.reasoning:
@@ -203,7 +209,7 @@ class TokenServer:
             if prompt_ids is not None and await self.api.prompt_ids(request) != prompt_ids:
                 return CannotContinue("the server's /tokenize doesn't give the prompt that its model reads")
         except CallError as error:
-            del self._checks[kind]  # The fault may pass.
+            del self._checks[kind]  # The fault may be transient, so the next request checks again.
             return error
         return None
 

@@ -1,7 +1,7 @@
 """Which tokens a server leaves out of a reply's text, since /detokenize spells them all out.
 
-The text that the server sent shows that best. For tokens that were bought earlier there is none, so what other replies
-showed decides, or else the token's shape.
+The best evidence is the text that the server sent. Tokens that were bought earlier come without that text, so we go by
+how the server treated the same token in other replies, or else by how the token is written.
 """
 
 import re
@@ -20,7 +20,7 @@ def candidates(pieces: Iterable[str]) -> set[str]:
 
 
 def reasoning_marks(tokens: Collection[str]) -> set[str]:
-    """Those of the tokens that part reasoning from an answer."""
+    """Those of the tokens that separate reasoning from an answer."""
     marks = {token for token in tokens if token == _CHANNEL_OF_THOUGHT or tags.is_mark(token)}
     return marks | (channels.TOKENS.intersection(tokens) if "<|channel|>" in tokens else set())
 

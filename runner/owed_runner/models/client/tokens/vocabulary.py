@@ -43,7 +43,7 @@ class Vocabulary:
         return not spaced or "a." not in (await self._api.detokenize(spaced) or "")
 
     async def pieces(self, ids: Sequence[int]) -> Pieces:
-        """A character's text goes to the token that completes it. Raises CallError."""
+        """The text of each token. A character of several tokens belongs to the last of them. Raises CallError."""
         if new := [(token,) for token in set(ids) if token not in self._tokens]:
             self._tokens |= zip((token for (token,) in new), await self._decode(new), strict=True)
         texts = [self._tokens[token] for token in ids]
@@ -89,7 +89,7 @@ class Vocabulary:
         return found
 
     async def _decode(self, runs: Sequence[Run]) -> list[str]:
-        """If a token holds the separator's text, the runs are halved until that one stands alone."""
+        """The text of each run. If one contains the separator's text, the list is halved until that run is alone."""
         ids = [*self._separator, *(token for run in runs for token in (*run, *self._separator))]
         text = await self._api.detokenize(ids)
         if text is None or not (text.startswith(self._opening) and text.endswith(self._between)):

@@ -15,7 +15,7 @@ from .packing import Chunk, KVCache, PackedModel
 from .prefix_tree import shared_length
 
 _CPU_STEP, _GPU_STEP = 512, 2048
-"""The tokens of prompts in one step. The rows that are generating wait for them."""
+"""The most prompt tokens in one step. More would delay the rows that are generating."""
 _WORTH_WAITING = 32
 """A row waits for another's prompt if that saves it this many tokens."""
 _MOST_KEPT = 4
@@ -121,7 +121,7 @@ class Batch:
         return True
 
     def _run(self, chunks: Sequence[tuple[Row, Chunk]]) -> Iterator[Output]:
-        """If a pass fails, its halves are tried. One row may be to blame, or the whole may not have fitted."""
+        """If a pass fails, its halves are tried. One row may be to blame, or the pass may not have fitted in memory."""
         try:
             logits = self._model.step([chunk for _, chunk in chunks])
         except Exception as error:

@@ -47,7 +47,7 @@ class Completions:
         self._prompts = Prompts(engine, chat_handler)
         self._tokenizer = getattr(engine.processor, "tokenizer", engine.processor)
         self._in_thread = chat_handler.run_in_thread
-        # What a request will use of transformers' private names is tried now, while these routes can still be left out.
+        # Try transformers' private names now, so that a mismatch leaves these routes out, and doesn't fail requests.
         if list(inspect.signature(engine._send_request).parameters) != ["method", "args", "streamer"]:
             raise TypeError("Its requests to the model's process have another form.")
         Generation(engine, [0], defaults := self._settings({}), {"messages": []})
@@ -172,7 +172,7 @@ class _Response:
         yield "data: [DONE]\n\n"
 
     def _completion(self, piece: Piece, chat_kind: str, chat_field: str, is_first: bool = False) -> dict[str, Any]:
-        """The prompt's ids stand in the choice on one route, and beside the choices on the other, as on vLLM."""
+        """As on vLLM, the prompt's ids are in the choice on the text route, and at the top level on the chat route."""
         choice: dict[str, Any] = {"index": 0, "finish_reason": piece.finish_reason}
         if piece.finish_reason:
             choice["stop_reason"] = self._generation.stop_found

@@ -30,7 +30,7 @@ def quicker_linear_layers(model: Any) -> dict[Any, Callable[[Any], Any]]:
     """A `forward` for each of the model's linear layers in float32 on the CPU, if there is memory for their copies.
 
     These copies of the weights are laid out once for oneDNN, which for a few rows halves the time of a product.
-    torch's operators for that are private, so without them there are none.
+    torch's operators for that are private, so if they are missing, no layer is replaced.
     """
     layers = [
         layer

@@ -42,7 +42,7 @@ class KVCache:
         self.length = length
 
     def write(self, index: int, keys: Any, values: Any, first: int) -> tuple[Any, Any]:
-        """Put new tokens after those that it holds, and give views of all from the position `first` on."""
+        """Append new keys and values, and give views of all the keys and values from the position `first` on."""
         count = keys.shape[2]
         end = self.length + count
         if index == len(self.layers):
@@ -185,7 +185,7 @@ class PackedModel:
 
     @contextlib.contextmanager
     def _packed_attention(self) -> Iterator[None]:
-        """All else that uses the model runs on this thread too, so it never meets the replaced attention."""
+        """All else that uses the model runs on this thread too, so it never runs with the replaced attention."""
         config = self._model.config.get_text_config()
         own, config._attn_implementation = config._attn_implementation, _NAME
         try:

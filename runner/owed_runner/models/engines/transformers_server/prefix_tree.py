@@ -1,4 +1,4 @@
-"""Merging spans of tokens into trees, in which a prefix that they share stands once. It needs no torch."""
+"""Merging spans of tokens into trees, in which a shared prefix appears only once. It needs no torch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def trees(spans: Sequence[tuple[Span, Result]], cached: Callable[[Sequence[int]], int]) -> Iterator[Tree]:
-    """The trees that cover these spans. `cached` says how many of some tokens' first are in the cache.
+    """The trees that cover these spans. `cached` gives the length of a token list's cached prefix.
 
     Each tree is made only when it is needed, so that it can use what the earlier ones have left in the cache.
     """

@@ -3,7 +3,7 @@
 Beside vLLM's fields, a request can have two of owed's. Both ask for what lm-eval does:
 
 - `drop_system_if_rejected`: a template that raises an error is tried again without the system messages.
-- `verbatim`: that too, and special tokens are added to any text that doesn't start with the BOS token.
+- `verbatim`: the same retry, and special tokens are added to any text that doesn't start with the BOS token.
 """
 
 from collections.abc import Mapping, Sequence
@@ -65,7 +65,7 @@ class Prompts:
         return tokens[:most] if body.get("truncation_side") == "right" else tokens[-most:]
 
     def checked(self, tokens: Any) -> list[int]:
-        """On a GPU, one token that the model doesn't have would break its process for good."""
+        """Refuse ids outside the vocabulary, since on a GPU one such id breaks the model's process for good."""
         known = range(self._vocabulary)
         if not (isinstance(tokens, list) and all(type(each) is int and each in known for each in tokens)):
             raise ValueError(f"Token ids must be one list of whole numbers from 0 to {self._vocabulary - 1}.")

@@ -14,7 +14,7 @@ class Decoder:
     """Gives text in pieces that add up to what `tokenizer.decode` gives for all the tokens at once."""
 
     def __init__(self, tokenizer: Any, skips_special: bool, before: Sequence[int] = ()) -> None:
-        """With `before`, the text is what the tokens add to that of those."""
+        """`before` holds the tokens that precede the reply, whose own text is left out."""
         self._tokenizer, self._skips_special = tokenizer, skips_special
         self._window = list(before[-_CONTEXT:])
         self._given = len(self._decode().rstrip(_BROKEN))

@@ -47,12 +47,12 @@ class BatchingRunner(GenerateRunner):  # type: ignore[misc]
         self._requests: dict[int, _Request] = {}
         self._is_queued = False
         self._batch: Batch | None = None
-        # It gives the seeds of rows that have none. torch's own generator is set anew by each seeded `generate`.
+        # It gives the seeds of rows that have none. torch's global generator is reset by each seeded `generate`.
         self._seeds = torch.Generator().manual_seed(torch.initial_seed())
 
     @staticmethod
     def check_layout(runner: Any) -> None:
-        """Raises unless transformers' runner has what this class uses of it."""
+        """Raises unless transformers' runner has the methods and attributes that this class uses."""
         _check_parameters(runner.generate, "request_id inputs generation_kwargs stream")
         _check_parameters(runner.submit, "request_id function args stream")
         _check_parameters(runner.cancel, "request_id")
