@@ -1,6 +1,8 @@
 """The Ray Jobs backend: a job on a standing Ray cluster.
 
-It calls the Jobs API over plain HTTP, because Ray's own client would need all of ray[default] on this machine.
+It calls the Jobs API over plain HTTP, because Ray's own client would need all of ray[default] on this machine. It
+uses `requests`, which Ray depends on, and not the models' HTTP client: that one is asynchronous, follows no redirect,
+and ignores `REQUESTS_CA_BUNDLE` and `.netrc`, on which a dashboard behind a proxy may rely.
 """
 
 import logging
@@ -12,7 +14,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from owed_cluster.submit import common
+from owed_cluster.submit import common, ray_common
 from owed_cluster.submit.common import JsonObject
 from owed_cluster.submit.driver import STOP_SECONDS
 from owed_loaders.errors import InputError
@@ -43,13 +45,13 @@ class RayJobsBackend:
     Ray keeps the names of jobs that have ended, so a run's jobs are numbered: NAME-1, NAME-2, and so on.
     """
 
-    def __init__(self, url: str, sweep: Sweep | None = None) -> None:
-        self._url = _checked_url(url)
-        self._section = common.kubernetes_section(sweep)
+    def __init__(self, cluster: ClusterRef, sweep: Sweep | None = None) -> None:
+        self._url = _checked_url(cluster.ray or "")
+        self._section = ray_common.kubernetes_section(sweep)
         self.cluster = ClusterRef(ray=self._url)
 
     def settings(self, resolved: ResolvedSweep) -> BackendSettings:
-        return common.backend_settings(self._section, resolved)
+        return ray_common.backend_settings(self._section, resolved)
 
     def render(self, spec: JobSpec) -> RenderedJob:
         return self._render(spec, number=1)
@@ -66,7 +68,7 @@ class RayJobsBackend:
         name, listed = f"{common.job_name(spec.run)}-check-{os.urandom(4).hex()}", packages.as_text(spec.packages, ", ")
         request = {
             "submission_id": name,
-            "entrypoint": common.check_entry_point(spec),
+            "entrypoint": _check_entry_point(spec),
             "runtime_env": self.render(spec).manifest["runtime_env"],
         }
         log.info("Checking that %s has %s…", self._url, listed)
@@ -125,7 +127,7 @@ class RayJobsBackend:
     def _render(self, spec: JobSpec, number: int) -> RenderedJob:
         variables = {
             "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS),
-            **common.store_variables(spec, self._section),
+            **ray_common.store_variables(spec, self._section),
             **{name: value for name, value in self._section.env.items() if isinstance(value, str)},
         }
         request: JsonObject = {
@@ -136,7 +138,7 @@ class RayJobsBackend:
         }
         warnings = []
         if not common.is_loopback(self._url):
-            warnings = common.loopback_warnings(spec, variables)
+            warnings = ray_common.loopback_warnings(spec, variables)
             if not is_url(spec.run):
                 warnings.append(f"the store {spec.run} is a folder, so the cluster's head must have it at that path.")
         return RenderedJob(request, warnings=warnings)
@@ -148,7 +150,7 @@ class RayJobsBackend:
 
     def _describe(self, job: JsonObject) -> JobInfo:
         state, metadata, name = _STATES.get(job["status"], "unknown"), job.get("metadata") or {}, job["submission_id"]
-        why, code = common.parse_failure(job.get("message") or "") if state == "failed" else (None, None)
+        why, code = ray_common.parse_failure(job.get("message") or "") if state == "failed" else (None, None)
         if state == "starting":
             why = job.get("message")
         if state == "succeeded":
@@ -187,6 +189,11 @@ class RayJobsBackend:
             f"{self._url} answers {reply.status_code} ({last_line}). "
             "Check that it is a Ray dashboard, usually on port 8265."
         )
+
+
+def _check_entry_point(spec: JobSpec) -> str:
+    """The shell command that makes only the real job's first checks: the release of owed, and the packages."""
+    return f"owed check-job {common.quote_word(str(spec.options.job))}"
 
 
 def _refusal(check: JobStatus, printed: str) -> str | None:

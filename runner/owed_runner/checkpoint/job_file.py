@@ -1,15 +1,15 @@
 """job.json: the last job that was submitted for a run, so that anyone who has the run can find it."""
 
 import logging
-from typing import Literal
 
 import msgspec
 
 from owed_loaders.errors import InputError
 from owed_loaders.store import Store
+from owed_runner.sweep.schema import Scheduler
 
 FORMAT = 2
-"""The newest that this release reads."""
+"""The newest format that this release reads."""
 _NAME = "job.json"
 log = logging.getLogger("owed")
 
@@ -22,15 +22,15 @@ class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
     context: str | None = None
     server: str | None = None
     """The URL of Kubernetes's API, or the name of the Slurm cluster."""
-    scheduler: Literal["kubernetes", "slurm"] | None = None
-    """For a new submission, what its flags chose. In job.json, only Slurm is named."""
+    scheduler: Scheduler | None = None
+    """For a new submission, what its flags chose. job.json leaves it out for Kubernetes and Ray Jobs."""
     folder: str | None = None
     """Where a Slurm job keeps its output."""
 
     @property
     def format(self) -> int:
-        """The format of a job.json that holds it. A reader of format 1 would take a Slurm job for a Kubernetes one."""
-        return 2 if self.scheduler == "slurm" else 1
+        """The format that job.json needs for this cluster. A reader of format 1 knows only Kubernetes and Ray Jobs."""
+        return 1 if self.scheduler in (None, "kubernetes") else 2
 
     def __str__(self) -> str:
         if self.scheduler == "slurm":

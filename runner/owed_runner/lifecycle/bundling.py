@@ -16,6 +16,7 @@ from owed_runner.planning.cells import Benchmark, ResolvedSweep
 from owed_runner.planning.scores import PluginMetric
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, matching
+from owed_runner.sweep.schema import SCHEDULERS
 from owed_runner.sweep.source_sections import SourceOptions
 from owed_runner.tasks.files import RESERVED_NAME
 
@@ -42,7 +43,7 @@ def bundle_of(resolved: ResolvedSweep) -> Bundle:
     files |= {path: file for each in resolved.benchmarks.values() for path, file in each.source.folder.used.items()}
     # A task's folder or glob must not take in the bundle's own files.
     home = f"{RESERVED_NAME}/tasks" if any(each.section.files for each in resolved.benchmarks.values()) else "tasks"
-    left_out = {"store", "reuse_from", "kubernetes", "slurm", "hub_mirror"}
+    left_out = {"store", "reuse_from", "hub_mirror", *SCHEDULERS}
     table = resolved.sweep.section.model_dump(exclude_unset=True, exclude_none=True, exclude=left_out)
     table |= {"name": resolved.sweep.name, "pins": pins_of(resolved), "python_path": resolved.sweep.python_path}
     for name, model in {model.origin: model for model in resolved.models.values()}.items():

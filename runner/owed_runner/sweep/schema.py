@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias, get_args
 
 from pydantic import AfterValidator, JsonValue
 
@@ -16,6 +16,9 @@ from owed_runner.sweep.suite_section import SuiteSection
 from owed_runner.sweep.tune import TuneSection
 
 DOLLARS = "USD"
+Scheduler: TypeAlias = Literal["slurm", "kubernetes"]
+"""The schedulers that a sweep can be submitted to. Each has a table of that name in `SweepSection`."""
+SCHEDULERS: tuple[Scheduler, ...] = get_args(Scheduler)
 
 
 def _checked_name(name: str) -> str:

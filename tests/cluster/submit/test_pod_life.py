@@ -268,7 +268,7 @@ def test_a_job_checks_its_packages_if_the_cluster_gave_no_answer(project, endpoi
 
 def test_a_cluster_with_an_owed_that_cannot_check_is_refused(project, url, tmp_path, monkeypatch):
     monkeypatch.setattr(Numeric, "packages", {"made-up": "1.0"})
-    monkeypatch.setattr("owed_cluster.submit.common.check_entry_point", lambda _: "owed unknown-to-it")
+    monkeypatch.setattr("owed_cluster.submit.ray_jobs._check_entry_point", lambda _: "owed unknown-to-it")
 
     with pytest.raises(owed.InputError, match="its owed is too old"):
         owed.submit(project.save(), ray=url)

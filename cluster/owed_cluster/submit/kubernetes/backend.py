@@ -5,7 +5,7 @@ import dataclasses
 import time
 from functools import cached_property
 
-from owed_cluster.submit import common
+from owed_cluster.submit import common, ray_common
 from owed_cluster.submit.common import JsonObject
 from owed_cluster.submit.kubernetes import preflight, quota
 from owed_cluster.submit.kubernetes.api import RAY_API, KubeApi
@@ -26,7 +26,7 @@ class KubernetesBackend:
     """Runs a job as a KubeRay RayJob. A run's jobs all have one name, so only one of them can exist at a time."""
 
     def __init__(self, cluster: ClusterRef, sweep: Sweep | None = None) -> None:
-        self._section = section = common.kubernetes_section(sweep)
+        self._section = section = ray_common.kubernetes_section(sweep)
         # The sweep fills in what job.json or the flags leave open, and the kubeconfig fills in the rest.
         self._requested = ClusterRef(
             namespace=cluster.namespace or section.namespace,
@@ -44,7 +44,7 @@ class KubernetesBackend:
         return ClusterRef(namespace=self._api.namespace, context=self._requested.context, server=self._api.server)
 
     def settings(self, resolved: ResolvedSweep) -> BackendSettings:
-        return common.backend_settings(self._section, resolved)
+        return ray_common.backend_settings(self._section, resolved)
 
     def render(self, spec: JobSpec) -> RenderedJob:
         return render_ray_job(spec, self._section, ClusterFacts(self._requested.namespace))

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from owed_cluster.labels import ELASTIC_WORKER, GPU_TYPE, RESERVED_WORKER
-from owed_cluster.submit import common
+from owed_cluster.submit import common, ray_common
 from owed_cluster.submit.common import JsonObject
 from owed_cluster.submit.kubernetes import pods
 from owed_cluster.submit.kubernetes.workers import WorkerShape, gpu_workers
@@ -64,7 +64,7 @@ def render_ray_job(spec: JobSpec, section: KubernetesSection, facts: ClusterFact
         section = section.model_copy(
             update={"elastic": section.elastic and bool(workers), **(disks if facts.admits_disk else {})}
         )
-        store_variables = common.store_variables(spec, section)
+        store_variables = ray_common.store_variables(spec, section)
         store_env = {name: value for name, value in store_variables.items() if name not in facts.set_by_secrets}
         annotations = common.job_metadata(spec) | ({"owed/owner": section.owner} if section.owner else {})
         builder = pods.PodBuilder(section, store_env, _shared_labels(annotations["owed/owner"]))
@@ -75,7 +75,7 @@ def render_ray_job(spec: JobSpec, section: KubernetesSection, facts: ClusterFact
             "spec": _ray_job_spec(spec, builder, workers, facts),
         }
         manifest = pods.apply_patch(job, _without_absent_groups(section.patch, job))
-        warnings = _check_mounts(spec, manifest) + common.loopback_warnings(spec, {**store_env, **section.env})
+        warnings = _check_mounts(spec, manifest) + ray_common.loopback_warnings(spec, {**store_env, **section.env})
     if section.queue is None:
         warnings.append("kubernetes.queue is not set, so the job waits in no Kueue queue.")
     if disks and not facts.admits_disk:

@@ -8,7 +8,7 @@ import dataclasses
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from owed_cluster.submit import common
+from owed_cluster.submit import common, ray_common
 from owed_cluster.submit.common import JsonObject
 from owed_cluster.submit.kubernetes.api import KUEUE_APIS, KubeApi
 from owed_cluster.submit.kubernetes.manifest import KEEP_ANNOTATION, PRIORITY_LABEL, QUEUE_LABEL
@@ -90,7 +90,7 @@ def _failure(status: JsonObject) -> tuple[str, int | None]:
         return _sentences(f"{_ENDINGS[reason]} ({reason})", _rejection(status)), _EXIT_STILL_OWED
     if _has_lost_head(status):
         return _HEAD_LOST, _EXIT_STILL_OWED
-    why, code = common.parse_failure(status.get("message") or "")
+    why, code = ray_common.parse_failure(status.get("message") or "")
     return f"{reason}: {why}" if reason and code is None else why, code
 
 
@@ -101,7 +101,7 @@ def _has_lost_head(status: JsonObject) -> bool:
         return True
     # A driver that fails by itself leaves a message with its exit code.
     is_unexplained = not message and status.get("jobDeploymentStatus") == "Running"
-    was_stopped = common.parse_failure(message)[1] == _EXIT_TERMINATED or "supervisor actor died" in message
+    was_stopped = ray_common.parse_failure(message)[1] == _EXIT_TERMINATED or "supervisor actor died" in message
     return status.get("jobStatus") == "FAILED" and (is_unexplained or was_stopped)
 
 

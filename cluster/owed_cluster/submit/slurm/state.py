@@ -100,7 +100,7 @@ def _as_it_ended(ending: Ending, its_files: JobFiles) -> _Outcome:
     if ending.advice:
         why = f"{_script_failure(code, its_files)}. {ending.advice}"
     elif ending.state == "failed" and not why:
-        why = common.parse_failure("\n".join([f"exit code {code}", *_last_lines(its_files)]))[0]
+        why = common.explain_exit(code, _last_lines(its_files))
     return ending.state, why, ending.exit_code
 
 
