@@ -100,7 +100,7 @@ def main() -> None:
     try:
         app_with(named or COMMANDS)(prog_name="owed")
     except OwedError as error:
-        console.err(f"error: {error}")
+        console.error(error)
         sys.exit(console.BAD_INPUT)
 
 

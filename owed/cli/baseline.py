@@ -65,7 +65,7 @@ def _run_update(update_baselines: Callable[[], "owed.BaselineUpdate"], as_json: 
     try:
         update = update_baselines()
     except owed.Unfinished as error:
-        console.err(f"error: {error}")
+        console.error(error)
         raise typer.Exit(console.STILL_OWED) from None
     if as_json:
         console.out_json(update)

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
+from owed_runner.display import markers
+
 FAILED, BAD_INPUT, STILL_OWED = 1, 2, 3
 """Exit codes. docs/commands.md lists them all."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -37,6 +39,14 @@ def err(text: str) -> None:
         print(escape_controls(text), file=sys.stderr, flush=True)
     except OSError:  # A run must go on after its terminal or pipe has closed.
         _discard(sys.stderr)
+
+
+def error(message: object) -> None:
+    err(f"{markers.ERROR}{message}")
+
+
+def warning(message: object) -> None:
+    err(f"{markers.WARNING}{message}")
 
 
 def out(text: str) -> None:
@@ -92,11 +102,11 @@ def _handle_stdout_errors() -> Iterator[None]:
     """Exit quietly if the reader of standard output has gone, and with a message on any other write error."""
     try:
         yield
-    except OSError as error:
+    except OSError as failure:
         _discard(sys.stdout)
-        if isinstance(error, BrokenPipeError):
+        if isinstance(failure, BrokenPipeError):
             sys.exit(128 + signal.SIGPIPE)
-        err(f"error: standard output can't be written ({error.strerror}).")
+        error(f"standard output can't be written ({failure.strerror}).")
         sys.exit(BAD_INPUT)
 
 
@@ -111,5 +121,5 @@ class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "for_a_terminal") and not sys.stderr.isatty():
             return
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        err(f"{label}{record.getMessage()}")
+        show = error if record.levelno >= logging.ERROR else warning if record.levelno >= logging.WARNING else err
+        show(record.getMessage())

@@ -54,5 +54,5 @@ def discard(
         console.out(str(result))
         return
     for warning in result.warnings:
-        console.err(f"warning: {warning}")
+        console.warning(warning)
     console.out_json(result)

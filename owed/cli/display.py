@@ -10,6 +10,7 @@ import typer
 
 import owed
 from owed.cli import console
+from owed_runner.display import markers
 
 if TYPE_CHECKING:
     from owed_runner.display.document import Block
@@ -22,10 +23,10 @@ def show_plan(document: "owed.Plan", as_json: bool) -> None:
     else:
         console.out(str(document))
     if document.refused:
-        console.err(f"error: refused: {document.refused}")
+        console.error(f"refused: {document.refused}")
         raise typer.Exit(console.BAD_INPUT)
     for warning in document.warnings:
-        console.err(f"warning: {warning}")
+        console.warning(warning)
 
 
 def show_summary(summary: "owed.Summary", as_json: bool, narrowed: bool = False, markdown: bool = False) -> None:
@@ -44,7 +45,7 @@ def exit_if_unfinished() -> Iterator[None]:
     try:
         yield
     except owed.Unfinished as error:
-        console.err(f"error: {error}")
+        console.error(error)
         raise typer.Exit(console.STILL_OWED) from None
 
 
@@ -60,7 +61,7 @@ def handle_early_end(as_json: bool) -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         if summary_so_far := getattr(interrupt, "summary", None):
             show_summary(summary_so_far, as_json)
-        console.err(f"Interrupted. What had arrived is saved. To resume: {command_line()}")
+        console.err(f"Interrupted. What had arrived is saved. {markers.TO_RESUME}{command_line()}")
         raise typer.Exit(128 + getattr(interrupt, "signal", 2)) from None
 
 
@@ -69,11 +70,11 @@ def exit_unless_scored(summary: "owed.Summary") -> None:
     if not summary.complete:
         left = sum(cell.owed for cell in summary.cells)
         what = f"{left:,} of the trials" if left else "some of the retries"
-        console.err(f"Still owed: {what}. To resume: {command_line()}")
+        console.err(f"{markers.STILL_OWED}{what}. {markers.TO_RESUME}{command_line()}")
         raise typer.Exit(console.STILL_OWED)
     if summary.without_score:
         reasons = [each for cell in summary.cells if cell.score is None for each in cell.warnings]
-        console.err(" ".join([f"error: {summary.without_score[0]} has no score:", *reasons[:1]]))
+        console.error(" ".join([f"{summary.without_score[0]} has no score:", *reasons[:1]]))
         raise typer.Exit(console.FAILED)
 
 
@@ -96,7 +97,7 @@ def show_gate(gate: "owed.Gate", as_json: bool, markdown: bool = False) -> None:
     from owed_runner.gate.render import gate_blocks
 
     for warning in gate.warnings:
-        console.err(f"warning: {one_line(warning)}")
+        console.warning(one_line(warning))
     if as_json:
         console.err(as_text(gate_blocks(gate)))
     else:

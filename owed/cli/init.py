@@ -28,7 +28,7 @@ def init(
     """Write a starter that runs at once, with no GPU, key or download."""
     starter = owed.init(folder, force=force, source=source, tune=tune)
     for warning in starter.warnings:
-        console.err(f"warning: {warning}")
+        console.warning(warning)
     if as_json:
         console.out_json(starter)
         return

@@ -54,7 +54,7 @@ def watch(plan: Plan, progress: Progress) -> Iterator[None]:
     """Print the plan, and show the progress of a run until the block ends."""
     console.err(str(plan))
     for warning in plan.warnings:
-        console.err(f"warning: {warning}")
+        console.warning(warning)
     with _display(plan, progress, _trial_counts):
         yield
 

@@ -56,7 +56,7 @@ def submit(
             display.show_plan(refused.plan, as_json)
         raise
     except owed.Unfinished as error:
-        console.err(f"error: {error}")
+        console.error(error)
         raise typer.Exit(console.STILL_OWED) from None
     except KeyboardInterrupt:
         console.err("Interrupted. A job that was created goes on: `owed status` shows it, and `owed cancel` ends it.")

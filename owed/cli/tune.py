@@ -34,7 +34,7 @@ def tune(
         hopeless = tuning.stopped_by not in (None, "max_calls") and not tuning.looks
         start_over = f"Read the replies in {tuning.run}/rounds, and try again with -o."
         advice = start_over if hopeless else f"To resume: {command_line}"
-        console.err(f"error: {tuning.reason}\n{advice}")
+        console.error(f"{tuning.reason}\n{advice}")
         raise typer.Exit(console.STILL_OWED)
 
 
@@ -42,7 +42,7 @@ def _show_plan(plan: "owed.TuningPlan", as_json: bool) -> None:
     from owed_runner.tuning.render import plan_blocks
 
     for warning in plan.warnings:
-        console.err(f"warning: {warning}")
+        console.warning(warning)
     if as_json:
         console.out_json(plan)
     else:

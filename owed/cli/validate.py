@@ -59,7 +59,7 @@ def validate(
 
 def _show(result: "owed.Validation", as_json: bool) -> None:
     for warning in result.warnings:
-        console.err(f"warning: {warning}")
+        console.warning(warning)
     if as_json:
         console.out_json(result)
         return

@@ -17,6 +17,7 @@ import msgspec
 
 from owed_cluster.engine.ports import Listener, Port
 from owed_loaders.errors import InputError
+from owed_runner.display import markers
 from owed_runner.models import weights
 from owed_runner.models.client.http import try_get
 from owed_runner.models.engines import ENGINES
@@ -251,7 +252,7 @@ class EngineProcess:
         if not lines:
             silent = f"{what}, and printed nothing."
             return EngineExit(silent, silent)
-        text = "\n".join([f"{what}. The end of its log:", *(f"    {line[:400]}" for line in lines)])
+        text = "\n".join([f"{what}. {markers.ENGINE_LOG_FOLLOWS}", *(f"    {line[:400]}" for line in lines)])
         if any(sign in text for sign in ("No such file", "not found", "No module named")):
             text += "\nAn engine starts among only the files that its identity covers: list any other in depends_on."
         return EngineExit(f"{what}.", text)

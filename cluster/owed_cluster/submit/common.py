@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 from owed_runner.checkpoint.lease import user_name
+from owed_runner.display import markers
 from owed_runner.jobs.backend import JobInfo, JobSpec, JobStatus
 
 JsonObject: TypeAlias = dict[str, Any]
@@ -93,8 +94,10 @@ def is_loopback(url: str) -> bool:
 def explain_exit(code: int, last_lines: Sequence[str]) -> str:
     """Why a job failed: its exit code, and the last two errors among its last lines, or else the very last line."""
     lines = [line.strip() for line in last_lines if line.strip()]
-    errors = [line for line in lines if line.startswith(("error: ", "It ended early: ", "Still owed: "))]
-    causes = [line.removeprefix("error: ").partition(" To resume: ")[0] for line in errors[-2:] or lines[-1:]]
+    errors = [line for line in lines if line.startswith((markers.ERROR, markers.ENDED_EARLY, markers.STILL_OWED))]
+    shown = errors[-2:] or lines[-1:]
+    # The command that resumes is the job's own entry point, which is of no use to whoever submitted the job.
+    causes = [line.removeprefix(markers.ERROR).partition(f" {markers.TO_RESUME}")[0] for line in shown]
     if code == 127:
         causes.append("Install owed where the job runs.")
     return " ".join([f"exit code {code}.", *causes])[:MAX_REASON_LENGTH]

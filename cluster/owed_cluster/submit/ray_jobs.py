@@ -20,6 +20,7 @@ from owed_cluster.submit.driver import STOP_SECONDS
 from owed_loaders.errors import InputError
 from owed_loaders.store import is_url
 from owed_runner.checkpoint.job_file import ClusterRef
+from owed_runner.display import markers
 from owed_runner.jobs import packages
 from owed_runner.jobs.backend import BackendSettings, JobInfo, JobSpec, JobState, JobStatus, Manifest, RenderedJob
 from owed_runner.planning.cells import ResolvedSweep
@@ -76,7 +77,7 @@ class RayJobsBackend:
         job = self._wait_for(name, _CHECK_SECONDS + (_INSTALL_SECONDS if spec.requirements else 0))
         printed = (self.logs(job) if job else None) or ""
         if job and job.state == "succeeded":
-            return [line.removeprefix("warning: ") for line in printed.splitlines() if line.startswith("warning: ")]
+            return _marked_lines(printed, markers.WARNING)
         if job and (problem := _refusal(job, printed)):
             raise InputError(f"the sweep was not submitted to {self._url}: {problem}")
         why = (job.why or job.state).rstrip(".") if job else "it gave no answer in time"
@@ -201,11 +202,16 @@ def _refusal(check: JobStatus, printed: str) -> str | None:
     if "No such command" in printed:
         return "its owed is too old to grade this sweep. Install the same build there as here."
     if check.exit_code in (_REFUSED, _NO_SUCH_PROGRAM):
-        errors = [line.removeprefix("error: ") for line in printed.splitlines() if line.startswith("error: ")]
+        errors = _marked_lines(printed, markers.ERROR)
         return errors[-1] if errors else check.why
     if check.exit_code is None and "runtime_env" in (check.why or ""):
         return f"Ray can't set up its environment ({check.why}). Mend kubernetes.requirements."
     return None
+
+
+def _marked_lines(printed: str, marker: str) -> list[str]:
+    """The lines that start with the marker, without it."""
+    return [line.removeprefix(marker) for line in printed.splitlines() if line.startswith(marker)]
 
 
 def _checked_url(written: str) -> str:

@@ -14,21 +14,22 @@ from typing import TypeAlias
 from owed_loaders.store import Store
 from owed_runner.checkpoint.attempts import Attempts
 from owed_runner.checkpoint.job_file import JobFile
+from owed_runner.display import markers
 from owed_runner.jobs.backend import JobBackend, JobInfo
 from owed_runner.lifecycle import run_log
 
 Show: TypeAlias = Callable[[str], None]
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_LAST_LINES = "The job's last lines:\n"
+_SCORE_GRID = r" +\S.*\n(?:\S.*  .*\n)+\n"
+"""The table of models by benchmarks, which some summaries begin with."""
+_HEADINGS = " +".join(map(re.escape, markers.SUMMARY_HEADINGS)) + r"\b"
+_STATE = f"{re.escape(markers.COMPLETE)}|{re.escape(markers.NOT_COMPLETE)}"
+_CLOSING_LINE = rf"^.+: (?:{re.escape(markers.SELECTION_IS)})?(?:{_STATE})[.,].*\n?"
 _SUMMARY = re.compile(
-    r"""
-    ^(?: (?:\ +\S.*\n (?:\S.*\ \ .*\n)+ \n)?  # The table of models by benchmarks, if there is one,
-         model\ +benchmark\ +score\b         # and the headings of the main table.
-       | (?<=last\ lines:\n) )
-    (?s:.*?)
-    ^.+:\ (?:what\ was\ selected\ is\ )?(?:not\ )?complete[.,].*\n?  # The run's state.
-    """,
-    re.MULTILINE | re.VERBOSE,
+    rf"^(?:(?:{_SCORE_GRID})?{_HEADINGS}|(?<={re.escape(_LAST_LINES)}))(?s:.*?){_CLOSING_LINE}", re.MULTILINE
 )
+"""From the summary's first table to its closing line. A failed job's last lines may begin in the middle of it."""
 _PROGRESS_SECONDS = 5.0
 """How often an attempt's entry is read. The driver stores it less often than that."""
 
@@ -78,7 +79,7 @@ class JobOutput:
             self._show_progress(self._show)
         # A job that is refused, or that crashes, has no chance to store why.
         if has_output and info.last_lines.strip():
-            text += self._last_lines.take(f"The job's last lines:\n{info.last_lines.rstrip()}\n")
+            text += self._last_lines.take(f"{_LAST_LINES}{info.last_lines.rstrip()}\n")
         return text
 
     def _show_progress(self, show: Show) -> None:

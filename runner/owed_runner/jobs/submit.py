@@ -19,6 +19,7 @@ from owed_runner.lifecycle.opening import Target, opened
 from owed_runner.lifecycle.recording import claim_folder, now
 from owed_runner.lifecycle.sweep_plans import Planned, copy_reused, make_plan
 from owed_runner.planning.cells import ResolvedSweep
+from owed_runner.planning.describe import credential_warnings
 from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import states_in
@@ -68,7 +69,7 @@ def submit_sweep(target: Target, options: Options, flags: SubmitOptions, open_ba
         planned = make_plan(resolved, run, options)
         if planned.document.refused:
             raise Refused(planned.document)
-        _log_plan(planned.document, resolved)
+        _log_plan(planned, resolved)
         backend = open_backend(flags.cluster, resolved.sweep)
         submitter = _Submitter(run, planned, flags, backend, open_backend)
         if planned.work.any:
@@ -192,12 +193,12 @@ class _Submitter:
             job_file.write(self.run.store, self.submitted)
 
 
-def _log_plan(plan: Plan, resolved: ResolvedSweep) -> None:
+def _log_plan(planned: Planned, resolved: ResolvedSweep) -> None:
     """Log the plan, without its warnings about API keys that are not set here: the job has its own environment."""
-    keys = tuple(model.field(key) for model in resolved.servers.values() for key in ("api_key_env", "headers"))
-    log.info("%s", plan)
-    for warning in plan.warnings:
-        if not warning.startswith(keys):
+    left_out = set(credential_warnings(planned.work, resolved))
+    log.info("%s", planned.document)
+    for warning in planned.document.warnings:
+        if warning not in left_out:
             log.warning("%s", warning)
 
 

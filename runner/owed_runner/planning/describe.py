@@ -105,6 +105,11 @@ def _warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:
                 yield f"{model.origin} would not notice a change in {path}. If it reads it, list it in depends_on."
     yield from _stopping_warnings(work)
     yield from preflight(work)
+    yield from credential_warnings(work, resolved)
+
+
+def credential_warnings(work: Work, resolved: ResolvedSweep) -> Iterator[str]:
+    """The API keys and headers that the work needs, and that are missing or unusable in this environment."""
     for name in work.calls:
         try:
             resolved.servers[name].credentials()

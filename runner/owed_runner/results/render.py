@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from owed_loaders.errors import count, listing
+from owed_runner.display import markers
 from owed_runner.display.document import Block, Heading, Table, one_line
 from owed_runner.planning.cost import money as money  # The page's template uses it.
 from owed_runner.results.attempt_summary import AttemptSummary
@@ -12,7 +13,7 @@ from owed_runner.results.summary import CellSummary, GroupSummary, SuiteSummary,
 from owed_runner.sweep.scale import SHARE, Scale
 from owed_runner.sweep.schema import DOLLARS
 
-_HEADINGS = ["model", "benchmark", "score", "95% interval", "measure", "passed", "notes"]
+_HEADINGS = [*markers.SUMMARY_HEADINGS, "95% interval", "measure", "passed", "notes"]
 
 
 def summary_blocks(summary: Summary, narrowed: bool = False) -> Iterator[Block]:
@@ -40,7 +41,8 @@ def attempt_lines(attempt: AttemptSummary, unfinished: bool, currency: str = DOL
     if attempt.usage.calls or attempt.usage.failed_requests or attempt.usage.gpu_hours:
         lines.append(f"It used {spending_text(attempt.usage, currency)}.")
     if attempt.stopped and unfinished:
-        lines.append(f"It ended early: {attempt.stopped.splitlines()[0].removesuffix(' The end of its log:')}")
+        why = attempt.stopped.splitlines()[0].removesuffix(f" {markers.ENGINE_LOG_FOLLOWS}")
+        lines.append(f"{markers.ENDED_EARLY}{why}")
     return lines
 
 
@@ -165,11 +167,11 @@ def _suite_row(suite: SuiteSummary) -> list[str]:
 
 def _closing_lines(summary: Summary, narrowed: bool) -> list[str]:
     attempt, owed = summary.attempt, sum(cell.owed for cell in summary.cells)
-    state = f"not complete, with {count(owed, 'trial')} still owed" if owed else "complete"
+    state = f"{markers.NOT_COMPLETE}, with {count(owed, 'trial')} still owed" if owed else markers.COMPLETE
     if summary.without_score:
         state += f", but there is no score for {listing(summary.without_score, 5)}"
     if narrowed:
-        state = f"what was selected is {state}"
+        state = f"{markers.SELECTION_IS}{state}"
     if attempt.number is None:
         return [f"{summary.run}: {state}. It has had no attempt."]
     lines = attempt_lines(attempt, bool(owed), summary.currency)

@@ -52,6 +52,15 @@ def test_submitting_is_no_attempt(project, queued, stored):
     assert len([name for name in stored() if "/attempts/" in name]) == 1
 
 
+def test_a_key_that_is_not_set_here_is_in_the_plan_but_not_logged(project, caplog):
+    project.models["m"]["api_key_env"] = "KEY_OF_THE_JOB"
+
+    submission = owed.submit(project.save(), print=True)
+
+    assert any("KEY_OF_THE_JOB" in warning for warning in submission.plan.warnings)
+    assert "KEY_OF_THE_JOB" not in caplog.text
+
+
 def test_a_job_runs_the_bundle_that_was_submitted_whatever_came_since(project, endpoint, queued, start):
     job = queued(project, set="benchmarks.sums.repeats=2")
     project.rows = sums(3, start=100)

@@ -11,6 +11,7 @@ from owed_runner.display.document import as_text
 from owed_runner.jobs import follow
 from owed_runner.jobs.backend import JobInfo, JobStatus
 from owed_runner.results.render import summary_blocks
+from support.endpoint import refused
 from support.local import run_here
 
 SUBMITTED = JobFile(1, ClusterRef(namespace="evals"), "job", "uid", "bundle", 0, "")
@@ -56,3 +57,13 @@ def test_the_jobs_own_summary_is_left_to_the_caller(project, endpoint, wait, siz
     assert wait(("succeeded", f"  a warning\nbefore\n{summary}\nafter\n")) == ["  a warning", "before", "after"]
     cut = "\n".join([*summary.splitlines()[-3:], "Still owed: 1"])
     assert wait(("failed", None), last_lines=cut) == ["stored", "The job's last lines:", "Still owed: 1"]
+
+
+def test_the_summary_of_an_unfinished_selection_is_left_to_the_caller_too(project, endpoint, wait):
+    project.models["m"]["max_infra_retries"] = 0
+    endpoint.answer = lambda _: refused(503, "down")
+    summary = run_here(project, limit=2)
+    printed = as_text(summary_blocks(summary, narrowed=True))
+
+    assert not summary.complete
+    assert wait(("failed", f"before\n{printed}\nafter\n")) == ["before", "after"]

@@ -30,6 +30,7 @@ from owed_loaders.errors import OwedError
 from owed_loaders.store import Store, open_store
 from owed_runner.checkpoint import lease, partial_replies
 from owed_runner.checkpoint.attempts import Attempts
+from owed_runner.display import markers
 
 if TYPE_CHECKING:
     from owed_cluster.submit.slurm.nodes import JobCluster
@@ -172,7 +173,7 @@ def main() -> int:
     except OwedError as error:
         its_files.write_ending(ending := Ending("failed", arguments.bundle, STILL_OWED, str(error)))
     if ending.state == "failed" and ending.why:
-        _say(f"error: {ending.why.rstrip('.')}.")
+        _say(f"{markers.ERROR}{ending.why.rstrip('.')}.")
     return STILL_OWED if ending.exit_code is None else ending.exit_code
 
 
