@@ -53,7 +53,7 @@ def entry_point(spec: JobSpec) -> str:
 
 
 def quote_word(word: str) -> str:
-    """Quote a word for bash and for Kubernetes, which expands `$(NAME)` and `$$` if a patch brings a submitter pod."""
+    """Quote a word for bash and for Kubernetes, which expands `$(NAME)` and `$$` if a patch adds a submitter pod."""
     return re.sub(r"\$(?=[$(])", "$''", shlex.quote(word))
 
 
@@ -70,7 +70,7 @@ def job_metadata(spec: JobSpec) -> dict[str, str]:
 
 
 def job_info(status: JobStatus, metadata: Mapping[str, str], submitted: str | None = None) -> JobInfo:
-    """Add to a job's status what `job_metadata` wrote."""
+    """Combine a job's status with the metadata that `job_metadata` wrote."""
     after = metadata.get("owed/after", "")
     return JobInfo(
         status,

@@ -12,7 +12,7 @@ import psutil
 STOP_SECONDS = 20
 """How long a driver gets to save its results after SIGTERM."""
 _NOTICE_SECONDS = 6
-"""Two of KubeRay's intervals between looks at a job."""
+"""How long KubeRay may take to notice that the driver has ended: two of its polling intervals."""
 
 
 def enter_job_environment() -> None:
@@ -31,7 +31,7 @@ def stop(terms: str) -> None:
     """Send SIGTERM to the driver that was started with `--job TERMS`, and wait for it to end.
 
     The head pod's preStop hook calls this, because KubeRay deletes a preempted job's pods without telling the driver.
-    It then keeps the head up until KubeRay has seen the job fail, which is what restarts one whose head is evicted.
+    The hook then keeps the head up until KubeRay has seen the job fail, or KubeRay would not restart an evicted job.
     """
     drivers = [each for each in psutil.process_iter(["cmdline"]) if ("--job", terms) in _argument_pairs(each)]
     for driver in drivers:

@@ -58,13 +58,13 @@ class RayJobsBackend:
         return self._render(spec, number=1)
 
     def validate(self, spec: JobSpec) -> RenderedJob:
-        """Give the job the run's next number. Two submissions at once pick the same one, and Ray refuses the second."""
+        """Give the job the run's next number. If two submissions pick the same number, Ray refuses the second."""
         return self._render(spec, number=max(self._jobs_by_number(spec.run), default=0) + 1)
 
     def check_packages(self, spec: JobSpec) -> list[str]:
-        """Ask the cluster, with a short job in the same runtime environment.
+        """Check the packages by running a short job in the real job's runtime environment.
 
-        That job is not deleted afterwards, since Ray lists one as failed if it is deleted just after its end.
+        That job is not deleted afterwards, since Ray lists a job as failed if it is deleted just after its end.
         """
         name, listed = f"{common.job_name(spec.run)}-check-{os.urandom(4).hex()}", packages.as_text(spec.packages, ", ")
         request = {
@@ -78,7 +78,7 @@ class RayJobsBackend:
         printed = (self.logs(job) if job else None) or ""
         if job and job.state == "succeeded":
             return _marked_lines(printed, markers.WARNING)
-        if job and (problem := _refusal(job, printed)):
+        if job and (problem := _fatal_problem(job, printed)):
             raise InputError(f"the sweep was not submitted to {self._url}: {problem}")
         why = (job.why or job.state).rstrip(".") if job else "it gave no answer in time"
         return [f"{self._url} was not checked for {listed} ({why}). The job checks that before it buys anything."]
@@ -197,8 +197,8 @@ def _check_entry_point(spec: JobSpec) -> str:
     return f"owed check-job {common.quote_word(str(spec.options.job))}"
 
 
-def _refusal(check: JobStatus, printed: str) -> str | None:
-    """What is sure to stop the real job, if the job that checked its packages failed for such a reason."""
+def _fatal_problem(check: JobStatus, printed: str) -> str | None:
+    """Why the package check failed, if the real job is sure to fail for the same reason. Otherwise None."""
     if "No such command" in printed:
         return "its owed is too old to grade this sweep. Install the same build there as here."
     if check.exit_code in (_REFUSED, _NO_SUCH_PROGRAM):

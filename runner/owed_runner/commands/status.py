@@ -11,7 +11,7 @@ from owed_runner.checkpoint import job_file, lease
 from owed_runner.checkpoint.attempt_entry import EngineStart
 from owed_runner.checkpoint.attempts import AttemptEntry, Attempts
 from owed_runner.jobs.backend import JobStatus, OpenBackend
-from owed_runner.jobs.follow import job_of
+from owed_runner.jobs.follow import job_status
 from owed_runner.lifecycle.opening import Target, existing_run, latest_bundle, unpacked
 from owed_runner.planning.plan import CellState, states_in
 from owed_runner.results.attempt_summary import AttemptSummary, summarise_attempt
@@ -66,7 +66,7 @@ def status_of(target: Target, open_backend: OpenBackend) -> RunStatus:
     """
     run = existing_run(target)
     submitted, entry = job_file.read(run.store), run.attempts.latest
-    job = job_of(submitted, run.store, open_backend) if submitted else None
+    job = job_status(submitted, run.store, open_backend) if submitted else None
     holder = lease.live_holder(run.store)
     queued = submitted if job and job.is_active and holder is None else None
     with unpacked(run, queued.bundle if queued else latest_bundle(run)) as resolved:

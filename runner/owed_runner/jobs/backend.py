@@ -24,14 +24,14 @@ class JobStatus:
 
     name: str
     where: str
-    """Its cluster, in words for the user."""
+    """The job's cluster, in words for the user."""
     state: JobState
     """`gone` if its cluster no longer has it, and `unknown` if the cluster can't be asked."""
     why: str | None = None
     exit_code: int | None = None
     """The exit code of the job's `owed run`, once the job has ended."""
     bundle: str | None = None
-    """The digest of the bundle that it runs."""
+    """The digest of the bundle that the job runs."""
     uid: str = ""
     """Tells apart the jobs of one run, which may all have the same name."""
 
@@ -58,14 +58,15 @@ class JobInfo:
     submitted: str | None = None
     """When it was submitted, in UTC, like "2026-01-31T09:30:00Z"."""
     stuck: bool = False
-    """Whether something other than its turn keeps it from starting. `--replace` then replaces it even with its like.
+    """Whether the job is kept from starting by something other than waiting its turn.
 
-    `--wait` gives up on a job that is both stuck and queued, since no time limit would end it.
+    `--replace` replaces a stuck job even with an identical one. `--wait` gives up on a job that is both stuck and
+    queued, since no time limit would end it.
     """
     expired: bool = False
-    """Whether it has ended, and has been kept for as long as it should be. `cancel` then removes it."""
+    """Whether the job has ended and its retention time has passed. `cancel` then removes it from the cluster."""
     last_lines: str = ""
-    """What a failed job printed last, where the cluster keeps that but not its whole output."""
+    """The end of a failed job's output, on a cluster that doesn't keep the whole output."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class JobSpec:
     """The engines that the plan launches."""
     requirements: Sequence[str]
     packages: Mapping[str, str]
-    """The exact versions that the sweep's graders need. The job's terms say which of them it can't do without."""
+    """The exact versions that the sweep's graders need. The job's terms say which of them are required."""
     variables: Mapping[str, str]
     """The environment variables that the job reads, each with the sweep key that names it."""
     endpoints: Mapping[str, str]
@@ -108,7 +109,7 @@ class JobSpec:
     weights: Sequence[str]
     """The local folders and files that its engines load."""
     gpu_types: Mapping[str, str] = field(default_factory=dict)
-    """The `gpu_type` of those of `engines` that name one, by model."""
+    """Each engine's `gpu_type`, by model name. An engine that names no type is left out."""
 
 
 @dataclass(frozen=True)
@@ -147,12 +148,12 @@ class JobBackend(Protocol):
         """Build the job without contacting the cluster."""
 
     def validate(self, spec: JobSpec) -> RenderedJob:
-        """Build the job, and check that the cluster accepts it and has all that it names. This creates nothing."""
+        """Build the job, and check that the cluster accepts it and has all that it refers to. This creates nothing."""
 
     def check_packages(self, spec: JobSpec) -> list[str]:
-        """Refuse a job whose environment is known to lack `spec.packages`, and return warnings about what is not known.
+        """Refuse a job whose environment lacks `spec.packages`. Return warnings about what could not be checked.
 
-        It is called last before a job is created, and may run something small on the cluster.
+        This is the last check before a job is created, and may run something small on the cluster.
         """
 
     def submit(self, job: RenderedJob) -> JobInfo | None:
@@ -168,7 +169,7 @@ class JobBackend(Protocol):
         """Every job of owed's that the cluster still has, whoever submitted it, oldest first."""
 
     def logs(self, job: JobStatus) -> str | None:
-        """What the job has printed, or None if the cluster doesn't have that. The run's log then stands in for it."""
+        """What the job has printed, or None if the cluster keeps no output. The run's log is then shown instead."""
 
     def cancel(self, job: JobStatus) -> None:
         """Stop the job, and wait until it has ended."""

@@ -51,8 +51,8 @@ class Cancellation:
     job: JobStatus
 
 
-def job_of(submitted: JobFile, store: Store, open_backend: OpenBackend) -> JobStatus:
-    """The job's status. If its cluster can't be asked, that is `unknown` and not an error, as the store still helps."""
+def job_status(submitted: JobFile, store: Store, open_backend: OpenBackend) -> JobStatus:
+    """The job's status. An unreachable cluster gives `unknown`, not an error, so the caller can still use the store."""
     return _info_or_unknown(submitted, store, open_backend).status
 
 
@@ -60,7 +60,7 @@ def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus
     """Follow the job to its end, or until it is clear that it can't leave its queue, and log what it does."""
 
     def show(text: str) -> None:
-        # The caller gives the summary itself.
+        # The caller prints its own summary, so the job's would be a duplicate.
         if text := without_summary(text).removesuffix("\n"):
             log.info("%s", text)
 
@@ -78,7 +78,7 @@ def wait_for(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus
                 log.warning("%s Trying again for up to %.0f s.", error, _UNREACHABLE_SECONDS)
             was_reached = False
         else:
-            if not _will_go_on(info):
+            if not _is_worth_waiting_for(info):
                 return info.status
             if str(info.status) != last_logged:
                 log.info("%s", last_logged := str(info.status))
@@ -97,9 +97,9 @@ def logs_of(target: Target, open_backend: OpenBackend, model: str | None, follow
     output = JobOutput(submitted, run.store, backend, follow) if submitted and backend else None
     while True:
         info = _info_or_unknown(submitted, run.store, lambda *_: backend) if submitted and backend else None
-        keep_following = bool(follow and info and _will_go_on(info))
+        keep_following = bool(follow and info and _is_worth_waiting_for(info))
         if model:
-            text = tail.take(_engine_logs(run.store, model, may_come=keep_following))
+            text = tail.take(_engine_logs(run.store, model, may_start_later=keep_following))
         elif output and info:
             text = output.take(info, stored_only=_is_superseded(output.submitted, run.store))
         else:
@@ -119,7 +119,7 @@ def cancel_job(target: Target, open_backend: OpenBackend) -> Cancellation:
 
 
 def cancel(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
-    """Cancel the job if it is active, and note that in job.json, since a cluster may forget a cancelled job."""
+    """Cancel the job if it is active. job.json records the cancellation, since a cluster may forget the job."""
     job = _current_info(submitted, store, backend).status
     if not job.is_active:
         return job
@@ -129,7 +129,7 @@ def cancel(submitted: JobFile, store: Store, backend: JobBackend) -> JobStatus:
     return _recorded_status(replace(submitted, cancelled=True))
 
 
-def _will_go_on(info: JobInfo) -> bool:
+def _is_worth_waiting_for(info: JobInfo) -> bool:
     return info.status.is_active and not (info.stuck and info.status.state == "queued")
 
 
@@ -141,7 +141,7 @@ def _info_or_unknown(submitted: JobFile, store: Store, open_backend: OpenBackend
 
 
 def _current_info(submitted: JobFile, store: Store, backend: JobBackend) -> JobInfo:
-    """Ask the cluster about this very job. Another that has taken its name doesn't count."""
+    """Ask the cluster about the submitted job. A job with the same name but another uid doesn't count."""
     if submitted.cancelled:
         return JobInfo(_recorded_status(submitted))
     info = backend.state(submitted.name)
@@ -173,15 +173,15 @@ def _is_superseded(submitted: JobFile, store: Store) -> bool:
     return _bundles_since(submitted, store)[:1] not in ([], [submitted.bundle])
 
 
-def _engine_logs(store: Store, model: str, may_come: bool) -> str:
+def _engine_logs(store: Store, model: str, may_start_later: bool) -> str:
     """The log of each replica, from the last attempt that started this model's engine.
 
-    It is an error if there is none, unless `may_come` says that a job may still start the engine.
+    Raises InputError if there is no log, unless `may_start_later` says that a job may still start the engine.
     """
     matches = [match for name in store.sizes("logs") if (match := _ENGINE_LOG.fullmatch(name))]
     stems = _log_stems(model, store)
     matching = [match for match in matches if match[2] in stems]
-    if not matching and not may_come:
+    if not matching and not may_start_later:
         known = dict.fromkeys(match[2] for match in matches)
         raise InputError(f"--model {model}: {store.location} has no log of such an engine. {suggest(model, known)}")
     last = {match[2]: match[1] for match in matching}

@@ -1,7 +1,7 @@
-"""The text that `owed logs` and `--wait` show of a job, each part of it once.
+"""The text that `owed logs` and `--wait` show of a job, without repeating what was already shown.
 
-That is what the job printed, if its cluster keeps that. Otherwise it is the run's stored log, with lines of progress
-that are made from the attempt's entry.
+The text is the job's own output, if its cluster keeps the output. Otherwise it is the run's stored log, with progress
+lines made from the attempt's entry.
 """
 
 import itertools
@@ -31,18 +31,18 @@ _SUMMARY = re.compile(
 )
 """From the summary's first table to its closing line. A failed job's last lines may begin in the middle of it."""
 _PROGRESS_SECONDS = 5.0
-"""How often an attempt's entry is read. The driver stores it less often than that."""
+"""How often an attempt's entry is read. The driver updates the entry less often."""
 
 
 @dataclass
 class Tail:
-    """Passes on what a text has gained since it was last seen, without its colour codes."""
+    """Shows only the new part of a growing text, like `tail -f`, without colour codes."""
 
     show: Show | None
     seen: str = ""
 
     def take(self, text: str) -> str:
-        """Show what is new, and return the whole text. If it was rewritten, the lines that it kept are not new."""
+        """Show what is new, and return the whole text. A rewritten text is shown from its first changed line."""
         text = _COLOUR.sub("", text)
         if not self.seen.startswith(text):
             start = len(self.seen)
@@ -68,7 +68,7 @@ class JobOutput:
         self._stored.seen = Tail(None).take(stored_log(self._store))
 
     def take(self, info: JobInfo, stored_only: bool = False) -> str:
-        """Show what is new, and return all that there is."""
+        """Show the new output, and return all the output so far."""
         has_output = not stored_only and info.status.state not in ("gone", "unknown")
         if has_output and (printed := self._backend.logs(info.status)) is not None:
             return self._printed.take(printed)

@@ -1,8 +1,8 @@
 """The packages that a job's graders need: listing them at submission, and checking them where the job runs.
 
-The list travels in the job's terms, since the job could not open its bundle to find out if it lacked them. A package
-of a grader with work owed is required. One that only the other graders need draws a warning, as nothing but the
-summary at the job's end can use it.
+The list is passed in the job's terms, since a job that lacks the packages may be unable to open its bundle. A package
+is required if a grader with work owed needs it. If only the other graders need it, a missing package is a warning,
+because only the summary at the job's end can use it.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def needed_packages(resolved: ResolvedSweep, work: Work) -> tuple[Packages, Pack
 
 
 def check_requirements(needed: Packages, requirements: Sequence[str], key: str) -> None:
-    """Refuse requirements that would install another version than a grader needs. `key` is the sweep's, for them."""
+    """Refuse requirements that would install another version than a grader needs. `key` names them in the sweep."""
     for name, requirement in _requirements_on(needed, requirements):
         if not requirement.specifier.contains(needed[name], prereleases=True):
             raise InputError(
@@ -62,7 +62,7 @@ def not_pinned(needed: Mapping[str, str], requirements: Sequence[str]) -> Packag
 
 
 def check_installed(terms: JobTerms) -> None:
-    """Refuse a job whose environment, which is this process's, can't grade what it was submitted for."""
+    """Inside the job: refuse to start if a required package is missing or has another version."""
     if fault := package_fault(from_text(terms.packages)):
         raise InputError(
             f"the job's environment {fault}, which grading needs. Nothing was bought. "
@@ -93,7 +93,7 @@ def _packages_of(checks: Iterable[Check]) -> Packages:
 
 
 def _requirements_on(needed: Mapping[str, str], lines: Sequence[str]) -> Iterator[tuple[str, "Requirement"]]:
-    """The lines that name one of these packages. Those with a marker may not apply where the job runs."""
+    """The requirements on needed packages. One with an environment marker is skipped, as it may not apply."""
     from packaging.requirements import InvalidRequirement, Requirement
     from packaging.utils import canonicalize_name
 

@@ -65,7 +65,7 @@ def build_spec(
 
 
 def _settings_digest(options: Options, settings: BackendSettings) -> str:
-    """A job keeps this digest, so that a later submission can tell whether it asks for the same thing."""
+    """A job keeps this digest, so that a later submission can tell whether its flags and settings are the same."""
     flags = dataclasses.replace(options, models=sorted(options.models), benchmarks=sorted(options.benchmarks))
     return hashlib.sha256(repr((flags, settings.digest_input, settings.requirements)).encode()).hexdigest()[:16]
 
@@ -107,7 +107,7 @@ def _check_plugins(planned: Planned, settings: BackendSettings, secrets: Mapping
             if not (failure := processes.of(code, role).load()):
                 continue
             problem = f"{sweep_key}: {code.reference} doesn't load: {environment.redact(failure.why, secrets)}"
-            if "No module named" not in failure.why:
+            if "No module named" not in failure.why:  # Python's words, which a library may quote in its own error.
                 raise InputError(problem)
             if not settings.requirements:
                 raise InputError(

@@ -91,7 +91,7 @@ class _Submitter:
     planned: Planned
     flags: SubmitOptions
     backend: JobBackend
-    """Where a new job goes. After `submit`, it is where the run's job is, which differs if one elsewhere was reused."""
+    """The backend for a new job. If `submit` reuses a job on another cluster, this becomes that cluster's backend."""
     open_backend: OpenBackend
     submitted: JobFile | None = None
     """The record of the job that `submit` created or reused."""
@@ -129,13 +129,13 @@ class _Submitter:
         """Handle a plan that owes nothing. `--replace` still cancels the run's job, and no job takes its place."""
         submission = Submission(self.run.location, self.planned.document)
         last = job_file.read(self.run.store) if self.flags.replace and not self.flags.print_only else None
-        if last and follow.job_of(last, self.run.store, self.open_backend).is_active:
+        if last and follow.job_status(last, self.run.store, self.open_backend).is_active:
             follow.cancel(last, self.run.store, self.open_backend(last.place))
             return dataclasses.replace(submission, replaced=last.name)
         return submission
 
     def _active_job(self, spec: JobSpec) -> tuple[JobBackend, JobInfo | None]:
-        """The run's active job and its backend: on this cluster, or on the one to which the run was last submitted."""
+        """The run's active job and its backend: on this cluster, or on the cluster that job.json names."""
         if (job := self.backend.find(spec.run)) and job.status.is_active:
             return self.backend, job
         last = job_file.read(self.run.store)
@@ -149,7 +149,7 @@ class _Submitter:
         return self.backend, None
 
     def _should_reuse(self, active: JobInfo, spec: JobSpec) -> bool:
-        """Whether the active job serves for this submission. If not, it is to be replaced."""
+        """Whether to keep the active job in place of submitting one. False means that it is to be replaced."""
         job = active.status
         if active.stuck and self.flags.replace:
             return False
@@ -178,12 +178,12 @@ class _Submitter:
     def _store_inputs(self, bundle: Bundle) -> None:
         """Put all that the job will read in the run's store. Submitting is not an attempt, so it records no recipe."""
         claim_folder(self.run)
-        # A bundle names no other run, so the job finds what reuse_from gives only if it is copied in.
+        # A bundle leaves out `reuse_from`, so the reused records must be copied into this run for the job.
         copy_reused(self.run, self.planned)
         bundle.save(self.run.store)
 
     def _record(self, backend: JobBackend, info: JobInfo) -> None:
-        """Make this the run's job, and write job.json unless that names it already."""
+        """Make this the run's job, and write job.json unless the file already names the job."""
         job = info.status
         self.backend, self.submitted = backend, job_file.read(self.run.store)
         if self.submitted is None or self.submitted.uid != job.uid:

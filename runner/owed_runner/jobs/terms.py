@@ -1,4 +1,4 @@
-"""Holds a job to what was submitted: the same version, the same result keys, and one budget across restarts."""
+"""Enforces a job's terms: the submitted version, the same result keys, and one budget across restarts."""
 
 import dataclasses
 import hashlib
@@ -22,7 +22,7 @@ from owed_runner.running.stop import FAIL_FAST
 
 
 def parse_terms(text: str) -> JobTerms:
-    """Read the `--job` flag. Refuse the job unless its owed and its graders' packages are those that it was given.
+    """Read the `--job` flag. Refuse the job unless it has the release of owed and the packages that the flag names.
 
     The version is checked first, since another release may write the rest differently.
     """
@@ -42,7 +42,7 @@ def parse_terms(text: str) -> JobTerms:
 
 
 def keys_digest(resolved: ResolvedSweep) -> str:
-    """A digest of all that the keys of a sweep's answers and grades are made of."""
+    """A digest of every input to the keys of a sweep's answers and grades."""
     total = hashlib.sha256()
     for cell in resolved.current_cells:
         total.update(b"".join(sorted(cell.identity_keys)))
@@ -66,10 +66,10 @@ def check_keys(terms: JobTerms | None, resolved: ResolvedSweep) -> None:
 
 
 def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSweep, run: Run) -> Options:
-    """A job's limits, less what its earlier starts have used. If `--fail-fast` ended one, this raises."""
+    """A job's limits, minus what it used before a restart. Raises Unfinished if `--fail-fast` has stopped the job."""
     if options.job is None:
         return options
-    # Read anew, since a predecessor may have been at work when the run was opened.
+    # Read the attempts again, since the job's previous driver may still have been running when the run was opened.
     attempts = Attempts(run.store)
     attempts.refresh()
     earlier = [
@@ -83,9 +83,9 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
     if options.fail_fast and (why := earlier[0].stopped or "").startswith(FAIL_FAST):
         raise Unfinished(f"this job has already stopped: {why.splitlines()[0].rstrip('.')}. Submit again to go on.")
     states = [each.whole.limited(options.limit) for each in states_in(run, options.select(resolved))]
-    bought, price = _answers_of(earlier, states)
+    bought, price = _answers_bought_by(earlier, states)
     used = usage.total(each for entry in earlier for each in caught_up(entry, run.checkpoint).usage.values())
-    # A killed attempt's usage can still lag behind its records, as when an earlier release made it.
+    # A killed attempt's usage can still lag behind its records, as when an earlier release wrote the entry.
     cost = max(used.token_cost, price) + used.gpu_cost
     return dataclasses.replace(
         options,
@@ -95,14 +95,14 @@ def remaining_limits(options: Options, bundle: str | None, resolved: ResolvedSwe
     )
 
 
-def _answers_of(attempts: Sequence[AttemptEntry], states: Sequence[CellState]) -> tuple[int, float]:
+def _answers_bought_by(attempts: Sequence[AttemptEntry], states: Sequence[CellState]) -> tuple[int, float]:
     """How many answers these attempts bought, and what their tokens cost."""
     index = states[0].index
-    theirs = np.isin(index.attempt, [entry.number for entry in attempts])
+    is_uncounted = np.isin(index.attempt, [entry.number for entry in attempts])
     count, price = 0, 0.0
     for state in states:
-        bought = state.answers[(state.replied | state.failed_for_good) & theirs[state.answers]]
-        theirs[bought] = False  # Another cell may share them.
+        bought = state.answers[(state.replied | state.failed_for_good) & is_uncounted[state.answers]]
+        is_uncounted[bought] = False  # Count each answer once, even if cells share it.
         bought = bought[~index.was_shortened(bought)]
         count += len(bought)
         if prices := (model := state.cell.solver.model) and model.section.prices:

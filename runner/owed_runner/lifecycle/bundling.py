@@ -35,13 +35,13 @@ def save_bundle(resolved: ResolvedSweep, store: Store) -> str:
 def bundle_of(resolved: ResolvedSweep) -> Bundle:
     """The sweep, rewritten to name only the bundle's files, with its tasks, its code and its pinned weights.
 
-    Where it is stored and where it runs are left out, since they change nothing that it buys.
+    The settings for where the run is stored and where it runs are left out, since they change no result.
     """
     files = {file.path: file for model in resolved.models.values() for file in (*model.files, *model.infra_files)}
     files |= {file.path: file for each in resolved.benchmarks.values() for code in each.code for file in code.files}
     files |= {file.path: file for model in resolved.models.values() if model.agent for file in model.agent.files}
     files |= {path: file for each in resolved.benchmarks.values() for path, file in each.source.folder.used.items()}
-    # A task's folder or glob must not take in the bundle's own files.
+    # A folder or glob in a benchmark's `files` must not match the bundle's own task files.
     home = f"{RESERVED_NAME}/tasks" if any(each.section.files for each in resolved.benchmarks.values()) else "tasks"
     left_out = {"store", "reuse_from", "hub_mirror", *SCHEDULERS}
     table = resolved.sweep.section.model_dump(exclude_unset=True, exclude_none=True, exclude=left_out)
@@ -88,7 +88,7 @@ def _rewrite_model(table: _Table, model: Model) -> None:
 
 def _rewrite_benchmark(table: _Table, benchmark: Benchmark, source: str) -> None:
     for key in (*SourceOptions.model_fields, "patches", "where", "sample"):
-        table.pop(key, None)  # The bundle holds the tasks that came of these.
+        table.pop(key, None)  # The bundle's tasks already have these options applied.
     table["source"] = source
     if benchmark.tasks.commit:
         table["source_commit"] = benchmark.tasks.commit

@@ -18,7 +18,7 @@ class Unfinished(OwedError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM. What had arrived is saved. `summary` is None if the attempt had not begun."""
+    """Ctrl-C or SIGTERM. The results received so far are saved. `summary` is None if the attempt had not begun."""
 
     def __init__(self, signal: int, summary: Summary | None) -> None:
         super().__init__("interrupted")

@@ -1,4 +1,4 @@
-"""From what a user names, a sweep file or a run, to a sweep and its run."""
+"""Opening the sweep and the run that a command's argument names. The argument is a sweep file or a run."""
 
 import contextlib
 import dataclasses
@@ -24,14 +24,14 @@ _AT_ATTEMPT = re.compile(r"(.+)@([^@/]*)/?")
 
 @dataclass(frozen=True)
 class Target:
-    """A sweep file; or, with `resume`, a run that is to be taken from its bundle."""
+    """What a command works on: a sweep file or, with `resume`, a run whose sweep is read from its bundle."""
 
     name: str
     resume: bool = False
     output_dir: str | None = None
     settings: Sequence[str] = ()
     bundle: str | None = None
-    """With `resume`: the digest of the one to take, in place of the latest."""
+    """With `resume`: the digest of the bundle to use, in place of the latest."""
     as_of: int | None = None
     """The N of `RUN@N`, once `with_attempt` has taken it out of the name."""
     unsaved: Unsaved | None = None
@@ -42,11 +42,11 @@ class Target:
         return not self.unsaved and (is_url(self.name) or os.path.isdir(self.name))
 
     def read_sweep(self) -> Sweep:
-        """The sweep that it names, with its settings applied."""
+        """Read the named sweep, with `settings` applied."""
         return read_sweep(self.unsaved or Path(self.name), self.settings)
 
     def with_attempt(self) -> "Target":
-        """The same target with `RUN@N` understood. A run or a file that really has such a name is taken as it is."""
+        """Split `RUN@N` into `name` and `as_of`, unless a run or a file really has that name."""
         if (found := _AT_ATTEMPT.fullmatch(self.name)) is None or _exists(self.name):
             return self
         if not re.fullmatch("[0-9]{1,9}", found[2]):
@@ -125,7 +125,7 @@ def _resolve(sweep: Sweep, run: Run) -> ResolvedSweep:
         store = _reused_store(written, sweep)
         other = Run(store, kind_of(store) or SWEEP)
         run.reuse(other)
-        recorded += other.attempts.pins  # A hub id then means here the commit that it meant there.
+        recorded += other.attempts.pins  # A hub id then resolves to the same commit as in the reused run.
     pins = [PinSection(**pin) for pin in recorded]
     resolved = with_stored_checkpoints(resolve_sweep(sweep, pins, earlier_members(run)), run)
     return resolved if run.as_of is None else as_graded_then(resolved, run)
@@ -189,9 +189,9 @@ def existing_run(target: Target) -> Run:
 
 
 def tuning_store(target: Target) -> Store | None:
-    """The tuning run that a name stands for, if any. A sweep file stands for its own run first, where it has one."""
+    """The tuning run that a name stands for, if any. For a sweep file, an existing ordinary run takes priority."""
     location = target.name if target.names_a_run else target.output_dir
-    with contextlib.suppress(InputError, StoreError):  # Whoever opens it as a sweep's run says what is wrong.
+    with contextlib.suppress(InputError, StoreError):  # The caller reports the error when it opens the run.
         if location is None:
             sweep = target.read_sweep()
             if sweep.section.tune is None or is_run(open_store(sweep.run_location())):
@@ -203,5 +203,5 @@ def tuning_store(target: Target) -> Store | None:
 
 
 def run_or_tuning(target: Target) -> Run:
-    """The run of either kind, for a command that reads only what every run has: its attempts, logs and bundles."""
+    """A sweep's run or a tuning run, for a command that reads only attempts, logs and bundles, which both have."""
     return Run(store, TUNING) if (store := tuning_store(target)) else existing_run(target)

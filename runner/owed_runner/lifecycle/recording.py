@@ -28,12 +28,12 @@ from owed_runner.running.progress import AttemptTotals, Progress
 _CONFIG, SUMMARY, RESULTS = "config.toml", "summary.json", "results.jsonl"
 _RETRY_SECONDS = 30.0
 _SAVE_EVERY = 15.0
-_MOST_QUIET_CELLS = 50
+_MAX_UNCHANGED_CELLS_LOGGED = 50
 log = logging.getLogger("owed")
 
 
 def claim_folder(run: Run, also_written: Sequence[str] = ()) -> None:
-    """Make the folder a run, unless that would overwrite someone's files or sit among another run's."""
+    """Make the folder a run, unless that would overwrite someone's files or nest it inside another run."""
     if not run.exists and not run.attempts.entries:
         check_not_nested(run.location)
         for name in (_CONFIG, SUMMARY, RESULTS, run_log.NAME, *also_written):
@@ -45,7 +45,7 @@ def claim_folder(run: Run, also_written: Sequence[str] = ()) -> None:
 
 
 class Recording:
-    """An attempt's entry in the run. Making one stores the entry, which must come before anything is bought."""
+    """An attempt's entry in the run. The constructor stores the entry, which must precede any model call."""
 
     def __init__(self, plans: PlanSource, logs: run_log.RunLog, totals: AttemptTotals, progress: Progress) -> None:
         resolved, run = plans.resolved, plans.run
@@ -76,7 +76,7 @@ class Recording:
         run.store.check()  # The latest entry says which sweep the run holds.
         self.entry = run.attempts.begin(entry, after=int(run.checkpoint.index.attempt.max()))
         if plans.document:
-            log.debug("Attempt %d, with this plan:\n%s", self.entry.number, _for_the_log(plans.document))
+            log.debug("Attempt %d, with this plan:\n%s", self.entry.number, _plan_for_log(plans.document))
         run.store.put(_CONFIG, resolved.sweep.text.encode())
         self.save_logs()
         run.checkpoint.own_segments.read_retry_seconds = WRITE_RETRY_SECONDS
@@ -85,7 +85,7 @@ class Recording:
         self._logs.save(self._run.store, self.entry.number)
 
     def save_progress(self) -> None:
-        """While the attempt runs, keep its entry and logs current for `owed status`, and its segments few."""
+        """While the attempt runs, keep its entry and logs current for `owed status`, and merge small segments."""
         if time.monotonic() < self._retry_at:
             return
         due = time.monotonic() - self._saved_at > _SAVE_EVERY
@@ -104,7 +104,7 @@ class Recording:
             self._warn_once("Progress could not be saved, so `owed status` lags behind", error)
 
     def end(self, why_unfinished: str | None) -> None:
-        """Store the entry as that of an attempt which has ended."""
+        """Mark the attempt as ended, and store its entry."""
         self.entry = replace(self._current_entry(), ended=now(), states={}, starting={}, stopped=why_unfinished)
         with_retries(lambda: self._run.attempts.update(self.entry), _RETRY_SECONDS)
         log.debug(
@@ -112,7 +112,7 @@ class Recording:
         )
 
     def compact(self, at_least: int) -> None:
-        """Merge small segments for as long as there are this many."""
+        """Merge small segments until fewer than `at_least` remain."""
         try:
             while compaction.compact(self._run.store, at_least, set(self._run.checkpoint.own_segments.damaged)):
                 pass
@@ -132,7 +132,7 @@ class Recording:
             log.warning("%s: %s", what, error)
 
     def _current_entry(self) -> AttemptEntry:
-        """The tables are copied, since the attempt's thread goes on changing them."""
+        """The entry with the latest totals. The dicts are copied, since the attempt's thread keeps changing them."""
         totals = self._totals
         return replace(
             self.entry,
@@ -147,16 +147,16 @@ class Recording:
         )
 
 
-def _for_the_log(plan: Plan) -> str:
-    """A long plan leaves out the cells of which there is nothing to say, or the log would grow by all of them."""
-    told = [cell for cell in plan.cells if cell.to_grade or cell.reasons]
-    if (quiet := len(plan.cells) - len(told)) <= _MOST_QUIET_CELLS:
+def _plan_for_log(plan: Plan) -> str:
+    """The plan as text. If many cells are unchanged and owe nothing, they are only counted, to keep the log short."""
+    listed = [cell for cell in plan.cells if cell.to_grade or cell.reasons]
+    if (unchanged := len(plan.cells) - len(listed)) <= _MAX_UNCHANGED_CELLS_LOGGED:
         return str(plan)
-    return f"{count(quiet, 'cell')} are unchanged and owed nothing.\n{dataclasses.replace(plan, cells=told)}"
+    return f"{count(unchanged, 'cell')} are unchanged and owed nothing.\n{dataclasses.replace(plan, cells=listed)}"
 
 
 def put_file(store: Store, name: str, data: bytes) -> None:
-    """Write one of a reporter's files, riding out a store that is briefly down."""
+    """Write one of a reporter's files, retrying if the store is briefly down."""
     with_retries(lambda: store.put(name, data), _RETRY_SECONDS)
 
 
@@ -165,7 +165,7 @@ def as_json_file(document: object) -> bytes:
 
 
 def now() -> str:
-    """Finer than a second, since a tracker tells two runs of one sweep apart by when they began."""
+    """The time in UTC. It has milliseconds, since a tracker tells two runs of one sweep apart by their start times."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 

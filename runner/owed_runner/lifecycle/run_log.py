@@ -13,15 +13,15 @@ from owed_loaders.store import Store
 from owed_runner.sweep.environment import exported_secrets, redact
 
 NAME = "run.log"
-_KEPT = 1 << 20
+_MAX_ENGINE_LOG_CHARS = 1 << 20
 """Only this many characters at the end of an engine's log are stored."""
 _logger = logging.getLogger("owed")
 
 
 class RunLog(logging.Handler):
-    """Inside `with`, it gathers all that is logged. Nothing reaches the store until `save`.
+    """Collects owed's log messages inside a `with` block. Nothing reaches the store until `save`.
 
-    It takes `secrets` out of every message, also for the other handlers, such as the terminal's.
+    It redacts `secrets` from every message, also for the other handlers, such as the terminal's.
     """
 
     def __init__(self) -> None:
@@ -53,11 +53,11 @@ class RunLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self._lines.append(f"{self.format(record)}\n")
         # This handler's presence would otherwise silence Python's default of printing warnings.
-        if record.levelno >= logging.WARNING and logging.lastResort and not self._others_listen():
+        if record.levelno >= logging.WARNING and logging.lastResort and not self._has_other_handlers():
             logging.lastResort.handle(record)
 
     def open_engine_log(self, model: str) -> Callable[[str], None]:
-        """Gives the function that takes what one replica's engine prints."""
+        """Return a function that appends text to the log of one replica's engine."""
         stem = stem_of(model)
         name = ""
 
@@ -68,13 +68,13 @@ class RunLog(logging.Handler):
                 name = f"{stem}-{self._launches[stem]}"
                 self.has_new_engine = True
             if text:
-                self._engine_logs[name] = (self._engine_logs.get(name, "") + text)[-_KEPT:]
+                self._engine_logs[name] = (self._engine_logs.get(name, "") + text)[-_MAX_ENGINE_LOG_CHARS:]
                 self._unsaved.add(name)
 
         return add
 
     def save(self, store: Store, attempt: int) -> None:
-        """Store what is new. A log that can't be stored is no reason to stop a run, so that is no error."""
+        """Store what is new. Store errors are ignored, since an unsaved log is no reason to stop a run."""
         self.has_new_engine = False
         for name in list(self._unsaved):
             self._unsaved.discard(name)
@@ -92,10 +92,10 @@ class RunLog(logging.Handler):
         record.msg, record.args = redact(record.getMessage(), self.secrets), ()
         return True
 
-    def _others_listen(self) -> bool:
+    def _has_other_handlers(self) -> bool:
         return len(_logger.handlers) > 1 or bool(_logger.propagate and logging.getLogger().handlers)
 
 
 def stem_of(model: str) -> str:
-    """A model's name as it stands in that of its engine's log."""
+    """A model's name in the form that the file name of its engine's log uses."""
     return re.sub(r"[^\w.=,-]", "_", model)[:80]

@@ -31,14 +31,14 @@ class PlanSource(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Plan what can be planned, and raise what would stop the attempt. Nothing is written yet, not even a lease."""
+        """Plan as far as possible, and raise if the attempt can't run. Nothing is written yet, not even a lease."""
 
     @abstractmethod
     def first_plan(self, run_changed: bool) -> Work:
-        """It is called under the lease. `run_changed` says that another attempt has written since `prepare`."""
+        """The first work, asked for under the lease. `run_changed` says that another attempt wrote since `prepare`."""
 
     def next_plan(self) -> Work | None:
-        """What is owed once all that came of the last plan is committed. None ends the attempt."""
+        """The work that is owed once the last plan's results are committed. None ends the attempt."""
         return None
 
     @property
@@ -53,14 +53,14 @@ class PlanSource(ABC):
 
     @abstractmethod
     def record(self, entry: AttemptEntry) -> AttemptEntry:
-        """Store what must be in the run before the attempt's entry is, and give the entry with its cells."""
+        """Store whatever must precede the attempt's entry, and return the entry with its cells filled in."""
 
 
 class Reporter(ABC, Generic[Result]):
     """Writes a command's own files in the run, such as summary.json, and gives the command's result."""
 
     own_files: Sequence[str] = ()
-    """Those beyond what every run has. A folder that is no run and holds one of them is refused."""
+    """The files that only this command writes. A folder that holds one of them and is not a run is refused."""
 
     def final_result(self) -> Result | None:
         """The stored result, if the run is over for good and needs no further attempt."""
@@ -68,20 +68,20 @@ class Reporter(ABC, Generic[Result]):
 
     @abstractmethod
     def before_plan(self, entry: AttemptEntry) -> None:
-        """Work is about to start. If the attempt is killed, what an earlier one reported must not pass for current."""
+        """Called before each plan's work. Earlier reports must not look current if this attempt is then killed."""
 
     def save_progress(self, entry: AttemptEntry) -> None:
-        """It is called several times a second while the work goes on in another thread."""
+        """Called several times a second while the work runs in another thread."""
         return
 
     def why_unfinished(self, stop_reason: str | None, totals: AttemptTotals) -> str | None:
-        """What the attempt's entry says of why it ended early, or of why some of its models did."""
+        """The reason to store in the attempt's entry, if the attempt or some of its models stopped early."""
         stopped_models = [f"{name} stopped: {why}" for name, why in totals.stopped.items()]
         return "\n".join(filter(None, [stop_reason, *stopped_models])) or None
 
     @abstractmethod
     def sum_up(self, entry: AttemptEntry, owns_run: bool) -> Result:
-        """The result of the attempt that has ended. If it has lost the lease, `owns_run` is false: write nothing."""
+        """The result of the attempt that has ended. If `owns_run` is false, the lease is lost: write nothing."""
 
     def interruption(self, signal: int, result: Result | None) -> Interrupted:
         """What the command raises after Ctrl-C or SIGTERM. `result` is None if the attempt had not begun."""

@@ -35,25 +35,26 @@ class Planned(msgspec.Struct, frozen=True):
     """The state of a sweep's cells, the work that is owed, and the plan as a user reads it."""
 
     states: list[CellState]
-    """Of every cell of the sweep."""
+    """The state of every cell of the sweep, selected or not."""
     work: Work
-    """Of the selected cells and tasks."""
+    """The work of the selected cells and tasks only."""
     document: Plan
 
 
 class SweepPlans(PlanSource):
     """The source of plans for `owed run` and `owed validate`. The first plan holds all that is owed.
 
-    Another follows only where a cell waited in vain: for the replies of a higher token limit, or under `stop_when`.
+    Another plan follows only if a cell relied on results that did not come: replies that another cell was to buy with a
+    higher token limit, or answers and grades that `stop_when` needs.
     """
 
     planned: Planned
     _latest: Work
     _to_infer: int
-    """What all the plans so far buy."""
+    """The number of answers that all the plans so far buy."""
 
     def __init__(self, resolved: ResolvedSweep, run: Run, options: Callable[[], Options], processes: Processes) -> None:
-        """`options` is called again under the lease, since a job's limits are less what its other starts have used."""
+        """`options` is called again under the lease, since a job's limits shrink by what it used before a restart."""
         self.resolved, self.run, self.options = resolved, run, options()
         self._options, self._processes = options, processes
 
@@ -91,13 +92,13 @@ class SweepPlans(PlanSource):
         self.run.checkpoint.refresh()
         self.planned = replace(self.planned, states=states_in(self.run, self.resolved.cells))
         states, last = {each.cell: each.limited(self.options.limit) for each in self.planned.states}, self._latest
-        return self._after_waiting(states) or self._after_stopping(states, last)
+        return self._plan_after_waiting(states) or self._plan_after_stopping(states, last)
 
-    def _after_stopping(self, states: Mapping[Cell, CellState], last: Work) -> Work | None:
-        """Buy what is now sure to be needed, and the last plan left untried.
+    def _plan_after_stopping(self, states: Mapping[Cell, CellState], last: Work) -> Work | None:
+        """Plan the trials that are still untried, if `stop_when` is now sure to need any work.
 
-        A cell may have counted on the answers of one that then stopped early, or got the grades for its next look only
-        after it had given up on them. None of this goes beyond the first plan.
+        A cell may have relied on the answers of another cell, which then stopped early. Or the grades for its next
+        stopping decision may have come after it stopped waiting. Only trials of the first plan are bought.
         """
         first = self.planned.work.cells
         has_progressed = any((states[each.cell].whole.scored & ~each.state.whole.scored).any() for each in last.cells)
@@ -108,21 +109,21 @@ class SweepPlans(PlanSource):
         self._latest = plan(wanted, partial_replies=self.run.checkpoint.partial_replies, only=untried)
         return self._latest if any(each.is_certain for each in self._latest.cells) else None
 
-    def _after_waiting(self, states: Mapping[Cell, CellState]) -> Work | None:
-        """Buy the waiting trials whose longer replies failed, or came without the tokens that it takes to cut them."""
+    def _plan_after_waiting(self, states: Mapping[Cell, CellState]) -> Work | None:
+        """Plan the trials that waited for a longer reply which then failed, or lacks the token ids needed to cut it."""
         if not any(each.waiting.parts for each in self._latest.cells):
             return None
-        # A cell with an opponent is owed a grade for each answer that the opponent is now bought.
+        # A cell with a pairwise check is owed a grade for each answer that is now bought for its opponent.
         waited = [each for each in self._latest.cells if each.waiting.parts or each.awaited]
         index = self.run.checkpoint.index
         parts = [part for each in waited for part in each.waiting.parts]
-        of_buyers, in_vain = iter(index.find([part.keys for part in parts])), []
+        longer_replies, done_waiting = iter(index.find([part.keys for part in parts])), []
         for each in waited:
-            in_vain.append(np.zeros(len(each.state), np.bool_))
+            done_waiting.append(np.zeros(len(each.state), np.bool_))
             for part in each.waiting.parts:  # If the longer reply is itself still owed, the trial goes on waiting.
-                in_vain[-1][part.trials] = index.status[next(of_buyers)] <= Status.TIMEOUT.code
+                done_waiting[-1][part.trials] = index.status[next(longer_replies)] <= Status.TIMEOUT.code
         wanted = [states[each.cell] for each in waited]
-        self._latest = plan(wanted, partial_replies=self.run.checkpoint.partial_replies, only=in_vain)
+        self._latest = plan(wanted, partial_replies=self.run.checkpoint.partial_replies, only=done_waiting)
         to_infer, most = sum(each.to_infer for each in self._latest.cells), self.options.max_infer
         self._to_infer += to_infer
         why = "The replies with the highest max_tokens can't all be cut, since some failed or came without token ids"
@@ -141,8 +142,8 @@ class SweepPlans(PlanSource):
         planned = self.planned
         if any(work.state.index.has(Status.OK, work.state.set_aside[work.buy]).any() for work in planned.work.cells):
             require_format(self.run.store, SUPERSEDING)
-        note_shared_limits(self.run, [work.state for work in planned.work.cells if work.shares_across_limits])
-        if copied := copy_reused(self.run, planned):  # The entry's bundle names no other run, so they must be here.
+        record_shared_limits(self.run, [work.state for work in planned.work.cells if work.shares_across_limits])
+        if copied := copy_reused(self.run, planned):  # The bundle leaves out `reuse_from`, so it needs copies.
             log.debug("Copied %d records from the runs in reuse_from.", copied)
         self.run.task_lists.save([work.cell.benchmark.tasks.digests for work in planned.work.cells])
         cells = [
@@ -179,8 +180,9 @@ def check_usable(resolved: ResolvedSweep, work: Work, processes: Processes) -> N
                     "Undo the edit, or run the sweep file."
                 )
         for place, code, role in plugins_of(work):
-            if broke := processes.of(code, role).load():
-                raise InputError(f"{place}: {code.reference} doesn't load: {redact(broke.why, resolved.sweep.secrets)}")
+            if failure := processes.of(code, role).load():
+                why = redact(failure.why, resolved.sweep.secrets)
+                raise InputError(f"{place}: {code.reference} doesn't load: {why}")
 
 
 def plugins_of(work: Work) -> Iterator[Plugin]:
@@ -202,20 +204,20 @@ def copy_reused(run: Run, planned: Planned) -> int:
     found = [each.ravel() for state in planned.states for each in (state.whole.answers, state.whole.grades)]
     index, sharing = run.checkpoint.index, []
     for state in planned.states:
-        # With only the replies that it keeps, the run would draw those that were cut off again.
+        # Also copy the replies under other token limits, or the run would buy the cut-off ones again.
         for choice in state.choices.values():
             found.append(reused := choice.used[index.is_reused[choice.used]])
             if index.parent[reused].any() or (len(reused) and (state.from_other_limits | (state.sources >= 0)).any()):
                 sharing.append(state)
-    note_shared_limits(run, sharing)
+    record_shared_limits(run, sharing)
     if run.reused:
         biased = [each.answer_keys[index.is_biased(each.answer_keys, each.answers)] for each in planned.states]
         run.inherit_bias(np.concatenate(biased))
     return run.checkpoint.copy_reused(np.concatenate(found))
 
 
-def note_shared_limits(run: Run, states: Sequence[CellState]) -> None:
-    """Record that these cells use replies of other token limits, which an older release would draw again."""
+def record_shared_limits(run: Run, states: Sequence[CellState]) -> None:
+    """Record that these cells use replies of other token limits, which an older release would buy again."""
     if states:
         require_format(run.store, SHARED_ACROSS_LIMITS)
         own = [group.identity for state in states for group in state.cell.reply_groups]

@@ -31,7 +31,7 @@ class Response:
     status: int
     text: str
     warning: str = ""
-    """What an admission controller had to say of a request that it let through."""
+    """An admission controller's warning about a request that it accepted."""
 
     @property
     def ok(self) -> bool:
@@ -65,7 +65,7 @@ class Response:
 
 
 class KubeApi:
-    """Sends requests to one API server, about one namespace. Making one reads the credentials and sends nothing."""
+    """Sends requests to one API server, about one namespace. The constructor only reads the credentials."""
 
     def __init__(self, cluster: ClusterRef) -> None:
         if cluster.namespace and not re.fullmatch("[a-z0-9-]+", cluster.namespace):
@@ -190,9 +190,9 @@ def _load_kubeconfig(cluster: ClusterRef, config: client.Configuration) -> str |
 
 
 def _choose_context(cluster: ClusterRef, contexts: list[str], same_server: list[str], current: str | None) -> str:
-    """Choose a context. `same_server` holds those that lead to the server that job.json names.
+    """Choose a context. `same_server` lists the contexts for the server that job.json names.
 
-    They come first, so that a job is looked for on the server that took it, whatever the current context has become.
+    Those take priority, so that a job is looked for where it was submitted, even if the current context has changed.
     """
     if same_server:
         return next((name for name in (cluster.context, current) if name in same_server), None) or same_server[0]

@@ -74,7 +74,7 @@ class KubernetesBackend:
         return dataclasses.replace(job, warnings=warnings)
 
     def check_packages(self, spec: JobSpec) -> list[str]:
-        """Only a pod could look into the image, and owed may create none outside the job's queue."""
+        """Only warn. Inspecting the image would take a pod, and owed must not create pods outside the job's queue."""
         if not (unknown := packages.not_pinned(spec.packages, spec.requirements)):
             return []
         return [
@@ -92,7 +92,7 @@ class KubernetesBackend:
             return None
         if not response.ok:
             raise self._api.error_for("create a RayJob", response)
-        with contextlib.suppress(InputError):  # The job exists by now, and its caller must get to record it.
+        with contextlib.suppress(InputError):  # The job exists now, so the caller must be able to record it.
             self._delete_expired()
         return describe_job(self._api, response.body)
 
@@ -128,7 +128,7 @@ class KubernetesBackend:
         return None
 
     def cancel(self, job: JobStatus) -> None:
-        """Delete the RayJob, and wait until it is gone. KubeRay stops the driver before it lets that happen."""
+        """Delete the RayJob, and wait until it is gone. KubeRay stops the driver first."""
         self._delete(job.name, job.uid)
         deadline = time.monotonic() + _DELETION_SECONDS
         while (current := self._get(job.name)) and current["metadata"]["uid"] == job.uid:
@@ -148,7 +148,7 @@ class KubernetesBackend:
             self._delete(job["metadata"]["name"], job["metadata"]["uid"])
 
     def _delete(self, name: str, uid: str, dry_run: bool = False) -> None:
-        """Delete this very job, by its uid, since another may have taken its name."""
+        """Delete the job only if it has this uid, since another job may have taken its name."""
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background", "dryRun": ["All"] * dry_run}
         response = self._api.request("DELETE", self._api.path(RAY_API, "rayjobs", name), options)
         if not response.ok and response.status not in (404, 409):

@@ -38,9 +38,9 @@ class ClusterFacts:
 
     namespace: str | None
     set_by_secrets: Collection[str] = ()
-    """The variables that the job's Secrets set. The manifest leaves them out, or it would overrule the Secrets."""
+    """The variables that the job's Secrets set. The manifest leaves them out, so as not to override the Secrets."""
     limits_start: bool = True
-    """Whether its KubeRay has `START_LIMIT_FIELD`, which came with 1.6."""
+    """Whether the cluster's KubeRay has `START_LIMIT_FIELD`, which came with 1.6."""
     admits_disk: bool = True
     """False if the queue has no quota for ephemeral storage, so that Kueue would never admit a request for it."""
 
@@ -60,7 +60,7 @@ def render_ray_job(spec: JobSpec, section: KubernetesSection, facts: ClusterFact
         terms = dataclasses.replace(spec.options.job, gpus=max((shape.gpus for shape in workers), default=0))
         spec = dataclasses.replace(spec, options=dataclasses.replace(spec.options, job=terms))
         disks = _default_disks(spec, section)
-        # A job with no GPU worker has nothing to give back, so it is never elastic.
+        # A job with no GPU worker has no GPUs to release, so it is never elastic.
         section = section.model_copy(
             update={"elastic": section.elastic and bool(workers), **(disks if facts.admits_disk else {})}
         )
@@ -92,7 +92,7 @@ def render_ray_job(spec: JobSpec, section: KubernetesSection, facts: ClusterFact
 
 
 def _default_disks(spec: JobSpec, section: KubernetesSection) -> dict[str, str]:
-    """Room for weights on the pods that run engines, unless the table gives its own amount or a `model_cache`."""
+    """Disk for weights on the pods that run engines, unless the table gives its own amount or a `model_cache`."""
     keys = {"disk_per_gpu" if engine.gpus else "disk" for engine in spec.engines} - section.model_fields_set
     return {} if section.model_cache else dict.fromkeys(keys, _WEIGHTS_DISK)
 
@@ -132,12 +132,12 @@ def _ray_job_spec(
         "workerGroupSpecs": _worker_groups(builder, workers),
     }
     if section.elastic:
-        # A worker counts as idle from its own start, while the driver starts only once the last pod is up. One that
-        # left before it was used would have to queue again.
+        # A worker counts as idle from its own start, while the driver starts only once the last pod is up. A worker
+        # that was scaled down before its first use would have to queue again.
         idle = {"idleTimeoutSeconds": section.start_timeout + _DRIVER_START_SECONDS}
         cluster |= {"enableInTreeAutoscaling": True, "autoscalerOptions": idle | pods.AUTOSCALER_CONTAINER}
     fields = {
-        # The default mode has a pod that relays the log, and KubeRay deletes a healthy cluster if that is evicted.
+        # The default mode has a pod that relays the log, and evicting it makes KubeRay delete a healthy cluster.
         "submissionMode": "HTTPMode",
         "entrypoint": common.entry_point(spec),
         "runtimeEnvYAML": json.dumps({"pip": list(spec.requirements)}) if spec.requirements else None,
@@ -173,8 +173,8 @@ def _worker_groups(builder: pods.PodBuilder, workers: Mapping[WorkerShape, int])
 def _without_absent_groups(patch: JsonObject, job: JsonObject) -> JsonObject:
     """Drop the parts of a patch that are for worker groups which this job doesn't have.
 
-    Which groups there are depends on what is owed, and a patch must not bring one back. A group that the patch gives
-    `replicas` is the user's own, and stays.
+    Which groups there are depends on what is owed, and a patch must not recreate an absent group. A group for which
+    the patch sets `replicas` is the user's own, and stays.
     """
     try:
         cluster = patch["spec"]["rayClusterSpec"]

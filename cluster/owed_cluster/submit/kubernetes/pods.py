@@ -48,7 +48,7 @@ _TOKEN_VOLUME = {
 }
 AUTOSCALER_CONTAINER: JsonObject = {
     "securityContext": _SECURITY_CONTEXT,
-    # With the head's home folder, it would run whatever a plug-in had put there.
+    # If the autoscaler used the head's home folder, it would run any code that a plug-in had put there.
     "env": [{"name": "HOME", "value": "/tmp"}],
     "volumeMounts": [
         {"name": _TOKEN_VOLUME["name"], "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": True}
@@ -66,7 +66,7 @@ class PodBuilder:
 
     section: KubernetesSection
     store_env: Mapping[str, str]
-    """The environment variables that lead a pod to the run's store."""
+    """The environment variables that a pod needs to reach the run's store."""
     labels: Mapping[str, str]
 
     def head(self, terms: str) -> JsonObject:
@@ -152,7 +152,7 @@ class PodBuilder:
             "image": image,
             "env": [_env_entry(name, value) for name, value in {**variables, **self.store_env, **section.env}.items()],
             "envFrom": [{"secretRef": {"name": name}} for name in section.secrets],
-            # The disk has no limit, since a pod that passed it would be evicted even from a node with room.
+            # The disk has no limit, since a pod that exceeded a limit would be evicted even from a node with room.
             "resources": {"requests": {**size, **({} if disk == NO_DISK else {DISK: disk})}, "limits": size},
             "volumeMounts": [*map(without_blanks, mounts), {"name": _HOME_VOLUME, "mountPath": _HOME}],
             "securityContext": _SECURITY_CONTEXT,

@@ -1,7 +1,7 @@
 """Asking a cluster, before anything is created, whether it has what a job names and would take its pods.
 
-What would get the pods rejected is refused, since the job would hold its quota meanwhile. A check that the user may not
-make draws a warning that says so.
+A job whose pods would be rejected is refused, since it would hold its quota without running. If the user lacks the
+permission for a check, the check is skipped with a warning.
 """
 
 import re
@@ -24,7 +24,7 @@ _BEYOND_BASELINE = re.compile(
 """The words in a violation of the `restricted` policy which show that `baseline` forbids the pod too."""
 
 SecretKeys: TypeAlias = dict[str, set[str] | None]
-"""The keys in each Secret, by its name. They are None for a Secret that the user may not read."""
+"""The keys in each Secret, by the Secret's name. The value is None for a Secret that the user may not read."""
 
 
 def check_accepted(api: KubeApi, manifest: JsonObject) -> bool:
@@ -76,8 +76,8 @@ def check_names(api: KubeApi, manifest: JsonObject) -> Iterator[str]:
 def check_pods(api: KubeApi, manifest: JsonObject) -> Iterator[str]:
     """Refuse pods that are invalid, or that the namespace's security policy forbids, and yield warnings.
 
-    Each is tried as a PodTemplate, which the server validates as it does a pod. A PodTemplate starts nothing, so the
-    right to create one lets nobody past the queue.
+    Each pod is tried as a PodTemplate, which the server validates like a pod. A PodTemplate starts nothing, so the
+    permission to create one can't be used to bypass the queue.
     """
     violations = {}
     for group in groups_of(manifest):
@@ -99,7 +99,10 @@ def check_pods(api: KubeApi, manifest: JsonObject) -> Iterator[str]:
 
 
 def _check_policy(api: KubeApi, level: str, violation: str) -> str:
-    """Refuse pods that break the enforced policy. The server judges a template by the one that it only warns of."""
+    """Refuse pods that break the namespace's enforced security policy. Otherwise return a warning.
+
+    The server checks a PodTemplate only against the `warn` level, which may differ from the `enforce` level.
+    """
     response = api.request("GET", api.cluster_path("v1", "namespaces", api.namespace))
     warning = f"the job's pods break the {level} security policy: {violation}."
     if not response.ok:

@@ -1,4 +1,4 @@
-"""Holding a job's requests against the quota of its Kueue queue, before the job is created.
+"""Checking a job's requests against the quota of its Kueue queue, before the job is created.
 
 Only a job that could not be admitted even to an empty queue is refused.
 """
@@ -29,7 +29,7 @@ class Quota:
 
     queue: str
     flavors: Mapping[str, list[Decimal]] | None
-    """For each resource that it covers, the most of each flavor, borrowing included. None if that can't be read."""
+    """For each resource, the maximum of each flavor, borrowing included. None if the quota can't be read."""
     why_unknown: str = ""
 
     def lacks(self, resource: str) -> bool:
@@ -37,7 +37,7 @@ class Quota:
 
 
 def read_quota(api: KubeApi, queue: str) -> Quota:
-    """Read the quota behind a LocalQueue, and refuse one that the namespace doesn't have."""
+    """Read the quota of a LocalQueue's ClusterQueue. Raises InputError if the namespace has no such LocalQueue."""
     version, local = _local_queue(api, queue)
     name = local.get("spec", {}).get("clusterQueue", "")
     response = api.request("GET", api.cluster_path(version, "clusterqueues", name))
@@ -57,7 +57,7 @@ def read_quota(api: KubeApi, queue: str) -> Quota:
 
 
 def check_fits(quota: Quota, manifest: JsonObject) -> list[str]:
-    """Refuse a job that is larger than the whole quota, and return warnings about what can't be told."""
+    """Refuse a job that is larger than the whole quota, and return warnings about what could not be checked."""
     if quota.flavors is None:
         return [quota.why_unknown]
     warnings = []
@@ -115,7 +115,7 @@ def _requests(manifest: JsonObject) -> dict[str, list[Decimal]]:
 
 
 def _container_requests(container: JsonObject) -> Iterator[tuple[str, Decimal]]:
-    """A limit counts as the request where there is none."""
+    """A container's requests. For a resource with a limit and no request, the limit counts as the request."""
     resources = container.get("resources") or {}
     for resource, amount in ((resources.get("limits") or {}) | (resources.get("requests") or {})).items():
         yield resource, parse_quantity(amount)

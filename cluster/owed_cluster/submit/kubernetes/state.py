@@ -18,7 +18,7 @@ from owed_runner.sweep.kubernetes import KEEP_SECONDS
 # The exit codes that `owed run` would give, for a job that the cluster ends before its driver can.
 _EXIT_REFUSED, _EXIT_STILL_OWED = 2, 3
 _EXIT_TERMINATED = 143
-"""The driver's, once the head's preStop hook has stopped it."""
+"""The driver's exit code after the head's preStop hook has stopped it."""
 _HEAD_LOST = "the head was lost, as when its node is drained"
 _HEAD_LOST_REASONS = ("JobDeploymentStatusTransitionGracePeriodExceeded", "JobStatusCheckTimeoutExceeded")
 _RESUME = "What it bought is kept, and `owed submit` goes on from there"
@@ -95,7 +95,7 @@ def _failure(status: JsonObject) -> tuple[str, int | None]:
 
 
 def _has_lost_head(status: JsonObject) -> bool:
-    """Whether the status shows that the head went away. KubeRay reports only the effects of that."""
+    """Whether the status shows that the head went away. KubeRay reports only the symptoms, never the loss itself."""
     message = status.get("message") or ""
     if status.get("reason") in _HEAD_LOST_REASONS:
         return True
@@ -142,8 +142,8 @@ def _head_is_gone(api: KubeApi, status: JsonObject) -> bool:
 
 
 def _pod_problem(api: KubeApi, job: JsonObject) -> str | None:
-    """Why one of the job's pods can't be scheduled or its containers can't start, if it says."""
-    # The second selects the submitter pod, which only the jobs of earlier releases have.
+    """Why one of the job's pods can't be scheduled or its containers can't start, if a pod gives a reason."""
+    # The second selector finds the submitter pod, which only the jobs of earlier releases have.
     for selector in (
         f"ray.io/cluster={job['status'].get('rayClusterName', '')}",
         f"job-name={job['metadata']['name']}",
@@ -187,7 +187,7 @@ def _waiting_phase(api: KubeApi, job: JsonObject) -> _Phase:
 
 
 def _workload_phase(workload: JsonObject, waiting: _Phase) -> _Phase:
-    """Add to `waiting` what Kueue says of the job."""
+    """Refine `waiting` with the conditions of the job's Kueue Workload."""
     conditions = _conditions(workload.get("status") or {})
     evicted, pending = (conditions.get(each, {}) for each in (("Evicted", "True"), ("QuotaReserved", "False")))
     # The eviction stays on record after a reactivation, until the job is admitted again.
@@ -204,7 +204,7 @@ def _workload_phase(workload: JsonObject, waiting: _Phase) -> _Phase:
 
 
 def _exceeds_quota(message: str) -> bool:
-    """Whether Kueue's message says that a request is beyond every flavor, and not only beyond what is unused."""
+    """Whether Kueue's message says that a request exceeds every flavor's whole quota, not just the unused part."""
     is_beyond = "maximum capacity" in message or "unavailable in ClusterQueue" in message
     return is_beyond and "unused quota" not in message
 

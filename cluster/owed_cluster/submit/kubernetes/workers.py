@@ -17,7 +17,7 @@ class WorkerShape(NamedTuple):
 
     @property
     def group_name(self) -> str:
-        """Like `gpu-2` or `gpu-2-h100`. Kueue takes only a DNS label, so a type that isn't one also gets a digest."""
+        """Like `gpu-2` or `gpu-2-h100`. Kueue takes only a DNS label, so any other type name also gets a digest."""
         if self.gpu_type is None:
             return f"gpu-{self.gpus}"
         plain = re.sub("[^a-z0-9]", "-", self.gpu_type.lower())[:40]
@@ -25,7 +25,7 @@ class WorkerShape(NamedTuple):
         return f"gpu-{self.gpus}-{plain}" + ("" if plain == self.gpu_type.lower() else f"-{digest}")
 
     def serves(self, other: "WorkerShape") -> bool:
-        """Whether a replica of the other shape can take its turn on such a worker."""
+        """Whether a replica of the other shape can run on a worker of this shape."""
         return self.gpus >= other.gpus and other.gpu_type in (None, self.gpu_type)
 
 

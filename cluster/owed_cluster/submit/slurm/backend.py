@@ -23,20 +23,20 @@ from owed_runner.sweep.section import within
 from owed_runner.sweep.slurm import SlurmSection
 
 _CANCEL_SECONDS = 180.0
-_ONLY_FOR_NOW = re.compile(r"Required (partition|node) not available|nodes are busy|MaxSubmit")
-"""A dry run fails for these too, though the job may wait for them, or for the one that it replaces to end."""
+_TEMPORARY_ERRORS = re.compile(r"Required (partition|node) not available|nodes are busy|MaxSubmit")
+"""Dry-run errors that are temporary: the job can wait for nodes, or for the job that it replaces to end."""
 _NO_SUCH_NODES = "node configuration is not available"
 """A dry run also says this if the nodes are only out of service. The real submission tells the two apart."""
 
 
 class SlurmBackend:
-    """Runs a job with `sbatch`. Its name here is Slurm's job id, and the name that Slurm shows comes from the run."""
+    """Runs a job with `sbatch`. `JobStatus.name` is Slurm's job id. Slurm's own job name comes from the run."""
 
     def __init__(self, cluster: ClusterRef, sweep: Sweep | None = None) -> None:
         self._section = (sweep.section.slurm if sweep else None) or SlurmSection()
         self._requested = cluster
         self._folder = Path(cluster.folder) if cluster.folder else None
-        """Of the job's files. For a new job, `validate` sets it."""
+        """The folder of the job's files. For a new job, `validate` sets it."""
 
     @cached_property
     def _name(self) -> str:
@@ -73,20 +73,20 @@ class SlurmBackend:
             _sbatch(job, "--test-only")
         except SlurmRefusal as refusal:
             all_are_up = all(node.is_up for each in partitions.values() for node in each.nodes)
-            if not (_ONLY_FOR_NOW.search(refusal.reason) or (_NO_SUCH_NODES in refusal.reason and not all_are_up)):
+            if not (_TEMPORARY_ERRORS.search(refusal.reason) or (_NO_SUCH_NODES in refusal.reason and not all_are_up)):
                 raise _rejection(refusal) from None
             job.warnings.append(f"Slurm can't start the job at present: {refusal.reason}.")
         self._folder = files.folder_for(spec.run)
         return job
 
     def check_packages(self, spec: JobSpec) -> list[str]:
-        """Unless the sweep names another, the job runs the very Python that planned it."""
+        """Unless `slurm.python` is set, the job runs the Python that planned it, so there is nothing to check."""
         if self._section.python is None:
             return []
         return [f"slurm.python was not checked for {packages.as_text(spec.packages, ', ')}. The job does that first."]
 
     def submit(self, job: RenderedJob) -> JobInfo | None:
-        """Slurm lets many jobs have one name. So a run's job is the oldest that is active, and any other withdraws."""
+        """Slurm allows duplicate names, so the new job is cancelled if the run has an older one that is active."""
         assert self._folder is not None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -102,8 +102,8 @@ class SlurmBackend:
         return next((each for each in jobs if each.status.name == job_id), None)
 
     def state(self, name: str) -> JobInfo | None:
-        its_files = JobFiles.find(self._folder, int(name)) if self._folder else None
-        forgotten = describe_forgotten(int(name), its_files, str(self._requested)) if its_files else None
+        job_files = JobFiles.find(self._folder, int(name)) if self._folder else None
+        forgotten = describe_forgotten(int(name), job_files, str(self._requested)) if job_files else None
         try:
             if self._requested.server not in (None, self._name):
                 raise InputError(f"it was submitted to {self._requested.server}, and the Slurm here is {self._name}.")
@@ -121,7 +121,7 @@ class SlurmBackend:
         return self._jobs()
 
     def logs(self, job: JobStatus) -> str | None:
-        """A job that has not started has printed nothing, and the run's log is not about it."""
+        """A job that has not started gives empty text. None would show the run's log, which is about other attempts."""
         return (JobFiles(self._folder, job.uid).output() or "") if self._folder else None
 
     def cancel(self, job: JobStatus) -> None:
@@ -129,7 +129,7 @@ class SlurmBackend:
         while (listed := commands.jobs(f"--jobs={job.name}")) and listed[0].state not in ENDED:
             if time.monotonic() > deadline:
                 raise InputError(f"the job {job.name} in {job.where} has not stopped yet. Try again.")
-            # The request is repeated, since a job that was just requeuing itself can outlive it.
+            # The request is repeated, since a job that is just requeuing itself can miss it.
             commands.run("scancel", "--quiet", job.name)
             time.sleep(0.5)
 
@@ -150,7 +150,7 @@ class SlurmBackend:
 
 
 def _sbatch(job: RenderedJob, mode: str) -> str:
-    """The flags are given again as arguments, since a variable such as SBATCH_ACCOUNT would overrule the script's."""
+    """Run sbatch. The flags are repeated as arguments, since a variable like SBATCH_ACCOUNT overrides the script's."""
     manifest: JsonObject = job.manifest
     return commands.run("sbatch", mode, *manifest["flags"], script=manifest["script"])
 

@@ -12,7 +12,7 @@ from owed_runner.sweep.slurm import minutes_in
 _TIMEOUT_SECONDS = 120
 _JOB_FIELDS = ("JobID", "State", "Reason", "exit_code", "RestartCnt", "PreemptTime", "UserName", "Comment")
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
-"""A user's defaults for these programs, which would hide jobs or change the output."""
+"""Prefixes of the variables with a user's defaults for these programs, which would hide jobs or change the output."""
 _CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
 _SBATCH_DEFAULTS = {
     f"SBATCH_{name}"
@@ -21,7 +21,7 @@ _SBATCH_DEFAULTS = {
         *("CONSTRAINT", "EXCLUSIVE", "MEM_PER_NODE", "MEM_PER_CPU"),
     )
 }
-"""The variables of sbatch's that are passed on. Any other might change the job's size, or how it starts and ends."""
+"""The SBATCH_ variables that are passed on. Any other might change the job's size, or how it starts and ends."""
 _OUT_OF_SERVICE = re.compile(r"down|drain|fail|future|inval|maint|unknown|\w+\*")
 
 
@@ -41,7 +41,7 @@ class QueuedJob:
     state: str
     reason: str
     exit_code: int
-    """As a shell gives it, so 128 plus the number of a signal that ended the script."""
+    """In a shell's convention: if a signal ended the script, 128 plus the signal's number."""
     restarts: int
     is_preempted: bool
     user: str
@@ -54,7 +54,7 @@ class Node:
     is_up: bool
     cpus: int
     gpus: tuple[tuple[str, int], ...]
-    """How many it has of each type. The type is empty where the cluster names none."""
+    """How many GPUs the node has of each type. The type is empty where the cluster names none."""
 
     def count(self, gpu_type: str | None) -> int:
         return sum(count for kind, count in self.gpus if gpu_type in (None, kind))
@@ -65,7 +65,7 @@ class Partition:
     name: str
     is_default: bool
     max_nodes: int | None
-    """For one job."""
+    """The most nodes that one job may have."""
     max_minutes: int | None
     nodes: list[Node]
 
@@ -95,12 +95,12 @@ def run(program: str, *arguments: str, script: str = "") -> str:
 
 
 def ignored_variables() -> list[str]:
-    """The variables of sbatch's that are set here, and that it is not given."""
+    """The SBATCH_ variables that are set here, but are not passed on to sbatch."""
     return sorted(name for name in os.environ if name.startswith("SBATCH_") and name not in _SBATCH_DEFAULTS)
 
 
 def _environment() -> dict[str, str]:
-    """This process's environment, which sbatch hands to the job. What describes a job that it runs in is left out."""
+    """The environment for Slurm's programs, which sbatch hands to the job. It omits an enclosing job's variables."""
     dropped = _PREFERENCES + (("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ())
     ignored = ignored_variables()
     return {
@@ -116,7 +116,7 @@ def cluster_name() -> str:
 
 
 def jobs(*filters: str) -> list[QueuedJob]:
-    """The jobs that Slurm still knows and that pass these flags of squeue's, oldest first."""
+    """The jobs that Slurm still knows and that match these squeue filters, oldest first."""
     fields = ",".join(f"{name}:\t" for name in _JOB_FIELDS)
     try:
         text = run("squeue", "--noheader", "--all", "--states=all", f"--Format={fields}", *filters)

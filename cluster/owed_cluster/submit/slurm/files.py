@@ -1,6 +1,7 @@
-"""A job's files: what it printed, and how it ended. They outlast Slurm's memory of the job, and need no accounting.
+"""A job's files: what it printed, and how it ended. They are still there once Slurm has forgotten the job.
 
-Both are named after the job's uid. That is its id and the time of its submission, since Slurm may give an id out again.
+So `owed status` needs no Slurm accounting. Both files are named after the job's uid, which is its id and the time of
+its submission, since Slurm may reuse an id. A job that is requeued has several *starts*, which share the files.
 """
 
 import contextlib
@@ -17,13 +18,13 @@ from owed_runner.jobs.backend import JobState
 START_MARK = "Slurm started the job"
 """Each start's output begins with this."""
 DRIVER_MARK = "The job's driver has started."
-"""A start's output has this once the run is being worked on."""
+"""A start prints this once the run's lease is held."""
 STILL_OWED = 3
-"""As `owed run` exits."""
+"""The exit code of `owed run` when work is still owed."""
 
 
 class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How a job's last start ended, in its own words. The state is `preempted` if it went back to the queue."""
+    """How a job's last start ended, written by the job. The state is `preempted` if it went back to the queue."""
 
     state: JobState
     bundle: str
@@ -31,7 +32,7 @@ class Ending(msgspec.Struct, frozen=True, omit_defaults=True):
     why: str | None = None
     """None where the job's own last lines say why."""
     advice: str | None = None
-    """What to mend, if the batch script failed before it handed over."""
+    """What to fix, if the batch script failed before it started `job.py`."""
 
 
 def folder_for(run: str) -> Path:

@@ -1,7 +1,8 @@
-"""The lines of bash that answer for a job until `job.py` takes over, since `setup` may be what provides its Python.
+"""The part of the batch script that handles signals and failures until `job.py` takes over.
 
-However the script ends before then, one function asks Slurm why, writes the job's ending, and requeues it if that is
-due. Bash acts on a signal only once its current command has ended, so what Slurm says counts for more than the signal.
+It is written in bash, since the job may have no Python until `setup` has run. If the script ends early for any reason,
+one function asks Slurm why, writes the job's ending, and requeues the job if it should be. Bash acts on a signal only
+once its current command has ended, so the state that Slurm reports takes priority over the signal.
 """
 
 import shlex
@@ -54,7 +55,10 @@ def before_setup(folder: Path, stamp: str, bundle: str) -> str:
 
 
 def after_setup(python: str, bundle: str) -> str:
-    """Try the Python while the script can still say what is wrong. A signal would kill it until it has its handlers."""
+    """The lines that follow `setup`. They test the job's Python while the script can still report a failure.
+
+    They then ignore signals, which would kill `job.py` before it has installed its handlers.
+    """
     return "\n".join(
         [
             f"owed_failure={_failure(bundle, _PYTHON_FAILED)}",

@@ -3,11 +3,11 @@
 Three things cut a start short, and the driver is told to save in each case:
 
 - SIGUSR1, which Slurm sends to this process alone some time before the time limit.
-- SIGTERM, which Slurm sends to every process of a job that is cancelled, requeued or preempted. Ray outlasts it.
-- The loss of another node's Ray, or a SIGTERM to that node alone, with which a preemption's grace time begins.
+- SIGTERM, which Slurm sends to every process of a job that is cancelled, requeued or preempted. Ray keeps running.
+- The loss of another node's Ray, or a SIGTERM to that node alone, which is how a preemption's grace time begins.
 
-The job then goes back to the queue, unless it was cancelled, or it had its turn and stored nothing. The same goes for a
-start whose driver is killed.
+The job then goes back to the queue, as it does if its driver is killed. There are two exceptions: a job that was
+cancelled, and a start that stored nothing and was neither preempted nor stopped by Slurm.
 """
 
 import argparse
@@ -46,7 +46,7 @@ class Cause(Enum):
     TIME_LIMIT = "it reached its time limit"
     PREEMPTED = "it was preempted"
     STOPPED = "Slurm stopped it"
-    """It was cancelled or requeued. Slurm shows which only once it has ended, and needs no help with either."""
+    """The job was cancelled or requeued. Slurm shows which only after the start has ended, and handles both itself."""
     NODE_LOST = "Ray ended on one of its nodes, or did not start there"
     DRIVER_KILLED = "its driver was killed, perhaps for lack of memory"
 
@@ -54,14 +54,14 @@ class Cause(Enum):
 _ADVICE = {Cause.TIME_LIMIT: "Raise slurm.time", Cause.DRIVER_KILLED: "Ask for more with --mem in slurm.sbatch"}
 
 
-class Progress:
-    """Tells whether a run has gained an answer, a grade or a part of a long reply since this was made."""
+class CheckpointGrowth:
+    """Tells whether a run has gained an answer, a grade or a part of a long reply since this object was created."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._before = self._totals()
 
-    def was_made(self) -> bool:
+    def has_grown(self) -> bool:
         return any(now > before for now, before in zip(self._totals(), self._before, strict=True))
 
     def _totals(self) -> tuple[int, int]:
@@ -72,7 +72,7 @@ class Progress:
 
 
 class Start:
-    """Runs the driver on the job's Ray, and notes what cuts that short."""
+    """Runs the driver on the job's Ray, and records any signal or lost node that interrupts it."""
 
     def __init__(self, job_id: str) -> None:
         self._job_id = job_id
@@ -83,9 +83,9 @@ class Start:
 
     def run(self, command: Sequence[str], gpus: int, gpu_type: str | None) -> int:
         """The driver's exit code, which is negative if a signal killed it."""
-        from owed_cluster.submit.slurm.nodes import job_cluster  # It is slow, so the signals are handled first.
+        from owed_cluster.submit.slurm.nodes import job_cluster  # Slow, so the signal handlers come first.
 
-        with contextlib.suppress(OwedError):  # The script has signals ignored while this process loads.
+        with contextlib.suppress(OwedError):  # Signals were ignored while this process loaded, so ask Slurm.
             if (job := self._job()).is_preempted or job.state in ("COMPLETING", "PENDING"):
                 self._signals.add(signal.SIGTERM)
                 return STILL_OWED
@@ -114,7 +114,7 @@ class Start:
 
     def _await_nodes(self, cluster: "JobCluster") -> bool:
         deadline = time.monotonic() + _NODE_SECONDS
-        while not (self._must_stop(cluster) or cluster.whole.wait(_POLL_SECONDS)):
+        while not (self._must_stop(cluster) or cluster.all_joined.wait(_POLL_SECONDS)):
             self._is_node_lost |= time.monotonic() > deadline
         return not self._must_stop(cluster)
 
@@ -132,7 +132,7 @@ class Start:
         return driver.returncode
 
     def _requeue_if_evicted(self) -> None:
-        """A preempted job that Slurm is already ending may be killed before its driver has finished, so it asks now."""
+        """If Slurm is already ending a preempted job, requeue it now: it may be killed before the driver ends."""
         with contextlib.suppress(OwedError):  # It is tried again once the driver has ended.
             if (job := self._job()).is_preempted and job.state == "COMPLETING":
                 _requeue(self._job_id)
@@ -141,15 +141,15 @@ class Start:
         return commands.jobs(f"--jobs={self._job_id}")[0]
 
     def _must_stop(self, cluster: "JobCluster") -> bool:
-        self._is_node_lost |= cluster.broken.is_set()
+        self._is_node_lost |= cluster.node_lost.is_set()
         return bool(self._signals) or self._is_node_lost
 
 
-def ending_of(code: int, cause: Cause | None, progress: Progress, bundle: str) -> Ending:
-    """What becomes of the job. A preemption is never held against it, since that may come at any moment."""
+def ending_of(code: int, cause: Cause | None, growth: CheckpointGrowth, bundle: str) -> Ending:
+    """Whether the job ends or is requeued. A preempted job is always requeued, as it may have had no time to work."""
     if cause is None:
         return Ending("failed" if code else "succeeded", bundle, code)
-    if cause in (Cause.PREEMPTED, Cause.STOPPED) or progress.was_made():
+    if cause in (Cause.PREEMPTED, Cause.STOPPED) or growth.has_grown():
         return Ending("preempted", bundle, why=cause.value)
     advice = _ADVICE.get(cause, "See `owed logs`")
     why = f"{cause.value}, and it made no progress, so it was not requeued. {advice}, and submit again"
@@ -159,26 +159,26 @@ def ending_of(code: int, cause: Cause | None, progress: Progress, bundle: str) -
 def main() -> int:
     job_id = os.environ["SLURM_JOB_ID"]
     start, arguments = Start(job_id), _arguments()
-    its_files = JobFiles(arguments.folder, files.uid_of(job_id, arguments.stamp))
-    its_files.clear_ending()
+    job_files = JobFiles(arguments.folder, files.uid_of(job_id, arguments.stamp))
+    job_files.clear_ending()
     try:
-        progress = Progress(store := open_store(arguments.resume))
+        growth = CheckpointGrowth(store := open_store(arguments.resume))
         threading.Thread(target=_announce_driver, args=[store], name="owed-announce", daemon=True).start()
         code = start.run(arguments.command, arguments.gpus, arguments.gpu_type)
         cause = start.cause(code)
-        its_files.write_ending(ending := ending_of(code, cause, progress, arguments.bundle))
+        job_files.write_ending(ending := ending_of(code, cause, growth, arguments.bundle))
         if ending.state == "preempted" and cause is not Cause.STOPPED:
             _say(f"The job goes back to the queue, since {ending.why}.")
             _requeue(job_id)
     except OwedError as error:
-        its_files.write_ending(ending := Ending("failed", arguments.bundle, STILL_OWED, str(error)))
+        job_files.write_ending(ending := Ending("failed", arguments.bundle, STILL_OWED, str(error)))
     if ending.state == "failed" and ending.why:
         _say(f"{markers.ERROR}{ending.why.rstrip('.')}.")
     return STILL_OWED if ending.exit_code is None else ending.exit_code
 
 
 def _announce_driver(store: Store) -> None:
-    """A run counts as running once its lease is held, and from then on so does its job."""
+    """Print `DRIVER_MARK` once the run's lease is held, so that the job counts as running when the run does."""
     while True:
         with contextlib.suppress(OwedError):
             if lease.live_holder(store):
@@ -196,16 +196,16 @@ def _requeue(job_id: str) -> None:
 
 def _arguments() -> argparse.Namespace:
     """This module's own flags, and the run and the bundle that the driver's command names."""
-    own, drivers = argparse.ArgumentParser(), argparse.ArgumentParser(allow_abbrev=False)
+    own, of_driver = argparse.ArgumentParser(), argparse.ArgumentParser(allow_abbrev=False)
     own.add_argument("--gpus", type=int, required=True, help="for each node")
     own.add_argument("--gpu-type")
     own.add_argument("--folder", type=Path, required=True, help="of the job's files")
     own.add_argument("--stamp", required=True, help="the time of the submission")
     own.add_argument("command", nargs="+", help="the driver's, starting with `owed`")
-    drivers.add_argument("--resume")
-    drivers.add_argument("--bundle")
+    of_driver.add_argument("--resume")
+    of_driver.add_argument("--bundle")
     arguments = own.parse_args()
-    return drivers.parse_known_args(arguments.command, arguments)[0]
+    return of_driver.parse_known_args(arguments.command, arguments)[0]
 
 
 def _say(text: str) -> None:

@@ -1,8 +1,8 @@
 """Starting Ray on a job's nodes: the head in the batch script's own process, and the others through `srun`.
 
-Run as a module, this is one of those others. It stays in the cluster until its standard input ends, so it can't outlive
-the head. At SIGTERM it only tells the head, whose driver needs it in order to save. Ray's token reaches it through the
-environment.
+Run as a module, this file starts one of the other nodes. The node stays in the cluster until its standard input ends,
+so it can't outlive the head. At SIGTERM it tells the head and keeps running, since the driver needs the node in order
+to save. Ray's token reaches the node through the environment.
 """
 
 import contextlib
@@ -32,18 +32,18 @@ class JobCluster:
     """The job's Ray. Its events are set from another thread."""
 
     address: str
-    whole: threading.Event = field(default_factory=threading.Event)
+    all_joined: threading.Event = field(default_factory=threading.Event)
     """Every node has joined."""
-    broken: threading.Event = field(default_factory=threading.Event)
+    node_lost: threading.Event = field(default_factory=threading.Event)
     """A node has left, has been told to stop, or did not start."""
 
 
 @contextlib.contextmanager
 def job_cluster(gpus: int, gpu_type: str | None) -> Iterator[JobCluster]:
-    """Start the head and ask for the other nodes. Meanwhile this process's environment holds the cluster's token."""
+    """Start the head and the other nodes. Inside the block, this process's environment holds the cluster's token."""
     if not gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Slurm leaves it alone, and may not be hiding other jobs' GPUs.
-    if gpu_type:  # Slurm's name for the type is the one that the models ask for, and Ray has another.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Slurm doesn't set it, and may not be hiding other jobs' GPUs.
+    if gpu_type:  # Models ask for a GPU type by Slurm's name for it, which differs from Ray's.
         os.environ["RAY_OVERRIDE_LABELS"] = json.dumps({GPU_TYPE: gpu_type})
     own_name, others = os.environ["SLURMD_NODENAME"], []
     if int(os.environ["SLURM_JOB_NUM_NODES"]) > 1:
@@ -52,7 +52,7 @@ def job_cluster(gpus: int, gpu_type: str | None) -> Iterator[JobCluster]:
     with cluster_node(_own_address(others[0]) if others else "127.0.0.1", gpus, _cpus()) as address:
         cluster = JobCluster(address)
         if not others:
-            cluster.whole.set()
+            cluster.all_joined.set()
         with _other_nodes(cluster, len(others), own_name, gpus) if others else contextlib.nullcontext():
             yield cluster
 
@@ -68,11 +68,11 @@ def _other_nodes(cluster: JobCluster, count: int, own_name: str, gpus: int) -> I
         joined = 0
         for line in srun.stdout or ():
             if _SIGNALLED.encode() in line:
-                cluster.broken.set()
+                cluster.node_lost.set()
             joined += _JOINED.encode() in line
             if joined == count:
-                cluster.whole.set()
-        cluster.broken.set()
+                cluster.all_joined.set()
+        cluster.node_lost.set()
 
     threading.Thread(target=watch, name="owed-srun", daemon=True).start()
     try:
@@ -85,7 +85,7 @@ def _other_nodes(cluster: JobCluster, count: int, own_name: str, gpus: int) -> I
 
 
 def _own_address(peer: str) -> str:
-    """This node's address on the route to another. Its own host name might resolve to loopback. Nothing is sent."""
+    """This node's address on the route to `peer`, since its host name might resolve to loopback. Nothing is sent."""
     family, kind, _, _, target = socket.getaddrinfo(peer, 9, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(target)

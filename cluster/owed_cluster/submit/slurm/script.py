@@ -14,7 +14,7 @@ from owed_runner.jobs.backend import JobSpec
 from owed_runner.sweep.slurm import RESERVED_FLAGS, SlurmSection, split_flag
 
 STAMP, SUBMITTED = "owed/stamp", "owed/submitted"
-"""The time of submission in a job's metadata, for its uid and to be shown. Slurm resets its own at a requeue."""
+"""Metadata keys for the time of submission: one for the uid, one for display. Slurm resets its own at a requeue."""
 _STAMP_FORMAT = "%Y%m%dT%H%M%S.%fZ"
 _WARNING_SECONDS = 90
 """How long before its time limit a job is told to save. Slurm may tell it up to a minute sooner."""
@@ -23,7 +23,7 @@ _DEPENDENCY_FLAGS = {"-d", "--dependency"}
 _KNOWN_FLAGS = sorted({*" ".join(RESERVED_FLAGS).split(), *_CPU_FLAGS, *_DEPENDENCY_FLAGS, "--gres"})
 """The flags that owed looks for among the user's, and so must find under their own names."""
 _SWITCHES = {"-H", "-O", "-s", "-v"}
-"""They take no value, so sbatch reads what follows one as more flags."""
+"""Short flags that take no value, so sbatch reads any letters that follow one as more flags."""
 
 
 def new_stamp() -> str:
@@ -34,7 +34,7 @@ def sbatch_flags(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -
     """The job's flags. The user's come first, so that none can overrule one of owed's."""
     for flag in (*section.sbatch, *section.gpu_sbatch):
         _check_flag(*split_flag(flag))
-    users = [split_flag(flag) for flag in (*section.sbatch, *(section.gpu_sbatch if size.gpus else ()))]
+    user_flags = [split_flag(flag) for flag in (*section.sbatch, *(section.gpu_sbatch if size.gpus else ()))]
     gpus = f"{size.gpu_type}:{size.gpus}" if size.gpu_type else size.gpus
     warning = min(_WARNING_SECONDS, section.time * 60 // 4) if section.time else _WARNING_SECONDS
     own = {
@@ -46,18 +46,18 @@ def sbatch_flags(spec: JobSpec, section: SlurmSection, size: Size, stamp: str) -
         "--nodes": size.nodes,
         "--ntasks-per-node": 1,
         "--gpus-per-node": size.gpus and gpus,
-        "--cpus-per-task": _CPU_FLAGS.isdisjoint(name for name, _ in users) and size.cpus,
+        "--cpus-per-task": _CPU_FLAGS.isdisjoint(name for name, _ in user_flags) and size.cpus,
         "--signal": f"B:USR1@{warning}",
         "--output": _output_pattern(spec.run, stamp),
         "--open-mode": "append",
         "--comment": urlencode(common.job_metadata(spec) | {STAMP: stamp}, safe="/:", errors="surrogateescape"),
     }
-    # With `singleton`, a job that has lost a race to be the run's can't start before it has been withdrawn.
-    dependencies = [value for name, value in users if name in _DEPENDENCY_FLAGS and value]
-    users = [(name, value) for name, value in users if name not in _DEPENDENCY_FLAGS]
+    # With `singleton`, a duplicate from a simultaneous submission can't start before it has been cancelled.
+    dependencies = [value for name, value in user_flags if name in _DEPENDENCY_FLAGS and value]
+    user_flags = [(name, value) for name, value in user_flags if name not in _DEPENDENCY_FLAGS]
     return [
         f"--dependency={','.join([*dependencies, 'singleton'])}",
-        *(name if value is None else f"{name}{'=' * name.startswith('--')}{value}" for name, value in users),
+        *(name if value is None else f"{name}{'=' * name.startswith('--')}{value}" for name, value in user_flags),
         *(f"{name}={value}" for name, value in own.items() if value),
         "--requeue",
     ]

@@ -13,9 +13,9 @@ from owed_runner.checkpoint.attempts import EngineLaunch
 from owed_runner.sweep.slurm import SlurmSection
 
 ASSUMED_GPUS_PER_NODE = 8
-"""For `--print`, which asks no cluster, where the sweep doesn't say."""
+"""Used by `--print`, which asks no cluster, if the sweep doesn't set `slurm.gpus_per_node`."""
 _CPUS, _CPUS_PER_GPU = 4, 4
-_OTHER_WAYS = "lower the model's gpus, or leave it out with --model."
+_OTHER_ADVICE = "lower the model's gpus, or leave it out with --model."
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def size_job(
     engines = [each for each in engines if each.gpus]
     key = "cpu_partition" if section.cpu_partition and not engines else "partition"
     name: str | None = getattr(section, key)
-    for each_key in ("partition", "cpu_partition"):  # A later job of the sweep may need the other.
+    for each_key in ("partition", "cpu_partition"):  # Check both, since a later job may need the other.
         if partitions is not None and (names := getattr(section, each_key)):
             _chosen(names, each_key, partitions)
     chosen = [] if partitions is None else _chosen(name, key, partitions)
@@ -50,13 +50,13 @@ def size_job(
     largest, gpu_type = max(engines, key=lambda each: each.gpus), _only_type(gpu_types)
     for limit in ("max_gpus", "gpus_per_node"):
         if (most := getattr(section, limit)) is not None and largest.gpus > most:
-            raise InputError(f"{_needs(largest)}, and slurm.{limit} is {most}. Raise that, {_OTHER_WAYS}")
+            raise InputError(f"{_needs(largest)}, and slurm.{limit} is {most}. Raise that, {_OTHER_ADVICE}")
     if partitions is None:
         per_node = section.gpus_per_node or max(ASSUMED_GPUS_PER_NODE, largest.gpus)
         most_nodes = dict.fromkeys(range(largest.gpus, per_node + 1), sum(each.replicas for each in engines))
     else:
         if largest.gpus > (per_node := max(node.count(gpu_type) for node in nodes)):
-            raise _misfit(largest, gpu_type, chosen, partitions)
+            raise _does_not_fit_error(largest, gpu_type, chosen, partitions)
         sizes = range(largest.gpus, min(per_node, section.gpus_per_node or per_node) + 1)
         most_nodes = {gpus: max(_usable_nodes(each, gpus, gpu_type) for each in chosen) for gpus in sizes}
         most_nodes[largest.gpus] = most_nodes[largest.gpus] or 1  # If all are out of service, it waits for one.
@@ -103,7 +103,7 @@ def _usable_nodes(partition: Partition, gpus: int, gpu_type: str | None) -> int:
 def _best_shape(
     engines: Sequence[EngineLaunch], most_nodes: Mapping[int, int], max_gpus: int | None
 ) -> tuple[int, int]:
-    """The nodes, and the GPUs of each, that keep the most GPUs busy. Of equals, it takes the fewest nodes, then GPUs.
+    """The nodes, and the GPUs of each, that keep the most GPUs busy. Ties go to fewer nodes, then fewer GPUs.
 
     `most_nodes` gives how many nodes can be had for each number of GPUs. Replicas that find no room take turns.
     """
@@ -140,7 +140,7 @@ def _needs(engine: EngineLaunch) -> str:
     return f"the model {engine.model} needs {engine.gpus} GPU{'s' * (engine.gpus != 1)} a replica"
 
 
-def _misfit(
+def _does_not_fit_error(
     engine: EngineLaunch, gpu_type: str | None, chosen: Sequence[Partition], partitions: Mapping[str, Partition]
 ) -> InputError:
     def most(partition: Partition) -> int:
@@ -151,5 +151,5 @@ def _misfit(
     advice = f"Set slurm.partition to one of {listing(fitting)}" if fitting else "Use a cluster with such nodes"
     return InputError(
         f"{_needs(engine)}, and no node of the partition {listing(each.name for each in chosen)} has more than "
-        f"{max(map(most, chosen))}{kind}. {advice}, {_OTHER_WAYS}"
+        f"{max(map(most, chosen))}{kind}. {advice}, {_OTHER_ADVICE}"
     )
