@@ -55,6 +55,9 @@ _PRIVATE_NAMES = (
     _POPEN,
 )
 
+_NO_AGENT_SERVERS = ("--dashboard_agent_listen_port=-1", "--metrics_agent_port=-1", "--metrics_export_port=-1")
+"""Tells the raylet that its dashboard agent opens no port. Otherwise it waits to hear that, and aborts after 15 s."""
+
 _OBJECT_STORE_BYTES = 512 << 20
 _MOST_NODE_POLLS, _NODE_POLL_SECONDS = 500, 0.02
 _LONGEST_TEMP_PATH = 16
@@ -165,6 +168,8 @@ def _minimal_processes(watch: Callable[[int], None], block_sigterm: bool = False
     popen = pkgutil.resolve_name(_POPEN)
 
     def popen_in_session(command: list[str], **options: Any) -> object:
+        if os.path.basename(command[0]) == "raylet":
+            command = [*command, *_NO_AGENT_SERVERS]
         with sigterm_blocked(block_sigterm):
             process = popen(command, start_new_session=True, **options)
         watch(process.pid)

@@ -49,3 +49,21 @@ def test_the_embedded_ray_turns_away_a_driver_with_another_token(project, ray_cl
 
     assert result.returncode
     assert "token" in result.stderr.lower()
+
+
+@pytest.mark.slow
+def test_the_embedded_ray_does_not_wait_for_its_dashboard_agent(project):
+    # The agent can be slow on a cold shared disk. This one waits for as long as its raylet lives.
+    project.write(
+        "slow/sitecustomize.py",
+        "import os, sys, time\n"
+        "if any(word.endswith('dashboard/agent.py') for word in sys.orig_argv):\n"
+        f"    open({str(project.folder / 'agent_started')!r}, 'w').close()\n"
+        "    raylet = os.getppid()\n"
+        "    while os.getppid() == raylet:\n"
+        "        time.sleep(0.1)\n",
+    )
+    project.environment = {"PYTHONPATH": os.pathsep.join([str(project.folder / "slow"), *sys.path])}
+
+    assert project.json("run")["cells"][0]["passed"] == 18
+    assert (project.folder / "agent_started").exists()
