@@ -1,5 +1,6 @@
 """`owed run`."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -44,6 +45,7 @@ def run(
     """Do what is owed. The same command resumes."""
     from owed.cli.progress import watch
 
+    gc.freeze()  # What has been imported so far stays, so the garbage collector need never scan it.
     if dry_run:
         _check_gate_flags(context)
         display.show_plan(owed.plan(sweep, **flags.sweep_flags(context)), as_json)

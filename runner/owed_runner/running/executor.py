@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from owed_runner.agents.protocol import AgentWorkerHandle
-from owed_runner.grading.batch import GradeInput
-from owed_runner.grading.checks import Check
-from owed_runner.grading.graders.base import Ask
-from owed_runner.grading.verdict import Verdict
 from owed_runner.models.outcome import NewTokens, Outcome, Waste
 from owed_runner.models.request import Call
 from owed_runner.models.serving import Serving
+
+if TYPE_CHECKING:  # A replica's actor imports this module before its first call, and neither grades nor runs agents.
+    from owed_runner.agents.protocol import AgentWorkerHandle
+    from owed_runner.grading.batch import GradeInput
+    from owed_runner.grading.checks import Check
+    from owed_runner.grading.graders.base import Ask
+    from owed_runner.grading.verdict import Verdict
 
 
 class LossCause(Enum):
@@ -112,6 +114,6 @@ class Executor(Protocol):
 
     def replica(self, serving: Serving) -> Replica: ...
 
-    def agent_worker(self) -> AgentWorkerHandle: ...
+    def agent_worker(self) -> "AgentWorkerHandle": ...
 
-    async def grade(self, check: Check, items: Sequence[GradeInput]) -> Sequence[Verdict | Ask]: ...
+    async def grade(self, check: "Check", items: Sequence["GradeInput"]) -> Sequence["Verdict | Ask"]: ...
