@@ -32,7 +32,7 @@ from owed_runner.planning.plan import CellState
 from owed_runner.plugins.isolation import Processes
 from owed_runner.results.measures.base import CellData
 from owed_runner.results.output import writing
-from owed_runner.results.summary import bias_warning
+from owed_runner.results.summarising import bias_warning
 
 log = logging.getLogger("owed")
 

@@ -21,7 +21,7 @@ from owed_runner.planning.plan import CellState, plan, states_in
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.keys import Mask
 from owed_runner.results.discarding import Chooser, Chosen, Selection
-from owed_runner.results.summary import summarise_cell, summary_of
+from owed_runner.results.summarising import summarise_cell, summary_of
 from owed_runner.running.stop import Stop
 
 

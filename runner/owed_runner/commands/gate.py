@@ -25,7 +25,8 @@ from owed_runner.results.measures.base import CellData
 from owed_runner.results.measures.headline import unset_score_warning
 from owed_runner.results.output import check_writable, whole_file, writing
 from owed_runner.results.suites import suites_of
-from owed_runner.results.summary import Summary, bias_warning
+from owed_runner.results.summarising import bias_warning
+from owed_runner.results.summary import Summary
 
 _LARGEST_STEP_SUMMARY = 900_000
 """In bytes. GitHub drops a step summary of more than 1 MiB."""

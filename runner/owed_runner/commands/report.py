@@ -11,7 +11,8 @@ from owed_runner.results.cell_rows import CellRow, cell_row
 from owed_runner.results.export import Table, cell_table, trial_table
 from owed_runner.results.output import check_writable, whole_file
 from owed_runner.results.show import Shown, shown_trials
-from owed_runner.results.summary import Summary, selection_summary, summarise_cell, summary_of
+from owed_runner.results.summarising import selection_summary, summarise_cell, summary_of
+from owed_runner.results.summary import Summary
 from owed_runner.results.trackers import connector_for
 from owed_runner.results.trackers.curves import cells_left_out, curves_of
 from owed_runner.results.trackers.sync import Tracked, sync_curve

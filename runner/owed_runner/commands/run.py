@@ -19,7 +19,8 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, states_in
 from owed_runner.plugins.isolation import Processes
-from owed_runner.results.summary import CellSummary, Summary, selection_summary, summarise_cell, summary_of
+from owed_runner.results.summarising import selection_summary, summarise_cell, summary_of
+from owed_runner.results.summary import CellSummary, Summary
 from owed_runner.running.stop import Stop
 
 log = logging.getLogger("owed")

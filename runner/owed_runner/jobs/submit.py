@@ -24,7 +24,8 @@ from owed_runner.planning.document import Plan
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import states_in
 from owed_runner.plugins.isolation import Processes
-from owed_runner.results.summary import Summary, selection_summary, summarise_cell
+from owed_runner.results.summarising import selection_summary, summarise_cell
+from owed_runner.results.summary import Summary
 
 log = logging.getLogger("owed")
 

@@ -12,7 +12,8 @@ from owed_runner.checkpoint.blobs import BlockReader
 from owed_runner.checkpoint.bundle import Bundle
 from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.models.model import Model
-from owed_runner.planning.cells import Benchmark, ResolvedSweep
+from owed_runner.planning.benchmarks import Benchmark
+from owed_runner.planning.cells import ResolvedSweep
 from owed_runner.planning.scores import PluginMetric
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File, matching

@@ -13,9 +13,9 @@ from owed_runner.grading.extractors import NAMED
 from owed_runner.grading.graders.base import Case, Grader, Step
 from owed_runner.grading.verdict import GradePayload, Verdict
 from owed_runner.lm_eval.exchange import SAME_AGGREGATION, Scored, ToGrade, Values
-from owed_runner.lm_eval.metric import is_share
+from owed_runner.lm_eval.metric import first_rates
 from owed_runner.lm_eval.process import NOT_INSTALLED, call_worker
-from owed_runner.lm_eval.snapshot import Subtask, code_digests, package_folder
+from owed_runner.lm_eval.snapshot import code_digests, package_folder
 from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.lm_eval.values import as_number
 from owed_runner.models.reply import Likelihood, Reply
@@ -37,7 +37,7 @@ class LmEvalGrader(Grader):
     def __init__(self, source: LmEvalSource) -> None:
         self._header, self._encoded = source.snapshot.header, source.encoded_header
         self._is_bundled = source.section.lm_eval_snapshot is not None
-        self.rates = {each.name: _first_rate(each) for each in self._header.subtasks}
+        self.rates = first_rates(source)
         self.packages = {"lm_eval": self._header.version}
 
     @property
@@ -141,13 +141,6 @@ def to_grade(row: bytes, document: LmEvalDocument, reply: Reply) -> ToGrade:
 
 def stored_values(scored: Scored) -> Values:
     return scored.values | ({SAME_AGGREGATION: scored.same_aggregation} if scored.same_aggregation else {})
-
-
-def _first_rate(subtask: Subtask) -> str | None:
-    rates = (
-        name for name, each in subtask.figures.items() if each.is_mean and each.higher_is_better and is_share(name)
-    )
-    return next(rates, None)
 
 
 def _logprob(response: str | float | tuple[float, bool | None]) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from owed_loaders.errors import InputError, listing
 from owed_loaders.rows import Json
+from owed_runner.lm_eval.snapshot import Subtask
 from owed_runner.lm_eval.source import LmEvalSource
 from owed_runner.sweep.grading_sections import ScaleKeys
 from owed_runner.sweep.scale import ANY_NUMBER, SHARE, Scale
@@ -26,9 +27,30 @@ class LmEvalMetric:
     def identity(self) -> dict[str, Json]:
         return {"kind": "lm_eval"} | self.scale.differences_from(SHARE)
 
+    def check_to_stop_on(self, score: str, place: str) -> int:
+        """The position of the check whose grades average to this figure. Raises InputError if there is none."""
+        if set(first_rates(self.source).values()) == {score} and self.scale == SHARE:
+            return 0  # The benchmark's only check.
+        raise InputError(
+            f"{place} works only on the first figure of lm-eval's that is a mean from 0 to 1, such as acc, and only if "
+            f"all the tasks share it. The score here is {score}. Set score to such a figure, or remove stop_when."
+        )
+
 
 def is_share(figure: str) -> bool:
     return _SHARE.search(figure) is not None
+
+
+def first_rates(source: LmEvalSource) -> dict[str, str | None]:
+    """For each subtask, the figure that scores its grades: the first mean from 0 to 1 for which higher is better."""
+    return {each.name: _first_rate(each) for each in source.snapshot.header.subtasks}
+
+
+def _first_rate(subtask: Subtask) -> str | None:
+    rates = (
+        name for name, each in subtask.figures.items() if each.is_mean and each.higher_is_better and is_share(name)
+    )
+    return next(rates, None)
 
 
 def lm_eval_metric(source: LmEvalSource) -> LmEvalMetric:

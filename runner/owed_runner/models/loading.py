@@ -125,7 +125,7 @@ def _is_timed(section_name: str, sweep: Sweep) -> bool:
     tune = sweep.section.tune
     timed: list[object] = [tune.proposer] if tune and tune.proposer_timeout else []
     for benchmark in sweep.section.benchmarks.values():
-        if benchmark.timeout and not benchmark.likelihood:
+        if benchmark.timeout and benchmark.generates_text:
             timed += benchmark.models or [section_name]
         timed += [(each.model_extra or {}).get("model") for each in benchmark.graders or () if each.kind == "judge"]
         timed += [benchmark.extract_fallback] if benchmark.extract_fallback else []

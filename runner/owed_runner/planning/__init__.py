@@ -1,7 +1,8 @@
 """The planner: what is wanted, what is stored, and so what is owed. It writes nothing and calls no model.
 
-`cells.py` resolves a sweep into cells, each a solver on a benchmark, and `options.py` selects among them. `plan.py`
-holds the whole idea: it looks each cell's keys up in the checkpoint, and what has no final record is the `Work`.
+`cells.py` resolves a sweep into cells, each a solver on a benchmark (`benchmarks.py`), and `options.py` selects among
+them. `plan.py` holds the whole idea: it looks each cell's keys up in the checkpoint, and the keys with no final record
+are the `Work`.
 
 `answers.py` finds each trial's record. Where a run has had other token limits, which `relatives.py` finds, `draws.py`
 chooses the stored reply to keep, cut or continue. `continuing.py` adds the partial replies, and lets the cells of one

@@ -9,86 +9,22 @@ from functools import cached_property
 import numpy as np
 from msgspec.structs import replace
 
-from owed_loaders.errors import InputError, count, suggest
-from owed_runner.checkpoint.attempts import CellEntry, CheckEntry
-from owed_runner.grading.checks import Check, build_checks
-from owed_runner.lm_eval.grader import lm_eval_check
-from owed_runner.lm_eval.metric import lm_eval_metric
-from owed_runner.lm_eval.solver import LmEvalSolver
-from owed_runner.lm_eval.source import LmEvalSource
+from owed_loaders.errors import InputError, count
+from owed_runner.checkpoint.attempts import CellEntry
 from owed_runner.models.family import EarlierMembers
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
+from owed_runner.planning.benchmarks import Benchmark, BenchmarkLoader
 from owed_runner.planning.relatives import ReplyGroup, distinct_limits, reply_groups
-from owed_runner.planning.scores import Metric, PluginMetric, check_score, load_metrics, score_scales
-from owed_runner.planning.stopping.rule import StopRule, load_rule
-from owed_runner.planning.suites import MemberScore, Suite, load_suite
-from owed_runner.plugins.code import Code
+from owed_runner.planning.stopping.rule import load_rule
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys
 from owed_runner.solvers import solver_for
 from owed_runner.solvers.base import Solver
-from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.limits import MAX_CELLS, MAX_GRADES, MAX_TRIALS, check_total
 from owed_runner.sweep.schema import PinSection
 from owed_runner.sweep.section import dotted, within
-from owed_runner.tasks.source import TaskSource
-from owed_runner.tasks.table import Tasks, read_tasks
-
-
-@dataclass(frozen=True, eq=False)
-class Benchmark:
-    """A benchmark of the sweep, with its tasks read and its graders built."""
-
-    name: str
-    section: BenchmarkSection
-    source: TaskSource
-    tasks: Tasks
-    checks: list[Check]
-    metrics: list[Metric]
-    suites: Sequence[Suite] = ()
-    """Those that it is a member of."""
-    opponents: Mapping[int, Solver] = dataclasses.field(default_factory=dict)
-    """By the position of each check that compares answers with another model's: what gives those."""
-    stop_rule: StopRule | None = None
-
-    @property
-    def plugin_metrics(self) -> list[PluginMetric]:
-        return [metric for metric in self.metrics if isinstance(metric, PluginMetric)]
-
-    @property
-    def required(self) -> list[bool]:
-        """For each check, whether a trial must pass it."""
-        return [check.required for check in self.checks]
-
-    @cached_property
-    def entry(self) -> CellEntry:
-        """What the entries of its cells have in common."""
-        return CellEntry(
-            model="",
-            benchmark=self.name,
-            source=self.section.source,
-            key="",
-            recipe=self.source.identity,
-            tasks=self.tasks.digests.digest,
-            repeats=self.section.repeats,
-            checks={each.name: CheckEntry(each.extractor_identity, each.grader_identity) for each in self.checks},
-            metrics={metric.name: metric.identity for metric in self.metrics},
-            infrastructure={},
-            source_commit=self.tasks.commit,
-            group_by=self.section.group_by,
-            score=self.section.score,
-            suites={suite.name: suite.identity for suite in self.suites},
-            has_stop_when=self.section.stop_when is not None,
-        )
-
-    @property
-    def code(self) -> list[Code]:
-        """All of the user's code that it runs."""
-        of_checks = [code for check in self.checks for code in (check.extractor.code, check.grader.code) if code]
-        hooks = [hook.code for hook in (self.source.setup, self.source.teardown, self.source.validator) if hook]
-        return [*of_checks, *hooks, *(metric.code for metric in self.plugin_metrics)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,13 +120,9 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection], members: Earlier
         for table, example in (("models", "small"), ("benchmarks", "sums")):
             if not getattr(sweep.section, table):
                 raise InputError(f"the sweep has no {table}. Add a section like [{table}.{example}].")
-        of_lm_eval = {
-            name: LmEvalSource(sweep, name) for name, each in sweep.section.benchmarks.items() if each.lm_eval
-        }
-        likelihoods = [name for name, each in of_lm_eval.items() if each.asks_for_likelihoods]
-        models = load_models(sweep, recorded, likelihoods, members)
-        benchmarks = {name: _load_benchmark(name, sweep, models, of_lm_eval) for name in sweep.section.benchmarks}
-        benchmarks = _with_suites(benchmarks, sweep)
+        loader = BenchmarkLoader(sweep)
+        models = load_models(sweep, recorded, loader.found_to_need_likelihoods, members)
+        benchmarks = loader.load(models)
         tested = _tested_by_default(models, list(benchmarks.values()))
         if tune := sweep.section.tune:  # Like a judge, a proposer is not tested only for being there.
             tested = {
@@ -206,7 +138,7 @@ def resolve_sweep(sweep: Sweep, recorded: Sequence[PinSection], members: Earlier
         ]
         if not sweep.bundle:
             _check_size([benchmark for model, benchmark in pairs if not model.is_retired])
-        cells = [Cell(solver_of(model, benchmark.source), benchmark) for model, benchmark in pairs]
+        cells = [Cell(solver_for(model, benchmark.source), benchmark) for model, benchmark in pairs]
         for cell in (each for each in cells if not each.is_retired):
             with within(cell.name):
                 cell.solver.check()
@@ -256,54 +188,6 @@ def _check_matrix(cell: Cell, sweep: Sweep) -> None:
             f"{model.field('matrix')}, and give the same answers several names. Remove one of the two (a preset "
             "or [defaults] may set the first), or leave this model out with the benchmark's models."
         )
-
-
-def solver_of(model: Model, source: TaskSource) -> Solver:
-    return LmEvalSolver(model, source) if isinstance(source, LmEvalSource) else solver_for(model, source)
-
-
-def _load_benchmark(
-    name: str, sweep: Sweep, models: Mapping[str, Model], of_lm_eval: Mapping[str, LmEvalSource]
-) -> Benchmark:
-    section, place = sweep.section.benchmarks[name], dotted(["benchmarks", name])
-    for model in section.models or ():
-        if not any(each.matches_name(model) for each in models.values()):
-            raise InputError(f'{place}.models has "{model}", which is not in the sweep. {suggest(model, models)}')
-
-    if built := of_lm_eval.get(name):
-        check, metric = lm_eval_check(built), lm_eval_metric(built)
-        metric.scale.check_holds(f"{place}.min_score", section.min_score)
-        return Benchmark(name, section.model_copy(update={"score": metric.name}), built, built.table, [check], [metric])
-    source = TaskSource(sweep, name)
-    checks = build_checks(section, place, sweep, {own: each for own, each in models.items() if not each.is_retired})
-    metrics = load_metrics(section, place, sweep)
-    if section.score is None and (
-        scoring := [each for each in checks if each.grader.gives_the_score and each.required]
-    ):
-        section = section.model_copy(update={"score": scoring[0].name})
-    check_score(section, place, checks, metrics)
-    opponents = {
-        position: solver_of(models[check.opponent_model], source)
-        for position, check in enumerate(checks)
-        if check.opponent_model
-    }
-    return Benchmark(name, section, source, read_tasks(source, checks), checks, metrics, opponents=opponents)
-
-
-def _with_suites(benchmarks: Mapping[str, Benchmark], sweep: Sweep) -> dict[str, Benchmark]:
-    scores = {
-        name: MemberScore(
-            each.section.score,
-            score_scales(each.section.score, each.checks, each.metrics),
-            is_metric=each.section.score not in (None, *(check.name for check in each.checks)),
-        )
-        for name, each in benchmarks.items()
-    }
-    suites = [load_suite(name, section, scores) for name, section in sweep.section.suites.items()]
-    return {
-        name: dataclasses.replace(each, suites=[suite for suite in suites if name in suite.terms])
-        for name, each in benchmarks.items()
-    }
 
 
 def _tested_by_default(models: Mapping[str, Model], benchmarks: Sequence[Benchmark]) -> set[str]:

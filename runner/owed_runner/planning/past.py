@@ -14,7 +14,8 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import SEES_TOOL_CALLS, Check
 from owed_runner.grading.extractors.choice import READS_OPTIONS
 from owed_runner.models.family import EarlierMembers
-from owed_runner.planning.cells import Benchmark, Cell, ResolvedSweep
+from owed_runner.planning.benchmarks import Benchmark
+from owed_runner.planning.cells import Cell, ResolvedSweep
 from owed_runner.planning.changes import same
 from owed_runner.planning.plan import states_in
 from owed_runner.sweep.schema import PinSection

@@ -14,7 +14,8 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import SEES_TOOL_CALLS, Check
 from owed_runner.models.outcome import read_payload
 from owed_runner.planning.answers import Answers, find_answers, valid_records
-from owed_runner.planning.cells import Benchmark, Cell
+from owed_runner.planning.benchmarks import Benchmark
+from owed_runner.planning.cells import Cell
 from owed_runner.planning.continuing import Starts, Waiting, starts_of, waiting_of
 from owed_runner.planning.draws import Choice
 from owed_runner.planning.relatives import ReplyGroup

@@ -15,13 +15,14 @@ from owed_runner.checkpoint.run import Run
 from owed_runner.grading.checks import Check
 from owed_runner.models.loading import check_renames
 from owed_runner.models.model import Model
-from owed_runner.planning.cells import Cell, ResolvedSweep, solver_of
+from owed_runner.planning.cells import Cell, ResolvedSweep
 from owed_runner.planning.describe import cell_plans
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, Work, plan, states_in
 from owed_runner.planning.refuse import how_to_keep
 from owed_runner.planning.renames import matrix_label
 from owed_runner.records.keys import Positions
+from owed_runner.solvers import solver_for
 from owed_runner.sweep.section import dotted
 
 _MOST_NAMES_TRIED = 5
@@ -183,7 +184,7 @@ def _renamed(cells: Sequence[Cell], names: Mapping[str, str]) -> list[Cell]:
         for each in {cell.benchmark for cell in cells}
     }
     return [
-        Cell(solver_of(_named(model, names), cell.benchmark.source), benchmarks[cell.benchmark])
+        Cell(solver_for(_named(model, names), cell.benchmark.source), benchmarks[cell.benchmark])
         for cell in cells
         if (model := cell.solver.model)
     ]

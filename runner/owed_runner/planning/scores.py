@@ -25,8 +25,19 @@ _LIKELIHOOD_SCALES = {
 }
 
 
+class _WholeCellMetric:
+    """A metric that is computed over all of a cell's trials at once, and is not the mean of a check's grades."""
+
+    def check_to_stop_on(self, score: str, place: str) -> int:
+        """Raises InputError, since `stop_when` needs a check whose grades average to the score."""
+        raise InputError(
+            f"{place} needs a pass rate or a grader's mean, and the score {score} is a metric. "
+            "Make a grader the score, or remove stop_when."
+        )
+
+
 @dataclass(frozen=True)
-class PluginMetric:
+class PluginMetric(_WholeCellMetric):
     """A user's function over all of a cell's scored trials. It returns one figure, or a dict of them."""
 
     name: str
@@ -56,7 +67,7 @@ class PluginMetric:
 
 
 @dataclass(frozen=True)
-class LikelihoodMetric:
+class LikelihoodMetric(_WholeCellMetric):
     """A built-in metric of a cell's log-likelihoods, such as perplexity."""
 
     name: str

@@ -68,7 +68,7 @@ def copies_warning(state: CellState, checkpoint: Checkpoint) -> str | None:
 def _is_sampled(cell: Cell) -> bool:
     """With no temperature the server decides, and most servers sample."""
     model, sampling = cell.solver.model, normalise(cell.solver.identity.sampling)
-    generates = bool(model and model.is_served and not cell.benchmark.section.likelihood)
+    generates = bool(model and model.is_served and cell.benchmark.section.generates_text)
     generates &= any(each.is_one_reply for each in cell.solver.keyed_tasks) or not cell.benchmark.section.lm_eval
     return generates and sampling.get("temperature") != 0 and sampling.get("top_k") != 1
 

@@ -6,7 +6,7 @@ The benchmarks are taken to be independent samples of tasks, so their variances 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from owed_runner.planning.cells import Benchmark
+from owed_runner.planning.benchmarks import Benchmark
 from owed_runner.planning.suites import Suite
 from owed_runner.results.compare.difference import FEW_DIFFERING, Difference, as_sequential
 from owed_runner.results.distributions import t95

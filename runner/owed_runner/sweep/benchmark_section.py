@@ -208,6 +208,11 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
         return self
 
     @property
+    def generates_text(self) -> bool:
+        """Whether the model writes replies. With `lm_eval` it is true, though some or all tasks may generate none."""
+        return not self.likelihood
+
+    @property
     def grades_tool_calls(self) -> bool:
         return any(grader.kind == "tool_call" for grader in self.graders or ())
 

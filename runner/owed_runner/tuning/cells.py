@@ -16,7 +16,8 @@ from owed_runner.checkpoint.task_lists import TaskList
 from owed_runner.grading.checks import ANY_ANSWER_PASSES
 from owed_runner.grading.sweep_sandbox import SweepSandbox, build_sandbox
 from owed_runner.models.request import Message
-from owed_runner.planning.cells import Benchmark, Cell
+from owed_runner.planning.benchmarks import Benchmark
+from owed_runner.planning.cells import Cell
 from owed_runner.plugins.api import INFRA_EXCEPTIONS
 from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import File

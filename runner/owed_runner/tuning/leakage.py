@@ -17,7 +17,7 @@ import msgspec
 from owed_loaders.rows import Json
 from owed_runner.models.model import Model
 from owed_runner.models.request import as_text
-from owed_runner.planning.cells import Benchmark
+from owed_runner.planning.benchmarks import Benchmark
 from owed_runner.records import keys
 from owed_runner.sweep.tune import TuneSection
 from owed_runner.tasks.rendered import Rendered

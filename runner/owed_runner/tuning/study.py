@@ -8,7 +8,8 @@ from functools import cached_property
 from owed_loaders.errors import InputError, listing, suggest
 from owed_runner.checkpoint.run import Run
 from owed_runner.models.model import Model
-from owed_runner.planning.cells import Benchmark, ResolvedSweep, resolve_sweep
+from owed_runner.planning.benchmarks import Benchmark
+from owed_runner.planning.cells import ResolvedSweep, resolve_sweep
 from owed_runner.sweep.benchmark_section import BenchmarkSection
 from owed_runner.sweep.file import Sweep
 from owed_runner.sweep.scale import SHARE
@@ -141,7 +142,7 @@ def _narrowed(sweep: Sweep, tune: TuneSection) -> Sweep:
         raise InputError(f"tune.benchmark {tune.benchmark} has lm_eval, whose prompts are fixed. Name another.")
     if section.turns:
         raise InputError(f"tune.benchmark {tune.benchmark} has turns, and tuning needs one reply a task. Name another.")
-    if section.likelihood:
+    if not section.generates_text:
         raise InputError(
             f"tune.benchmark {tune.benchmark} scores likelihoods, and tuning needs replies. Turn that off."
         )

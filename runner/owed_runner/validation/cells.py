@@ -10,7 +10,8 @@ import msgspec
 from owed_loaders.errors import InputError, listing
 from owed_loaders.rows import Located
 from owed_runner.grading.checks import ANY_ANSWER_PASSES, Check, build_checks
-from owed_runner.planning.cells import Benchmark, Cell, ResolvedSweep
+from owed_runner.planning.benchmarks import Benchmark
+from owed_runner.planning.cells import Cell, ResolvedSweep
 from owed_runner.records import keys
 from owed_runner.solvers.given_answer import GivenAnswerSolver
 from owed_runner.sweep.file import Sweep

@@ -10,7 +10,7 @@ from owed_loaders.errors import count, listing
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.display.document import Block, BulletList, Table
 from owed_runner.display.notebook import Tabular
-from owed_runner.planning.cells import Benchmark
+from owed_runner.planning.benchmarks import Benchmark
 from owed_runner.planning.plan import CellState
 from owed_runner.records import keys
 from owed_runner.records.keys import Mask

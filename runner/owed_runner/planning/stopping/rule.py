@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from owed_loaders.errors import InputError, listing, suggest
 from owed_runner.grading.checks import Check
-from owed_runner.lm_eval.grader import LmEvalGrader
-from owed_runner.lm_eval.metric import LmEvalMetric
 from owed_runner.models.family import training_steps
 from owed_runner.models.model import Model
 from owed_runner.planning.scores import Metric, score_sources
@@ -124,17 +122,7 @@ def _scored_by(
         if source.scale.is_bounded:
             return list(checks).index(source), source.scale
         raise InputError(f"{place} needs a bounded score, and {score} has no bound. Give it a finite range.")
-    if isinstance(source, LmEvalMetric) and isinstance(grader := checks[0].grader, LmEvalGrader):
-        if set(grader.rates.values()) == {score} and source.scale == SHARE:
-            return 0, SHARE
-        raise InputError(
-            f"{place} works only on the first figure of lm-eval's that is a mean from 0 to 1, such as acc, and only if "
-            f"all the tasks share it. The score here is {score}. Set score to such a figure, or remove stop_when."
-        )
-    raise InputError(
-        f"{place} needs a pass rate or a grader's mean, and the score {score} is a metric. "
-        "Make a grader the score, or remove stop_when."
-    )
+    return source.check_to_stop_on(score, place), source.scale
 
 
 def _named(name: str, models: Mapping[str, Model], place: str) -> str:

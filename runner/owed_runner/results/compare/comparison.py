@@ -27,7 +27,7 @@ from owed_runner.results.measures.means import (
 )
 from owed_runner.results.samples import needs_sequential_test, sample_text
 from owed_runner.results.suites import suite_difference, suites_of
-from owed_runner.results.summary import bias_warning
+from owed_runner.results.summarising import bias_warning
 from owed_runner.sweep.scale import SHARE, Scale
 
 ALPHA = 0.05

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 import numpy as np
 
-from owed_runner.planning.cells import Benchmark
+from owed_runner.planning.benchmarks import Benchmark
 from owed_runner.planning.plan import CellState
 from owed_runner.planning.trial_scores import grader_scores
 from owed_runner.plugins.api import Grade, ToolCall

@@ -70,7 +70,7 @@ def length_charts(states: Sequence[CellState]) -> list[LengthChart]:
 def _generated_replies(state: CellState) -> Positions:
     """The records of a cell's replies. Log-likelihoods have no length, and their `truncated` is about the context."""
     benchmark = state.cell.benchmark
-    generates = np.full(len(benchmark.tasks), not benchmark.section.likelihood)
+    generates = np.full(len(benchmark.tasks), benchmark.section.generates_text)
     if isinstance(benchmark.source, LmEvalSource):
         for each in benchmark.source.settings:
             generates[each.tasks] = each.sampling is not None
