@@ -5,7 +5,7 @@ immutable Parquet files (segments.py, with the Arrow conversions of columns.py),
 ones. For reading, segment_cache.py loads one store's segments, and checkpoint.py joins them into an index that says
 which record counts for each key. Plans and summaries need only that index. Payloads are fetched on demand.
 
-The tokens of replies that are not whole yet are no records. The writer commits them through partial_writer.py, and
+The tokens of replies that are not whole yet are not records. The writer commits them through partial_writer.py, and
 partial_replies.py reads them. Each commit also notes what its attempt has used so far (committed_usage.py).
 
 The other files each own one more thing in the folder: attempts.py the entries of attempts (attempt_entry.py),

@@ -26,7 +26,7 @@ class Amendment(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     attempt: int
     key: bytes
     flaw: str | None = None
-    """Why it is no answer and is owed again, as words that follow "3 trials"."""
+    """Why the record is not a valid answer and is owed again, as words that follow "3 trials"."""
     unknown_ending: str | None = None
     """If the flaw is an unknown finish reason: that reason, which a sweep can accept."""
     failure: str | None = None
@@ -35,7 +35,7 @@ class Amendment(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Its new digest, if its reply is read differently: see `reread`."""
     truncated: bool = False
     context_length: int = 0
-    """If the context shaped it: the length that the context had."""
+    """The model's context length at the time, if the record depends on it."""
 
     @property
     def changes_result(self) -> bool:

@@ -83,12 +83,12 @@ class CellEntry(msgspec.Struct, frozen=True, gc=False):
     to_grade: int = 0
     reasons: list[str] = []
     agent_file: str | None = None
-    """It is in no key, and tells an agent that was renamed and edited from another one."""
+    """The agent's path. It is in no key, and tells an agent that was renamed and edited from a different agent."""
     score: str | None = None
     suites: dict[str, Description] = {}
     """The suites that its benchmark is a member of."""
     other_keys: list[str] = []
-    """What stands in place of `key` for the tasks that have a sampling of their own."""
+    """The keys that replace `key` for the tasks that have their own sampling."""
     other_limits: list[Description] = []
     """The token limits in those samplings, each as in `{"max_tokens": 256}`."""
     has_stop_when: bool = False
@@ -110,9 +110,9 @@ class AttemptEntry(msgspec.Struct, frozen=True, dict=True):
     limit: int | None = None
     retry_failed: bool = False
     flags: list[str] | None = None
-    """Those that shaped its plan, each with its value, as in `--limit 300`. The first release recorded none."""
+    """The flags that shaped its plan, each with its value, as in `--limit 300`. The first release recorded none."""
     last_copy: int | None = None
-    """As `Checkpoint.last_copy` was when it began. The first release didn't record that."""
+    """`Checkpoint.last_copy` when the attempt began. The first release didn't record it."""
     currency: str = DOLLARS
     checks_replies: bool = False
     """False for an attempt of a release that took some faults for answers. `audit.py` reads its records again."""

@@ -1,8 +1,8 @@
 """attempt_parts/: the cells and pins that the entries of a large sweep share.
 
 An attempt stores at most one part, with the cells, cell names and pins that no earlier part has. Its entry says where
-its own are found among the parts, and what each cell was owed. No entry depends on another, and no part does. A part is
-named by its content, and has a spare copy, since every later attempt may need it.
+among the parts its cells, names and pins are, and what each cell was owed. No entry depends on another, and no part
+does. A part is named by its content, and has a spare copy, since every later attempt may need it.
 """
 
 import gzip
@@ -49,8 +49,8 @@ class _Owed(NamedTuple):
     reasons: tuple[str, ...] = ()
 
 
-class Shared(msgspec.Struct, frozen=True):
-    """What a compact entry holds in place of its `cells`, `sweep_cells` and `pins`."""
+class PartRefs(msgspec.Struct, frozen=True):
+    """References to parts, which a compact entry holds in place of its `cells`, `sweep_cells` and `pins`."""
 
     cells: _Layout
     sweep_cells: _Layout
@@ -79,9 +79,12 @@ _COLUMNS = {
 
 
 class SharedCells(Collection[CellEntry]):
-    """A compact entry's cells. Attempts share the objects in `unplanned`, and what was owed is added on the way out."""
+    """A compact entry's cells.
 
-    def __init__(self, placed: list[CellEntry | None], shared: Shared) -> None:
+    Attempts share the objects in `unplanned`, and iterating adds what each cell was owed.
+    """
+
+    def __init__(self, placed: list[CellEntry | None], shared: PartRefs) -> None:
         self._placed, self._shared = placed, shared
 
     @property
@@ -108,13 +111,13 @@ class Parts:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lists: dict[str, Mapping[str, Sequence[Any]]] = {}
-        """By digest, a part's `cells`, `sweep_cells` and `pins`. It has none if it is lost."""
+        """By digest, a part's `cells`, `sweep_cells` and `pins`. The mapping is empty for a lost part."""
         self._unsaved: dict[str, bytes] = {}
         self._places: dict[bytes, tuple[str, int]] = {}
         """The part and the index of each item in the parts that are `_indexed`, by its digest."""
         self._indexed: set[str] = set()
 
-    def read(self, wanted: Iterable[Shared]) -> None:
+    def read(self, wanted: Iterable[PartRefs]) -> None:
         """Read the parts that these entries need."""
         digests = {digest for each in wanted for digest in (*each.cells, *each.sweep_cells, *each.pins)}
         new = sorted(digests - self._lists.keys())
@@ -122,11 +125,14 @@ class Parts:
             for digest, data in zip(new, threads.map(self._fetch, new), strict=True):
                 self._lists[digest] = _decoded(data) if data else {}
 
-    def has_all_of(self, shared: Shared) -> bool:
+    def has_all_of(self, shared: PartRefs) -> bool:
         return all(self._lists[digest] for digest in (*shared.cells, *shared.sweep_cells, *shared.pins))
 
-    def filled(self, entry: AttemptEntry, shared: Shared) -> AttemptEntry:
-        """The entry with its lists, less what lost parts held. Raises ValueError if the spans don't fit the parts."""
+    def filled(self, entry: AttemptEntry, shared: PartRefs) -> AttemptEntry:
+        """The entry with its lists filled in, except for the items of lost parts.
+
+        Raises ValueError if the spans don't fit the parts.
+        """
 
         def placed(name: str) -> list[Any]:
             return _placed([(self._lists[digest].get(name), spans) for digest, spans in getattr(shared, name).items()])
@@ -135,8 +141,11 @@ class Parts:
         sweep_cells, pins = (list(filter(None, placed(name))) for name in ("sweep_cells", "pins"))
         return replace(entry, cells=SharedCells(placed("cells"), shared), sweep_cells=sweep_cells, pins=pins)
 
-    def share(self, entry: AttemptEntry) -> Shared:
-        """Find the entry's lists in the parts, and make a part of what none has. Nothing is stored until `save`."""
+    def share(self, entry: AttemptEntry) -> PartRefs:
+        """Refer to existing parts for the entry's cells and pins, and put any new items in a new part.
+
+        Nothing is stored until `save`.
+        """
         cells = [replace(cell, to_infer=0, to_grade=0, reasons=[]) for cell in entry.cells]
         lists: dict[str, Sequence[Any]] = {"cells": cells, "sweep_cells": entry.sweep_cells, "pins": entry.pins}
         digests = {name: list(map(_digest, items)) for name, items in lists.items()}
@@ -150,7 +159,7 @@ class Parts:
             self._index()
         benchmarks = [cell.benchmark for cell in cells]
         owed, picks = _distinct(_Owed(cell.to_infer, cell.to_grade, tuple(cell.reasons)) for cell in entry.cells)
-        return Shared(
+        return PartRefs(
             self._layout(digests["cells"], benchmarks),
             self._layout(digests["sweep_cells"], [benchmark for _, benchmark in entry.sweep_cells]),
             self._layout(digests["pins"], [""] * len(entry.pins)),

@@ -20,7 +20,7 @@ from owed_loaders.errors import StoreError
 from owed_loaders.store import Store
 from owed_runner.checkpoint import attempt_parts
 from owed_runner.checkpoint.attempt_entry import AttemptEntry, CellEntry, CheckEntry, Description, EngineLaunch
-from owed_runner.checkpoint.attempt_parts import Parts, Shared, SharedCells
+from owed_runner.checkpoint.attempt_parts import PartRefs, Parts, SharedCells
 
 __all__ = [
     "AttemptEntry",
@@ -44,7 +44,7 @@ log = logging.getLogger("owed")
 class _EntryFile(AttemptEntry, frozen=True):
     """An entry as it is stored. If it is compact it has `shared`, and its three lists are empty."""
 
-    shared: Shared | None = None
+    shared: PartRefs | None = None
 
     @property
     def entry(self) -> AttemptEntry:
@@ -52,7 +52,7 @@ class _EntryFile(AttemptEntry, frozen=True):
 
 
 class _Copy(NamedTuple):
-    """The compact copy of an entry that is stored whole. It holds while the entry's file has this size."""
+    """The compact copy of an entry that is stored whole. It is valid while the entry's file has this size."""
 
     size: int
     file: _EntryFile
@@ -64,7 +64,7 @@ class Attempts:
     def __init__(self, store: Store) -> None:
         self._store, self._parts = store, Parts(store)
         self._by_name: dict[str, AttemptEntry | None] = {}
-        self._begun: dict[str, Shared | None] = {}
+        self._begun: dict[str, PartRefs | None] = {}
         self._copies: dict[str, _Copy] = {}
         self._has_new_copies = False
         self._last_seen: list[tuple[int, list[CellEntry]]] | None = None
@@ -82,7 +82,8 @@ class Attempts:
     def last_seen(self) -> list[tuple[int, list[CellEntry]]]:
         """Each attempt's number and cells, latest first, without the cells that it shares with a later attempt.
 
-        So it grows with what has changed. The cells need not say what they were owed.
+        So its size depends on how much has changed between attempts. The cells may lack `to_infer`, `to_grade` and
+        `reasons`.
         """
         if self._last_seen is None:
             self._last_seen, seen = [], set[int]()
@@ -136,7 +137,7 @@ class Attempts:
         for number in range(first, first + _NUMBERS_TRIED):
             entry = replace(entry, number=number)
             name = _name_of(entry)
-            self._by_name[name] = None  # From the moment it is stored, `has_unread` must know it for this process's.
+            self._by_name[name] = None  # Set before it is stored, so that `has_unread` never takes it for another's.
             if self._store.swap(name, _encoded(entry, shared), None):
                 self._check_listed(name)
                 self._begun[name] = shared
@@ -150,17 +151,17 @@ class Attempts:
         )
 
     def update(self, entry: AttemptEntry) -> None:
-        """Store the entry of an attempt that was begun here again. Its cells and pins are as they were."""
+        """Rewrite the entry of an attempt that this process began. Its cells and pins must be unchanged."""
         self._store.put(name := _name_of(entry), _encoded(entry, self._begun[name]))
         self._by_name[name] = entry
 
     def amend_latest(self, amended: Callable[[AttemptEntry], AttemptEntry]) -> None:
-        """Read the latest entry from now on as this function gives it. Nothing is written."""
+        """Replace the latest entry in memory with `amended(entry)`. Nothing is written."""
         for entry in self.entries[:1]:
             self._by_name[_name_of(entry)] = amended(entry)
 
     def save_latest(self, amended: Callable[[AttemptEntry], AttemptEntry]) -> None:
-        """Store the latest entry as this function gives it, unless its attempt has ended or writes it meanwhile."""
+        """Store `amended(entry)` as the latest entry, unless its attempt has ended or rewrites it meanwhile."""
         for latest in (entry for entry in self.entries[:1] if not entry.ended):
             data, version = self._store.get_versioned(name := _name_of(latest)) or (b"", None)
             if file := self._decoded(name, data):
@@ -253,11 +254,11 @@ def _name_of(entry: AttemptEntry) -> str:
     return f"{FOLDER}/{entry.number:06}.json"
 
 
-def _compact(entry: AttemptEntry, shared: Shared) -> _EntryFile:
+def _compact(entry: AttemptEntry, shared: PartRefs) -> _EntryFile:
     return _EntryFile(**asdict(replace(entry, cells=[], sweep_cells=[], pins=[])), shared=shared)
 
 
-def _encoded(entry: AttemptEntry, shared: Shared | None) -> bytes:
+def _encoded(entry: AttemptEntry, shared: PartRefs | None) -> bytes:
     if shared:
         return msgspec.json.encode(_compact(entry, shared)) + b"\n"
     return msgspec.json.format(msgspec.json.encode(entry)) + b"\n"

@@ -54,7 +54,7 @@ class Audit:
         self._errors_of_calls: defaultdict[int, set[str]] = defaultdict(set)
         """The errors of the agents' calls that failed for good, by attempt."""
         self._caught_errors: list[int] = []
-        """The answers of agents that returned one after their last call had failed."""
+        """The answers that agents returned even though their last call had failed."""
         self._unsound_votes: set[str] = set()
         """The texts of the judges' replies that are flawed, or read differently."""
         self._ends_of_votes: set[str] = set()
@@ -165,7 +165,7 @@ class Audit:
             self._too_long.append(position)
 
     def _read_cells(self) -> None:
-        """Find what only shows with a cell's settings, or among all its trials."""
+        """Find the faults that show only from a cell's settings, or from all its trials together."""
         index = self._index
         cells = {(cell.key, cell.tasks, cell.repeats): cell for entry in self._entries for cell in entry.cells}
         wanted = [

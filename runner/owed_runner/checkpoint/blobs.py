@@ -65,7 +65,7 @@ class _Parts(msgspec.Struct, frozen=True):
 
     ranges: list[_Range]
     chunks: dict[str, _Chunks]
-    """Of each blob that no earlier list has described. A later file finds here what is stored already."""
+    """The chunks of each blob that no earlier list describes. A later file looks here for chunks to share."""
 
 
 def damaged(store: Store, name: str) -> InputError:
@@ -86,7 +86,7 @@ class Blobs:
         self.store, self._sizes = store, store.sizes(_FOLDER)
 
     def save(self, contents: Iterable[Content], replaced: Callable[[], Iterable[str]]) -> None:
-        """Store the files that are not there yet. `replaced` gives the digests of those that they may be edits of."""
+        """Store the files that are not there yet. `replaced` gives the digests of their possible earlier versions."""
         missing = [each for each in contents if not self._holds(each.digest)]
         with ThreadPoolExecutor(8) as threads:
             small = (each for each in missing if each.size <= _SMALL_FILE)
@@ -178,7 +178,7 @@ class _Packer:
                 self._note(blob, self._unlisted[blob])
 
     def save(self, content: Content) -> None:
-        """A file that shares nothing and fits in one blob is that blob, and so needs no list and no newer format."""
+        """Store a large file. If it shares no chunk and fits in one blob, it needs no list and no newer format."""
         order, new, size = list[str](), dict[str, bytes](), 0
         for chunk in chunks_of(content.read()):
             order.append(digest := digest_of([chunk]))
@@ -216,7 +216,7 @@ class _Packer:
 
 
 def _joined(ranges: Iterable[_Range]) -> list[_Range]:
-    """The same bytes, with ranges that follow each other in a blob made one."""
+    """The same bytes, with adjacent ranges of a blob merged."""
     joined: list[_Range] = []
     for each in ranges:
         if joined and (last := joined[-1]).blob == each.blob and last.start + last.size == each.start:

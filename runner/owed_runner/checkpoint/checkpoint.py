@@ -127,12 +127,12 @@ class Index:
             if amendment := amended[self.segment[position]].get(int(self.row[position])):
                 self.amendments[position] = amendment
         self.is_flawed: Mask = np.zeros(len(self.status), np.bool_)
-        """Whether an earlier release stored it as final, and it is not."""
+        """Whether an earlier release wrongly stored the record as final."""
         self.is_flawed[[position for position, each in self.amendments.items() if each.flaw]] = True
 
     @cached_property
     def is_conditional(self) -> Mask:
-        """The records that may not count, whatever their status: flawed ones, and those that a context shaped."""
+        """The records that may not count, whatever their status: flawed ones, and those tied to a context length."""
         met_context: Mask = (self.limit != 0) & (self.status <= Status.FAILED.code)
         return self.is_flawed | met_context
 
@@ -212,7 +212,7 @@ class Index:
         return found
 
     def restarted_at(self, trial: bytes) -> str | None:
-        """When a discard last made this trial start again, in this run or in one that it reuses."""
+        """The time of the trial's last discard, in this run or in one that it reuses."""
         discards = (self.discards, *self._reused_discards)
         return max((found.time for each in discards if (found := each.latest_of(trial))), default=None)
 
@@ -312,7 +312,7 @@ class Checkpoint:
         return payloads
 
     def copy_reused(self, positions: Positions) -> int:
-        """Copy into this run those of the records that are another run's, and return how many there were.
+        """Copy into this run any of these records that belong to another run, and return how many there were.
 
         This run then no longer depends on the other.
         """

@@ -1,8 +1,8 @@
 """The usage of an attempt that is still running or was killed, as of its last commit.
 
 An attempt's entry is saved only every few seconds, and lags behind what it has stored. So each segment, and each object
-of partial replies, also says what the attempt had used when it was committed. Those are merged and deleted in time, so
-the next attempt first copies the last of them into the entry.
+of partial replies, also says what the attempt had used when it was committed. Those files are later merged and deleted,
+so the next attempt first copies the latest usage into the entry.
 """
 
 import dataclasses

@@ -36,7 +36,7 @@ def compact(store: Store, at_least: int, skip: set[str]) -> bool:
     merged = parts.keys() - {name}
     for part in merged:
         store.delete(part)
-    if kept := merged & segments.listed(store).keys():  # A caller that merges until it is done would never be.
+    if kept := merged & segments.listed(store).keys():  # A caller that merges until none is left would never stop.
         raise StoreError(f"{store.location}/{min(kept)} is still listed after it was deleted.")
     return True
 

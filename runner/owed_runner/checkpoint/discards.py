@@ -54,7 +54,7 @@ class Discard(msgspec.Struct, frozen=True):
 
 
 class Discards:
-    """What a run's discards come to, once those that were undone are taken out."""
+    """The combined effect of a run's discards, without those that were undone."""
 
     def __init__(self, entries: Sequence[Discard] = ()) -> None:
         self.entries = entries
@@ -102,7 +102,7 @@ class Discards:
         return _contains(self._trials, _joined(trials))
 
     def biased(self, trials: Keys) -> Mask:
-        """Which of them have an answer that was discarded for how it came out."""
+        """Which of these trials have an answer that was discarded for how it came out."""
         return _contains(self._trials_by_outcome, _joined(trials))
 
     def latest_of(self, trial: bytes) -> Discard | None:

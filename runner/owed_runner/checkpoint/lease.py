@@ -90,7 +90,7 @@ class Lease:
         self._taken = False
         self.why_lost: str | None = None
         self._renewal_began = self._renewal_ended = _clocks()
-        """Of the last renewal that succeeded."""
+        """When the last successful renewal began and ended."""
         self._renewing = threading.Lock()
         self._released = threading.Event()
         self._heartbeat_thread = threading.Thread(target=self._send_heartbeats, name="owed-lease", daemon=True)
@@ -102,12 +102,12 @@ class Lease:
 
     @property
     def is_confirmed(self) -> bool:
-        """Whether its heartbeat is on time, so that this driver may act on it. This never blocks."""
+        """Whether the heartbeat is on time, so that this driver may rely on the lease. This never blocks."""
         return self.held and not self._may_be_stale and _since(self._renewal_ended) < HEARTBEAT + _OVERDUE_AFTER
 
     @property
     def _may_be_stale(self) -> bool:
-        """Whether a newcomer could take it soon. The margin is for a write that is under way."""
+        """Whether another driver could soon take the lease. The margin is for a write that is under way."""
         return _since(self._renewal_began) >= STALE_AFTER / 2
 
     def confirm(self) -> None:
@@ -187,7 +187,10 @@ class Lease:
         return True
 
     def _check_conditional_writes(self, first_version: str) -> None:
-        """Renew the lease, and then try two writes that the store must refuse. If it takes one, that is a heartbeat."""
+        """Renew the lease, and then try two writes that the store must refuse.
+
+        If the store accepts one, that write is only an extra heartbeat.
+        """
         self.renew()
         false_conditions = {"If-None-Match": None, "If-Match": first_version}
         if ignored := [header for header, version in false_conditions.items() if self._write(version)]:

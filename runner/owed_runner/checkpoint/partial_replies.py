@@ -5,7 +5,8 @@ objects are read in the order of their attempt and sequence. A piece carries the
 is left out unless exactly those have been read. So after a missing or damaged object, or beside the pieces of another
 driver, a reply may be shorter than it was, but is never made of two draws.
 
-These are no records: the index doesn't hold them, and nothing grades or shows them. partial_writer.py writes them.
+Partial replies are not records: the index doesn't hold them, and nothing grades or shows them. partial_writer.py writes
+them.
 """
 
 import logging
@@ -67,14 +68,14 @@ class PartialReply(msgspec.Struct, gc=False):
     tokens: bytearray
     checksum: int
     attempt: int
-    """The one that stored its last piece."""
+    """The attempt that stored its last piece."""
     served_model: str | None = None
 
 
 class PartialReplies:
     """A run's partial replies. The store is read when they are first asked for, and again after a `refresh`.
 
-    Those of calls that have since ended for good are left out. It is safe to use from several threads.
+    The replies of calls that have since ended for good are left out. It is safe to use from several threads.
     """
 
     def __init__(self, store: Store, final_attempts: FinalAttempts) -> None:
@@ -149,7 +150,10 @@ class PartialReplies:
         return sorted(filter(_NAME.fullmatch, listed), key=rank_of)
 
     def _read_all(self) -> list[tuple[int, PartialCommit]]:
-        """Each sound object, with its attempt. One that has vanished was merged into one that a new listing shows."""
+        """Each undamaged object, with its attempt.
+
+        If one has vanished, it was merged, so the folder is listed again.
+        """
         for _ in range(_LISTINGS):
             if self._fetch(self.names):
                 break
@@ -181,7 +185,7 @@ class PartialReplies:
 
 
 def _joined(commits: Iterable[tuple[int, PartialCommit]]) -> dict[bytes, PartialReply]:
-    """Join the pieces. Where two drivers went on from the same tokens, the later attempt's draw stays."""
+    """Join the pieces. Where two drivers continued from the same tokens, the later attempt's draw stays."""
     replies: dict[bytes, PartialReply] = {}
     for attempt, commit in commits:
         if commit.is_merged:

@@ -16,7 +16,7 @@ from owed_runner.records.usage import Usage
 YOUNG_SECONDS = 2.0
 """A reply is not committed until it has been arriving for this long, so that short ones cost the store nothing."""
 _FEWEST_TO_MERGE, _MOST_OBJECTS = 12, 120
-"""The objects are merged from the first count on if half their tokens are obsolete, and always from the second."""
+"""Objects are merged once there are the first number and half their tokens are obsolete, or the second in any case."""
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class _Reply:
     stored: int = 0
     """How many bytes at the start of `tokens` have been committed."""
     checksum: int = 0
-    """Of those bytes."""
+    """The CRC32 of the committed bytes."""
     served_model: str | None = None
     first_arrival: float = math.inf
     is_in_use: bool = False
@@ -40,7 +40,7 @@ class _Reply:
         self.tokens[end:] = tokens
 
     def take_piece(self, key: bytes) -> Piece:
-        """What has not been committed, which from now on counts as committed."""
+        """Return the tokens that are not committed yet, and mark them as committed."""
         new = bytes(self.tokens[self.stored :])
         piece = Piece(key, self.stored // TOKEN_BYTES, self.checksum, new, self.served_model)
         self.stored, self.checksum = len(self.tokens), zlib.crc32(new, self.checksum)
@@ -62,7 +62,7 @@ class PartialWriter:
         }
         self._changed: set[bytes] = set()
         self._contained: dict[bytes, bytes] = {}
-        """By the key of a reply, that of a partial one which is all in its start."""
+        """Maps a reply's key to the key of another partial reply, if the first starts with all of the second."""
         self.only_interrupted: set[bytes] = set()
         """The keys whose planned start is a partial reply and nothing else: no part of it is a stored answer."""
         self._names = list(found.names)
@@ -77,14 +77,15 @@ class PartialWriter:
         return unpacked(self._replies[key].tokens) if key in self._replies else ()
 
     def served_model(self, key: bytes) -> str | None:
-        """The name that the server gave for the model that wrote the tokens which a reply goes on from."""
+        """The server's name for the model that wrote the tokens from which this reply is continued."""
         reply = self._replies.get(self._contained.get(key, key))
         return reply.served_model if reply else None
 
     def note_origin(self, key: bytes, origin: bytes, tokens: int, follows_answer: bool) -> None:
-        """A reply starts with so many tokens of the partial reply under `origin`, which may be its own key.
+        """Note that a reply continues the first `tokens` of the partial reply under `origin`, which may be its own key.
 
-        If that is all of another key's, as after `max_tokens` was raised, those are dropped once this is committed.
+        If it takes all of another key's partial reply, as after `max_tokens` was raised, that partial reply is dropped
+        once this one is committed.
         """
         if not follows_answer:
             self.only_interrupted.add(key)
@@ -92,14 +93,14 @@ class PartialWriter:
             self._contained[key] = origin
 
     def begin_with(self, key: bytes, start: Sequence[int]) -> None:
-        """Put tokens from elsewhere in place of a reply. They are committed with the first that is added to them."""
+        """Replace a reply's tokens with `start`. They are committed only once a new token is added to them."""
         reply, tokens = self._replies.setdefault(key, _Reply(bytearray())), packed(start)
         shared = reply.stored if tokens.startswith(reply.tokens[: reply.stored]) else 0
         reply.replace_from(shared, tokens[shared:])
         reply.is_in_use = True
 
     def add(self, new: NewTokens, before_commit: Callable[[], None]) -> None:
-        """Replace a reply's tokens from the offset of these on. After a gap, they are of no use and are left out."""
+        """Replace a reply's tokens from `new.offset` on. Tokens that would leave a gap are ignored."""
         if new.offset <= self.length(key := new.key):
             reply = self._replies.setdefault(key, _Reply(bytearray()))
             reply.replace_from(new.offset * TOKEN_BYTES, packed(new.token_ids))
@@ -118,7 +119,7 @@ class PartialWriter:
         self._changed.discard(key)
 
     def forget(self, committed: Iterable[Record]) -> None:
-        """Let go of the replies that these records make obsolete."""
+        """Forget the partial replies that these records make obsolete."""
         for record in committed if self._replies else ():
             if record.status is not Status.INFRA_ERROR and record.key in self._replies:
                 del self._replies[record.key]
@@ -166,9 +167,9 @@ class PartialWriter:
     def has_obsolete_objects(self) -> bool:
         return bool(self._obsolete_names)
 
-    def delete(self, may_go_on: Callable[[], bool]) -> None:
+    def delete(self, may_delete: Callable[[], bool]) -> None:
         """Delete the objects that a merge has replaced. Call it only once that merge is stored."""
-        while self._obsolete_names and may_go_on():
+        while self._obsolete_names and may_delete():
             self._store.delete(self._obsolete_names[0])
             del self._obsolete_names[0]
 

@@ -79,14 +79,14 @@ class Run:
         return self.store.location if self.as_of is None else f"{self.store.location}@{self.as_of}"
 
     @property
-    def keeps_first_rules(self) -> bool:
-        """Whether it stands at an attempt of the first release, and so is read as that release read it."""
+    def reads_as_first_release(self) -> bool:
+        """Whether `as_of` names an attempt of the first release, so that the run is read by that release's rules."""
         return self.as_of is not None and not any(entry.checks_replies for entry in self.attempts.entries[:1])
 
     def refresh(self) -> bool:
         """Read what is new, and say whether anything was."""
         new_attempts, new_discards = self.attempts.refresh(), self.kind == SWEEP and self._refresh_discards()
-        if (new_records := self.checkpoint.refresh()) and self.kind == SWEEP and not self.keeps_first_rules:
+        if (new_records := self.checkpoint.refresh()) and self.kind == SWEEP and not self.reads_as_first_release:
             self._amend()
         if new_records or new_attempts:
             self.checkpoint.attempt_starts = {
@@ -151,7 +151,7 @@ class Run:
         return changed
 
     def _amend(self) -> None:
-        """Lay amendments over what earlier releases stored, and audit first the attempts that have not been yet."""
+        """Lay amendments over what earlier releases stored, after auditing any attempts that are not audited yet."""
         entries = self.attempts.entries
         if not (earlier := {entry.number for entry in entries if not entry.checks_replies}):
             return
@@ -189,7 +189,7 @@ class Run:
 def _last_copy_at(entry: AttemptEntry, entries: Sequence[AttemptEntry]) -> int:
     """The last commit of copies from other runs that an attempt saw.
 
-    Of the first release's attempts, only the reasons in their plans tell whether any copies had been made yet.
+    The first release didn't record that, so only the reasons in its plans tell whether any copies had been made yet.
     """
     if entry.last_copy is not None:
         return entry.last_copy

@@ -54,7 +54,7 @@ class SegmentCache:
         self._gone: dict[str, _Span] = {}
         """Segments that were read and are no longer listed."""
         self._moved: dict[str, tuple[str, int]] = {}
-        """What `_successor` found for them."""
+        """For a segment that is gone: the merged segment that holds its rows, and where they start."""
         self._cache: OrderedDict[str, Texts] = OrderedDict()
         self._lock, self._listing, self._reading = threading.Lock(), threading.Lock(), threading.Lock()
 

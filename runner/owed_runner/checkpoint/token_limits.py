@@ -1,7 +1,7 @@
 """token_limits.json: the token limits under which a run may hold replies that other limits use.
 
-Attempt entries say the same of the run's own replies. This file also covers the copies from `reuse_from`, which a job
-must find before the run has any entry, and it stands in for an entry that is damaged.
+Attempt entries already give the limits of the run's own replies. This file also covers the copies from `reuse_from`,
+which a job must find before the run has any entry, and it stands in for an entry that is damaged.
 """
 
 import logging

@@ -30,7 +30,7 @@ _MAX_LAG = 1.0
 """The writer is lagging once a record has waited this many seconds."""
 _RETRY_SECONDS_WHEN_STOPPING = 10.0
 _LATE = 1 << 30
-"""Added to a sequence number, it gives one that no attempt reaches."""
+"""Added to the sequence number of a late commit, so that it sorts after all of an attempt's own commits."""
 log = logging.getLogger("owed")
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Writer:
     """The only writer of an attempt's records. It belongs to one event loop, on which `run` must be running."""
 
     def __init__(self, checkpoint: Checkpoint, attempt: int, lease: Lease, usage: Mapping[str, Usage]) -> None:
-        """`usage` is the attempt's as it grows, which each commit stores a copy of."""
+        """`usage` is the attempt's running total. Each commit stores a copy of it."""
         self._checkpoint, self._lease, self._usage = checkpoint, lease, usage
         self._attempt = attempt
         self.partial = PartialWriter(checkpoint.partial_replies, checkpoint.store, attempt)
@@ -110,7 +110,7 @@ class Writer:
         await self._save_partial(self.partial.next_commit(self._usage_now, is_last=True, may_merge=False))
 
     def _start_partial_commit(self) -> None:
-        """It goes on beside the commits of records, since a large one must not make those lag."""
+        """Commit partial replies in the background, so that a large commit doesn't delay the commits of records."""
         if self._closing or time.monotonic() < self._partial_due:
             return
         if self._saving_partial:
@@ -173,8 +173,9 @@ class Writer:
     def _rank(self) -> tuple[int, int]:
         """The attempt and sequence to store a commit under.
 
-        Of two answers to a trial, the earlier attempt's counts. So once another attempt has taken over, what this one
-        still commits is filed after all of that one's records, and displaces no answer that it has graded and reported.
+        Of two answers to a trial, the earlier attempt's counts. So once another attempt has taken over, this attempt's
+        late commits sort after all the newer attempt's records, and displace no answer that the newer attempt has
+        graded and reported.
         """
         if not self._lease.is_confirmed and (latest := attempts.latest_number(self._checkpoint.store)) > self._attempt:
             return latest, _LATE + self._sequence

@@ -20,7 +20,7 @@ from owed_runner.planning.past import until_regraded
 from owed_runner.planning.plan import CellState, plan, states_in
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.keys import Mask
-from owed_runner.results.discarding import Chooser, Chosen, Selection
+from owed_runner.results.discarding import DiscardSelector, DiscardTargets, Selection
 from owed_runner.results.summarising import summarise_cell, summary_of
 from owed_runner.running.stop import Stop
 
@@ -115,7 +115,7 @@ def _decide(results: RunResults, request: Request) -> tuple[Discard, Discarded]:
         run.checkpoint.set_discards(Discards())
     before = [state.whole for state in states_in(run, results.resolved.cells)]
     named = dataclasses.replace(results, states=before).selected(selection.cells)
-    chosen = Chooser(selection, run, named).choose(also_hidden=request.undo)
+    chosen = DiscardSelector(selection, run, named).choose(also_hidden=request.undo)
     if request.undo:
         chosen = _among_discarded(chosen, stored, run, selection)
     index = run.checkpoint.index
@@ -150,7 +150,7 @@ def _decide(results: RunResults, request: Request) -> tuple[Discard, Discarded]:
     )
 
 
-def _among_discarded(chosen: Chosen, stored: Discards, run: Run, selection: Selection) -> Chosen:
+def _among_discarded(chosen: DiscardTargets, stored: Discards, run: Run, selection: Selection) -> DiscardTargets:
     """The part of what was chosen that is set aside now."""
     everything = selection.is_empty
     records = list(stored.records) if everything else [each for each in chosen.records if each in stored.records]
@@ -165,7 +165,7 @@ def _among_discarded(chosen: Chosen, stored: Discards, run: Run, selection: Sele
         every if everything else sorted(set(every).intersection(own))
         for every, own in ((stored.trials, chosen.trials), (stored.unfinished, [*chosen.unfinished, *chosen.trials]))
     )
-    return Chosen(positions, records, trials, unfinished, chosen.warnings)
+    return DiscardTargets(positions, records, trials, unfinished, chosen.warnings)
 
 
 def _warnings(entry: Discard, states: Sequence[CellState]) -> Iterator[str]:

@@ -18,9 +18,9 @@ from owed_runner.models.command_files import changed_in_place
 from owed_runner.planning.cells import Cell, ResolvedSweep
 from owed_runner.planning.describe import describe, preflight
 from owed_runner.planning.document import Plan
+from owed_runner.planning.limit_variants import limits_in
 from owed_runner.planning.options import Options
 from owed_runner.planning.plan import CellState, Work, plan, states_in
-from owed_runner.planning.relatives import limits_in
 from owed_runner.planning.reuse_names import advice_on_names
 from owed_runner.plugins.isolation import Processes
 from owed_runner.records.record import Status
@@ -205,8 +205,8 @@ def copy_reused(run: Run, planned: Planned) -> int:
     index, sharing = run.checkpoint.index, []
     for state in planned.states:
         # Also copy the replies under other token limits, or the run would buy the cut-off ones again.
-        for choice in state.choices.values():
-            found.append(reused := choice.used[index.is_reused[choice.used]])
+        for selection in state.selections.values():
+            found.append(reused := selection.used[index.is_reused[selection.used]])
             if index.parent[reused].any() or (len(reused) and (state.from_other_limits | (state.sources >= 0)).any()):
                 sharing.append(state)
     record_shared_limits(run, sharing)
@@ -221,5 +221,5 @@ def record_shared_limits(run: Run, states: Sequence[CellState]) -> None:
     if states:
         require_format(run.store, SHARED_ACROSS_LIMITS)
         own = [group.identity for state in states for group in state.cell.reply_groups]
-        relatives = [each for state in states for choice in state.choices.values() for each in choice.relatives]
-        token_limits.add(run.store, {each.key.hex(): limits_in(each.sampling) for each in (*own, *relatives)})
+        variants = [each for state in states for selection in state.selections.values() for each in selection.variants]
+        token_limits.add(run.store, {each.key.hex(): limits_in(each.sampling) for each in (*own, *variants)})

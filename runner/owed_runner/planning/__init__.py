@@ -4,9 +4,9 @@
 them. `plan.py` holds the whole idea: it looks each cell's keys up in the checkpoint, and the keys with no final record
 are the `Work`.
 
-`answers.py` finds each trial's record. Where a run has had other token limits, which `relatives.py` finds, `draws.py`
-chooses the stored reply to keep, cut or continue. `continuing.py` adds the partial replies, and lets the cells of one
-plan wait for the one with the highest limit.
+`answers.py` finds each trial's record. Where a run has had other token limits, which `limit_variants.py` finds,
+`draws.py` selects the stored reply to keep, cut or continue. `continuing.py` adds the partial replies, and lets cells
+that differ only in their limit wait for the cell with the highest.
 
 `past.py` adds what only the run's history knows, such as a deleted checkpoint. `stopping/` narrows a cell to the tasks
 that its `stop_when` needs, from the scores in `trial_scores.py`. `scores.py`, `suites.py` and `infra_args.py` check

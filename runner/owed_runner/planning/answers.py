@@ -13,8 +13,8 @@ from owed_runner.checkpoint.checkpoint import Index
 from owed_runner.checkpoint.run import Run
 from owed_runner.models import context_length
 from owed_runner.planning.cells import Cell
-from owed_runner.planning.draws import Choice, Draws, Rows
-from owed_runner.planning.relatives import RecordedIdentities, ReplyGroup
+from owed_runner.planning.draws import CandidateRecords, ReplySelection, ReplySelector
+from owed_runner.planning.limit_variants import RecordedIdentities, ReplyGroup
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
 from owed_runner.records.record import Status
@@ -27,7 +27,7 @@ class Answers(NamedTuple):
     keys: Keys
     records: Positions
     set_aside: Positions
-    choices: Mapping[ReplyGroup, Choice] = {}
+    selections: Mapping[ReplyGroup, ReplySelection] = {}
 
 
 def find_answers(cells: Sequence[Cell], index: Index, run: Run | None) -> list[Answers]:
@@ -40,8 +40,8 @@ def find_answers(cells: Sequence[Cell], index: Index, run: Run | None) -> list[A
         own.append(Answers(own_keys, found, set_aside))
     if run is None:
         return own
-    choices = _choose_draws(cells, own, run)
-    return [_as_chosen(cell, index, each, choices[cell]) for cell, each in zip(cells, own, strict=True)]
+    selections = _select_replies(cells, own, run)
+    return [_as_selected(cell, index, each, selections[cell]) for cell, each in zip(cells, own, strict=True)]
 
 
 def valid_records(cell: Cell, index: Index, wanted: Keys, first: Positions) -> Positions:
@@ -71,26 +71,30 @@ def _are_valid(cell: Cell, index: Index, records: Positions) -> Mask:
     return valid
 
 
-def _choose_draws(cells: Sequence[Cell], own: Sequence[Answers], run: Run) -> dict[Cell, dict[ReplyGroup, Choice]]:
-    """Look at all the records of the trials whose own key may not tell the whole story. Most plans have none."""
+def _select_replies(
+    cells: Sequence[Cell], own: Sequence[Answers], run: Run
+) -> dict[Cell, dict[ReplyGroup, ReplySelection]]:
+    """Select a reply for the trials that may have several, as under other token limits. Most plans have none."""
     index, recorded = run.checkpoint.index, RecordedIdentities(run)
     searched = []
     for cell, answers in zip(cells, own, strict=True):
         is_derived = index.has_parents and index.parent[answers.records].any()
-        may_go_on = index.has_conditional and index.has_tokens[answers.set_aside[answers.set_aside >= 0]].any()
+        may_continue = index.has_conditional and index.has_tokens[answers.set_aside[answers.set_aside >= 0]].any()
         for group in cell.reply_groups:
-            relatives = recorded.relatives_of(group) if group.is_limit_known else []
-            if relatives or is_derived or may_go_on:
-                searched.append((cell, group, [group.identity, *relatives]))
-    choices: dict[Cell, dict[ReplyGroup, Choice]] = {cell: {} for cell in cells}
+            variants = recorded.variants_of(group) if group.is_limit_known else []
+            if variants or is_derived or may_continue:
+                searched.append((cell, group, [group.identity, *variants]))
+    selections: dict[Cell, dict[ReplyGroup, ReplySelection]] = {cell: {} for cell in cells}
     found = _records_under([(group, identities) for _, group, identities in searched], index)
     for (cell, group, identities), rows in zip(searched, found, strict=True):
         is_valid, timeout = _are_valid(cell, index, rows.records), cell.benchmark.section.timeout or np.inf
-        choices[cell][group] = Draws(group, identities, rows, is_valid, timeout, run.checkpoint).choose()
-    return choices
+        selections[cell][group] = ReplySelector(group, identities, rows, is_valid, timeout, run.checkpoint).select()
+    return selections
 
 
-def _records_under(searched: Sequence[tuple[ReplyGroup, Sequence[SolverIdentity]]], index: Index) -> Iterator[Rows]:
+def _records_under(
+    searched: Sequence[tuple[ReplyGroup, Sequence[SolverIdentity]]], index: Index
+) -> Iterator[CandidateRecords]:
     """The rows of each group. The cells of a matrix want the same keys, which are computed and found only once."""
     wanted: dict[tuple[bytes, bytes], Keys] = {}
     for group, identities in searched:
@@ -101,19 +105,19 @@ def _records_under(searched: Sequence[tuple[ReplyGroup, Sequence[SolverIdentity]
     for group, identities in searched:
         trials, records = zip(*(found[group.trials_digest, each.key] for each in identities), strict=True)
         of_rows = np.repeat(np.arange(len(identities)), list(map(len, trials)))
-        yield Rows(of_rows, np.concatenate(trials), np.concatenate(records))
+        yield CandidateRecords(of_rows, np.concatenate(trials), np.concatenate(records))
 
 
-def _as_chosen(cell: Cell, index: Index, own: Answers, choices: Mapping[ReplyGroup, Choice]) -> Answers:
-    """The cell's answers, with these choices in place of what its own keys gave."""
-    if not choices:
+def _as_selected(cell: Cell, index: Index, own: Answers, selections: Mapping[ReplyGroup, ReplySelection]) -> Answers:
+    """The cell's answers, with these selections in place of the records under its own keys."""
+    if not selections:
         return own
     answer_keys, records = own.keys.copy(), own.records.copy()
     timeout_was_raised = index.limit[records] < (cell.benchmark.section.timeout or np.inf)
     is_owed = index.has(Status.INFRA_ERROR, records) | (index.has(Status.TIMEOUT, records) & timeout_was_raised)
-    for group, choice in choices.items():
-        trials, replied = group.trials, index.has(Status.OK, choice.answers)
+    for group, selection in selections.items():
+        trials, replied = group.trials, index.has(Status.OK, selection.answers)
         # A record that leaves its trial owed stays, so that the plan can say why.
-        records[trials] = np.where((choice.answers < 0) & is_owed[trials], records[trials], choice.answers)
-        answer_keys[trials[replied]] = index.key[choice.answers[replied]]
-    return Answers(answer_keys, records, own.set_aside, choices)
+        records[trials] = np.where((selection.answers < 0) & is_owed[trials], records[trials], selection.answers)
+        answer_keys[trials[replied]] = index.key[selection.answers[replied]]
+    return Answers(answer_keys, records, own.set_aside, selections)

@@ -36,9 +36,9 @@ class Benchmark:
     checks: list[Check]
     metrics: list[Metric]
     suites: Sequence[Suite] = ()
-    """Those that it is a member of."""
+    """The suites that include this benchmark."""
     opponents: Mapping[int, Solver] = dataclasses.field(default_factory=dict)
-    """By the position of each check that compares answers with another model's: what gives those."""
+    """The opponent's solver for each pairwise check, by the check's position."""
     stop_rule: StopRule | None = None
 
     @property

@@ -15,7 +15,7 @@ from owed_runner.models.family import EarlierMembers
 from owed_runner.models.loading import load_models
 from owed_runner.models.model import Model
 from owed_runner.planning.benchmarks import Benchmark, BenchmarkLoader
-from owed_runner.planning.relatives import ReplyGroup, distinct_limits, reply_groups
+from owed_runner.planning.limit_variants import ReplyGroup, distinct_limits, reply_groups
 from owed_runner.planning.stopping.rule import load_rule
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys
@@ -58,7 +58,7 @@ class Cell:
 
     @cached_property
     def identity_keys(self) -> frozenset[bytes]:
-        """The digests of the identities that its tasks are keyed by. Two cells can share answers only within one."""
+        """The digests of the identities in its answers' keys. Two cells can share answers only if they share one."""
         return frozenset(each.identity.key for each in self.solver.keyed_tasks)
 
     @cached_property
@@ -101,7 +101,7 @@ class ResolvedSweep:
     benchmarks: dict[str, Benchmark]
     cells: list[Cell]
     warnings: Sequence[str] = ()
-    """What it leaves out of the run's past."""
+    """Warnings about earlier results of the run that this sweep leaves out."""
 
     @cached_property
     def current_cells(self) -> list[Cell]:

@@ -24,9 +24,9 @@ class CellHistory(msgspec.Struct, frozen=True):
     """What the run's attempts recorded about one cell."""
 
     entries: list[CellEntry]
-    """Latest first. Those under its former name, if it was renamed, come after its own."""
+    """Latest first. If the cell was renamed, the entries under its former name come last."""
     tasks: TaskList | None
-    """Those of the latest entry."""
+    """The tasks of the latest entry."""
     holds_answers: bool
     """Whether the checkpoint has a final answer for it, under today's keys or earlier ones."""
 
@@ -41,7 +41,7 @@ def histories_of(works: Sequence[CellWork], resolved: ResolvedSweep, run: Run) -
         recorded.setdefault((entry.model, entry.benchmark), []).append(entry)
     names = [(work.cell.model_name, work.cell.benchmark.name) for work in works]
     histories = [recorded.get(name, []) for name in names]
-    # Comparing tasks takes time, and a former name adds nothing to a cell that has had its recipe under this one.
+    # Comparing tasks takes time, and former names matter only if a cell's recipe is new under its current name.
     if not all(has_recipe(entries, work.cell.entry) for work, entries in zip(works, histories, strict=True)):
         former = former_cells(resolved, run, recorded)
         histories = [recorded.get(name, []) + (recorded[former[name]] if name in former else []) for name in names]
@@ -154,7 +154,7 @@ def _files_that_differ(
 
 
 def _recognised(tasks: TaskList, among: TaskList) -> Positions:
-    """Where each task stands in the other list: by its id, else by its row. -1 if nowhere."""
+    """Each task's position in the other list, matched by id or else by row, or -1."""
     by_row = keys.find(tasks.row, among.row)
     if tasks.id[0].tobytes() == NO_ID:
         return by_row

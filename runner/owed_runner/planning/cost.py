@@ -153,21 +153,21 @@ def _tokens(field: str, calls: int, cells: Sequence[CellWork], used: Usage) -> f
 
 
 def _follows_earlier_replies(work: CellWork) -> bool:
-    """Whether it may buy replies that were begun before, or that were bought under another limit."""
-    return bool(work.kept_tokens) or any(each.drawn_tokens.any() for each in work.state.choices.values())
+    """Whether the cell may buy replies that were begun before, or that were bought under another limit."""
+    return bool(work.kept_tokens) or any(each.drawn_tokens.any() for each in work.state.selections.values())
 
 
 def _new_tokens(work: CellWork, usual: float) -> NDArray[np.float64]:
-    """The tokens to come of each reply that is continued, or that is bought again because its limit changed.
+    """Estimate the new tokens of each reply that is continued, or that is bought again because its limit changed.
 
-    One that had ended is taken to be as long again. Any other reaches the `usual` length of whole replies, or twice
-    what it had if that is more. None passes its limit.
+    A reply that had ended is assumed to have the same length again. Any other reaches the `usual` length of whole
+    replies, or twice its earlier length if that is more. No estimate exceeds the token limit.
     """
     state, kept = work.state, work.starts.lengths
     earlier, has_ended = np.zeros(len(state)), np.zeros(len(state), np.bool_)
-    for group, choice in state.choices.items():
+    for group, selection in state.selections.items():
         trials = group.trials[selected := group.trials < len(state)]
-        earlier[trials], has_ended[trials] = choice.drawn_tokens[selected], ~choice.was_cut_off[selected]
+        earlier[trials], has_ended[trials] = selection.drawn_tokens[selected], ~selection.was_cut_off[selected]
     earlier, has_ended = np.where(kept > 0, kept, earlier), has_ended & (kept == 0)
     lengths = np.minimum(np.where(has_ended, earlier, np.maximum(usual, 2 * earlier)), _limits(work))
     new: NDArray[np.float64] = (lengths - kept)[work.buy & (earlier > 0)].astype(np.float64)

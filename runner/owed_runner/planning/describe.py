@@ -82,7 +82,7 @@ def _stopping_warnings(work: Work) -> Iterator[str]:
             yield f"{benchmark.name}: stop_when doesn't apply under --limit, whose tasks are no random sample."
         if sample and each.to_infer:
             decisions = sample.decisions
-            still_open = (name for name in decisions.asking(sample.model) if not decisions.of[name].outcome)
+            still_open = (name for name in decisions.questions_needing(sample.model) if not decisions.of[name].outcome)
             needed = {other for name in still_open for other in sample.rule.needed_by(name)} - decisions.reach.keys()
             if left_out := sorted(name for name in needed if (benchmark, name) not in selected):
                 yield (

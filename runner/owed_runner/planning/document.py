@@ -30,7 +30,7 @@ class Stages:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """How many of a cell's trials meet each fate. Without `dropped`, they add up to the trials that it may use."""
+    """How many of a cell's trials have each outcome. Without `dropped`, they add up to the trials that it may use."""
 
     kept: int
     new: int
@@ -41,7 +41,7 @@ class Outcomes:
     rereported: int
     dropped: int
     continued: int = 0
-    """Those whose replies go on from stored tokens: of a reply that was cut off, or that was still in flight."""
+    """The trials whose replies are continued from stored tokens, after being cut off or interrupted in flight."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class CellPlan:
     reasons: list[str]
     refused: str | None = None
     kept_tokens: int = 0
-    """The stored tokens that the replies to infer go on from."""
+    """The number of stored tokens from which the replies to infer are continued."""
     least_to_infer: int = 0
-    """Under `stop_when`, `to_infer` is the most that it buys, and this the least. Otherwise the two are equal."""
+    """Under `stop_when`, the fewest answers that the cell buys, and `to_infer` the most. Otherwise they are equal."""
     estimated_to_infer: int = 0
 
     def __str__(self) -> str:

@@ -1,6 +1,7 @@
-"""Chooses, among the replies that a trial has under several token limits, the one that its answer comes from.
+"""Selects the stored reply that a trial keeps, cuts or continues, when it has replies under several token limits.
 
-With greedy decoding they are all the same draw, so the most useful one is taken.
+A draw is one sample from the model, with any cuts and continuations of it. With greedy decoding all of a trial's
+replies are the same draw, so the most useful one is taken.
 
 With sampling, a choice that looked at how a draw came out would bias the score, as keeping the short replies and
 drawing the long ones again does. So three rules hold:
@@ -25,25 +26,25 @@ from numpy.typing import NDArray
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.models import context_length
 from owed_runner.models.outcome import read_payload
-from owed_runner.planning.relatives import ReplyGroup, limit_of
+from owed_runner.planning.limit_variants import ReplyGroup, limit_of
 from owed_runner.records.keys import Mask, Positions
 from owed_runner.records.record import Status
 from owed_runner.solvers.base import SolverIdentity
 
 
-class Use(IntEnum):
-    """What a record is good for under the limit that is wanted."""
+class ReuseAction(IntEnum):
+    """How a stored record can be reused under the wanted token limit."""
 
     KEEP = 0
     CUT = 1
     CONTINUE = 2
     DEAD_END = 3
-    """A draw was made, and what it would have come to under this limit is unknown."""
+    """A reply was drawn, but how it would have ended under this limit is unknown."""
     NONE = 4
-    """It says nothing about a draw, as a timeout that has since been raised."""
+    """The record says nothing about a draw. An example is a timeout whose limit has since been raised."""
 
 
-def use_of_replies(
+def reuse_actions(
     group: ReplyGroup,
     limits: NDArray[np.float64],
     tokens: NDArray[np.int32],
@@ -52,71 +53,74 @@ def use_of_replies(
     contexts: NDArray[np.float64],
     can_continue: bool,
 ) -> NDArray[np.int64]:
-    """The `Use` of each reply. `limits` are those that they were bought under, and `contexts` are `Record.limit`."""
+    """The `ReuseAction` of each reply.
+
+    `limits` has the token limit that each was bought under, and `contexts` has each one's `Record.limit`.
+    """
     wanted, now = group.limit, group.model.context_length
     # A prompt that would have been cut to fit, and was not, is stored with the context that it and its limit needed.
     fitted = contexts < context_length.UNSTATED
-    met_context = (contexts != 0) & ~fitted
+    hit_context = (contexts != 0) & ~fitted
     would_be_cut = fitted & (now > 0) & (-contexts - np.where(fitted, limits, 0) + wanted > now)
     still_holds = fitted | ~context_length.has_changed(contexts, now)
-    filled_context = met_context & truncated & (tokens < limits)
+    filled_context = hit_context & truncated & (tokens < limits)
     # Without a limit, what looks like the end of the context may have been the server's default limit.
     surely_filled = filled_context & ((limits < math.inf) | group.has_no_default_limit)
     fits = np.where(tokens > 0, tokens <= wanted, limits <= wanted)
-    has_room = ~met_context | context_length.may_have_grown(contexts, now)
+    has_room = ~hit_context | context_length.may_have_grown(contexts, now)
     rules = [
-        (would_be_cut, Use.NONE),
-        ((limits == wanted) & still_holds, Use.KEEP),
-        (met_context & ~filled_context, Use.NONE),  # Its prompt was cut to leave room for its own limit.
-        (~truncated & fits, Use.KEEP),
-        (surely_filled & still_holds & (tokens > 0) & fits, Use.KEEP),
-        (has_tokens & (tokens == wanted) & still_holds, Use.KEEP),
-        (has_tokens & (tokens >= wanted), Use.CUT),
-        (has_tokens & truncated & has_room & can_continue, Use.CONTINUE),
+        (would_be_cut, ReuseAction.NONE),
+        ((limits == wanted) & still_holds, ReuseAction.KEEP),
+        (hit_context & ~filled_context, ReuseAction.NONE),  # Its prompt was cut to leave room for its own limit.
+        (~truncated & fits, ReuseAction.KEEP),
+        (surely_filled & still_holds & (tokens > 0) & fits, ReuseAction.KEEP),
+        (has_tokens & (tokens == wanted) & still_holds, ReuseAction.KEEP),
+        (has_tokens & (tokens >= wanted), ReuseAction.CUT),
+        (has_tokens & truncated & has_room & can_continue, ReuseAction.CONTINUE),
     ]
-    return np.select([holds for holds, _ in rules], [use for _, use in rules], Use.DEAD_END)
+    return np.select([holds for holds, _ in rules], [action for _, action in rules], ReuseAction.DEAD_END)
 
 
 @dataclass(frozen=True)
-class Choice:
+class ReplySelection:
     """Where the answers of a group's trials come from. Records are given by their positions in the index, or -1."""
 
     answers: Positions
-    """For each trial, as is `sources`."""
+    """For each trial, the record that is its answer."""
     sources: Positions
-    """The reply to cut or to continue. A trial whose continuation failed has both this and an answer."""
+    """For each trial, the reply to cut or continue. A trial whose continuation failed has both this and an answer."""
     used: Positions
-    """All the records that the choice rests on, in no order."""
-    is_relatives: Mask
-    """The trials whose answer is a relative's."""
+    """All the records that the selection depends on, in no order."""
+    from_variant: Mask
+    """The trials whose answer is stored under another token limit."""
     was_drawn: Mask
     """The trials that have a reply under another limit, whether or not it is of use."""
     drawn_tokens: Positions
     """The length of each trial's longest such reply, or 0. Only the estimate of the cost looks at it."""
     was_cut_off: Mask
     """The trials whose replies under other limits were all cut off."""
-    relatives: Sequence[SolverIdentity]
-    unsound: Collection[bytes]
-    """The keys of the relatives whose draws are not all of use, so that their partial replies must not be used."""
+    variants: Sequence[SolverIdentity]
+    unusable: Collection[bytes]
+    """The keys of the variants that have some unusable draws. Their partial replies must not be used either."""
 
 
-class Rows(NamedTuple):
+class CandidateRecords(NamedTuple):
     """The final records that a group's trials have under some identities, with one row for each record."""
 
     identity: Positions
     trial: Positions
-    """Its place in the group."""
+    """The position of the record's trial in the group."""
     records: Positions
 
 
-class Draws:
-    """Makes the choice for one group of trials."""
+class ReplySelector:
+    """Picks the stored reply that each trial of one group keeps, cuts or continues."""
 
     def __init__(
         self,
         group: ReplyGroup,
         identities: Sequence[SolverIdentity],
-        rows: Rows,
+        rows: CandidateRecords,
         is_valid: Mask,
         timeout: float,
         checkpoint: Checkpoint,
@@ -133,33 +137,35 @@ class Draws:
         self._has_tokens = self._index.has_tokens[self._records]
         self._attempt = self._index.attempt[self._records]
 
-    def choose(self) -> Choice:
+    def select(self) -> ReplySelection:
         can_continue = self._group.why_not_continued is None
         if self._group.is_greedy:
             return self._most_useful(can_continue)
         continued = (self._index.parent[self._records] != 0) & ~self._index.was_shortened(self._records)
         if not can_continue and (continued & (self._limit >= self._group.limit)).any():
-            # An engine that could continue has been at work. If it finished, what it did still holds.
-            choice = self._along_one_draw(can_continue=True)
-            left = choice.sources[(choice.answers < 0) & (choice.sources >= 0)]
+            # An earlier engine could continue replies. If it left none to continue, its results still hold.
+            selection = self._along_one_draw(can_continue=True)
+            left = selection.sources[(selection.answers < 0) & (selection.sources >= 0)]
             if (self._index.completion_tokens[left] >= self._group.limit).all():
-                return choice
+                return selection
         return self._along_one_draw(can_continue)
 
-    def _most_useful(self, can_continue: bool) -> Choice:
-        """With greedy decoding. A draw that was lost under another limit is simply made again."""
-        uses = self._uses(can_continue)
-        uses[self._may_be_cut_unnoticed(uses)] = Use.DEAD_END
-        kept = (uses == Use.KEEP) & (self._is_reply | self._is_own | self._prompt_is_too_long())
+    def _most_useful(self, can_continue: bool) -> ReplySelection:
+        """The selection for greedy decoding. A draw that was lost under another limit is simply made again."""
+        actions = self._actions(can_continue)
+        actions[self._may_be_cut_unnoticed(actions)] = ReuseAction.DEAD_END
+        kept = (actions == ReuseAction.KEEP) & (self._is_reply | self._is_own | self._prompt_is_too_long())
         answers = self._first(kept, self._order(~self._is_own, ~self._is_reply))
-        sources = self._first(np.isin(uses, [Use.CUT, Use.CONTINUE]), self._order(uses, -self._tokens))
-        return self._choice(answers, sources, used=[answers, sources], is_sound=np.ones_like(kept))
+        sources = self._first(
+            np.isin(actions, [ReuseAction.CUT, ReuseAction.CONTINUE]), self._order(actions, -self._tokens)
+        )
+        return self._selection(answers, sources, used=[answers, sources], is_usable=np.ones_like(kept))
 
-    def _along_one_draw(self, can_continue: bool) -> Choice:
-        uses, wanted = self._uses(can_continue), self._group.limit
-        is_own_answer = self._is_own & (uses == Use.KEEP)
-        is_sound = self._is_in_sound_batch(uses)
-        is_open = is_own_answer | ((uses < Use.DEAD_END) & is_sound)
+    def _along_one_draw(self, can_continue: bool) -> ReplySelection:
+        actions, wanted = self._actions(can_continue), self._group.limit
+        is_own_answer = self._is_own & (actions == ReuseAction.KEEP)
+        is_usable = self._is_in_usable_batch(actions)
+        is_open = is_own_answer | ((actions < ReuseAction.DEAD_END) & is_usable)
         if not can_continue:
             is_open &= self._limit >= wanted
         # Neither order lets a draw that is made later displace one that is in use. Without continuing, a new draw has
@@ -173,17 +179,20 @@ class Draws:
             rows = rows[rows >= 0]
             is_open[rows] = False
             used.append(rows)
-            kept, onward = rows[uses[rows] == Use.KEEP], rows[uses[rows] != Use.KEEP]
+            kept, onward = rows[actions[rows] == ReuseAction.KEEP], rows[actions[rows] != ReuseAction.KEEP]
             answers[self._trial[kept]], sources[self._trial[onward]] = kept, onward
             follows[self._trial[onward]] = ids[onward]
             is_open &= answers[self._trial] < 0
-            # A reply that is long enough leads only to the trial's own cut of it, and any other only to a longer one.
+            # After a reply that is long enough, only the trial's own cut of it may follow. After a shorter reply, only
+            # a longer reply or a failure may.
             reached = np.append(self._tokens, -1)[sources][self._trial]
             is_open &= is_own_answer | ((reached < wanted) & ((self._tokens > reached) | ~self._is_reply))
-        return self._choice(answers, sources, [answers, *used], is_sound | (uses == Use.NONE))
+        return self._selection(answers, sources, [answers, *used], is_usable | (actions == ReuseAction.NONE))
 
-    def _choice(self, answers: Positions, sources: Positions, used: Sequence[Positions], is_sound: Mask) -> Choice:
-        """The choice of these rows."""
+    def _selection(
+        self, answers: Positions, sources: Positions, used: Sequence[Positions], is_usable: Mask
+    ) -> ReplySelection:
+        """Build the selection from row numbers, which it turns into positions in the index."""
         records, trials = np.append(self._records, -1), len(answers)
         drawn, drawn_tokens = self._is_reply & ~self._is_own, np.zeros(trials, np.int64)
         np.maximum.at(drawn_tokens, self._trial[drawn], self._tokens[drawn])
@@ -191,60 +200,62 @@ class Draws:
             np.bincount(self._trial[rows], minlength=trials) > 0
             for rows in (drawn, drawn & ~self._index.truncated[self._records])
         )
-        return Choice(
+        return ReplySelection(
             answers=records[answers],
             sources=np.where(self._index.has(Status.OK, records[answers]), -1, records[sources]),
             used=records[np.concatenate(used)],
-            is_relatives=np.append(~self._is_own, False)[answers],
+            from_variant=np.append(~self._is_own, False)[answers],
             was_drawn=was_drawn,
             drawn_tokens=drawn_tokens,
             was_cut_off=was_drawn & ~has_ended,
-            relatives=self._identities[1:],
-            unsound={self._identities[each].key for each in np.unique(self._identity[~is_sound])},
+            variants=self._identities[1:],
+            unusable={self._identities[each].key for each in np.unique(self._identity[~is_usable])},
         )
 
-    def _uses(self, can_continue: bool) -> NDArray[np.int64]:
+    def _actions(self, can_continue: bool) -> NDArray[np.int64]:
         index, records, group = self._index, self._records, self._group
         contexts = index.limit[records]
-        of_replies = use_of_replies(
+        of_replies = reuse_actions(
             group, self._limit, self._tokens, index.truncated[records], self._has_tokens, contexts, can_continue
         )
         timed_out = index.has(Status.TIMEOUT, records)
         is_final = self._is_valid & ~(timed_out & (index.limit[records] < self._timeout))
         # A reply that timed out or was filtered would have been so under a higher limit too.
         lost_draw = is_final & (timed_out | (index.has(Status.FAILED, records) & (contexts == 0)))
-        rules: list[tuple[Mask, Use | NDArray[np.int64]]] = [
-            (self._is_own & is_final, Use.KEEP),
-            (self._prompt_is_too_long(), Use.KEEP),
+        rules: list[tuple[Mask, ReuseAction | NDArray[np.int64]]] = [
+            (self._is_own & is_final, ReuseAction.KEEP),
+            (self._prompt_is_too_long(), ReuseAction.KEEP),
             (self._is_reply & ~(index.is_flawed[records] & ~self._is_valid), of_replies),
-            (lost_draw, np.where(self._limit <= group.limit, Use.KEEP, Use.DEAD_END)),
+            (lost_draw, np.where(self._limit <= group.limit, ReuseAction.KEEP, ReuseAction.DEAD_END)),
         ]
-        return np.select([holds for holds, _ in rules], [use for _, use in rules], Use.NONE)
+        return np.select([holds for holds, _ in rules], [action for _, action in rules], ReuseAction.NONE)
 
     def _prompt_is_too_long(self) -> Mask:
         index, records = self._index, self._records
         failures = self._is_valid & index.has(Status.FAILED, records) & (index.parent[records] == 0)
-        too_long: Mask = failures & (index.limit[records] != 0) & self._group.tells_prompts_too_long
+        too_long: Mask = failures & (index.limit[records] != 0) & self._group.too_long_holds_for_any_limit
         return too_long
 
-    def _is_in_sound_batch(self, uses: NDArray[np.int64]) -> Mask:
-        """Whether each record's attempt left, under its limit, only draws that can be brought to the wanted one."""
+    def _is_in_usable_batch(self, actions: NDArray[np.int64]) -> Mask:
+        """For each record, whether all draws of its attempt and limit can be kept, cut or continued to this limit."""
         same_limit = self._limit == self._group.limit
-        lacks_tokens = self._is_reply & ~self._has_tokens & (uses != Use.NONE)
-        unsound = (uses == Use.DEAD_END) | (lacks_tokens & ~same_limit)
+        lacks_tokens = self._is_reply & ~self._has_tokens & (actions != ReuseAction.NONE)
+        unusable = (actions == ReuseAction.DEAD_END) | (lacks_tokens & ~same_limit)
         batches = self._identity << 32 | self._attempt
         has_any_tokens = np.isin(self._identity, self._identity[self._has_tokens])
-        is_sound: Mask = ~np.isin(batches, batches[unsound]) & (has_any_tokens | same_limit)
-        is_sound |= self._prompt_is_too_long()
-        return is_sound
+        is_usable: Mask = ~np.isin(batches, batches[unusable]) & (has_any_tokens | same_limit)
+        is_usable |= self._prompt_is_too_long()
+        return is_usable
 
-    def _may_be_cut_unnoticed(self, uses: NDArray[np.int64]) -> Positions:
+    def _may_be_cut_unnoticed(self, actions: NDArray[np.int64]) -> Positions:
         """The rows that may have used up a lower limit, on a server that gives no finish reason.
 
         These are the only payloads that a plan reads. With a server that counts tokens, they are few or none.
         """
         is_unsure = ~self._has_tokens & ((self._tokens >= self._limit) | (self._tokens == 0))
-        rows = np.flatnonzero((uses == Use.KEEP) & self._is_reply & is_unsure & (self._limit < self._group.limit))
+        rows = np.flatnonzero(
+            (actions == ReuseAction.KEEP) & self._is_reply & is_unsure & (self._limit < self._group.limit)
+        )
         replies = (each and read_payload(each).reply for each in self._checkpoint.payloads_at(self._records[rows]))
         return rows[np.array([not (reply and reply.finish_reason) for reply in replies], np.bool_)]
 
@@ -257,7 +268,7 @@ class Draws:
         return np.lexsort((*criteria, *by_age)[::-1])
 
     def _first(self, among: Mask, order: Positions) -> Positions:
-        """Each trial's first row of these, or -1."""
+        """For each trial, its first row in `order` that is in `among`, or -1."""
         rows = order[among[order]]
         trials, firsts = np.unique(self._trial[rows], return_index=True)
         found = np.full(len(self._group.trials), -1)

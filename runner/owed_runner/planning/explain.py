@@ -11,10 +11,10 @@ from owed_runner.models.context_length import UNSTATED
 from owed_runner.planning import changes
 from owed_runner.planning.changes import CellHistory, TaskChanges
 from owed_runner.planning.document import CellPlan, Change, Outcomes, Stage, Stages
-from owed_runner.planning.draws import Choice
+from owed_runner.planning.draws import ReplySelection
+from owed_runner.planning.limit_variants import ReplyGroup, limit_of
 from owed_runner.planning.options import as_flags
 from owed_runner.planning.plan import CellWork
-from owed_runner.planning.relatives import ReplyGroup, limit_of
 from owed_runner.records.record import Status
 
 
@@ -108,7 +108,7 @@ def _earliest_stage(outcomes: Outcomes, stages: Stages) -> Stage | None:
 
 
 def _checkpoint_reasons(work: CellWork, history: CellHistory, changed: CellChanges) -> list[str]:
-    """Reasons that lie in the checkpoint, and not in an edit."""
+    """The reasons for owed work that come from stored records, and not from an edit to the sweep."""
     state, index = work.state, work.state.index
     if not work.to_grade and np.count_nonzero(state.replied & ~index.is_reused[state.answers]) == len(state):
         return list(_opponent_reasons(work))
@@ -150,7 +150,7 @@ def _opponent_reasons(work: CellWork) -> Iterator[str]:
 def _token_limit_reasons(work: CellWork, changed: CellChanges) -> Iterator[str]:
     """What becomes of the replies that were bought under other token limits."""
     state = work.state
-    if not state.choices and not work.waiting.parts:
+    if not state.selections and not work.waiting.parts:
         return
     kept = state.from_other_limits & ~work.unanswered & (changed.stages.infer != "same")
     found = [
@@ -161,14 +161,14 @@ def _token_limit_reasons(work: CellWork, changed: CellChanges) -> Iterator[str]:
     ]
     yield from (sentence.format(count(int(mask.sum()), "trial")) for mask, sentence in found if mask.any())
     afresh, reasons = work.needs_call & (work.starts.lengths == 0) & ~state.failed_for_good, Counter[str]()
-    for group, choice in state.choices.items():
-        trials = group.trials[choice.was_drawn]
-        reasons[_why_bought_afresh(group, choice)] += int(afresh[trials[trials < len(state)]].sum())
+    for group, selection in state.selections.items():
+        trials = group.trials[selection.was_drawn]
+        reasons[_why_bought_afresh(group, selection)] += int(afresh[trials[trials < len(state)]].sum())
     yield from (f"the replies of {count(trials, 'trial')} {why}" for why, trials in reasons.items() if trials)
 
 
-def _why_bought_afresh(group: ReplyGroup, choice: Choice) -> str:
-    is_raised = any((limit_of(each) or 0) < group.limit for each in choice.relatives)
+def _why_bought_afresh(group: ReplyGroup, selection: ReplySelection) -> str:
+    is_raised = any((limit_of(each) or 0) < group.limit for each in selection.variants)
     why = group.why_not_continued if is_raised else group.why_no_tokens
     if group.is_greedy:
         return f"are bought from the start, since {why or 'the stored ones have no token ids'}"
@@ -177,7 +177,7 @@ def _why_bought_afresh(group: ReplyGroup, choice: Choice) -> str:
 
 
 def _reread_or_set_aside(work: CellWork) -> Iterator[str]:
-    """For each trial that is owed because its record is no longer taken as it was stored, the reason."""
+    """The reason for each trial that is owed because its record is now set aside, or read differently."""
     state, index = work.state, work.state.index
     for record in state.set_aside[work.unanswered & (state.answers < 0) & (state.set_aside >= 0)].tolist():
         if index.is_flawed[record]:

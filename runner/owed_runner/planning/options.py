@@ -24,7 +24,7 @@ class JobTerms:
     packages: str = ""
     """What must be installed for the grades that are owed, like `lm-eval==0.4.13/nltk==3.9`."""
     summary_packages: str = ""
-    """What the sweep's other graders need besides."""
+    """The further packages that the sweep's other graders need."""
 
     def __str__(self) -> str:
         return ",".join(f"{name}={value}" for name, value in vars(self).items() if value or name == "after")

@@ -1,6 +1,6 @@
-"""Holds a resolved sweep against its run's past.
+"""Adjusts a resolved sweep for its run's history.
 
-That adds a family's earlier checkpoints, gives stored grades the graders of their time, and finds outdated copies.
+It adds a family's earlier checkpoints, gives stored grades the graders of their time, and finds outdated copies.
 """
 
 import dataclasses
@@ -66,7 +66,7 @@ def _lost_curves(empty: list[Cell], run: Run) -> Iterator[str]:
 
 
 def as_graded_then(resolved: ResolvedSweep, run: Run) -> ResolvedSweep:
-    """Give each check the identity that it had at the run's latest attempt, whatever an upgrade has made of it since.
+    """Give each check the identity that it had at the run's latest attempt, even if an upgrade has changed it since.
 
     An attempt records only the cells that it selected. For the other benchmarks, an earlier attempt's record serves
     if it differs from the sweep only in the versions of built-ins.
@@ -94,7 +94,11 @@ def upgrade_warnings(cells: Iterable[Cell], run: Run) -> list[str]:
 
 
 def _with_recorded_checks(resolved: ResolvedSweep, run: Run, bundle: str | None) -> ResolvedSweep:
-    """An attempt that ran `bundle` gives its checks' identities whatever they are, and another only their versions."""
+    """Give each check the identity that was last recorded for it.
+
+    If that attempt ran `bundle`, the recorded identity always applies. Otherwise it applies only if it differs from the
+    current one in nothing but its version.
+    """
     benchmarks = {name: _benchmark_as_graded(each, run, bundle) for name, each in resolved.benchmarks.items()}
     if all(each is resolved.benchmarks[name] for name, each in benchmarks.items()):
         return resolved
@@ -133,8 +137,8 @@ def discarded_at_their_source(run: Run) -> Iterator[str]:
     for other in (each for each in run.reused if each.checkpoint.discards):
         copies = np.flatnonzero((index.attempt == 0) & index.is_answer & ~index.is_reused)
         table = {name: getattr(index, name)[copies] for name in ("key", "attempt", "digest")}
-        (standing,) = other.checkpoint.index.find([table["key"]])  # It may have drawn the same reply again.
-        is_replaced = (standing < 0) | (other.checkpoint.index.digest[standing] != table["digest"])
+        (current,) = other.checkpoint.index.find([table["key"]])  # That run may have drawn the same reply again.
+        is_replaced = (current < 0) | (other.checkpoint.index.digest[current] != table["digest"])
         if found := int((other.checkpoint.discards.hides(table, is_reused=True) & is_replaced).sum()):
             yield (
                 f"{other.location} has discarded {count(found, 'answer')} of which this run holds copies, which "

@@ -1,4 +1,4 @@
-"""The planner: keys wanted, minus keys with a final record. It is pure, and the only one."""
+"""The planner: keys wanted, minus keys with a final record. It is pure, and dry runs and real runs both use it."""
 
 import itertools
 from collections import Counter
@@ -16,9 +16,9 @@ from owed_runner.models.outcome import read_payload
 from owed_runner.planning.answers import Answers, find_answers, valid_records
 from owed_runner.planning.benchmarks import Benchmark
 from owed_runner.planning.cells import Cell
-from owed_runner.planning.continuing import Starts, Waiting, starts_of, waiting_of
-from owed_runner.planning.draws import Choice
-from owed_runner.planning.relatives import ReplyGroup
+from owed_runner.planning.continuing import ContinuationStarts, WaitingTrials, starts_of, waiting_of
+from owed_runner.planning.draws import ReplySelection
+from owed_runner.planning.limit_variants import ReplyGroup
 from owed_runner.planning.stopping.samples import Sample
 from owed_runner.planning.stopping.states import with_samples
 from owed_runner.records import keys
@@ -28,7 +28,7 @@ from owed_runner.solvers.base import TrialsToBuy
 
 _PAYLOADS_AT_ONCE = 4096
 NO_ANSWER = keys.text_digest("failed for good")
-"""Stands in a pairwise grade's key for the digest of an opponent's answer that will never come."""
+"""In a pairwise grade's key, it replaces the digest of the opponent's answer if that trial failed for good."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +41,17 @@ class CellState:
     cell: Cell
     index: Index
     answer_keys: Keys
-    """A trial's own key, unless it keeps a reply of another token limit: then the key that this is stored under."""
+    """Each trial's own key. A trial that keeps a reply from another token limit has that reply's key instead."""
     answers: Positions
     """The position in the index of each answer's record, or -1."""
     grades: Positions
     """The same for the grades, with a row for each check."""
     set_aside: Positions
     """The position of a record that would be the answer, but is flawed or holds for another context length, or -1."""
-    choices: Mapping[ReplyGroup, Choice] = field(default_factory=dict)
-    """For the groups of trials that may have records under other token limits. These cover the whole cell."""
+    selections: Mapping[ReplyGroup, ReplySelection] = field(default_factory=dict)
+    """For each group that may have records under other token limits. They cover all tasks, even under `--limit`."""
     checkpoint: Checkpoint | None = None
-    """The one that `answer_digests` was given when the grades were looked up."""
+    """The checkpoint that `answer_digests` was given when the grades were looked up."""
     opponents: Mapping[int, "CellState"] = field(default_factory=dict)
     """By the row of each pairwise check: the answers, without grades, of the model that it compares with."""
     sample: Sample | None = None
@@ -65,7 +65,7 @@ class CellState:
 
     @cached_property
     def used(self) -> Mask:
-        """The trials that count towards its score, or may yet."""
+        """The trials that count towards the cell's score, or may still do so."""
         return self.sample.first(self.sample.most) if self.sample else np.ones(len(self), np.bool_)
 
     @property
@@ -74,7 +74,7 @@ class CellState:
 
     @property
     def is_sampled(self) -> bool:
-        """Whether `stop_when` has had a say in which of its trials are scored."""
+        """Whether the cell has `stop_when`, and only some of its trials are scored."""
         return self.sample is not None and not self.scored.all()
 
     @property
@@ -96,7 +96,7 @@ class CellState:
             return self.before_sampling.first(tasks)
         columns = self.answer_keys[:end], self.answers[:end], self.grades[:, :end], self.set_aside[:end]
         opponents = {row: each.first(tasks) for row, each in self.opponents.items()}
-        return CellState(self.cell, self.index, *columns, self.choices, self.checkpoint, opponents)
+        return CellState(self.cell, self.index, *columns, self.selections, self.checkpoint, opponents)
 
     def is_own_opponent(self, row: int) -> bool:
         """Whether this is the cell that the check in this row compares the others with."""
@@ -105,18 +105,18 @@ class CellState:
     @cached_property
     def sources(self) -> Positions:
         """The position of the stored reply that each trial's answer is to be cut or continued from, or -1."""
-        if not self.choices:
+        if not self.selections:
             return keys.filled(-1, len(self))
         sources = np.full(len(self.cell.benchmark.tasks) * self.cell.repeats, -1)
-        for group, choice in self.choices.items():
-            sources[group.trials] = choice.sources
+        for group, selection in self.selections.items():
+            sources[group.trials] = selection.sources
         return sources[: len(self)]
 
     @cached_property
     def can_be_cut(self) -> Mask:
         """The trials whose answer is the start of a stored reply."""
         found = np.zeros(len(self), np.bool_)
-        for group in self.choices:
+        for group in self.selections:
             trials = group.trials[group.trials < len(self)]
             found[trials] = self.index.completion_tokens[self.sources[trials]] >= group.limit
         return found
@@ -125,8 +125,8 @@ class CellState:
     def from_other_limits(self) -> Mask:
         """The trials whose answers are stored under another token limit."""
         found = np.zeros(len(self.cell.benchmark.tasks) * self.cell.repeats, np.bool_)
-        for group, choice in self.choices.items():
-            found[group.trials] = choice.is_relatives
+        for group, selection in self.selections.items():
+            found[group.trials] = selection.from_variant
         return found[: len(self)]
 
     @cached_property
@@ -160,7 +160,7 @@ class CellState:
 
     @cached_property
     def grader_timed_out(self) -> Mask:
-        """With a row for each check: the replies that fail because they made it run out of time."""
+        """With a row for each check: the replies that fail because the check timed out on them."""
         return self.index.has(Status.TIMEOUT, self.grades)
 
     @cached_property
@@ -190,7 +190,7 @@ def states_in(run: Run, cells: Sequence[Cell]) -> list[CellState]:
 
     `stop_when` may compare a cell with another, so for just some of a benchmark's cells, use only each `whole` state.
     """
-    return with_samples(look_up(cells, run.checkpoint.index, None if run.keeps_first_rules else run))
+    return with_samples(look_up(cells, run.checkpoint.index, None if run.reads_as_first_release else run))
 
 
 def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list[CellState]:
@@ -214,7 +214,7 @@ def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list
             has_more_time = index.has(Status.TIMEOUT, valid) & (index.limit[valid] < timeout)
             grades[row, trials] = np.where(has_more_time, -1, valid)
         columns = found.keys, found.records, grades, found.set_aside
-        states.append(CellState(cell, index, *columns, found.choices, checkpoint, others))
+        states.append(CellState(cell, index, *columns, found.selections, checkpoint, others))
     return states
 
 
@@ -293,8 +293,8 @@ class CellWork:
     """With a row for each check. It includes the trials that are still to be answered."""
     cut: Mask
     """The unanswered trials whose answers are cut from a longer reply that is stored."""
-    waiting: Waiting
-    starts: Starts
+    waiting: WaitingTrials
+    starts: ContinuationStarts
     awaited: Mapping[int, Mask] = field(default_factory=dict)
     """By the row of each pairwise check: the trials that its opponent is to answer in this plan."""
 
@@ -309,12 +309,12 @@ class CellWork:
 
     @cached_property
     def kept_tokens(self) -> int:
-        """The stored tokens that the replies which it buys go on from."""
+        """The number of stored tokens from which the replies that this cell buys are continued."""
         return int(self.starts.lengths[self.buy].sum()) if self.to_infer else 0
 
     @property
     def shares_across_limits(self) -> bool:
-        """Whether one of its answers is, or will be made from, a record that its own key doesn't lead to."""
+        """Whether one of its answers is, or will be made from, a record stored under another key than its trial's."""
         state = self.state
         derived = self.unanswered & (state.sources >= 0)
         has_other_source = state.index.key[state.sources[derived]] != state.answer_keys[derived]
@@ -326,13 +326,16 @@ class CellWork:
 
     @property
     def is_certain(self) -> bool:
-        """Whether any of it will be done, whatever `stop_when` decides."""
+        """Whether some of this work will be done, whatever `stop_when` decides."""
         trials, sample = self.unanswered | np.logical_or.reduce(self.ungraded), self.state.sample
         return bool((trials & sample.first(sample.least) if sample else trials).any())
 
     @cached_property
     def to_infer_range(self) -> tuple[int, int]:
-        """The least that it buys, and an estimate. Under `stop_when`, `to_infer` is only the most."""
+        """The fewest answers that the cell will buy, and an estimate.
+
+        Under `stop_when`, `to_infer` is only the most.
+        """
         if (sample := self.state.sample) is None or not self.to_infer:
             return self.to_infer, self.to_infer
         least, likely = (int((self.buy & sample.first(tasks)).sum()) for tasks in (sample.least, sample.estimate))
@@ -348,7 +351,10 @@ class CellWork:
 
     @cached_property
     def to_grade(self) -> int:
-        """A trial that is to be answered counts, even if its only grade must wait for an opponent's answer."""
+        """The number of trials to grade.
+
+        One that is to be answered counts, even if its only grade must wait for an opponent's answer.
+        """
         trials = np.logical_or.reduce(self.ungraded)
         return int(np.count_nonzero(trials | self.unanswered if self.awaited else trials))
 
@@ -440,7 +446,7 @@ def plan(
 
 
 def _with_opponents(work: CellWork, planned: Mapping[tuple[Benchmark, str], CellWork]) -> CellWork:
-    """Owe a pairwise grade wherever this plan brings the opponent's answer, and nowhere that it stays missing."""
+    """Owe a pairwise grade only where the opponent's answer is stored, or is bought by this plan."""
     ungraded, awaited = work.ungraded.copy(), {}
     for row, opponent in work.state.opponents.items():
         other = planned.get((work.cell.benchmark, opponent.cell.model_name))

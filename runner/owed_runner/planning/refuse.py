@@ -73,7 +73,10 @@ def _keeps_every_request(changed: CellChanges) -> bool:
 
 
 def _renamed_judge(work: CellWork, history: CellHistory, resolved: ResolvedSweep) -> str | None:
-    """A changed judge is simply asked again. One whose section only has a new name would repeat every call."""
+    """Refuse a judge whose section was only renamed, since it would repeat every call.
+
+    A changed judge is simply asked again.
+    """
     if not work.to_judge:
         return None
     earlier = [check.grader for entry in history.entries for check in entry.checks.values()]

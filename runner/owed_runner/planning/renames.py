@@ -31,8 +31,8 @@ def former_cells(
 ) -> dict[CellName, CellName]:
     """For each cell that had another name, that name. `recorded` has each cell's entries, latest first.
 
-    Several cells may be like the same former one. If one of them has its recipe, that one takes it, and the others are
-    additions. Otherwise they all take it.
+    Several cells may resemble the same former cell. If one of them has its recipe, only that cell is matched to it, and
+    the others are additions. Otherwise all of them are matched to it.
     """
     now = {(cell.model_name, cell.benchmark.name): cell.entry for cell in resolved.current_cells}
     if recorded.keys() <= now.keys():
@@ -111,7 +111,7 @@ class _Candidates:
                 self._gone.setdefault((self._server(model), benchmark), []).append((model, benchmark))
 
     def of(self, name: CellName) -> list[CellName]:
-        """Of a chain of renames, only the last that an attempt recorded."""
+        """The cell's possible former names. After several renames, only the latest that an attempt recorded."""
         if len(found := list(self._under_any_name(*name))) < 2:
             return found
         latest = min((self._age.get(each, 0) for each in found), default=0)
@@ -127,8 +127,8 @@ class _Candidates:
                 continue
             # The matrix was edited. In a section that keeps its name, a new combination is an addition.
             for each in self._gone.get((old_server, old_benchmark), ()):
-                goes_on = (server + each[0].removeprefix(old_server), benchmark) in self._now
-                if not goes_on and (old_server != server or self._recorded[each][0].key == key):
+                still_exists = (server + each[0].removeprefix(old_server), benchmark) in self._now
+                if not still_exists and (old_server != server or self._recorded[each][0].key == key):
                     yield each
 
     @functools.cached_property
@@ -153,7 +153,10 @@ class _Candidates:
 
 
 def _pairs(new: TaskList, old: TaskList) -> Positions:
-    """For each new task, the old one with its id, or -1. Where either list has no ids, that in the same position."""
+    """For each new task, the position of the old task with its id, or -1.
+
+    If either list has no ids, tasks are paired by position.
+    """
     if NO_ID in (new.id[0].tobytes(), old.id[0].tobytes()):
         return np.where((positions := np.arange(len(new))) < len(old), positions, -1)
     return keys.find(new.id, old.id)
@@ -165,7 +168,10 @@ def _former_names(
     sweeps: Sequence[set[str]],
     alike: Callable[[CellEntry, CellEntry], bool],
 ) -> dict[str, list[str]]:
-    """For each current section, those like it that left the sweep before it arrived, unless it arrived beside one.
+    """For each current section, the similar sections that left the sweep before it was added.
+
+    A section gets none, and is an addition, if another similar section was in the sweep after those left and before it
+    was added.
 
     `current` and `latest` give a cell of each section, as it is now and as it was last recorded. `sweeps` has the names
     of the sections: first those of today, and then those of each attempt, latest first.
@@ -179,7 +185,7 @@ def _former_names(
             left_before[arrived] = sorted(left & latest.keys())
         former[name] = found = [each for each in left_before[arrived] if alike(latest[each], entry)]
         if not found or sweeps[arrived] - sweeps[arrived - 1] - latest.keys():
-            continue  # A section that no attempt selected left as this one came, and may link it to those.
+            continue  # A section that no attempt selected left as this one came, and may be a step in the renaming.
         between = set().union(*itertools.takewhile(set(found).isdisjoint, sweeps[arrived:]))
         if any(alike(latest[each], entry) for each in between & latest.keys()):
             former[name] = []

@@ -32,7 +32,7 @@ class _Name(NamedTuple):
     """What another run calls a hosted model."""
 
     name: str
-    """The one in its keys, which that run may itself have from `renamed_from`."""
+    """The name in that run's keys, which may itself come from `renamed_from`."""
     section: str
     base_url: str | None
     """None for a judge, whose URL no attempt records."""
@@ -46,9 +46,9 @@ class _Edit(NamedTuple):
     as_judge: bool
     saved: int
     runs: list[str]
-    """Those that the answers or the grades would come from."""
+    """The runs that the answers or the grades would come from."""
     lost: int
-    """How many count under its present name."""
+    """How many answers or grades count under the model's present name, and would stop counting."""
 
     @property
     def has_moved(self) -> bool:
@@ -56,7 +56,7 @@ class _Edit(NamedTuple):
 
 
 def advice_on_names(work: Work, resolved: ResolvedSweep, run: Run, options: Options) -> list[str]:
-    """A warning for each `renamed_from` that would make this work less. All the edits can be made together."""
+    """A warning for each `renamed_from` that would reduce the work owed. All the edits can be made together."""
     if not (run.reused and work.any):
         return []
     names = _names_in(run.reused)
@@ -131,7 +131,11 @@ class _NameSearch:
         return found
 
     def _likely_names(self, model: Model, names: Mapping[str, _Name]) -> list[_Name]:
-        """Two servers may both call their model "default". If a name or a URL tells which this is, no other counts."""
+        """The other names to try for this model.
+
+        Two servers may both call their model "default". So if a name or a URL identifies this one, names from other
+        URLs are not tried.
+        """
         url, own = model.infrastructure["base_url"], model.identity["name"]
         is_known = own in names or any(each.base_url == url for each in names.values())
         likely = [

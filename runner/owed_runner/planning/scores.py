@@ -59,7 +59,8 @@ class PluginMetric(_WholeCellMetric):
     def may_give(self, score: str) -> bool:
         """Whether it can return a dict with this figure, which may also be written METRIC.FIGURE.
 
-        A figure that its code never spells must be written so, or every misspelt score could be one.
+        A figure whose name is not in the metric's code must be written that way, or any misspelt score would be
+        accepted.
         """
         if self.figures is None:
             return score.startswith(f"{self.name}.") or spells_out(self.code, score)

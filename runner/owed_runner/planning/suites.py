@@ -17,7 +17,7 @@ class MemberScore:
     name: str | None
     """None for the pass rate."""
     scales: Sequence[Scale]
-    """There are several if it is not known which metric will give it."""
+    """The score's possible scales. There are several if it is not known which metric will give the score."""
     is_metric: bool
 
 

@@ -25,7 +25,7 @@ def grader_scores(state: "CellState", position: int) -> Values:
 
 
 def grader_mean(state: "CellState", position: int) -> float | None:
-    """The mean of those scores, or None if there is none."""
+    """The mean of `grader_scores`, or None if there is none."""
     if position in state.opponents:
         return float(grader_scores(state, position)[state.scored].mean()) if state.scored.any() else None
     graded = state.index.score[state.grades[position][state.graded]]

@@ -65,18 +65,18 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """What a selection comes to. The lists are those of `Discard`."""
+class DiscardTargets:
+    """The records and trials that a selection matches. The lists are those of `Discard`."""
 
     positions: Positions
-    """Of the records, in the index that they were chosen from."""
+    """The records' positions in the index that they were chosen from."""
     records: list[RecordId]
     trials: list[bytes]
     unfinished: list[bytes]
     warnings: list[str]
 
 
-class Chooser:
+class DiscardSelector:
     """Applies one selection to a run's index."""
 
     def __init__(self, selection: Selection, run: Run, states: Sequence[CellState]) -> None:
@@ -84,7 +84,7 @@ class Chooser:
         self._selection, self._run, self._states, self._index = selection, run, states, run.checkpoint.index
         self._check()
 
-    def choose(self, also_hidden: bool = False) -> Chosen:
+    def choose(self, also_hidden: bool = False) -> DiscardTargets:
         """`also_hidden` takes a trial's matching records even where another one is its answer."""
         index, names_trials = self._index, self._selection.names_trials
         chosen = np.zeros(len(index.status), np.bool_) if names_trials else self._answers | self._calls
@@ -113,7 +113,9 @@ class Chooser:
         positions = np.flatnonzero(self._with_descendants(chosen))
         trials += index.key[positions[index.is_answer[positions]]].tolist()
         ids = list(dict.fromkeys(index.discard_ids(positions)))
-        return Chosen(positions, ids, sorted(set(trials)), sorted(set(unfinished)), list(self._warnings(positions)))
+        return DiscardTargets(
+            positions, ids, sorted(set(trials)), sorted(set(unfinished)), list(self._warnings(positions))
+        )
 
     def _check(self) -> None:
         selection, numbers = self._selection, [entry.number for entry in self._run.attempts.entries]
@@ -238,10 +240,10 @@ class Chooser:
 def _keys_of_trials(state: CellState, trials: Positions) -> tuple[Positions, Keys]:
     """Every key that these trials may take an answer from, under any token limit, with the trial that each is of."""
     owners, found = [trials], [state.cell.answer_keys()[trials]]
-    for group, choice in state.choices.items():
+    for group, selection in state.selections.items():
         among = np.isin(group.trials, trials)
-        owners += [group.trials[among]] * len(choice.relatives)
-        found += [group.keys_under(each)[among] for each in choice.relatives]
+        owners += [group.trials[among]] * len(selection.variants)
+        found += [group.keys_under(each)[among] for each in selection.variants]
     return np.concatenate(owners), np.concatenate(found)
 
 

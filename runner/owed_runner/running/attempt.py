@@ -18,7 +18,7 @@ from owed_runner.running.budget import Budget
 from owed_runner.running.call_cache import CallCache
 from owed_runner.running.cell_run import CellRun
 from owed_runner.running.context import AttemptContext, Problems
-from owed_runner.running.early_stopping import samplers_of
+from owed_runner.running.early_stopping import early_stop_schedulers
 from owed_runner.running.executor import Executor
 from owed_runner.running.grading import JUDGED_BATCH, GradeQueue
 from owed_runner.running.inference.pool import ReplicaPool
@@ -29,14 +29,14 @@ from owed_runner.sweep.environment import exported_secrets
 
 
 class LaterPlans(Protocol):
-    """Gives the plans that follow the first, each of which may depend on what came of the last."""
+    """Gives the plans that follow the first, each of which may depend on the results of the one before."""
 
     @property
     def standby_models(self) -> Collection[str]:
         """The models that a later plan may call. Their engines keep running in between."""
 
     def next_plan(self) -> Work | None:
-        """It is called in a thread, once all that came of the last plan is committed."""
+        """The next plan, or None. It is called in a thread, once the last plan's results are committed."""
 
 
 class Attempt:
@@ -110,11 +110,11 @@ class Attempt:
                     release()
 
     async def _carry_out_plan(self, work: Work) -> None:
-        """Returns once all that came of this plan is committed."""
+        """Returns once all of this plan's results are committed."""
         self._open_pools(work)
-        samplers = samplers_of(work, self._context)
+        early_stops = early_stop_schedulers(work, self._context)
         runs = [
-            CellRun(each, self._context, self._calls, self._slots_for, samplers.get(each.cell))
+            CellRun(each, self._context, self._calls, self._slots_for, early_stops.get(each.cell))
             for each in work.cells
             if each.to_grade
         ]
@@ -124,16 +124,16 @@ class Attempt:
         for run in runs:
             run.watch_opponents(runs)
         solving = []
-        borrowing = [run for run in runs if run.borrowed or run.work.waiting.parts]
+        dependent_runs = [run for run in runs if run.bought_by_others or run.work.waiting.parts]
         for run in runs:
-            lenders = list(filter(run.may_borrow_from, runs)) if run.borrowed or run.work.waiting.parts else []
-            borrowers = [other for other in borrowing if other.may_borrow_from(run)]
+            buyers = list(filter(run.may_depend_on, runs)) if run.bought_by_others or run.work.waiting.parts else []
+            dependents = [other for other in dependent_runs if other.may_depend_on(run)]
             calls = run.cell.solver.calls if run.work.to_infer else {}
             # A cell that stops early waits for grades between its calls, perhaps for those of a model without GPUs.
-            release = self._hold(calls, dict.fromkeys(calls if run.cell in samplers else (), CallPattern.STANDBY))
-            if run.cell in samplers:
-                samplers[run.cell].release_model = release
-            solving.append(self._context.tasks.create_task(self._solve(run, release, lenders, borrowers)))
+            release = self._hold(calls, dict.fromkeys(calls if run.cell in early_stops else (), CallPattern.STANDBY))
+            if run.cell in early_stops:
+                early_stops[run.cell].release_model = release
+            solving.append(self._context.tasks.create_task(self._solve(run, release, buyers, dependents)))
             self._grading += map(self._start_grading, run.grade_queues)
         if runs:
             await asyncio.wait([*solving, *self._grading])
@@ -154,11 +154,11 @@ class Attempt:
         self._enforce_limits()
 
     async def _solve(
-        self, run: CellRun, release: Callable[[], None], lenders: Sequence[CellRun], borrowers: Sequence[CellRun]
+        self, run: CellRun, release: Callable[[], None], buyers: Sequence[CellRun], dependents: Sequence[CellRun]
     ) -> None:
         """Answer one cell's trials, and close its grade queues once no more answers can come to them."""
         try:
-            await run.solve(borrowers, SolverContext(self._calls, self._agents, self._context.problems))
+            await run.solve(dependents, SolverContext(self._calls, self._agents, self._context.problems))
         finally:
             release()
         if run.work.to_infer:
@@ -167,8 +167,8 @@ class Attempt:
             await self._writer.flush()
         run.answered.set()
         await run.cut_stored_replies()
-        for lender in lenders:
-            await lender.answered.wait()
+        for buyer in buyers:
+            await buyer.answered.wait()
         if run.work.cut.any() or run.work.waiting.parts:
             self._writer.commit_now()
             await self._writer.flush()

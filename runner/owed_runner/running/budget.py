@@ -49,7 +49,7 @@ class Budget:
         used, reply, prices = self.used[model.server], outcome.payload.reply, model.section.prices
         prompt, completion = (reply.prompt_tokens, reply.completion_tokens) if reply else (0, 0)
         has_counts = prompt + completion > 0
-        if kept := outcome.kept_tokens:  # The model read them as part of its prompt, unless nothing was left to buy.
+        if kept := outcome.kept_tokens:  # Kept tokens are read as prompt, unless nothing was left to buy.
             prompt = prompt + kept if completion > kept else 0
         completion = max(0, completion - kept - outcome.reported_tokens)
         used.calls += 1
@@ -114,7 +114,7 @@ class ReplicaClock:
         self._model, self._used, self._since = model, used, time.monotonic()
 
     def spent_on(self, state: State) -> float:
-        """Add the seconds since the last call to this state, and give them."""
+        """Count the time since this method was last called as spent in `state`, and return it in seconds."""
         now, used, prices = time.monotonic(), self._used, self._model.section.prices
         seconds, self._since = now - self._since, now
         hours = seconds * self._model.gpus / 3600

@@ -22,7 +22,7 @@ class CallCache:
     """Gives solvers and judges their replies. It implements `ModelCalls` of `solvers/base.py`.
 
     Answers are bought in bulk, since the planner has already looked for them. Every other call is looked up here, and
-    all who ask for it share it, also while it is in flight.
+    is shared by all its callers, even while it is in flight.
     """
 
     def __init__(self, pools: Mapping[str, ReplicaPool], context: AttemptContext) -> None:

@@ -1,4 +1,4 @@
-"""One cell's share of an attempt: its solver answers the trials, and each answer goes on to the checks that lack it."""
+"""One cell's share of an attempt: its solver answers the trials, and each answer is queued for its checks."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence, Set
@@ -16,7 +16,7 @@ from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
 from owed_runner.running.call_cache import CallCache
 from owed_runner.running.context import AttemptContext
-from owed_runner.running.early_stopping import Sampler
+from owed_runner.running.early_stopping import EarlyStopScheduler
 from owed_runner.running.grading import CommittedAnswer, GradeQueue, PairwiseQueue
 from owed_runner.running.progress import CellProgress
 from owed_runner.running.stored_replies import StoredReplies
@@ -36,9 +36,9 @@ _MESSAGE = b'{"role":'
 class CellRun:
     """Carries out one cell's work.
 
-    Two cells can need the same answer. The earlier one buys it, and the later one is called its borrower. A cell
-    with two tasks that ask the same is its own borrower. So is a cell, earlier or later, that waits for the replies of
-    one with a higher token limit, and keeps or cuts each as it is committed.
+    Two cells can need the same answer. The earlier cell buys it, and the later cell is its dependent. A cell with two
+    tasks that ask the same depends on itself. A cell is also a dependent, whatever the order, if it waits for the
+    replies of a cell with a higher token limit. It then keeps or cuts each reply as that is committed.
     """
 
     def __init__(
@@ -47,10 +47,10 @@ class CellRun:
         context: AttemptContext,
         calls: CallCache,
         slots_for: Callable[[Check], asyncio.Semaphore],
-        sampler: Sampler | None = None,
+        early_stop: EarlyStopScheduler | None = None,
     ) -> None:
-        """With a `sampler`, the trials are graded and bought as that releases them. Otherwise all are, at once."""
-        self.work, self.cell, self._context, self._sampler = work, work.cell, context, sampler
+        """With `early_stop`, trials are graded and bought as it releases them. Otherwise all start at once."""
+        self.work, self.cell, self._context, self._early_stop = work, work.cell, context, early_stop
         self.answered = asyncio.Event()
         """Set once every answer that this cell buys is committed, or never will be."""
         self._progress = CellProgress(work.cell.name, work.cell.solver.server, work.to_infer, work.to_grade)
@@ -58,19 +58,19 @@ class CellRun:
         self._grades_left = work.ungraded.sum(axis=0)
         self._in_flight: dict[bytes, int] = {}
         self.failures = FailureScreen(work)
-        borrowed = np.flatnonzero(work.needs_call & ~work.buy)
-        self.borrowed: dict[bytes, list[int]] = {}
+        shared = np.flatnonzero(work.needs_call & ~work.buy)
+        self.bought_by_others: dict[bytes, list[int]] = {}
         """The trials whose answers an earlier trial buys, by key."""
-        for key, trial in zip(work.state.answer_keys[borrowed].tolist(), borrowed.tolist(), strict=True):
-            self.borrowed.setdefault(key, []).append(trial)
+        for key, trial in zip(work.state.answer_keys[shared].tolist(), shared.tolist(), strict=True):
+            self.bought_by_others.setdefault(key, []).append(trial)
         self._waiting: dict[bytes, list[tuple[int, WaitingPart]]] = {}
         """The trials that wait for a longer reply, by its key."""
         for part in work.waiting.parts:
             for key, trial in zip(part.keys.tolist(), part.trials.tolist(), strict=True):
                 self._waiting.setdefault(key, []).append((trial, part))
-        self._lending_keys = {part.buyer.identity.key for part in work.waiting.parts}
-        if self.borrowed:
-            self._lending_keys |= self.cell.identity_keys
+        self._buyer_keys = {part.buyer.identity.key for part in work.waiting.parts}
+        if self.bought_by_others:
+            self._buyer_keys |= self.cell.identity_keys
         self._stored = StoredReplies(work, context.checkpoint)
         self.grade_queues: list[GradeQueue] = []
         self.compared_by: list[PairwiseQueue] = []
@@ -79,21 +79,21 @@ class CellRun:
             if ungraded.any():
                 kind = PairwiseQueue if row in work.awaited else GradeQueue
                 queue = kind(work, row, context, calls, slots_for(check), self._on_graded)
-                queue.on_verdicts = sampler.on_verdicts if sampler else None
+                queue.on_verdicts = early_stop.on_verdicts if early_stop else None
                 self.grade_queues.append(queue)
-        if sampler:
-            sampler.queues = self.grade_queues
+        if early_stop:
+            early_stop.queues = self.grade_queues
         else:
             self._grade_stored(np.arange(len(work.state)))
 
     def watch_opponents(self, runs: Sequence["CellRun"]) -> None:
-        """Have its pairwise queues told of the answers that their opponents, which are among `runs`, still buy."""
+        """Subscribe this cell's pairwise queues to the new answers of their opponents, which are among `runs`."""
         for queue in self.grade_queues:
             if isinstance(queue, PairwiseQueue) and queue.awaited_cell:
                 next(run for run in runs if run.cell is queue.awaited_cell).compared_by.append(queue)
 
-    def may_borrow_from(self, other: "CellRun") -> bool:
-        return not self._lending_keys.isdisjoint(other.cell.identity_keys)
+    def may_depend_on(self, other: "CellRun") -> bool:
+        return not self._buyer_keys.isdisjoint(other.cell.identity_keys)
 
     async def cut_stored_replies(self) -> None:
         """Make the answers that are the starts of stored replies. It returns before the last are committed."""
@@ -105,7 +105,7 @@ class CellRun:
             if self._context.writer.is_lagging:
                 await self._context.writer.flush()
 
-    async def solve(self, borrowers: Sequence["CellRun"], context: SolverContext) -> None:
+    async def solve(self, dependents: Sequence["CellRun"], context: SolverContext) -> None:
         """Have the solver answer the trials that this cell buys. It returns before the last are committed."""
 
         def deliver(outcomes: list[Outcome]) -> None:
@@ -120,14 +120,14 @@ class CellRun:
             self._context.totals.inferred += inferred
             self._progress.inferred += inferred
             self._on_answers(self._take_in_flight, records, refs)
-            for other in borrowers:
-                other._on_answers(other._take_borrowed, records, refs)
+            for other in dependents:
+                other._on_answers(other._take_bought_by_others, records, refs)
                 if other._waiting:
                     other._on_longer_replies(records, refs)
 
         async def buy(trials: Positions, is_wanted: Callable[[], bool] = lambda: True) -> None:
             if len(trials := trials[to_buy[trials]]):
-                batches, tasks = self._batches(trials, borrowers, is_wanted), self.cell.benchmark.tasks
+                batches, tasks = self._batches(trials, dependents, is_wanted), self.cell.benchmark.tasks
                 owed = OwedTrials(self.cell.name, tasks, len(trials), batches, deliver, self._whole_reply)
                 await self.cell.solver.solve(owed, context)
 
@@ -136,12 +136,12 @@ class CellRun:
             self._context.writer.partial.note_origin(*origin)
         to_buy = self.work.buy & ~self._stored.unreadable
         try:
-            await (self._sampler.run(self._grade_stored, buy) if self._sampler else buy(np.flatnonzero(to_buy)))
+            await (self._early_stop.run(self._grade_stored, buy) if self._early_stop else buy(np.flatnonzero(to_buy)))
         finally:
             commit(self.failures.finish(context.problems.has_stopped(self.cell.solver.server)))
 
     def served_names(self, endpoints: Set[str]) -> Iterator[tuple[str, str]]:
-        """Each of these that the cell will call, with the name that it gave for the cell's latest answer or grade."""
+        """Each endpoint that the cell will call, with the model name that it gave for the latest answer or grade."""
         work, state = self.work, self.work.state
         for server in endpoints & self.cell.solver.calls.keys() if work.to_infer else ():
             payload = self._latest(state.answers[state.replied])
@@ -165,7 +165,7 @@ class CellRun:
         return next(iter(self._context.checkpoint.payloads_at(latest)), None)
 
     def _batches(
-        self, to_buy: Positions, borrowers: Sequence["CellRun"], is_wanted: Callable[[], bool]
+        self, to_buy: Positions, dependents: Sequence["CellRun"], is_wanted: Callable[[], bool]
     ) -> Iterator[list[OwedTrial]]:
         state, benchmark, repeats = self.work.state, self.cell.benchmark, self.cell.repeats
         timeout, was_tried = benchmark.section.timeout, state.was_tried[to_buy]
@@ -181,7 +181,7 @@ class CellRun:
                         key,
                         trial // repeats,
                         trial % repeats,
-                        timeout and _longest(timeout, key, borrowers),
+                        timeout and _longest_timeout(timeout, key, dependents),
                         self._stored.start_of(key),
                     )
                     for key, trial in zip(keys, trials, strict=True)
@@ -204,8 +204,8 @@ class CellRun:
     def _take_in_flight(self, key: bytes) -> Sequence[int]:
         return (self._in_flight.pop(key),) if key in self._in_flight else ()
 
-    def _take_borrowed(self, key: bytes) -> Sequence[int]:
-        return self.borrowed.pop(key, ())
+    def _take_bought_by_others(self, key: bytes) -> Sequence[int]:
+        return self.bought_by_others.pop(key, ())
 
     def _on_answers(
         self, waiting_for: Callable[[bytes], Sequence[int]], records: Sequence[Record], refs: Sequence[RecordRef]
@@ -223,17 +223,17 @@ class CellRun:
         self._pass_on(answers, failed)
 
     def _pass_on(self, answers: Sequence[CommittedAnswer], failed: Sequence[int] = ()) -> None:
-        """Queue new answers for grading. `failed` trials have failed for good, a score that needs no grader."""
+        """Queue new answers for grading. `failed` trials have failed for good, and are scored without a grader."""
         self._count_graded(len(failed))
-        if self._sampler and failed:
-            self._sampler.on_failed(failed)
+        if self._early_stop and failed:
+            self._early_stop.on_failed(failed)
         for queue in self.grade_queues:
             queue.add(answers)
         for pairwise in self.compared_by:
             pairwise.add_opponents(answers, failed)
 
     def _on_longer_replies(self, records: Sequence[Record], refs: Sequence[RecordRef]) -> None:
-        """Keep or cut each of these that a trial waits for. If neither can be done, the trial stays owed."""
+        """Keep or cut each new reply that a trial waits for. If neither can be done, the trial stays owed."""
         kept, cuts, failed = [], [], []
         for record, ref in zip(records, refs, strict=True):
             for trial, part in self._waiting.pop(record.key, ()):
@@ -265,19 +265,19 @@ class CellRun:
         self._progress.graded += trials
 
 
-def _longest(timeout: float, key: bytes, borrowers: Sequence[CellRun]) -> float | None:
+def _longest_timeout(timeout: float, key: bytes, dependents: Sequence[CellRun]) -> float | None:
     """A shared answer gets the longest timeout of the cells that need it, or one of them would still owe it."""
-    limits = [timeout, *(other.cell.benchmark.section.timeout for other in borrowers if key in other.borrowed)]
+    limits = [timeout, *(other.cell.benchmark.section.timeout for other in dependents if key in other.bought_by_others)]
     return None if None in limits else max(filter(None, limits))
 
 
 def prefix_batches(trials: Positions, repeats: int, rendered: Lines) -> Iterator[list[int]]:
     """The trials in batches that each go to one replica, so that its prefix cache serves them.
 
-    Tasks that start alike are brought together, and the rest keep the source's order.
+    Tasks whose prompts share a prefix are brought together, and the rest keep the source's order.
     """
     tasks, of_trial = np.unique(trials // repeats, return_inverse=True)
-    headers, openings, sizes = _groups(tasks.tolist(), rendered)
+    headers, openings, sizes = _prefix_groups(tasks.tolist(), rendered)
     order = np.lexsort((openings[of_trial], headers[of_trial]))
     has_header = headers > 0
     group = np.where(has_header, -headers, openings)[of_trial][order]
@@ -293,8 +293,12 @@ def prefix_batches(trials: Positions, repeats: int, rendered: Lines) -> Iterator
         yield trials[start : (start := min(ends))].tolist()
 
 
-def _groups(tasks: list[int], rendered: Lines) -> tuple[Positions, Positions, Positions]:
-    """For each task: the group of its messages before the last (0 if none), that of its last's start, and its size."""
+def _prefix_groups(tasks: list[int], rendered: Lines) -> tuple[Positions, Positions, Positions]:
+    """For each task: an id for its leading messages, an id for its opening, and its size in bytes.
+
+    The leading messages are all but the last, and their id is 0 if there are none. The opening is those and the first
+    `_PREFIX_BYTES` of the last message.
+    """
     seen_headers, seen_openings = {hash(b"[["): 0}, dict[int, int]()
     headers, openings = np.zeros(len(tasks), np.int64), np.arange(len(tasks))
     sizes = np.zeros(len(tasks), np.int64)

@@ -79,7 +79,7 @@ class AttemptContext:
     holding_gpus: int = 0
     """How many replicas hold GPUs or cores."""
     grade_batch_sizes: dict[bytes, int] = field(default_factory=dict)
-    """By check, so that a new cell starts at the size that others have found."""
+    """The size of a grading batch, by check, so that a new cell starts at the size that earlier cells reached."""
     _agent_logs: dict[str, Callable[[str], None]] = field(default_factory=dict)
 
     @property

@@ -1,7 +1,7 @@
 """Lets the cells of a benchmark with `stop_when` buy their tasks in order, a little ahead of its decisions.
 
-The decisions here are made on grades as they arrive, and only steer what is bought. What counts is the planner's, which
-it makes again from the checkpoint.
+The decisions here are made on grades as they arrive, and only steer what is bought. The decisions that count are the
+planner's, which it makes again from the checkpoint.
 """
 
 import asyncio
@@ -23,36 +23,36 @@ from owed_runner.running.grading import GradeQueue
 _TASKS_AHEAD = 150
 """A cell may buy this many tasks past where it could stop, or twice its requests in flight if that is more."""
 _ROUND = 25
-"""Those are queued this many at a time, so that the ones not yet sent can be dropped."""
+"""Those tasks are queued this many at a time, so that the ones not yet sent can be dropped."""
 _LONGEST_WAIT = 1.0
 
 Buy: TypeAlias = Callable[[Positions, Callable[[], bool]], Awaitable[None]]
-"""Has these trials answered, for as long as the function says that they are still wanted."""
+"""Buys the answers of these trials, for as long as its second argument says that they are still wanted."""
 
 
-def samplers_of(work: Work, context: AttemptContext) -> dict[Cell, "Sampler"]:
-    """A sampler for each cell of the plan that has work under a `stop_when`."""
+def early_stop_schedulers(work: Work, context: AttemptContext) -> dict[Cell, "EarlyStopScheduler"]:
+    """A scheduler for each cell of the plan that has work under a `stop_when`."""
     shared: dict[Decisions, list[tuple[CellWork, Sample]]] = {}
     for each in work.cells:
         if each.state.sample and each.to_grade:
             shared.setdefault(each.state.sample.decisions, []).append((each, each.state.sample))
-    samplers: dict[Cell, Sampler] = {}
+    schedulers: dict[Cell, EarlyStopScheduler] = {}
     for planned, cells in shared.items():
         values = {model: own.copy() for model, own in planned.values.items()}
         for each, sample in cells:  # A failure that is to be tried again has a score, which must not count meanwhile.
             values[sample.model][sample.rule.by_task(each.unanswered).any(axis=1)] = np.nan
         group = _Group(Decisions(planned.rule, values, planned.reach))
         for each, sample in cells:
-            samplers[each.cell] = group.samplers[sample.model] = Sampler(each, sample, group, context)
-    return samplers
+            schedulers[each.cell] = group.schedulers[sample.model] = EarlyStopScheduler(each, sample, group, context)
+    return schedulers
 
 
 class _Group:
-    """The samplers of one benchmark, which share its decisions."""
+    """The schedulers of one benchmark, which share its decisions."""
 
     def __init__(self, decisions: Decisions) -> None:
         self.decisions = decisions
-        self.samplers: dict[str, Sampler] = {}
+        self.schedulers: dict[str, EarlyStopScheduler] = {}
         self._changed = asyncio.Event()
 
     def notify(self) -> None:
@@ -64,7 +64,7 @@ class _Group:
             await asyncio.wait_for(self._changed.wait(), _LONGEST_WAIT)
 
 
-class Sampler:
+class EarlyStopScheduler:
     """Releases one cell's trials for grading and for buying, and follows their scores."""
 
     def __init__(self, work: CellWork, sample: Sample, group: _Group, context: AttemptContext) -> None:
@@ -77,7 +77,7 @@ class Sampler:
         self._ahead = max(_TASKS_AHEAD, 2 * in_flight // sample.repeats)
         self._places = np.argsort(rule.order)
         self._to_buy = np.flatnonzero(rule.by_task(work.buy).any(axis=1))
-        """The places in the order of the tasks that have a trial to buy."""
+        """The tasks that have a trial to buy, as positions in the rule's order."""
         self._graded_to = self._bought_to = self._rounds = 0
         self._is_buying = self._has_ended = False
         has_grade = state.has_grade & ~work.ungraded
@@ -87,7 +87,7 @@ class Sampler:
         self._has_failed = state.failed_for_good & ~work.unanswered
 
     async def run(self, grade_stored: Callable[[Positions], None], buy: Buy) -> None:
-        """Returns once the cell needs no more, or once nothing that is under way could let it go on."""
+        """Release trials until the cell needs no more, or until no work in progress could bring a decision."""
         async with asyncio.TaskGroup() as rounds:
             while not self._context.stop.why:
                 least, most, horizon = self._bounds()
@@ -135,7 +135,7 @@ class Sampler:
         self._group.notify()
 
     async def _round(self, start: int, end: int, buy: Buy) -> None:
-        """An answer is graded only once it is committed, and the next look waits for that, so it commits at once."""
+        """Buy one round of tasks, and commit at once: the next decision needs their grades, which need the commit."""
         try:
             await buy(self._sample.trials(start, end), lambda: start < self._bounds()[1])
             self._context.writer.commit_now()
@@ -155,7 +155,11 @@ class Sampler:
         return float(self._to_buy[at]) if at < len(self._to_buy) else math.inf
 
     def _can_buy(self) -> bool:
-        """It buys ahead only once it has had to buy something, so a regrade that settles it starts no engine."""
+        """Whether to buy more answers now.
+
+        Buying ahead starts only after an answer was certainly needed, so no engine starts if regrading alone decides
+        the question.
+        """
         least, _, horizon = self._bounds()
         return self._next_to_buy() < (horizon if self._is_buying else least)
 
@@ -165,8 +169,10 @@ class Sampler:
         return not self._has_ended and (self._graded_to < self._bounds()[2] or self._can_buy())
 
     def _is_stuck(self) -> bool:
-        """Whether the next look lacks a grade that will not come, as after an error."""
+        """Whether the next decision needs a grade that will not come, as after an error."""
         decisions = self._group.decisions
-        needed = {name for each in decisions.asking(self._sample.model) for name in decisions.rule.needed_by(each)}
-        partners = (self._group.samplers[name] for name in needed & self._group.samplers.keys())
+        needed = {
+            name for each in decisions.questions_needing(self._sample.model) for name in decisions.rule.needed_by(each)
+        }
+        partners = (self._group.schedulers[name] for name in needed & self._group.schedulers.keys())
         return not self._is_active() and not any(each._is_active() for each in partners)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # A replica's actor imports this module before its first call
 
 
 class LossCause(Enum):
-    """How a replica came to be of no more use."""
+    """Why a replica was lost."""
 
     ACTOR_DIED = auto()
     """Its actor or its node is gone."""
@@ -32,7 +32,7 @@ class LossCause(Enum):
 
 @dataclass(frozen=True)
 class ReplicaLost:
-    """This replica is of no more use. Another may do better."""
+    """This replica can't be used any more, but a replacement may work."""
 
     cause: LossCause
     summary: str
@@ -61,20 +61,20 @@ class ReplicaUpdate:
     printed: str = ""
     """What its engine printed. The driver keeps that, so the log outlives the node."""
     pending: bool = False
-    """It is not done with what it was asked, so ask again."""
+    """The operation has not finished, so call the method again."""
     failure: ReplicaLost | ModelUnusable | None = None
     observed: Mapping[str, str] = field(default_factory=dict)
     """Infrastructure that no sweep states: `gpu_type` and `engine_version`."""
     waste: Waste = field(default_factory=Waste)
     new_tokens: Sequence[NewTokens] = ()
-    """Of the replies that can be continued. They arrived before the `outcomes`."""
+    """The new tokens of the replies that can be continued. They arrived before the `outcomes`."""
 
 
 class Replica(Protocol):
     """One engine with the client that calls it, or a client alone for an endpoint that is already up."""
 
     async def download(self) -> ReplicaUpdate:
-        """See that its weights are where it will run. It is `pending` if they are not, and the next call gets them."""
+        """Check that the weights are on its node. If not, the update is `pending`, and the next call downloads them."""
 
     async def place(self) -> ReplicaUpdate:
         """Wait for its GPUs. It is `pending` if it has taken none, and must first be asked to `download` again."""
@@ -89,7 +89,7 @@ class Replica(Protocol):
         """
 
     async def probe(self) -> ReplicaUpdate:
-        """Put a trivial request to its engine. It is lost if that fails."""
+        """Send its engine a trivial request. The replica is lost if that fails."""
 
     async def drain(self) -> ReplicaUpdate:
         """Start no more calls. It is `pending` while some are in flight."""

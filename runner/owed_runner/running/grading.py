@@ -32,7 +32,7 @@ _SEEDS_A_TRY = 1000
 
 
 class OpponentAnswer(msgspec.Struct, frozen=True, gc=False):
-    """What the model that a pairwise check compares with has made of a trial."""
+    """The answer to one trial from the model that a pairwise check compares with."""
 
     digest: bytes
     ref: RecordRef | None
@@ -46,7 +46,7 @@ class CommittedAnswer(msgspec.Struct, frozen=True, gc=False):
     digest: bytes
     ref: RecordRef
     key: bytes | None = None
-    """The key that it is stored under, if that is not the one that the plan has for its trial."""
+    """The key that the answer is stored under, if it differs from the trial's key in the plan."""
     opponent: OpponentAnswer | None = None
 
 
@@ -111,7 +111,10 @@ class GradeQueue:
             self._batches -= 1
 
     def _next_batch(self) -> list[CommittedAnswer]:
-        """The size of a batch follows the last one, so it is also cut short where long tasks come after short ones."""
+        """Take the next batch.
+
+        Its size is based on the last batch, so it is also capped in bytes, in case long tasks follow short ones.
+        """
         cell, count = self._state.cell, min(self._size, len(self._waiting))
         if self.check.grader.reads_task:
             tasks = (answer.trial // cell.repeats for answer in itertools.islice(self._waiting, count))
@@ -172,7 +175,7 @@ class GradeQueue:
             by_time = len(items) * _BATCH_SECONDS / max(seconds, 1e-6)
             by_bytes = len(items) * _BATCH_BYTES / sum(item.size for item in items)
             size = max(1, int(min(_LARGEST_BATCH, 8 * self._size, by_time, by_bytes)))
-            # A batch that was short of answers says nothing against the size, unless it was slow or large all the same.
+            # A batch that wasn't full lowers the size only if it was itself too slow or too large.
             if len(items) >= self._size or size < len(items) or size > self._size:
                 self._context.grade_batch_sizes[self.check.digest] = size
 
@@ -228,7 +231,7 @@ class PairwiseQueue(GradeQueue):
         super().__init__(work, row, context, calls, slots, on_graded)
         opponent = work.state.opponents[row]
         self.awaited_cell = opponent.cell if work.awaited[row].any() else None
-        """The cell that is to tell it of new answers, and then `close` it just as its own cell does."""
+        """The opponent's cell, if it has answers to come. Both that cell and this queue's own must call `close`."""
         self._open_sides = 2 if self.awaited_cell else 1
         self._held: dict[int, CommittedAnswer] = {}
         stored = np.flatnonzero(work.ungraded[row] & ~work.awaited[row])
@@ -279,7 +282,7 @@ class JudgeExchange:
         self._first_ask = self._next = first_ask
         self._try = 0
         self._may_redraw = self._bought = False
-        """Whether any of its calls so far may be drawn afresh, and whether one of those was bought just now."""
+        """Whether any call so far may be drawn afresh, and whether this attempt bought such a call."""
 
     async def ask(self, calls: CallCache, timeout: float) -> bool:
         """Get the reply that the grader waits for, and say whether there is one."""
@@ -306,7 +309,7 @@ class JudgeExchange:
         elif step.payload.error is None or self._bought or not self._may_redraw:
             payload = msgspec.structs.replace(step.payload, served_model=self.item.replies[-1].served_model)
             self.verdict = msgspec.structs.replace(step, payload=payload)
-        else:  # Stored replies that led to no verdict would do so for ever. Ask afresh.
+        else:  # Replaying these stored replies would never give a verdict, so ask afresh.
             self.item, self._next = msgspec.structs.replace(self.item, replies=()), self._first_ask
             self._try += 1
         return self.verdict is None

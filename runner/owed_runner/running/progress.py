@@ -48,7 +48,7 @@ class Progress:
     observed: dict[str, dict[str, str]] = field(default_factory=dict)
     judged: int = 0
     starting: dict[str, EngineStart] = field(default_factory=dict)
-    """For each model that waits for its engine to start: since when, and what that last printed."""
+    """For each model that waits for its engine to start: since when, and the engine's last line of output."""
 
     @property
     def inferred(self) -> int:
@@ -59,6 +59,6 @@ class Progress:
         return sum(cell.graded for cell in self.cells)
 
     def show(self, totals: AttemptTotals) -> None:
-        """Take copies of the totals, which a display in another thread can go through while the attempt goes on."""
+        """Take copies of the totals, so that a display in another thread can read them while the attempt runs."""
         self.launched, self.stopped, self.usage = dict(totals.launched), dict(totals.stopped), dict(totals.usage)
         self.observed, self.judged = dict(totals.observed), totals.judged

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from types import FrameType
 
 FAIL_FAST = "--fail-fast"
-"""Starts the reason of a stop for that flag. It is stored, and a restarted job reads it to stay stopped."""
+"""The prefix of the reason when this flag stops an attempt.
+
+A restarted job reads the stored reason, and stays stopped.
+"""
 
 
 class Stop:
@@ -31,7 +34,10 @@ class Stop:
 
     @contextlib.contextmanager
     def on_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM ask for a stop. Only the main thread can have them, so elsewhere this does nothing."""
+        """Ctrl-C and SIGTERM ask for a stop.
+
+        Only the main thread can handle signals, so elsewhere this does nothing.
+        """
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:

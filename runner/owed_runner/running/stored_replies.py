@@ -12,9 +12,9 @@ import numpy as np
 from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.models import context_length, continuation
 from owed_runner.models.outcome import Outcome, Payload, read_payload
-from owed_runner.planning.draws import Use, use_of_replies
+from owed_runner.planning.draws import ReuseAction, reuse_actions
+from owed_runner.planning.limit_variants import ReplyGroup
 from owed_runner.planning.plan import CellWork
-from owed_runner.planning.relatives import ReplyGroup
 from owed_runner.records import keys
 from owed_runner.records.keys import Positions
 from owed_runner.records.record import Record, Status
@@ -29,7 +29,7 @@ class _Start(NamedTuple):
 
 
 class StoredReplies:
-    """Reads the replies in `CellState.sources`, and makes the records that come of them."""
+    """Reads the replies in `CellState.sources`, and makes the records of their cuts and continuations."""
 
     def __init__(self, work: CellWork, checkpoint: Checkpoint) -> None:
         self._work, self._state, self._checkpoint = work, work.state, checkpoint
@@ -38,7 +38,7 @@ class StoredReplies:
         """The trials whose stored replies turned out to be damaged. They stay owed."""
 
     async def load_starts(self) -> None:
-        """Read the tokens that the cell's replies go on from."""
+        """Read the stored tokens from which the cell's replies are continued."""
         if self._work.kept_tokens:
             await asyncio.to_thread(self._load_starts)
 
@@ -52,9 +52,10 @@ class StoredReplies:
         return tuple(self._starts[key].token_ids) if key in self._starts else ()
 
     def record(self, outcome: Outcome) -> Record:
-        """The record of an outcome that was bought, which names the reply that it went on from.
+        """The record of an outcome that was bought. Its `parent` is the stored reply that the call continued, if any.
 
-        A reply that began afresh names none. A failure does, since it is how that draw ended.
+        A reply that restarted from nothing has no parent. A failed call keeps its parent, since the failure is how that
+        draw ended.
         """
         record = outcome.record("answer")
         start = self._starts.pop(outcome.key, None)
@@ -66,7 +67,7 @@ class StoredReplies:
 
     def cuts(self) -> Iterator[list[tuple[int, Record]]]:
         """The trials whose answers are cut from stored replies, with those answers, a chunk at a time. It blocks."""
-        for group in self._state.choices:
+        for group in self._state.selections:
             trials = group.trials[group.trials < len(self._state)]
             for chunk in self._read(trials[self._work.cut[trials]]):
                 yield [(trial, self._cut(group, trial, payload, parent)) for trial, payload, parent in chunk]
@@ -80,7 +81,7 @@ class StoredReplies:
             return longer  # Its prompt is too long.
         if longer.status is not Status.OK or not (longer.has_tokens or group.is_greedy or limit == group.limit):
             return None
-        (use,) = use_of_replies(
+        (action,) = reuse_actions(
             group,
             limits=np.array([limit]),
             tokens=np.array([longer.completion_tokens]),
@@ -89,10 +90,10 @@ class StoredReplies:
             contexts=np.array([longer.limit]),
             can_continue=False,
         )
-        if use == Use.CUT:
+        if action == ReuseAction.CUT:
             parent = int(keys.record_ids(keys.column(longer.key), keys.column(longer.digest))[0])
             return self._cut(group, trial, read_payload(longer.payload), parent)
-        return longer if use == Use.KEEP else None
+        return longer if action == ReuseAction.KEEP else None
 
     def _cut(self, group: ReplyGroup, trial: int, payload: Payload, parent: int) -> Record:
         limit, key = int(group.limit), self._state.answer_keys[trial].tobytes()
@@ -113,7 +114,7 @@ class StoredReplies:
                 key = state.answer_keys[trial].tobytes()
                 tokens = array("I", partial_replies.token_ids(partial_key)[: work.starts.lengths[trial]])
                 earlier, parent = self._starts.get(key, _Start(array("I"), 0))
-                if tokens[: len(earlier)] == earlier:  # Otherwise it is another draw.
+                if tokens[: len(earlier)] == earlier:  # Otherwise the partial reply is another draw.
                     self._starts[key] = _Start(tokens, parent)
 
     def _read(self, trials: Positions) -> Iterator[list[tuple[int, Payload, int]]]:

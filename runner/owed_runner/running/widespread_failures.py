@@ -2,7 +2,7 @@
 
 A timeout, a prompt that is too long and a refusal each count against the model. When nearly every trial ends that way,
 the cause is far more likely a wrong setting or a broken server, so those trials must stay owed. A record can't be taken
-back, so failures are held here until enough replies have shown which it is. An endpoint can also begin to refuse
+back, so failures are held here until enough replies have shown what the cause is. An endpoint can also begin to refuse
 everything halfway, so its latest refusals are held until later replies, or the cell's end, show that it still works.
 """
 
@@ -15,10 +15,10 @@ from owed_runner.planning.plan import CellWork
 from owed_runner.records.record import Status
 
 _HORIZON = 1000
-"""Failures are held until the replies would be enough even if the rest of this many trials failed."""
+"""Failures are held until there are too many replies for nearly all of this many trials to fail."""
 _MOST_HELD = 500
 _MANY_NEW_FAILURES = 20
-"""This many, among hardly any replies, mean that something broke since the cell's stored replies were bought."""
+"""This many failures, with hardly any replies, mean that something broke after the stored replies were bought."""
 
 
 class FailureScreen:
@@ -28,7 +28,7 @@ class FailureScreen:
         self._work, self._model = work, work.cell.solver.model
         self._held: list[Outcome] = []
         self._recent: deque[tuple[int, Outcome]] = deque()
-        """An endpoint's refusals, each with the number of replies at which it is believed."""
+        """An endpoint's refusals, each with the count of replies at which it is passed on as the model's."""
         self._last_error = ""
         self._replies = self._ended = 0
         self.why_widespread: str | None = None
@@ -54,7 +54,7 @@ class FailureScreen:
         self._ended += len(outcomes)
         trials = max(self._ended, min(self._work.to_infer, _HORIZON))
         if self._held and not is_nearly_all(trials - self._replies, trials):
-            # The replies that were already in flight show nothing.
+            # Replies that were already in flight don't show that the endpoint still works.
             wait = self._model.concurrency * self._model.section.replicas if self._model.section.base_url else 0
             for outcome in self._held:
                 if wait and outcome.status is Status.FAILED:

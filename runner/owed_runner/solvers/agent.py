@@ -38,7 +38,7 @@ class _CallNotes:
     last_error: str | None = None
     served_model: str | None = None
     context_length: float = 0
-    """Of the model, if a call met it."""
+    """The model's context length, if a call ran into it."""
 
     def add(self, result: CallResult) -> None:
         reply = result.payload.reply
@@ -91,7 +91,11 @@ class AgentSolver(ModelSolver, InWorkerSolver):
         return [Plugin(self.model.field("agent"), self.model.agent, "trial"), *super().plugins()]
 
     def failed_call(self, outcome: Outcome) -> str | None:
-        """An agent's own crash is always its fault. One that gives up at a failed call may still return an answer."""
+        """The error of the trial's last call, if that call failed.
+
+        An agent's own crash is always its fault, so it gives None. An agent that gives up after a failed call may still
+        return an answer.
+        """
         notes = self._notes.get(outcome.key)
         return notes.last_error if notes and outcome.status is not Status.INFRA_ERROR else None
 
@@ -104,7 +108,7 @@ class AgentSolver(ModelSolver, InWorkerSolver):
 
     @cached_property
     def _notes(self) -> dict[bytes, _CallNotes]:
-        """Of the trials under way, by key."""
+        """The notes of the trials that are running, by key."""
         return {}
 
     def _outcome(self, key: bytes, end: TrialEnd, earlier_errors: list[str], context: SolverContext) -> Outcome:
@@ -152,7 +156,11 @@ class _TrialCalls:
         return self._reply(call, request, scope)
 
     async def _reply(self, call: CallRequested, request: Request, scope: Sequence[Json]) -> CallReplied | Abort:
-        """A failure that is not the request's own ends the trial. An agent could swallow it, and be scored on that."""
+        """Make the call.
+
+        A failure that the request didn't cause ends the trial, since an agent could catch it and be scored on the
+        result.
+        """
         solver, context = self._solver, self._context
         try:
             solver.model.check_sampling(request.sampling)

@@ -56,7 +56,7 @@ class SolverIdentity:
 
 
 class KeyedTasks(NamedTuple):
-    """Those of a cell's tasks whose answers are keyed by one identity."""
+    """The tasks of a cell whose answers are keyed by one identity."""
 
     identity: SolverIdentity
     tasks: keys.Positions | slice = slice(None)
@@ -92,21 +92,21 @@ class TrialsToBuy(NamedTuple):
 
     tasks: Tasks
     positions: keys.Positions
-    """Of each trial's task."""
+    """The position of each trial's task."""
     repeats: keys.Positions
     answer_keys: keys.Keys
 
 
 @dataclass(frozen=True)
 class OwedTrials:
-    """The trials of one cell that need answers, and the way to hand those in."""
+    """The trials of one cell that need answers, and the function that delivers those answers."""
 
     cell: str
     """The cell's name, for messages."""
     tasks: Tasks
     count: int
     batches: Iterator[list[OwedTrial]]
-    """The trials of a batch start alike, so one replica should get them all. Each batch is made when it is needed."""
+    """A batch's prompts share a prefix, so one replica should get them all. Each batch is made when it is needed."""
     deliver: Callable[[list[Outcome]], None]
     """Commits outcomes, under their trials' keys, and passes them on to the graders."""
     whole_reply: Callable[[], Reply | None] = lambda: None
@@ -138,11 +138,11 @@ class ModelCalls(Protocol):
     ) -> CallResult | None:
         """Find or buy one of a trial's several calls. None if it was never made.
 
-        `scope` tells equal requests apart. If it is bytes, it is the call's whole key, and must settle the request.
+        `scope` tells equal requests apart. If it is bytes, it is the call's whole key, and must determine the request.
         """
 
     def restarted_at(self, trial: bytes) -> str | None:
-        """When a discard last made this trial start again. In a scope, it keeps the earlier calls from being found."""
+        """The time of the trial's last discard. Put it in `scope`, so that discarded calls are not reused."""
 
 
 class ProblemReports(Protocol):
@@ -173,7 +173,10 @@ class SolverContext:
 
 
 class Solver(ABC):
-    """Turns the trials of one cell into answers. Making one calls nothing, since a plan makes them too."""
+    """Turns the trials of one cell into answers.
+
+    Creating a solver must call no model, since a plan creates solvers too.
+    """
 
     name: str
     """What plans and reports show as the cell's model."""
@@ -222,7 +225,7 @@ class Solver(ABC):
         return iter(())
 
     def prompt_tokens(self, tasks: Tasks, owed: Iterable[int]) -> int | None:
-        """An estimate of all the tokens that these tasks will take, if their text tells more than earlier calls do."""
+        """An estimate of all the tokens that these tasks will take, if their text is a better guide than past usage."""
         return None
 
     def call_keys(self, task: int, repeat: int) -> Collection[bytes]:
@@ -234,7 +237,7 @@ class Solver(ABC):
         return None if self.calls_turn_by_turn else len(to_buy.positions)
 
     def failed_call(self, outcome: Outcome) -> str | None:
-        """The error of a call, if one is why this outcome counts against the model. It is asked on delivery."""
+        """The error of the call that makes this outcome count against the model, if any. It is called on delivery."""
         return outcome.payload.errors[-1] if outcome.status in (Status.FAILED, Status.TIMEOUT) else None
 
     @abstractmethod
@@ -255,8 +258,8 @@ class ModelSolver(Solver):
     def kind(self) -> str | None:
         """A word in its keys, so that it never takes another solver's answers for its own. A new solver must give one.
 
-        The solvers of the first release give None, since stored keys have no such word. Theirs differ all the same: a
-        likelihood's cover the task's options, and an agent's cover its code.
+        The solvers of the first release give None, since stored keys have no such word. Their keys still differ: a
+        likelihood's key covers the task's options, and an agent's covers its code.
         """
 
     @cached_property

@@ -1,8 +1,8 @@
 """The solver of a benchmark with `turns`: the model replies to each of the user's turns, and the last reply is graded.
 
-Each turn is a stored call. Its key is made from the trial's key and the digests of the replies before it, which between
-them settle the whole request. So a plan can follow a conversation through the checkpoint's index, and count the turns
-that are left, without reading a reply.
+Each turn is a stored call. Its key is made from the trial's key and the digests of the replies before it, which
+together determine the whole request. So a plan can follow a conversation through the checkpoint's index, and count the
+turns that are left, without reading a reply.
 """
 
 import itertools
@@ -40,7 +40,7 @@ class ConversationSolver(ToolOfferingSolver):
         return {self.server: CallPattern.TURN_BY_TURN}
 
     def count_calls(self, to_buy: TrialsToBuy, index: Index) -> int:
-        """A trial that fails at one turn buys none of the later ones."""
+        """The turns that are not stored yet. It is an upper bound, since a trial that fails buys no later turn."""
         tasks, of_trial = np.unique(to_buy.positions, return_inverse=True)
         turns = [1 + len(read_rendered(to_buy.tasks.rendered[task]).later_turns) for task in tasks.tolist()]
         total = int(np.array(turns, np.int64)[of_trial].sum())
@@ -64,7 +64,7 @@ class ConversationSolver(ToolOfferingSolver):
         await context.agents.for_each(limits, itertools.chain.from_iterable(trials.batches), solve_one)
 
     def _stored_turns(self, wanted: keys.Keys, index: Index) -> keys.Positions:
-        """The records that will be replayed for these keys: of each, the first that holds for today's context."""
+        """The records that will be replayed: for each key, the first that is valid for the current context length."""
         usable = index.is_call & (index.status == Status.OK.code) & ~has_changed(index.limit, self.model.context_length)
         calls = np.flatnonzero(usable)
         found = keys.find(wanted, index.key[calls])
@@ -96,9 +96,9 @@ class _Conversation:
     """One trial so far."""
 
     messages: list[Message] = field(default_factory=list)
-    """As the next request holds them, without the reasoning of earlier replies."""
+    """The messages of the next request, without the reasoning of earlier replies."""
     transcript: list[dict[str, Any]] = field(default_factory=list)
-    """As graders and readers get it. It has the form of an agent's."""
+    """The conversation as graders and reports get it, in the form of an agent's transcript."""
     results: list[CallResult] = field(default_factory=list)
     _unanswered_calls: list[str] = field(default_factory=list)
     """The ids of the latest reply's tool calls."""
@@ -133,7 +133,10 @@ class _Conversation:
         )
 
     def answer(self) -> Reply:
-        """The last reply, with the tokens of all. It counts as truncated if any was, so that reports show that."""
+        """The last reply, with the token counts of all the turns.
+
+        It is marked as truncated if any turn was, so that reports show that.
+        """
         replies = [each.payload.reply for each in self.results if each.payload.reply]
         last = replies[-1]
         ending = "length" if any(each.truncated for each in replies) else last.finish_reason
@@ -147,7 +150,7 @@ class _Conversation:
 
 
 def _first_key(trial: bytes, restarted_at: str | None) -> bytes:
-    """After a discard, a trial finds none of its earlier turns."""
+    """The key of a trial's first turn. It changes with each discard, so that discarded turns are not reused."""
     return keys.digest(["turns", trial.hex(), restarted_at])
 
 

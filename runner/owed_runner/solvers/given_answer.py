@@ -54,7 +54,7 @@ class GivenAnswerSolver(InWorkerSolver):
         return TrialLimits(self.name, self.concurrency, max_infra_retries=0)
 
     def _outcome(self, key: bytes, end: TrialEnd, earlier_errors: list[str], context: SolverContext) -> Outcome:
-        """Where tool calls are graded, an answer that spells some stands for a reply that makes them."""
+        """If the benchmark grades tool calls, turn any that the answer's text describes into the reply's tool calls."""
         outcome = super()._outcome(key, end, earlier_errors, context)
         if not (reply := outcome.payload.reply) or not self.source.section.grades_tool_calls:
             return outcome

@@ -55,7 +55,7 @@ class InWorkerSolver(Solver):
         return TrialInput(trial.key, tasks.rendered[trial.task], trial.repeat)
 
     def _call_handler(self, trial: OwedTrial, context: SolverContext) -> CallHandler | None:
-        """What answers the calls that one try at this trial makes. None if its code has no model."""
+        """The handler for the calls of one try at this trial. None if its code has no model."""
         return None
 
     def _status(self, reason: EndReason) -> Status:

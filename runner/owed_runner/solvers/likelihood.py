@@ -45,7 +45,7 @@ class LikelihoodSolver(ModelSolver):
         return likelihood_tokens(self.model, (self._request(tasks, task) for task in owed))
 
     async def solve(self, trials: OwedTrials, context: SolverContext) -> None:
-        is_timed = not self.model.engine  # An engine has its watchdog, and a wait in its queue says nothing.
+        is_timed = not self.model.engine  # An engine has a watchdog, and time in its queue is not the model's fault.
         calls = (
             [
                 Call(trial.key, self._request(trials.tasks, trial.task), trial.timeout if is_timed else None)
@@ -74,7 +74,10 @@ class LikelihoodSolver(ModelSolver):
         return LikelihoodRequest(rendered.messages, texts, rendered.contexts, delimiters, chat)
 
     def _delimiter(self, context: str, continuation: str) -> str:
-        """A space, unless white space is there already. An option's own doesn't count, as in stored answers."""
+        """The text between context and continuation: by default a space, unless white space is there already.
+
+        White space at the start of an option doesn't count, since stored answers were scored that way.
+        """
         section = self.source.section
         if section.target_delimiter is not None:
             return section.target_delimiter

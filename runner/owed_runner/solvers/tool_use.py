@@ -52,7 +52,7 @@ class ToolOfferingSolver(ModelSolver):
             )
 
     def _with_tools(self, sampling: Mapping[str, Json], tools: str) -> Mapping[str, Json]:
-        """The fields of a task's request. Servers refuse an empty list of tools, and a choice among none."""
+        """The fields of a task's request. Servers refuse an empty list of tools, and `tool_choice` without tools."""
         if tools:
             return {**sampling, "tools": json.loads(tools)}
         if self.source.section.tools:

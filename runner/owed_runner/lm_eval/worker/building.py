@@ -26,7 +26,7 @@ from owed_runner.lm_eval.worker.index import PACKAGE, explained
 from owed_runner.lm_eval.worker.module_state import ModuleStates, module_files
 from owed_runner.lm_eval.worker.requests import keep_messages, requests_of
 from owed_runner.lm_eval.worker.trial import aggregate_on_trial, first_ungradable, grade_on_trial
-from owed_runner.lm_eval.worker.watching import Watcher
+from owed_runner.lm_eval.worker.watching import DependencyRecorder
 from owed_runner.plugins.files import read_file
 from owed_runner.plugins.imports import local_modules
 from owed_runner.records import digests
@@ -40,12 +40,14 @@ def build(options: Options, folder: Path, mirror: Path | None) -> tuple[bytes, l
     tempfile.tempdir = os.getcwd()  # The worker starts in a scratch folder, which is removed with it.
     os.chdir(folder)
     entries = index.index_for(options)
-    watcher = Watcher([".", *options.include_path, *(os.path.dirname(each) or "." for each in options.names)])
-    loader = DatasetLoader(importlib.import_module("datasets"), mirror, watcher)
+    recorder = DependencyRecorder(
+        [".", *options.include_path, *(os.path.dirname(each) or "." for each in options.names)]
+    )
+    loader = DatasetLoader(importlib.import_module("datasets"), mirror, recorder)
     random.seed(options.seed[0])
     np.random.seed(options.seed[1])
     constructed: list[Any] = []
-    states = ModuleStates(watcher.is_task_file)
+    states = ModuleStates(recorder.is_task_file)
     with scoring.on_construction(constructed.append), scoring.on_construction(lambda _: states.note_new_modules()):
         tasks, groups = index.load_tasks(options, entries)
     for name in (options.samples or {}).keys() - tasks.keys():
@@ -64,8 +66,8 @@ def build(options: Options, folder: Path, mirror: Path | None) -> tuple[bytes, l
     subtasks = [_subtask(name, task, own, notices) for (name, task), own in zip(tasks.items(), documents, strict=True)]
     ungradable = first_ungradable(tasks, documents)
     constructions = [Construction(values.encode(each.eval_docs[0]), len(each.eval_docs)) for each in constructed]
-    inputs, roots = watcher.finish(), [Path.cwd() / each for each in (".", *options.python_path)]
-    own_files = {*watcher.own_files, *local_modules(watcher.own_files, roots)}
+    inputs, roots = recorder.finish(), [Path.cwd() / each for each in (".", *options.python_path)]
+    own_files = {*recorder.own_files, *local_modules(recorder.own_files, roots)}
     # Code can read a file through a compiled library, which leaves no trace. lm-eval's own tasks are known not to.
     if any(each.suffix == ".py" for each in own_files) or any(each.config.custom_dataset for each in tasks.values()):
         inputs = None

@@ -13,13 +13,13 @@ from typing import Any
 from owed_loaders.errors import InputError, short_reason
 from owed_loaders.mirror import mirrored, verified_commit
 from owed_runner.lm_eval.cache import UNREACHABLE
-from owed_runner.lm_eval.worker.watching import Watcher
+from owed_runner.lm_eval.worker.watching import DependencyRecorder
 
 
 class DatasetLoader:
-    def __init__(self, datasets: Any, mirror: Path | None, watcher: Watcher) -> None:
+    def __init__(self, datasets: Any, mirror: Path | None, recorder: DependencyRecorder) -> None:
         """Put itself in the library's place. Do that before a task's code can import the function by name."""
-        self._datasets, self._load, self._mirror, self._watcher = datasets, datasets.load_dataset, mirror, watcher
+        self._datasets, self._load, self._mirror, self._recorder = datasets, datasets.load_dataset, mirror, recorder
         self._scratch = tempfile.mkdtemp()
         self.commits: set[str | None] = set()
         """Of every dataset that was read, with None for one that came from no known commit."""
@@ -31,23 +31,23 @@ class DatasetLoader:
         datasets.disable_progress_bars()
 
     def load(self, path: str, name: str | None = None, *arguments: Any, **options: Any) -> Any:
-        with self._watcher.paused():
+        with self._recorder.paused():
             if self._mirror:
-                self._watcher.note("path", str(self._mirror / path))
-            self._watcher.note("path", os.path.abspath(path))
+                self._recorder.note("path", str(self._mirror / path))
+            self._recorder.note("path", os.path.abspath(path))
             folder = mirrored(self._mirror, path) or (Path(path) if os.path.isdir(path) else None)
             is_format = path in self._datasets.packaged_modules._PACKAGED_DATASETS_MODULES
             for pattern in _patterns(options.get("data_files")):
                 if "://" in pattern:
-                    self._watcher.is_complete = False
+                    self._recorder.is_complete = False
                 elif folder or is_format:
-                    self._watcher.note(
+                    self._recorder.note(
                         "pattern", os.path.abspath(os.path.join(folder or options.get("data_dir") or "", pattern))
                     )
             if not folder and not is_format:
                 return self._from_hub(path, name, arguments, options)
             if root := folder or options.get("data_dir"):
-                self._watcher.note("tree", os.path.abspath(root))
+                self._recorder.note("tree", os.path.abspath(root))
             if folder and (revision := options.pop("revision", None)) and not verified_commit(folder, revision):
                 self.notices[f"{path} was read from a folder, which may not hold the task's revision {revision}."] = (
                     None
@@ -64,7 +64,7 @@ class DatasetLoader:
                 ) from None
 
     def _from_hub(self, path: str, name: str | None, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        commit = self._watcher.note("dataset", f"{path}@{options.get('revision') or 'main'}").fingerprint
+        commit = self._recorder.note("dataset", f"{path}@{options.get('revision') or 'main'}").fingerprint
         is_known = commit != UNREACHABLE
         self.commits.add(commit if is_known else None)
         try:
@@ -77,7 +77,7 @@ class DatasetLoader:
             ) from None
         # The library answers most failures with its newest cached copy, of whatever commit.
         if not is_known or not all(commit in file for file in _cache_files(dataset)):
-            self._watcher.is_complete = False
+            self._recorder.is_complete = False
             self.commits.add(None)
             self.notices[f"{path} was read from the cache of datasets, as the hub did not give it."] = None
         return dataset

@@ -30,8 +30,8 @@ _READING_DATA = {"download", "test_docs", "validation_docs", "training_docs", "f
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 
 
-class Watcher:
-    """It hooks into the interpreter for good, so a process makes only one."""
+class DependencyRecorder:
+    """Records the files that lm-eval reads. Its hooks can't be removed, so a process must make only one."""
 
     def __init__(self, own_folders: Iterable[str]) -> None:
         """The user's own files are code that is not installed, what that opens, and all beneath `own_folders`."""

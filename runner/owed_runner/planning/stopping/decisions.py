@@ -63,7 +63,7 @@ class Test(ABC):
         return Decision(least, most)
 
     def estimate(self, values: Values) -> int:
-        """Where it would stop if the other tasks went as these have."""
+        """The sample size at which the question would stop, if the remaining tasks scored like these."""
         pattern = values if len(values) >= FIRST_LOOK else self.typical
         rest = np.resize(pattern, max(0, min(self.tasks, _MOST_PROJECTED) - len(values)))
         return self.decide(np.append(values, rest)).most
@@ -74,7 +74,7 @@ class Test(ABC):
 
     @abstractmethod
     def _may_and_must_stop(self, values: Values, sizes: Sizes) -> tuple[Mask, Mask]:
-        """At which of these larger sizes some further values could decide it, and at which any would."""
+        """Two masks of these larger sizes: where further values could decide the question, and where they must."""
 
 
 class WithinMargin(Test):

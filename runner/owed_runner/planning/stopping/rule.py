@@ -40,7 +40,7 @@ class StopRule:
     references: Collection[str]
     """The models that are bought only as far as other models' questions need."""
     opponents: Collection[str]
-    """Those whose answers a pairwise judge compares with. Every question needs them."""
+    """The models whose answers a pairwise judge compares with. Every question needs them."""
 
     @property
     def test(self) -> Test:
@@ -66,7 +66,7 @@ def load_rule(
     score: tuple[Sequence[Check], Sequence[Metric]],
     models: Mapping[str, Model],
 ) -> StopRule | None:
-    """The benchmark's rule, if it has one. `score` is what its score may come from, and `models` are those it tests."""
+    """The benchmark's rule, if it has one. `score` has its checks and metrics, and `models` the models it tests."""
     if (stop := section.stop_when) is None:
         return None
     place, checks = f"{place}.stop_when", score[0]
@@ -114,7 +114,7 @@ def _uniform(salt: bytes, digests: Keys) -> Values:
 def _scored_by(
     score: str | None, checks: Sequence[Check], metrics: Sequence[Metric], place: str
 ) -> tuple[int | None, Scale]:
-    """Refuse a score that is not a bounded mean of what each trial's grade stores."""
+    """The `StopRule.check` and the scale of this score. A score that is not a bounded mean of grades is refused."""
     if score is None:
         return None, SHARE
     source, *_ = score_sources(score, checks, metrics)

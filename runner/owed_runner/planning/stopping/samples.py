@@ -18,17 +18,18 @@ class Decisions:
     def __init__(self, rule: StopRule, values: Mapping[str, Values], reach: Mapping[str, int]) -> None:
         """`values` has each model's `task_values` in the rule's order. They may be filled in later, before `update`.
 
-        `reach` says how many of the first tasks each retired checkpoint has answered. It will answer no more.
+        `reach` says how many of the first tasks each retired checkpoint has answered. Such a checkpoint answers no more
+        tasks.
         """
         self.rule, self.values, self.reach, self._test = rule, values, reach, rule.test
         self.questions = {
             model: other for model, other in rule.questions.items() if rule.needed_by(model) <= values.keys()
         }
         self.of: dict[str, Decision] = {}
-        self._asking: dict[str, list[str]] = {}
+        self._questions_needing: dict[str, list[str]] = {}
         for model in self.questions:
             for needed in rule.needed_by(model):
-                self._asking.setdefault(needed, []).append(model)
+                self._questions_needing.setdefault(needed, []).append(model)
         self.update()
 
     def update(self) -> None:
@@ -43,7 +44,8 @@ class Decisions:
                 continue
             found = self.of[model] = self._test.decide(values)
             if (reach := min(self.reach.get(each, tasks) for each in self.rule.needed_by(model))) < found.least:
-                # It can never be decided. A current checkpoint is then bought whole, to serve the one after it.
+                # The question can never be decided. A current checkpoint then runs every task, so that the next
+                # checkpoint can be compared with it.
                 self.of[model] = Decision(reach, reach) if model in self.reach else Decision(tasks, tasks)
 
     def values_of(self, model: str) -> Values:
@@ -58,16 +60,16 @@ class Decisions:
         found = self.of[model]
         return found.most if found.least == found.most else self._test.estimate(self.values_of(model))
 
-    def asking(self, model: str) -> list[str]:
+    def questions_needing(self, model: str) -> list[str]:
         """The models whose questions need this model's answers."""
-        return self._asking.get(model, [])
+        return self._questions_needing.get(model, [])
 
     def bounds(self, model: str) -> tuple[int, int]:
         """The least and the most tasks that this model will use."""
         if model not in self.questions and model not in self.rule.references:
             return self._test.tasks, self._test.tasks
-        if not (own := [self.of[each] for each in self.asking(model)]):
-            first = min(FIRST_LOOK, self._test.tasks)  # It gets what any later comparison with it will need.
+        if not (own := [self.of[each] for each in self.questions_needing(model)]):
+            first = min(FIRST_LOOK, self._test.tasks)  # Any later comparison with this model needs these tasks.
             return first, first
         return max(each.least for each in own), max(each.most for each in own)
 
@@ -94,7 +96,7 @@ class Sample:
 
     @property
     def estimate(self) -> int:
-        return max(map(self.decisions.estimate, self.decisions.asking(self.model)), default=self.most)
+        return max(map(self.decisions.estimate, self.decisions.questions_needing(self.model)), default=self.most)
 
     @property
     def values(self) -> Values:
@@ -104,7 +106,9 @@ class Sample:
     @cached_property
     def has_stopped_early(self) -> bool:
         decisions = self.decisions
-        is_decided = all(decisions.of[each].outcome or each in decisions.reach for each in decisions.asking(self.model))
+        is_decided = all(
+            decisions.of[each].outcome or each in decisions.reach for each in decisions.questions_needing(self.model)
+        )
         return is_decided and self.most < len(self.rule.order) and not np.isnan(self.values).any()
 
     def trials(self, start: int, end: int) -> Positions:

@@ -21,7 +21,10 @@ Z95 = 1.959963984540054
 LOG_ENOUGH = math.log(40)
 """The evidence that rules a mean out on one side, at a level of 2.5%."""
 _STAKES = np.array([0.97, *(0.8 * 0.6**step for step in range(11))])
-"""The shares of its wealth that each bettor stakes. The large find a clear gap fast, and the small a faint one."""
+"""The shares of its wealth that each bettor stakes.
+
+Large stakes find a clear gap quickly, and small stakes find a faint one.
+"""
 _BISECTIONS = 40
 _ADDED = Z95**2
 """Agresti and Coull add this many values to a sample, half of them at each end of the range."""
@@ -56,13 +59,13 @@ def fixed_width_intervals(values: Values, sizes: Sizes) -> tuple[Values, Values]
 
 
 def narrowest_margins(values: Values, sizes: Sizes) -> Values:
-    """What the half-width of that interval is at least, at these larger sizes, whatever the other values are."""
+    """A lower bound on the half-width of `fixed_width_intervals` at these larger sizes, for any further values."""
     _, squares = _centre_and_squares(values, np.array([len(values)]))
     return _half_width(squares, sizes)
 
 
 def widest_margins(sizes: Sizes) -> Values:
-    """How far that interval can reach from the mean of a sample, at each of these sizes, whatever its values are."""
+    """An upper bound on how far `fixed_width_intervals` reaches from the sample's mean, at each of these sizes."""
     margins: Values = np.sqrt((_ADDED / sizes) ** 2 + _ADDED / (sizes + _ADDED)) / 2 + 0.5 / sizes
     return margins
 
@@ -89,7 +92,10 @@ def _log_evidence(distinct: Values, counts: Sizes, mean: float) -> float:
 
 
 def _lowest_mean(values: Values) -> float:
-    """The evidence falls as the mean that is bet against rises, and is none at the sample's own."""
+    """The lowest mean that the values don't rule out, by bisection.
+
+    The evidence against a mean falls as that mean rises, and there is none against the sample's own.
+    """
     distinct, counts = np.unique(values, return_counts=True)
     low, high = 0.0, float(values.mean())
     for _ in range(_BISECTIONS if high else 0):

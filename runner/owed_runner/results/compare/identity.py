@@ -47,7 +47,10 @@ def infrastructure_of(state: CellState, attempts: Sequence[AttemptEntry]) -> Des
     `[infrastructure]` table have the prefix `infrastructure.`.
     """
     index, scored = state.index, state.scored
-    keys = {state.cell.key.hex(), *(each.key.hex() for choice in state.choices.values() for each in choice.relatives)}
+    keys = {
+        state.cell.key.hex(),
+        *(each.key.hex() for selection in state.selections.values() for each in selection.variants),
+    }
     answered = set(np.unique(index.attempt[state.answers[scored]]).tolist())
     graded = set(np.unique(index.attempt[state.grades[:, state.graded]]).tolist())
     if (first := next((each for each in reversed(attempts) if each.last_cell_with(keys)), None)) is None:

@@ -62,8 +62,8 @@ class TrialResult(msgspec.Struct, frozen=True, omit_defaults=True):
     tool_calls: tuple[ToolCall, ...] = ()
 
 
-class Question(msgspec.Struct, frozen=True):
-    """The rest of a `Trial`, which comes from the benchmark."""
+class TaskFields(msgspec.Struct, frozen=True):
+    """The fields of a `Trial` that come from the benchmark: its task's id, row, prompt and targets."""
 
     id: str | int
     row: dict[str, Any]
@@ -91,7 +91,7 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Only where the score is a built-in metric."""
     trials: tuple[TrialResult, ...] = ()
     """Only where the score is a user's metric, as is `asked`."""
-    asked: Question | None = None
+    asked: TaskFields | None = None
     """A baseline holds no benchmark's rows, so it leaves this out and borrows the run's."""
     lm_eval: LmEvalValues | None = None
     """Only where the score is a figure of lm-eval's."""

@@ -17,7 +17,7 @@ from owed_runner.plugins.resampling import Resampling
 from owed_runner.plugins.worker import Figures, PluginFailure
 from owed_runner.records.keys import Positions
 from owed_runner.results.compare.difference import bootstrap_difference
-from owed_runner.results.compare.pairing import Question, TaskResult, TrialResult, task_results
+from owed_runner.results.compare.pairing import TaskFields, TaskResult, TrialResult, task_results
 from owed_runner.results.measures.base import CellData, Measure, NoScore, Paired
 from owed_runner.results.statistics import Estimate, Values, bootstrap_estimate
 from owed_runner.results.trials import TrialRow, bytes_of, trial_rows
@@ -27,7 +27,7 @@ from owed_runner.sweep.scale import Scale
 Result: TypeAlias = float | Figures | PluginFailure
 _LEAST_USABLE = 0.9
 """The share of the resamples that must give a value. A few may not, as when one lacks a rare class."""
-_Task: TypeAlias = tuple[Question, list[TrialResult]]
+_Task: TypeAlias = tuple[TaskFields, list[TrialResult]]
 _cached_tasks = WeakKeyDictionary[CellData, dict[int, _Task]]()
 _cached_results = WeakKeyDictionary[CellData, dict[str, Result]]()
 
@@ -204,7 +204,7 @@ def _tasks_of(cell: CellData) -> dict[int, _Task]:
         for at, row in zip(positions, trial_rows(state, cell.checkpoint, state.scored), strict=True):
             if row.passed is not None:  # Its segment may have turned out to be damaged.
                 name = row.id if isinstance(row.id, int) else str(row.id)
-                tasks.setdefault(at, (Question(name, row.task, row.prompt, row.targets), []))[1].append(_result(row))
+                tasks.setdefault(at, (TaskFields(name, row.task, row.prompt, row.targets), []))[1].append(_result(row))
         _cached_tasks[cell] = tasks
     return _cached_tasks[cell]
 
@@ -225,7 +225,7 @@ def _result(row: TrialRow) -> TrialResult:
     )
 
 
-def _trials(asked: Question, results: Sequence[TrialResult]) -> list[Trial]:
+def _trials(asked: TaskFields, results: Sequence[TrialResult]) -> list[Trial]:
     """A task's trials as a metric is given them."""
     target, others = next(iter(asked.targets), None), tuple(asked.targets[1:])
     return [

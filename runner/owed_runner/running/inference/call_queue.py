@@ -36,7 +36,7 @@ class CallBatch:
     left: int
     deliver: Callable[[list[Outcome]], None]
     unmade: int = 0
-    """How many calls `calls` has yet to give. It may end early, and those are then not bought."""
+    """How many calls `calls` has yet to give. If the iterator ends early, the rest are not bought."""
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -63,11 +63,11 @@ class CallQueue:
         self.owed = 0
         """The calls that have not ended."""
         self.unsent = 0
-        """Those of them that no replica has."""
+        """The owed calls that no replica has been sent."""
         self._open: set[CallBatch] = set()
         self._unstarted: deque[CallBatch] = deque()
         self._groups: dict[int, deque[tuple[Call, CallBatch]]] = {}
-        """What each replica has yet to be sent of its group, by the id of its `SentCalls`."""
+        """The unsent calls of each replica's current group, by the id of its `SentCalls`."""
         self._returned: deque[tuple[Call, CallBatch]] = deque()
         self._suspects: deque[tuple[Call, CallBatch]] = deque()
         self._suspicion: dict[bytes, _Suspicion] = {}
@@ -81,7 +81,10 @@ class CallQueue:
         self._unstarted.append(batch)
 
     def take(self, most: int, sent: SentCalls) -> list[Call]:
-        """The next calls for one replica, which are added to its `sent`. One that has a suspect call gets no others."""
+        """The next calls for one replica, which are added to its `sent`.
+
+        A replica with a suspect call gets no others.
+        """
         if most <= 0 or (self._suspicion and next(iter(sent), None) in self._suspicion):
             return []
         taken, size = [], 0
@@ -140,7 +143,7 @@ class CallQueue:
         sent.clear()
 
     def abandon(self) -> None:
-        """Let go all who wait, since no replica will take their calls."""
+        """Wake every caller that is waiting, since no replica will take their calls."""
         for batch in self._open:
             batch.ended.set()
         self._open.clear()

@@ -13,7 +13,7 @@ from owed_runner.records.record import Status
 from owed_runner.running.inference.call_queue import SentCalls
 
 _REPLACEMENTS = 2
-"""How many of them are replaced once the model has answered. Each may land on the same bad GPU."""
+"""How many such replicas are replaced once the model has answered. Each may land on the same bad GPU."""
 _PATIENCE_SECONDS = 30.0
 """For how long after the first failure more replicas may start, while the model has not answered."""
 
@@ -35,7 +35,7 @@ class EarlyFailures:
         self._deadline = min(self._deadline, time.monotonic() + _PATIENCE_SECONDS)
 
     def allow_time(self) -> None:
-        """A replica that has not failed is about to ask for GPUs, so it is waited for afresh."""
+        """Restart the deadline, since a replica that has not failed is about to ask for GPUs."""
         if self.count:
             self._deadline = time.monotonic() + _PATIENCE_SECONDS
 

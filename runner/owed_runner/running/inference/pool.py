@@ -61,7 +61,7 @@ class ReplicaPool:
 
     @property
     def why_give_up(self) -> str | None:
-        """Why a replica that waits for GPUs should stop waiting: all that have had their turn have failed."""
+        """Why a replica that waits for GPUs should stop waiting: every replica that was started has failed."""
         return None if self.any_under_way else self._early_failures.why_give_up
 
     @property
@@ -238,11 +238,11 @@ class ReplicaPool:
     def _on_loss(self, lost: ReplicaLost, sent: SentCalls) -> None:
         begun, crashed = list(sent.keys() - set(lost.unstarted)), lost.cause is LossCause.ENGINE_EXITED
         self.queue.note_loss(begun, lost.summary)
-        if lost.cause is LossCause.ENGINE_HUNG:  # If it was only slow, it will in the end be given long enough.
+        if lost.cause is LossCause.ENGINE_HUNG:  # Doubling the timeout lets an engine that is only slow finish.
             self._serving = dataclasses.replace(self._serving, stall_timeout=2 * self._serving.stall_timeout)
         if crashed and len(begun) == 1:
             call = sent[begun[0]][0]
-            # The tokens that it went on from may be to blame, and not its prompt, so it gets one more try without them.
+            # The stored tokens that the call continues may be to blame, so it gets one more try without them.
             if self.queue.is_last_try(call) and self.replies.was_continued(call):
                 self.replies.begin_afresh(call.key)
                 self.queue.allow_one_more_crash(call)

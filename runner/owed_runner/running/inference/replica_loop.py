@@ -18,7 +18,7 @@ from owed_runner.running.inference.early_failures import HeldErrors
 from owed_runner.running.inference.replies_in_flight import RepliesInFlight
 
 _BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
-"""Beyond its slots, a replica gets as many calls as it ends in that time, or as give that many bytes of replies."""
+"""A replica's backlog is the calls that it finishes in this time, capped at this many bytes of replies."""
 _BACKLOG_PROMPT_BYTES = 16 << 20
 _DRAIN_SECONDS_WHEN_STOPPING, _DRAIN_SECONDS_WITHOUT_LEASE = 1.0, 30.0
 _GPU_TIMEOUT = 1800.0
@@ -66,7 +66,7 @@ class ReplicaLoop:
         self.placed = False
         self.ready = False
         self.start: EngineStart | None = None
-        """Set once it has been told to start its engine."""
+        """Set once the replica has been told to start its engine."""
         self.has_answered = False
         self.gave_up_waiting = False
         self.held_errors = HeldErrors()

@@ -1,4 +1,4 @@
-"""Keeping the tokens of one model's replies as they arrive, so that a call which is sent again goes on from them."""
+"""Keeping the tokens of one model's replies as they arrive, so that a call which is sent again continues from them."""
 
 import functools
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ class RepliesInFlight:
     """Passes new tokens to the writer, gives them back as a call's `start`, and counts each of them once.
 
     Tokens enter the usage when they are committed, or else when their call ends or loses its replica. So an attempt
-    that is killed has counted those that the next one goes on from.
+    that is killed has counted the tokens that the next attempt continues from.
     """
 
     def __init__(self, model: Model, partial: PartialWriter, budget: Budget, served_name: ServedName) -> None:

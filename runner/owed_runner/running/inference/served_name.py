@@ -7,7 +7,7 @@ from owed_runner.models.outcome import NewTokens, Outcome
 
 
 class ServedName:
-    """Holds an endpoint to the name that it gave with its earlier replies.
+    """Checks that an endpoint keeps giving the model name that it gave with its earlier replies.
 
     A launched engine is not checked, since its keys cover its weights, and its name may be a path on one machine.
     """
@@ -18,7 +18,7 @@ class ServedName:
         self.why_changed: str | None = None
 
     def expect(self, name: str) -> None:
-        """Take the name that is stored with a partial reply, or with the answers of a cell which is owed more."""
+        """Add an earlier name: one stored with a partial reply, or with the answers of a cell that is owed more."""
         self._names.add(name)
 
     def screen(self, outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
@@ -29,7 +29,7 @@ class ServedName:
         return [each.as_infra_error(why) if why else each for each, why in zip(outcomes, whys, strict=True)]
 
     def accepts(self, new: NewTokens) -> bool:
-        """False for tokens that came from another model, which no reply may go on from."""
+        """False for tokens that came from another model, since no reply may be continued from those."""
         return self._model.section.base_url is None or self._difference(new.served_model) is None
 
     def _difference(self, name: str | None) -> str | None:

@@ -1,7 +1,7 @@
-"""Finds an identity's relatives: the identities that differ from it only in their token limit.
+"""Finds an identity's variants: the identities that differ from it only in their token limit.
 
-No key leaves the limit out. So to use a reply that was bought under another limit, the planner must know that limit,
-and look under the keys that it gives.
+The token limit is in every answer's key. So to use a reply that was bought under another limit, the planner must know
+that limit, and look up the keys that it gives.
 """
 
 import dataclasses
@@ -40,7 +40,7 @@ def _distinct(limits: Iterable[Description]) -> list[Description]:
 
 
 def limit_of(identity: SolverIdentity) -> float | None:
-    """Its token limit, which is infinite if it sets none. None if its settings disagree, or are no count of tokens."""
+    """The identity's token limit, or infinity if it sets none. None if its limits disagree, or are not token counts."""
     first, *others = limits_in(identity.sampling).values() or [math.inf]
     is_count = first == math.inf or (type(first) is int and first > 0)
     return first if is_count and all(each == first for each in others) else None
@@ -53,7 +53,7 @@ def with_limits(identity: SolverIdentity, limits: Description) -> SolverIdentity
 
 @dataclass(frozen=True, eq=False)
 class ReplyGroup:
-    """Those of a cell's trials that have one identity, and whose answers are each one generated reply."""
+    """The trials of a cell that share one identity, and whose answers are each one generated reply."""
 
     model: Model
     identity: SolverIdentity
@@ -67,7 +67,7 @@ class ReplyGroup:
 
     @cached_property
     def trials(self) -> Positions:
-        """Their numbers in the cell."""
+        """The positions of the group's trials in the cell."""
         return (np.arange(len(self.all_tasks))[self.tasks, None] * self.repeats + np.arange(self.repeats)).ravel()
 
     @cached_property
@@ -80,8 +80,8 @@ class ReplyGroup:
         return keys.answer_keys(identity.key, self.all_tasks[self.tasks], self.repeats)
 
     @cached_property
-    def family(self) -> bytes:
-        """A digest that it shares with its relatives."""
+    def key_without_limit(self) -> bytes:
+        """The identity's key with the token limit left out, which all its variants share."""
         return with_limits(self.identity, {}).key
 
     @cached_property
@@ -98,7 +98,7 @@ class ReplyGroup:
 
     @property
     def _fields(self) -> Mapping[str, Json]:
-        """Those of its requests, as far as they decide whether replies have tokens."""
+        """The fields of the group's requests that decide whether replies have token ids."""
         return {"tools": True, **self.identity.sampling} if self.has_tools else self.identity.sampling
 
     @property
@@ -107,10 +107,11 @@ class ReplyGroup:
         return self.model.engine_name in _UNBOUNDED_IN_CHAT and self.identity.options.get("api") != "completions"
 
     @property
-    def tells_prompts_too_long(self) -> bool:
-        """Whether a prompt that was too long is so under any limit.
+    def too_long_holds_for_any_limit(self) -> bool:
+        """Whether a prompt that failed as too long would fail under every token limit.
 
-        The client asks a known engine again for what the context has room for. Another server's error may not say.
+        With a known engine, the client retries with as many tokens as the context has room for, so only the prompt can
+        be at fault. Another server's error may not say whether the prompt or the limit was too large.
         """
         return self.why_no_tokens is None
 
@@ -120,7 +121,7 @@ class ReplyGroup:
 
 
 def reply_groups(solver: Solver, tasks: Keys, repeats: int) -> list[ReplyGroup]:
-    """The groups of a cell's trials that can share replies with relatives."""
+    """The groups of a cell's trials that can share replies with other token limits."""
     return [
         ReplyGroup(solver.model, each.identity, limit, tasks, each.tasks, repeats, solver.offers_tools)
         for each in solver.keyed_tasks
@@ -146,7 +147,7 @@ class RecordedIdentities:
         self._limits = _distinct(limits)
         self._found: dict[bytes, list[SolverIdentity]] = {}
 
-    def relatives_of(self, group: ReplyGroup) -> list[SolverIdentity]:
+    def variants_of(self, group: ReplyGroup) -> list[SolverIdentity]:
         identity = group.identity
         if identity.key not in self._found:
             own = limits_in(identity.sampling)
