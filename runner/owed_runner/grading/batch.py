@@ -22,7 +22,7 @@ from owed_runner.models.outcome import Payload, Trace, read_payload
 from owed_runner.models.reply import Reply
 from owed_runner.plugins.api import Grade, ToolCall, Trial, TrialFolder
 from owed_runner.plugins.isolation import Processes
-from owed_runner.plugins.worker import PluginFailure
+from owed_runner.plugins.worker import TIMED_OUT, PluginFailure
 from owed_runner.records import digests
 from owed_runner.sweep.templates import Template, texts_from
 from owed_runner.tasks.files import EXECUTABLE
@@ -196,9 +196,7 @@ def _marked(result: Verdict | Ask, extraction: _Extraction) -> Verdict | Ask:
 
 def _timed_out(payload: GradePayload, what: str, check: Check) -> Verdict:
     """The verdict on a reply that has made built-in code run out of time twice. It would do so for ever."""
-    payload = msgspec.structs.replace(
-        payload, reason=f"{what} timed out twice: it gave no result in {check.timeout:g} s"
-    )
+    payload = msgspec.structs.replace(payload, reason=f"{what} timed out twice: {TIMED_OUT} {check.timeout:g} s")
     return Verdict(payload, check.score_of_no_answer, vote=NO_VOTE, timed_out_after=check.timeout)
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
-from owed_runner.plugins.worker import PluginFailure
+from owed_runner.plugins.worker import TIMED_OUT, PluginFailure
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -39,7 +39,7 @@ def map_with_timeout(function: Callable[[A], R], arguments: Iterable[A], timeout
                 finally:
                     alarm.left = math.inf
             except _OutOfTime:
-                result = PluginFailure(f"it gave no result in {timeout:g} s, and was stopped", timed_out=True)
+                result = PluginFailure(f"{TIMED_OUT} {timeout:g} s, and was stopped", timed_out=True)
             except Exception as error:
                 result = PluginFailure(f"{type(error).__name__}: {error}"[:2000])
             results.append(result)

@@ -127,7 +127,8 @@ def _is_timed(section_name: str, sweep: Sweep) -> bool:
     for benchmark in sweep.section.benchmarks.values():
         if benchmark.timeout and benchmark.generates_text:
             timed += benchmark.models or [section_name]
-        timed += [(each.model_extra or {}).get("model") for each in benchmark.graders or () if each.kind == "judge"]
+        judges = [each for each in benchmark.graders or () if each.traits.calls_model]
+        timed += [(each.model_extra or {}).get("model") for each in judges]
         timed += [benchmark.extract_fallback] if benchmark.extract_fallback else []
     return any(f"{listed}/".startswith(f"{section_name}/") for listed in timed)
 

@@ -16,14 +16,12 @@ from owed_loaders.rows import Json
 from owed_runner.checkpoint.attempts import Description
 from owed_runner.checkpoint.run import Run
 from owed_runner.models import continuation
+from owed_runner.models.engines import ENGINES
 from owed_runner.models.model import Model
 from owed_runner.models.request import TOKEN_LIMITS
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Positions
 from owed_runner.solvers.base import Solver, SolverIdentity
-
-_UNBOUNDED_IN_CHAT = ("vllm", "sglang", "llama.cpp")
-"""The engines whose chat replies go on to the end of the context if a request sets no limit."""
 
 
 def limits_in(sampling: Mapping[str, Json]) -> Description:
@@ -104,7 +102,8 @@ class ReplyGroup:
     @property
     def has_no_default_limit(self) -> bool:
         """Whether a request that sets no limit is known to have none. Elsewhere the server picks one, such as 16."""
-        return self.model.engine_name in _UNBOUNDED_IN_CHAT and self.identity.options.get("api") != "completions"
+        engine = ENGINES.get(self.model.engine_name or "")
+        return engine is not None and engine.unbounded_in_chat and self.identity.options.get("api") != "completions"
 
     @property
     def too_long_holds_for_any_limit(self) -> bool:

@@ -17,7 +17,7 @@ from owed_runner.plugins.code import Code
 from owed_runner.plugins.files import lay_out
 from owed_runner.plugins.loading import LEFT_OUT, PACKAGE
 from owed_runner.plugins.resampling import Resampling
-from owed_runner.plugins.worker import PluginFailure, Role
+from owed_runner.plugins.worker import TIMED_OUT, PluginFailure, Role
 from owed_runner.processes.child import SCRATCH, ChildProcess, inherited_environment, scratch_folder
 from owed_runner.processes.clock import running_time
 
@@ -135,7 +135,7 @@ class PluginProcess:
                     return PluginFailure("it was interrupted")
                 if running_time() > deadline:
                     self.close()
-                    return PluginFailure(f"it gave no result in {timeout:g} s, and was killed", timed_out=True)
+                    return PluginFailure(f"{TIMED_OUT} {timeout:g} s, and was killed", timed_out=True)
             return connection.recv()
         except (EOFError, OSError):
             process.stop()

@@ -34,6 +34,10 @@ Figures: TypeAlias = dict[str, float | None]
 """A metric's dict. A figure is None if it was no finite number."""
 
 
+TIMED_OUT = "it gave no result in"
+"""How the message of a timeout starts. Stored grades record a timeout only by these words, so they can't change."""
+
+
 class PluginFailure(msgspec.Struct, frozen=True):
     """Why a plug-in gave no result."""
 

@@ -214,7 +214,7 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
 
     @property
     def grades_tool_calls(self) -> bool:
-        return any(grader.kind == "tool_call" for grader in self.graders or ())
+        return any(grader.traits.grades_tool_calls for grader in self.graders or ())
 
     @property
     def alternative_target_types(self) -> tuple[type, ...]:
@@ -222,10 +222,10 @@ class BenchmarkSection(SourceOptions, LmEvalKeys):
 
         Any other list is one target, such as [1, 2, 3] for a task of sorting, or any list for `json` or `tool_call`.
         """
-        kinds = {grader.kind for grader in self.graders or ()}
-        if kinds & {"json", "tool_call"}:
+        traits = [grader.traits for grader in self.graders or ()]
+        if any(each.list_is_one_target for each in traits):
             return ()
-        return (str, int, float) if "numeric" in kinds or self.choices else (str,)
+        return (str, int, float) if self.choices or any(each.takes_numbers for each in traits) else (str,)
 
     def target_as_reply(self, target: str) -> str:
         """A target written as a model would give it, in the form that the benchmark's extractor looks for."""

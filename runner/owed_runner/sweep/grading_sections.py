@@ -1,7 +1,7 @@
 """The keys of a benchmark's extractors, graders and metrics. docs/grading.md says what each key means."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -65,6 +65,31 @@ class ScaleKeys(Section):
         return Scale((low, high), self.higher_is_better)
 
 
+class GraderTraits(NamedTuple):
+    """What the code that loads tasks and models must know of a kind of grader, which it does not import."""
+
+    list_is_one_target: bool = False
+    """A target that is a list is one value, and never several acceptable targets."""
+    takes_numbers: bool = False
+    """A list of numbers is several acceptable targets, as a list of texts is."""
+    reads_intervals: bool = False
+    """A target such as [0, 1] may be an interval, so it gets no warning that it looks like a list."""
+    grades_tool_calls: bool = False
+    """A null target means that no tool should be called."""
+    calls_model: bool = False
+    """It calls the model that its `model` key names, always with a timeout."""
+
+
+_TRAITS = {
+    "json": GraderTraits(list_is_one_target=True),
+    "tool_call": GraderTraits(list_is_one_target=True, grades_tool_calls=True),
+    "numeric": GraderTraits(takes_numbers=True),
+    "math": GraderTraits(reads_intervals=True),
+    "judge": GraderTraits(calls_model=True),
+}
+"""The kinds that differ from the defaults. Targets are hashed, so a change to how a kind reads them moves its keys."""
+
+
 class GraderSection(ScaleKeys):
     """The keys that every grader takes. The others belong to its kind, which checks them."""
 
@@ -78,6 +103,10 @@ class GraderSection(ScaleKeys):
     timeout: Seconds = 60
     required: bool = True
     """If false, its score is reported but does not affect whether a trial passes."""
+
+    @property
+    def traits(self) -> GraderTraits:
+        return _TRAITS.get(self.kind, GraderTraits())
 
 
 NamedGrader = Annotated[GraderSection, _table_with("kind")]

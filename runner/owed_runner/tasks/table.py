@@ -202,8 +202,8 @@ class _Reader:
             return False
         if all(type(each) in types for each in items):
             return True
-        is_math = any(grader.kind == "math" for grader in self._section.graders or ())
-        return not is_math and target in task.row.values() and bool(plain_items(items))
+        may_be_interval = any(grader.traits.reads_intervals for grader in self._section.graders or ())
+        return not may_be_interval and target in task.row.values() and bool(plain_items(items))
 
     def _try_checks(self, task: Located, targets: Sequence[str]) -> None:
         """Render the graders' templates for a task, and count it if a grader could accept none of its targets."""

@@ -11,6 +11,7 @@ from owed_runner.checkpoint.checkpoint import Checkpoint
 from owed_runner.grading.verdict import read_grade_payload
 from owed_runner.models.outcome import Payload, read_payload
 from owed_runner.planning.plan import CellState
+from owed_runner.plugins.worker import TIMED_OUT
 from owed_runner.records.keys import Mask, Positions
 from owed_runner.records.record import Status
 from owed_runner.sweep.scale import SHARE
@@ -19,8 +20,6 @@ from owed_runner.tasks.rendered import read_rendered
 Verdict: TypeAlias = Literal["error", "timeout", "invalid", "owed", "valid"]
 RANKS: tuple[Verdict, ...] = ("error", "timeout", "invalid", "owed", "valid")
 """Across a task's checks, the earliest here counts."""
-_TIMED_OUT = "it gave no result in"
-"""A stored grade says that its grader timed out only by these words in its error."""
 _CHUNK = 4096
 
 
@@ -99,7 +98,7 @@ def _of_grades(state: CellState, task: int, stored: Sequence[bytes | None]) -> t
         if grade is None:
             results.append(("owed", None))
         elif grade.error is not None:
-            results.append(("timeout" if _TIMED_OUT in grade.error else "error", f"{check.name}: {grade.error}"))
+            results.append(("timeout" if TIMED_OUT in grade.error else "error", f"{check.name}: {grade.error}"))
         elif state.index.status[record] == Status.TIMEOUT.code:
             results.append(("timeout", f"{check.name}: {grade.reason}"))
         elif state.index.unparsed[record]:
