@@ -42,7 +42,7 @@ format: .venv/.installed ## Mend the style
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-bench: .venv/.installed $(PEERS)/.installed ## Measure speed and memory, beside the peers
+bench: .venv/.installed $(PEERS)/.installed $(PEERS)/owed/.installed ## Measure speed and memory, beside the peers
 	$(ISOLATED) $(BIN)/python benchmarks/speed.py --peers $(PEERS) --chart docs/speed.svg $(ARGS)
 
 bench-likelihoods: .venv/.engine ## Measure log-likelihoods from a real model, beside lm-eval
@@ -79,6 +79,12 @@ clean: ## Remove the environment and the demo's run
 
 $(PEERS)/.installed: benchmarks/peers.py | .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/peers.py install $(PEERS) --python $(PEER_PYTHON)
+	touch $@
+
+# Beside the peers, owed has an environment of its own too, with no extras.
+$(PEERS)/owed/.installed: .venv/.installed
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --compile-bytecode -c constraints.txt --editable .
 	touch $@
 
 # ifeval splits sentences with this. conda-forge has it only in NLTK's older format, among 3 GB of other data.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rig import HERE, IN_FLIGHT, Meter, Rig, meter
-from timing import Cost, measure, median
+from timing import OWED, Cost, measure, median
 
 PEERS = {"lm-eval": "lm-eval", "nemo-evaluator": "nemo", "inspect-ai": "inspect"}
 _TURNS = 11
@@ -15,15 +15,18 @@ _PATIENCE = 11
 
 
 def short(rig: Rig) -> None:
+    rig = rig.beside_peers()
     small, large = rig.count(10_000), rig.count(100_000)
     with meter() as endpoint:
         ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(small), small, rig.times)
+        developers = _in_this_environment(rig, endpoint, small)
         plan = rig.owed("plan", times=5)
         endpoint.expect(0)
         peers = {name: _peer(rig, name, endpoint, rig.tasks(small)) for name in PEERS if rig.peers}
         endpoint.expect(small * len(peers))
         _compare(rig, f"{small:,} trials", ours, bare, peers, least=4)
-        rig.chart = {name: cost.seconds for name, cost in {"bare client": bare, "owed": ours, **peers}.items()}
+        _compare(rig, "the same in the development environment", developers, bare, peers, least=4)
+        _chart(rig, {"bare client": bare, "owed": ours, **peers})
         rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
         _again(rig, endpoint, rig.tasks(small), list(peers))
         _large(rig, endpoint, f"{large:,} trials", rig.tasks(large), large, peers)
@@ -31,21 +34,23 @@ def short(rig: Rig) -> None:
 
 def overhead(rig: Rig) -> None:
     """The main rows of `short` in a third of its time, since no peer runs to the end unless it is close."""
+    rig = rig.beside_peers()
     small, large = rig.count(10_000), rig.count(100_000)
     with meter() as endpoint:
         tasks = rig.tasks(small)
         ours, bare = _ours_and_bare(rig, endpoint, tasks, small, rig.times)
+        developers = _in_this_environment(rig, endpoint, small)
         plan = rig.owed("plan", times=5)
         peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in PEERS if rig.peers}
         _compare(rig, f"{small:,} trials", ours, bare, peers, least=4)
-        rig.chart = {
-            name: cost.seconds for name, cost in {"bare client": bare, "owed": ours, **peers}.items() if cost.finished
-        }
+        _compare(rig, "the same in the development environment", developers, bare, peers, least=4)
+        _chart(rig, {"bare client": bare, "owed": ours, **peers})
         rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
         _large(rig, endpoint, f"{large:,} trials", rig.tasks(large), large, {})
 
 
 def real_length(rig: Rig) -> None:
+    rig = rig.beside_peers()
     small, large = rig.count(10_000), rig.count(100_000)
     with meter("--reply-bytes", 2000) as endpoint:
         tasks = rig.tasks(small, real=True)
@@ -92,6 +97,17 @@ def _ours_and_bare(rig: Rig, endpoint: Meter, tasks: Path, count: int, times: in
     ours, bare = map(median, zip(*turns, strict=True))
     endpoint.expect(2 * times * count)
     return ours, bare
+
+
+def _in_this_environment(rig: Rig, endpoint: Meter, count: int) -> Cost:
+    """The last run again, with all the extras and tools installed. Each of Ray's processes imports some of them."""
+    cost = replace(rig, program=OWED).fresh_run(rig.times)
+    endpoint.expect(rig.times * count)
+    return cost
+
+
+def _chart(rig: Rig, costs: dict[str, Cost]) -> None:
+    rig.chart.update({name: cost.seconds for name, cost in costs.items() if cost.finished})
 
 
 def _peer(rig: Rig, name: str, endpoint: Meter, tasks: Path, most: float | None = None, again: bool = False) -> Cost:

@@ -10,7 +10,7 @@ import sys
 import time
 import urllib.request
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,12 @@ class Rig:
     vllm: list[str]
     released: Path | None
     chart: dict[str, float] = field(default_factory=dict)
+    program: str = OWED
+    """The `owed` that `owed` and `fresh_run` measure."""
+
+    def beside_peers(self) -> "Rig":
+        """This rig, measuring the `owed` that has an environment of its own, as each peer has."""
+        return replace(self, program=str(self.peers / "owed/bin/owed")) if self.peers else self
 
     def count(self, full: int) -> int:
         return max(1, int(full * self.scale))
@@ -101,10 +107,10 @@ class Rig:
         shutil.rmtree(self.folder / "runs", ignore_errors=True)
 
     def owed(self, command: str, *flags: str, times: int = 1, environment: Mapping[str, str] = {}) -> Cost:
-        return measure([OWED, command, "eval.toml", *flags], self.folder, times, environment=environment)
+        return measure([self.program, command, "eval.toml", *flags], self.folder, times, environment=environment)
 
     def fresh_run(self, times: int = 1) -> Cost:
-        return measure([OWED, "run", "eval.toml"], self.folder, times, self.forget)
+        return measure([self.program, "run", "eval.toml"], self.folder, times, self.forget)
 
     def bare_client(self, meter: Meter, tasks: Path, times: int = 1) -> Cost:
         return measure([sys.executable, HERE / "bare_client.py", meter.url, tasks, IN_FLIGHT], self.folder, times)

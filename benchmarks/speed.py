@@ -53,7 +53,7 @@ ONLY_BY_NAME = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS | ONLY_BY_NAME))
-    parser.add_argument("--peers", type=Path, help="the folder that `peers.py install` has filled")
+    parser.add_argument("--peers", type=Path, help="the folder that `make bench` fills with the peers and a plain owed")
     parser.add_argument("--vllm", default="vllm serve", help="its command, for the benchmarks that need it")
     parser.add_argument("--released", type=Path, help="the program of an older owed to compare with")
     parser.add_argument("--chart", type=Path, help="where to draw the run of 10,000")
