@@ -36,7 +36,10 @@ class TokenRules(msgspec.Struct, frozen=True):
     unknown_flag: Callable[[Sequence[str]], str | None] = lambda _: None
     """Finds a flag in `engine_args` that may make a reply depend on where its prompt ended, or change its text."""
     harmful_defaults: frozenset[str] = frozenset()
-    """The model's own generation settings that the engine applies, and that would make a continued reply differ."""
+    """The model's own generation settings that the engine applies, and that count only the tokens it generates.
+
+    A continued reply's earlier tokens are sent as prompt, so these settings would make the reply differ.
+    """
 
 
 class TokenSupport(msgspec.Struct, frozen=True):

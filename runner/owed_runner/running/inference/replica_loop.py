@@ -18,7 +18,11 @@ from owed_runner.running.inference.early_failures import HeldErrors
 from owed_runner.running.inference.replies_in_flight import RepliesInFlight
 
 _BACKLOG_SECONDS, _BACKLOG_BYTES = 0.2, 1 << 20
-"""A replica's backlog is the calls that it finishes in this time, capped at this many bytes of replies."""
+"""A replica's backlog is the calls that it gets beyond its slots.
+
+It gets as many as it finishes in this time, or as give this many bytes of replies if that is fewer. The backlog is
+still at least a quarter of its slots, unless the prompts would exceed `_BACKLOG_PROMPT_BYTES`.
+"""
 _BACKLOG_PROMPT_BYTES = 16 << 20
 _DRAIN_SECONDS_WHEN_STOPPING, _DRAIN_SECONDS_WITHOUT_LEASE = 1.0, 30.0
 _GPU_TIMEOUT = 1800.0
