@@ -13,7 +13,7 @@ WITHOUT_GPUS: dict[str, Any] = UNTRACED | {"num_cpus": 0, "scheduling_strategy":
 
 
 def cause_of(error: Exception) -> str:
-    """Ray's errors hold a whole traceback, which ends in the cause."""
+    """The cause of a Ray error, which is the last line of the traceback that its message holds."""
     return str(error).strip().rpartition("\n")[2][:300]
 
 

@@ -27,7 +27,7 @@ from owed_runner.sweep.environment import redact
 _DOWNLOADS_ON_A_NODE = 2
 """With more at once, a sweep of many models would have no engine to start until nearly all had arrived."""
 _DOWNLOADS_FOR_A_REPLICA = 2
-"""After this many it keeps whichever GPUs it gets, so that it doesn't chase them around a busy cluster."""
+"""After this many downloads, a replica keeps whichever GPUs it gets, and stops moving around a busy cluster."""
 _LISTING_SECONDS = 60
 _POLL_SECONDS = 0.5
 log = logging.getLogger("owed")
@@ -133,7 +133,7 @@ class HubReplica(EngineReplica):
         return ReplicaUpdate(pending=self._must_fetch)
 
     async def place(self) -> ReplicaUpdate:
-        # Had it taken the GPUs that the model's other replicas are downloading for, it would only give them back.
+        # Avoid the GPUs that the model's other replicas are downloading for, or this one would only release them.
         # Asking for others instead also tells an autoscaler that more nodes are wanted.
         preferred = self._claimed
         self._claim(None)
@@ -161,7 +161,7 @@ class HubReplica(EngineReplica):
         super().release_gpus()
 
     def _expected_node(self) -> str | None:
-        """Where it will probably get its GPUs: on a node with room, and else on the one with the shortest queue."""
+        """The node where the replica will probably get its GPUs: one with room, or else the least booked."""
         taken = self._claimed_by_others()
         allowed = gpus_by_node(self._serving)
         nodes = {node: gpus for node, gpus in allowed.items() if gpus >= self._gpus and node not in taken}

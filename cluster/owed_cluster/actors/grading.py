@@ -40,7 +40,7 @@ class GradingActor:
         return results if self._checks[number].asks else Packed(Verdict, results)
 
     def lacks(self, packages: Mapping[str, str]) -> "_Lack | None":
-        """What its node lacks of a grader's packages. The check itself might not even load there."""
+        """The packages that this node lacks, or None. It takes no `Check`, since one might not load without them."""
         if not (fault := package_fault(packages)):
             return None
         return _Lack(ray.get_runtime_context().get_node_id(), f"the node {socket.gethostname()} {fault}")

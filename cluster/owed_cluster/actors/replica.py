@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 _LONGEST_POLL = 0.1
 _STARTING_POLL = 0.5
 _TOKENS_INTERVAL = 0.5
-"""Seconds between reports of new tokens. The driver's work goes by their number, and hardly by their length."""
+"""Seconds between reports of new tokens. The driver's load depends on the number of reports, hardly on their size."""
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
-"""A call makes many objects that end with it, and hardly any cycles, so garbage is rarely collected."""
+"""A call makes many short-lived objects and hardly any cycles, so the garbage collector is set to run rarely."""
 _CLOSED = ReplicaUpdate(failure=ReplicaLost(LossCause.CLOSED, "it was closed"))
 
 
@@ -138,7 +138,10 @@ class ReplicaActor:
             self._closing.callback(self._watchdog.close)
 
     def _update(self, outcomes: Sequence[Outcome], failure: ReplicaLost | ModelUnusable | None) -> ReplicaUpdate:
-        """New tokens wait for their turn, unless this may be the last update that the driver gets for their call."""
+        """The update for the driver.
+
+        New tokens are sent only every `_TOKENS_INTERVAL`, unless this may be the last update for their call.
+        """
         new_tokens: Sequence[NewTokens] = ()
         may_be_last = failure or self._client.halted or any(each.status is not Status.OK for each in outcomes)
         if may_be_last or time.monotonic() >= self._tokens_due:
@@ -157,7 +160,7 @@ class ReplicaActor:
         return ReplicaLost(LossCause.ENGINE_EXITED, exited.summary, exited.message) if exited else None
 
     def _silent(self) -> ReplicaLost | None:
-        """The loss of an engine whose process still runs."""
+        """The loss to report if the engine's process still runs, but has hung or no longer listens. Otherwise None."""
         if self._watchdog and self._watchdog.hung:
             why = f"its engine hung: no sign of life in {self._watchdog.allowed:g} s (stall_timeout)"
             return ReplicaLost(LossCause.ENGINE_HUNG, why)

@@ -133,7 +133,7 @@ class EngineReplica(_Replica):
         self._book(None)
 
     async def _placed(self) -> ReplicaUpdate:
-        with contextlib.suppress(ray.exceptions.RayError):  # The next call says so.
+        with contextlib.suppress(ray.exceptions.RayError):  # The next call to the actor reports the error.
             self._book(await self._actor.node_id.remote())
         update = await self._call("place")
         nodes = [node for node in ray.nodes() if self._gpus and node["NodeID"] == self._node]  # type: ignore[no-untyped-call]

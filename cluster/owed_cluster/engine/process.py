@@ -237,7 +237,7 @@ class EngineProcess:
     def _withheld_variables(self) -> list[str]:
         """The exported variables that would make an engine demand a key that owed doesn't send.
 
-        A `command` may wrap any engine. One that its section names, as with `api_key_env`, is left to it.
+        A `command` may wrap any engine, so it keeps the variables that its section names, as with `api_key_env`.
         """
         named = self._secrets.values() if self._launch.engine == "command" else ()
         locks = [name for engine in ENGINES.values() for name in engine.lock_variables]

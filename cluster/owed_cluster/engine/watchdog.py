@@ -34,16 +34,16 @@ class Watchdog:
         self._look: asyncio.Task[bool] | None = None
         self.hung = False
         self.allowed = patience
-        """The seconds of silence that the last look allowed."""
+        """The seconds of silence that the last check for a sign of life allowed."""
 
     @property
     def longest_silence(self) -> float:
-        """The patience, plus one long step if the engine has such. A short patience allows a shorter step."""
+        """The patience, plus one long step if the engine has such steps. A short patience allows a shorter step."""
         step = min(_LONGEST_STEP, _PATIENCES_A_STEP * self._patience)
         return self._patience + (step if self._has_counters or self._kind.has_long_steps else 0)
 
     def review(self, busy: bool) -> None:
-        """Take the result of a look that has ended, and begin another if the engine has work and is quiet."""
+        """Take the result of a finished check for a sign of life, and start another if the engine is busy but quiet."""
         now = running_time()
         if self._look and self._look.done():
             self.hung, self._look, self._alive_at = not self._look.result(), None, now
@@ -52,7 +52,7 @@ class Watchdog:
             self._look = asyncio.create_task(self._shows_life())
 
     def expect_work(self) -> None:
-        """An engine that had nothing to do was not silent."""
+        """Restart the clock of silence, since the time in which an engine had nothing to do doesn't count."""
         self._alive_at = running_time()
 
     def close(self) -> None:
@@ -60,7 +60,7 @@ class Watchdog:
             self._look.cancel()
 
     async def _shows_life(self) -> bool:
-        """A reply to anything; or else work being done, since a full engine leaves the probe in its queue."""
+        """Whether the engine replies, or is seen to work, since a full engine leaves the probe in its queue."""
         began, cpu, self.allowed = running_time(), self._engine.cpu_seconds(), self._patience
         first = await self._token_counters()
         probe = asyncio.create_task(self._probe())
@@ -81,7 +81,7 @@ class Watchdog:
             probe.cancel()
 
     def _is_busy(self, cpu_before: float, elapsed: float) -> bool:
-        """A deadlock between GPUs spins, so use of the CPU counts only for an engine that has no better sign."""
+        """Whether CPU use shows work. It counts only if there is no better sign, as a deadlock between GPUs spins."""
         if self._has_counters or self._kind.spins_when_idle or elapsed <= min(_BUSY_SECONDS, self._window / 2):
             return False
         return self._engine.cpu_seconds() - cpu_before > _BUSY_SHARE * elapsed

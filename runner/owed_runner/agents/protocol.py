@@ -18,7 +18,7 @@ class TrialSpec:
     """The code and the limits that all of a cell's trials share. With no agent, each trial's answer is given."""
 
     model: str
-    """The name of the log that takes what its code prints."""
+    """The name of the log that receives what the trials' code prints."""
     agent: Code | None = None
     has_model: bool = False
     """Whether the agent gets a `job.model` to call."""

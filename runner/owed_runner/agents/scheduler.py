@@ -1,4 +1,4 @@
-"""The driver's side of trials that are code: so many at once, on workers that are started and replaced as needed."""
+"""The driver's side of trials that are code: it limits how many run at once, and starts and replaces workers."""
 
 import asyncio
 import contextlib

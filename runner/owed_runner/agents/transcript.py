@@ -14,7 +14,7 @@ from owed_runner.plugins.model_client import Question, Response
 from owed_runner.processes.clock import running_time
 
 _IN_TRANSIT = 0.1
-"""The most that a call is charged beyond its model's own time. More than that is a queue."""
+"""The most seconds that a call is charged beyond its model's own time. Any longer delay counts as queueing."""
 _NOT_SAMPLING = ("messages", "model", "stream", "stream_options")
 _SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content")
 """A transcript leaves these out. They repeat a reply's reasoning, or mean something only to its provider."""
@@ -24,7 +24,7 @@ _SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content")
 class _Call:
     request: Request
     began: float
-    """By the trial's clock."""
+    """When the call began, by the trial's clock."""
     asked_at: float
     payload: Payload | None = None
 
@@ -105,7 +105,10 @@ def _entry(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _response(reply: Reply) -> Response:
-    """A reply that an earlier release stored has nothing to send back, so the requests after it keep their keys."""
+    """The reply as the agent gets it.
+
+    A reply that an earlier release stored has no provider fields to send back, so later requests keep their keys.
+    """
     calls = tuple(ToolCall(call.id, call.name, call.arguments, call.extra_content) for call in reply.tool_calls)
     carried = dict(reply.carried or {})
     if carried.get("reasoning_content") is True:

@@ -182,7 +182,7 @@ class TrialRun:
         return dataclasses.replace(end, text=f"{hook.code.reference}: {end.text}")
 
     def _end_from(self, message: object, own_fault: EndReason) -> TrialEnd:
-        """The end that a message other than a result means. `own_fault` is the reason if the code is to blame."""
+        """How the trial ends on a message that is not a result. `own_fault` is the reason if the code is to blame."""
         if isinstance(message, Abort):
             return message.end
         if isinstance(message, Died):  # These signals come from outside: from a scheduler, or for lack of memory.

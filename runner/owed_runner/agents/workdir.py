@@ -69,7 +69,7 @@ class Workdir:
         os.close(self.descriptor)
 
     def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
-        """It follows no link, not even one that has taken the folder's place."""
+        """The folder's files. No link is followed, not even one that has replaced the folder itself."""
         for parent, folders, files in () if self.path.is_symlink() else os.walk(self.path):
             folders[:] = set(folders) - _IGNORED
             for name in {*files, *folders} - _IGNORED:

@@ -86,7 +86,7 @@ class Discarded:
 
 
 def discard(target: Target, request: Request) -> Discarded:
-    """Say what the request comes to, and with `yes` store that, under the run's lease."""
+    """Work out what the request would discard or restore. With `yes`, also store that, under the run's lease."""
     if (earlier := target.with_attempt()).as_of is not None:
         raise InputError(f"a run's past can't be changed. Give {earlier.name}, with --attempt {earlier.as_of}.")
     if re.search("[\ud800-\udfff]", "".join([request.reason or "", *request.flags])):
@@ -181,7 +181,7 @@ def _warnings(entry: Discard, states: Sequence[CellState]) -> Iterator[str]:
 
 
 def _may_have_replayed(states: Sequence[CellState], is_chosen: Mask) -> Iterator[str]:
-    """A warning if trials that stay were finished after the chosen calls were stored, and so may be made of them."""
+    """Warn if trials that are kept finished in a later attempt than the chosen calls, and so may have replayed them."""
     later = set[int]()
     for state in (each for each in states if each.cell.solver.calls_turn_by_turn):
         index = state.index

@@ -35,7 +35,7 @@ def plan_sweep(target: Target, options: Options) -> Plan:
 
 
 def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, watch: Watch | None = None) -> Summary:
-    """Make one attempt. Nobody is there to start a cluster job again, so a job makes more while work is owed."""
+    """Make one attempt. A cluster job may make more while work is owed, since nobody is there to start it again."""
     stop = Stop()
     summary = run_attempt(_opened(target, options, stop), open_executor, stop, watch)
     for retry in range(options.job.retries if options.job else 0):
@@ -45,7 +45,7 @@ def run_sweep(target: Target, options: Options, open_executor: OpenExecutor, wat
         log.info("Work is still owed, so the job makes another attempt.")
         try:
             summary = run_attempt(_opened(target, options, stop), open_executor, stop, watch)
-        except OwedError as error:  # It has bought answers by now, so this is no refusal.
+        except OwedError as error:  # The job has bought answers by now, so this must not look like a refusal.
             raise Unfinished(str(error)) from error
     return summary
 

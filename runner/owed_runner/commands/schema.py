@@ -20,7 +20,7 @@ from owed_runner.sweep.section import FunctionSection, Section, json_schema_of
 
 _Schema: TypeAlias = dict[str, Any]
 _DIALECT = "http://json-schema.org/draft-07/schema#"
-"""The latest that TOML editors all read."""
+"""The latest draft of JSON Schema that all TOML editors read."""
 _REFERENCE = "#/definitions/{model}"
 _COMMON_SAMPLING = {
     **dict.fromkeys(("temperature", "top_p", "min_p", "repetition_penalty", "presence_penalty"), "number"),
@@ -108,7 +108,7 @@ def _add_grader_options(grader: _Schema, by_kind: dict[str, _Schema]) -> None:
 
 
 def _defaults(tables: _Schema) -> _Schema:
-    """A bare key is a model's if models have such a key, and else a benchmark's."""
+    """The schema of `[defaults]`. A bare key is a model's if models have such a key, and otherwise a benchmark's."""
     model, benchmark = tables["ModelSection"]["properties"], tables["BenchmarkSection"]["properties"]
     keys = {key: value for key, value in (benchmark | model).items() if key != "preset"}
     for name, section in (("model", "ModelSection"), ("benchmark", "BenchmarkSection")):

@@ -1,4 +1,4 @@
-"""`owed status`: how far a run has got, read from the store while it may be going on elsewhere."""
+"""`owed status`: how far a run has got, read from the store, so that the run may be in progress elsewhere."""
 
 import dataclasses
 from collections.abc import Iterator

@@ -46,7 +46,7 @@ class ChatTask(Task):
     """A task of a benchmark with `tools` or `turns`."""
 
     tools: Json = ()
-    """Those that the model is offered, as they are sent."""
+    """The tools that the model is offered, as they are sent."""
     later_turns: Sequence[str] = ()
     """The user's turns that follow the reply to `messages`."""
 

@@ -60,7 +60,7 @@ class Baseline(msgspec.Struct, frozen=True):
         return 3 if self.sampled else 1 if is_plain else 2
 
     def holds(self, measure: Measure) -> bool:
-        """Whether its tasks have what it takes to compute this score."""
+        """Whether the baseline's tasks store the values that this measure needs."""
         return measure.fits(self.identity.grader_scales) and any(map(measure.has_value, self.tasks))
 
 

@@ -111,7 +111,7 @@ class CellCase:
 
     @property
     def evidence(self) -> dict[str | None, Evidence]:
-        """That for the cell's score, under the key None, and for each grader that its baseline has too."""
+        """The evidence for the cell's score, under the key None, and for each grader that the baseline has too."""
         return self._tested[0]
 
     @property
@@ -126,7 +126,7 @@ class CellCase:
 
     @cached_property
     def _tested(self) -> tuple[dict[str | None, Evidence], str | None]:
-        """The evidence, and the reason if that lacks the score's. A score that can't be checked must not pass."""
+        """The evidence, and the reason if there is none for the cell's score, which must then not pass the gate."""
         current, baseline = self.current, self.baseline
         if baseline is None or self.unfinished:
             return {}, current.why_no_score

@@ -1,4 +1,4 @@
-"""What the checks of a cell or of a suite amount to: why it blocks, notes for the reader, and a severity."""
+"""Sums up the checks of a cell or a suite: why it blocks, notes for the reader, and a severity."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ def drop_reasons(checks: Sequence[GateCheck]) -> Iterator[str]:
 
 
 def min_score_reasons(score: float | None, limit: float | None, scale: Scale) -> list[str]:
-    """`min_score` is a floor, or a ceiling where lower is better."""
+    """Why the score fails `min_score`, if it does. The limit is a floor, or a ceiling where lower is better."""
     if score is None or limit is None or not scale.is_worse(score, limit):
         return []
     if scale.higher_is_better:

@@ -139,7 +139,7 @@ class GateSuite:
     tasks: int
     p_value: float | None
     checks: list[GateCheck]
-    """That of its score, if every member could be compared with a baseline."""
+    """The check of the suite's score, if every member could be compared with a baseline."""
     reasons: list[str]
     notes: list[str]
 

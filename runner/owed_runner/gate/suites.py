@@ -1,4 +1,4 @@
-"""Decides whether a suite blocks, from the cells of its members. Its baseline is theirs."""
+"""Decides whether a suite blocks, from the cells of its members and their baselines. It has no baseline of its own."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

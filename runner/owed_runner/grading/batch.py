@@ -106,7 +106,10 @@ def _extract(
 def _after_extractor(
     result: PluginFailure | None, reply: Reply, task: Rendered, item: GradeInput, check: Check, processes: Processes
 ) -> _Extraction | Verdict | Ask:
-    """What follows when the extractor fails or finds nothing. A fallback's reply is the first of `item.replies`."""
+    """The next step after the extractor has failed or found nothing: a verdict, or `extract_fallback`'s turn.
+
+    Once the fallback has replied, its reply is the first of `item.replies`.
+    """
     if result is None and check.fallback and reply.text.strip():
         if not item.replies:
             return check.fallback.ask(reply, task)
@@ -151,7 +154,7 @@ def _with_opponent(
 
 
 def _past_own_reading(own: _Extraction | Verdict, item: GradeInput, check: Check) -> GradeInput:
-    """The item without the fallback's reading of its own reply, so that a reading of the opponent's comes first."""
+    """The item without the fallback's reply about its own answer, so that the one about the opponent's comes first."""
     text = (read_payload(item.answer).reply or _NO_REPLY).text
     was_read = own.used_fallback if isinstance(own, _Extraction) else bool(check.fallback and text.strip())
     return msgspec.structs.replace(item, replies=item.replies[was_read:])
@@ -195,7 +198,7 @@ def _marked(result: Verdict | Ask, extraction: _Extraction) -> Verdict | Ask:
 
 
 def _timed_out(payload: GradePayload, what: str, check: Check) -> Verdict:
-    """The verdict on a reply that has made built-in code run out of time twice. It would do so for ever."""
+    """The verdict on a reply that has made built-in code time out twice. It is final, as a retry would time out too."""
     payload = msgspec.structs.replace(payload, reason=f"{what} timed out twice: {TIMED_OUT} {check.timeout:g} s")
     return Verdict(payload, check.score_of_no_answer, vote=NO_VOTE, timed_out_after=check.timeout)
 
@@ -222,7 +225,7 @@ def _build_case(item: GradeInput, answer: Payload, rendered: Rendered, extractio
 
 
 def _row_of(item: GradeInput) -> Row:
-    """The order of a row's columns is in no key, so they are sorted, and no grade can depend on it."""
+    """The task's row with its columns sorted. Their order is in no key, so no grade may depend on it."""
     if not item.row:
         return {}
     row: Row = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(item.row), order="sorted"))

@@ -166,7 +166,7 @@ def build_checks(
 
 
 def _has_tools_in_sampling(section: BenchmarkSection, models: Mapping[str, Model]) -> bool:
-    """An agent's answer is its own text, and so holds no tool call."""
+    """Whether `sampling` offers tools to a model of the benchmark. Agents are skipped: their answers hold no calls."""
     return any(
         "tools" in section.sampling or "tools" in model.section.sampling
         for model in models.values()

@@ -58,7 +58,7 @@ class FunctionFile(NamedTuple):
 
 
 def as_file(function: Callable[..., object], secrets: Mapping[str, str]) -> FunctionFile:
-    """Raises InputError if it reads a value that can't be copied, or one of the `secrets`."""
+    """The function as a file. Raises InputError if it reads a value that can't be copied, or one of the `secrets`."""
     name, pickler = _name_of(function), FunctionPickler(secrets)
     try:
         pickled = pickler.dumps(function)

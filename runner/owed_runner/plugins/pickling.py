@@ -28,7 +28,7 @@ from owed_runner.plugins.imports import OWN_PACKAGES
 MOST_BYTES = 64_000_000
 _PROTOCOL = 4
 _PythonPickler: Any = pickle._Pickler
-"""The pickler that is written in C has no hook for sets or strings."""
+"""The base is the pure Python pickler, since the one that is written in C has no hook for sets or strings."""
 _PLAIN: dict[type, str] = {kind: kind.__name__ for kind in (bool, float, bytes, str, tuple, list, dict, type)}
 _PLAIN |= {types.NoneType: "none", int: "long", types.FunctionType: "global"}
 _CLASS_ID = re.compile("[0-9a-f]{32}")
@@ -122,7 +122,7 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
         return NotImplemented
 
     def _first_seen(self, text: str) -> str:
-        """Equal strings are saved as one object, whether or not they were."""
+        """The first string equal to this one, so that equal strings are saved as one object. Refuses a secret."""
         for secret, name in self._secrets.items():
             if secret in text:
                 raise CannotPickle(f"it holds the value of {name}, and no key is ever stored")
@@ -150,7 +150,8 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
             return build, (name,)
         variables = {key: value for key, value in contents[0].items() if key not in _MODULE_PLACE}
         self._note(variables)
-        return build, (name, {}), variables  # As a state, they may refer back to the module.
+        # The variables go in as the module's state, since they may refer back to the module.
+        return build, (name, {}), variables
 
     def _reduce_function(self, function: types.FunctionType) -> Any:
         with _copied_unless_installed(function.__module__):
@@ -176,7 +177,7 @@ class FunctionPickler(_PythonPickler):  # type: ignore[misc]
         if reduced is NotImplemented:
             return reduced
         build, arguments, *state = reduced
-        if state:  # Pickling an instance leaves the first of these in its class.
+        if state:  # Pickling an instance adds `__slotnames__` to its class.
             for key in ("__slotnames__", "__firstlineno__"):
                 state[0][0].pop(key, None)
         without_id = [None if isinstance(each, str) and _CLASS_ID.fullmatch(each) else each for each in arguments]
@@ -215,7 +216,10 @@ def _is_in_a_library(place: str) -> bool:
 
 @contextlib.contextmanager
 def _copied_unless_installed(module_name: str | None) -> Iterator[None]:
-    """By itself cloudpickle copies only from `__main__`, and an edit to a helper module would go unseen."""
+    """Have cloudpickle copy from this module unless it is installed.
+
+    By default it copies only from `__main__`, so an edit to a helper module would go unseen.
+    """
     module = sys.modules.get(module_name or "")
     if module is None or is_installed(module_name) or module.__name__ in cloudpickle.list_registry_pickle_by_value():
         yield
@@ -228,7 +232,10 @@ def _copied_unless_installed(module_name: str | None) -> Iterator[None]:
 
 
 def _library_that_exports(method: Any) -> types.ModuleType | None:
-    """`random.choice` is a method of a hidden generator, whose state is none of the user's."""
+    """The installed module that exports this bound method, if any.
+
+    `random.choice`, for example, is a method of a hidden generator, whose state is not the user's to copy.
+    """
     name = type(method.__self__).__module__
     module = sys.modules.get(name) if name != "builtins" and is_installed(name) else None
     return module if getattr(module, getattr(method, "__name__", ""), None) is method else None

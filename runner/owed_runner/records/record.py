@@ -64,6 +64,6 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     parent: int = 0
     """If its reply was continued or cut from that of another record: that record's `record_ids`. Otherwise 0."""
     kept_tokens: int = 0
-    """How many of its completion tokens had been bought before it was asked for. For a reply that was cut, all."""
+    """How many of its completion tokens were bought earlier, and not by its own call. For a cut reply, that is all."""
     used_fallback: bool = False
     """For a grade, whether `extract_fallback` found the answer that was graded."""

@@ -26,7 +26,7 @@ class AttemptSummary:
     """Why the attempt, or some of its models, ended early."""
     usage: Spending = field(default_factory=Spending)
     flags: list[str] = field(default_factory=list)
-    """Those that shaped its plan, each with its value, as in `--limit 300`."""
+    """The flags that shaped the attempt's plan, each with its value, as in `--limit 300`."""
 
 
 def summarise_attempt(entry: AttemptEntry | None, states: Sequence[CellState]) -> AttemptSummary:
@@ -42,7 +42,7 @@ def summarise_attempt(entry: AttemptEntry | None, states: Sequence[CellState]) -
 
 
 def flags_of(entry: AttemptEntry) -> list[str]:
-    """An attempt's flags. For one of the first release, they are worked out from what it selected."""
+    """An attempt's flags. The first release recorded none, so for its attempts they are inferred from the cells."""
     if entry.flags is not None:
         return entry.flags
     selected = [(cell.model, cell.benchmark) for cell in entry.cells]

@@ -44,13 +44,15 @@ def copies_warning(state: CellState, checkpoint: Checkpoint) -> str | None:
     firsts = _group_starts(tasks, replies)
     sizes, per_task = np.diff(firsts, append=len(tasks)), np.bincount(tasks)
     compared, identical = int(per_task[per_task > 1].sum()), int(sizes[sizes > 1].sum())
-    # Among many honest repeats, most may have a twin by chance. So half of all but each task's first must be copies.
+    # Many independent repeats often include identical pairs by chance. So also require that at least half of the
+    # replies, not counting each task's first, are copies.
     copies, possible = len(tasks) - len(sizes), len(tasks) - np.count_nonzero(per_task)
     if 2 * identical <= compared or 2 * copies < possible:
         return None
 
     short = state.index.completion_tokens[records[firsts]] <= _SHORT_TOKENS
-    # A stock phrase, such as "The answer is B.", is one that other tasks got too. One for every task is no choice.
+    # A stock phrase, such as "The answer is B.", is a short reply that other tasks got too. If every task got the same
+    # reply, it doesn't count as one.
     _, phrases, tasks_per_phrase = np.unique(replies[firsts], return_inverse=True, return_counts=True)
     stock = short & (tasks_per_phrase[phrases] > 1) & (len(tasks_per_phrase) > 1)
     unclear = short & ~stock & (sizes > 1)
@@ -66,7 +68,7 @@ def copies_warning(state: CellState, checkpoint: Checkpoint) -> str | None:
 
 
 def _is_sampled(cell: Cell) -> bool:
-    """With no temperature the server decides, and most servers sample."""
+    """Whether the cell's replies are sampled. No temperature counts as sampling, which is most servers' default."""
     model, sampling = cell.solver.model, normalise(cell.solver.identity.sampling)
     generates = bool(model and model.is_served and cell.benchmark.section.generates_text)
     generates &= any(each.is_one_reply for each in cell.solver.keyed_tasks) or not cell.benchmark.section.lm_eval

@@ -85,7 +85,10 @@ class DiscardSelector:
         self._check()
 
     def choose(self, also_hidden: bool = False) -> DiscardTargets:
-        """`also_hidden` takes a trial's matching records even where another one is its answer."""
+        """Find what the selection matches.
+
+        With `also_hidden`, a trial's matching records are taken even if another record is the trial's answer.
+        """
         index, names_trials = self._index, self._selection.names_trials
         chosen = np.zeros(len(index.status), np.bool_) if names_trials else self._answers | self._calls
         in_flight = self._partial_replies()
@@ -170,7 +173,7 @@ class DiscardSelector:
 
     @cached_property
     def _answers(self) -> Mask:
-        """The answers that meet the filters for records. One that was only cut from another goes with that one."""
+        """The answers that meet the filters for records. A reply cut from another is chosen with its parent."""
         index, wanted = self._index, self._selection.served_models
         found = self._in_period & index.is_answer & ~index.was_shortened(np.arange(len(index.status)))
         if wanted:
@@ -186,7 +189,10 @@ class DiscardSelector:
 
     @cached_property
     def _calls(self) -> Mask:
-        """The calls that meet the filters for records, and are part of a trial. Unlike a judge's, those are timed."""
+        """The calls that meet the filters for records, and are part of a trial.
+
+        Those are told from a judge's calls by their stored duration, which a judge's calls lack.
+        """
         found, wanted = np.zeros(len(self._index.status), np.bool_), self._selection.served_models
         for position, payload in self._payloads(self._in_period & self._index.is_call):
             found[position] = bool(payload.seconds) and (not wanted or _served_model(payload) in wanted)

@@ -107,7 +107,10 @@ class Table(Generic[AnyRow]):
 
 
 def trial_table(rows: Iterator[TrialRow], graders: Iterable[str], has_tools: bool) -> Table[TrialRow]:
-    """`graders` are those of all the rows' benchmarks, and `has_tools` says whether any of those offers tools."""
+    """A table of trials, with a column for each of `graders`, which must cover all the rows' benchmarks.
+
+    `has_tools` says whether any of those benchmarks offers tools.
+    """
     return Table(TrialRow, rows, {"graders": list(dict.fromkeys(graders))}, () if has_tools else ("tool_calls",))
 
 

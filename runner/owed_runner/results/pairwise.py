@@ -40,7 +40,7 @@ def pairwise_summaries(state: CellState) -> dict[str, PairwiseSummary]:
 
 
 def pairwise_warnings(state: CellState) -> Iterator[str]:
-    """The trials that the judge has not seen, because another model has no answer to them."""
+    """Warn of the trials that the judge has not seen, because the opponent has no answer to them."""
     others = {each.cell.model_name: each for row, each in state.opponents.items() if not state.is_own_opponent(row)}
     for name, opponent in others.items():
         if waiting := int((state.replied & ~opponent.settled).sum()):

@@ -73,7 +73,10 @@ def describe_sample(used: int, tasks: int, why: str) -> str:
 
 
 def needs_sequential_test(state: CellState) -> bool:
-    """A comparison that has taken every task was still looked at on the way, which a fixed-sample test ignores."""
+    """Whether a comparison with this cell needs a sequential test.
+
+    That holds even if a `stop_when` comparison ran every task, since a fixed-sample test ignores the interim looks.
+    """
     return state.is_sampled or (state.sample is not None and bool(state.sample.rule.section.differs_from))
 
 

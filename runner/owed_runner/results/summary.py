@@ -113,7 +113,10 @@ class CellSummary:
 
     @property
     def is_finished(self) -> bool:
-        """A retired checkpoint owes nothing even if it has trials without a score, so `owed` doesn't tell."""
+        """Whether the cell has scored every trial, or has stopped early.
+
+        `owed` can't tell that, since a retired checkpoint owes nothing even if it has trials without a score.
+        """
         return self.scored == self.trials or bool(self.stopped_early)
 
 
@@ -170,7 +173,7 @@ class Summary(Tabular):
         ]
 
     def _rows(self) -> Iterable[object]:
-        """Those of `owed export --summary`, but for the two columns that only the sweep knows."""
+        """The rows of `owed export --summary`, without `family` and `step`, which only the sweep knows."""
         from owed_runner.results.cell_rows import cell_row
         from owed_runner.results.export import cell_table
 

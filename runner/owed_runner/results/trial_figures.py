@@ -25,7 +25,7 @@ _CHUNK = 4096
 
 
 class TrialFigures(NamedTuple):
-    """These are the fields of `TrialRow`. They mean nothing for a trial that has no answer."""
+    """The figures that go into a `TrialRow`. They mean nothing for a trial that has no answer."""
 
     score: float | None
     graders: Sequence[float | None]

@@ -89,7 +89,7 @@ class Examples:
     def prepend(
         self, question: Sequence[Message], group: str, task: Located, drawn_for: Sequence[Message] | None = None
     ) -> list[Message]:
-        """The question's messages, with its examples in front. With `drawn_for`, they are those of that question."""
+        """The question's messages, with examples in front. With `drawn_for`, they are drawn for that question."""
         own = self._hash(drawn_for or question)
         if self._section.seed is not None or own in self._leading.get(group, ()):
             header = self._header(own, group, task)

@@ -163,4 +163,4 @@ class Lines:
 def _release(in_memory: list[int], blocks: list[bytes | _Compressed]) -> None:
     _space.in_memory -= in_memory[0]
     if any(isinstance(block, _Compressed) for block in blocks):
-        _unpack_cached.cache_clear()  # It would keep their files open.
+        _unpack_cached.cache_clear()  # The cache would keep the blocks' files open.

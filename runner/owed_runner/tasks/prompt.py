@@ -186,7 +186,10 @@ class PromptRenderer:
         return msgspec.structs.replace(rendered, contexts=contexts) if differ else rendered
 
     def _with_turns_and_tools(self, rendered: Rendered, task: Located) -> Rendered:
-        """The first request ends in the first of `turns`, unless its messages already call for a reply."""
+        """Add the task's turns and tools.
+
+        The first of `turns` joins the first request, unless that already ends in a user's or a tool's message.
+        """
         messages, turns = rendered.messages, _user_turns(self._turns, task) if self._turns else []
         if turns and not (messages and messages[-1].role in ("user", "tool")):
             messages += (Message("user", turns.pop(0)),)

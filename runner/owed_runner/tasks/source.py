@@ -117,7 +117,8 @@ class TaskSource:
             return rendered
         for_setup = self._setup_view.of(task.row)
         if self.section.goes_by_subset and (column := subset_column(task.row)) not in self._named_by_setup:
-            for_setup.pop(column, None)  # It would be in the answer's key, which must be that of the subset alone.
+            # The subset's column would enter the answer's key, which must be the same as when that subset runs alone.
+            for_setup.pop(column, None)
         return msgspec.structs.replace(rendered, for_setup=for_setup)
 
     @cached_property

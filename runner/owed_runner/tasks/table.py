@@ -76,11 +76,11 @@ class Tasks:
     ids_name_subset: bool = False
     """Whether some id is in several subsets, so that each is shown with its subset in front."""
     may_share_answers: bool = False
-    """Whether two of them can have the same key, as when two of lm-eval's tasks in one group ask the same."""
+    """Whether two tasks can have the same key, as when two of lm-eval's tasks in one group ask the same."""
     places_in_group: Positions | None = None
     """If `--limit` counts within each group: how many tasks of its group come before each. It never decreases."""
     ids: Sequence[Json] = ()
-    """The id of each, if their source gives ids that are in no column."""
+    """Each task's id, if the source gives ids that are in no column."""
     ungradable: Mapping[int, str] = field(default_factory=dict)
     """Tasks whose grader is known to lack something on this machine, each with what that is."""
 

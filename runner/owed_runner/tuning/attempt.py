@@ -36,7 +36,7 @@ class TuningPlans(PlanSource):
     """
 
     replay: Replay
-    """It is made under the lease, by `first_plan`."""
+    """The replay of the loop. `first_plan` creates it, under the lease."""
     choice: Choice | None
 
     def __init__(self, sweep: Sweep, run: Run) -> None:
@@ -63,7 +63,7 @@ class TuningPlans(PlanSource):
             log.warning("%s", warning)
 
     def preflight(self) -> list[str]:
-        """What keeps this machine from scoring a candidate. A plug-in that doesn't load is raised."""
+        """The reasons why this machine can't score a candidate. Raises InputError if a plug-in doesn't load."""
         # The loop's steps are not known yet, but these two cells need all that any step does.
         proposing = self._cells.proposing([Prompt("", "")])
         trying = self._cells.trying(Artifact("", ""), [self.study.splits.dev[0].task])
@@ -83,7 +83,7 @@ class TuningPlans(PlanSource):
         return self.owed.work if self.owed else Work([])
 
     def next_plan(self) -> Work | None:
-        """A step that is still owed after it was tried is left for another attempt."""
+        """The work of the next step, or None. A step that is still owed after one try is left for another attempt."""
         last = self.owed
         self.advance()
         return None if self.owed is None or (last and last.step == self.owed.step) else self.owed.work
@@ -95,7 +95,7 @@ class TuningPlans(PlanSource):
 
     @property
     def standby_models(self) -> Collection[str]:
-        """The proposer is not needed once the loop has stopped, and only the winner's test is left."""
+        """The models that later steps may call. Once the loop has stopped, only the test is left, with no proposer."""
         return self.study.scorers if self.replay.history.stopped_by else self.study.servers
 
     def record(self, entry: AttemptEntry) -> AttemptEntry:
@@ -146,7 +146,7 @@ class TuningReporter(Reporter[Tuning]):
         has_winner = replay.history.stopped_by and replay.history.champion and not replay.over_budget
         if plans.choice is None and (has_winner or pages):
             self._folder.drop_other_texts(tuning, replay.exchanges)
-        # The prompts and replies are stored first: once there is a choice, no replay comes past them again.
+        # Store the prompts and replies first, since once the choice is stored, the loop is never replayed.
         if plans.choice is None and has_winner:
             self._folder.save_texts(tuning, replay.exchanges)
             plans.choice = Choice(replay.history, rules_of(self._study))

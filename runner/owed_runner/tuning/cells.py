@@ -106,7 +106,10 @@ class Cells:
         )
 
     def trying(self, artifact: Artifact, positions: Sequence[int]) -> Cell:
-        """A candidate on these tasks. It is put in after the templates are rendered, so that it stays text."""
+        """The cell of a candidate on these tasks.
+
+        The candidate's text is inserted after the templates are rendered, so that it is never read as a template.
+        """
         whole = self._study.tasks
         rendered = [self._with_candidate(artifact.text, task) for task in positions]
         asked = keys.column(each.request_digest() for each in rendered)

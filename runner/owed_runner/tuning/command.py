@@ -21,7 +21,7 @@ from owed_runner.tuning.report import Tuning, TuningPlan
 
 
 def tune(target: Target, open_executor: OpenExecutor) -> Tuning:
-    """Go on with the loop until it has a tested winner, or can go no further."""
+    """Run or resume the loop, until it has a tested winner or can go no further."""
     return run_attempt(_opened(target), open_executor, Stop())
 
 

@@ -124,7 +124,8 @@ class TuningFolder:
         while names := self._store.sizes(folder := f"rounds/round-{len(rounds) + 1:02}"):
             stored += names
             rounds.append(folder)
-        for name in reversed(stored):  # From the last round, so that a kill leaves no gap for the listing to stop at.
+        # Delete the last round first. The listing above stops at the first empty round, so a kill must leave no gap.
+        for name in reversed(stored):
             if name not in wanted and _TEXT.fullmatch(name):
                 self._store.delete(name)
                 self._written.pop(name, None)
@@ -137,7 +138,7 @@ class TuningFolder:
             self._put(name, text.encode())
 
     def save(self, tuning: Tuning, exchanges: Mapping[Prompt, ProposerReply], pages: bool) -> None:
-        """The summary goes last, since it is what makes a run final."""
+        """Store the tuning's files. The summary is written last, since it is what makes a run final."""
         self.save_texts(tuning, exchanges)
         if pages:
             self._put(_MARKDOWN, f"{as_markdown(report_blocks(tuning))}\n".encode())

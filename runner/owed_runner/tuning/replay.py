@@ -1,4 +1,4 @@
-"""The loop, run over the checkpoint from its start until it ends or comes to work that is owed."""
+"""Replays the loop from its start over the checkpoint, until it ends or reaches a step whose work is owed."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ class WorkOwed(Exception):
     """Stops the loop at a step whose answers or grades are not all in the checkpoint."""
 
     step: Hashable
-    """Equal for the same step in another replay."""
+    """Identifies the step, so that it can be recognised in another replay."""
     work: Work
     doing: str
     """The step in words."""
@@ -41,7 +41,7 @@ class _Step:
     doing: str
     reserved: int
     split: str | None = None
-    """None where the proposer is asked."""
+    """The split that is scored, or None for a step that asks the proposer."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Replay:
     def __init__(
         self, study: Study, cells: Cells, checkpoint: Checkpoint, chosen: History | None, ledger: Ledger
     ) -> None:
-        """`chosen` is the history of a loop that has its winner, which is then never run again."""
+        """`chosen` is the stored history, if the loop already has its winner. The loop is then never run again."""
         self._study, self._cells, self._checkpoint, self.ledger = study, cells, checkpoint, ledger
         self._aliases = ledger.aliases(study.benchmark.checks)
         self._known: dict[Hashable, list[list[_Result]]] = {}

@@ -1,4 +1,4 @@
-"""From a sweep's `[tune]` to all that its loop needs, checked before anything is bought."""
+"""Loads all that a tuning's loop needs from a sweep's `[tune]`, and checks it before anything is bought."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

@@ -56,7 +56,7 @@ def _opened(
 ) -> Iterator[tuple[SweepPlans, "ValidationReporter"]]:
     with open_sweep(target, VALIDATION) as (sweep, run), Processes(lambda: bool(stop.signal)) as processes:
         checks: Collection[str] = [only] if only else [SETUP, GOLD]
-        if target.resume and not only:  # It goes on with the checks of its last attempt.
+        if target.resume and not only:  # A resumed validation runs the same checks as its last attempt.
             checks = {GOLD if name == EMPTY else name for name, _ in run.attempts.entries[0].sweep_cells}
         plans = SweepPlans(load_validation(sweep, checks, concurrency), run, lambda: options, processes)
         yield plans, ValidationReporter(plans, with_gold=GOLD in checks)
@@ -75,7 +75,7 @@ class ValidationReporter(Reporter[Validation]):
         self._save(self._plans.planned.states, self._run.checkpoint, entry)
 
     def save_progress(self, entry: AttemptEntry) -> None:
-        """This reads every record, so it is given at most a tenth of the time."""
+        """Save the verdicts so far. That reads every record, so it may take at most a tenth of the running time."""
         if (started := time.monotonic()) > self._next_save:
             with contextlib.suppress(StoreError):
                 if (checkpoint := self._own_checkpoint).refresh():

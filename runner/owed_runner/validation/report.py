@@ -61,7 +61,7 @@ class BenchmarkValidation:
     error: int
     timeout: int
     owed: int
-    """Not checked yet."""
+    """The tasks that are not checked yet."""
 
 
 @dataclass(frozen=True)

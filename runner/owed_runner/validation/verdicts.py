@@ -19,7 +19,7 @@ from owed_runner.tasks.rendered import read_rendered
 
 Verdict: TypeAlias = Literal["error", "timeout", "invalid", "owed", "valid"]
 RANKS: tuple[Verdict, ...] = ("error", "timeout", "invalid", "owed", "valid")
-"""Across a task's checks, the earliest here counts."""
+"""If a task's checks give different verdicts, the one that is listed first here is the task's."""
 _CHUNK = 4096
 
 
@@ -61,7 +61,10 @@ def ran_in(attempt: int, state: CellState) -> Mask:
 
 
 def _records(state: CellState) -> Positions:
-    """The positions of each task's answer and grades, a row for each. For what is still owed, those of the last try."""
+    """The index positions of each task's answer (row 0) and grades (a row for each check).
+
+    For a result that is still owed, it is the record of the latest try.
+    """
     index, found = state.index, np.vstack([state.answers, state.grades])
     owed = (found >= 0) & ~np.vstack([state.replied | state.failed_for_good, state.has_grade])
     if owed.any():

@@ -52,7 +52,8 @@ def undecorated(latex: str) -> str:
         if not (found := _DECORATION.search(latex)):
             break
         before, end = latex[: found.start()], closing_brace(latex, found.end()) if found[1] else None
-        before += " " * bool(re.search(r"\\[A-Za-z]+$", before[-20:]))  # Or the two would be one command.
+        # Otherwise a command just before the decoration would merge with the text after it.
+        before += " " * bool(re.search(r"\\[A-Za-z]+$", before[-20:]))
         if end is None or before.endswith(("^", "_")):
             latex = before + (found[1] or "") + latex[found.end() :]
         else:

@@ -73,7 +73,7 @@ def _split_at_unopened_fence(text: str) -> tuple[str, str] | None:
 
 
 def _fenced_and_tagged(text: str) -> Iterator[Block]:
-    """Tags also wrap prose and fences, so one counts only if it holds bare Python."""
+    """The fenced and tagged blocks, in order. Tags also wrap prose and fences, so only those with bare Python count."""
     position = 0
     for span in _FENCED_OR_TAGGED.finditer(text):
         body = span["in_xml"] or span["body"]

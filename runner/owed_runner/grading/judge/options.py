@@ -84,7 +84,10 @@ class JudgeOptions(Section):
             raise InputError(f'pattern has a group named "{unknown[0]}". The names are {listing(mode.groups)}.')
 
     def build_opponent(self, models: Mapping[str, Model] | None, place: str) -> Opponent | None:
-        """A bare name is a model's if the sweep has one so called. Without the models, there is no telling."""
+        """The opponent that `against` names: a template, a model, or else a column.
+
+        If the sweep's models are not loaded, a bare name can't be checked, and is taken for a model's.
+        """
         if (name := self.against) is None:
             return None
         if "{{" in name or "{%" in name:

@@ -147,7 +147,7 @@ class JudgeTemplate(Template):
 
     @property
     def trials_shown(self) -> set[str]:
-        """Those whose answers it can reach."""
+        """The trials whose answers the template uses."""
         by_shorthand = {self._shorthands[name][0] for name in self.used & self._shorthands.keys() - {"prompt"}}
         return by_shorthand | self.used.intersection(self.trials)
 

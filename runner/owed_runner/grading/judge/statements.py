@@ -119,7 +119,11 @@ class Wording:
         return re.compile(rf"[\])]*(?:{doubts}|(?:{joins}){_GAP}(?:{self.value})| on a\b[^.\n]{{0,20}}scale)")
 
     def _statements(self, text: str, in_graded: bool = False) -> Iterator[_Statement]:
-        """In the graded text, a value is claimed however it is hedged, and one that stands alone is just an answer."""
+        """Each statement of a value in the text.
+
+        With `in_graded`, the text is the answer under review. A value then counts however it is hedged, but not if it
+        stands alone, since that is just an answer.
+        """
         text = text.strip()
         first_break, last_break = text.find("\n") % (len(text) + 1), text.rfind("\n")
         for match in re.finditer(self.value, text):
@@ -156,7 +160,10 @@ class Wording:
 
 
 def _rank(value: re.Match[str], label: re.Match[str] | None, opening: str, may_stand_alone: bool) -> Rank | None:
-    """None if the value is no statement. `opening` is its sentence up to its label, or else up to itself."""
+    """The rank of a value, or None if it is not stated as a result.
+
+    `opening` is the value's sentence up to its label, or up to the value if it has no label.
+    """
     text, (start, end) = value.string, value.span()
     if _OPENS_AN_ITEM.match(text, start):
         return None

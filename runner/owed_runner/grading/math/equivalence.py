@@ -78,7 +78,7 @@ def _letters(answer: Answer) -> str:
 
 
 def _may_be_regions(*both: Answer) -> bool:
-    """Two plain lists, or two pairs, that differ item by item are not the same set in disguise."""
+    """Whether to compare the answers as sets of numbers. Two plain lists or pairs are only compared item by item."""
     groups = [each for each in both if isinstance(each, Group)]
     return any(isinstance(each, Relation) for each in both) or any(
         group.kind.startswith(("\\", "such")) or group.joined_by == "or" or has_conditions(group) for group in groups
@@ -86,7 +86,7 @@ def _may_be_regions(*both: Answer) -> bool:
 
 
 def _other_readings(answer: Answer, is_target: bool) -> list[Answer | None]:
-    """Return what it also stands for, when the other side is another kind of thing."""
+    """The other forms that an answer can stand for, to try when the other side is of another kind."""
     match answer:
         case Clock():
             return [answer.otherwise]

@@ -75,7 +75,7 @@ def _comparison(trial: Trial) -> tuple[str, list[str]]:
 
 
 def _formula(text: str, is_reply: bool) -> str:
-    """Only a whole reply is searched. What an extractor took is the answer, all of it."""
+    """The formula to grade. A whole reply is searched for it, while text that an extractor took is used in full."""
     if is_reply and not _has_box(text):
         tail = text[-_LONGEST:]
         # A cut in the middle of a line could pair the wrong dollar signs.

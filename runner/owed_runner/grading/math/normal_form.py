@@ -12,7 +12,7 @@ from typing import TypeAlias
 from owed_runner.grading.math.expression import Expression, Operation, UnreadableError, parse
 
 _Monomial: TypeAlias = frozenset[tuple[int | str, Fraction]]
-"""Bases with their exponents. A whole number has one between 0 and 1. Anything else is a name, with a whole one."""
+"""Bases with their exponents. An integer base has an exponent between 0 and 1, and a named base has a whole one."""
 _Polynomial: TypeAlias = dict[_Monomial, Fraction]
 
 _ONE: _Monomial = frozenset()

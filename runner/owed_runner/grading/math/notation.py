@@ -200,7 +200,7 @@ def _plain_numbers(text: str) -> str:
 
 
 def _with_period_marked(decimal: re.Match[str]) -> str:
-    """0.1666... repeats its 6, and 3.1415... is only cut short."""
+    """Put a decimal's repeating digits in brackets: 0.1666... repeats its 6, while 3.1415... is only cut short."""
     found = _PERIOD.fullmatch(decimal[2])
     return f"{decimal[1]}.{found[1]}({found[2] or found[4]})" if found else f"{decimal[1]}.{decimal[2]}"
 

@@ -84,7 +84,7 @@ class _Reader:
         raise _NoRegionError
 
     def _joined(self, items: tuple[Answer, ...], joined_by: str) -> Value:
-        """Conditions must all hold, unless an `or` joins them or they can't."""
+        """The union of the items' sets. Inequalities are intersected, unless `or` joins them or that leaves nothing."""
         if sum(isinstance(item, Group) for item in items) > 1 and joined_by != "or":
             raise _NoRegionError  # Such as the points (1,2), (3,4).
         parts = [self.region(item) for item in items]

@@ -235,7 +235,7 @@ def _single(text: str, depth: int) -> Answer:
 
 
 def _is_spelled_out(word: str, text: str) -> bool:
-    """Two bare letters, such as `at`, are more often a product than a word."""
+    """Whether the letters are a word. Two bare letters, such as `at`, are more often a product."""
     if len(word) > 1 and rf"\text{{{word}}}" in text:
         return True
     return is_word(word) if len(word) > 2 else word.lower() in ("no", "on", "up")

@@ -110,12 +110,12 @@ def _read(text: str) -> _Unit:
 
 
 def _joined_if_one_unit(pair: re.Match[str]) -> str:
-    """A light year is no kind of year."""
+    """Join two words with an underscore if they name one unit, so that a light year is not read as a year."""
     return f"{pair[1]}_" if _name_in_pint(f"{pair[1]}_{pair[2]}") else pair[0]
 
 
 def _name_in_pint(word: str) -> str | None:
-    """Case counts in a symbol, as in mW and MW, and not in a name."""
+    """pint's name for a unit, or None. Case counts in a symbol, as in mW and MW, but not in a spelled-out name."""
     if word in _SPELLINGS or word.upper() in ("°C", "°F"):
         return _SPELLINGS.get(word) or _SPELLINGS[word.upper()]
     if word in SHORT_WORDS - {"in"}:

@@ -56,7 +56,7 @@ def _groups_thousands(number: re.Match[str], reply: str) -> bool | None:
 
 
 def _is_in_a_decimal_comma_language(reply: str) -> bool:
-    """English may have one of those words too, as in "El Paso"."""
+    """Whether the reply has a word of such a language, and no "the", since English can have one, as in "El Paso"."""
     return _DECIMAL_COMMA_LANGUAGE.search(reply) is not None and "the" not in reply.lower().split()
 
 

@@ -67,7 +67,10 @@ def _sign_in_word(word: re.Match[str], before: str) -> str | None:
 
 
 def _sign_in_brackets(opening: re.Match[str], number: re.Match[str], closing: re.Match[str]) -> str | None:
-    """In "a dozen (12)" brackets hold an aside, in "profit: ($250)" a loss, and in "the answer is (2)" anything."""
+    """The sign of a number in brackets, or None if it is unclear.
+
+    In "a dozen (12)" the brackets hold an aside, in "profit: ($250)" a loss, and in "the answer is (2)" either.
+    """
     before = opening.string[: opening.start()]
     if opening["currency"]:
         return "-"

@@ -89,7 +89,10 @@ class Pair(Figures):
     left_out: int
     left_out_because: LeftOut
     measure: Literal["passed", "partial_score", "grader", "metric"]
-    """With no `score`, and partial scores from a required grader, a task's value is the mean of those graders'."""
+    """`partial_score` if no `score` is set and a required grader gives partial scores.
+
+    A task's value is then the mean of the required graders' scores.
+    """
     score_name: str | None = None
     p_adjusted: float | None = None
     """By Holm's correction over all the pairs."""
@@ -260,7 +263,7 @@ class _Case:
 
 
 def _suite_pairs(cases: Sequence[_Case], selected: Sequence[str]) -> Iterator[SuitePair]:
-    """The suites of each pair of models. Where both sides have a suite of one name, b's says what it is."""
+    """Compare each pair of models on their suites. If both sides have a suite of one name, b's definition is used."""
     by_models: dict[tuple[str, str], list[_Case]] = {}
     for case in cases:
         by_models.setdefault((case.a.cell.model_name, case.b.cell.model_name), []).append(case)

@@ -72,7 +72,7 @@ class Difference:
         return self.scale.sign * _deltas(a, b, self.scale)
 
     def counting(self, a: Values, b: Values) -> "Difference":
-        """A copy whose `only_a` and `only_b` count these values of the tasks."""
+        """A copy whose `only_a` and `only_b` are counted from these values, which have one entry for each task."""
         gains = self.gains(a, b)
         return dataclasses.replace(self, only_a=int((gains < 0).sum()), only_b=int((gains > 0).sum()))
 
@@ -90,7 +90,8 @@ class Difference:
         needed = _sequential_z(level, self.tasks) if self.test == "sequential" else normal.inv_cdf(1 - level)
         smallest = (needed + normal.inv_cdf(_POWER)) * self.error
         width = self.scale.high - self.scale.low
-        if self.scale.is_bounded and self.test != "bootstrap":  # A mean can't show a change in fewer tasks than that.
+        # The test can't be significant unless at least `fewest` tasks differ.
+        if self.scale.is_bounded and self.test != "bootstrap":
             smallest = max(smallest, width * fewest / self.tasks)
         return min(width, smallest)
 
@@ -168,7 +169,7 @@ def as_sequential(found: Difference, values: Values | None = None) -> Difference
         low, high = (width * (2 * end - 1) for end in sequential.confidence_sequence(shifted))
         lower, higher = sequential.log_p_above(1 - shifted, 0.5), sequential.log_p_above(shifted, 0.5)
     else:
-        # The fixed-sample interval allows for skew and for few differing tasks, so it is that which is widened.
+        # Widen the fixed-sample interval, since it already allows for skew and for few differing tasks.
         below, above = (abs(end - found.value) / Z95 for end in found.ci95 or (found.value, found.value))
         reach, spread = _sequential_z(0.025, found.tasks), found.tasks / _MIXTURE_TASKS
         low, high = found.value - reach * below, found.value + reach * above

@@ -167,7 +167,7 @@ class Pairing:
     only_in_a: int
     only_in_b: int
     is_sequential: bool = False
-    """Whether `stop_when` has had a say in which tasks there are, so that a fixed-sample test would mislead."""
+    """Whether `stop_when` affected which tasks were run, so that a fixed-sample test would mislead."""
 
     @property
     def left_out(self) -> int:

@@ -19,7 +19,7 @@ class AttemptRow:
     started: str
     took: str
     selection: str
-    """The part of the sweep that it looked at. It is empty if that was all of it."""
+    """The part of the sweep that the attempt selected. It is empty if that was the whole sweep."""
     reasons: list[tuple[str, str]]
     """Each reason why work was owed, with the cells that it applies to."""
 

@@ -75,9 +75,9 @@ class Browser:
 
     models: list[str]
     benchmarks: dict[str, tuple[int, list[str]]]
-    """The repeats and the graders of each, in the order of the sweep."""
+    """Each benchmark's repeats and graders, in the order of the sweep."""
     suites: dict[str, list[str]]
-    """The members of each."""
+    """Each suite's members."""
     retired: set[str]
     """The models for which no answer is owed any more."""
     incomplete: list[str] = field(default_factory=list)

@@ -52,7 +52,7 @@ class Chart:
     title: str
     measure: str
     ticks: list[Tick]
-    """Those of the score axis."""
+    """The ticks of the score axis."""
     singles: list[Series]
     labels: Labels
     """The labels of the score axis where it is horizontal, under `singles`."""

@@ -24,7 +24,7 @@ _LOGARITHMIC_FROM = 30
 
 @dataclass(frozen=True)
 class Bar:
-    """A bin of a histogram. Its edges are percentages along the axis, and its heights those of the fullest bin."""
+    """A bin of a histogram. Its edges are percentages of the axis, and its heights percentages of the fullest bin."""
 
     left: float
     right: float
@@ -79,7 +79,11 @@ def _generated_replies(state: CellState) -> Positions:
 
 
 def _counted(state: CellState, records: Positions) -> Positions:
-    """The records that have a count. A count of 0 is an empty reply's only if the server counted other things."""
+    """The records whose replies have a token count.
+
+    A count of 0 may mean that the server gave none. It is taken as an empty reply only if the server counted that
+    record's prompt, and the tokens of some other reply.
+    """
     prompt, completion = state.index.prompt_tokens[records], state.index.completion_tokens[records]
     counted: Positions = records[(completion > 0) | ((prompt > 0) & completion.any())]
     return counted

@@ -23,12 +23,12 @@ class NoScore(Exception):
 
 @dataclass(frozen=True, eq=False)
 class CellData:
-    """A cell's records, and the processes that its metrics run in. What is read from them is cached by this."""
+    """A cell's records, and the processes that its metrics run in. The measures use it as the key of their caches."""
 
     state: CellState
     checkpoint: Checkpoint
     processes: Processes | None
-    """With none, no metric is computed, and no payload is read."""
+    """If this is None, no metric is computed, and no payload is read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +38,10 @@ class Paired:
     difference: Difference
     ids: Sequence[str] = ()
     values: Values = field(default_factory=lambda: np.zeros((2, 0)))
-    """A row for each side and a column for each id. Both are empty if the measure gives one task no value."""
+    """A row for each side and a column for each id. Both are empty for a measure that has no per-task values."""
 
     def tested_as(self, pairing: Pairing) -> "Paired":
-        """Itself, or if the pairing needs that, a copy with a sequential test."""
+        """This result, or a copy with a sequential test if `pairing.is_sequential`."""
         if not pairing.is_sequential:
             return self
         is_mean = self.difference.test != "bootstrap"
@@ -99,5 +99,5 @@ class Measure(ABC):
         return self._compare([a for a, _ in pairs], [b for _, b in pairs]).tested_as(pairing) if pairs else None
 
     def fits(self, grader_scales: dict[str, Scale]) -> bool:
-        """Whether it means the same for another cell, or for a baseline, which has these graders."""
+        """Whether this measure means the same for another cell or a baseline, given the graders that it has."""
         return True

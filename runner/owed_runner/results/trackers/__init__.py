@@ -18,7 +18,7 @@ Connect: TypeAlias = Callable[[str], contextlib.AbstractContextManager[Tracker]]
 """Opens a tracker, given the name for its experiment or project unless the environment names one."""
 
 TRACKERS = {"mlflow": "mlflow_tracker", "wandb": "wandb_tracker"}
-"""Each one's module, which has a `connect`. The name is also that of its client's package, and of the extra."""
+"""Each tracker's module, which has a `connect`. The key also names the client's package, and owed's extra for it."""
 
 
 def connector_for(name: str) -> Connect:

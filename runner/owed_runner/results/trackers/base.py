@@ -16,11 +16,11 @@ class Subject:
     """Whose scores a tracker's run holds: one family's or one model's, in one run of owed."""
 
     key: str
-    """The tracker's run is found again by this. It doesn't depend on the machine, or on where the run is kept."""
+    """Finds the tracker's run on a later export. It doesn't depend on the machine, or on where the run is kept."""
     name: str
     sweep: str
     is_family: bool
-    """If not, all its points are at step 0."""
+    """Whether the subject is a family of checkpoints. If not, all its points are at step 0."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Tracker(Protocol):
         """Add the points to this run, or to a new one, and return its id."""
 
     def remove(self, subject: Subject, run: TrackerRun) -> None:
-        """Take away a run whose scores no longer hold."""
+        """Remove a run whose scores are out of date."""
 
 
 @contextlib.contextmanager
 def default_environment(defaults: Mapping[str, str]) -> Iterator[None]:
-    """Set those of the variables that the user has not, until the block ends."""
+    """Set each of these variables that the user has not set, until the block ends."""
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)
     try:

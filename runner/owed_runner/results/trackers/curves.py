@@ -29,15 +29,15 @@ class Curve:
     subject: Subject
     points: Points = field(default_factory=dict)
     pending: set[tuple[int, str]] = field(default_factory=set)
-    """The points of unfinished cells. An earlier value of one is out of date, but no reason to replace a run."""
+    """The points of unfinished cells. A value logged for one is out of date, but doesn't make us replace the run."""
     withdrawn: set[tuple[int, str]] = field(default_factory=set)
-    """The points that must not be shown: those of cells left unfinished by a discard, and ends of no interval."""
+    """The points that must not be shown: of cells that a discard left unfinished, and ends of a missing interval."""
 
 
 def curves_of(
     summary: Summary, resolved: ResolvedSweep, run: Run, limit: int | None, forbidden: re.Pattern[str]
 ) -> list[Curve]:
-    """The scores of an earlier attempt, or of only the first tasks, get curves of their own."""
+    """A curve for each subject. Scores from `RUN@N` or under `--limit` get separate curves."""
     variant = (f"@{summary.as_of}" if summary.as_of else "") + (f" (limit {limit})" if limit else "")
     places = _places(resolved, run, variant)
     discarded = {(cell.model, cell.benchmark) for cell in summary.cells if cell.discarded}
@@ -86,7 +86,7 @@ def _is_final(cell: CellSummary) -> bool:
 
 
 def _places(resolved: ResolvedSweep, run: Run, variant: str) -> dict[str, tuple[Subject, int]]:
-    """The subject and the step of each model. A section that holds a single family lends it its name."""
+    """The subject and the step of each model. If a section holds one family, the subject has the section's name."""
     first, models = run.attempts.entries[-1], resolved.models
 
     def subject(identity: str, name: str, is_family: bool) -> Subject:

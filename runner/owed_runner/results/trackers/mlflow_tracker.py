@@ -87,7 +87,7 @@ class MlflowTracker:
         return run_id
 
     def _points_of(self, run: "Run", subject: Subject) -> Points:
-        """A run comes with each metric's last value. Only a family has any other."""
+        """The points logged in a run. MLflow returns each metric's last value, so only a family needs the history."""
         if not subject.is_family:
             return {(0, name): value for name, value in run.data.metrics.items()}
         histories = (self._client.get_metric_history(run.info.run_id, name) for name in run.data.metrics)

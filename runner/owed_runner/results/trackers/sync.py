@@ -59,7 +59,7 @@ def sync_curve(curve: Curve, tracker: Tracker) -> TrackedRun:
 
 
 def _still_hold(logged: Points, curve: Curve) -> bool:
-    """Another machine's arithmetic may differ in the last digits, which is no change."""
+    """Whether no logged point is withdrawn or changed. The last digits are ignored, as they vary between machines."""
     return curve.withdrawn.isdisjoint(logged) and all(
         math.isclose(value, curve.points.get(place, value), rel_tol=1e-9, abs_tol=1e-12)
         for place, value in logged.items()

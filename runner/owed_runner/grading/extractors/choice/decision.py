@@ -45,7 +45,7 @@ def _with_marks_as_words(reply: str) -> str:
 
 
 def _decide(text: str, options: Options, truncated: bool) -> Candidate | None:
-    """Go through the candidates in the reply's order, and return the one that stands at its end."""
+    """Go through the candidates in the reply's order, and return the one that is the reply's choice at its end."""
     # Most replies end in a firm statement, which overrides all before it. That saves reading a long reasoning.
     reasoning, _, last_line = text.rpartition("\n")
     found = [] if reasoning.rstrip().endswith(":") else list(filter(None, statements(last_line, options)))
@@ -73,7 +73,7 @@ def _without_overlaps(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _after(standing: Candidate, later: Candidate, text: str) -> Candidate:
-    """What stands once the reply has also given the `later` candidate."""
+    """The reply's choice after the `later` candidate, given that `standing` was its choice until then."""
     if later.letter == standing.letter:
         return standing._replace(rank=max(standing.rank, later.rank), end=later.end)
     came_first = standing.start <= sentence_end(text, 0)

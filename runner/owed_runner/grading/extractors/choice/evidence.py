@@ -185,7 +185,7 @@ def _arrived_at(cue: re.Match[str], options: Options) -> Candidate | None:
 
 
 def _is_the_outcome(cue: re.Match[str], mention: Mention) -> bool:
-    """Whether the sentence leads up to the option. The less plainly that is named, the more it takes."""
+    """Whether the sentence concludes with the option. The less clearly the option is named, the stricter the test."""
     text = cue.string
     is_last = ends_a_sentence(text, mention.end)
     is_complete = is_last or _GIVES_A_REASON.match(text, mention.end)

@@ -243,7 +243,7 @@ def _reconciled(text: str, first: Mention, after: Mention, options: Options) -> 
     if as_text and as_text.letter == after.letter:
         return after
     is_bare = not (first.is_marked or first.has_text)
-    is_a_symbol = not first.has_text and options.is_unusual(text[first.start])  # Every small letter may be one.
+    is_a_symbol = not first.has_text and options.is_unusual(text[first.start])  # Any lower-case letter may be a symbol.
     if after.is_marked and (is_a_symbol or (is_bare and 0 < len(between) <= _MOST_WORDS_IN_A_NAME)):
         return after
     if is_abbreviation(text, after) or len(between) > _MOST_WORDS_IN_A_NAME:

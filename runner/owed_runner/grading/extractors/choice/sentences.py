@@ -28,7 +28,7 @@ _ENDS_A_SENTENCE = lazy_pattern(rf"{CLOSING}{{0,3}}(?: ?{any_word('is_', 'filler
 
 
 def cues_in(text: str, pattern: re.Pattern[str]) -> list[re.Match[str]]:
-    """A pattern's matches. Of very many, as in a reply that is stuck in a loop, those in the middle decide nothing."""
+    """A pattern's matches. If there are very many, as in a reply that loops, only the first and last few are kept."""
     found = list(pattern.finditer(text))
     del found[_FIRST_CUES:-_LAST_CUES]
     return found
