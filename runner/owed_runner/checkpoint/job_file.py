@@ -33,8 +33,8 @@ class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
         return 1 if self.scheduler in (None, "kubernetes") else 2
 
     def __str__(self) -> str:
-        if self.scheduler == "slurm":
-            return f"the Slurm cluster {self.server}"
+        if self.scheduler and self.scheduler != "kubernetes":
+            return f"the {self.scheduler.capitalize()} cluster {self.server}"
         return self.ray or f"the namespace {self.namespace}"
 
 

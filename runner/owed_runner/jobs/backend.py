@@ -15,7 +15,7 @@ JobState: TypeAlias = Literal[
     "queued", "starting", "running", "preempted", "succeeded", "failed", "cancelled", "gone", "unknown"
 ]
 Manifest: TypeAlias = dict[str, Json]
-"""A job in the form that its scheduler takes. `owed submit --print` shows it."""
+"""A job in the form that its scheduler takes. `owed submit --print` shows its `script`, or else all of it as YAML."""
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Likelihood(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """A model's reply to one call. It is stored as it is, so a new field needs a default.
+    """A model's reply to one call. It is stored as it is, so a new field goes last, with a default.
 
     Built-in extractors see every field. Exports, plug-ins and the keys of grades see only the text, the reasoning, the
     tool calls and whether it was cut off. So any other reply must be spelt out in `text`, as `likelihood_reply` does.

@@ -9,6 +9,10 @@ from owed_loaders.rows import Json
 
 TOKEN_LIMITS = ("max_completion_tokens", "max_tokens", "max_new_tokens")
 """The names under which sampling can limit the length of a reply."""
+_NEEDS_LIKELIHOODS = (
+    "The benchmark needs log-probabilities, as vllm, sglang and transformers give them. If this server has none, "
+    "leave its model out with the benchmark's models"
+)
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -39,13 +43,16 @@ _read_messages = msgspec.json.Decoder(tuple[Message, ...]).decode
 
 
 class _BaseRequest(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, tag=True):
-    """What every kind of request has. The tag tells the kinds apart when calls are sent to a replica."""
+    """What every kind of request has. The tag tells the kinds apart when calls are sent to a replica.
+
+    Each kind also has `raw`, as a field or a constant. It is true if its messages go as plain text, and not as a chat.
+    """
 
     messages: tuple[Message, ...] | bytes
     """Bytes hold the same as JSON, so that a stored task's messages reach the engine without being parsed."""
 
-    may_be_unsupported: ClassVar[bool] = False
-    """Whether a server may accept this kind of request, and then leave out what was asked for."""
+    advice_if_unsupported: ClassVar[str] = ""
+    """Set for a kind that some servers can't answer. One call is then sent first, and its failure gets this advice."""
 
     @property
     def conversation(self) -> tuple[Message, ...]:
@@ -115,7 +122,7 @@ class LikelihoodRequest(_BaseRequest, frozen=True):
     """With `chat`: a template that fails is tried again without the system message, where the engine can."""
 
     raw: ClassVar[bool] = True
-    may_be_unsupported: ClassVar[bool] = True
+    advice_if_unsupported: ClassVar[str] = _NEEDS_LIKELIHOODS
 
     def pairs(self) -> list[tuple[tuple[Message, ...], str]]:
         """Each context, with exactly the text that follows it."""
@@ -134,7 +141,7 @@ class RollingRequest(_BaseRequest, frozen=True):
     """Asks how likely the messages are as one plain text, which may be longer than the model's context."""
 
     raw: ClassVar[bool] = True
-    may_be_unsupported: ClassVar[bool] = True
+    advice_if_unsupported: ClassVar[str] = _NEEDS_LIKELIHOODS
 
 
 AnyRequest: TypeAlias = Request | LikelihoodRequest | RollingRequest

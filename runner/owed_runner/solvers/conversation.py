@@ -140,7 +140,7 @@ class _Conversation:
         replies = [each.payload.reply for each in self.results if each.payload.reply]
         last = replies[-1]
         ending = "length" if any(each.truncated for each in replies) else last.finish_reason
-        answer = Reply(last.text, last.reasoning, ending, *tokens_of(self.transcript), last.tool_calls)
+        answer = Reply(last.text, last.reasoning, ending, *tokens_of(self.transcript), tool_calls=last.tool_calls)
         return replace(answer, served_model=last.served_model)
 
     def payload(self, answer: Reply | None) -> Payload:

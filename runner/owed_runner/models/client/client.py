@@ -45,10 +45,6 @@ _PATIENCE_WITH_ENGINES = 10
 _FINAL_ERRORS_ADVICE = (
     "If that is about this prompt and should count against the model, put words of it in final_errors"
 )
-_NEEDS_LIKELIHOODS = (
-    "The benchmark needs log-probabilities, as vllm, sglang and transformers give them. If this server has none, "
-    "leave its model out with the benchmark's models"
-)
 
 
 class Halted(Exception):
@@ -129,9 +125,10 @@ class Client:
         return taken
 
     async def probe(self) -> bool:
-        """Whether the server responds to a trivial request of the same form as the last call. A rejection counts too.
+        """Whether the server responds to a trivial request to generate. A rejection counts too.
 
-        A server may reject a request without queueing it, so after a rejection a larger token limit is tried.
+        It is a chat if the last call was one, and otherwise plain text. A server may reject a request without queueing
+        it, so after a rejection a larger token limit is tried.
         """
         last, fault = self._last_request, None
         limits = {name: 1 for name in TOKEN_LIMITS if isinstance(last, Request) and name in last.sampling}
@@ -154,7 +151,7 @@ class Client:
     async def buy(self, call: Call) -> tuple[Outcome, Fault | None]:
         """How the call ended, and the fault that ended it, if one did. Raises Halted."""
         self._last_request, kind = call.request, type(call.request)
-        if kind.may_be_unsupported and kind not in self._supported:
+        if kind.advice_if_unsupported and kind not in self._supported:
             # Only a reply tells whether the server supports this kind, so one call is sent before the rest.
             async with self._testing_support:
                 if kind not in self._supported:
@@ -162,7 +159,7 @@ class Client:
                     if fault is Fault.REJECTED and not await self.accepts_another_prompt(call.request):
                         fault = Fault.MODEL
                     if fault is Fault.MODEL:
-                        self.halted, outcome = True, _with_likelihood_advice(outcome)
+                        self.halted, outcome = True, _with_advice(outcome, kind.advice_if_unsupported)
                     else:
                         self._supported.add(kind)
                     return outcome, fault
@@ -337,9 +334,9 @@ class Client:
             tries.uncounted += 1
 
 
-def _with_likelihood_advice(outcome: Outcome) -> Outcome:
+def _with_advice(outcome: Outcome, advice: str) -> Outcome:
     error = outcome.payload.errors[-1].removesuffix(_FINAL_ERRORS_ADVICE).rstrip(". ")
-    return outcome.as_infra_error(f"{error}. {_NEEDS_LIKELIHOODS}")
+    return outcome.as_infra_error(f"{error}. {advice}")
 
 
 def _most_tokens_in(reply: Reply) -> int:

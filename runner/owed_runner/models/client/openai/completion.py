@@ -153,9 +153,17 @@ def _reply(completion: Completion, tokens: tuple[int, int], serving: Serving, ve
     if choice.message is None and choice.text is None:
         raise ValueError("its choice has no message")
     name = completion.model if isinstance(completion.model, str) else None
-    carried = _carried(message, reasoning)
-    token_ids = token_ids_in(choice.token_ids)
-    return Reply(text, reasoning, reason, *tokens, calls, token_ids, (), name or None, carried, began_in_reasoning)
+    return Reply(
+        text,
+        reasoning,
+        reason,
+        *tokens,
+        tool_calls=calls,
+        carried=_carried(message, reasoning),
+        sent_ids=token_ids_in(choice.token_ids),
+        served_model=name or None,
+        began_in_reasoning=began_in_reasoning,
+    )
 
 
 def _carried(message: RawMessage, reasoning: str | None) -> dict[str, Any] | None:
