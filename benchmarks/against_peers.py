@@ -18,16 +18,8 @@ def short(rig: Rig) -> None:
     rig = rig.beside_peers()
     small, large = rig.count(10_000), rig.count(100_000)
     with meter() as endpoint:
-        ours, bare = _ours_and_bare(rig, endpoint, rig.tasks(small), small, rig.times)
-        developers = _in_this_environment(rig, endpoint, small)
-        plan = rig.owed("plan", times=5)
-        endpoint.expect(0)
-        peers = {name: _peer(rig, name, endpoint, rig.tasks(small)) for name in PEERS if rig.peers}
+        peers = _small(rig, endpoint, small, stop_slow_peers=False)
         endpoint.expect(small * len(peers))
-        _compare(rig, f"{small:,} trials", ours, bare, peers, least=4)
-        _compare(rig, "the same in the development environment", developers, bare, peers, least=4)
-        _chart(rig, {"bare client": bare, "owed": ours, **peers})
-        rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
         _again(rig, endpoint, rig.tasks(small), list(peers))
         _large(rig, endpoint, f"{large:,} trials", rig.tasks(large), large, peers)
 
@@ -37,15 +29,7 @@ def overhead(rig: Rig) -> None:
     rig = rig.beside_peers()
     small, large = rig.count(10_000), rig.count(100_000)
     with meter() as endpoint:
-        tasks = rig.tasks(small)
-        ours, bare = _ours_and_bare(rig, endpoint, tasks, small, rig.times)
-        developers = _in_this_environment(rig, endpoint, small)
-        plan = rig.owed("plan", times=5)
-        peers = {name: _peer(rig, name, endpoint, tasks, _PATIENCE * ours.seconds) for name in PEERS if rig.peers}
-        _compare(rig, f"{small:,} trials", ours, bare, peers, least=4)
-        _compare(rig, "the same in the development environment", developers, bare, peers, least=4)
-        _chart(rig, {"bare client": bare, "owed": ours, **peers})
-        rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
+        _small(rig, endpoint, small, stop_slow_peers=True)
         _large(rig, endpoint, f"{large:,} trials", rig.tasks(large), large, {})
 
 
@@ -64,6 +48,25 @@ def real_length(rig: Rig) -> None:
         run, plan = rig.fresh_run(), rig.owed("plan", times=3)
         rig.row("the same with its shots under `fewshot`", f"{run}; a plan {plan}", "under 1 s", plan.seconds < 1)
         _large(rig, endpoint, f"{large:,} trials of real length", rig.tasks(large, real=True), large, peers)
+
+
+def _small(rig: Rig, endpoint: Meter, count: int, stop_slow_peers: bool) -> dict[str, Cost]:
+    """Print the rows for `count` short trials, fill in the chart, and return what each peer took."""
+    tasks = rig.tasks(count)
+    ours, bare = _ours_and_bare(rig, endpoint, tasks, count, rig.times)
+    # This environment has all the extras and tools, and each of Ray's processes imports some of them.
+    with_extras = replace(rig, program=OWED).fresh_run(rig.times)
+    endpoint.expect(rig.times * count)
+    plan = rig.owed("plan", times=5)
+    endpoint.expect(0)
+    most = _PATIENCE * ours.seconds if stop_slow_peers else None
+    peers = {name: _peer(rig, name, endpoint, tasks, most) for name in PEERS if rig.peers}
+    _compare(rig, f"{count:,} trials", ours, bare, peers, least=4)
+    _compare(rig, "the same in the development environment", with_extras, bare, peers, least=4)
+    rig.row("a plan of that finished run", str(plan), "under 1 s", plan.seconds < 1)
+    costs = {"bare client": bare, "owed": ours, **peers}
+    rig.chart.update({name: cost.seconds for name, cost in costs.items() if cost.finished})
+    return peers
 
 
 def _again(rig: Rig, endpoint: Meter, tasks: Path, peers: list[str]) -> None:
@@ -97,17 +100,6 @@ def _ours_and_bare(rig: Rig, endpoint: Meter, tasks: Path, count: int, times: in
     ours, bare = map(median, zip(*turns, strict=True))
     endpoint.expect(2 * times * count)
     return ours, bare
-
-
-def _in_this_environment(rig: Rig, endpoint: Meter, count: int) -> Cost:
-    """The last run again, with all the extras and tools installed. Each of Ray's processes imports some of them."""
-    cost = replace(rig, program=OWED).fresh_run(rig.times)
-    endpoint.expect(rig.times * count)
-    return cost
-
-
-def _chart(rig: Rig, costs: dict[str, Cost]) -> None:
-    rig.chart.update({name: cost.seconds for name, cost in costs.items() if cost.finished})
 
 
 def _peer(rig: Rig, name: str, endpoint: Meter, tasks: Path, most: float | None = None, again: bool = False) -> Cost:

@@ -61,10 +61,10 @@ class Rig:
     released: Path | None
     chart: dict[str, float] = field(default_factory=dict)
     program: str = OWED
-    """The `owed` that `owed` and `fresh_run` measure."""
+    """The path of the `owed` program that this rig's methods run."""
 
     def beside_peers(self) -> "Rig":
-        """This rig, measuring the `owed` that has an environment of its own, as each peer has."""
+        """A copy that runs a plain install of `owed`, since each peer has its own too. It shares this rig's chart."""
         return replace(self, program=str(self.peers / "owed/bin/owed")) if self.peers else self
 
     def count(self, full: int) -> int:

@@ -16,11 +16,11 @@ def check_infra_args(resolved: ResolvedSweep, run: Run, called: Collection[str])
     """
     warnings = []
     for name, model in resolved.servers.items():
-        for doubt in model.engine.flag_warnings(model.section) if model.engine else ():
-            message = f"{dotted(['models', model.origin])}: {doubt.message}"
+        for warning in model.engine.flag_warnings(model.section) if model.engine else ():
+            message = f"{dotted(['models', model.origin])}: {warning.message}"
             recorded = (cell.infrastructure.get("infra_args") for cell in run.attempts.cells)
             was_used = resolved.sweep.bundle or model.section.infra_args in recorded
-            if not was_used or (doubt.is_certain and name in called):
+            if not was_used or (warning.is_certain and name in called):
                 raise InputError(f"{resolved.sweep.label}: {message}")
             warnings.append(message)
     return warnings
