@@ -78,6 +78,10 @@ class Check:
     def templates(self) -> Sequence[Template]:
         return self.grader.templates
 
+    @property
+    def compares_text(self) -> bool:
+        return self.grader.compares_text
+
     def target_warning(self, target: str) -> str | None:
         return self.grader.target_warning(target)
 

@@ -25,11 +25,12 @@ from owed_runner.sweep.cell_lists import list_in, plain_items
 from owed_runner.sweep.templates import Template
 from owed_runner.tasks.columns import label_of
 from owed_runner.tasks.lines import Lines
-from owed_runner.tasks.rendered import Rendered
+from owed_runner.tasks.rendered import Rendered, read_rendered
 from owed_runner.tasks.source import TaskSource
 from owed_runner.tasks.subsets import SharedQuestions, qualified_id, subset_of
 
 _LINT_SAMPLE = 32
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _SINGLE_BRACES = re.compile(r"(?<![{\w\\^])\{ ?(\w+) ?\}(?!\})")
 # A LaTeX command in a double-quoted TOML string, whose start became a control character.
 _LOST_BACKSLASH = re.compile(r"[\x08\f][a-z]*|\t(?:imes|ext(?:bf|it)?(?=\{)|heta|frac)\b|\r(?:ight|ho|angle)|\nabla\b")
@@ -46,6 +47,10 @@ class TaskCheck(Protocol):
     @property
     def templates(self) -> Sequence[Template]:
         """Its templates over the row and `target`, which must render for every task."""
+
+    @property
+    def compares_text(self) -> bool:
+        """Whether it takes a target as text, and not as a number."""
 
     def target_warning(self, target: str) -> str | None:
         """Why no answer could meet this target, or None if one could."""
@@ -167,11 +172,15 @@ class _Reader:
     def _lint(self, rows: Lines, rendered: Lines, prompts: Keys) -> Iterator[str]:
         """Warn of likely mistakes in the templates, judging by an evenly spaced sample of rows."""
         renderer = self._source.renderer
-        sample = [msgspec.json.decode(rows[at]) for at in range(0, len(prompts), len(prompts) // _LINT_SAMPLE + 1)]
+        positions = range(0, len(prompts), len(prompts) // _LINT_SAMPLE + 1)
+        sample = [msgspec.json.decode(rows[at]) for at in positions]
         for template in (*renderer.request_templates, *renderer.targets, *self._grader_templates):
             yield from _lint_template(template, sample, renderer.extra_variables)
         for template in renderer.targets:
             yield from _lint_target(template, sample)
+        for check in self._checks:
+            if check.compares_text:
+                yield from _lint_floats(check.place, (read_rendered(rendered[at]).targets for at in positions))
         if self._list_targets:
             columns = {name for template in renderer.targets for name in template.columns}
             column = columns.pop() if len(columns) == 1 else "column"
@@ -276,6 +285,23 @@ def _lint_target(template: Template, sample: Sequence[Row]) -> Iterator[str]:
     name = template.text.strip()
     if any(name.casefold() == column.casefold() for row in sample for column in row if len(column) > 1 or name in row):
         yield f'{template.field} is the word "{name}" for every task. Write {{{{ {name} }}}} for the column.'
+
+
+def _lint_floats(place: str, sample: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Warn a grader of text that its targets are a column of floats, in which whole numbers end in ".0".
+
+    pandas makes such a column of whole numbers as soon as one is missing. `sample` has each task's targets.
+    """
+    whole = None
+    for target in (each.strip() for targets in sample for each in targets):
+        if not _DECIMAL.fullmatch(target):
+            return
+        whole = whole or (target if target.endswith(".0") else None)
+    if whole:
+        yield (
+            f"{place} compares text, so an answer of {whole.removesuffix('.0')} fails a target of {whole}. "
+            'To compare them as numbers, use a grader with kind = "numeric".'
+        )
 
 
 def _lint_requests(place: str, digests: Keys, rendered: Iterable[bytes]) -> Iterator[str]:

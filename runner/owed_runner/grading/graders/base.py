@@ -106,6 +106,8 @@ class Grader(ABC):
     """The distributions that must be installed where it grades, each with its exact version."""
     reads_files: bool = False
     """Whether it needs the task's files."""
+    compares_text: bool = False
+    """Whether it takes a target as text, so that an answer of 5 doesn't meet a target of 5.0."""
     opponent: Opponent | None = None
     """Set if it compares each answer with another."""
     range: tuple[float, float] = (0.0, 1.0)

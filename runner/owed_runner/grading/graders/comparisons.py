@@ -35,6 +35,7 @@ class Exact(Comparison):
     """Passes an answer that is the target letter for letter, apart from white space at either end."""
 
     options = CaseOptions
+    compares_text = True
 
     def __init__(self, context: GraderContext) -> None:
         self._ignore_case = context.options(self.options).ignore_case
@@ -61,6 +62,7 @@ class Normalized(Comparison):
     """Passes an answer that is the target, apart from case, spacing, Unicode forms and meaningless punctuation."""
 
     options = _NormalizedOptions
+    compares_text = True
 
     def __init__(self, context: GraderContext) -> None:
         self._options = context.options(self.options)
@@ -115,6 +117,7 @@ class Contains(Comparison):
             self.templates = [self._text]
         else:
             context.require_target()
+            self.compares_text = True
 
     @property
     def identity(self) -> dict[str, Json]:

@@ -24,6 +24,7 @@ class TokenF1(Grader):
     """The harmonic mean of precision and recall over words, as SQuAD defines it. The best target counts."""
 
     options = _Options
+    compares_text = True
 
     def __init__(self, context: GraderContext) -> None:
         self._options = context.options(self.options)

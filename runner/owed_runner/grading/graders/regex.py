@@ -53,6 +53,7 @@ class Regex(Grader):
                 raise InputError(
                     'regex needs a pattern. Add pattern = "…", or give the benchmark a target that is one.'
                 )
+            self.compares_text = True
         elif "{{" in pattern:
             self._template = TrialTemplate(pattern, f"{context.place}.pattern")
             self.templates = [self._template]
