@@ -21,9 +21,9 @@ class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
     namespace: str | None = None
     context: str | None = None
     server: str | None = None
-    """The URL of Kubernetes's API, or the name of the Slurm cluster."""
+    """The URL of Kubernetes's API. For any other scheduler, the cluster's name, which messages show."""
     scheduler: Scheduler | None = None
-    """For a new submission, what its flags chose. job.json leaves it out for Kubernetes and Ray Jobs."""
+    """The backend's name, from the flags or from the backend. job.json has none for Kubernetes or Ray Jobs."""
     folder: str | None = None
     """Where a Slurm job keeps its output."""
 

@@ -139,7 +139,10 @@ class JobBackend(Protocol):
 
     @property
     def cluster(self) -> ClusterRef:
-        """The reference that job.json keeps, from which this backend can be opened again."""
+        """The reference that job.json keeps, from which this backend can be opened again without the sweep.
+
+        A new backend sets its `scheduler` and `server`. One with no `scheduler` is taken for Kubernetes.
+        """
 
     def settings(self, resolved: ResolvedSweep) -> BackendSettings:
         """Check the backend's table against the rest of the sweep, and return what a `JobSpec` takes from it."""

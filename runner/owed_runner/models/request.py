@@ -70,7 +70,10 @@ class _BaseRequest(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, ta
         return msgspec.structs.replace(self, messages=messages)
 
     def content(self) -> Json:
-        """What a call's key covers. Fields at their defaults are left out, so adding one moves no stored key."""
+        """What a call's key covers, where the call is stored apart from an answer, as a judge's or an agent's is.
+
+        Fields at their defaults are left out, so adding one moves no stored key.
+        """
         fields: dict[str, Json] = msgspec.to_builtins(msgspec.structs.replace(self, messages=self.conversation))
         if isinstance(self, Request):  # The first kind of request, whose stored keys name no kind.
             del fields["type"]

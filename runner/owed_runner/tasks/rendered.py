@@ -21,7 +21,10 @@ class LmEvalDocument(msgspec.Struct, frozen=True, gc=False, array_like=True):
 
 
 class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    """One rendered task. It is kept, and sent to workers, as a JSON array of these fields."""
+    """One rendered task. It is kept, and sent to workers, as a JSON array of these fields.
+
+    An answer's key covers only the fields that `_request_content` lists, so a solver must send a model no other.
+    """
 
     messages: tuple[Message, ...]
     target: str | None
@@ -42,7 +45,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
     """The messages before each of `continuations`, if they differ. `messages` is then the first of them."""
     lm_eval: LmEvalDocument | None = None
     options: tuple[str, ...] = ()
-    """If the model answers with an option's letter: the text of each, in the order of the letters."""
+    """For extractors, if the model answers with an option's letter: the text of each, in the order of the letters."""
     tools: str = ""
     """The tools that the model may call, in OpenAI's form. It is JSON text, since their order shapes the prompt."""
     later_turns: tuple[str, ...] = ()
