@@ -288,9 +288,9 @@ def _lint_target(template: Template, sample: Sequence[Row]) -> Iterator[str]:
 
 
 def _lint_floats(place: str, sample: Iterable[Sequence[str]]) -> Iterator[str]:
-    """Warn a grader of text that its targets are a column of floats, in which whole numbers end in ".0".
+    """Warn that the grader at `place` compares text, if the targets are floats and some end in ".0".
 
-    pandas makes such a column of whole numbers as soon as one is missing. `sample` has each task's targets.
+    pandas turns a column of whole numbers into floats as soon as one is missing. `sample` has each task's targets.
     """
     whole = None
     for target in (each.strip() for targets in sample for each in targets):
