@@ -69,6 +69,15 @@ class Slurm:
         words = self.run("scontrol", "--oneliner", "show", "job", number).split()
         return dict(word.split("=", 1) for word in words if "=" in word)
 
+    def start_again_soon(self, number):
+        """Start a requeued job without Slurm's wait of two minutes.
+
+        It must still wait for the next second. A node compares whole seconds, and fails a job that starts in the
+        second in which its last start's credential was revoked.
+        """
+        wait_until(lambda: self.job(number)["JobState"] == "PENDING", "the job is back in the queue")
+        self.run("scontrol", "update", f"JobId={number}", "StartTime=now+1seconds")
+
     def processes_of_jobs(self):
         """They are known by their environment, so that one which has escaped from Slurm is found too."""
         return [

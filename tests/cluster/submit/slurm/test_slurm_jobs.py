@@ -47,12 +47,6 @@ def ended(project):
     return wait_until(lambda: not (job := job_of(project)).is_active and job, "the job has ended", 150)
 
 
-def start_again_now(slurm, job):
-    """Slurm would wait for two minutes."""
-    wait_until(lambda: slurm.job(job)["JobState"] == "PENDING", "the job is back in the queue")
-    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")
-
-
 def test_a_sweep_survives_a_requeue_and_then_only_what_changes_is_queued(project, slurm):
     project.sweep["slurm"] |= {"cpu_partition": "cpu", "time": "30m", "setup": ["export TEST_NODE=set-up"]}
     for name in "mn":
@@ -70,7 +64,7 @@ def test_a_sweep_survives_a_requeue_and_then_only_what_changes_is_queued(project
     slurm.run("scontrol", "requeue", job)
     wait_until(project.engines_are_gone, "the engines have stopped")
     gate(project).touch()
-    start_again_now(slurm, job)
+    slurm.start_again_soon(job)
     first = json.loads(finish(waiting).stdout)
 
     assert [(cell["trials"], cell["passed"]) for cell in first["summary"]["cells"]] == [(20, 18), (20, 18)]
@@ -155,7 +149,7 @@ def test_two_jobs_share_a_node_and_each_is_requeued_only_while_it_makes_progress
     assert "time limit, and it made no progress, so it was not requeued. Raise slurm.time" in idle.why
     wait_until(project.engines_are_gone, "the engine has stopped")
     gate(project).touch()
-    start_again_now(slurm, job_of(project).name)
+    slurm.start_again_soon(job_of(project).name)
     assert ended(project).state == "succeeded"
     assert len(project.events("request")) == 20 + CONCURRENCY
 
@@ -172,7 +166,7 @@ def test_a_preempted_job_requeues_itself_where_slurm_would_cancel_it_and_a_cance
     wait_until(lambda: job_of(project).state == "preempted", "the job waits again")
     assert job_of(project).why.startswith("it was preempted")
     slurm.run("scancel", intruder)
-    start_again_now(slurm, job)
+    slurm.start_again_soon(job)
     await_halt(project, 0, engines=2)
 
     assert project.json("cancel")["cancelled"]
@@ -190,7 +184,7 @@ def test_a_job_that_loses_a_node_is_requeued_and_one_whose_driver_is_killed_in_v
 
     wait_until(lambda: job_of(project).state == "preempted", "the job waits again")
     assert job_of(project).why.startswith("Ray ended on one of its nodes")
-    start_again_now(slurm, job)
+    slurm.start_again_soon(job)
 
     kill(slurm, lambda words: words[1:5] == ["-P", "-m", "owed", "run"])
 
