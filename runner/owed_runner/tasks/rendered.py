@@ -1,14 +1,18 @@
 """A task with its templates filled in, its digests, and readers for its JSON form."""
 
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from owed_loaders.rows import Json
 from owed_runner.models.request import Message
 from owed_runner.records import digests
 
 _SHORT_BYTES = 500
+_NEVER_SENT = {"target", "other_targets", "hidden", "gold", "error", "lm_eval", "options"}
+"""The fields of `Rendered` that no model or agent is given, and that an answer's key therefore leaves out."""
+_WITHOUT_FLOATS = frozenset({"continuations", "files", "tools", "later_turns"})
+"""The fields that hold only text, and so can take the quick route to a digest."""
 
 
 class LmEvalDocument(msgspec.Struct, frozen=True, gc=False, array_like=True):
@@ -23,7 +27,8 @@ class LmEvalDocument(msgspec.Struct, frozen=True, gc=False, array_like=True):
 class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     """One rendered task. It is kept, and sent to workers, as a JSON array of these fields.
 
-    An answer's key covers only the fields that `_request_content` lists, so a solver must send a model no other.
+    An answer's key covers every field that is not in `_NEVER_SENT`. An empty field is left out of the key, so a new one
+    moves no stored key as long as it goes last and is empty by default.
     """
 
     messages: tuple[Message, ...]
@@ -69,38 +74,32 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
                 return message.text
         return ""
 
-    def _request_content(self, messages: Any) -> dict[str, Json]:
-        content: dict[str, Json] = {"messages": messages}
-        if self.continuations or self.files or self.for_setup or self.tools or self.later_turns:
-            optional: dict[str, Json] = {
-                "continuations": self.continuations,
-                "contexts": msgspec.to_builtins(self.contexts),
-                "files": self.files,
-                "setup": self.for_setup,
-                "tools": self.tools,
-                "later_turns": self.later_turns,
-            }
-            content |= {key: value for key, value in optional.items() if value}
-        return content
-
     def request_digest(self, quick: digests.QuickDigest = digests.quick_digest) -> bytes:
         """The task's part of an answer's key: all that the model or agent is given.
 
         `quick` hashes content that is known to hold no float.
         """
-        may_hold_floats = bool(self.for_setup or self.contexts)
+        content: dict[str, Any] = {}
+        if any(values := _optional_values(self)):
+            content = {name: value for name, value in zip(_NAMES_IN_KEY, values, strict=True) if value}
+        may_hold_floats = bool(content) and not _WITHOUT_FLOATS.issuperset(content)
         for each in self.messages:
             if each.tool_calls or type(each.content) is not str:
                 may_hold_floats = True
-        if may_hold_floats:
-            return digests.digest(self._request_content(msgspec.to_builtins(self.messages)))
-        return quick(self._request_content(self.messages))
+        content["messages"] = self.messages
+        return digests.digest(msgspec.to_builtins(content)) if may_hold_floats else quick(content)
 
     def target_digest(self) -> bytes:
         """The digest of what only graders see: the targets and the hidden files."""
         if self.other_targets or self.hidden:
             return digests.digest([self.targets, self.hidden or {}])
         return digests.text_digest(self.target)
+
+
+_OPTIONAL_FIELDS = [name for name in Rendered.__struct_fields__ if name != "messages" and name not in _NEVER_SENT]
+"""The fields that an answer's key covers besides the messages."""
+_NAMES_IN_KEY = ["setup" if name == "for_setup" else name for name in _OPTIONAL_FIELDS]
+_optional_values = attrgetter(*_OPTIONAL_FIELDS)
 
 
 class RawRendered(msgspec.Struct, frozen=True, gc=False, array_like=True):

@@ -30,8 +30,6 @@ NEVER_SENT = {
 
 @pytest.mark.parametrize("field", Rendered.__struct_fields__)
 def test_just_the_fields_that_shape_an_answer_are_in_its_key(field):
-    # Contexts come only with continuations.
-    task = msgspec.structs.replace(TASK, continuations=(" yes", " no")) if field == "contexts" else TASK
-    changed = msgspec.structs.replace(task, **{field: (SHAPE_THE_ANSWER | NEVER_SENT)[field]})
+    changed = msgspec.structs.replace(TASK, **{field: (SHAPE_THE_ANSWER | NEVER_SENT)[field]})
 
-    assert (changed.request_digest() != task.request_digest()) == (field in SHAPE_THE_ANSWER)
+    assert (changed.request_digest() != TASK.request_digest()) == (field in SHAPE_THE_ANSWER)
