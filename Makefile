@@ -71,11 +71,15 @@ clean: ## Remove the environment and the demo's run
 	touch $@
 
 # pip installs torch, since it honours a CPU build that the machine's pip settings offer.
-.venv/.engine: .venv/.installed
+.venv/.engine: .venv/.installed | .venv/.model
 	$(BIN)/python -m pip install --quiet -c constraints.txt torch
 	$(INSTALL) 'transformers[serving]'
-	for file in $(DEMO_FILES); do $(BIN)/hf download --quiet $(DEMO_MODEL) $$file || exit; done
 	touch $@
+
+# This is a link into Hugging Face's cache, so the model is fetched again if that cache is cleared.
+.venv/.model: | .venv/.installed
+	for file in $(DEMO_FILES); do $(BIN)/hf download --quiet $(DEMO_MODEL) $$file || exit; done
+	ln -sf "$$($(BIN)/hf download --quiet $(DEMO_MODEL) model.safetensors)" $@
 
 $(PEERS)/.installed: benchmarks/peers.py | .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/peers.py install $(PEERS) --python $(PEER_PYTHON)
