@@ -25,7 +25,7 @@ class ClusterRef(msgspec.Struct, frozen=True, omit_defaults=True):
     scheduler: Scheduler | None = None
     """The backend's name, from the flags or from the backend. job.json has none for Kubernetes or Ray Jobs."""
     folder: str | None = None
-    """Where a Slurm job keeps its output."""
+    """A folder that the backend needs to find the job again. Slurm's keeps the job's output there."""
 
     @property
     def format(self) -> int:

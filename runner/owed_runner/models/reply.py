@@ -44,8 +44,9 @@ class Likelihood(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A model's reply to one call. It is stored as it is, so a new field goes last, with a default.
 
-    Built-in extractors see every field. Exports, plug-ins and the keys of grades see only the text, the reasoning, the
-    tool calls and whether it was cut off. So any other reply must be spelt out in `text`, as `likelihood_reply` does.
+    Built-in extractors see every field, and so do built-in graders, in `Case.reply`. Exports, plug-ins and the keys of
+    grades see only the text, the reasoning, the tool calls and whether it was cut off. So any other reply must be spelt
+    out in `text`, as `likelihood_reply` does.
     """
 
     text: str

@@ -46,6 +46,7 @@ class _BaseRequest(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, ta
     """What every kind of request has. The tag tells the kinds apart when calls are sent to a replica.
 
     Each kind also has `raw`, as a field or a constant. It is true if its messages go as plain text, and not as a chat.
+    For a kind with a route of its own, it only picks which of the two tests whether the server still responds.
     """
 
     messages: tuple[Message, ...] | bytes
@@ -67,6 +68,10 @@ class _BaseRequest(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, ta
         return self.prompt_tokens()
 
     def with_prompt(self, messages: tuple[Message, ...]) -> Self:
+        """The same request with other messages, which the client sends to learn whether a task caused a rejection.
+
+        A kind with more fields that come from the task must replace those that a server could reject.
+        """
         return msgspec.structs.replace(self, messages=messages)
 
     def content(self) -> Json:
@@ -163,8 +168,11 @@ class Call(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Whether its caller can handle its failure, so that `--fail-fast` does not stop at it."""
     start: tuple[int, ...] = ()
     """The ids of its reply's first tokens, which were bought earlier. Only the rest is generated."""
-    may_redraw: bool = False
-    """Whether the reply may restart if the server can't continue it, as `start` was interrupted and not truncated."""
+    may_restart: bool = False
+    """Whether the reply may be generated from its beginning if the server can't continue from `start`.
+
+    That is fair for a reply that was interrupted. One that hit its token limit would get a second chance.
+    """
 
 
 def as_text(messages: Iterable[Message]) -> str:

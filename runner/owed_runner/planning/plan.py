@@ -20,7 +20,7 @@ from owed_runner.planning.continuing import ContinuationStarts, WaitingTrials, s
 from owed_runner.planning.draws import ReplySelection
 from owed_runner.planning.limit_variants import ReplyGroup
 from owed_runner.planning.stopping.samples import Sample
-from owed_runner.planning.stopping.states import with_samples
+from owed_runner.planning.stopping.states import up_to_stopping_points
 from owed_runner.records import keys
 from owed_runner.records.keys import Keys, Mask, Positions
 from owed_runner.records.record import Status
@@ -190,7 +190,7 @@ def states_in(run: Run, cells: Sequence[Cell]) -> list[CellState]:
 
     `stop_when` may compare a cell with another, so for just some of a benchmark's cells, use only each `whole` state.
     """
-    return with_samples(look_up(cells, run.checkpoint.index, None if run.reads_as_first_release else run))
+    return up_to_stopping_points(look_up(cells, run.checkpoint.index, None if run.reads_as_first_release else run))
 
 
 def look_up(cells: Sequence[Cell], index: Index, run: Run | None = None) -> list[CellState]:

@@ -85,11 +85,9 @@ def _checks_of(benchmark: Benchmark, wanted: Collection[str]) -> Iterator[tuple[
 
 def _graders(benchmark: Benchmark) -> list[Check]:
     """The required graders that work without a model. A likelihood benchmark has none, since it grades no text."""
-    return (
-        []
-        if benchmark.section.likelihood
-        else [check for check in benchmark.checks if check.required and not check.grader.needs_model]
-    )
+    if not benchmark.section.generates_text:
+        return []
+    return [check for check in benchmark.checks if check.required and not check.grader.needs_model]
 
 
 def _load_benchmark(name: str, sweep: Sweep) -> Benchmark:

@@ -182,7 +182,7 @@ class Client:
 
     async def _outcome(self, tries: _Tries) -> tuple[Outcome, Fault | None]:
         call, context = tries.call, self._serving.context_length
-        if call.start and tries.generation is None and not (call.may_redraw or self._is_greedy(call.request)):
+        if call.start and tries.generation is None and not (call.may_restart or self._is_greedy(call.request)):
             tries.errors.append(str(CannotContinue("the server gives no token ids")))
             return tries.without_reply(Status.INFRA_ERROR), Fault.REJECTED
         try:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from owed_runner.planning.plan import CellState
 
 
-def with_samples(states: Sequence["CellState"]) -> list["CellState"]:
+def up_to_stopping_points(states: Sequence["CellState"]) -> list["CellState"]:
     """Hide the records of the trials that lie past each cell's stopping point. They stay in its `whole` state."""
     by_rule: dict[StopRule, list[CellState]] = {}
     for state in states:

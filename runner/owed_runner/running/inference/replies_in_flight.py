@@ -40,7 +40,7 @@ class RepliesInFlight:
         """The call as it is to be sent: with the partial reply under its key, if that is longer than its `start`."""
         if call.key in self._afresh:
             return replace(call, start=())
-        may_redraw = not call.start or call.key in self._partial.only_interrupted
+        may_restart = not call.start or call.key in self._partial.only_interrupted
         if self._partial.length(call.key) > len(call.start):
             request = call.request
             if isinstance(request, Request) and not continuation.why_not_continued(self._model, request.sampling):
@@ -50,7 +50,7 @@ class RepliesInFlight:
         if name := self._partial.served_model(call.key):
             self._served_name.expect(name)
         self._partial.begin_with(call.key, call.start)
-        return replace(call, may_redraw=may_redraw)
+        return replace(call, may_restart=may_restart)
 
     def was_continued(self, call: Call) -> bool:
         return bool(call.start or self._partial.length(call.key)) and call.key not in self._afresh

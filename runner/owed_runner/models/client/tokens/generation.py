@@ -47,7 +47,7 @@ class Generation:
     def __init__(self, call: Call, serving: Serving, server: TokenServer, on_waste: Callable[[int], None]) -> None:
         """`on_waste` is told of tokens that are thrown away before they were handed out."""
         self._server, self._serving, self._on_waste = server, serving, on_waste
-        self._may_redraw = call.may_redraw
+        self._may_restart = call.may_restart
         self._arrived = ArrivedTokens(call.key, call.start, serving.secrets)
         self.kept = len(call.start)
         """How many of the reply's tokens come from the call's `start`."""
@@ -76,8 +76,8 @@ class Generation:
                     self.kept = min(self.kept, reply.completion_tokens)
                     return reply
             except CannotContinue:
-                may_redraw = self._may_redraw or is_greedy(request.sampling, self._server.support.is_launched)
-                if self.kept and not may_redraw:
+                may_restart = self._may_restart or is_greedy(request.sampling, self._server.support.is_launched)
+                if self.kept and not may_restart:
                     raise
             self.discard()
         return await self._begin(request, transport)
