@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from support.agents import Lab
-from support.hub import TOKEN
+from support.hub import TOKEN, hub_variables
 from support.model_hub import ModelHub
 from support.project import Project, finish
 from support.ray_head import serve_ray
@@ -38,12 +38,12 @@ def test_gpu_nodes_that_come_up_for_a_gated_model_keep_their_gpus_free_while_the
         hub.add_model(project, "m", delay=0.2, replicas=2, concurrency=1)
         hub.gated, hub.before_sending = {"org/m"}, lambda _: may_send.wait(120)
         project.cluster = other.cluster = cluster
-        project.environment = hub.variables(tmp_path / "driver") | {"HF_TOKEN": TOKEN}
+        project.environment = hub_variables(hub, tmp_path / "driver") | {"HF_TOKEN": TOKEN}
         process = project.start("run", "eval.toml")
         assert any("m is waiting for GPUs" in line for line in process.stderr)
 
         for count, name in enumerate("ab", 1):
-            cluster.add_node(name, gpus=1, group="gpu-workers", **hub.variables(tmp_path / name))
+            cluster.add_node(name, gpus=1, group="gpu-workers", **hub_variables(hub, tmp_path / name))
             wait_until(lambda count=count: hub.downloads.count("model.safetensors") == count, "the node downloads")
         other.owed("run", "eval.toml")
 

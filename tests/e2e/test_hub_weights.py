@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.agents import Lab
+from support.hub import hub_variables
 from support.model_hub import ModelHub
 from support.project import Project
 from support.servers import wait_until
@@ -20,7 +21,7 @@ def test_a_download_holds_no_gpu_is_made_once_and_stops_only_its_model_if_it_fai
         hub.add_model(project, "gated", replicas=2, concurrency=1)
         hub.gated = {"org/gated"}
         hub.before_sending = lambda _: wait_until(lambda: project.events("stop"), "the other model has had the GPU")
-        project.launched("local", gpus=1).environment = hub.variables(tmp_path / "home")
+        project.launched("local", gpus=1).environment = hub_variables(hub, tmp_path / "home")
         project.environment |= {"RAY_OVERRIDE_RESOURCES": json.dumps({"GPU": 1}), "HF_TOKEN": TOKEN}
 
         said = project.owed("run", "eval.toml", code=3).stderr

@@ -141,11 +141,18 @@ def _entries(files):
 
 
 def environment(hub, home, *, offline=False):
-    """Variables that point a new process at the stand-in, with a cache of its own."""
+    """The whole environment of a new process that uses the stand-in."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
-    return inherited | {
+    return inherited | hub_variables(hub, home, offline=offline)
+
+
+def hub_variables(hub, home, *, offline=False):
+    """Variables that point a process at the stand-in, with caches of its own even if the user has moved theirs."""
+    return {
         "HF_ENDPOINT": hub.url,
         "HF_HOME": str(home),
+        "HF_HUB_CACHE": str(Path(home, "hub")),
+        "HF_DATASETS_CACHE": str(Path(home, "datasets")),
         "HF_HUB_OFFLINE": str(int(offline)),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "NO_PROXY": "127.0.0.1",

@@ -23,10 +23,6 @@ class ModelHub(Hub):
         self.downloads = []
         self.before_sending = lambda _: None
 
-    def variables(self, home):
-        """What points a process at this hub, with a cache of its own."""
-        return {"HF_ENDPOINT": self.url, "HF_HOME": str(home), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
-
     def add_model(self, project, name, delay=0, **keys):
         commit = self.publish_files(f"org/{name}", FILES)
         places = {"python": sys.executable, "endpoint": Path(__file__).with_name("endpoint.py")}
