@@ -1,5 +1,6 @@
 import os
 import uuid
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,6 +21,12 @@ def _own_cache(tmp_path_factory):
     """All of pytest's workers share it, so that lm-eval's index is built once."""
     base = tmp_path_factory.getbasetemp()
     os.environ["OWED_CACHE_DIR"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hub_cache_is_located():
+    """The hub's client locates its cache when it is imported, so import it before any test moves HOME."""
+    import_module("huggingface_hub.constants")
 
 
 @pytest.fixture(scope="session")
