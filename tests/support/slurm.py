@@ -69,13 +69,13 @@ class Slurm:
         words = self.run("scontrol", "--oneliner", "show", "job", number).split()
         return dict(word.split("=", 1) for word in words if "=" in word)
 
-    def start_again_soon(self, number):
+    def start_again_soon(self, number, requeued_within=90):
         """Start a requeued job without Slurm's wait of two minutes.
 
         It must still wait for the next second. A node compares whole seconds, and fails a job that starts in the
         second in which its last start's credential was revoked.
         """
-        wait_until(lambda: self.job(number)["JobState"] == "PENDING", "the job is back in the queue")
+        wait_until(lambda: self.job(number)["JobState"] == "PENDING", "the job is back in the queue", requeued_within)
         self.run("scontrol", "update", f"JobId={number}", "StartTime=now+1seconds")
 
     def processes_of_jobs(self):

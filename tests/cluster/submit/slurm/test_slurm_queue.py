@@ -144,7 +144,7 @@ def test_a_job_that_never_gets_to_owed_fails_and_names_the_setting_to_mend(proje
 
 def await_setup(project, slurm, job, starts):
     if starts > 1:
-        slurm.start_again_soon(job)
+        slurm.start_again_soon(job, requeued_within=15)
     (log,) = wait_until(lambda: list(project.run_folder.glob("slurm/*.log")), "the job has started")
     wait_until(lambda: log.read_text().count("setting up") == starts, "setup runs")
 
