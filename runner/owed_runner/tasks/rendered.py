@@ -99,6 +99,7 @@ class Rendered(msgspec.Struct, frozen=True, gc=False, array_like=True, omit_defa
 _OPTIONAL_FIELDS = [name for name in Rendered.__struct_fields__ if name != "messages" and name not in _NEVER_SENT]
 """The fields that an answer's key covers besides the messages."""
 _NAMES_IN_KEY = ["setup" if name == "for_setup" else name for name in _OPTIONAL_FIELDS]
+"""Their names as they are hashed. Stored keys depend on these, and call `for_setup` "setup"."""
 _optional_values = attrgetter(*_OPTIONAL_FIELDS)
 
 
